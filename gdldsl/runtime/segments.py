@@ -1,0 +1,59 @@
+"""Reductions over the rows that share an owner: the elements of a set, the edges into a node."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Segments(NamedTuple):
+    """The owner of each row, int64 [N] in any order, among `total` owners that may be empty."""
+
+    # Hides tuple.index, which has no use here.
+    index: Tensor  # type: ignore[assignment]
+    total: int
+
+
+def _per_row(column: Tensor, like: Tensor) -> Tensor:
+    """[N] -> [N, 1, ...], to broadcast against `like`."""
+    return column.view(column.shape[0], *[1] * (like.dim() - 1))
+
+
+def _segment_sizes(segments: Segments) -> Tensor:
+    """The rows of each owner, int64 [total]. Unlike bincount, this never waits for the device."""
+    index = segments.index
+    return index.new_zeros(segments.total).scatter_add(0, index, torch.ones_like(index))
+
+
+def spread(x: Tensor, segments: Segments) -> Tensor:
+    """Give each row its owner's value: [total, ...] -> [N, ...]."""
+    return x.index_select(0, segments.index)
+
+
+def segment_sum(x: Tensor, segments: Segments) -> Tensor:
+    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
+    index = _per_row(segments.index, x).expand_as(x)
+    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
+
+
+def segment_mean(x: Tensor, segments: Segments) -> Tensor:
+    """The mean of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...]."""
+    return segment_sum(x, segments) / _per_row(_segment_sizes(segments).clamp(min=1), x)
+
+
+def segment_max(x: Tensor, segments: Segments) -> Tensor:
+    """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
+
+    Rows that tie share the gradient equally, so it does not depend on their order.
+    """
+    index = _per_row(segments.index, x).expand_as(x)
+    # A start of 0 would count as one more tie wherever the maximum is 0.
+    start = x.new_full((segments.total, *x.shape[1:]), -torch.inf)
+    largest = start.scatter_reduce(0, index, x, "amax")
+    return largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
+
+
+def segment_softmax(x: Tensor, segments: Segments) -> Tensor:
+    """The softmax over each owner's rows: [N, ...] -> [N, ...]."""
+    weights = (x - spread(segment_max(x.detach(), segments), segments)).exp()
+    return weights / spread(segment_sum(weights, segments), segments)

@@ -1,0 +1,370 @@
+"""Each set and graph kernel, on each of its paths, against a loop over the definition."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from gdldsl.runtime import chunks, neighbours
+from gdldsl.runtime.attention import set_attention
+from gdldsl.runtime.graph import Graph, GraphCache
+from gdldsl.runtime.messages import attention_messages, max_neighbours, mlp_messages
+from gdldsl.runtime.neighbours import mean_neighbours, sum_neighbours
+from gdldsl.runtime.segments import (
+    Segments,
+    segment_max,
+    segment_mean,
+    segment_softmax,
+    segment_sum,
+    spread,
+)
+
+WIDTH, HEADS = 6, 2
+REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
+
+
+@pytest.fixture(autouse=True)
+def seeded_with_tiny_chunks(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1)
+    monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1)
+    monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 5 * WIDTH)
+
+
+@pytest.fixture(params=["tuned", "plain"])
+def path(request, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1 << 60)
+        monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1 << 60)
+
+
+def awkward_edges():
+    """From 7 to 9 nodes: a hub larger than a chunk, duplicates, self-loops, isolated nodes."""
+    pairs = [(j, 3) for j in (0, 1, 2, 3, 4, 5, 1, 1)]
+    pairs += [(0, 1), (1, 1), (2, 2), (2, 2), (4, 5), (0, 5), (3, 6), (5, 6), (1, 7), (0, 4)]
+    return torch.tensor(pairs)[torch.randperm(len(pairs))].T, 7, 9
+
+
+GRAPHS = {
+    "awkward": awkward_edges,
+    "no edges": lambda: (torch.zeros(2, 0, dtype=torch.int64), 3, 2),
+    "no nodes": lambda: (torch.zeros(2, 0, dtype=torch.int64), 0, 0),
+}
+
+
+def draw(*shape):
+    """A float64 tensor that is not contiguous."""
+    return torch.randn(*shape, 2, dtype=torch.float64)[..., 0].requires_grad_()
+
+
+def derivatives(function, inputs):
+    """The value, the gradients without and with a graph, and second derivatives."""
+    wanted = [x for x in inputs if x.requires_grad]
+    value = function(*inputs)
+    # The zero term connects every input, even where there is nothing to compute.
+    value = value + 0 * sum(x.square().sum() for x in wanted)
+    steps = torch.arange(2 * value.numel(), dtype=value.dtype).cos()
+    probe = steps.view(*value.shape, 2)[..., 0]
+    first = torch.autograd.grad(value, wanted, probe, retain_graph=True)
+    recorded = torch.autograd.grad(value.sin(), wanted, probe, create_graph=True)
+    second = torch.autograd.grad(sum(g.square().sum() for g in recorded), wanted)
+    return value, first, recorded, second
+
+
+def assert_same(kernel, naive, *inputs):
+    found, expected = derivatives(kernel, inputs), derivatives(naive, inputs)
+    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
+
+
+def by_owner(rows, index, total, reduce):
+    result = rows.new_zeros(total, *rows.shape[1:])
+    for owner in index.unique().tolist():
+        result[owner] = reduce(rows[index == owner], 0)
+    return result
+
+
+def edge_inputs(kind, count, middle):
+    return {
+        "none": [],
+        "mapped": [draw(count, 3), draw(WIDTH, 3)],
+        "direct": [draw(count, *middle, WIDTH)],
+    }[kind]
+
+
+def naive_heard(source, edges, edge=None, edge_weight=None):
+    heard = source[edges[0]]
+    if edge_weight is not None:
+        return (heard.movedim(0, -2) + edge @ edge_weight.T).movedim(-2, 0)
+    return heard if edge is None else heard + edge
+
+
+def naive_mlp(edges, activation, aggregate, source, target, *edge):
+    messages = activation(naive_heard(source, edges, *edge) + target[edges[1]])
+    return by_owner(messages, edges[1], len(target), REDUCE[aggregate])
+
+
+def naive_gat(edges, source, target, score, *edge):
+    heard, result = naive_heard(source, edges, *edge), torch.zeros_like(target)
+    for node in edges[1].unique().tolist():
+        values = heard[edges[1] == node]
+        terms = score * F.silu(values + target[node])
+        for head in torch.arange(WIDTH).chunk(HEADS):
+            shares = terms[..., head].sum(-1, keepdim=True).softmax(0)
+            result[node][..., head] = (shares * values[..., head]).sum(0)
+    return result
+
+
+def naive_set_attention(receivers, senders, query, key, value):
+    result = torch.zeros_like(query)
+    for owner in senders.unique().tolist():
+        q, k, v = query[receivers == owner], key[senders == owner], value[senders == owner]
+        parts = []
+        for head in torch.arange(WIDTH).chunk(HEADS):
+            logits = (q[:, None, ..., head] * k[..., head]).sum(-1, keepdim=True) / len(head) ** 0.5
+            parts.append((logits.softmax(1) * v[..., head]).sum(1))
+        result[receivers == owner] = torch.cat(parts, -1)
+    return result
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+@pytest.mark.parametrize("owners", [[4, 0, 4, 2, 0, 4], []])
+@pytest.mark.parametrize(
+    ("kernel", "name"), [(segment_sum, "sum"), (segment_mean, "mean"), (segment_max, "max")]
+)
+def test_segment_reductions(kernel, name, owners, shape):
+    index = torch.tensor(owners, dtype=torch.int64)
+    assert_same(
+        lambda x: kernel(x, Segments(index, 6)),
+        lambda x: by_owner(x, index, 6, REDUCE[name]),
+        draw(len(index), *shape),
+    )
+
+
+def test_ties_at_zero_share_the_whole_gradient():
+    x = torch.tensor([0.0, -1.0, 0.0], requires_grad=True)
+    segment_max(x, Segments(torch.tensor([1, 1, 1]), 2)).sum().backward()
+    assert x.grad.tolist() == [0.5, 0.0, 0.5]
+
+
+def test_segment_softmax_survives_large_logits():
+    index = torch.tensor([2, 0, 2, 2, 0])
+    offsets = torch.tensor([-1e4, 0, 1e4])
+
+    def naive(x):
+        return x.exp() / by_owner(x.exp(), index, 3, torch.sum)[index]
+
+    segments = Segments(index, 3)
+    assert_same(
+        lambda x: segment_softmax(x + spread(offsets, segments)[:, None], segments),
+        naive,
+        draw(5, 2),
+    )
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+@pytest.mark.parametrize("case", GRAPHS)
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [(sum_neighbours, "sum"), (mean_neighbours, "mean"), (max_neighbours, "max")],
+)
+def test_neighbours(path, kernel, name, case, shape):
+    edges, sources, targets = GRAPHS[case]()
+    assert_same(
+        lambda x: kernel(x, Graph(edges, sources, targets)),
+        lambda x: by_owner(x[edges[0]], edges[1], targets, REDUCE[name]),
+        draw(sources, *shape),
+    )
+
+
+def check_mlp(
+    case="awkward", activation=F.silu, aggregate="sum", edge="none", middle=(), only=None
+):
+    edges, sources, targets = GRAPHS[case]()
+    graph = Graph(edges, sources, targets)
+    inputs = [draw(sources, *middle, WIDTH), draw(targets, *middle, WIDTH)]
+    inputs += edge_inputs(edge, edges.shape[1], middle)
+    assert_same(
+        lambda s, t, *e: mlp_messages(s, t, graph, activation, aggregate, *e),
+        lambda *x: naive_mlp(edges, activation, aggregate, *x),
+        *[x if only in (None, i) else x.detach() for i, x in enumerate(inputs)],
+    )
+
+
+@pytest.mark.parametrize("middle", [(), (2,)])
+@pytest.mark.parametrize("edge", ["none", "mapped", "direct"])
+@pytest.mark.parametrize("aggregate", REDUCE)
+def test_mlp_messages(path, aggregate, edge, middle):
+    check_mlp(aggregate=aggregate, edge=edge, middle=middle)
+
+
+@pytest.mark.parametrize("aggregate", ["sum", "max"])
+@pytest.mark.parametrize("activation", [F.relu, F.gelu, torch.tanh])
+def test_mlp_messages_with_other_activations(activation, aggregate):
+    check_mlp(activation=activation, aggregate=aggregate)
+
+
+@pytest.mark.parametrize("aggregate", REDUCE)
+@pytest.mark.parametrize("case", ["no edges", "no nodes"])
+def test_mlp_messages_with_nothing_there(case, aggregate):
+    check_mlp(case, aggregate=aggregate, edge="mapped")
+
+
+@pytest.mark.parametrize("aggregate", ["sum", "max"])
+@pytest.mark.parametrize("only", range(4))
+def test_mlp_messages_where_one_input_needs_a_gradient(only, aggregate):
+    check_mlp(aggregate=aggregate, edge="mapped", only=only)
+
+
+def test_one_tensor_at_both_ends_counts_once():
+    edges, _, nodes = awkward_edges()
+    assert_same(
+        lambda x: mlp_messages(x, x, Graph(edges, nodes, nodes), F.silu),
+        lambda x: naive_mlp(edges, F.silu, "sum", x, x),
+        draw(nodes, WIDTH),
+    )
+
+
+def test_an_unknown_aggregate_is_refused():
+    with pytest.raises(ValueError, match="'min'"):
+        mlp_messages(draw(7, 2), draw(9, 2), Graph(*awkward_edges()), F.silu, "min")
+
+
+@pytest.mark.parametrize("middle", [(), (2,)])
+@pytest.mark.parametrize("edge", ["none", "mapped", "direct"])
+@pytest.mark.parametrize("case", GRAPHS)
+def test_attention_messages(path, case, edge, middle):
+    edges, sources, targets = GRAPHS[case]()
+    graph = Graph(edges, sources, targets)
+    assert_same(
+        lambda s, t, a, *e: attention_messages(s, t, graph, F.silu, a, HEADS, *e),
+        lambda *x: naive_gat(edges, *x),
+        draw(sources, *middle, WIDTH),
+        draw(targets, *middle, WIDTH),
+        draw(*middle, WIDTH),
+        *edge_inputs(edge, edges.shape[1], middle),
+    )
+
+
+def shuffled_owners(sizes):
+    index = torch.repeat_interleave(torch.tensor(sizes))
+    return Segments(index[torch.randperm(len(index))], len(sizes))
+
+
+@pytest.mark.parametrize("middle", [(), (2,)])
+@pytest.mark.parametrize(
+    ("asking", "telling"),
+    [
+        ([3, 0, 40, 1, 5, 37, 2, 0], [2, 4, 19, 1, 0, 21, 30, 0]),
+        ([4], [4]),
+        ([2, 0], [0, 3]),
+        ([2], [0]),
+        ([0], [2]),
+    ],
+)
+def test_set_attention(asking, telling, middle):
+    receivers, senders = shuffled_owners(asking), shuffled_owners(telling)
+    assert_same(
+        lambda *x: set_attention(*x, receivers, senders, HEADS),
+        lambda *x: naive_set_attention(receivers.index, senders.index, *x),
+        *[draw(sum(sizes), *middle, WIDTH) for sizes in (asking, telling, telling)],
+    )
+
+
+def numbers_saved(function):
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), lambda x: x):
+        function()
+    return sum(sizes)
+
+
+def test_set_attention_keeps_neither_scores_nor_much_padding():
+    sets = shuffled_owners([500] + [17] * 50)
+    x = draw(len(sets.index), WIDTH)
+    assert numbers_saved(lambda: set_attention(x, x, x, sets, sets, HEADS)) < 15 * x.numel()
+
+
+def test_messages_keep_nothing_for_each_edge():
+    graph, x = Graph(torch.randint(10, (2, 300)), 10, 10), draw(10, WIDTH)
+    assert numbers_saved(lambda: mlp_messages(x, x, graph, F.silu)) < 300
+    assert numbers_saved(lambda: attention_messages(x, x, graph, F.silu, x[0], HEADS)) < 300
+    assert numbers_saved(lambda: sum_neighbours(x, graph)) < 300
+
+
+CACHE = GraphCache("links")
+
+
+def every_kernel(x, edges, owners):
+    graph, sets = CACHE(edges, x.shape[0], x.shape[0]), Segments(owners, 4)
+    pooled = segment_max(x, sets) + segment_mean(x, sets)
+    return (
+        mean_neighbours(x, graph.reversed())
+        + max_neighbours(x, graph)
+        + mlp_messages(x, x.cos(), graph, F.silu, "mean", spread(x, graph.source))
+        + attention_messages(x, x.cos(), graph, F.silu, x[0], HEADS)
+        # The shifted owners leave some receivers without senders.
+        + set_attention(x, x.cos(), x.sin(), sets, Segments(owners // 2, 4), HEADS)
+        + spread(sum_neighbours(pooled, graph.coarsened(sets, sets)), sets)
+    )
+
+
+@pytest.fixture
+def sample():
+    return draw(9, WIDTH), awkward_edges()[0], shuffled_owners([4, 0, 3, 2]).index
+
+
+def test_the_meta_device_shows_that_no_value_reaches_the_host(sample):
+    x, edges, owners = [t.detach().to("meta") for t in sample]
+    every_kernel(x.requires_grad_(), edges, owners).sum().backward()
+    assert x.grad.shape == x.shape
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda sample: torch.compile(every_kernel, backend="eager", fullgraph=True),
+        lambda sample: make_fx(every_kernel)(*sample),
+    ],
+    ids=["compile", "make_fx"],
+)
+def test_a_trace_holds_for_other_edges(sample, trace):
+    traced = trace(sample)
+    traced(*sample)
+    x, edges, owners = sample[0], sample[1].flip(0), sample[2].flip(0)
+    assert_same(lambda x: traced(x, edges, owners), lambda x: every_kernel(x, edges, owners), x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:There is a performance drop")
+def test_function_transforms(sample):
+    x, edges, owners = sample
+
+    def function(x):
+        return every_kernel(x, edges, owners)
+
+    def first_row(x):
+        return function(x)[1]
+
+    expected = torch.autograd.functional.jacobian(first_row, x)
+    torch.testing.assert_close(torch.func.jacrev(first_row)(x), expected)
+    torch.testing.assert_close(torch.func.jacfwd(first_row)(x), expected)
+    batched = torch.autograd.functional.jacobian(first_row, x, vectorize=True)
+    torch.testing.assert_close(batched, expected)
+    stack = torch.stack([x, -x])
+    torch.testing.assert_close(torch.vmap(function)(stack), torch.stack([*map(function, stack)]))
+
+
+def test_float32_agrees_with_float64(sample):
+    x, edges, owners = sample
+    narrow = derivatives(lambda x: every_kernel(x.float(), edges, owners).double(), [x])
+    wide = derivatives(lambda x: every_kernel(x, edges, owners), [x])
+    torch.testing.assert_close(narrow[:2], wide[:2], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
+def test_training_after_evaluation(path, sample, mode):
+    x, edges, owners = sample
+    CACHE(edges[:, :1], 9, 9)
+    with mode():
+        every_kernel(x, edges, owners)
+    after = derivatives(lambda x: every_kernel(x, edges, owners), [x])
+    fresh = derivatives(lambda x: every_kernel(x, Graph(edges, 9, 9), owners), [x])
+    torch.testing.assert_close(after, fresh)
