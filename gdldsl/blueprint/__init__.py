@@ -1,0 +1,1 @@
+"""The frozen, versioned intermediate representation of a model."""

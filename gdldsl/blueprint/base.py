@@ -1,0 +1,47 @@
+"""What every node of the blueprint has in common."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+# Names become identifiers in generated code, so a blueprint from any source holds nothing else.
+Name = Annotated[str, StringConstraints(pattern=r"^[\p{XID_Start}_]\p{XID_Continue}*$")]
+Label = int | str
+
+
+class Node(BaseModel):
+    # Schemas are built on first use: a compile touches few of them, and start-up time counts.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True
+    )
+
+
+class Construct(Node):
+    """Something that a spec writes as a call. Its fields are the call's parameters, in order.
+
+    The field `call` holds its name, and tells the members of a union apart in JSON.
+    """
+
+    positional: ClassVar[int] = 1
+    """How many parameters may be given without their keyword."""
+
+    leading: ClassVar[tuple[str, ...]] = ()
+    """Parameters that come before the inherited ones."""
+
+    planned: ClassVar[tuple[str, ...]] = ()
+    """Parameters of the language that the compiler does not build yet."""
+
+
+@dataclass(frozen=True)
+class Takes:
+    """Marks a parameter that refers to declarations, where others take constants."""
+
+    kinds: tuple[str, ...]  # kinds of domain, or "field", "declared field" or "locality"
+    many: bool = False  # one, or a list of them
+    literal: bool = False  # a constant may stand in its place
+
+
+@dataclass(frozen=True)
+class Variadic:
+    """Marks the parameter that collects all further positional arguments."""

@@ -1,0 +1,80 @@
+"""Domains: what fields live on."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from gdldsl import limits
+from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
+
+Count = Annotated[int, Field(ge=1, le=limits.CHANNELS)]
+
+
+class Set(Construct):
+    """Any number of unordered elements; with `within`, each belongs to one element of that set."""
+
+    call: Literal["set"] = "set"
+    within: Annotated[Name | None, Takes(("set",))] = None
+
+
+class Edges(Construct):
+    """A directed relation that comes with the data, from `source` to `target` (default: itself)."""
+
+    positional: ClassVar[int] = 2
+    call: Literal["edges"] = "edges"
+    source: Annotated[Name, Takes(("set",))]
+    target: Annotated[Name | None, Takes(("set",))] = None
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return self.source, self.target or self.source
+
+
+class Labels(Construct):
+    """A fixed finite set: `0..n-1`, or the listed strings or integers."""
+
+    call: Literal["labels"] = "labels"
+    values: Count | tuple[Label, ...]
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return tuple(range(self.values)) if isinstance(self.values, int) else self.values
+
+    @property
+    def size(self) -> int:
+        return self.values if isinstance(self.values, int) else len(self.values)
+
+
+class Grid(Construct):
+    """A lattice with the given size on each of 1 to 3 axes; `wrap=true` makes it a torus."""
+
+    planned: ClassVar[tuple[str, ...]] = ("dims",)
+    call: Literal["grid"] = "grid"
+    shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3), Variadic()]
+    wrap: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.shape)
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The cells, numbered in row-major order."""
+        return tuple(range(self.size))
+
+
+class Space(Construct):
+    """The Euclidean space in which points and vectors live."""
+
+    positional: ClassVar[int] = 2
+    planned: ClassVar[tuple[str, ...]] = ("minus",)
+    call: Literal["space"] = "space"
+    dimensions: Annotated[int, Field(ge=1, le=limits.SPACE_DIMENSIONS)]
+
+
+Domain = Annotated[Set | Edges | Labels | Grid | Space, Field(discriminator="call")]

@@ -1,0 +1,107 @@
+"""The blueprint: a checked spec, with every stage derived and named."""
+
+import json
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gdldsl.blueprint.base import Label, Name, Node
+from gdldsl.blueprint.domains import Domain, Edges, Set
+from gdldsl.blueprint.moves import Symmetry, translated_spaces
+from gdldsl.blueprint.networks import External, Linear, Local
+from gdldsl.blueprint.operation import Context
+from gdldsl.blueprint.parts import Domains, Part, Site, Typed
+from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Refine
+from gdldsl.blueprint.training import TrainOptions
+
+FORMAT_VERSION = 1
+
+AnyOperation = Annotated[
+    Local | Linear | External | Pool | Coarsen | Refine | Combination, Field(discriminator="call")
+]
+Source = Label | tuple[Label, ...]
+"""Where a field's data is: a name, a column number, or several in the field's row-major order."""
+
+
+class Input(Node):
+    name: Name
+    site: Site
+    typed: Typed
+
+    @property
+    def part(self) -> Part:
+        return Part(site=self.site.canonical, contents=(self.typed,))
+
+
+class Output(Node):
+    """`source` is the stage, or input, whose only part is this output."""
+
+    name: Name
+    site: Site
+    typed: Typed
+    source: Name
+
+
+class Stage(Node):
+    """One operation and its parts. `built` has the sites of those that an output depends on.
+
+    A stage with any is the submodule `names.attribute(name)` of the generated model, unless it is
+    a `Combination`. That returns one tensor `[rows, size of each axis..., features]` for each
+    built site (a grid is one axis, row-major), as a tuple when there are several. `lands_in` names
+    the output in whose type the stage's last weights land.
+    """
+
+    name: Name
+    operation: AnyOperation
+    parts: tuple[Part, ...]
+    built: tuple[Site, ...] = ()
+    lands_in: Name | None = None
+
+
+class Blueprint(Node):
+    """Stages stand in an order in which they can run."""
+
+    version: Literal[1] = 1
+    name: Name
+    domains: dict[Name, Domain]
+    symmetries: tuple[Symmetry, ...]
+    inputs: tuple[Input, ...]
+    stages: tuple[Stage, ...]
+    outputs: tuple[Output, ...]
+    data: dict[Name, Source]
+    train: TrainOptions
+
+    @property
+    def lookup(self) -> Domains:
+        return Domains(self.domains)
+
+    @property
+    def sets(self) -> dict[str, Set]:
+        """The sets, each after its parent."""
+        return {name: d for name, d in self.domains.items() if isinstance(d, Set)}
+
+    @property
+    def edges(self) -> dict[str, Edges]:
+        return {name: d for name, d in self.domains.items() if isinstance(d, Edges)}
+
+    def context(self) -> Context:
+        parts: dict[str, tuple[Part, ...]] = {field.name: (field.part,) for field in self.inputs}
+        return Context(
+            self.lookup,
+            parts | {stage.name: stage.parts for stage in self.stages},
+            translated_spaces(self.symmetries),
+        )
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> "Blueprint":
+        """Raises ValueError for text that is no blueprint, or one of a newer format."""
+        document = json.loads(text)
+        version = document.get("version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise ValueError(
+                f"the blueprint has format {version}, and this gdlc reads up to {FORMAT_VERSION}"
+            )
+        return cls.model_validate_json(text)

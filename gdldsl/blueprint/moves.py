@@ -1,0 +1,103 @@
+"""Moves: the generators of a model's group."""
+
+from collections.abc import Iterable
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from gdldsl.blueprint.base import Construct, Label, Name, Node, Takes, Variadic
+
+
+class Permute(Construct):
+    """Every permutation of a set or of labels."""
+
+    call: Literal["permute"] = "permute"
+    domain: Annotated[Name, Takes(("set", "labels"))]
+
+
+class Cycle(Construct):
+    """One permutation of labels in cycle notation: `[a, b, c]` is `a -> b -> c -> a`."""
+
+    call: Literal["cycle"] = "cycle"
+    domain: Annotated[Name, Takes(("labels",))]
+    cycles: Annotated[tuple[tuple[Label, ...], ...], Field(min_length=1), Variadic()]
+
+
+class Shift(Construct):
+    """`i -> i + by`, cyclically: on labels, or along each axis of a wrapped grid."""
+
+    call: Literal["shift"] = "shift"
+    domain: Annotated[Name, Takes(("labels", "grid"))]
+    by: Annotated[int, Field(ge=1)] = 1
+
+
+class Rotate(Construct):
+    """On a grid, quarter turns. On a space, a turn by `2 pi / order` from axis `i` towards `j`."""
+
+    call: Literal["rotate"] = "rotate"
+    domain: Annotated[Name, Takes(("grid", "space"))]
+    plane: tuple[int, int] | None = None
+    order: Annotated[int, Field(ge=1, le=360)] | None = None
+
+
+class Mirror(Construct):
+    """Reverses one axis of a grid or space."""
+
+    call: Literal["mirror"] = "mirror"
+    domain: Annotated[Name, Takes(("grid", "space"))]
+    axis: int = -1
+
+
+class Transpose(Construct):
+    """Swaps the last two axes of a grid."""
+
+    call: Literal["transpose"] = "transpose"
+    domain: Annotated[Name, Takes(("grid",))]
+
+
+class Translate(Construct):
+    """Adds any multiple of the vector `by` to all points of a space."""
+
+    call: Literal["translate"] = "translate"
+    domain: Annotated[Name, Takes(("space",))]
+    by: tuple[float, ...] | None = None
+
+
+class Matrix(Construct):
+    """One linear map of finite order on a space, given row by row."""
+
+    positional: ClassVar[int] = 2
+    call: Literal["matrix"] = "matrix"
+    domain: Annotated[Name, Takes(("space",))]
+    rows: tuple[tuple[float, ...], ...]
+
+
+class Negate(Construct):
+    """Changes the sign of fields; with `at`, only at those labels, before the other moves."""
+
+    call: Literal["negate"] = "negate"
+    fields: Annotated[
+        tuple[Name, ...], Field(min_length=1), Takes(("declared field",), many=True), Variadic()
+    ]
+    at: tuple[Label, ...] | None = None
+
+
+Move = Annotated[
+    Permute | Cycle | Shift | Rotate | Mirror | Transpose | Translate | Matrix | Negate,
+    Field(discriminator="call"),
+]
+
+
+class Symmetry(Node):
+    """One `symmetry` line: single moves that happen together, or one family of moves.
+
+    No two of its moves act on the same domain.
+    """
+
+    moves: tuple[Move, ...]
+
+
+def translated_spaces(symmetries: Iterable[Symmetry]) -> frozenset[str]:
+    """The spaces in which a point is not a vector."""
+    moves = (move for symmetry in symmetries for move in symmetry.moves)
+    return frozenset(move.domain for move in moves if isinstance(move, Translate))

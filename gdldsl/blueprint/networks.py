@@ -1,0 +1,216 @@
+"""The trainable operations."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from gdldsl import limits
+from gdldsl.blueprint.base import Name, Takes, Variadic
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Locality
+from gdldsl.blueprint.operation import Context, Operation, Port
+from gdldsl.blueprint.parts import Hidden, Part, Site, Typed
+from gdldsl.blueprint.wiring import Wiring
+from gdldsl.diagnostics import Code, Refusal, listing
+
+Fields = Annotated[tuple[Name, ...], Takes(("field",), many=True), Variadic()]
+Within = Annotated[tuple[Locality, ...], Takes(("locality",), many=True)]
+Width = Annotated[int, Field(ge=1, le=limits.WIDTH)]
+
+
+def working_site(part: Part) -> Site:
+    """The site that a part is computed on: for logits read off `D`, its own site and `D`."""
+    if not part.by_element:
+        return part.site
+    (content,) = part.contents
+    assert isinstance(content, Typed) and isinstance(content.type, Category)
+    assert content.type.domain
+    return Site(rows=part.site.rows, axes=(*part.site.axes, content.type.domain)).canonical
+
+
+def missing_part(context: Context, have: Collection[Site], want: Site) -> Refusal:
+    """The error for an output on `want`, of an expression with parts on `have`."""
+    wanted = {*context.domains.lineage(want.rows), *want.axes}
+    on_elements = [site for site in have if not context.domains.edges(site.rows)] or have
+    lineages = ((*context.domains.lineage(site.rows), *site.axes) for site in on_elements)
+    surplus = list(dict.fromkeys(n for names in lineages for n in names if n and n not in wanted))
+    over = surplus[0] if len(surplus) == 1 else f"[{', '.join(surplus)}]"
+    return Refusal(
+        Code.NO_PART,
+        f"the output is on {want}, but this is on {' and on '.join(map(str, have))}",
+        f"remove {listing(surplus)} with `pool(..., over={over})`, or connect the domains with a "
+        "locality"
+        if surplus
+        else "declare the output on the domains that the expression is on",
+    )
+
+
+class Network(Operation):
+    """An operation whose last weights can land in an output's type."""
+
+    fields: Fields = ()
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.fields
+
+    def landing(self, context: Context, site: Site, typed: Typed) -> Part:
+        """The typing rule for the last trainable operation of an output."""
+        sites = [part.site for part in self.parts(context)]
+        if isinstance(typed.type, Category) and typed.type.domain:
+            part = Part(site=site, contents=(typed,), by_element=True)
+            if working_site(part) in sites:
+                return part
+        if site not in sites and not self.reaches(context, site):
+            raise missing_part(context, sites, site)
+        return Part(site=site, contents=(typed,))
+
+    def reaches(self, context: Context, site: Site) -> bool:
+        """Whether it can compute values on a site that none of its parts is on."""
+        return False
+
+
+class Wired(Network):
+    """A network in which each element hears a neighbourhood."""
+
+    within: Within = ()
+    width: Width | None = None
+
+    def wiring(self, context: Context, wanted: Collection[Part] = ()) -> Wiring:
+        return Wiring(context, self.fields, self.within, [working_site(part) for part in wanted])
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        wiring = self.wiring(context)
+        if not wiring.sites:
+            raise Refusal(
+                Code.CALL_ARGUMENTS,
+                "this has neither a field nor a locality to read",
+                "name a field, or give `within=` to read the structure alone",
+            )
+        parts = []
+        for site in wiring.sites:
+            own = [port.part for port in wiring.ports if port.site.rows == site.rows]
+            parts.append(
+                Part(
+                    site=site,
+                    contents=(Hidden(width=self.width),),
+                    finer=max((part.finer for part in own), key=len, default=()),
+                    from_ends=bool(wiring.ends(site)) and all(part.from_ends for part in own),
+                )
+            )
+        return tuple(parts)
+
+    def reaches(self, context: Context, site: Site) -> bool:
+        wiring = Wiring(context, self.fields, self.within, [site])
+        heard = [other for other in wiring.senders(site) if other != site]
+        return bool(wiring.feeds(site) or wiring.ends(site) or heard)
+
+
+class Local(Wired):
+    """A nonlinear network of `depth` layers, each reaching one neighbourhood.
+
+    Every element runs the same layers and hears its neighbours through a symmetric aggregate, so
+    permuting a set permutes the result. Finite moves permute the numbers of a hidden state, with
+    which elementwise nonlinearities commute, and each linear map is equivariant.
+    """
+
+    planned: ClassVar[tuple[str, ...]] = ("order", "degree", "lipschitz")
+    call: Literal["local"] = "local"
+    depth: Annotated[int, Field(ge=1, le=limits.DEPTH)] = 2
+    message: Literal["mlp", "linear", "attention"] = "mlp"
+    aggregate: Literal["sum", "mean", "max"] | None = None
+    activation: Literal["silu", "relu", "gelu", "tanh"] = "silu"
+    norm: Literal["layer", "rms", "none"] = "layer"
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    method: Literal["share", "average"] = "share"
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        if self.message == "attention" and self.aggregate:
+            raise Refusal(
+                Code.CALL_ARGUMENTS,
+                "attention weighs the neighbours itself, so `aggregate` has no meaning here",
+                "remove `aggregate`, or choose another `message`",
+                about="aggregate",
+            )
+        return super().parts(context)
+
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        wiring = self.wiring(context, wanted)
+        sites = [working_site(part) for part in wanted]
+        first, second, *_ = wiring.schedule(sites, self.depth)
+        relations = [relation for site in second for relation in wiring.relations_into(site)]
+        read = {port for site in (*first, *sites) for port in wiring.feeds(site)}
+        read |= {port for relation in relations for port in wiring.edge_fields(relation)}
+        return [port for port in wiring.ports if port in read]
+
+
+class Linear(Wired):
+    """One affine map, with exactly one parameter for each dimension of the equivariant ones.
+
+    On sets and edges, these are all maps of an element and of the sum of its neighbours.
+    """
+
+    call: Literal["linear"] = "linear"
+    bias: bool = True
+
+    def own(self, wiring: Wiring, part: Part) -> list[Port]:
+        """The operands in an element's own row, or above it, that `part` is a map of."""
+        site, lands = working_site(part), isinstance(part.contents[0], Typed)
+        ports = []
+        for port in wiring.ports:
+            # A stage reads a whole axis where a locality says so; an output that lacks it, always.
+            lacked = set(Counter(port.site.axes) - Counter(site.axes)) - wiring.whole_axes
+            if port.site.rows in wiring.domains.lineage(site.rows) and (lands or not lacked):
+                ports.append(port)
+        return [port for port in ports if not (port.part.from_ends and wiring.ends(site))]
+
+    def reaches(self, context: Context, site: Site) -> bool:
+        rows = context.domains.lineage(site.rows)
+        return super().reaches(context, site) or any(
+            port.site.rows in rows for port in context.ports(self.fields)
+        )
+
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        wiring = self.wiring(context, wanted)
+        read = set()
+        for part in wanted:
+            site = working_site(part)
+            relations = wiring.relations_into(site)
+            senders = {link.sender for link in (*relations, *wiring.broadcasts_into(site))}
+            rows = senders | {end.rows for _, end in wiring.ends(site)}
+            read |= {*self.own(wiring, part), *(p for p in wiring.ports if p.site.rows in rows)}
+            read |= {port for relation in relations for port in wiring.edge_fields(relation)}
+        return [port for port in wiring.ports if port in read]
+
+
+class External(Network):
+    """The user's own block, passed to the model's constructor as `block`.
+
+    It maps each element's features `[n, features]` to `[n, width]`. Nothing it does to invariant
+    features can break the symmetry; on others it is run once for each element of a finite group.
+    """
+
+    leading: ClassVar[tuple[str, ...]] = ("block",)
+    positional: ClassVar[int] = 2
+    call: Literal["external"] = "external"
+    block: Name
+    width: Width | None = None
+
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        ports = [port for port in context.ports(self.fields) if not port.part.from_ends]
+        return [port for port in ports if not context.domains.edges(port.site.rows)] or ports
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        ports = self.reads(context, ())
+        for port in ports:
+            if all(context.domains.broadcasts(other.site, port.site) for other in ports):
+                hidden = Hidden(width=self.width)
+                return (Part(site=port.site, contents=(hidden,), finer=port.part.finer),)
+        raise Refusal(
+            Code.BAD_DOMAINS,
+            "`external` acts on the elements of one domain, but its fields are on "
+            + (" and on ".join(dict.fromkeys(str(port.site) for port in ports)) or "none"),
+            "give it fields on one domain; `pool` removes the others",
+        )

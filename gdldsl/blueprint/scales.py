@@ -1,0 +1,263 @@
+"""The operations that move values between scales, or add them up."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from gdldsl.blueprint.base import Name, Node, Takes
+from gdldsl.blueprint.domains import Set
+from gdldsl.blueprint.field_types import Category, Point, Vector
+from gdldsl.blueprint.operation import Context, Operation, Port
+from gdldsl.blueprint.parts import Hidden, Part, Site, Typed
+from gdldsl.diagnostics import Code, Refusal, listing
+
+
+class Transport(Operation):
+    """Carries each part of `x` to another site, and joins those that arrive at the same one."""
+
+    x: Annotated[Name, Takes(("field",))]
+
+    @abstractmethod
+    def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]] | None:
+        """Where `part` goes and the sets that are finer than that; None if it is dropped."""
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return (self.x,)
+
+    def arrivals(self, context: Context, site: Site) -> list[Port]:
+        routes = ((port, self.destination(context, port.part)) for port in context.ports([self.x]))
+        return [port for port, route in routes if route and route[0] == site]
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        finer: dict[Site, tuple[str, ...]] = {}
+        for part in context.parts[self.x]:
+            if route := self.destination(context, part):
+                finer[route[0]] = max(finer.get(route[0], ()), route[1], key=len)
+        parts = []
+        for site, sets in finer.items():
+            arriving = [port.part for port in self.arrivals(context, site)]
+            contents = tuple(content for part in arriving for content in part.contents)
+            from_ends = all(part.from_ends and part.site.rows == site.rows for part in arriving)
+            parts.append(Part(site=site, contents=contents, finer=sets, from_ends=from_ends))
+        return tuple(parts)
+
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        return [port for part in wanted for port in self.arrivals(context, part.site)]
+
+
+def _check_poolable(context: Context, part: Part, over: Collection[str]) -> None:
+    for content in part.contents:
+        if context.is_affine(content):
+            raise Refusal(
+                Code.BROKEN_SYMMETRY,
+                "points cannot be pooled under `translate`: the result would not move as one",
+                "pass them through `local` first",
+            )
+        if isinstance(content, Typed) and any(flip.axis in over for flip in content.flips):
+            raise Refusal(
+                Code.BROKEN_SYMMETRY,
+                "this field changes sign at some labels only, so pooling over them is not exact",
+                "pass it through `local` first",
+            )
+
+
+class Pool(Transport):
+    """Removes domains, by an aggregate that ignores their order. A nested set pools into its parent.
+
+    `"max"` ranks features with a sign or direction by their norm, and averages ties.
+    """
+
+    positional: ClassVar[int] = 3
+    call: Literal["pool"] = "pool"
+    over: Annotated[
+        tuple[Name, ...], Field(min_length=1), Takes(("set", "edges", "labels", "grid"), many=True)
+    ]
+    by: Literal["sum", "mean", "max", "attention"] = "sum"
+
+    def removed_rows(self, context: Context, rows: str | None) -> list[str]:
+        if rows is None or rows not in self.over:
+            return []
+        return [rows, *self.removed_rows(context, context.domains.parent(rows))]
+
+    def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]] | None:
+        removed = self.removed_rows(context, part.site.rows)
+        site = Site(
+            rows=context.domains.lineage(part.site.rows)[len(removed)],
+            axes=tuple(axis for axis in part.site.axes if axis not in self.over),
+        )
+        if site == part.site and site.domains:
+            return None
+        return site, (*part.finer, *(name for name in removed if not context.domains.edges(name)))
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        sites = [part.site for part in context.parts[self.x]]
+        removed = {name for s in sites for name in (*self.removed_rows(context, s.rows), *s.axes)}
+        for name in self.over:
+            if name not in removed:
+                have = list(dict.fromkeys(name for site in sites for name in site.domains))
+                remedy = f"pool over {listing(have, 'or')}" if have else "remove this `pool`"
+                for site in sites:
+                    if name in (lineage := context.domains.lineage(site.rows)):
+                        path = ", ".join(filter(None, lineage[: lineage.index(name) + 1]))
+                        remedy = f"name each level on the way up: `over=[{path}]`"
+                where = " and on ".join(map(str, sites))
+                message = f"there is no `{name}` to pool over: the field is on {where}"
+                raise Refusal(Code.NO_PART, message, remedy, about="over")
+        for part in context.parts[self.x]:
+            if set(part.site.domains) & set(self.over):
+                _check_poolable(context, part, self.over)
+        return super().parts(context)
+
+
+class Coarsen(Transport):
+    """Down one scale: each element of the set `to` takes the aggregate of those within it.
+
+    Other parts stay, and a locality on the finer set then applies to `to`.
+    """
+
+    planned: ClassVar[tuple[str, ...]] = ("by",)
+    call: Literal["coarsen"] = "coarsen"
+    to: Annotated[Name, Takes(("set",))]
+    aggregate: Literal["sum", "mean", "max", "attention"] = "mean"
+
+    def removed_rows(self, context: Context, rows: str | None) -> list[str]:
+        lineage = [name for name in context.domains.lineage(rows) if name]
+        return lineage[: lineage.index(self.to)] if self.to in lineage else []
+
+    def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]]:
+        removed = self.removed_rows(context, part.site.rows)
+        site = Site(rows=self.to, axes=part.site.axes) if removed else part.site
+        return site, (*part.finer, *removed)
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        moving = [p for p in context.parts[self.x] if self.removed_rows(context, p.site.rows)]
+        if not moving:
+            raise Refusal(
+                Code.NO_PART,
+                f"nothing in this field is on a set within `{self.to}`",
+                f"declare the finer set as `set(within={self.to})`",
+                about="to",
+            )
+        for part in moving:
+            _check_poolable(context, part, ())
+        return super().parts(context)
+
+
+class Refine(Transport):
+    """Back up one scale: each element takes its parent's value.
+
+    It returns to the set that `x` was coarsened from, or the only set within, unless `to` says.
+    """
+
+    call: Literal["refine"] = "refine"
+    to: Annotated[Name | None, Takes(("set",))] = None
+
+    def _finer_set(self, context: Context, part: Part) -> str | None:
+        rows = part.site.rows
+        if rows is None and any(other.site.rows for other in context.parts[self.x]):
+            return None
+        if self.to:
+            return self.to if rows in context.domains.lineage(self.to)[1:] else None
+        if any(other.finer for other in context.parts[self.x]):
+            return part.finer[-1] if part.finer else None
+        declared = context.domains.by_name.items()
+        children = [name for name, d in declared if isinstance(d, Set) and d.within == rows]
+        return children[0] if len(children) == 1 else None
+
+    def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]]:
+        rows = self._finer_set(context, part)
+        if rows is None:
+            return part.site, part.finer
+        finer = part.finer[: part.finer.index(rows)] if rows in part.finer else ()
+        return Site(rows=rows, axes=part.site.axes), finer
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        if not any(self._finer_set(context, part) for part in context.parts[self.x]):
+            raise Refusal(
+                Code.NO_PART,
+                f"`{self.to}` is not within a set that this field is on"
+                if self.to
+                else "there is no single finer set for this field to return to",
+                "refine a field that `coarsen` made, or name a set within its own with `to=`",
+                about="to",
+            )
+        return super().parts(context)
+
+
+class Term(Node):
+    coefficient: float
+    field: Name
+
+
+class Combination(Operation):
+    """`-x`, `x + y` and `c * x`. A group acts linearly, so it commutes with these."""
+
+    call: Literal["combination"] = "combination"
+    terms: tuple[Term, ...]
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return tuple(term.field for term in self.terms)
+
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        sites = {part.site for part in wanted}
+        return [port for port in context.ports(self.operands) if port.site in sites]
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        by_site = [{part.site: part for part in context.parts[name]} for name in self.operands]
+        shared = [site for site in by_site[0] if all(site in parts for parts in by_site)]
+        if not shared:
+            sites = dict.fromkeys(str(site) for parts in by_site for site in parts)
+            raise Refusal(
+                Code.MISMATCH,
+                f"cannot add fields on {' and on '.join(sites)}",
+                "bring them to the same domains with `pool` or `refine`, or give both to `local`",
+            )
+        return tuple(self._sum(context, [parts[site] for parts in by_site]) for site in shared)
+
+    def _sum(self, context: Context, parts: list[Part]) -> Part:
+        first, *others = (tuple(map(as_linear, part.contents)) for part in parts)
+        for other in others:
+            if other != first:
+                left, right = (" with ".join(map(str, contents)) for contents in (first, other))
+                raise Refusal(
+                    Code.MISMATCH,
+                    f"cannot add {left} and {right}"
+                    + (": a symmetry acts differently on them" if left == right else ""),
+                    "terms need the same type and width; `linear` can map one to the other",
+                )
+        contents = []
+        for position, content in enumerate(first):
+            weight = sum(
+                term.coefficient
+                for term, part in zip(self.terms, parts, strict=True)
+                if context.is_affine(part.contents[position])
+            )
+            if math.isclose(weight, 1):
+                assert isinstance(content, Typed) and isinstance(content.type, Vector)
+                content = content.model_copy(update={"type": Point(space=content.type.space)})
+            elif abs(weight) > 1e-12:
+                raise Refusal(
+                    Code.BROKEN_SYMMETRY,
+                    f"the points in this sum have the total weight {weight:g}, so a translation "
+                    "moves it neither as a point nor as a vector",
+                    "make the weights of the points add up to 1, or to 0",
+                )
+            contents.append(content)
+        from_ends = all(part.from_ends for part in parts)
+        return Part(
+            site=parts[0].site, contents=tuple(contents), finer=parts[0].finer, from_ends=from_ends
+        )
+
+
+def as_linear(content: Typed | Hidden) -> Typed | Hidden:
+    """`content` without what a linear action does not see: a point's origin, a category's mask."""
+    if isinstance(content, Typed) and isinstance(content.type, Point):
+        return content.model_copy(update={"type": Vector(space=content.type.space)})
+    if isinstance(content, Typed) and isinstance(content.type, Category):
+        return content.model_copy(update={"type": content.type.model_copy(update={"mask": None})})
+    return content

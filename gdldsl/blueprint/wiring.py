@@ -1,0 +1,144 @@
+"""Who hears whom within one `local` or `linear` stage."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from gdldsl.blueprint.localities import Along, Everywhere, Locality
+from gdldsl.blueprint.operation import Context, Port
+from gdldsl.blueprint.parts import Site
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Edges that carry messages from the set `sender` to the set `receiver`."""
+
+    edges: str
+    sender: str
+    receiver: str
+    backwards: bool
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """All of the set `sender` speaks to all that shares its `owner` (None: its sample)."""
+
+    sender: str
+    owner: str | None
+
+
+class Wiring:
+    """The sites of a stage and the links between them.
+
+    Sites on sets, labels and the sample hold a state that layers update. Fields on edges colour
+    the messages, and a site on edges reads the final states at its two ends.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        fields: Sequence[str],
+        within: Sequence[Locality],
+        also: Collection[Site] = (),
+    ) -> None:
+        self.domains = context.domains
+        self.ports = context.ports(fields)
+        self.everywhere = [where for where in within if isinstance(where, Everywhere)]
+        alongs = [where for where in within if isinstance(where, Along)]
+        self.label_graphs = [where for where in alongs if where.pairs is not None]
+        carrying = (name for where in alongs if where.pairs is None for name in where.domains)
+        self.relations = [r for edges in dict.fromkeys(carrying) for r in self._relations(edges)]
+
+        sites = [port.site for port in self.ports]
+        touched = [name for r in self.relations for name in (r.sender, r.receiver, r.edges)]
+        for where in (*self.everywhere, *self.label_graphs):
+            touched += [self.at_scale(name) for name in where.domains]
+        for name in touched:
+            if not any(name in site.domains for site in sites):
+                sites.append(Site(axes=(name,)) if self.domains.is_axis(name) else Site(rows=name))
+        self.sites = list(dict.fromkeys([*sites, *also]))
+
+    def at_scale(self, name: str) -> str:
+        """The set that stands for `name` here: itself, or the one its fields were coarsened to."""
+        if all(port.site.rows != name for port in self.ports):
+            for port in self.ports:
+                if port.site.rows and name in port.part.finer:
+                    return port.site.rows
+        return name
+
+    def _relations(self, name: str) -> Iterator[Relation]:
+        edges = self.domains.edges(name)
+        assert edges is not None
+        source, target = map(self.at_scale, edges.ends)
+        yield Relation(name, source, target, backwards=False)
+        if edges.ends[0] != edges.ends[1]:
+            yield Relation(name, target, source, backwards=True)
+
+    def feeds(self, site: Site) -> list[Port]:
+        """The operands that an element of `site` starts from: its own, and those broadcast."""
+        ports = [port for port in self.ports if self.domains.broadcasts(port.site, site)]
+        return [port for port in ports if not (port.part.from_ends and self.ends(site))]
+
+    def on_rows(self, rows: str) -> list[Site]:
+        """The sites that speak for `rows`: those that are not broadcast to another one on it."""
+        sites = [site for site in self.sites if site.rows == rows]
+        return [
+            a for a in sites if not any(a != b and self.domains.broadcasts(a, b) for b in sites)
+        ]
+
+    def ends(self, site: Site) -> list[tuple[int, Site]]:
+        """For a site on edges, the sites at their sources (0) and targets (1)."""
+        edges = self.domains.edges(site.rows)
+        sets = map(self.at_scale, edges.ends) if edges else ()
+        return [(end, other) for end, rows in enumerate(sets) for other in self.on_rows(rows)]
+
+    def relations_into(self, site: Site) -> list[Relation]:
+        return [relation for relation in self.relations if relation.receiver == site.rows]
+
+    def edge_fields(self, relation: Relation) -> list[Port]:
+        return [p for p in self.ports if p.site.rows == relation.edges and not p.part.from_ends]
+
+    def broadcasts_into(self, site: Site) -> list[Broadcast]:
+        links = []
+        for where in self.everywhere:
+            names = [self.at_scale(name) for name in where.domains]
+            if set(names) & set(site.domains):
+                for name in names:
+                    if not self.domains.is_axis(name):
+                        owner = where.within if where.within in self.domains.lineage(name) else None
+                        links.append(Broadcast(name, None if owner == name else owner))
+        return list(dict.fromkeys(links))
+
+    @property
+    def whole_axes(self) -> frozenset[str]:
+        """The labels and grids on which every element hears every other."""
+        names = (name for where in self.everywhere for name in where.domains)
+        return frozenset(filter(self.domains.is_axis, names))
+
+    def across_axes(self, site: Site) -> list[Site]:
+        """The sites, in its own row or above it, that `site` hears through a locality on axes."""
+        heard = []
+        for other in self.sites:
+            hidden_axes = set(Counter(other.axes) - Counter(site.axes)) - self.whole_axes
+            linked = any(
+                set(where.domains) & set(other.axes)
+                and set(map(self.at_scale, where.domains)) & set(site.domains)
+                for where in (*self.everywhere, *self.label_graphs)
+            )
+            if linked and not hidden_axes and other.rows in self.domains.lineage(site.rows):
+                heard.append(other)
+        return heard
+
+    def senders(self, site: Site) -> list[Site]:
+        """Every site whose state one layer brings to `site`."""
+        links = (*self.relations_into(site), *self.broadcasts_into(site))
+        return [s for link in links for s in self.on_rows(link.sender)] + self.across_axes(site)
+
+    def schedule(self, wanted: Collection[Site], depth: int) -> list[list[Site]]:
+        """The states needed before the first layer and after each, to arrive at `wanted`."""
+        needed = {site for site in wanted if not self.ends(site)}
+        needed |= {end for site in wanted for _, end in self.ends(site)}
+        steps = [needed]
+        for _ in range(depth):
+            steps.append(steps[-1] | {other for site in steps[-1] for other in self.senders(site)})
+        return [[site for site in self.sites if site in step] for step in reversed(steps)]

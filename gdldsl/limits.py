@@ -1,0 +1,24 @@
+"""The stated limits. Input past one is refused before any costly work; docs/language.md lists them."""
+
+SPEC_BYTES = 100_000
+SPEC_TOKENS = 20_000
+NESTING = 32  # brackets and operators within one expression, and sets within sets
+STATEMENTS = 500
+NAME_LENGTH = 64
+LIST_LENGTH = 100_000
+NUMBER = 1e15
+DEPTH = 64
+LAYERS = 1_000
+WIDTH = 16_384
+CHANNELS = 1_000_000
+PARAMETERS = 200_000_000
+SHOWN_ERRORS = 20
+
+AXES = 4  # labels and grids under one field
+TENSOR_RANK = 4
+SPACE_DIMENSIONS = 16
+FIELD_NUMBERS = 2**24  # numbers in one row of a field or a state
+MATRIX_GROUP_POINTS = 2_000  # images of a space's axes under its moves
+TIED_ENTRIES = 2**24  # entries of one weight-sharing table
+DENSE_BLOCK = 3_000  # unknowns in one null-space problem
+AVERAGED_ORDER = 3_000
