@@ -1,11 +1,11 @@
-"""The stated limits. Input past one is refused before any costly work; docs/language.md lists them."""
+"""The limits in docs/language.md. Input past one is refused before any costly work."""
 
-SPEC_BYTES = 100_000
-SPEC_TOKENS = 20_000
-NESTING = 32  # brackets and operators within one expression, and sets within sets
+SPEC_CHARACTERS = 100_000
+SPEC_TOKENS = 10_000
+NESTING = 50  # brackets and operators within one expression, and sets within sets
 STATEMENTS = 500
 NAME_LENGTH = 64
-LIST_LENGTH = 100_000
+LIST_ITEMS = 200_000  # in all lists and ranges together
 NUMBER = 1e15
 DEPTH = 64
 LAYERS = 1_000

@@ -1,12 +1,25 @@
 """What every node of the blueprint has in common."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+
+def is_name(text: str) -> bool:
+    """Whether Python reads `text` as an identifier, and as no other one."""
+    return text.isidentifier() and unicodedata.is_normalized("NFKC", text)
+
+
+def _checked_name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError("must be a name, of letters, digits and `_`")
+    return text
+
 
 # Names become identifiers in generated code, so a blueprint from any source holds nothing else.
-Name = Annotated[str, StringConstraints(pattern=r"^[\p{XID_Start}_]\p{XID_Continue}*$")]
+Name = Annotated[str, AfterValidator(_checked_name)]
 Label = int | str
 
 
@@ -28,6 +41,9 @@ class Construct(Node):
 
     leading: ClassVar[tuple[str, ...]] = ()
     """Parameters that come before the inherited ones."""
+
+    trailing: ClassVar[str | None] = None
+    """A parameter for a constant that follows the variadic arguments."""
 
     planned: ClassVar[tuple[str, ...]] = ()
     """Parameters of the language that the compiler does not build yet."""

@@ -1,6 +1,6 @@
 """Localities: who an element's neighbours are."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -26,6 +26,7 @@ class Along(Construct):
     `along(L, [[a, b], ...])` is a fixed, undirected graph on labels.
     """
 
+    trailing: ClassVar[str | None] = "pairs"
     call: Literal["along"] = "along"
     domains: Annotated[
         tuple[Name, ...], Field(min_length=1), Takes(("edges", "labels"), many=True), Variadic()

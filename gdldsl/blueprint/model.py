@@ -34,7 +34,7 @@ class Input(Node):
 
 
 class Output(Node):
-    """`source` is the stage, or input, whose only part is this output."""
+    """`source` is the stage, or input, whose part on the same domains is this output."""
 
     name: Name
     site: Site

@@ -18,6 +18,7 @@ class Permute(Construct):
 class Cycle(Construct):
     """One permutation of labels in cycle notation: `[a, b, c]` is `a -> b -> c -> a`."""
 
+    positional: ClassVar[int] = 2
     call: Literal["cycle"] = "cycle"
     domain: Annotated[Name, Takes(("labels",))]
     cycles: Annotated[tuple[tuple[Label, ...], ...], Field(min_length=1), Variadic()]
@@ -91,7 +92,7 @@ Move = Annotated[
 class Symmetry(Node):
     """One `symmetry` line: single moves that happen together, or one family of moves.
 
-    No two of its moves act on the same domain.
+    Moves on the same domain commute.
     """
 
     moves: tuple[Move, ...]

@@ -114,7 +114,11 @@ class Domains:
     def components(self, field_type: FieldType) -> tuple[int, ...]:
         """The axes of one value: none for a scalar, the classes for a category's logits."""
         if isinstance(field_type, Category):
-            return (len(self.classes(field_type)),)
+            classes = field_type.classes
+            if isinstance(classes, str):
+                classes = self.axis(classes).size
+            count = classes if isinstance(classes, int) else len(classes)
+            return (count + len(field_type.extra),)
         if isinstance(field_type, Scalar | Pseudoscalar):
             return ()
         rank = field_type.rank if isinstance(field_type, Tensor) else 1

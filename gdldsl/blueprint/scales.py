@@ -66,7 +66,7 @@ def _check_poolable(context: Context, part: Part, over: Collection[str]) -> None
 
 
 class Pool(Transport):
-    """Removes domains, by an aggregate that ignores their order. A nested set pools into its parent.
+    """Removes domains, by an aggregate that ignores order. A nested set pools into its parent.
 
     `"max"` ranks features with a sign or direction by their norm, and averages ties.
     """

@@ -1,0 +1,50 @@
+"""Every call of the language, by kind. The classes are the only description of each."""
+
+from typing import get_args
+
+from gdldsl.blueprint.base import Construct
+from gdldsl.blueprint.domains import Domain
+from gdldsl.blueprint.field_types import FieldType
+from gdldsl.blueprint.localities import Locality
+from gdldsl.blueprint.model import AnyOperation
+from gdldsl.blueprint.moves import Move
+from gdldsl.blueprint.scales import Combination
+
+
+def _members(union: object) -> dict[str, type[Construct]]:
+    classes = get_args(get_args(union)[0])
+    return {c.model_fields["call"].default: c for c in classes if c is not Combination}
+
+
+CALLS = {
+    "domain": _members(Domain),
+    "type": _members(FieldType),
+    "move": _members(Move),
+    "locality": _members(Locality),
+    "operation": _members(AnyOperation),
+}
+
+# In the language, and not built yet.
+PLANNED = {
+    "move": ("boost", "flow", "approx"),
+    "locality": ("window", "radius", "nearest", "spectrum"),
+    "operation": ("gradient", "stress"),
+}
+
+
+def kind_of(call: str) -> str | None:
+    kinds = (kind for kind in CALLS if call in CALLS[kind] or call in PLANNED.get(kind, ()))
+    return next(kinds, None)
+
+
+def parameters(construct: type[Construct]) -> list[str]:
+    """The names of a call's parameters, in positional order."""
+    names = [name for name in construct.model_fields if name != "call"]
+    return list(dict.fromkeys([*construct.leading, *names]))
+
+
+def a(kind: str) -> str:
+    """`kind` with its article."""
+    if kind in ("edges", "labels"):
+        return f"{'an' if kind == 'edges' else 'a'} `{kind}` domain"
+    return f"an {kind}" if kind[0] in "aeiou" else f"a {kind}"
