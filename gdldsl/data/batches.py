@@ -1,0 +1,61 @@
+"""Gathering any choice of samples into the arguments of a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.dataset import Array, Dataset
+from gdldsl.data.fields import input_fields
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`rows` has the places in the file of each set's, edges' and the samples' (None) rows."""
+
+    arguments: dict[str, Array]
+    rows: dict[str | None, Array]
+
+
+class _Grouping:
+    """The rows of one domain, sorted by sample once, so that each sample is a range."""
+
+    def __init__(self, sample_of: Array, num_samples: int) -> None:
+        self.order = np.argsort(sample_of, kind="stable")
+        self.counts = np.bincount(sample_of, minlength=num_samples)
+        self.starts = self.counts.cumsum() - self.counts
+        self.rank = np.empty_like(self.order)  # each row's place in `order`
+        self.rank[self.order] = np.arange(len(self.order))
+
+
+class Gatherer:
+    """Costs one sort of the data set, then time in proportion to each batch."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self._inputs = input_fields(dataset.blueprint)
+        self._groups = {
+            domain: _Grouping(sample_of, dataset.num_samples)
+            for domain, sample_of in dataset.sample_of.items()
+        }
+
+    def __call__(self, samples: Array) -> Gathered:
+        dataset, groups = self.dataset, self._groups
+        counts, moves, rows = {}, {}, {}
+        for domain, group in groups.items():
+            count = counts[domain] = group.counts[samples]
+            # How far each sample's range moves, from the sorted data set to the batch.
+            moves[domain] = count.cumsum() - count - group.starts[samples]
+            rows[domain] = group.order[np.arange(count.sum()) - moves[domain].repeat(count)]
+
+        def renumbered(indices: Array, domain: str, into: str | None) -> Array:
+            return groups[into].rank[indices[rows[domain]]] + moves[into].repeat(counts[domain])
+
+        arguments = {f.name: dataset.arrays[f.name][rows[f.rows]] for f in self._inputs}
+        for name, edges in dataset.blueprint.edges.items():
+            ends = zip(dataset.arrays[name], edges.ends, strict=True)
+            arguments[name] = np.stack([renumbered(indices, name, end) for indices, end in ends])
+        for name, elements in dataset.blueprint.sets.items():
+            parents = dataset.parents[name]
+            arguments[batch_argument(name)] = renumbered(parents, name, elements.within)
+        return Gathered(arguments, rows)

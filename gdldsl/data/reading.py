@@ -1,0 +1,59 @@
+"""Choosing the reader for a path, and the checks that hold for every format."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import input_fields, output_fields
+from gdldsl.data.npz import read_npz
+from gdldsl.data.table import read_table
+from gdldsl.data.tu import read_tu
+from gdldsl.diagnostics import Code, Refusal, Span, error
+
+
+def read_dataset(
+    path: Path, blueprint: Blueprint, *, targets: bool = True, bound: Collection[str] = ()
+) -> Dataset:
+    """Reads an NPZ file, a TU folder or a table. Raises GdlError.
+
+    Without `targets`, outputs and masks are not looked at. `bound` names the fields whose source
+    the user gave for this very file, so that no other may stand in for it.
+    """
+    fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
+    try:
+        if path.is_dir():
+            dataset = read_tu(path, blueprint, fields)
+        elif path.suffix.lower() == ".npz":
+            dataset = read_npz(path, blueprint, fields, bound)
+        else:
+            dataset = read_table(path, blueprint, fields)
+        _check_edges_stay_in_samples(dataset)
+    except Refusal as refusal:
+        raise refusal.at(Span(str(path))) from None
+    except OSError as failure:
+        raise error(
+            Code.FILE,
+            f"cannot read the data: {failure.strerror or failure}",
+            Span(str(failure.filename or path)),
+            "give the path of an NPZ file, a CSV or TSV file, or a TU folder",
+        ) from None
+    except MemoryError:
+        message = "the data does not fit in memory"
+        raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
+    return dataset
+
+
+def _check_edges_stay_in_samples(dataset: Dataset) -> None:
+    for name, edges in dataset.blueprint.edges.items():
+        at_target = dataset.sample_of[edges.ends[1]][dataset.arrays[name][1]]
+        at_source = dataset.sample_of[name]
+        for edge in np.flatnonzero(at_source != at_target)[:1]:
+            raise Refusal(
+                Code.DATA_VALUE,
+                f"edge {edge} of `{name}` joins sample {at_source[edge]} to sample "
+                f"{at_target[edge]} (all counted from 0)",
+                "number the elements over the whole data set, not within each sample",
+            )

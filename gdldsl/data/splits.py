@@ -1,0 +1,123 @@
+"""Which targets train, which choose the epoch, and which test."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.data.dataset import Array, Dataset, Selection, Subset
+from gdldsl.data.split_file import read_split_file
+from gdldsl.data.strata import Strata
+from gdldsl.diagnostics import Code, Span, error
+
+TEST_SHARE = 0.2
+VALID_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: Subset
+    valid: Subset
+    test: Subset
+
+
+def make_folds(
+    data: Dataset,
+    *,
+    valid: Dataset | None = None,
+    test: Dataset | None = None,
+    folds: int | None = None,
+    splits: Path | None = None,
+    seed: int = 0,
+) -> tuple[list[Fold], list[str]]:
+    """The folds, and notes on what was held out. Raises GdlError.
+
+    `splits` decides everything. Otherwise a role comes from its own file, else from the masks of
+    `data`, else from a stratified share of the training data; `folds` makes the test sets.
+    """
+    if splits:
+        made = [
+            Fold(*(_subset(data, selection) for selection in roles))
+            for roles in read_split_file(splits, data)
+        ]
+        return _checked(made, str(splits)), []
+    strata, notes = Strata(data, np.random.default_rng(seed)), []
+    training = _training_rows(data)
+    given_valid = _given(data, valid, "valid")
+    if folds:
+        if "test" in data.masks:
+            notes.append("--folds replaces the file's test mask, and divides its rows too")
+        pool = {name: rows | _masked(data, "test", name) for name, rows in training.items()}
+        if (count := strata.count(pool)) < folds:
+            message = f"{count} {strata.noun} with targets cannot make {folds} folds"
+            raise error(Code.DATA_SPLIT, message, Span(data.path), "ask for fewer folds")
+        pairs = [(_without(pool, part), Subset(data, part)) for part in strata.deal(pool, folds)]
+    else:
+        tested = _given(data, test, "test")
+        rest, held_out = _completed(strata, training, tested, TEST_SHARE)
+        if tested is None:
+            count = strata.count(_without(training, rest))
+            notes.append(f"no test data was given, so {count} {strata.noun} are held out to test")
+        pairs = [(rest, held_out)]
+    made = []
+    for rest, held_out in pairs:
+        rest, validation = _completed(strata, rest, given_valid, VALID_SHARE)
+        made.append(Fold(Subset(data, rest), validation, held_out))
+    return _checked(made, data.path), notes
+
+
+def _masked(data: Dataset, role: str, output: str) -> Array:
+    """The labelled rows of `output` that the file's own masks give to `role`."""
+    return data.labelled[output] & data.masks.get(role, {}).get(output, False)
+
+
+def _training_rows(data: Dataset) -> Selection:
+    """The rows of the training mask; for an output without one, those of no other mask."""
+    return {
+        name: _masked(data, "train", name)
+        if name in data.masks.get("train", {})
+        else rows & ~_masked(data, "valid", name) & ~_masked(data, "test", name)
+        for name, rows in data.labelled.items()
+    }
+
+
+def _subset(data: Dataset, selection: Selection) -> Subset:
+    """The labelled rows of `selection`; none for an output that it lacks."""
+    labelled = data.labelled.items()
+    return Subset(data, {name: rows & selection.get(name, False) for name, rows in labelled})
+
+
+def _given(data: Dataset, own_file: Dataset | None, role: str) -> Subset | None:
+    if own_file:
+        return _subset(own_file, {**own_file.labelled, **own_file.masks.get(role, {})})
+    return _subset(data, data.masks[role]) if role in data.masks else None
+
+
+def _completed(
+    strata: Strata, training: Selection, given: Subset | None, share: float
+) -> tuple[Selection, Subset]:
+    """The rows left to train on, and a held-out subset: `given`, else a `share` of `training`."""
+    if given:
+        return training, given
+    held_out = strata.draw(training, share)
+    return _without(training, held_out), Subset(strata.dataset, held_out)
+
+
+def _without(selection: Selection, removed: Selection) -> Selection:
+    return {name: rows & ~removed[name] for name, rows in selection.items()}
+
+
+def _checked(folds: list[Fold], path: str) -> list[Fold]:
+    remedy = "give more data with targets; training, validation and test each need some"
+    for number, fold in enumerate(folds, 1):
+        where = f" in fold {number}" if len(folds) > 1 else ""
+        for name, rows in fold.train.selection.items():
+            if not rows.any():
+                message = f"no target of `{name}` is left to train on{where}"
+                raise error(Code.DATA_SPLIT, message, Span(path), remedy)
+        for role, subset in (("validate", fold.valid), ("test", fold.test)):
+            if not len(subset.samples()):
+                own = path if subset.dataset is fold.train.dataset else subset.dataset.path
+                message = f"there is no target to {role} on{where}"
+                raise error(Code.DATA_SPLIT, message, Span(own), remedy)
+    return folds

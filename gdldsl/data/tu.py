@@ -1,0 +1,117 @@
+"""Folders in the format of the TU graph collection."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.cells import Cells, read_cells
+from gdldsl.data.dataset import Array, Dataset
+from gdldsl.data.fields import Field, sources
+from gdldsl.data.values import read_field, read_indices
+from gdldsl.diagnostics import Code, Refusal, Span, error, listing
+
+INDICATOR = "graph_indicator"
+ADJACENCY = "A"
+
+
+def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
+    files = _files(folder)
+    if len(blueprint.sets) != 1 or len(blueprint.edges) > 1:
+        raise Refusal(
+            Code.DATA_FORMAT,
+            f"a TU folder holds one set and its edges, but the spec has {len(blueprint.sets)} "
+            f"sets and {len(blueprint.edges)} edges domains",
+            "give the data as an NPZ file",
+        )
+    (nodes,) = blueprint.sets
+    indicator = _table(files[INDICATOR], 1)
+    if not len(indicator):
+        message = "the file lists no nodes"
+        raise error(Code.DATA_MISSING, message, Span(indicator.path), "give each node's graph")
+    graph_of = read_indices(indicator, [0], len(indicator), "a graph")[:, 0]
+    num_samples = int(graph_of.max()) + 1
+    levels = {None: ("graph", num_samples), nodes: ("node", len(graph_of))}
+    arrays = {}
+    for name in blueprint.edges:
+        (source, *_) = sources(blueprint, name)
+        pairs = _table(_file(files, name, ADJACENCY if source == name else source, ADJACENCY), 2)
+        arrays[name] = read_indices(pairs, [0, 1], len(graph_of), "a node").T.copy()
+        levels[name] = ("edge", len(pairs))
+    for field in fields:
+        level, rows = levels[field.rows]
+        paths = [_file(files, field.name, name, level) for name in sources(blueprint, field.name)]
+        arrays[field.name] = _field(paths, field, level, rows)
+    return Dataset(str(folder), blueprint, num_samples, arrays, {nodes: graph_of})
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    """The files of the data set, by their names without the common prefix and `.txt`."""
+    ending = f"{INDICATOR}.txt"
+    paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    prefixes = [path.name.removesuffix(ending) for path in paths if path.name.endswith(ending)]
+    if len(prefixes) != 1:
+        raise Refusal(
+            Code.DATA_FORMAT,
+            f"a TU folder has one file `NAME_{ending}`, but this one has {len(prefixes)}; it holds "
+            + (listing(path.name for path in paths) or "nothing"),
+            "give the folder of one TU data set, or the path of an NPZ, CSV or TSV file",
+        )
+    return {
+        path.stem.removeprefix(prefixes[0]): path
+        for path in paths
+        if path.name.startswith(prefixes[0]) and path.suffix == ".txt"
+    }
+
+
+def _file(files: dict[str, Path], field: str, source: object, level: str) -> Path:
+    offered = [name for name in files if name != INDICATOR]
+    fitting = [name for name in offered if name.startswith(level)]
+    if source in fitting:
+        return files[str(source)]
+    raise Refusal(
+        Code.DATA_MISSING,
+        f"`{source}` does not have the rows of `{field}`"
+        if source in offered
+        else f"there is no `{source}` for `{field}`; the folder has {listing(offered) or 'none'}",
+        f"name its source with `--bind {field}={fitting[0]}`, or in the spec's `data` block"
+        if fitting
+        else f"add a file for it whose name continues with `{level}`",
+    )
+
+
+def _table(path: Path, width: int | None = None) -> Cells:
+    cells = read_cells(path)
+    if len(cells):
+        width = width or _width(cells)
+        cells.check_widths(width, width)
+    return cells
+
+
+def _width(cells: Cells) -> int:
+    return int(np.bincount(cells.widths).argmax())
+
+
+def _field(paths: Sequence[Path], field: Field, level: str, rows: int) -> Array:
+    tables = [_table(path) for path in paths]
+    for cells in tables:
+        if len(cells) != rows:
+            message = f"the file has {len(cells)} rows, but the data set has {rows} {level}s"
+            raise error(Code.DATA_SHAPE, message, Span(cells.path), f"give one row a {level}")
+    if not rows:
+        return np.zeros((0, *field.shape), dtype=np.int64 if field.classes else np.float64)
+    widths = [_width(cells) for cells in tables]
+    if sum(widths) != field.size:
+        raise error(
+            Code.DATA_SHAPE,
+            f"each {level} has {sum(widths)} values, but `{field.name}` holds {field.size}",
+            tables[0].span(0),
+            f"declare `{field.name}` with {sum(widths)} channels, or bind it to another file",
+        )
+    blocks = [
+        read_field(cells, range(width), replace(field, shape=(width,)))
+        for cells, width in zip(tables, widths, strict=True)
+    ]
+    return np.hstack(blocks).reshape(rows, *field.shape)

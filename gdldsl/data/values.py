@@ -1,0 +1,176 @@
+"""From the text of cells to numbers and positions of categories."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from gdldsl.blueprint.base import Label
+from gdldsl.data.cells import Cells
+from gdldsl.data.dataset import Array
+from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
+from gdldsl.diagnostics import listing
+
+MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "?"])
+SHOWN_CHARACTERS = 40
+UNKNOWN = -2  # the position of a text that is no declared value
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # reads both as thousands and as a fraction
+
+
+def fold(text: str) -> str:
+    """`text` without the differences of letter case, spacing and Unicode form."""
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def to_numbers(words: Sequence[str] | Array) -> Array:
+    """float64 [len(words)], with either decimal mark; NaN where a word is no number."""
+    plain = [word.replace(",", ".").replace("\N{MINUS SIGN}", "-") for word in words]
+    return np.asarray(pd.to_numeric(np.array(plain, dtype=object), errors="coerce"), np.float64)
+
+
+def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Array:
+    """int64 [len(words)]: each word's position in `classes`, or UNKNOWN.
+
+    The exact text decides first, so that `P` and `p` can be different classes.
+    """
+    texts = [str(label) for label in classes]
+    exact = {text: position for position, text in enumerate(texts)}
+    by_fold, by_number = _unambiguous(list(map(fold, texts))), _unambiguous(to_numbers(texts))
+    positions = [
+        exact.get(word, by_fold.get(fold(word), by_number.get(number, UNKNOWN)))
+        for word, number in zip(words, to_numbers(words), strict=True)
+    ]
+    return np.array(positions, dtype=np.int64)
+
+
+def is_spelled(field: Field, columns: int) -> bool:
+    """Whether one column of text fills `field`, a character for each of its categories."""
+    return bool(field.classes) and columns == 1 and field.size > 1
+
+
+def read_field(cells: Cells, columns: Sequence[int], field: Field) -> Array:
+    """[rows, *field.shape], from `columns` in row-major order."""
+    block = _Block(cells, columns)
+    if not field.classes:
+        values = _numbers(block, field)
+    elif is_spelled(field, len(columns)):
+        values = _spelled(block, field, field.classes)
+    else:
+        values = _categories(block, field, field.classes)
+    return values[block.codes].reshape(len(cells), *field.shape)
+
+
+def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> Array:
+    """int64 [rows, columns] from 0, for cells that count from 1 to `count`."""
+    if not len(cells):
+        return np.zeros((0, len(columns)), dtype=np.int64)
+    block = _Block(cells, columns)
+    numbers = to_numbers(block.words)
+    block.refuse(
+        ~((numbers >= 1) & (numbers <= count) & (numbers == np.floor(numbers))),
+        lambda word: f"{_shown(word)} is not the number of {of}",
+        f"give a whole number from 1 to {count}",
+    )
+    return numbers.astype(np.int64)[block.codes] - 1
+
+
+class _Block:
+    """Some columns of a table, with their distinct words in the order of first appearance."""
+
+    def __init__(self, cells: Cells, columns: Sequence[int]) -> None:
+        self.cells, self.columns = cells, columns
+        codes, used = pd.factorize(cells.codes[:, list(columns)].ravel())
+        self.codes: Array = codes.reshape(len(cells), len(columns))
+        self.words: Array = cells.words[used]
+
+    def where(self, test: Callable[[str], object]) -> Array:
+        return np.array([bool(test(word)) for word in self.words], dtype=bool)
+
+    def missing(self, among: Array, field: Field) -> Array:
+        """Which of the words `among` those unread stand for a target that is left out."""
+        missing = among & field.is_target
+        missing[missing] = [word.casefold() in MISSING_WORDS for word in self.words[missing]]
+        return missing
+
+    def refuse(self, bad: Array, cause: Callable[[str], str], remedy: str) -> None:
+        """Raises for the first cell whose word is `bad`."""
+        if bad.any():
+            row, column = divmod(int(bad[self.codes].argmax()), len(self.columns))
+            word = self.words[self.codes[row, column]]
+            raise self.cells.fault(row, self.columns[column], cause(word), remedy)
+
+
+def _numbers(block: _Block, field: Field) -> Array:
+    numbers = to_numbers(block.words)
+    unread = ~(np.abs(numbers) <= LARGEST_NUMBER)
+    block.refuse(
+        unread & ~block.missing(unread, field),
+        lambda word: f"`{field.name}` needs a finite number, but finds {_shown(word)}",
+        "write a plain number, with no unit or thousands separator; only a target may be empty",
+    )
+    _check_decimal_marks(block)
+    return numbers
+
+
+def _check_decimal_marks(block: _Block) -> None:
+    """Refuses a comma or point that may be a thousands separator."""
+    commas = block.where(lambda word: "," in word)
+    if not commas.any():
+        return
+    remedy = "write all numbers with a decimal point, and none with a thousands separator"
+    if block.cells.separator != ";" and all(map(_GROUPED.fullmatch, block.words[commas])):
+        block.refuse(commas, lambda word: f"{_shown(word)}: decimals or thousands?", remedy)
+    points = block.where(lambda word: "." in word)
+    rarer, usual = sorted([commas, points], key=lambda marked: marked[block.codes].sum())
+    other = _shown(block.words[usual.argmax()])
+    block.refuse(rarer, lambda word: f"{_shown(word)} has another mark than {other}", remedy)
+
+
+def _categories(block: _Block, field: Field, classes: Sequence[Label]) -> Array:
+    positions = to_positions(block.words, classes)
+    positions[block.missing(positions == UNKNOWN, field)] = NO_CLASS
+    block.refuse(
+        positions == UNKNOWN,
+        lambda word: f"{_shown(word)} is not a value of `{field.name}`",
+        f"the declared values are {listing(classes)}",
+    )
+    return positions
+
+
+def _spelled(block: _Block, field: Field, classes: Sequence[Label]) -> Array:
+    """[words, field.size]"""
+    wrong_length = block.where(lambda word: len(word) != field.size)
+    missing = block.missing(wrong_length, field)
+    block.refuse(
+        wrong_length & ~missing,
+        lambda word: f"{_shown(word)} has {len(word)} characters",
+        f"`{field.name}` needs {field.size}, one for each cell, or a list of {field.size} columns",
+    )
+    points = np.frombuffer("".join(block.words[~missing]).encode("utf-32-le"), dtype="<u4")
+    codes, distinct = pd.factorize(points)
+    characters = list(map(chr, distinct))
+    known = to_positions(characters, classes)
+    positions = np.full((len(block.words), field.size), NO_CLASS)
+    positions[~missing] = known[codes].reshape(-1, field.size)
+
+    def cause(word: str) -> str:
+        index = int((to_positions(list(word), classes) == UNKNOWN).argmax())
+        return f"character {index + 1}, `{word[index]}`, is not a value of `{field.name}`"
+
+    remedy = f"the declared values are {listing(classes)}"
+    block.refuse((positions == UNKNOWN).any(1), cause, remedy)
+    return positions
+
+
+def _unambiguous(keys: Sequence[object] | Array) -> dict[object, int]:
+    counts = Counter(keys)
+    return {key: position for position, key in enumerate(keys) if counts[key] == 1}
+
+
+def _shown(word: str) -> str:
+    if len(word) > SHOWN_CHARACTERS:
+        return f"`{word[:SHOWN_CHARACTERS]}...`"
+    return f"`{word}`" if word else "an empty cell"
