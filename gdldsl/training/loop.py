@@ -1,0 +1,110 @@
+"""Training one model on one fold."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gdldsl.blueprint.field_types import Category
+from gdldsl.data.splits import Fold
+from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.calibration import calibrate
+from gdldsl.training.evaluation import EpochChoice, Evaluation, check_masked_targets, evaluate
+from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.objectives import Metrics, Objective
+from gdldsl.training.schedule import Schedule
+
+GRADIENT_NORM = 1.0
+
+OnStep = Callable[[float, str], None]
+"""Told the share of the work that is done, and how the last epoch went."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: dict[str, Tensor]
+    schedule: Schedule
+    epoch: int  # the chosen one, from 1
+    valid: dict[str, Metrics]
+    test: dict[str, Metrics]
+
+
+def train_fold(
+    build: Callable[[], nn.Module], fold: Fold, seed: int, device: torch.device, on_step: OnStep
+) -> Trained:
+    torch.manual_seed(seed)
+    random = np.random.default_rng(seed)
+    model = build().to(device)
+    train, valid, test = (Feed(subset, device) for subset in (fold.train, fold.valid, fold.test))
+    blueprint = train.dataset.blueprint
+    objectives = calibrate(model, train, random)
+    masked = [
+        output
+        for output, declared in zip(train.dataset.outputs, blueprint.outputs, strict=True)
+        if isinstance(declared.typed.type, Category) and declared.typed.type.mask
+    ]
+    check_masked_targets(model, train, masked)
+
+    schedule = Schedule.plan(blueprint.train, len(train.samples), train.elements_per_sample)
+    parameters = list(model.parameters())
+    optimizer = torch.optim.AdamW(parameters, weight_decay=blueprint.train.weight_decay, fused=True)
+    choice, step, status = EpochChoice(), 0, ""
+    for epoch in range(1, schedule.epochs + 1):
+        model.train()
+        total = torch.zeros((), device=device)
+        for samples in np.array_split(random.permutation(train.samples), schedule.steps_per_epoch):
+            optimizer.param_groups[0]["lr"] = blueprint.train.learning_rate * schedule.rate(step)
+            loss = _loss(model, train.batch(samples), objectives)
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM, foreach=device.type != "mps")
+            optimizer.step()
+            total += loss.detach()  # read once an epoch, so that no step waits for the device
+            step += 1
+            on_step(step / schedule.steps, status)
+        _require_finite([total], f"the training loss in epoch {epoch}", train)
+        judged = _judged(model, valid, objectives, f"the validation error in epoch {epoch}")
+        choice.offer(epoch, model, judged.errors)
+        status = f"loss {total.item() / schedule.steps_per_epoch:.3g}, {describe(judged.metrics)}"
+
+    model.load_state_dict(choice.weights)
+    return Trained(
+        weights={key: value.cpu().contiguous() for key, value in choice.weights.items()},
+        schedule=schedule,
+        epoch=choice.epoch,
+        valid=evaluate(model, valid, objectives).metrics,
+        test=_judged(model, test, objectives, "the test error").metrics,
+    )
+
+
+def describe(metrics: dict[str, Metrics]) -> str:
+    return "; ".join(
+        f"{output} " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+        for output, figures in metrics.items()
+    )
+
+
+def _loss(model: nn.Module, batch: Batch, objectives: Sequence[Objective]) -> Tensor:
+    results = batch.results(model)
+    losses = [o.loss(results[o.output.name], batch.targets[o.output.name]) for o in objectives]
+    return sum(losses[1:], losses[0])
+
+
+def _judged(model: nn.Module, feed: Feed, objectives: Sequence[Objective], what: str) -> Evaluation:
+    evaluation = evaluate(model, feed, objectives)
+    _require_finite(evaluation.errors.values(), what, feed)
+    return evaluation
+
+
+def _require_finite(tensors: Iterable[Tensor], what: str, feed: Feed) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        rate = feed.dataset.blueprint.train.learning_rate
+        raise error(
+            Code.TRAINING,
+            f"{what} is not finite, so training stopped and wrote nothing",
+            Span(feed.dataset.path),
+            f"lower the learning rate, as with `--set learning_rate={rate / 10:g}`, and look for "
+            "extreme values in the data",
+        )

@@ -1,0 +1,44 @@
+"""How long to train, in which batches, and at which learning rate."""
+
+import math
+from dataclasses import dataclass
+
+from gdldsl.blueprint.training import TrainOptions
+
+EPOCHS = 100
+FEWEST_EPOCHS = 10
+FEWEST_STEPS = 300  # what one big graph gets, at one step an epoch
+MOST_STEPS = 20_000
+SMALLEST_BATCH = 32
+LARGEST_BATCH = 128
+STEPS_BEFORE_GROWING = 128  # the batch grows once an epoch would take more steps than this
+BATCH_ELEMENTS = 2**16
+WARM_UP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch_size: int
+    steps_per_epoch: int
+
+    @classmethod
+    def plan(cls, options: TrainOptions, samples: int, elements_per_sample: float) -> "Schedule":
+        """Fills in what `options` leaves open, from the size of the training data."""
+        by_count = min(max(samples // STEPS_BEFORE_GROWING, SMALLEST_BATCH), LARGEST_BATCH)
+        by_memory = max(int(BATCH_ELEMENTS / elements_per_sample), 1)
+        batch_size = options.batch_size or min(by_count, by_memory)
+        steps = math.ceil(samples / batch_size)
+        epochs = max(min(EPOCHS, MOST_STEPS // steps), math.ceil(FEWEST_STEPS / steps))
+        return cls(options.epochs or max(epochs, FEWEST_EPOCHS), batch_size, steps)
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    def rate(self, step: int) -> float:
+        """The share of the learning rate at `step`, from 0: a linear rise, then half a cosine."""
+        warm_up = math.ceil(WARM_UP_SHARE * self.steps)
+        if step < warm_up:
+            return (step + 1) / warm_up
+        return (1 + math.cos(math.pi * (step - warm_up + 1) / (self.steps - warm_up + 1))) / 2

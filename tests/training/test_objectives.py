@@ -1,0 +1,94 @@
+import math
+
+import pytest
+import torch
+
+from gdldsl.blueprint.training import TrainOptions
+from gdldsl.compiler import analyse_text
+from gdldsl.data.fields import output_fields
+from gdldsl.training.evaluation import EpochChoice
+from gdldsl.training.objectives import Classification, Regression
+from gdldsl.training.schedule import Schedule
+
+
+def output(declaration):
+    (field,) = output_fields(
+        analyse_text(f"""model M {{
+          domain legs = labels(3)
+          domain board = grid(3, 3)
+          input x: scalar on legs, board
+          output y: {declaration}
+        }}""")
+    )
+    return field
+
+
+def test_classes_stand_after_labels_and_channels_and_before_the_grid():
+    # Every axis has size 3, so a wrong axis gives no error of shape.
+    objective = Classification(output("category(3)[3] on legs, board"))
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(3, 3, 3, 3, 3, 3, generator=generator)
+    target = torch.randint(-1, 3, (3, 3, 3, 3, 3), generator=generator)
+    losses, hits = [], []
+    for sample, leg, channel, i, j in (target >= 0).nonzero().tolist():
+        scores, label = logits[sample, leg, channel, :, i, j], target[sample, leg, channel, i, j]
+        losses.append(math.log(sum(map(math.exp, scores))) - scores[label].item())
+        hits.append(int(scores.argmax() == label))
+    assert objective.loss(logits, target).item() == pytest.approx(sum(losses) / len(losses))
+    assert objective.metrics(logits, target) == {"accuracy": pytest.approx(sum(hits) / len(hits))}
+
+
+def test_auc_counts_ordered_pairs_and_half_of_ties():
+    objective = Classification(output("category(2)"))
+    margins = torch.tensor([0.1, 0.4, 0.4, 0.8, -9.0])
+    logits = torch.stack([torch.zeros(5), margins], 1)
+    assert objective.metrics(logits, torch.tensor([0, 0, 1, 1, -1]))["auc"] == 3.5 / 4
+    assert "auc" not in objective.metrics(logits, torch.ones(5, dtype=torch.int64))
+
+
+def test_masked_classes_cost_nothing():
+    objective = Classification(output("category(3)"))
+    logits, target = torch.tensor([[0, torch.finfo().min, 0]]), torch.tensor([2])
+    assert objective.loss(logits, target).item() == pytest.approx(math.log(2))
+    assert objective.errors(logits, target).tolist() == [0.5]
+
+
+def test_missing_numbers_leave_loss_gradient_and_metrics():
+    objective = Regression(output("scalar[2]"), unit=torch.tensor([[1.0], [100.0]]))
+    values = torch.zeros(2, 2, requires_grad=True)
+    target = torch.tensor([[3.0, torch.nan], [torch.nan, 400.0]])
+    loss = objective.loss(values, target)
+    loss.backward()
+    assert loss.item() == (9 + 16) / 2
+    assert values.grad.flatten().tolist() == pytest.approx([-3, 0, 0, -0.04])
+    assert objective.metrics(values, target) == pytest.approx(
+        {"mae": 201.5, "rmse": math.sqrt((9 + 160_000) / 2)}
+    )
+    assert objective.loss(values, torch.full((2, 2), torch.nan)).item() == 0
+
+
+@pytest.mark.parametrize(("copies", "epoch"), [(1, 3), (1000, 2)])
+def test_a_later_epoch_wins_unless_it_is_measurably_worse(copies, epoch):
+    choice, model = EpochChoice(), torch.nn.Linear(1, 1)
+    history = [[1, 1, 1, 1], [0.2, 0.2, 0.2, 0.2], [0.6, 0, 0.3, 0], [0.9, 0.8, 0.9, 0.8]]
+    for number, errors in enumerate(history, 1):
+        torch.nn.init.constant_(model.bias, number)
+        choice.offer(number, model, {"y": torch.tensor(errors * copies, dtype=torch.float64)})
+    assert choice.epoch == choice.weights["bias"].item() == epoch
+
+
+def test_the_rate_rises_then_falls_and_is_never_zero():
+    schedule = Schedule(epochs=10, batch_size=1, steps_per_epoch=20)
+    rates = [schedule.rate(step) for step in range(200)]
+    peak = rates.index(1)
+    assert rates[:peak] == sorted(rates[:peak]) and 0 < peak < 20
+    assert rates[peak:] == sorted(rates[peak:], reverse=True)
+    assert 0 < rates[-1] < 0.001
+    assert Schedule(epochs=1, batch_size=1, steps_per_epoch=1).rate(0) == 1
+
+
+def test_the_plan_follows_the_size_of_the_data_unless_told():
+    assert Schedule.plan(TrainOptions(), 1, 10**6).steps >= 200
+    assert Schedule.plan(TrainOptions(), 50, 10**6).batch_size == 1
+    assert Schedule.plan(TrainOptions(), 10**5, 5).steps < 50_000
+    assert Schedule.plan(TrainOptions(epochs=3, batch_size=7), 50, 10**6) == Schedule(3, 7, 8)
