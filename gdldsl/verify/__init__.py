@@ -1,0 +1,6 @@
+"""The checker. It treats a module as a black box, and shares no mathematics with the compiler."""
+
+from gdldsl.verify.checker import assert_symmetric, check_model, symmetry_error
+from gdldsl.verify.report import TOLERANCE, Finding, Report
+
+__all__ = ["TOLERANCE", "Finding", "Report", "assert_symmetric", "check_model", "symmetry_error"]

@@ -1,0 +1,139 @@
+"""Random inputs: ordinary samples, and the awkward ones on which equivariant code goes wrong."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from gdldsl.blueprint import field_types
+from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.model import Blueprint, Input
+from gdldsl.blueprint.moves import Translate
+from gdldsl.verify.batches import Batch, concatenate
+
+
+@dataclass(frozen=True)
+class Style:
+    """One kind of sample. Ranges include both ends."""
+
+    name: str
+    values: Literal["normal", "ties", "equal", "zero"] = "normal"
+    sizes: tuple[int, int] = (3, 6)  # of each set; a nested one has this many beyond one a parent
+    degrees: tuple[int, int] = (1, 3)  # edges that leave each element
+    wiring: Literal["random", "loops", "ring"] = "random"
+    empty_parents: bool = False
+
+
+ORDINARY = Style("an ordinary sample")
+TIES = Style("a sample with tied values", values="ties", degrees=(0, 3))
+EQUAL = Style("a sample of equal elements", values="equal", degrees=(1, 1), wiring="ring")
+ZERO = Style("a sample of zeros", values="zero", sizes=(2, 3))
+LOOPS = Style("a sample with loops and repeated edges", sizes=(2, 3), wiring="loops")
+SPARSE = Style("a sample with isolated elements", degrees=(0, 1))
+SINGLE = Style("a sample with one element and no edges", sizes=(1, 1), degrees=(0, 0))
+LARGE = Style("a large sample", sizes=(33, 40), degrees=(0, 3))
+GAPS = Style("a sample with empty sets or parents", sizes=(0, 3), empty_parents=True)
+EMPTY = Style("an empty sample", sizes=(0, 0))
+
+
+def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
+    """About `samples` samples, and never fewer than one of each kind that the domains allow.
+
+    The first is ordinary. With `empties`, one in the middle and the last are empty.
+    """
+    styles = {ORDINARY: max(samples * 5 // 8, 2), TIES: max(samples // 4, 1), EQUAL: 1, ZERO: 1}
+    if blueprint.sets:
+        styles |= {SINGLE: 1, LARGE: int(samples >= 4)}
+    if blueprint.edges:
+        styles |= {LOOPS: 1, SPARSE: 1}
+    batches = [draw_batch(blueprint, style, count) for style, count in styles.items() if count]
+    if blueprint.sets and empties:
+        empty = draw_batch(blueprint, EMPTY, 1)
+        batches += [empty, draw_batch(blueprint, GAPS, 4), empty]
+    return concatenate(batches)
+
+
+def draw_batch(blueprint: Blueprint, style: Style, samples: int) -> Batch:
+    """`samples` samples of one style, with the rows of each domain sorted by sample."""
+    batch = Batch(blueprint, (style.name,) * samples, {}, {}, {})
+    for name, domain in blueprint.sets.items():
+        owners = torch.arange(samples).repeat_interleave(_between(style.sizes, samples))
+        if domain.within:
+            owners, _ = _pick(batch, domain.within, owners)
+            if not style.empty_parents:
+                everyone = torch.arange(batch.count(domain.within))
+                owners = everyone if style is SINGLE else torch.cat([everyone, owners])
+        batch.parents[name] = owners.sort().values
+    for name, edges in blueprint.edges.items():
+        batch.edges[name] = _draw_edges(batch, style, *edges.ends)
+    for field in blueprint.inputs:
+        batch.fields[field.name] = _draw_field(batch, style, field)
+    return batch
+
+
+def _between(bounds: tuple[int, int], count: int) -> Tensor:
+    return torch.randint(bounds[0], bounds[1] + 1, (count,))
+
+
+def _pick(
+    batch: Batch, rows: str, samples: Tensor, places: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """An element of `rows` from each of `samples` that has any, and which of them do.
+
+    It is a random one, or that at `places` (cyclically) within its sample.
+    """
+    counts = torch.bincount(batch.sample_of(rows), minlength=batch.count(None))
+    possible = counts[samples] > 0
+    if places is None:
+        places = torch.randint(2**31, samples.shape)
+    samples = samples[possible]
+    return (counts.cumsum(0) - counts)[samples] + places[possible] % counts[samples], possible
+
+
+def _draw_edges(batch: Batch, style: Style, source: str, target: str) -> Tensor:
+    sample = batch.sample_of(source)
+    sources = torch.arange(len(sample)).repeat_interleave(_between(style.degrees, len(sample)))
+    if style.wiring == "loops":
+        sources = sources.repeat_interleave(2)
+    own_places = sources - torch.searchsorted(sample, sample[sources])
+    places = {"random": None, "ring": own_places + 1, "loops": own_places - own_places % 2}
+    targets, possible = _pick(batch, target, sample[sources], places[style.wiring])
+    return torch.stack([sources[possible], targets])
+
+
+def _draw_field(batch: Batch, style: Style, field: Input) -> Tensor:
+    blueprint, kind = batch.blueprint, field.typed.type
+    shape = (batch.count(field.site.rows), *blueprint.lookup.shape(field.site, field.typed))
+    drawn = (1,) * len(shape) if style.values == "equal" else shape
+    if isinstance(kind, Category):
+        (classes,) = blueprint.lookup.components(kind)
+        used = {"ties": min(classes, 2), "zero": 1}.get(style.values, classes)
+        return (torch.randint(used, drawn) + torch.randint(classes, ())).expand(shape) % classes
+    if style.values == "zero":
+        return torch.zeros(shape, dtype=torch.float64)
+    if style.values == "ties":
+        values = torch.randint(-1, 2, shape, dtype=torch.float64)
+    else:
+        values = torch.randn(drawn, dtype=torch.float64).expand(shape)
+    types = (output.typed.type for output in blueprint.outputs)
+    if any(isinstance(other, Category) and other.mask == field.name for other in types):
+        return (values > -0.5).double()
+    if isinstance(kind, Point):
+        return values * _length_scale(blueprint, kind.space)
+    if isinstance(kind, field_types.Tensor) and kind.symmetric:
+        labels = sum(blueprint.domains[axis].call == "labels" for axis in field.site.axes)
+        first = 1 + labels + bool(field.typed.channels)
+        indices = tuple(range(first, first + kind.rank))
+        orders = itertools.permutations(indices)
+        return torch.stack([values.movedim(indices, order) for order in orders]).mean(0)
+    return values
+
+
+def _length_scale(blueprint: Blueprint, space: str) -> float:
+    """Half the shortest period: points then cover a cell, and tied ones lie on its faces."""
+    moves = (move for symmetry in blueprint.symmetries for move in symmetry.moves)
+    periods = (m.by for m in moves if isinstance(m, Translate) and m.domain == space)
+    return min((math.hypot(*by) / 2 for by in periods if by and any(by)), default=1.0)

@@ -1,0 +1,52 @@
+"""Reads the files that `gdlc check` is given."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from torch import Tensor
+
+from gdldsl.diagnostics import Code, Span, error, suggest
+from gdldsl.verify.subject import describe
+from gdldsl.verify.weights import Build
+
+
+def load_builder(reference: str) -> Build:
+    """Runs the Python file of `FILE.py:NAME`, and returns its class or function `NAME`."""
+    file, _, name = reference.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        remedy = "write `--module FILE.py:NAME`, where `NAME()` builds the model"
+        raise error(Code.ARGUMENT, "this names no model", Span(reference), remedy)
+    path, where = Path(file), Span(file)
+    if not path.is_file():
+        raise error(Code.FILE, "there is no such file", where)
+
+    spec = importlib.util.spec_from_file_location(f"_checked_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))  # as for a script, so that it finds its siblings
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as failure:
+        raise error(Code.FILE, f"running this file raised {describe(failure)}", where) from failure
+
+    build = getattr(module, name, None)
+    if not callable(build):
+        choices = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
+        message = f"this file defines no class or function `{name}`"
+        raise error(Code.ARGUMENT, message, where, suggest(name, choices))
+    return build
+
+
+def load_weights(path: Path) -> dict[str, Tensor]:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    if not path.is_file():
+        raise error(Code.FILE, "there is no such file", Span(str(path)))
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as failure:
+        remedy = "save a `state_dict` with `safetensors.torch.save_file`"
+        message = f"cannot read this as safetensors: {failure}"
+        raise error(Code.FILE, message, Span(str(path)), remedy) from None

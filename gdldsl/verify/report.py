@@ -1,0 +1,94 @@
+"""What a check found, as text and as JSON."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+TOLERANCE = 1e-10
+"""The largest relative error that counts as rounding in float64."""
+
+Property = Literal[
+    "symmetry",
+    "symmetry in distribution",
+    "batch independence",
+    "finite output",
+    "non-constant output",
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One property, with the worst case that was seen."""
+
+    property: Property
+    holds: bool
+    move: str | None = None  # a `symmetry` line, or what was done to the batch
+    error: float | None = None  # relative to the output's largest entry
+    output: str | None = None
+    mode: str | None = None  # "evaluation", "training", or "either" for a failure in both
+    sample: str | None = None  # the kind of input
+    stage: str | None = None  # the first that breaks, where that can be seen
+    detail: str | None = None
+
+    def title(self) -> str:
+        return f"{self.property}: {self.move}" if self.move else self.property
+
+    def describe(self) -> str:
+        """Where the worst case is."""
+        places = (
+            self.detail,
+            self.stage and f"first in stage `{self.stage}`",
+            self.output and f"at output `{self.output}`",
+            self.mode and f"in {self.mode} mode",
+            self.sample and f"on {self.sample}",
+        )
+        return ", ".join(filter(None, places))
+
+
+@dataclass(frozen=True)
+class Report:
+    """The same model, spec and `seed` give the same report."""
+
+    model: str
+    seed: int
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...] = ()  # what was not tested, and why
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if not finding.holds)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def worst_error(self) -> float:
+        """The largest relative error; infinite if an output was not finite."""
+        if any(finding.property == "finite output" for finding in self.failures):
+            return math.inf
+        return max((finding.error or 0.0 for finding in self.findings), default=0.0)
+
+    def summary(self) -> str:
+        if self.passed:
+            figures = f"worst relative error {self.worst_error:.1e}, seed {self.seed}"
+            return f"{self.model} passes the check ({figures})"
+        first = self.failures[0]
+        size = f"relative error {first.error:.1e}, " if first.error else ""
+        return f"{self.model} fails {first.title()} ({size}{first.describe()}, seed {self.seed})"
+
+    def render(self) -> str:
+        lines = [self.summary(), ""]
+        for finding in self.findings:
+            size = "" if finding.error is None else f"{finding.error:.1e}"
+            lines.append(f"  {'holds' if finding.holds else 'FAILS'}  {size:7}  {finding.title()}")
+            if not finding.holds:
+                lines.append(f"{'':20}{finding.describe()}")
+        lines += [f"  note: {note}" for note in self.notes]
+        return "\n".join(lines)
+
+    def to_json(self) -> str:
+        worst = self.worst_error if math.isfinite(self.worst_error) else None
+        head = {"passed": self.passed, "worst_error": worst, "tolerance": TOLERANCE}
+        return json.dumps(head | asdict(self), indent=2)

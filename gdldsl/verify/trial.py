@@ -1,0 +1,127 @@
+"""The exact comparisons, for one draw of the weights in one mode."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+
+from gdldsl.verify import draws, measures, stages
+from gdldsl.verify.actions import Action, Rows
+from gdldsl.verify.batches import Batch
+from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.report import TOLERANCE, Finding, Property
+from gdldsl.verify.subject import CallFailed, Outputs, Subject
+from gdldsl.verify.weights import rounded_differently
+
+RUN_ALONE = (draws.ORDINARY, draws.SINGLE, draws.ZERO, draws.EMPTY)
+
+
+class Trial:
+    """Runs the module on `batch`, and compares that result with those on its images."""
+
+    def __init__(self, subject: Subject, batch: Batch) -> None:
+        self.subject, self.batch, self.blueprint = subject, batch, subject.blueprint
+        self.mode = "training" if subject.module.training else "evaluation"
+        random_state = torch.get_rng_state()
+        self.reference = subject(batch)
+        self.is_random = not torch.equal(random_state, torch.get_rng_state())
+        self.scales = {name: measures.magnitude(v) for name, v in self.reference.items()}
+
+    def finiteness(self) -> Finding:
+        return self._non_finite(self.batch, self.reference) or Finding("finite output", True)
+
+    def constant_outputs(self) -> set[str]:
+        """Those that are the same in every row of the batch. One that is all NaN is not."""
+        return {
+            name
+            for name, values in self.reference.items()
+            if not (measures.varies(values) or values.isnan().all())
+        }
+
+    def symmetry(self) -> Iterator[Finding]:
+        """`f(g x) = g f(x)` for each generator `g`, and for a random product."""
+        actions = generators(self.batch)
+        for action in [*actions, random_product(actions)] if actions else []:
+            yield from self._compare("symmetry", action)
+
+    def batch_independence(self) -> Iterator[Finding]:
+        batch = self.batch
+        orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
+        shuffle = Action("samples reordered and interleaved", (Rows(orders),))
+        yield from self._compare("batch independence", shuffle)
+        for style in RUN_ALONE:
+            if style.name in batch.kinds:
+                alone = (Rows(batch.rows_of(batch.kinds.index(style.name))),)
+                yield from self._compare("batch independence", Action("a sample alone", alone))
+        if self.subject.optional and self.blueprint.sets:
+            action = Action("a sample without `_batch`", (Rows(batch.rows_of(1)),))
+            yield from self._compare("batch independence", action, bare=True)
+
+    def rounding(self) -> float:
+        """The relative change in the result when the weights change in their last bits."""
+        with rounded_differently(self.subject.module):
+            outputs = self.subject(self.batch)
+        return max(
+            measures.relative_error(values, self.reference[name], self.scales[name])[0]
+            for name, values in outputs.items()
+        )
+
+    def _compare(self, about: Property, action: Action, bare: bool = False) -> Iterator[Finding]:
+        moved = action.on_batch(self.batch)
+        try:
+            outputs = self.subject(moved, bare)
+        except CallFailed as failure:
+            sample = moved.kinds[0] if moved.count(None) == 1 else None
+            yield Finding(
+                about, False, action.name, mode=self.mode, sample=sample, detail=str(failure)
+            )
+            return
+        if fault := self._non_finite(moved, outputs):
+            yield fault
+
+        findings = []
+        for output in self.blueprint.outputs:
+            name = output.name
+            if max(self.scales[name], measures.magnitude(outputs[name])) < measures.NOISE:
+                continue  # reported as constant; rounding noise has no symmetry to measure
+            expected = action.on_output(self.blueprint.lookup, output, self.reference[name])
+            error, row = measures.relative_error(outputs[name], expected, self.scales[name])
+            sample = moved.kinds[moved.sample_of(output.site.rows)[row]] if error else None
+            holds = error <= TOLERANCE
+            findings.append(Finding(about, holds, action.name, error, name, self.mode, sample))
+        if findings:
+            worst = max(findings, key=lambda finding: finding.error or 0.0)
+            yield worst if worst.holds else self._explained(worst, action, bare)
+
+    def _explained(self, failure: Finding, action: Action, bare: bool) -> Finding:
+        if self.is_random:
+            return replace(failure, detail="`forward` draws random numbers")
+        modules, stage = stages.stage_modules(self.subject), None
+        if modules:
+            with suppress(CallFailed):
+                stage = stages.first_broken(self.subject, self.batch, action, bare)
+        # Inner products miss a wrong sign or orientation, which only the output's type defines.
+        source = next(o.source for o in self.blueprint.outputs if o.name == failure.output)
+        if stage is None and source in modules:
+            return replace(failure, stage=source, detail="no earlier stage is seen to break")
+        return replace(failure, stage=stage)
+
+    def _non_finite(self, batch: Batch, outputs: Outputs) -> Finding | None:
+        for output in self.blueprint.outputs:
+            marks = measures.non_finite(outputs[output.name], output.typed)
+            if marks.any():
+                row = measures.worst_row(marks.double())[1]
+                stage = None
+                with suppress(CallFailed):
+                    stage = stages.first_non_finite(self.subject, batch)
+                return Finding(
+                    "finite output",
+                    False,
+                    output=output.name,
+                    mode=self.mode,
+                    sample=batch.kinds[batch.sample_of(output.site.rows)[row]],
+                    stage=stage,
+                    detail="NaN or infinity",
+                )
+        return None
