@@ -4,6 +4,7 @@ A field is `[rows, label axes..., channels, components..., grid axes...]`. An el
 steps that are applied one after the other, so nothing here composes or represents a group.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 
 import torch
@@ -85,9 +86,24 @@ def move_field(domains: Domains, step: Step, field: Input | Output, values: Tens
         for dim, name in axes:
             if name == step.domain and step.source is not None:
                 values = values.index_select(dim, step.source)
-        first_component = 1 + len(labels) + bool(field.typed.channels)
-        values = _moved_values(step, field, first_component, values)
+        values = _moved_values(step, field, _first_component(domains, field), values)
     return values.reshape(shape)
+
+
+def symmetrized(domains: Domains, field: Input | Output, values: Tensor) -> Tensor | None:
+    """The mean over all orders of its indices, if `field` is declared a symmetric tensor."""
+    kind = field.typed.type
+    if not (isinstance(kind, field_types.Tensor) and kind.symmetric):
+        return None
+    first = _first_component(domains, field)
+    indices = tuple(range(first, first + kind.rank))
+    orders = itertools.permutations(indices)
+    return torch.stack([values.movedim(indices, order) for order in orders]).mean(0)
+
+
+def _first_component(domains: Domains, field: Input | Output) -> int:
+    labels = sum(isinstance(domains.axis(name), Labels) for name in field.site.axes)
+    return 1 + labels + bool(field.typed.channels)
 
 
 def _negated(domains: Domains, move: Negate, axes: list[tuple[int, str]], values: Tensor) -> Tensor:

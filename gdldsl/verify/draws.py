@@ -1,6 +1,5 @@
 """Random inputs: ordinary samples, and the awkward ones on which equivariant code goes wrong."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -8,10 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint import field_types
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.moves import Translate
+from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch, concatenate
 
 
@@ -123,13 +122,8 @@ def _draw_field(batch: Batch, style: Style, field: Input) -> Tensor:
         return (values > -0.5).double()
     if isinstance(kind, Point):
         return values * _length_scale(blueprint, kind.space)
-    if isinstance(kind, field_types.Tensor) and kind.symmetric:
-        labels = sum(blueprint.domains[axis].call == "labels" for axis in field.site.axes)
-        first = 1 + labels + bool(field.typed.channels)
-        indices = tuple(range(first, first + kind.rank))
-        orders = itertools.permutations(indices)
-        return torch.stack([values.movedim(indices, order) for order in orders]).mean(0)
-    return values
+    symmetric = symmetrized(blueprint.lookup, field, values)
+    return values if symmetric is None else symmetric
 
 
 def _length_scale(blueprint: Blueprint, space: str) -> float:

@@ -11,6 +11,7 @@ TOLERANCE = 1e-10
 Property = Literal[
     "symmetry",
     "symmetry in distribution",
+    "symmetric tensor",
     "batch independence",
     "finite output",
     "non-constant output",

@@ -68,7 +68,7 @@ class Schedule:
             if training and trial.is_random:
                 self.has_other_noise = True
                 return [trial.finiteness()]
-            found = [trial.finiteness(), *trial.symmetry()]
+            found = [trial.finiteness(), *trial.symmetry(), *trial.symmetric_tensors()]
             if self.subject.takes_batches and not training:
                 found += trial.batch_independence()
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from gdldsl.verify import draws, measures, stages
-from gdldsl.verify.actions import Action, Rows
+from gdldsl.verify.actions import Action, Rows, symmetrized
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.generators import generators, random_product
 from gdldsl.verify.report import TOLERANCE, Finding, Property
@@ -45,6 +45,14 @@ class Trial:
         for action in [*actions, random_product(actions)] if actions else []:
             yield from self._compare("symmetry", action)
 
+    def symmetric_tensors(self) -> Iterator[Finding]:
+        for output in self.blueprint.outputs:
+            name, values = output.name, self.reference[output.name]
+            expected = symmetrized(self.blueprint.lookup, output, values)
+            if expected is not None:
+                error, _ = measures.relative_error(values, expected, self.scales[name])
+                yield Finding("symmetric tensor", error <= TOLERANCE, None, error, name, self.mode)
+
     def batch_independence(self) -> Iterator[Finding]:
         batch = self.batch
         orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
@@ -60,12 +68,14 @@ class Trial:
 
     def rounding(self) -> float:
         """The relative change in the result when the weights change in their last bits."""
-        with rounded_differently(self.subject.module):
-            outputs = self.subject(self.batch)
-        return max(
-            measures.relative_error(values, self.reference[name], self.scales[name])[0]
-            for name, values in outputs.items()
-        )
+        changes = []
+        for _ in range(3):  # one disturbance may happen to cancel
+            with rounded_differently(self.subject.module):
+                outputs = self.subject(self.batch)
+            for name, values in outputs.items():
+                change, _ = measures.relative_error(values, self.reference[name], self.scales[name])
+                changes.append(change)
+        return max(changes)
 
     def _compare(self, about: Property, action: Action, bare: bool = False) -> Iterator[Finding]:
         moved = action.on_batch(self.batch)

@@ -204,6 +204,13 @@ def test_a_near_miss_fails(case):
     assert report.worst_error > 1e-3
 
 
+def test_an_output_declared_a_symmetric_tensor():
+    body = """domain s = space(2) symmetry mirror(s)
+    input v: vector(s)[2] output t: tensor(s, 2, symmetric=true)"""
+    assert check_formula(body, lambda v, **_: v.mT @ v).passed
+    assert failed(check_formula(body, lambda v, **_: v.mT @ v.cumsum(1))) == {"symmetric tensor"}
+
+
 def test_only_the_broken_line_is_blamed():
     body = """domain g = grid(3, 3) symmetry rotate(g) symmetry mirror(g, axis=0)
     input x: scalar[2] on g output y: scalar"""

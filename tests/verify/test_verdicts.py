@@ -131,7 +131,7 @@ def test_weights_that_magnify_rounding_are_drawn_again_smaller():
         def forward(self, x):
             return (x * x.sum(1, keepdim=True) * (4 * self.weight.std()) ** 12).sin()
 
-    assert check_model(spec(PLAIN), Sharp).passed
+    assert all(check_model(spec(PLAIN), Sharp, seed=seed).passed for seed in range(5))
     assert not check_model(spec(PLAIN), Sharp, weights={"weight": torch.arange(100) % 3}).passed
 
 
