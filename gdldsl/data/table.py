@@ -11,7 +11,7 @@ from gdldsl.data.cells import Cells, read_cells
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.header import header_by_content, header_by_names
-from gdldsl.data.values import fold, is_spelled, read_field
+from gdldsl.data.values import check_decimal_marks, fold, is_spelled, read_field
 from gdldsl.diagnostics import Code, Refusal, error, listing, suggest
 
 
@@ -42,6 +42,7 @@ def read_table(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dat
     _check_range(body, columns, width)
     body.check_widths(1 + max(map(max, columns.values()), default=0), width)
     arrays = {field.name: read_field(body, columns[field], field) for field in fields}
+    check_decimal_marks(body, [c for field in fields if not field.classes for c in columns[field]])
     return Dataset(str(path), blueprint, len(body), arrays, notes=notes)
 
 

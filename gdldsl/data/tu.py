@@ -10,7 +10,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.cells import Cells, read_cells
 from gdldsl.data.dataset import Array, Dataset
 from gdldsl.data.fields import Field, sources
-from gdldsl.data.values import read_field, read_indices
+from gdldsl.data.values import check_decimal_marks, read_field, read_indices
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing
 
 INDICATOR = "graph_indicator"
@@ -44,7 +44,8 @@ def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Data
         level, rows = levels[field.rows]
         paths = [_file(files, field.name, name, level) for name in sources(blueprint, field.name)]
         arrays[field.name] = _field(paths, field, level, rows)
-    return Dataset(str(folder), blueprint, num_samples, arrays, {nodes: graph_of})
+    notes = tuple(f"the data has no `{name}`" for name in blueprint.edges if not arrays[name].size)
+    return Dataset(str(folder), blueprint, num_samples, arrays, {nodes: graph_of}, notes=notes)
 
 
 def _files(folder: Path) -> dict[str, Path]:
@@ -91,7 +92,9 @@ def _table(path: Path, width: int | None = None) -> Cells:
 
 
 def _width(cells: Cells) -> int:
-    return int(np.bincount(cells.widths).argmax())
+    """The usual number of cells in a row, not counting separators that end every row."""
+    last_filled = np.flatnonzero((cells.words != "")[cells.codes].any(0))[-1]
+    return int(min(np.bincount(cells.widths).argmax(), last_filled + 1))
 
 
 def _field(paths: Sequence[Path], field: Field, level: str, rows: int) -> Array:
@@ -114,4 +117,6 @@ def _field(paths: Sequence[Path], field: Field, level: str, rows: int) -> Array:
         read_field(cells, range(width), replace(field, shape=(width,)))
         for cells, width in zip(tables, widths, strict=True)
     ]
+    for cells, width in zip(tables, widths, strict=True):
+        check_decimal_marks(cells, range(width))
     return np.hstack(blocks).reshape(rows, *field.shape)

@@ -17,7 +17,7 @@ from gdldsl.diagnostics import listing
 MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "?"])
 SHOWN_CHARACTERS = 40
 UNKNOWN = -2  # the position of a text that is no declared value
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # reads both as thousands and as a fraction
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")  # reads both as thousands and as a fraction
 
 
 def fold(text: str) -> str:
@@ -77,6 +77,23 @@ def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> A
     return numbers.astype(np.int64)[block.codes] - 1
 
 
+def check_decimal_marks(cells: Cells, columns: Sequence[int]) -> None:
+    """Refuses a comma or point, among all `columns` of numbers, that may separate thousands."""
+    block = _Block(cells, columns)
+    commas, points = block.where(lambda word: "," in word), block.where(lambda word: "." in word)
+    remedy = "write all numbers with a decimal point and no thousands separator, between commas"
+    # Semicolons go with decimal commas. A point there is in doubt beside whole numbers.
+    doubtful = commas
+    if cells.separator == ";":
+        doubtful = points & block.where(str.isdecimal).any()
+    if all(map(_GROUPED.fullmatch, block.words[doubtful])):
+        block.refuse(doubtful, lambda word: f"{_shown(word)}: decimals or thousands?", remedy)
+    if commas.any():
+        rarer, usual = sorted([commas, points], key=lambda marked: marked[block.codes].sum())
+        other = _shown(block.words[usual.argmax()])
+        block.refuse(rarer, lambda word: f"{_shown(word)} has another mark than {other}", remedy)
+
+
 class _Block:
     """Some columns of a table, with their distinct words in the order of first appearance."""
 
@@ -111,22 +128,7 @@ def _numbers(block: _Block, field: Field) -> Array:
         lambda word: f"`{field.name}` needs a finite number, but finds {_shown(word)}",
         "write a plain number, with no unit or thousands separator; only a target may be empty",
     )
-    _check_decimal_marks(block)
     return numbers
-
-
-def _check_decimal_marks(block: _Block) -> None:
-    """Refuses a comma or point that may be a thousands separator."""
-    commas = block.where(lambda word: "," in word)
-    if not commas.any():
-        return
-    remedy = "write all numbers with a decimal point, and none with a thousands separator"
-    if block.cells.separator != ";" and all(map(_GROUPED.fullmatch, block.words[commas])):
-        block.refuse(commas, lambda word: f"{_shown(word)}: decimals or thousands?", remedy)
-    points = block.where(lambda word: "." in word)
-    rarer, usual = sorted([commas, points], key=lambda marked: marked[block.codes].sum())
-    other = _shown(block.words[usual.argmax()])
-    block.refuse(rarer, lambda word: f"{_shown(word)} has another mark than {other}", remedy)
 
 
 def _categories(block: _Block, field: Field, classes: Sequence[Label]) -> Array:

@@ -124,6 +124,7 @@ def test_a_bad_sequence_is_located(read, text, message):
         (CLEAN + '1,"2,red,1\n', "csv:5: .*never closed"),
         (CLEAN + '1,"1,234",red,1\n', "`1,234`: decimals or thousands"),
         (RESAVED["decimal commas"] + "1.234;2;red;1\n", "row 5, column `width`: `1.234`"),
+        ("width;height;colour;grade\n35;1.200;red;1\n", "`1.200`: decimals or thousands"),
         (CLEAN.replace("height", "hight"), "(?s)no column `height`.*did you mean `hight`"),
         (CLEAN.replace("grade", "grade,grade"), "all called `grade`"),
         (ROWS, "no column `width`"),
@@ -149,6 +150,11 @@ def test_bad_tables_are_located(read, content, message):
 def test_a_doubtful_first_row_is_not_skipped(read, content, message):
     with pytest.raises(GdlError, match=message):
         read(content, BY_NUMBER)
+
+
+def test_one_fields_decimal_comma_casts_doubt_on_anothers_point(read):
+    with pytest.raises(GdlError, match="`1,5` has another mark"):
+        read("x;y\n1,5;1.200\n", "model M { input x: scalar  output y: scalar }")
 
 
 def test_a_missing_file(tmp_path):

@@ -41,9 +41,9 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("resave", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n")])
-def test_indices_count_from_zero_and_labels_become_positions(read, resave):
-    dataset = read(**{name: resave(text) for name, text in FILES.items()})
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n\r\n"), ("", ",\n")])
+def test_indices_count_from_zero_and_labels_become_positions(read, start, end):
+    dataset = read(**{name: start + text.replace("\n", end) for name, text in FILES.items()})
     assert dataset.num_samples == 2
     assert dataset.parents["atoms"].tolist() == [0, 0, 1, 1, 1]
     assert {name: array.tolist() for name, array in dataset.arrays.items()} == {
@@ -65,6 +65,7 @@ def test_several_files_fill_one_field(read):
 def test_no_edges_and_no_targets(read):
     dataset = read(targets=False, A="", edge_attributes="", graph_labels=None)
     assert dataset.arrays["bonds"].shape == (2, 0)
+    assert dataset.notes == ("the data has no `bonds`",)
     assert "toxic" not in dataset.arrays
 
 
