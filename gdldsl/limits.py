@@ -2,13 +2,15 @@
 
 SPEC_CHARACTERS = 100_000
 SPEC_TOKENS = 10_000
-NESTING = 50  # brackets and operators within one expression, and sets within sets
+NESTING = 50  # brackets and operators within one expression
+SETS = 8  # sets within sets
 STATEMENTS = 500
 NAME_LENGTH = 64
 LIST_ITEMS = 200_000  # in all lists and ranges together
 NUMBER = 1e15
 DEPTH = 64
 LAYERS = 1_000
+CONTENTS = 256  # fields side by side in one stage
 WIDTH = 16_384
 CHANNELS = 1_000_000
 PARAMETERS = 200_000_000

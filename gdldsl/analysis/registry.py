@@ -8,12 +8,13 @@ from gdldsl.blueprint.field_types import FieldType
 from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.model import AnyOperation
 from gdldsl.blueprint.moves import Move
+from gdldsl.blueprint.networks import Readout
 from gdldsl.blueprint.scales import Combination
 
 
 def _members(union: object) -> dict[str, type[Construct]]:
     classes = get_args(get_args(union)[0])
-    return {c.model_fields["call"].default: c for c in classes if c is not Combination}
+    return {c.model_fields["call"].default: c for c in classes if c not in (Combination, Readout)}
 
 
 CALLS = {

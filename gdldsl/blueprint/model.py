@@ -8,7 +8,7 @@ from pydantic import Field
 from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.domains import Domain, Edges, Set
 from gdldsl.blueprint.moves import Symmetry, translated_spaces
-from gdldsl.blueprint.networks import External, Linear, Local
+from gdldsl.blueprint.networks import External, Linear, Local, Readout
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Refine
@@ -17,7 +17,8 @@ from gdldsl.blueprint.training import TrainOptions
 FORMAT_VERSION = 1
 
 AnyOperation = Annotated[
-    Local | Linear | External | Pool | Coarsen | Refine | Combination, Field(discriminator="call")
+    Local | Linear | Readout | External | Pool | Coarsen | Refine | Combination,
+    Field(discriminator="call"),
 ]
 Source = Label | tuple[Label, ...]
 """Where a field's data is: a name, a column number, or several in the field's row-major order."""

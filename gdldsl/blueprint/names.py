@@ -17,11 +17,12 @@ _MODULE_ATTRIBUTES = """
     set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
 """
 MODULE_ATTRIBUTES = frozenset(_MODULE_ATTRIBUTES.split())
+MODEL_ATTRIBUTES = MODULE_ATTRIBUTES | {"external_features", "external_widths"}
 
 
 def attribute(stage: str) -> str:
     """The model's attribute for a stage: its name, unless Python or `nn.Module` has that."""
-    return f"_stage_{stage}" if stage in MODULE_ATTRIBUTES or keyword.iskeyword(stage) else stage
+    return f"_stage_{stage}" if stage in MODEL_ATTRIBUTES or keyword.iskeyword(stage) else stage
 
 
 def batch_argument(set_name: str) -> str:

@@ -146,13 +146,9 @@ class Local(Wired):
         return [port for port in wiring.ports if port in read]
 
 
-class Linear(Wired):
-    """One affine map, with exactly one parameter for each dimension of the equivariant ones.
+class Affine(Wired):
+    """What `linear` and an output's readout have in common."""
 
-    On sets and edges, these are all maps of an element and of the sum of its neighbours.
-    """
-
-    call: Literal["linear"] = "linear"
     bias: bool = True
 
     def own(self, wiring: Wiring, part: Part) -> list[Port]:
@@ -183,6 +179,41 @@ class Linear(Wired):
             read |= {*self.own(wiring, part), *(p for p in wiring.ports if p.site.rows in rows)}
             read |= {port for relation in relations for port in wiring.edge_fields(relation)}
         return [port for port in wiring.ports if port in read]
+
+
+class Linear(Affine):
+    """One affine map, with exactly one parameter for each dimension of the equivariant ones.
+
+    On sets and edges, these are all maps of an element and of the sum of its neighbours.
+    """
+
+    call: Literal["linear"] = "linear"
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        for port in context.ports(self.fields):
+            if any(map(context.is_affine, port.part.contents)):
+                raise Refusal(
+                    Code.BROKEN_SYMMETRY,
+                    f"a linear map of the point `{port.name}` would change under `translate`",
+                    "use `local`, which reads a point's place in its cell, or subtract two points",
+                    about="fields",
+                )
+        return super().parts(context)
+
+
+class Readout(Affine):
+    """The affine map that takes a bare stage's part on an output's domains to the output's type."""
+
+    call: Literal["readout"] = "readout"
+
+    def own(self, wiring: Wiring, part: Part) -> list[Port]:
+        return [port for port in wiring.ports if port.site == working_site(part)]
+
+    def reaches(self, context: Context, site: Site) -> bool:
+        return False
+
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        return [port for part in wanted for port in self.own(self.wiring(context), part)]
 
 
 class External(Network):

@@ -1,0 +1,1 @@
+"""Groups from generators, and their representations."""

@@ -1,0 +1,147 @@
+"""Runs the phases of analysis in order, and gathers their errors."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gdldsl import limits
+from gdldsl.analysis import settings
+from gdldsl.analysis.calls import Binder
+from gdldsl.analysis.constants import Constants
+from gdldsl.analysis.derived import DerivedBlueprint
+from gdldsl.analysis.fields import Field, check_mask, declare_domain, declare_field
+from gdldsl.analysis.landing import Landing
+from gdldsl.analysis.liveness import needed_sites
+from gdldsl.analysis.localities import Localities
+from gdldsl.analysis.scope import AlreadyReported, Scope, defined
+from gdldsl.analysis.stages import StageBuilder, Target
+from gdldsl.analysis.symmetries import Symmetries
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
+from gdldsl.blueprint.networks import Local
+from gdldsl.blueprint.parts import Domains, Typed
+from gdldsl.blueprint.scales import as_linear
+from gdldsl.diagnostics import Code, Diagnostic, Span, error
+from gdldsl.syntax import tree
+
+
+class Analysed(NamedTuple):
+    blueprint: Blueprint
+    spans: dict[str, Span]  # of the model (under ""), and of each field and stage
+    warnings: tuple[Diagnostic, ...]
+
+
+def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
+    """Raises GdlError with all the errors that do not follow from another."""
+    scope = Scope(model)
+    values = settings.read_settings(overrides, scope)
+    constants = Constants(scope, values)
+    binder = Binder(scope, constants)
+    for declaration in scope.ordered("domain"):
+        with scope.recovering():
+            declare_domain(binder, declaration)
+    fields: dict[str, Field] = {}
+    for declaration in scope.written("input", "output"):
+        with scope.recovering():
+            fields[declaration.name.text] = declare_field(binder, declaration)
+    symmetries = Symmetries(binder, model.symmetries, fields)
+    for field in fields.values():
+        with scope.recovering():
+            check_mask(field, fields, Domains(binder.domains), symmetries.moved)
+    localities = Localities(binder, symmetries)
+
+    inputs = [Input(name=f.name, site=f.site, typed=f.typed) for f in fields.values() if f.is_input]
+    builder = StageBuilder(binder, symmetries.translated)
+    outputs = _build_stages(builder, inputs, fields, localities)
+    with scope.recovering():
+        _check_whole(model, list(builder.stages.values()))
+
+    # A domain that failed may have been meant as edges, and its source is then no further error.
+    domains = [d.name.text for d in scope.written("domain")]
+    edges = [name for name in domains if name not in binder.domains or builder.context.domains.edges(name)]
+    bindable = [*(d.name.text for d in scope.written("input", "output")), *edges]
+    data = settings.data_sources(model.data, bindable, constants)
+    train = settings.train_options(model.train, values, constants)
+    scope.stop_on_errors()
+
+    needed = needed_sites(builder.context, list(builder.stages.values()), outputs)
+    stages = []
+    for stage in builder.stages.values():
+        built = tuple(part.site for part in stage.parts if part.site in needed.get(stage.name, ()))
+        stages.append(stage.model_copy(update={"built": built}))
+    blueprint = Blueprint(
+        name=model.name.text,
+        domains=binder.domains,
+        symmetries=tuple(symmetries.lines),
+        inputs=tuple(inputs),
+        stages=tuple(stages),
+        outputs=tuple(outputs),
+        data=data,
+        train=train,
+    )
+    spans = {name: field.declaration.name.span for name, field in fields.items()}
+    heard = {name for name, meant in builder.meaning.items() if meant in needed}
+    warnings = tuple(_warnings(blueprint, scope, heard))
+    return Analysed(blueprint, {"": model.name.span} | builder.spans | spans, warnings)
+
+
+def _build_stages(
+    builder: StageBuilder, inputs: list[Input], fields: dict[str, Field], localities: Localities
+) -> list[Output]:
+    scope = builder.scope
+    for each in inputs:
+        builder.add_input(each.name, each.part)
+    landing = Landing(builder, {each.name: each.part for each in inputs})
+    declared = [where for places in localities.declared.values() for where in places]
+    derived = DerivedBlueprint(builder, [each.name for each in inputs], declared)
+    complete = len(inputs) + len(localities.declared) == len(scope.written("input", "locality"))
+    outputs = {}
+    for declaration in scope.ordered("stage", "output"):
+        (name, span), value = declaration.name, declaration.value
+        builder.statement = name
+        with scope.recovering():
+            if declaration.keyword == "stage":
+                assert value is not None
+                builder.finish(builder.build(value))
+                continue
+            field = defined(fields, name)
+            linear = as_linear(field.typed)
+            assert isinstance(linear, Typed)
+            target = Target(name, field.site.canonical, linear)
+            if value is not None:
+                result = landing.land(value, target)
+            elif complete:
+                scope.used.update(localities.declared)
+                result = derived.derive(target, span)
+            else:
+                raise AlreadyReported
+            result = landing.anchored(result, target, builder.context.is_affine(field.typed), span)
+            source = builder.finish(result)
+            outputs[name] = Output(name=name, site=field.site, typed=field.typed, source=source)
+    return [outputs[name] for name in fields if name in outputs]
+
+
+def _check_whole(model: tree.Model, stages: list[Stage]) -> None:
+    if not any(declaration.keyword == "output" for declaration in model.declarations):
+        remedy = "add one, such as `output y: scalar`"
+        raise error(Code.NO_OUTPUT, "this model has no output", model.name.span, remedy)
+    layers = sum(s.operation.depth if isinstance(s.operation, Local) else 1 for s in stages)
+    if layers > limits.LAYERS:
+        message = f"a model has at most {limits.LAYERS:,} layers, and this has {layers:,}"
+        raise error(Code.LIMIT, message, model.name.span, "lower `depth`")
+
+
+def _warnings(blueprint: Blueprint, scope: Scope, heard: set[str]) -> Iterator[Diagnostic]:
+    kinds = [output.typed.type for output in blueprint.outputs]
+    heard = heard | {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}
+    for keyword, (name, span), _, _ in scope.declarations.values():
+        if keyword == "input" and name not in heard:
+            remedy = "give it to a stage; a field on edges or another set needs a locality or `pool`"
+            yield Diagnostic(Code.UNHEARD, f"no output depends on `{name}`", span, remedy)
+        elif keyword == "stage" and name not in heard:
+            yield Diagnostic(Code.UNUSED, f"no output depends on `{name}`", span, "use or remove it")
+        elif keyword == "locality" and name not in scope.used:
+            remedy = f"give a stage `within={name}`"
+            yield Diagnostic(Code.UNUSED, f"no stage uses `{name}`", span, remedy)
+        elif name in blueprint.edges and name not in scope.used:
+            remedy = f"for messages on them, declare `locality near = along({name})`"
+            yield Diagnostic(Code.UNUSED, f"nothing uses the edges `{name}`", span, remedy)

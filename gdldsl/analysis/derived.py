@@ -1,0 +1,79 @@
+"""The blueprint of an output with no `=`: `local`, `pool` over what the output lacks, `local`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gdldsl.analysis.calls import Bound
+from gdldsl.analysis.stages import StageBuilder, Target
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Everywhere, Locality
+from gdldsl.blueprint.networks import Local, working_site
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.scales import Pool
+from gdldsl.diagnostics import Code, Span, error
+
+DEPTH_WITH_LOCALITY = 3
+
+
+class DerivedBlueprint:
+    """All such outputs share the first `local`."""
+
+    def __init__(
+        self, builder: StageBuilder, inputs: Sequence[str], localities: Sequence[Locality]
+    ) -> None:
+        self.builder, self.domains = builder, builder.context.domains
+        self.first = Local(fields=tuple(inputs), within=tuple(dict.fromkeys(localities)))
+        if localities:
+            self.first = self.first.model_copy(update={"depth": DEPTH_WITH_LOCALITY})
+        self.features: str | None = None
+
+    def derive(self, target: Target, span: Span) -> str:
+        builder = self.builder
+        if not self.first.fields and not self.first.within:
+            message = "there is nothing to derive this output from"
+            raise error(Code.NO_PART, message, span, "declare an input or a locality")
+        if self.features is None:
+            self.features = builder.add(Bound(self.first, span, {}), name="features")
+        sites = [part.site for part in builder.parts[self.features] if not self._is_spent(part)]
+        wanted = self._working_site(target, sites)
+        axes = tuple(dict.fromkeys(a for s in sites for a in s.axes if a not in wanted.axes))
+        # Pooling would remove both axes of a field on pairs, where the output keeps one.
+        doubled = (Counter(site.axes) - Counter(wanted.axes) for site in sites)
+        halved = tuple(dict.fromkeys(a for more in doubled for a in more if a in wanted.axes))
+        within = (Everywhere(domains=halved),) if halved else ()
+
+        fields: tuple[str, ...] = (self.features,)
+        levels = self._levels(sites, wanted) or [()]
+        for count, level in enumerate(levels, 1):
+            state = fields[0] if count == 1 else builder.derive(Local(fields=fields), span)
+            fields = (state,)
+            if over := level + (axes if count == len(levels) else ()):
+                fields = (state, builder.derive(Pool(x=state, over=over), span))
+        if len(fields) > 1 and not wanted.domains:
+            fields = fields[1:]  # pooling keeps the sample's own part
+        return builder.derive(Local(fields=fields, within=within), span, target)
+
+    def _is_spent(self, part: Part) -> bool:
+        """Whether `part` is on edges whose fields the messages have carried."""
+        relations = self.first.wiring(self.builder.context).relations
+        return any(relation.edges == part.site.rows for relation in relations)
+
+    def _working_site(self, target: Target, sites: list[Site]) -> Site:
+        kind = target.typed.type
+        if isinstance(kind, Category) and kind.domain:
+            site = working_site(Part(site=target.site, contents=(target.typed,), by_element=True))
+            if any(not Counter(site.axes) - Counter(other.axes) for other in sites):
+                return site
+        return target.site
+
+    def _levels(self, sites: list[Site], wanted: Site) -> list[tuple[str, ...]]:
+        """The sets and edges to pool over, the most deeply nested first."""
+        edges = self.domains.edges(wanted.rows)
+        own = [wanted.rows, *(edges.ends if edges else ())]
+        kept = {name for rows in own for name in self.domains.lineage(rows)}
+        by_depth: dict[int, dict[str, None]] = {}
+        for site in sites:
+            for name in self.domains.lineage(site.rows):
+                if name and name not in kept:
+                    by_depth.setdefault(len(self.domains.lineage(name)), {})[name] = None
+        return [tuple(by_depth[depth]) for depth in sorted(by_depth, reverse=True)]

@@ -1,0 +1,101 @@
+"""Brings an output's expression into the declared type."""
+
+from gdldsl.analysis.stages import StageBuilder, Target
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.networks import Linear, Local, Network, Readout
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Term, Transport, as_linear
+from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.syntax import tree
+
+
+class Landing:
+    def __init__(self, builder: StageBuilder, inputs: dict[str, Part]) -> None:
+        self.builder, self.inputs = builder, inputs
+        self.context = builder.context
+
+    def land(self, expression: tree.Expression, target: Target) -> str:
+        """A field that has `target`, whose last trainable operation lands in its type."""
+        builder = self.builder
+        if isinstance(expression, tree.Binary):
+            return builder.combine(expression, lambda term: self.land(term, target))
+        if not isinstance(expression, tree.Call):
+            return self.read_out(builder.build(expression), target, expression.span)
+        before = len(builder.stages)
+        bound = builder.binder.bind(expression, "operation")
+        if isinstance(bound.value, Network):
+            return builder.add(bound, target)
+        name = builder.add(bound)
+        inner = self._inner_site(bound.value, target, expression)
+        if inner is not None and not self._has(name, target):
+            builder.forget_after(before)
+            try:
+                x = self.land(_operand(expression), target._replace(site=inner))
+                return builder.add(bound._replace(value=bound.value.model_copy(update={"x": x})))
+            except GdlError:
+                builder.forget_after(before)
+                name = builder.build(expression)
+        return self.read_out(name, target, expression.span)
+
+    def _inner_site(self, transport: Transport, target: Target, call: tree.Call) -> Site | None:
+        """Where to land before `transport`, or None if a readout should follow it."""
+        arriving = transport.arrivals(self.context, target.site)
+        how = "sum"
+        if isinstance(transport, Pool | Coarsen):
+            how = transport.by if isinstance(transport, Pool) else transport.aggregate
+        # Under a sum, a readout's bias counts the elements, so it belongs before the sum.
+        named = isinstance(_operand(call), tree.Name)
+        if len(arriving) != 1 or how == "attention" or (named and how != "sum"):
+            return None
+        return arriving[0].site
+
+    def _has(self, name: str, target: Target) -> bool:
+        """Whether `name` is of the target's type already. Categories must be logits."""
+        contents = [p.contents for p in self.context.parts[name] if p.site == target.site]
+        return [tuple(map(as_linear, each)) for each in contents] == [(target.typed,)] and (
+            not isinstance(target.typed.type, Category) or self._is_trained(name)
+        )
+
+    def _is_trained(self, name: str) -> bool:
+        pending = {name}
+        for stage in reversed(self.builder.stages.values()):
+            if stage.name in pending and not isinstance(stage.operation, Network):
+                pending |= set(stage.operation.operands)
+        return not pending & set(self.inputs)
+
+    def read_out(self, name: str, target: Target, span: Span) -> str:
+        if self._has(name, target):
+            return name
+        parts = self.context.parts[name]
+        if self.context.domains.edges(target.site.rows) and target.site not in (
+            part.site for part in parts
+        ):
+            own = [field for field, p in self.inputs.items() if p.site.rows == target.site.rows]
+            return self.builder.derive(Local(fields=(name, *own), depth=1), span, target)
+        if any(self.context.is_affine(content) for part in parts for content in part.contents):
+            self.builder.derive(Linear(fields=(name,)), span)  # refuses, and says why
+        return self.builder.derive(Readout(fields=(name,)), span, target)
+
+    def anchored(self, name: str, target: Target, is_point: bool, span: Span) -> str:
+        """Makes the result move under `translate` exactly if the output is a point."""
+        (part,) = (part for part in self.context.parts[name] if part.site == target.site)
+        if self.context.is_affine(part.contents[0]) == is_point:
+            return name
+        if not is_point:
+            message = "this is a point, which a translation moves, but the output is a vector"
+            raise error(Code.BROKEN_SYMMETRY, message, span, "subtract a point from it")
+        for field, anchor in self.inputs.items():
+            if self.context.is_affine(anchor.contents[0]) and self._has(field, target):
+                terms = tuple(Term(coefficient=1.0, field=each) for each in (field, name))
+                return self.builder.derive(Combination(terms=terms), span)
+        raise error(
+            Code.BROKEN_SYMMETRY,
+            "under `translate`, a point is predicted as a step from an input point of the same "
+            "domains and channels, and there is none",
+            span,
+            "add such an input, or declare the output as a `vector`",
+        )
+
+
+def _operand(call: tree.Call) -> tree.Expression:
+    return next(a.value for a in call.arguments if a.keyword is None or a.keyword.text == "x")

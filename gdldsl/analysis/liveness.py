@@ -1,0 +1,21 @@
+"""Which parts of which stages the outputs depend on."""
+
+from collections.abc import Iterable, Sequence
+
+from gdldsl.blueprint.model import Output, Stage
+from gdldsl.blueprint.operation import Context
+from gdldsl.blueprint.parts import Site
+
+
+def needed_sites(
+    context: Context, stages: Sequence[Stage], outputs: Iterable[Output]
+) -> dict[str, set[Site]]:
+    """For each input and stage that `outputs` depend on, the sites that they need of it."""
+    needed: dict[str, set[Site]] = {}
+    for output in outputs:
+        needed.setdefault(output.source, set()).add(output.site.canonical)
+    for stage in reversed(stages):
+        if wanted := [part for part in stage.parts if part.site in needed.get(stage.name, ())]:
+            for port in stage.operation.reads(context, wanted):
+                needed.setdefault(port.name, set()).add(port.site)
+    return needed

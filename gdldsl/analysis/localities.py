@@ -1,0 +1,60 @@
+"""Checks localities, whether declared or written in place."""
+
+from gdldsl.analysis.calls import Binder
+from gdldsl.analysis.moves import check_labels
+from gdldsl.analysis.scope import defined
+from gdldsl.analysis.symmetries import Symmetries
+from gdldsl.blueprint.localities import Along, Everywhere, Locality
+from gdldsl.blueprint.parts import Domains
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.syntax import tree
+
+
+class Localities:
+    def __init__(self, binder: Binder, symmetries: Symmetries) -> None:
+        self.binder, self.symmetries = binder, symmetries
+        self.declared: dict[str, list[Locality]] = {}
+        binder.resolvers["locality"] = self.resolve
+        for declaration in binder.scope.ordered("locality"):
+            assert declaration.value is not None
+            with binder.scope.recovering():
+                self.declared[declaration.name.text] = self.resolve(declaration.value)
+
+    def resolve(self, expression: tree.Expression) -> list[Locality]:
+        if isinstance(expression, tree.Name):
+            self.binder.scope.resolve(expression, ("locality",), "a locality")
+            return defined(self.declared, expression.text)
+        bound = self.binder.bind(expression, "locality")
+        locality, domains = bound.value, self.symmetries.domains
+        try:
+            if isinstance(locality, Everywhere):
+                _check_everywhere(locality, domains)
+            else:
+                _check_along(locality, domains)
+        except Refusal as refusal:
+            raise bound.locate(refusal) from None
+        if isinstance(locality, Along) and locality.pairs:
+            self.symmetries.check_preserved(bound)
+        return [locality]
+
+
+def _check_everywhere(where: Everywhere, domains: Domains) -> None:
+    for name in where.domains:
+        if where.within and where.within not in domains.lineage(name)[1:]:
+            message = f"`{name}` is not a set within `{where.within}`"
+            remedy = f"declare it as `set(within={where.within})`, or remove `within`"
+            raise Refusal(Code.BAD_LOCALITY, message, remedy, "within")
+
+
+def _check_along(where: Along, domains: Domains) -> None:
+    labels = [name for name in where.domains if domains.is_axis(name)]
+    if (labels or where.pairs is not None) and (
+        where.pairs is None or len(where.domains) != 1 or not labels
+    ):
+        raise Refusal(
+            Code.BAD_LOCALITY,
+            "`along` takes `edges` domains, or one `labels` domain and its pairs",
+            f"write `along({labels[0] if labels else 'LABELS'}, [[a, b], ...])` for a fixed graph",
+        )
+    if where.pairs:
+        check_labels((label for pair in where.pairs for label in pair), labels[0], domains, "pairs")

@@ -1,0 +1,130 @@
+"""Checks one move against the domain that it names."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gdldsl.algebra import matrices
+from gdldsl.analysis.calls import Bound, not_supported
+from gdldsl.analysis.constants import show
+from gdldsl.blueprint import moves
+from gdldsl.blueprint.base import Label
+from gdldsl.blueprint.domains import Grid, Space
+from gdldsl.blueprint.moves import Move
+from gdldsl.blueprint.parts import Domains
+from gdldsl.diagnostics import Code, Refusal, listing, suggest
+
+
+def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
+    """The move in its plainest form, which may be several that happen together."""
+    move: Move = bound.value
+    if isinstance(move, moves.Negate):
+        return [move]
+    domain = domains.by_name[move.domain]
+    if isinstance(move, moves.Translate) and move.by is None:
+        raise not_supported("`translate` without `by`", bound.span)
+    if isinstance(move, moves.Rotate) and isinstance(domain, Space) and move.order is None:
+        raise not_supported("`rotate` on a space without `order`", bound.span)
+    if isinstance(move, moves.Shift) and isinstance(domain, Grid) and not domain.wrap:
+        raise not_supported("`shift` on a grid without `wrap=true`", bound.span)
+    try:
+        if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
+            return _grid_turn(move, domain)
+        _check(move, domains)
+    except Refusal as refusal:
+        raise bound.locate(refusal) from None
+    return [move]
+
+
+def check_labels(labels: Iterable[Label], name: str, domains: Domains, about: str) -> None:
+    known = dict.fromkeys(domains.axis(name).labels)
+    for label in labels:
+        if label not in known:
+            shown = list(map(show, list(known)[:1000]))
+            remedy = suggest(show(label), shown, f"its labels are {listing(shown)}")
+            raise Refusal(Code.BAD_MOVE, f"`{name}` has no label {show(label)}", remedy, about)
+
+
+def _sizes(grid: Grid) -> str:
+    return " x ".join(map(str, grid.shape))
+
+
+def _grid_turn(move: moves.Rotate, grid: Grid) -> list[Move]:
+    name = move.domain
+    if grid.dimensions == 1:
+        remedy = f"`mirror({name})` reverses it"
+        raise Refusal(Code.BAD_MOVE, f"`{name}` has one axis, so it cannot turn", remedy)
+    if move.plane or (move.order and grid.dimensions == 3):
+        raise Refusal(
+            Code.BAD_MOVE,
+            "a grid turns in all of its planes, so it takes no `plane`, and in 3-D no `order`",
+            f"for a quarter turn in the last two axes, write `transpose({name})` and the mirrors "
+            "that you have, each on its own line",
+        )
+    if move.order == 2:
+        return [moves.Mirror(domain=name, axis=axis) for axis in (0, 1)]
+    if move.order not in (None, 4):
+        message = f"a turn of order {move.order} does not take cells to cells"
+        raise Refusal(Code.BROKEN_SYMMETRY, message, "a grid turns with order 2 or 4", "order")
+    if len(set(grid.shape)) > 1:
+        raise Refusal(
+            Code.BROKEN_SYMMETRY,
+            f"a quarter turn does not take the {_sizes(grid)} grid `{name}` to itself",
+            f"make its sides equal, or declare the half turn "
+            f"`mirror({name}, axis=0) & mirror({name}, axis=1)`",
+        )
+    return [moves.Rotate(domain=name)]
+
+
+def _check(move: Move, domains: Domains) -> None:
+    match move:
+        case moves.Cycle(domain=name, cycles=cycles):
+            labels = [label for cycle in cycles for label in cycle]
+            check_labels(labels, name, domains, "cycles")
+            for label, count in Counter(labels).items():
+                if count > 1:
+                    message = f"{show(label)} stands twice in this permutation"
+                    remedy = "list each label once; a second permutation gets its own line"
+                    raise Refusal(Code.BAD_MOVE, message, remedy, "cycles")
+        case moves.Mirror(domain=name, axis=axis):
+            _check_axes([axis], name, domains, "axis", negative=True)
+        case moves.Rotate(domain=name, plane=plane):
+            if domains.dimensions(name) < 2 or (plane and plane[0] == plane[1]):
+                remedy = f"name two axes; along one, `mirror({name})` is the only move"
+                raise Refusal(Code.BAD_MOVE, "a turn needs two different axes", remedy, "plane")
+            _check_axes(plane or (), name, domains, "plane")
+        case moves.Transpose(domain=name):
+            grid = domains.by_name[name]
+            assert isinstance(grid, Grid)
+            if grid.dimensions < 2 or grid.shape[-1] != grid.shape[-2]:
+                message = f"transposing does not take the {_sizes(grid)} grid `{name}` to itself"
+                raise Refusal(Code.BROKEN_SYMMETRY, message, "make its last two sides equal")
+        case moves.Translate(domain=name, by=tuple(by)):
+            size = domains.dimensions(name)
+            if len(by) != size or max(map(abs, by)) < 1e-15:
+                message = f"`by` must be a vector of `{name}` other than zero"
+                raise Refusal(Code.BAD_MOVE, message, f"list {size} number(s)", "by")
+        case moves.Matrix(domain=name, rows=rows):
+            _check_matrix(rows, name, domains.dimensions(name))
+
+
+def _check_axes(
+    axes: Iterable[int], name: str, domains: Domains, about: str, negative: bool = False
+) -> None:
+    size = domains.dimensions(name)
+    for axis in axes:
+        if not (-size if negative else 0) <= axis < size:
+            remedy = f"its axes are numbered from 0 to {size - 1}"
+            raise Refusal(Code.BAD_MOVE, f"`{name}` has no axis {axis}", remedy, about)
+
+
+def _check_matrix(rows: matrices.Matrix, name: str, size: int) -> None:
+    if [len(row) for row in rows] != [size] * size:
+        message = f"a matrix on `{name}` is {size} x {size}"
+        raise Refusal(Code.BAD_MOVE, message, f"list {size} rows of {size} numbers", "rows")
+    if matrices.orbit(matrices.identity(size), [rows]) is None:
+        raise Refusal(
+            Code.INFINITE_GROUP,
+            "this matrix has infinite order: no power of it is the identity",
+            f"if its entries are rounded, give 16 digits, or write `rotate({name}, order=n)`",
+            "rows",
+        )

@@ -1,0 +1,121 @@
+"""The `data` and `train` blocks, and their overrides `--bind` and `--set`."""
+
+from collections.abc import Collection, Sequence
+
+from gdldsl.analysis.calls import validated
+from gdldsl.analysis.constants import Constants, show
+from gdldsl.analysis.scope import Scope, check_once
+from gdldsl.blueprint.base import Label
+from gdldsl.blueprint.model import Blueprint, Source
+from gdldsl.blueprint.training import TrainOptions
+from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
+from gdldsl.syntax import tree
+from gdldsl.syntax.parser import parse_setting
+from gdldsl.syntax.source import Source as Text
+
+
+def read_settings(settings: Sequence[str], scope: Scope) -> dict[str, tree.Expression]:
+    """The `--set` values by name. A bare word that names no constant is text."""
+    constants = [declaration.name.text for declaration in scope.written("const")]
+    known = [*constants, *TrainOptions.model_fields]
+    values = {}
+    for setting in settings:
+        _, name, value, _ = parse_setting(Text(setting, "--set"))
+        if name.text not in known:
+            message = f"`{name.text}` is neither a `const` of this spec nor a `train` option"
+            raise error(Code.UNKNOWN_NAME, message, name.span, suggest(name.text, known))
+        assert value is not None
+        if isinstance(value, tree.Name) and value.text not in constants:
+            value = tree.Constant(value.text, value.span)
+        values[name.text] = value
+    return values
+
+
+def _by_name(block: Sequence[tree.Declaration], scope: Scope) -> dict[str, tree.Declaration]:
+    settings: dict[str, tree.Declaration] = {}
+    for setting in block:
+        with scope.recovering():
+            check_once(setting.name, settings)
+            settings[setting.name.text] = setting
+    return settings
+
+
+def train_options(
+    block: Sequence[tree.Declaration], overrides: dict[str, tree.Expression], constants: Constants
+) -> TrainOptions:
+    scope, known = constants.scope, TrainOptions.model_fields
+    expressions = {}
+    for name, setting in _by_name(block, scope).items():
+        with scope.recovering():
+            if name not in known:
+                message = f"there is no training option `{name}`"
+                raise error(Code.UNKNOWN_NAME, message, setting.name.span, suggest(name, known))
+            assert setting.value is not None
+            expressions[name] = setting.value
+    expressions |= {name: value for name, value in overrides.items() if name in known}
+    with scope.recovering():
+        values = {name: constants.evaluate(value) for name, value in expressions.items()}
+        spans = {name: value.span for name, value in expressions.items()}
+        return validated(TrainOptions, values, spans, Span("train"))
+    return TrainOptions()
+
+
+def data_sources(
+    block: Sequence[tree.Declaration], fields: Collection[str], constants: Constants
+) -> dict[str, Source]:
+    sources = {}
+    for name, setting in _by_name(block, constants.scope).items():
+        assert setting.value is not None
+        with constants.scope.recovering():
+            _check_field(setting.name, fields)
+            sources[name] = _source(constants.evaluate(setting.value), setting.value.span)
+    return sources
+
+
+def _check_field(name: tree.Name, fields: Collection[str]) -> None:
+    if name.text not in fields:
+        message = f"there is no input, output or `edges` called `{name.text}`"
+        raise error(Code.UNKNOWN_NAME, message, name.span, suggest(name.text, fields))
+
+
+def _flattened(value: object, span: Span) -> list[Label]:
+    if isinstance(value, tuple) and value:
+        return [label for item in value for label in _flattened(item, span)]
+    if isinstance(value, str) or (type(value) is int and value >= 0):
+        return [value]
+    remedy = "write a name in quotes, a column number from 0, or a list of these"
+    raise error(Code.BAD_VALUE, f"{show(value)} is not a source of data", span, remedy)
+
+
+def _source(value: object, span: Span) -> Source:
+    labels = _flattened(value, span)
+    return tuple(labels) if isinstance(value, tuple) else labels[0]
+
+
+def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
+    """Applies `--bind FIELD=SOURCE`. Names need no quotes there, and lists no brackets."""
+    fields = [*(f.name for f in blueprint.inputs), *(f.name for f in blueprint.outputs)]
+    sources = dict(blueprint.data)
+    for binding in bindings:
+        field, _, text = (piece.strip() for piece in binding.partition("="))
+        span = Span("--bind", 1, 1, len(binding), binding)
+        if not text:
+            raise error(Code.ARGUMENT, "expected FIELD=SOURCE", span, "write it without spaces")
+        _check_field(tree.Name(field, span), [*fields, *blueprint.edges])
+        sources[field] = _source(_bound_value(text, span), span)
+    return blueprint.model_copy(update={"data": sources})
+
+
+def _bound_value(text: str, span: Span) -> object:
+    constants = Constants(Scope(tree.Model(tree.Name("Bind", span), (), (), (), ())), {})
+    try:
+        value = parse_setting(Text(f"source={text}", "--bind")).value
+        assert value is not None
+        return constants.evaluate(value)
+    except GdlError:
+        if text.startswith(("range(", '"')):
+            raise
+    listed = "," in text or (text[0], text[-1]) == ("[", "]")
+    words = [word.strip() for word in (text.strip("[]").split(",") if listed else [text])]
+    labels = [int(w) if w.isdecimal() and len(w) < 10 else w.strip("\"'") for w in words]
+    return tuple(labels) if listed else labels[0]

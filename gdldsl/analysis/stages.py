@@ -1,0 +1,141 @@
+"""Turns expressions into named stages of one operation each."""
+
+from collections.abc import Callable
+from keyword import iskeyword
+from typing import NamedTuple
+
+from gdldsl import limits
+from gdldsl.analysis.calls import Binder, Bound
+from gdldsl.analysis.scope import defined
+from gdldsl.blueprint.model import AnyOperation, Stage
+from gdldsl.blueprint.networks import External, Network
+from gdldsl.blueprint.operation import Context
+from gdldsl.blueprint.parts import Domains, Part, Site, Typed
+from gdldsl.blueprint.scales import Combination, Term
+from gdldsl.diagnostics import Code, Refusal, Span, error
+from gdldsl.syntax import tree
+
+
+class Target(NamedTuple):
+    """What the output `name` needs on one site."""
+
+    name: str
+    site: Site
+    typed: Typed
+
+
+class StageBuilder:
+    def __init__(self, binder: Binder, translated: frozenset[str]) -> None:
+        self.binder, self.scope = binder, binder.scope
+        self.parts: dict[str, tuple[Part, ...]] = {}
+        self.context = Context(Domains(binder.domains), self.parts, translated)
+        self.stages: dict[str, Stage] = {}
+        self.spans: dict[str, Span] = {}
+        self.meaning: dict[str, str] = {}  # the input or stage that each declared name stands for
+        self.statement = ""  # anonymous stages are named after it
+        binder.resolvers["field"] = lambda expression: [self.build(expression)]
+
+    def add_input(self, name: str, part: Part) -> None:
+        self.parts[name], self.meaning[name] = (part,), name
+
+    def finish(self, result: str) -> str:
+        """Binds the statement's name to `result`; a stage made for it alone takes that name."""
+        name = self.statement
+        if result == next(reversed(self.stages), None) and result not in self.meaning.values():
+            self.stages[name] = self.stages.pop(result).model_copy(update={"name": name})
+            self.parts[name], self.spans[name] = self.parts.pop(result), self.spans.pop(result)
+            result = name
+        self.meaning[name] = result
+        return result
+
+    def build(self, expression: tree.Expression) -> str:
+        """The name of the input or stage that holds the value of `expression`."""
+        if isinstance(expression, tree.Name):
+            self.scope.resolve(expression, ("input", "stage", "output"), "a field or stage")
+            return defined(self.meaning, expression.text)
+        if isinstance(expression, tree.Binary):
+            return self.combine(expression, self.build)
+        if not isinstance(expression, tree.Call):
+            remedy = "name an input or stage, without quotes or brackets"
+            raise error(Code.WRONG_KIND, "expected a field or stage", expression.span, remedy)
+        return self.add(self.binder.bind(expression, "operation"))
+
+    def derive(self, operation: AnyOperation, span: Span, target: Target | None = None) -> str:
+        """Adds a stage that the spec implies."""
+        return self.add(Bound(operation, span, {}), target)
+
+    def add(self, bound: Bound, target: Target | None = None, name: str = "") -> str:
+        operation: AnyOperation = bound.value
+        try:
+            if target is None:
+                parts = operation.parts(self.context)
+            else:
+                assert isinstance(operation, Network)
+                parts = (operation.landing(self.context, target.site, target.typed),)
+        except Refusal as refusal:
+            raise bound.locate(refusal) from None
+        if isinstance(operation, External):
+            self._check_external(operation, bound, lands=target is not None)
+        if sum(len(part.contents) for part in parts) > limits.CONTENTS:
+            message = f"a stage holds at most {limits.CONTENTS} fields side by side"
+            raise error(Code.LIMIT, message, bound.span, "join some of them with `local`")
+        name = self._fresh(name or f"{self.statement}_{operation.call}")
+        lands_in = target.name if target else None
+        self.stages[name] = Stage(name=name, operation=operation, parts=parts, lands_in=lands_in)
+        self.parts[name], self.spans[name] = parts, bound.span
+        return name
+
+    def _check_external(self, operation: External, bound: Bound, lands: bool) -> None:
+        block, span = operation.block, bound.spans["block"]
+        if iskeyword(block) or block.startswith("_") or block == "self":
+            message = f"`{block}` cannot name a block: it would be an argument of the constructor"
+            raise error(Code.RESERVED_NAME, message, span, "choose another name")
+        if operation.width is None and not lands:
+            message = "`external` needs `width` unless it makes an output"
+            raise error(Code.CALL_ARGUMENTS, message, bound.span, "add `width=`, as the block has")
+
+    def _fresh(self, base: str) -> str:
+        name, count = base, 1
+        while name in self.parts or name in self.scope.declarations:
+            count += 1
+            name = f"{base}_{count}"
+        return name
+
+    def forget_after(self, count: int) -> None:
+        """Takes back all but the first `count` stages."""
+        while len(self.stages) > count:
+            name, _ = self.stages.popitem()
+            del self.parts[name], self.spans[name]
+
+    def combine(self, expression: tree.Binary, build: Callable[[tree.Expression], str]) -> str:
+        terms = [Term(coefficient=c, field=build(e)) for c, e in self._terms(expression, 1.0)]
+        return self.derive(Combination(terms=tuple(terms)), expression.span)
+
+    def _terms(
+        self, expression: tree.Expression, coefficient: float
+    ) -> list[tuple[float, tree.Expression]]:
+        constants = self.binder.constants
+        if abs(coefficient) > limits.NUMBER:
+            message = f"a factor is at most {limits.NUMBER:g}"
+            raise error(Code.LIMIT, message, expression.span, "use smaller units")
+        if constants.holds(expression):
+            remedy = "fields can be added to each other and multiplied by numbers"
+            raise error(Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy)
+        if not isinstance(expression, tree.Binary):
+            return [(coefficient, expression)]
+        left, symbol, right, span = expression
+        if symbol in "+-":
+            sign = 1 if symbol == "+" else -1
+            return self._terms(left, coefficient) + self._terms(right, sign * coefficient)
+        if symbol == "*" and constants.holds(left):
+            left, right = right, left
+        if not constants.holds(right):
+            for operand in (left, right):
+                if not constants.holds(operand):
+                    self.build(operand)  # a misspelt constant gets its own error
+            message = "a field can be multiplied or divided only by a constant"
+            raise error(Code.MISMATCH, message, span, "`local(a, b)` can learn their product")
+        factor = constants.number(right)
+        if symbol == "/" and factor == 0:
+            raise error(Code.BAD_VALUE, "division by zero", right.span, "change this value")
+        return self._terms(left, coefficient * factor if symbol == "*" else coefficient / factor)

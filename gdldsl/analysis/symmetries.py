@@ -1,0 +1,182 @@
+"""Checks the `symmetry` lines: each as a whole, and the group that they generate."""
+
+import itertools
+from collections.abc import Sequence
+
+from gdldsl.algebra import generators, lattices, matrices
+from gdldsl.analysis.calls import Binder, Bound
+from gdldsl.analysis.constants import show
+from gdldsl.analysis.fields import Field
+from gdldsl.analysis.moves import check_labels, checked_moves
+from gdldsl.analysis.scope import AlreadyReported, defined
+from gdldsl.blueprint.domains import Labels, Space
+from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.localities import Along
+from gdldsl.blueprint.moves import Move, Negate, Symmetry, Translate, translated_spaces
+from gdldsl.blueprint.parts import Domains, Flip
+from gdldsl.diagnostics import Code, Diagnostic, GdlError, Refusal, Span, error
+from gdldsl.syntax import tree
+
+
+class Symmetries:
+    """The lines that hold. Building it gives each of `fields` its sign changes."""
+
+    def __init__(
+        self, binder: Binder, written: Sequence[tree.SymmetryLine], fields: dict[str, Field]
+    ) -> None:
+        self.binder, self.fields = binder, fields
+        self.domains = Domains(binder.domains)
+        self.lines: list[Symmetry] = []
+        self.spans: list[Span] = []
+        for line in written:
+            with binder.scope.recovering():
+                self._add(line)
+        self.generators = list(generators.of_lines(self.lines, self.domains))
+        for name, domain in binder.domains.items():
+            if isinstance(domain, Space):
+                with binder.scope.recovering():
+                    self._check_space(name, domain.dimensions)
+
+    @property
+    def moved(self) -> set[str]:
+        """The labels and grids whose elements some line moves."""
+        return {
+            name
+            for generator in self.generators
+            for name, images in generator.permutations.items()
+            if any(i != image for i, image in enumerate(images))
+        }
+
+    def _add(self, line: tree.SymmetryLine) -> None:
+        checked: list[tuple[Bound, list[Move]]] = []
+        for expression in line.moves:
+            with self.binder.scope.recovering():
+                bound = self.binder.bind(expression, "move")
+                checked.append((bound, checked_moves(bound, self.domains)))
+        if len(checked) < len(line.moves):
+            raise AlreadyReported
+        located = [(bound, move) for bound, moves in checked for move in moves]
+        if len(located) > 1:
+            self._check_joined(located)
+        flips = [
+            (name, self._flip(defined(self.fields, name), bound))
+            for bound, move in located
+            if isinstance(move, Negate)
+            for name in move.fields
+        ]
+        for name, flip in flips:
+            field = self.fields[name]
+            typed = field.typed.model_copy(update={"flips": (*field.typed.flips, flip)})
+            self.fields[name] = field._replace(typed=typed)
+        self.lines.append(Symmetry(moves=tuple(move for _, move in located)))
+        self.spans.append(line.span)
+
+    def _check_joined(self, located: list[tuple[Bound, Move]]) -> None:
+        singles = []
+        for bound, move in located:
+            found = generators.of_move(move, self.domains)
+            if len(found) != 1:
+                raise error(
+                    Code.BAD_MOVE,
+                    f"`&` joins single moves, and this `{move.call}` is a family of them",
+                    bound.span,
+                    "give it a `symmetry` line of its own, or write one line for each of its "
+                    "generators, such as with `cycle`",
+                )
+            if found[0].permutations or found[0].matrices:
+                singles.append((bound, found[0]))
+        for (first, one), (second, other) in itertools.combinations(singles, 2):
+            if first.value.domain == second.value.domain and not one.commutes_with(other):
+                raise GdlError(
+                    Diagnostic(
+                        Code.BAD_MOVE,
+                        "these moves cannot happen together: the result depends on their order",
+                        second.span,
+                        "if each is a symmetry, give each its own `symmetry` line",
+                        ((first.span, "moves the same domain"),),
+                    )
+                )
+
+    def _flip(self, field: Field, bound: Bound) -> Flip:
+        line, at = len(self.lines), bound.value.at
+        if isinstance(field.typed.type, Category):
+            remedy = "to swap its values, declare them as `labels` and write `cycle`"
+            raise error(Code.BAD_MOVE, f"the category `{field.name}` has no sign", bound.span, remedy)
+        if at is None:
+            return Flip(line=line)
+        axes = [n for n in field.site.axes if isinstance(self.domains.axis(n), Labels)]
+        holding = [name for name in axes if set(at) <= set(self.domains.axis(name).labels)]
+        try:
+            if len(axes) == 1:
+                check_labels(at, axes[0], self.domains, "at")
+        except Refusal as refusal:
+            raise bound.locate(refusal) from None
+        if len(holding) != 1:
+            raise error(
+                Code.BAD_MOVE,
+                f"`{field.name}` is on {'several' if holding else 'no'} labels with {show(at)}",
+                bound.spans["at"],
+                "`at` needs a field that is on exactly one `labels` domain with these values",
+            )
+        chosen, labels = set(at), self.domains.axis(holding[0]).labels
+        positions = tuple(i for i, label in enumerate(labels) if label in chosen)
+        return Flip(line=line, axis=holding[0], at=positions)
+
+    def _check_space(self, name: str, size: int) -> None:
+        """Blames the line with which the group stops being finite, or the lattice discrete."""
+        linear: list[matrices.Matrix] = []
+        steps: list[matrices.Vector] = []
+        for line, (symmetry, span) in enumerate(zip(self.lines, self.spans, strict=True)):
+            added = [g.matrices[name] for g in self.generators if g.line == line and name in g.matrices]
+            (first, *_), before = symmetry.moves, len(steps)
+            if isinstance(first, Translate) and first.domain == name and first.by:
+                steps.append(first.by)
+            linear += added
+            if added and matrices.orbit(matrices.identity(size), linear) is None:
+                raise error(
+                    Code.INFINITE_GROUP,
+                    f"with this line, the moves on `{name}` generate an infinite group",
+                    span,
+                    "check the angles between the axes and mirrors of this line and those before",
+                )
+            if steps and (added or len(steps) > before) and not lattices.lattice(steps, linear):
+                raise error(
+                    Code.INFINITE_GROUP,
+                    f"with this line, the translations of `{name}` come arbitrarily close to zero",
+                    span,
+                    "a lattice allows turns of order 2, 3, 4 and 6, and steps with simple ratios; "
+                    "give rounded numbers with 16 digits",
+                )
+        for field in self.fields.values():
+            if field.typed.flips and field.typed.type == Point(space=name) and steps:
+                raise error(
+                    Code.BAD_MOVE,
+                    f"the point `{field.name}` cannot be negated under `translate`",
+                    self.spans[field.typed.flips[0].line],
+                    f"`mirror({name})` or `matrix` reflects all points of the space",
+                )
+
+    def check_preserved(self, bound: Bound) -> None:
+        """The group must take the pairs of a fixed graph to pairs of it."""
+        along: Along = bound.value
+        name, labels = along.domains[0], self.domains.axis(along.domains[0]).labels
+        pairs = {frozenset(pair) for pair in along.pairs or ()}
+        for generator in self.generators:
+            images = generator.permutations.get(name, range(len(labels)))
+            moved = {label: labels[image] for label, image in zip(labels, images, strict=True)}
+            for a, b in along.pairs or ():
+                if a != b and frozenset(image := (moved[a], moved[b])) not in pairs:
+                    raise GdlError(
+                        Diagnostic(
+                            Code.BROKEN_SYMMETRY,
+                            f"the symmetry does not preserve this graph: it takes {show((a, b))} "
+                            f"to {show(image)}, which is not in it",
+                            bound.spans["pairs"],
+                            f"add {show(image)} to the graph, or correct the symmetry",
+                            ((self.spans[generator.line], "this symmetry"),),
+                        )
+                    )
+
+    @property
+    def translated(self) -> frozenset[str]:
+        return translated_spaces(self.lines)
