@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from gdldsl import loading
 from gdldsl.analysis import analyse, rebind
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.codegen import emit
 from gdldsl.diagnostics import Diagnostic, Refusal
+from gdldsl.lowering import lower
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
 
@@ -41,9 +43,6 @@ def compile_file(
 
 
 def _compile(source: Source, settings: Sequence[str], bindings: Sequence[str]) -> Compiled:
-    from gdldsl.codegen import emit
-    from gdldsl.lowering import lower
-
     blueprint, spans, warnings = analyse(parse(source), settings)
     blueprint = rebind(blueprint, bindings)
     try:

@@ -22,5 +22,6 @@ SPACE_DIMENSIONS = 16
 FIELD_NUMBERS = 2**24  # numbers in one row of a field or a state
 MATRIX_GROUP_POINTS = 2_000  # images of a space's axes under its moves
 TIED_ENTRIES = 2**24  # entries of one weight-sharing table
-DENSE_BLOCK = 3_000  # unknowns in one null-space problem
+DENSE_BLOCK = 1_024  # unknowns in one null-space problem
+FREE_INDICES = 8  # of one map in closed form, which has a term for each partition of them
 AVERAGED_ORDER = 3_000

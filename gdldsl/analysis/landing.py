@@ -2,10 +2,10 @@
 
 from gdldsl.analysis.stages import StageBuilder, Target
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.networks import Linear, Local, Network, Readout
+from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Term, Transport, as_linear
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
 from gdldsl.syntax import tree
 
 
@@ -23,6 +23,13 @@ class Landing:
             return self.read_out(builder.build(expression), target, expression.span)
         before = len(builder.stages)
         bound = builder.binder.bind(expression, "operation")
+        if isinstance(bound.value, External):
+            try:
+                lands = bound.value.can_land(self.context, target.site, target.typed)
+            except Refusal as refusal:
+                raise bound.locate(refusal) from None
+            if not lands:
+                return self.read_out(builder.add(bound), target, expression.span)
         if isinstance(bound.value, Network):
             return builder.add(bound, target)
         name = builder.add(bound)

@@ -87,11 +87,11 @@ class StageBuilder:
 
     def _check_external(self, operation: External, bound: Bound, lands: bool) -> None:
         block, span = operation.block, bound.spans["block"]
-        if iskeyword(block) or block.startswith("_") or block == "self":
+        if iskeyword(block) or block.startswith("_") or block in ("self", "super"):
             message = f"`{block}` cannot name a block: it would be an argument of the constructor"
             raise error(Code.RESERVED_NAME, message, span, "choose another name")
         if operation.width is None and not lands:
-            message = "`external` needs `width` unless it makes an output"
+            message = "`external` needs `width` here, since no output's type gives it"
             raise error(Code.CALL_ARGUMENTS, message, bound.span, "add `width=`, as the block has")
 
     def _fresh(self, base: str) -> str:

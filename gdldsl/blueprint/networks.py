@@ -1,5 +1,6 @@
 """The trainable operations."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from gdldsl import limits
 from gdldsl.blueprint.base import Name, Takes, Variadic
-from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.operation import Context, Operation, Port
 from gdldsl.blueprint.parts import Hidden, Part, Site, Typed
@@ -61,7 +62,9 @@ class Network(Operation):
         sites = [part.site for part in self.parts(context)]
         if isinstance(typed.type, Category) and typed.type.domain:
             part = Part(site=site, contents=(typed,), by_element=True)
-            if working_site(part) in sites:
+            on_classes = any(typed.type.domain in other.axes for other in sites)
+            working = working_site(part)
+            if working in sites or (on_classes and self.reaches_elements(context, working)):
                 return part
         if site not in sites and not self.reaches(context, site):
             raise missing_part(context, sites, site)
@@ -69,6 +72,10 @@ class Network(Operation):
 
     def reaches(self, context: Context, site: Site) -> bool:
         """Whether it can compute values on a site that none of its parts is on."""
+        return False
+
+    def reaches_elements(self, context: Context, site: Site) -> bool:
+        """Whether it should read logits off the elements of such a site."""
         return False
 
 
@@ -135,6 +142,9 @@ class Local(Wired):
                 about="aggregate",
             )
         return super().parts(context)
+
+    def reaches_elements(self, context: Context, site: Site) -> bool:
+        return self.reaches(context, site)
 
     def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
         wiring = self.wiring(context, wanted)
@@ -232,6 +242,16 @@ class External(Network):
     def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
         ports = [port for port in context.ports(self.fields) if not port.part.from_ends]
         return [port for port in ports if not context.domains.edges(port.site.rows)] or ports
+
+    def can_land(self, context: Context, site: Site, typed: Typed) -> bool:
+        """Whether the block's numbers can be the output's, with no readout after it."""
+        kind, numbers = typed.type, typed.channels or 1
+        if not self.landing(context, site, typed).by_element:
+            numbers *= math.prod(context.domains.components(kind))
+        elaborate = (isinstance(kind, Category) and kind.extra) or (
+            isinstance(kind, Tensor) and kind.symmetric
+        )
+        return self.width in (None, numbers) and not elaborate
 
     def parts(self, context: Context) -> tuple[Part, ...]:
         ports = self.reads(context, ())

@@ -92,6 +92,11 @@ class Wiring:
         sets = map(self.at_scale, edges.ends) if edges else ()
         return [(end, other) for end, rows in enumerate(sets) for other in self.on_rows(rows)]
 
+    def between_ends(self, site: Site) -> Relation:
+        """For a site on edges, these edges from their sources to their targets."""
+        assert site.rows is not None
+        return next(self._relations(site.rows))
+
     def relations_into(self, site: Site) -> list[Relation]:
         return [relation for relation in self.relations if relation.receiver == site.rows]
 

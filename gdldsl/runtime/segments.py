@@ -57,3 +57,8 @@ def segment_softmax(x: Tensor, segments: Segments) -> Tensor:
     """The softmax over each owner's rows: [N, ...] -> [N, ...]."""
     weights = (x - spread(segment_max(x.detach(), segments), segments)).exp()
     return weights / spread(segment_sum(weights, segments), segments)
+
+
+def through(inner: Segments, outer: Segments) -> Segments:
+    """For each row of `inner`, the owner of its owner."""
+    return Segments(outer.index.index_select(0, inner.index), outer.total)

@@ -1,0 +1,96 @@
+"""A group's order, and its name where it has a common one."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from gdldsl.algebra import permutations
+from gdldsl.algebra.generators import Permutation, compose
+from gdldsl.algebra.group import Group
+from gdldsl.blueprint.moves import translated_spaces
+
+LISTED_ORDER = 10_000
+SCHREIER_SIMS_POINTS = 64  # beyond this, finding the order of a large group takes too long
+
+# No other group has the same number of elements of each order as one of these.
+_BY_ELEMENT_ORDERS = {
+    ((1, 1), (2, 1), (4, 6)): "Q8",
+    ((1, 1), (2, 3), (3, 8)): "A4",
+    ((1, 1), (2, 11), (4, 4)): "D4 x C2",
+    ((1, 1), (2, 15), (3, 2), (6, 6)): "D6 x C2",
+    ((1, 1), (2, 7), (3, 8), (6, 8)): "A4 x C2",
+    ((1, 1), (2, 9), (3, 8), (4, 6)): "S4",
+    ((1, 1), (2, 19), (3, 8), (4, 12), (6, 8)): "S4 x C2",
+    ((1, 1), (2, 15), (3, 20), (5, 24)): "A5",
+    ((1, 1), (2, 31), (3, 20), (5, 24), (6, 20), (10, 24)): "A5 x C2",
+    ((1, 1), (2, 25), (3, 20), (4, 30), (5, 24), (6, 20)): "S5",
+}
+
+
+def describe(group: Group) -> str:
+    """Such as "D4, of order 8; permutations of `atoms`"."""
+    blueprint = group.blueprint
+    sizes = [group.axis(name).size for name in blueprint.domains if name in group.free]
+    name, order = identify(permutations.joint_cover(group.all_indices()))
+    factors = [*(f"S{size}" for size in sizes), *([name] if order != 1 else [])]
+    if len(factors) > 1 and not name:
+        factors[-1] = f"a group of order {order:,}" if order else "a large group"
+    parts = [f"permutations of `{name}`" for name in blueprint.sets]
+    parts += [f"a lattice in `{name}`" for name in sorted(translated_spaces(blueprint.symmetries))]
+    if factors:
+        parts.insert(0, " x ".join(factors) or "a finite group")
+        if order and max(sizes, default=0) <= 20:
+            parts[0] += f", of order {order * math.prod(map(math.factorial, sizes)):,}"
+    return "; ".join(parts) or "none"
+
+
+def identify(generators: Sequence[Permutation]) -> tuple[str, int | None]:
+    """The name, or "" without a common one, and the order, or None if it is too costly to find."""
+    listed = permutations.elements(generators, LISTED_ORDER)
+    orbits = [orbit for orbit in permutations.point_orbits(generators) if len(orbit) > 1]
+    points = sum(map(len, orbits))
+    if listed:
+        order = len(listed[0])
+        if name := _small_name(generators, listed[0]):
+            return name, order
+    elif points <= SCHREIER_SIMS_POINTS:
+        from sympy import combinatorics
+
+        members = [combinatorics.Permutation(list(generator)) for generator in generators]
+        order = int(combinatorics.PermutationGroup(members).order())
+    else:
+        return "", None
+    share = math.factorial(min(points, 100)) // order if len(orbits) == 1 else 0
+    return {1: f"S{points}", 2: f"A{points}"}.get(share, ""), order
+
+
+def _small_name(generators: Sequence[Permutation], members: Sequence[Permutation]) -> str:
+    orders = Counter(map(_element_order, members))
+    if all(compose(a, b) == compose(b, a) for a in generators for b in generators):
+        return " x ".join(f"C{size}" for size in _cyclic_factors(orders)) or "C1"
+    half = len(members) // 2
+    # Half of the elements form a cyclic group, and all the others are reflections.
+    if half in orders and orders[2] == half + (half % 2 == 0):
+        return f"D{half}"
+    return _BY_ELEMENT_ORDERS.get(tuple(sorted(orders.items())), "")
+
+
+def _element_order(element: Permutation) -> int:
+    lengths, seen = {1}, bytearray(len(element))
+    for start in range(len(element)):
+        length, point = 0, start
+        while not seen[point]:
+            seen[point], point, length = 1, element[point], length + 1
+        lengths.add(length or 1)
+    return math.lcm(*lengths)
+
+
+def _cyclic_factors(orders: Counter[int]) -> list[int]:
+    """The invariant factors of an abelian group, from the number of elements of each order."""
+    # x^d = 1 has gcd(d, n) solutions in each factor Cn, so factors can be divided out in turn.
+    solutions = {d: sum(count for o, count in orders.items() if d % o == 0) for d in orders}
+    factors = []
+    while (remaining := max(solutions.values())) > 1:
+        factors.append(min(d for d, count in solutions.items() if count == remaining))
+        solutions = {d: count // math.gcd(d, factors[-1]) for d, count in solutions.items()}
+    return factors

@@ -1,0 +1,111 @@
+"""Copies the runtime definitions that a model needs, dependencies first."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+RUNTIME = Path(__file__).resolve().parents[1] / "runtime"
+TOP_LEVEL_NAME = re.compile(r"^(?:(?:def|class) (\w+)|(\w+) = )", re.MULTILINE)
+
+
+class Import(NamedTuple):
+    """`from module import name`, or without a name `import module`."""
+
+    module: str
+    name: str = ""
+
+
+# What generated classes use beyond the runtime's definitions.
+MODEL_IMPORTS = {
+    "torch": Import("torch"),
+    "F": Import("torch.nn.functional"),
+    "nn": Import("torch", "nn"),
+    "Tensor": Import("torch", "Tensor"),
+    "ClassVar": Import("typing", "ClassVar"),
+    "NamedTuple": Import("typing", "NamedTuple"),
+}
+
+
+@cache
+def _homes() -> dict[str, str]:
+    """The source of the module that defines each name. Only those in use are parsed."""
+    texts = (path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.py")))
+    return {a or b: text for text in texts for a, b in TOP_LEVEL_NAME.findall(text)}
+
+
+def names_in(node: ast.AST) -> list[str]:
+    return list(dict.fromkeys(each.id for each in ast.walk(node) if isinstance(each, ast.Name)))
+
+
+@cache
+def _parse(text: str) -> tuple[dict[str, ast.stmt], dict[str, Import], set[str]]:
+    """A module's definitions, its imports from outside, and the runtime names that it imports."""
+    definitions: dict[str, ast.stmt] = {}
+    imports, borrowed = {}, set[str]()
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.Import):
+            imports |= {alias.asname or alias.name: Import(alias.name) for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("gdldsl"):
+            borrowed |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imports |= {alias.name: Import(node.module or "", alias.name) for alias in node.names}
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            definitions[node.name] = node
+        elif isinstance(node, ast.Assign):
+            definitions[ast.unparse(node.targets[0])] = node
+    return definitions, imports, borrowed
+
+
+def _lines_of(node: ast.stmt, text: str) -> str:
+    """The definition as written, from the comments and decorators above it."""
+    lines = text.split("\n")
+    start = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])]) - 1
+    while lines[start - 1].startswith("#"):
+        start -= 1
+    return "\n".join(lines[start : node.end_lineno])
+
+
+def link(used: Iterable[str]) -> tuple[dict[str, str], dict[str, Import]]:
+    """The text of each definition, and the imports, that the names `used` depend on."""
+    texts: dict[str, str] = {}
+    imports: dict[str, Import] = {}
+    begun = set()
+
+    def add(name: str) -> None:
+        if name not in begun:
+            begun.add(name)
+            definitions, outside, borrowed = _parse(_homes()[name])
+            for other in names_in(definitions[name]):
+                if other in outside:
+                    imports[other] = outside[other]
+                elif other in definitions or other in borrowed:
+                    add(other)
+            texts[name] = _lines_of(definitions[name], _homes()[name])
+
+    for name in used:
+        if name in MODEL_IMPORTS:
+            imports[name] = MODEL_IMPORTS[name]
+        elif name in _homes():
+            add(name)
+    return texts, imports
+
+
+def import_lines(imports: Mapping[str, Import]) -> str:
+    """The statements that bind each name, in isort's order."""
+    sections: dict[bool, tuple[list[str], dict[str, list[str]]]] = {}
+    for bound, (module, name) in sorted(imports.items(), key=lambda item: item[1]):
+        plain, listed = sections.setdefault(module.split(".")[0] not in sys.stdlib_module_names, ([], {}))
+        alias = "" if bound == (name or module) else f" as {bound}"
+        if name:
+            listed.setdefault(module, []).append(name + alias)
+        else:
+            plain.append(f"import {module}{alias}")
+    blocks = (
+        plain + [f"from {module} import {', '.join(names)}" for module, names in listed.items()]
+        for _, (plain, listed) in sorted(sections.items())
+    )
+    return "\n\n".join("\n".join(block) for block in blocks)

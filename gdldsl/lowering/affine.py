@@ -1,0 +1,122 @@
+"""Lowers `linear` and readouts: a sum of independent maps, so no parameter is redundant."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from gdldsl.algebra.invariants import has_maps
+from gdldsl.blueprint.model import Stage
+from gdldsl.blueprint.networks import Affine, working_site
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering import maps
+from gdldsl.lowering.operands import Piece
+from gdldsl.lowering.plan import call
+from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.lowering.stage import NetworkStage
+from gdldsl.runtime.layouts import Layout
+
+
+class Term(NamedTuple):
+    """A piece, and a linear move from its rows to the stage's, which commutes with the map."""
+
+    name: str
+    piece: Piece
+    carry: Callable[[str], str]
+    is_own: bool = False
+    carry_first_below: float = 0  # the move comes first if the piece is this narrow, relatively
+
+
+def _calling(function: str, argument: str) -> Callable[[str], str]:
+    return lambda code: call(function, code, argument)
+
+
+class AffineStage(NetworkStage):
+    def __init__(self, program: Program, stage: Stage, affine: Affine) -> None:
+        wiring = affine.wiring(program.context)
+        # A shift under a sum would add the number of neighbours, which no affine map sees.
+        sums = wiring.relations or any(map(wiring.broadcasts_into, wiring.sites))
+        super().__init__(program, stage, centre=affine.bias and not sums)
+        self.affine, self.wiring = affine, affine.wiring(program.context, self.parts)
+        self.reach, self.whole = maps.Reach.of(self.wiring), self.wiring.whole_axes
+
+    def lower(self) -> list[tuple[str, Value]]:
+        results = []
+        for part in self.parts:
+            terms = list(self._terms(part))
+            if self.stage.lands_in:
+                heads = self.heads(part)
+                self._check_connected(terms, heads[0])
+                codes = [self._sum(terms, part, head) for head in heads]
+                results.append(self.landed(part, codes, centre=self.affine.bias))
+            else:
+                hears = not all(term.is_own for term in terms)
+                layout = self.hidden_layout(part.site, self.affine.width, hears)
+                results.append((self._sum(terms, part, layout), Value((Content(layout),))))
+        return results
+
+    def _check_connected(self, terms: list[Term], target: Layout) -> None:
+        sources = [term.piece.layout for term in terms] + [Layout((), 1)] * self.affine.bias
+        if not any(has_maps(source, target) for source in sources):
+            raise Refusal(
+                Code.FORCED_ZERO,
+                f"the symmetry allows no linear map from these fields to `{self.stage.lands_in}`",
+                "use `local`, which can multiply them with each other",
+            )
+
+    def _on_rows(self, rows: str | None) -> list[Piece]:
+        ports = (port for port in self.ports if port.site.rows == rows)
+        return [piece for port in ports for piece in self.operands.pieces(port)]
+
+    def _terms(self, part: Part) -> Iterator[Term]:
+        site, wiring, unit = working_site(part), self.wiring, self.unit
+        for port in self.affine.own(wiring, part):
+            for piece in self.operands.pieces(port):
+                carry = partial(unit.spread, source=piece.rows, target=site.rows)
+                yield Term(f"from_{piece.name}", piece, carry, is_own=True)
+        for relation in wiring.relations_into(site):
+            stem = f"along_{relation.edges}{'_reversed' * relation.backwards}_"
+            for piece in self._on_rows(relation.sender):
+                carry = _calling("sum_neighbours", unit.graph(relation))
+                yield Term(stem + piece.name, piece, carry, carry_first_below=1)
+            for port in wiring.edge_fields(relation):
+                for piece in self.operands.pieces(port):
+                    carry = _calling("segment_sum", f"{unit.graph(relation)}.target")
+                    yield Term(stem + piece.name, piece, carry, carry_first_below=math.inf)
+        for link in wiring.broadcasts_into(site):
+            for piece in self._on_rows(link.sender):
+                total = call("segment_sum", piece.code, unit.owners(link.sender, link.owner))
+                carry = partial(unit.spread, source=link.owner, target=site.rows)
+                yield Term(f"from_all_{piece.name}", piece._replace(code=total), carry)
+        for end, rows in dict.fromkeys((end, other.rows) for end, other in wiring.ends(site)):
+            name, graph = ("source", "target")[end], unit.graph(wiring.between_ends(site))
+            for piece in self._on_rows(rows):
+                yield Term(f"from_{name}_{piece.name}", piece, _calling("spread", f"{graph}.{name}"))
+
+    def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
+        codes, bias = [], self.affine.bias
+        for name, piece, carry, is_own, carry_first_below in terms:
+            member = maps.linear(
+                self.program,
+                self.unit,
+                name,
+                piece.layout,
+                target,
+                reach=self.reach,
+                bias=bias and is_own,
+                gain=piece.gain / math.sqrt(len(terms)),
+            )
+            bias = bias and not is_own
+            if piece.layout.features <= carry_first_below * target.features:
+                codes.append(call(member, carry(piece.code)))
+            else:
+                codes.append(carry(call(member, piece.code)))
+        if bias:
+            ones = self.operands.ones(Site(rows=part.site.rows))
+            member = maps.linear(self.program, self.unit, "bias", ones.layout, target)
+            codes.append(call(member, ones.code))
+        if not codes:
+            message = f"without a bias, this map has nothing to read on {part.site}"
+            raise Refusal(Code.FORCED_ZERO, message, "give it a field there, or a neighbour's")
+        return " + ".join(codes)

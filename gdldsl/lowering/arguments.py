@@ -1,0 +1,118 @@
+"""The opening of the model's `forward`: it checks the arguments and prepares sets and graphs."""
+
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Input
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.wiring import Relation
+from gdldsl.lowering import boundary
+from gdldsl.lowering.plan import Binding, as_tuple, call, quoted, user
+from gdldsl.lowering.program import Program
+from gdldsl.lowering.unit import Count, Links, Need, Operand, Owners, Unit
+
+LIKE = "self._like"  # an empty buffer, which has the model's dtype and device
+
+
+class ModelUnit(Unit):
+    """Has no caller to ask, so it derives what its stages need from its arguments."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program, self.domains, blueprint = program, program.domains, program.blueprint
+        self.inputs = {field.name: field for field in blueprint.inputs}
+        batches = list(map(batch_argument, blueprint.sets))
+        self.variables.taken |= {*self.inputs, *blueprint.edges, *batches, "num_samples"}
+        self.signature = [
+            *(f"{user(name)}: Tensor" for name in self.inputs),
+            *(f"{user(name)}: Tensor | Graph" for name in blueprint.edges),
+            "*",
+            *(f"{user(name)}: Tensor | None = None" for name in batches),
+            "num_samples: int | None = None",
+        ]
+        self.opening: list[Binding] = []
+        self.sizes: dict[str | None, str] = {}  # of the rows that inputs are on
+        for field in self.inputs.values():
+            if not self.domains.edges(field.site.rows):
+                self._check(field)
+        for rows in filter(None, list(self.sizes)):
+            self.owners(rows, self.domains.parent(rows))
+        for field in self.inputs.values():
+            if self.domains.edges(field.site.rows):
+                self._check(field, self.count(field.site.rows))
+
+    def _open(self, hint: str, code: str) -> str:
+        self.opening.append(Binding(self.variable(hint), code))
+        return self.opening[-1].name
+
+    def _check(self, field: Input, rows: str | None = None) -> None:
+        kind, on = field.typed.type, field.site.rows
+        shape = as_tuple(self.domains.shape(field.site, field.typed))
+        check, expected = "check_numbers", f"{LIKE}.dtype"
+        if isinstance(kind, Category):
+            check, expected = "check_positions", str(self.domains.components(kind)[0])
+        rows = rows or self.sizes.get(on)
+        given = rows or ("num_samples" if on is None else None)
+        code = call(check, quoted(field.name), user(field.name), shape, expected, rows=given)
+        if rows is None:
+            self.sizes[on] = self.variable(f"num_{on}") if on else "num_samples"
+        self.opening.append(Binding("" if rows else self.sizes[on], code))
+
+    def _supply(self, need: Need) -> str:
+        if isinstance(need, Operand):
+            field = self.inputs[need.name]
+            code = boundary.inwards(self.domains, field.site, field.typed, False).code(user(need.name))
+            if code != user(need.name):
+                self.opening.append(Binding(user(need.name), code))
+            return user(need.name)
+        if isinstance(need, Count):
+            return self._count(need)
+        if isinstance(need, Owners):
+            return self._open(need.hint, self._owners(need.rows, need.owner))
+        assert isinstance(need, Links)
+        return self._graph(need.relation)
+
+    def _count(self, need: Count) -> str:
+        rows = need.rows
+        if rows in self.sizes:
+            return self.sizes[rows]
+        if rows is None:
+            tops = [batch_argument(n) for n, d in self.program.blueprint.sets.items() if not d.within]
+            batches = "{" + ", ".join(f"{quoted(name)}: {user(name)}" for name in tops) + "}"
+            self.opening.append(Binding("num_samples", call("count_samples", "num_samples", batches)))
+            return "num_samples"
+        if self.domains.edges(rows):
+            return self._open(need.hint, f"{self._edges(rows)}.source.index.shape[0]")
+        owners = self.owners(rows, self.domains.parent(rows))
+        return self._open(need.hint, f"{owners}.index.shape[0]")
+
+    def _owners(self, rows: str | None, owner: str | None) -> str:
+        if rows == owner or rows is None:
+            count = self.count(rows)
+            return call("Segments", call("torch.arange", count, device=f"{LIKE}.device"), count)
+        if edges := self.domains.edges(rows):
+            return call("through", f"{self._edges(rows)}.source", self.owners(edges.source, None))
+        parent, batch = self.domains.parent(rows), batch_argument(rows)
+        if parent != owner:
+            return call("through", self.owners(rows, parent), self.owners(parent, owner))
+        size, total = self.sizes.get(rows), self.count(parent)
+        return call("set_owners", quoted(batch), user(batch), size, total, f"{LIKE}.device")
+
+    def _edges(self, name: str) -> str:
+        edges = self.domains.edges(name)
+        assert edges is not None
+        return self.graph(Relation(name, *edges.ends, backwards=False))
+
+    def _graph(self, relation: Relation) -> str:
+        name, sender, receiver = relation.edges, relation.sender, relation.receiver
+        if relation.backwards:
+            forwards = self.graph(Relation(name, receiver, sender, backwards=False))
+            return self._open(f"{name}_reversed", f"{forwards}.reversed()")
+        edges = self.domains.edges(name)
+        assert edges is not None
+        if edges.ends != (sender, receiver):
+            ends = map(self.owners, edges.ends, (sender, receiver))
+            return self._open(f"{name}_coarse", call(f"{self._edges(name)}.coarsened", *ends))
+        cache = self.member(f"_{name}_cache", call("GraphCache", quoted(name)))
+        samples = [self.owners(end, None) for end in edges.ends]
+        graph = self._open(f"{name}_graph", call(cache, user(name), *map(self.count, edges.ends)))
+        self.opening.append(Binding("", call("check_within_samples", quoted(name), graph, *samples)))
+        return graph

@@ -1,0 +1,57 @@
+"""The words in a generated module. They hold names and numbers, and never a spec's strings."""
+
+from collections.abc import Iterable, Iterator
+
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Input, Output, Stage
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.scales import Pool
+from gdldsl.lowering.program import Program
+
+
+def shape(site: Site, sizes: Iterable[int]) -> str:
+    return f"[{', '.join([site.rows or 'samples', *map(str, sizes)])}]"
+
+
+def field_shape(program: Program, field: Input | Output) -> str:
+    sizes = program.domains.shape(field.site, field.typed, logits=isinstance(field, Output))
+    return shape(field.site, sizes)
+
+
+def stage_summary(stage: Stage) -> str:
+    operation = stage.operation
+    arguments = list(operation.operands)
+    if isinstance(operation, Wired):
+        arguments += [f"within={w.call}({', '.join(w.domains)})" for w in operation.within]
+    if isinstance(operation, Local):
+        arguments += [f"depth={operation.depth}", f"message={operation.message}"]
+    if isinstance(operation, Pool):
+        arguments += [f"over=[{', '.join(operation.over)}]", f"by={operation.by}"]
+    return f"{stage.name} = {operation.call}({', '.join(arguments)})"
+
+
+def signature(program: Program) -> Iterator[str]:
+    blueprint = program.blueprint
+    yield "Arguments of `forward`:"
+    for field in blueprint.inputs:
+        kind = field.typed.type
+        meaning = kind.call
+        if isinstance(kind, Category):
+            meaning = f"int64 positions below {program.domains.components(kind)[0]}"
+        yield f" {field.name}: {field_shape(program, field)}, {meaning}"
+    for name, edges in blueprint.edges.items():
+        yield f" {name}: [2, {name}], int64, from {' to '.join(edges.ends)}; or a prepared graph"
+    for name, each in blueprint.sets.items():
+        owner = f"element of {each.within}" if each.within else "sample"
+        yield f" {batch_argument(name)}: [{name}], int64, the {owner} that each belongs to"
+    yield " num_samples: needed to keep empty samples at the end, or to spare a device's wait"
+    yield "Returns:"
+    for output in blueprint.outputs:
+        meaning = "logits" if isinstance(output.typed.type, Category) else output.typed.type.call
+        yield f" {output.name}: {field_shape(program, output)}, {meaning}"
+    if program.blocks:
+        yield "Blocks to pass to the constructor:"
+    for name, (features, width) in program.blocks.items():
+        yield f" {name}: a module from [n, {features}] to [n, {width}]"

@@ -1,0 +1,134 @@
+"""Lowers the stages in order, and puts the model's class around them."""
+
+from collections import Counter
+
+from gdldsl.algebra.naming import describe
+from gdldsl.blueprint import names
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Blueprint, Output, Stage
+from gdldsl.blueprint.networks import Affine, External, Local
+from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.scales import Combination, Transport
+from gdldsl.diagnostics import Refusal
+from gdldsl.lowering import boundary, descriptions
+from gdldsl.lowering.affine import AffineStage
+from gdldsl.lowering.arguments import ModelUnit
+from gdldsl.lowering.external import ExternalStage
+from gdldsl.lowering.forced import check_freedom
+from gdldsl.lowering.local import LocalStage
+from gdldsl.lowering.plan import Binding, ModuleClass, Plan, ResultTuple, call, quoted, user
+from gdldsl.lowering.program import Content, Program, Value, class_stem
+from gdldsl.lowering.transport import TransportStage, combined
+from gdldsl.lowering.unit import site_name
+
+
+def lower(blueprint: Blueprint) -> Plan:
+    """Raises a Refusal that is about a stage or an output."""
+    program = Program(blueprint)
+    for field in blueprint.inputs:
+        content = Content(program.group.layout(field.part.site, field.typed), field.typed)
+        positions = isinstance(field.typed.type, Category)
+        program.values[field.name, field.part.site] = Value((content,), positions)
+    for output in blueprint.outputs:
+        check_freedom(program, output)
+    unit = ModelUnit(program)
+    for stage in blueprint.stages:
+        try:
+            _add_stage(program, unit, stage)
+        except Refusal as refusal:
+            refusal.about = stage.name
+            raise
+    return _plan(program, unit)
+
+
+def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
+    operation = stage.operation
+    parts = [part for part in stage.parts if part.site in stage.built]
+    if not parts:
+        return
+    if isinstance(operation, Combination):
+        for part in parts:
+            code, value = combined(program, unit, operation, part)
+            _bind(program, unit, stage.name, {part.site: value}, code)
+        return
+    lowered: LocalStage | AffineStage | ExternalStage | TransportStage
+    if isinstance(operation, Local):
+        lowered = LocalStage(program, stage, operation)
+    elif isinstance(operation, Affine):
+        lowered = AffineStage(program, stage, operation)
+    elif isinstance(operation, External):
+        lowered = ExternalStage(program, stage, operation)
+    else:
+        assert isinstance(operation, Transport)
+        lowered = TransportStage(program, stage, operation)
+    codes, values = zip(*lowered.lower(), strict=True)
+    if len(codes) > 1:
+        named = zip(parts, codes, strict=True)
+        codes = tuple(c if c.isidentifier() else lowered.unit.let(site_name(p.site), c) for p, c in named)
+    summary = descriptions.stage_summary(stage)
+    name = program.add_class(lowered.unit, f"{class_stem(stage.name)}Stage", summary, codes)
+    blocks = [user(operation.block)] if isinstance(operation, External) else []
+    member = unit.member(names.attribute(stage.name), call(name, *blocks))
+    code = call(member, *unit.arguments_for(lowered.unit))
+    _bind(program, unit, stage.name, dict(zip(stage.built, values, strict=True)), code)
+
+
+def _bind(program: Program, unit: ModelUnit, name: str, values: dict[Site, Value], code: str) -> None:
+    variables, shapes = [], []
+    for site, value in values.items():
+        need = program.operand(name, site)
+        program.values[name, site], unit.known[need] = value, unit.variable(need.hint)
+        variables.append(unit.known[need])
+        sizes = (program.domains.axis(axis).size for axis in site.axes)
+        shapes.append(descriptions.shape(site, (*sizes, value.features)))
+    unit.steps.append(Binding(", ".join(variables), code, ", ".join(shapes)))
+
+
+def _result(program: Program, unit: ModelUnit, output: Output) -> str:
+    site, kind = output.site.canonical, output.typed.type
+    code = unit.get(program.operand(output.source, site))
+    if isinstance(kind, Category) and kind.mask:
+        on = unit.inputs[kind.mask].part.site
+        mask = unit.get(program.operand(kind.mask, on))
+        if further := list(Counter(on.axes) - Counter(site.axes)):
+            position = len(on.axes) - on.axes[::-1].index(further[0])
+            field = unit.inputs[kind.mask].typed
+            has_features = field.channels or not isinstance(field.type, Category)
+            mask += "[..., 0]" if has_features else ""
+            mask += f".movedim({position}, -1)" if position < len(on.axes) else ""
+        code = call("mask_logits", code, mask, program.domains.components(kind)[0])
+    return boundary.inwards(program.domains, output.site, output.typed, True).inverse().code(code)
+
+
+def _plan(program: Program, unit: ModelUnit) -> Plan:
+    blueprint, blocks = program.blueprint, program.blocks
+    codes = {user(output.name): _result(program, unit, output) for output in blueprint.outputs}
+    returns, result, results = "Tensor", next(iter(codes.values())), []
+    if len(codes) > 1:
+        returns = user(program.names.fresh(f"{blueprint.name}Outputs"))
+        result = call(returns, **codes)
+        fields = (Binding(user(o.name), "Tensor", descriptions.field_shape(program, o)) for o in blueprint.outputs)
+        results.append(ResultTuple(returns, tuple(fields)))
+    attributes = [
+        Binding(
+            f"external_{name}: ClassVar[dict[str, int]]",
+            "{" + ", ".join(f"{quoted(block)}: {sizes[i]}" for block, sizes in blocks.items()) + "}",
+        )
+        for i, name in enumerate(("features", "widths") if blocks else ())
+    ]
+    group = describe(program.group)
+    like = Binding("_like", "nn.Buffer(torch.zeros(0), persistent=False)")
+    model = ModuleClass(
+        name=user(blueprint.name),
+        summary=f"Symmetry: {group}.",
+        details=tuple(descriptions.signature(program)),
+        attributes=tuple(attributes),
+        constructor=("self", *(f"{user(block)}: nn.Module" for block in blocks)),
+        members=(*unit.members, like),
+        parameters=("self", *unit.signature),
+        returns=returns,
+        paragraphs=(tuple(unit.opening), tuple(unit.steps)),
+        result=result,
+    )
+    constants = tuple(program.constants.values())
+    return Plan(user(blueprint.name), group, constants, tuple(results), (*program.classes, model))

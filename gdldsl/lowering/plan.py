@@ -1,0 +1,60 @@
+"""The plan of a generated module: classes whose members and steps are calls of the runtime."""
+
+from typing import NamedTuple
+
+USER_MARK = "__user_"
+
+
+def user(name: str) -> str:
+    """Marks a name from the spec, so that a helper of the same name gives way to it."""
+    return USER_MARK + name
+
+
+class Binding(NamedTuple):
+    """`name = code`, or `code` alone where there is no name."""
+
+    name: str
+    code: str
+    comment: str = ""
+    loop: str = ""  # the header of a `for` around it
+
+
+class ModuleClass(NamedTuple):
+    name: str
+    summary: str
+    details: tuple[str, ...]  # further paragraphs; one that starts with a space is a list item
+    attributes: tuple[Binding, ...]
+    constructor: tuple[str, ...]
+    members: tuple[Binding, ...]
+    parameters: tuple[str, ...]
+    returns: str
+    paragraphs: tuple[tuple[Binding, ...], ...]  # the body of `forward`
+    result: str
+
+
+class ResultTuple(NamedTuple):
+    name: str
+    fields: tuple[Binding, ...]
+
+
+class Plan(NamedTuple):
+    name: str
+    group: str
+    constants: tuple[Binding, ...]
+    results: tuple[ResultTuple, ...]
+    classes: tuple[ModuleClass, ...]  # the model comes last
+
+
+def call(function: str, *arguments: object, **keywords: object) -> str:
+    """The text of a call. Keywords that are None are left out."""
+    given = [f"{name}={value}" for name, value in keywords.items() if value is not None]
+    return f"{function}({', '.join([*map(str, arguments), *given])})"
+
+
+def as_tuple(items: "list[str] | tuple[object, ...]") -> str:
+    return f"({', '.join(map(str, items))}{',' if len(items) == 1 else ''})"
+
+
+def quoted(name: str) -> str:
+    """A name from the spec as a string literal. Names are identifiers, so none needs escaping."""
+    return f'"{user(name)}"'

@@ -1,0 +1,121 @@
+"""What all units of one module share: the group, the values so far, constants and classes."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gdldsl import limits
+from gdldsl.algebra.group import Group
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.operation import Port
+from gdldsl.blueprint.parts import Site, Typed
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering.plan import Binding, ModuleClass, as_tuple, call, user
+from gdldsl.lowering.unit import Namer, Operand, Unit, site_name
+from gdldsl.runtime.layouts import Index, Layout
+
+
+class Content(NamedTuple):
+    """One of the things that stand side by side in a tensor's features."""
+
+    layout: Layout
+    typed: Typed | None = None  # None for learned features
+    summed: bool = False
+
+    @property
+    def extra(self) -> int:
+        """The classes that follow those of `layout` in each channel."""
+        return len(self.typed.type.extra) if self.typed and isinstance(self.typed.type, Category) else 0
+
+    @property
+    def channels(self) -> int:
+        return (self.typed.channels or 1) if self.typed else self.layout.channels
+
+    @property
+    def features(self) -> int:
+        return self.layout.features + self.channels * self.extra
+
+
+class Value(NamedTuple):
+    """A part at run time: [rows, *axes, features], or a category's positions [rows, *axes, (k)]."""
+
+    contents: tuple[Content, ...]
+    positions: bool = False
+
+    @property
+    def features(self) -> int:
+        return sum(content.features for content in self.contents)
+
+
+class Program:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.context = blueprint, blueprint.context()
+        self.domains, self.group = blueprint.lookup, Group(blueprint)
+        self.values: dict[tuple[str, Site], Value] = {}
+        self.names = Namer([blueprint.name, *self.context.parts, *blueprint.domains])
+        self.constants: dict[object, Binding] = {}
+        self.classes: list[ModuleClass] = []
+        self.blocks: dict[str, tuple[int, int]] = {}  # each external block's features and width
+        self.weights = 0
+
+    def value(self, port: Port) -> Value:
+        return self.values[port.name, port.site]
+
+    def operand(self, name: str, site: Site) -> Operand:
+        alone = len(self.context.parts[name]) == 1
+        return Operand(name if alone else f"{name}_{site_name(site)}", name, site)
+
+    def numbers(self, unit: Unit, port: Port) -> str:
+        """The port's features; a category's positions become indicators."""
+        code, value = unit.get(self.operand(port.name, port.site)), self.value(port)
+        if not value.positions:
+            return code
+        (content,) = value.contents
+        classes = content.features // content.channels
+        code = call(unit.member(f"indicate_{port.name}", call("OneHot", classes)), code)
+        return f"{code}.flatten(-2)" if content.typed and content.typed.channels else code
+
+    def spend(self, weights: int) -> None:
+        self.weights += weights
+        if self.weights > limits.PARAMETERS:
+            message = f"a model has at most {limits.PARAMETERS:,} weights, counted before sharing"
+            raise Refusal(Code.LIMIT, message, "lower `width` or `depth`")
+
+    def check_size(self, layout: Layout) -> None:
+        if math.prod(index.size for index in layout.indices) > limits.FIELD_NUMBERS:
+            message = f"one row of a state holds at most {limits.FIELD_NUMBERS:,} numbers"
+            raise Refusal(Code.LIMIT, message, "lower `width`, or use fewer labels")
+
+    def add_class(self, unit: Unit, stem: str, summary: str, results: Sequence[str]) -> str:
+        name = user(self.names.fresh(stem))
+        self.classes.append(unit.finish(name, summary, results))
+        return name
+
+    def constant(self, key: object, hint: str, code: str) -> str:
+        if key not in self.constants:
+            self.constants[key] = Binding(user(self.names.fresh(_capitals(hint))), code)
+        return self.constants[key].name
+
+    def index(self, index: Index) -> str:
+        if index in self.constants:
+            return self.constants[index].name
+        options = {name: value or None for name, value in index._asdict().items()}
+        del options["name"], options["size"]
+        code = call("Index", json.dumps(user(index.name), ensure_ascii=False), index.size, **options)
+        return self.constant(index, index.name + "_signed" * (index.size > 1 and bool(index.signs)), code)
+
+    def layout(self, layout: Layout) -> str:
+        axes, fibre = (as_tuple(list(map(self.index, each))) for each in (layout.axes, layout.fibre))
+        rest = [fibre] if layout.fibre else []
+        return call("Layout", axes, layout.channels, *rest, symmetric=layout.symmetric or None)
+
+
+def _capitals(name: str) -> str:
+    # Beyond ASCII, a change of case can make a name that Python reads as another.
+    return name.upper() if name.isascii() else name
+
+
+def class_stem(stage: str) -> str:
+    return "".join(_capitals(word[:1]) + word[1:] for word in stage.split("_"))

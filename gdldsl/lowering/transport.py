@@ -1,0 +1,116 @@
+"""Lowers `pool`, `coarsen`, `refine` and arithmetic."""
+
+import functools
+
+from gdldsl.algebra import lattices, matrices
+from gdldsl.algebra.permutations import is_permuted
+from gdldsl.blueprint.model import Stage
+from gdldsl.blueprint.operation import Port
+from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Transport
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering import maps
+from gdldsl.lowering.operands import Operands, slices
+from gdldsl.lowering.plan import as_tuple, call
+from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.lowering.unit import Unit
+from gdldsl.runtime.layouts import Layout
+
+
+def _joined(codes: list[str]) -> str:
+    return codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"
+
+
+class TransportStage:
+    def __init__(self, program: Program, stage: Stage, transport: Transport) -> None:
+        self.program, self.stage, self.transport = program, stage, transport
+        self.unit = Unit()
+        self.by = None
+        if isinstance(transport, Pool | Coarsen):
+            self.by = transport.by if isinstance(transport, Pool) else transport.aggregate
+
+    def lower(self) -> list[tuple[str, Value]]:
+        results = []
+        for site in self.stage.built:
+            codes, contents = [], []
+            for port in self.transport.arrivals(self.program.context, site):
+                codes.append(self._carry(port, site))
+                summed = self.by == "sum" and port.site != site
+                for layout, typed, was_summed in self.program.value(port).contents:
+                    axes = tuple(axis for axis in layout.axes if axis.name in site.axes)
+                    contents.append(Content(layout._replace(axes=axes), typed, summed or was_summed))
+            results.append((_joined(codes), Value(tuple(contents))))
+        return results
+
+    def _carry(self, port: Port, site: Site) -> str:
+        code, rows = self.program.numbers(self.unit, port), port.site.rows
+        if self.by is None or port.site == site:
+            return self.unit.spread(code, rows, site.rows)
+        axes = tuple(i for i, name in enumerate(port.site.axes, 1) if name not in site.axes)
+        over = as_tuple(axes) if axes else None
+        if self.by == "attention":
+            owners = self.unit.owners(rows, site.rows)
+            return call("attention_pool", code, self._score(port), owners, axes=over)
+        value = self.program.value(port)
+        if self.by != "max" or all(map(_is_ordered, value.contents)):
+            return self._elementwise(code, over, rows, site)
+        return _joined([
+            self._elementwise(each, over, rows, site)
+            if _is_ordered(content)
+            else call(
+                "largest_by_norm", each, self._measured(each, content), content.channels,
+                self.unit.owners(rows, site.rows), axes=over,
+            )
+            for each, content in slices(code, value)
+        ])  # fmt: skip
+
+    def _elementwise(self, code: str, axes: str | None, rows: str | None, site: Site) -> str:
+        if axes:
+            code = call(f"{code}.{'amax' if self.by == 'max' else self.by}", axes)
+        if rows == site.rows:
+            return code
+        return call(f"segment_{self.by}", code, self.unit.owners(rows, site.rows))
+
+    def _score(self, port: Port) -> str:
+        terms = []
+        for piece in Operands(self.program, self.unit).pieces(port):
+            score = Layout(self.program.group.axes(port.site), 1)
+            member = maps.linear(self.program, self.unit, f"score_{piece.name}", piece.layout, score)
+            terms.append(call(member, piece.code))
+        return " + ".join(terms)
+
+    def _measured(self, code: str, content: Content) -> str:
+        """The values in a basis in which the group keeps lengths."""
+        dense = [index for index in content.layout.fibre if index.matrices]
+        metrics = [lattices.invariant_metric(index.size, index.matrices) for index in dense]
+        if all(metric == matrices.identity(len(metric)) for metric in metrics):
+            return code
+        import numpy
+
+        root = functools.reduce(numpy.kron, (numpy.linalg.cholesky(metric).T for metric in metrics))
+        rows = repr(tuple(map(tuple, root.tolist())))
+        constant = self.program.constant(rows, f"{dense[0].name}_metric", rows)
+        return call(self.unit.member("measure", call("FixedMap", constant)), code)
+
+
+def _is_ordered(content: Content) -> bool:
+    """Whether the group keeps the order of two values, so that each number has a maximum."""
+    return all(map(is_permuted, content.layout.indices))
+
+
+def combined(program: Program, unit: Unit, combination: Combination, part: Part) -> tuple[str, Value]:
+    code, values = "", []
+    for term in combination.terms:
+        (port,) = (p for p in program.context.ports([term.field]) if p.site == part.site)
+        size, operand = abs(term.coefficient), program.numbers(unit, port)
+        sign = ("-" if term.coefficient < 0 else "+") if code else "-" * (term.coefficient < 0)
+        code += (f" {sign} " if code else sign) + (operand if size == 1 else f"{size!r} * {operand}")
+        values.append(program.value(port))
+    if len({tuple(content.layout for content in value.contents) for value in values}) > 1:
+        message = "the symmetry acts differently on the features of these terms"
+        raise Refusal(Code.MISMATCH, message, "give them to one `local` or `linear` instead")
+    contents = [
+        Content(each[0].layout, typed if isinstance(typed, Typed) else None, any(c.summed for c in each))
+        for typed, *each in zip(part.contents, *(value.contents for value in values), strict=True)
+    ]
+    return code, Value(tuple(contents))

@@ -1,0 +1,45 @@
+"""How a finite group acts on a tensor, index by index. The compiler shares these types."""
+
+import math
+from typing import NamedTuple
+
+
+class Index(NamedTuple):
+    """One index of a tensor, with one entry in each table for each generator of the group.
+
+    Generator g takes the number at i to `images[g][i]`, times `signs[g][i]`, or else applies
+    `matrices[g]`. An empty table changes nothing. The indices that are `free` and share a name are
+    permuted together in every way, whatever the generators do.
+    """
+
+    name: str
+    size: int
+    images: tuple[tuple[int, ...], ...] = ()
+    signs: tuple[tuple[int, ...], ...] = ()
+    matrices: tuple[tuple[tuple[float, ...], ...], ...] = ()
+    free: bool = False
+
+
+class Layout(NamedTuple):
+    """A tensor [..., *axes, features], whose features are [channels, *fibre] flattened.
+
+    Indices with matrices come last. The values are symmetric in the last `symmetric` indices.
+    """
+
+    axes: tuple[Index, ...]
+    channels: int
+    fibre: tuple[Index, ...] = ()
+    symmetric: int = 0
+
+    @property
+    def features(self) -> int:
+        return self.channels * math.prod(index.size for index in self.fibre)
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (*self.axes, Index("", self.channels), *self.fibre)
+
+    @property
+    def dense(self) -> int:
+        """How many of the last indices are acted on by matrices, rather than permuted."""
+        return self.symmetric or sum(bool(index.matrices) for index in self.fibre)

@@ -1,0 +1,117 @@
+"""The weight matrices of an equivariant map, expanded from one number for each dimension."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.runtime.layers import Exact
+from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.sharing import Sharing
+from gdldsl.runtime.solver import (
+    Basis,
+    _generators,
+    _joint_matrices,
+    _joint_permutation,
+    _kron,
+    _symmetrizer,
+    invariant_basis,
+)
+
+# The pairs of positions that a fixed, undirected graph joins.
+Pairs = tuple[tuple[int, int], ...]
+
+
+def _adjacency(size: int, pairs: Pairs) -> Tensor:
+    """Whether two labels are the same or joined: bool [size, size]."""
+    near = torch.eye(size, dtype=torch.bool)
+    ends = torch.tensor(pairs, dtype=torch.int64).view(-1, 2)
+    near[ends[:, 0], ends[:, 1]] = True
+    return near | near.T
+
+
+def _allowed(sizes: Sequence[int], near: Sequence[tuple[int, tuple[int, ...], Pairs]]) -> Tensor:
+    """The entries whose index `read` is near one of the indices `written`, for each of `near`."""
+    labels = torch.meshgrid(*map(torch.arange, sizes), indexing="ij")
+    allowed = torch.ones(sizes, dtype=torch.bool)
+    for read, written, pairs in near:
+        adjacency = _adjacency(sizes[read], pairs)
+        allowed &= torch.stack([adjacency[labels[read], labels[i]] for i in written]).any(0)
+    return allowed.flatten()
+
+
+@functools.lru_cache(maxsize=16)
+def _solve(
+    permuted: tuple[Index, ...],
+    dense: tuple[tuple[tuple[Index, ...], int], ...],
+    near: tuple[tuple[int, tuple[int, ...], Pairs], ...],
+) -> Basis:
+    """The maps W = R_target W R_source^-1. `dense` has the source's and the target's last indices."""
+    source, target = dense
+    count = _generators([*permuted, *source[0], *target[0]])
+    with torch.device("cpu"):
+        dual = _joint_matrices(source[0], count).inverse().mT
+        return invariant_basis(
+            *_joint_permutation(permuted, count),
+            _kron(dual, _joint_matrices(target[0], count)),
+            _kron(_symmetrizer(*source), _symmetrizer(*target)),
+            _allowed([index.size for index in permuted], near) if near else None,
+        )
+
+
+def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The `mixed` indices that are permuted, and the dense ones. The channels are in neither."""
+    first = len(layout.indices) - layout.dense
+    return [i for i in mixed if i < first and i != len(layout.axes)], [i for i in mixed if i >= first]
+
+
+class Tying(nn.Module):
+    """Coordinates [patterns, dimension, inputs, outputs] to matrices [patterns, own, in, out].
+
+    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. `fan_in` is the
+    sum of the squared entries that reach one output, for each channel, if all coordinates are 1.
+    """
+
+    positions: Tensor
+
+    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs]) -> None:
+        super().__init__()
+        layouts, sides = (sharing.source, sharing.target), (sharing.reads, sharing.writes)
+        permuted, dense = zip(*map(_split, layouts, [side.mixed for side in sides]), strict=True)
+        own = sharing.own_indices()
+        # The table's indices after `own`, each as (0 for the source or 1 for the target, position).
+        table = [(side, i) for side in (0, 1) for i in permuted[side]]
+        indices = [*own, *(layouts[side].indices[i] for side, i in table)]
+        near = []
+        for read, (side, i) in enumerate(table, len(own)):
+            name = indices[read].name
+            if side == 0 and i < len(sharing.source.axes) and name in graphs:
+                axes = [(1, j) for j, axis in enumerate(sharing.target.axes) if axis.name == name]
+                written = tuple(len(own) + table.index(axis) for axis in axes)
+                near += [(read, written, graphs[name])] if written else []
+        tails = [tuple(layouts[side].indices[i] for i in dense[side]) for side in (0, 1)]
+        symmetric = [layout.symmetric for layout in layouts]
+        basis = _solve(tuple(indices), tuple(zip(tails, symmetric, strict=True)), tuple(near))
+
+        table += [(side, i) for side in (0, 1) for i in dense[side]]
+        table += [(side, len(layouts[side].axes)) for side in (0, 1)]
+        sizes = {(side, i): layouts[side].indices[i].size for side, i in table}
+        self.sizes = (math.prod(index.size for index in own), *sizes.values())
+        self.order = [2 + table.index((side, i)) for side in (0, 1) for i in sides[side].mixed]
+        self.matrix = [math.prod(sizes[side, i] for i in sides[side].mixed) for side in (0, 1)]
+        self.dimension = basis.dimension
+        squares = len(basis.positions) if basis.values is None else basis.values.square().sum()
+        self.fan_in = float(squares) * sharing.target.channels / (self.sizes[0] * self.matrix[1])
+        positions = basis.positions.to(torch.get_default_device(), copy=True)
+        self.register_buffer("positions", positions, persistent=False)
+        self.values = None if basis.values is None else Exact(basis.values)
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        table = coordinates.index_select(1, self.positions.flatten())
+        if self.values is not None:
+            table = table.unflatten(1, self.positions.shape)
+            table = torch.einsum("pdk,tpkio->tpdio", self.values(table), table)
+        table = table.reshape(coordinates.shape[0], *self.sizes).permute(0, 1, *self.order)
+        return table.reshape(*table.shape[:2], *self.matrix)
