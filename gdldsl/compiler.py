@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gdldsl import loading
-from gdldsl.analysis import analyse, rebind
+from gdldsl.analysis import Analysed, analyse, rebind
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.codegen import emit
 from gdldsl.diagnostics import Diagnostic, Refusal
@@ -30,6 +30,10 @@ class Compiled(NamedTuple):
 
 def analyse_text(text: str) -> Blueprint:
     return analyse(parse(Source(text, "<spec>"))).blueprint
+
+
+def analyse_file(path: Path) -> Analysed:
+    return analyse(parse(Source.read(path)))
 
 
 def compile_text(text: str, settings: Sequence[str] = (), bindings: Sequence[str] = ()) -> Compiled:

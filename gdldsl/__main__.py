@@ -1,0 +1,3 @@
+from gdldsl.cli import main
+
+main()

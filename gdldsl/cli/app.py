@@ -1,0 +1,36 @@
+"""The commands of `gdlc`."""
+
+from typing import Annotated
+
+import typer
+
+from gdldsl.cli.check import check
+from gdldsl.cli.compile import compile_specs
+from gdldsl.cli.training import predict, train
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("compile")(compile_specs)
+for command in (check, train, predict):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"gdlc {version('gdldsl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def gdlc(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile a .gdl spec into an exactly symmetric PyTorch model; check it; train it."""

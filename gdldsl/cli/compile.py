@@ -1,0 +1,65 @@
+"""`gdlc compile`."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gdldsl.cli.common import Settings, compile_and_warn
+from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.files import write_whole
+
+
+class Emit(Enum):
+    IR = "ir"
+
+
+def compile_specs(
+    specs: Annotated[list[Path], typer.Argument(metavar="SPEC...", help=".gdl files.")],
+    out: Annotated[Path, typer.Option("-o", "--out", help="The folder to write to.")] = Path(
+        "generated"
+    ),
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Skip the check, and never import torch.")
+    ] = False,
+    emit: Annotated[
+        Emit | None, typer.Option(help="ir: also write the blueprint, as <stem>.json.")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Write each spec's model as a standalone module, once its symmetry check passes."""
+    by_stem: dict[str, Path] = {}
+    for spec in specs:
+        if by_stem.setdefault(spec.stem, spec) != spec:
+            message = f"this and {by_stem[spec.stem]} would be written to the same file"
+            raise error(Code.ARGUMENT, message, Span(str(spec)), "compile them to different folders")
+    status = 0
+    for spec in by_stem.values():
+        try:
+            status = max(status, _compile(spec, out, not no_check, emit, settings))
+        except GdlError as failure:
+            typer.echo(failure, err=True)
+            status = 2
+    raise typer.Exit(status)
+
+
+def _compile(
+    spec: Path, out: Path, check: bool, emit: Emit | None, settings: list[str] | None
+) -> int:
+    compiled = compile_and_warn(spec, settings)
+    verdict = "not checked"
+    if check:
+        from gdldsl.verify import check_model
+
+        report = check_model(compiled.blueprint, compiled.model_class())
+        if not report.passed:
+            typer.echo(f"{spec}: nothing was written: {report.render()}", err=True)
+            return 1
+        verdict = report.summary()
+    module = out / f"{spec.stem}.py"
+    write_whole(module, compiled.code.encode())
+    if emit:
+        write_whole(module.with_suffix(".json"), compiled.blueprint.to_json().encode())
+    typer.echo(f"wrote {module}\n  symmetry: {compiled.group}\n  {verdict}")
+    return 0
