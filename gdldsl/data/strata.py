@@ -19,8 +19,6 @@ class Strata:
         self.dataset, self._random = dataset, random
         self.noun = "samples" if dataset.num_samples > 1 else "rows"
         self._unit_of, self._total = _units(dataset)
-        by_priority = sorted(dataset.outputs, key=lambda output: bool(output.classes))
-        self._keys = [self._stratum(output) for output in by_priority]
 
     def count(self, pool: Selection) -> int:
         return len(self._members(pool))
@@ -44,16 +42,19 @@ class Strata:
 
     def _line(self, pool: Selection) -> Array:
         units = self._random.permutation(self._members(pool))
-        return units[np.lexsort([key[units] for key in self._keys])]
+        classes_last = sorted(self.dataset.outputs, key=lambda output: bool(output.classes))
+        return units[np.lexsort([self._stratum(o, pool)[units] for o in classes_last])]
 
     def _rows(self, pool: Selection, units: Array) -> Selection:
         chosen = np.zeros(self._total, dtype=bool)
         chosen[units] = True
         return {name: rows & chosen[self._unit_of[name]] for name, rows in pool.items()}
 
-    def _stratum(self, output: Field) -> Array:
+    def _stratum(self, output: Field, pool: Selection) -> Array:
         """[units]: the class of a unit's one category, else the quantile of its mean target."""
-        known, units = self.dataset.known(output), self._unit_of[output.name]
+        # Only the pool's targets count, so that those of the test set cannot move a boundary.
+        known = self.dataset.known(output) & pool[output.name][:, None]
+        units = self._unit_of[output.name]
         values = np.where(known, self.dataset.arrays[output.name].reshape(known.shape), 0)
         counts = np.bincount(units, known.sum(1), self._total)
         means = np.bincount(units, values.sum(1, np.float64), self._total) / counts.clip(1)
