@@ -1,0 +1,99 @@
+"""`gdlc check`, with files of a user's."""
+
+import json
+import sys
+
+import pytest
+import torch
+import typer
+from safetensors.torch import save_file
+from typer.testing import CliRunner
+
+from gdldsl.cli.check import check
+from gdldsl.compiler import compile_file
+from gdldsl.diagnostics import GdlError
+
+SPEC = """model Pooled {
+  const size = 8
+  domain items = set()
+  input x: scalar on items
+  output y: scalar on items = local(x, width=size)
+}"""
+
+MODELS = """
+from torch import nn
+
+from squashing import squash
+
+print("chatter")
+
+class Right(nn.Module):
+    def forward(self, x, items_batch=None, num_samples=None):
+        return squash(x)
+
+class Wrong(nn.Module):
+    def forward(self, x, items_batch=None, num_samples=None):
+        return x.cumsum(0)
+
+class Raises(nn.Module):
+    def forward(self, x):
+        raise KeyError("oops")
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    files = {
+        "pooled.gdl": SPEC,
+        "models.py": MODELS,
+        "squashing.py": "from torch import tanh as squash",
+        "unparsed.py": "def f(:",
+        "exits.py": "raise SystemExit(0)",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    app = typer.Typer()
+    app.command()(check)
+    return lambda *options: CliRunner().invoke(app, ["pooled.gdl", *options])
+
+
+def test_exit_codes(run):
+    right, wrong = (run("--module", f"models.py:{name}") for name in ("Right", "Wrong"))
+    assert (right.exit_code, wrong.exit_code) == (0, 1)
+    assert "fails symmetry: permute(items)" in wrong.stdout
+
+
+def test_json_stays_clear_of_what_a_module_prints(run):
+    document = json.loads(run("--module", "models.py:Wrong", "--json", "--seed", "7").stdout)
+    assert (document["passed"], document["seed"]) == (False, 7)
+
+
+def test_the_generated_model_with_saved_weights(run, tmp_path):
+    weights = compile_file(tmp_path / "pooled.gdl", ["size=6"]).model_class()().state_dict()
+    save_file(weights, "fresh.safetensors")
+    save_file({key: torch.zeros_like(value) for key, value in weights.items()}, "zero.safetensors")
+    assert run().exit_code == 0
+    assert run("--weights", "fresh.safetensors", "--set", "size=6").exit_code == 0
+    assert "non-constant" in run("--weights", "zero.safetensors", "--set", "size=6").stdout[:40]
+    assert "do not fit" in str(run("--weights", "fresh.safetensors").exception)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--module", "models.py"], "names no model"),
+        (["--module", "absent.py:Right"], "no such file"),
+        (["--module", "models.py:Rihgt"], "did you mean `Right`"),
+        (["--module", "unparsed.py:f"], "SyntaxError"),
+        (["--module", "exits.py:f"], "SystemExit"),
+        (["--module", "models.py:Raises"], "KeyError: 'oops' (models.py:18)"),
+        (["--weights", "absent.safetensors"], "no such file"),
+        (["--weights", "models.py"], "cannot read this as safetensors"),
+    ],
+)
+def test_bad_arguments_are_diagnostics(run, options, message):
+    failure = run(*options).exception
+    assert isinstance(failure, GdlError)
+    assert message in str(failure)
