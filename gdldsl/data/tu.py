@@ -72,12 +72,13 @@ def _file(files: dict[str, Path], field: str, source: object, level: str) -> Pat
     fitting = [name for name in offered if name.startswith(level)]
     if source in fitting:
         return files[str(source)]
+    bindings = listing((f"--bind {field}={name}" for name in fitting), "or")
     raise Refusal(
         Code.DATA_MISSING,
         f"`{source}` does not have the rows of `{field}`"
         if source in offered
         else f"there is no `{source}` for `{field}`; the folder has {listing(offered) or 'none'}",
-        f"name its source with `--bind {field}={fitting[0]}`, or in the spec's `data` block"
+        f"name its source in the spec's `data` block, or with {bindings}"
         if fitting
         else f"add a file for it whose name continues with `{level}`",
     )
