@@ -28,7 +28,7 @@ def check_model(
 
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
-    with _seeded(seed):
+    with _isolated(seed):
         subject = _prepare(blueprint, build)
         if weights is not None:
             load(subject.module, weights, subject.where)
@@ -50,7 +50,7 @@ def symmetry_error(blueprint: Blueprint, build: Build, *, seed: int = 0) -> floa
     Given another blueprint than its own, this shows which further moves a model is sensitive to.
     Raises GdlError if there is no finite result to measure.
     """
-    with _seeded(seed):
+    with _isolated(seed):
         subject = _prepare(blueprint, build)
         findings = Schedule(subject, Redraw(subject.module)).run(training=False)
     for finding in findings:
@@ -61,10 +61,20 @@ def symmetry_error(blueprint: Blueprint, build: Build, *, seed: int = 0) -> floa
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+def _isolated(seed: int) -> Iterator[None]:
+    """Seeds torch for a while, and keeps it to one thread.
+
+    The tensors are small, and on a busy machine threads that wait for each other cost far more
+    than they save.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _prepare(blueprint: Blueprint, build: Build) -> Subject:

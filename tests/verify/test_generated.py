@@ -36,3 +36,24 @@ def test_a_fault_planted_in_a_stage_is_found_there(stage):
     report = check_model(compiled.blueprint, Planted)
     assert {finding.stage for finding in report.failures} == {stage}
     assert "no earlier stage" not in report.render()
+
+
+@pytest.mark.parametrize("stage", ["near", "whole", "y"])
+def test_a_fault_in_hidden_features_under_a_finite_group(stage):
+    compiled = compile_text("""model Board {
+      domain board = grid(3, 3)
+      symmetry rotate(board)
+      input x: scalar on board
+      stage near = local(x, within=everywhere(board), width=8)
+      stage whole = local(pool(near, over=board), width=8)
+      output y: vector(board) = local(whole, width=8)
+    }""")
+
+    class Planted(compiled.model_class()):
+        def __init__(self):
+            super().__init__()
+            getattr(self, stage).register_forward_hook(lambda _, __, h: h.cumsum(-1))
+
+    assert check_model(compiled.blueprint, compiled.model_class()).passed
+    report = check_model(compiled.blueprint, Planted)
+    assert {finding.stage for finding in report.failures} == {stage}

@@ -18,7 +18,9 @@ def test_assert_symmetric_leaves_the_module_alone():
     module.whole.eval()
     before = {key: value.clone() for key, value in module.state_dict().items()}
     blueprint, random_state = spec(SET), torch.get_rng_state()
+    threads = torch.get_num_threads()
     assert_symmetric(module, blueprint)
+    assert torch.get_num_threads() == threads
     assert torch.equal(torch.get_rng_state(), random_state)
     assert module.training and not module.whole.training
     for key, value in module.state_dict().items():
