@@ -114,9 +114,14 @@ class Symmetrized(nn.Module):
         named |= dict(zip(self.fields, positional, strict=False))
         if len(positional) > len(self.fields) or any(name not in named for name in self.fields):
             raise TypeError(f"expected the arguments {', '.join(self.fields)}")
-        copies = {name: each(named[name]) for name, each in zip(self.fields, self.inputs, strict=False)}
+        copies = {
+            name: each(named[name]) for name, each in zip(self.fields, self.inputs, strict=False)
+        }
         if self.has_sets:
-            calls = [self._call(named | {k: x[:, g] for k, x in copies.items()}) for g in range(self.order)]
+            calls = [
+                self._call(named | {k: x[:, g] for k, x in copies.items()})
+                for g in range(self.order)
+            ]
             stacked = [torch.stack(ys, 1) for ys in zip(*map(self._tensors, calls), strict=True)]
         else:
             # Rows are samples, so the copies are one larger batch.

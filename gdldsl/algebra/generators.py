@@ -32,7 +32,9 @@ class Generator(NamedTuple):
     def then(self, other: "Generator") -> "Generator":
         permutations, linear = dict(self.permutations), dict(self.matrices)
         for name, after in other.permutations.items():
-            permutations[name] = compose(after, permutations[name]) if name in permutations else after
+            permutations[name] = (
+                compose(after, permutations[name]) if name in permutations else after
+            )
         for name, matrix in other.matrices.items():
             linear[name] = matrices.multiply(matrix, linear[name]) if name in linear else matrix
         return Generator(permutations, linear, self.line)

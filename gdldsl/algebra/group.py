@@ -98,7 +98,9 @@ class Group:
             dets = map(matrices.orientation, self.turns(kind.space))
             signs = [sign * det for sign, det in zip(signs, dets, strict=True)]
         fibre = [Index("sign", 1, signs=tuple((s,) for s in signs))] if -1 in signs else []
-        symmetric = kind.rank if isinstance(kind, Tensor) and kind.symmetric and kind.rank > 1 else 0
+        symmetric = (
+            kind.rank if isinstance(kind, Tensor) and kind.symmetric and kind.rank > 1 else 0
+        )
         if isinstance(kind, Category):
             classes = self.domains.components(kind)[0] - len(kind.extra)
             fibre.append(self.axis(kind.domain) if kind.domain else Index("classes", classes))
@@ -115,7 +117,10 @@ class Group:
         if not flips:
             return axis
         signs = (
-            tuple((-1) ** sum(line == g.line and i in at for line, at in flips) for i in range(axis.size))
+            tuple(
+                (-1) ** sum(line == g.line and i in at for line, at in flips)
+                for i in range(axis.size)
+            )
             for g in self.generators
         )
         return axis._replace(signs=_if_negative(signs))

@@ -57,7 +57,11 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
 
     # A domain that failed may have been meant as edges, and its source is then no further error.
     domains = [d.name.text for d in scope.written("domain")]
-    edges = [name for name in domains if name not in binder.domains or builder.context.domains.edges(name)]
+    edges = [
+        name
+        for name in domains
+        if name not in binder.domains or builder.context.domains.edges(name)
+    ]
     bindable = [*(d.name.text for d in scope.written("input", "output")), *edges]
     data = settings.data_sources(model.data, bindable, constants)
     train = settings.train_options(model.train, values, constants)
@@ -135,10 +139,14 @@ def _warnings(blueprint: Blueprint, scope: Scope, heard: set[str]) -> Iterator[D
     heard = heard | {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}
     for keyword, (name, span), _, _ in scope.declarations.values():
         if keyword == "input" and name not in heard:
-            remedy = "give it to a stage; a field on edges or another set needs a locality or `pool`"
+            remedy = (
+                "give it to a stage; a field on edges or another set needs a locality or `pool`"
+            )
             yield Diagnostic(Code.UNHEARD, f"no output depends on `{name}`", span, remedy)
         elif keyword == "stage" and name not in heard:
-            yield Diagnostic(Code.UNUSED, f"no output depends on `{name}`", span, "use or remove it")
+            yield Diagnostic(
+                Code.UNUSED, f"no output depends on `{name}`", span, "use or remove it"
+            )
         elif keyword == "locality" and name not in scope.used:
             remedy = f"give a stage `within={name}`"
             yield Diagnostic(Code.UNUSED, f"no stage uses `{name}`", span, remedy)

@@ -10,7 +10,7 @@ from gdldsl.analysis.registry import CALLS, PLANNED, a, kind_of, parameters
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.blueprint.base import Construct, Takes, Variadic
 from gdldsl.blueprint.domains import Domain
-from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, listing, suggest
+from gdldsl.diagnostics import Code, Diagnostic, GdlError, Refusal, Span, error, listing, suggest
 from gdldsl.syntax import tree
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -196,7 +196,7 @@ def validated(
         return model(**values)
     except ValidationError as failure:
         complaints = failure.errors()
-    diagnostics = []
+    diagnostics: list[Diagnostic] = []
     for name in dict.fromkeys(str(complaint["loc"][0]) for complaint in complaints):
         own = [c for c in complaints if c["loc"][0] == name]
         code, found = Code.BAD_VALUE, values[name]

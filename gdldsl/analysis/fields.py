@@ -43,7 +43,10 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     if isinstance(domain, Grid) and domain.size > limits.CHANNELS:
         message = f"a grid has at most {limits.CHANNELS:,} cells"
         raise error(Code.LIMIT, message, bound.span, "make it smaller")
-    if isinstance(domain, Set) and len(Domains(binder.domains).lineage(domain.within)) > limits.SETS:
+    if (
+        isinstance(domain, Set)
+        and len(Domains(binder.domains).lineage(domain.within)) > limits.SETS
+    ):
         message = f"sets nest at most {limits.SETS} deep"
         raise error(Code.LIMIT, message, bound.span, "leave out some levels")
     binder.domains[declaration.name.text] = domain
@@ -86,13 +89,10 @@ def declare_field(binder: Binder, declaration: tree.Declaration) -> Field:
 
 
 def _site(binder: Binder, names: Sequence[tree.Name]) -> Site:
-    rows, axes, grids = [], [], []
+    rows, axes, grids = list[str](), list[str](), list[str]()
     for name in names:
         binder.domain(name, ("set", "edges", "labels", "grid"))
-        domain = binder.domains[name.text]
-        (axes if isinstance(domain, Labels) else grids if isinstance(domain, Grid) else rows).append(
-            name.text
-        )
+        {"labels": axes, "grid": grids}.get(binder.domains[name.text].call, rows).append(name.text)
         if len(rows) > 1:
             message = "a field is on at most one set or `edges`"
             remedy = f"for values on pairs, declare `edges({rows[0]}, {rows[1]})` and use that"

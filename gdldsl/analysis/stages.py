@@ -120,7 +120,9 @@ class StageBuilder:
             raise error(Code.LIMIT, message, expression.span, "use smaller units")
         if constants.holds(expression):
             remedy = "fields can be added to each other and multiplied by numbers"
-            raise error(Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy)
+            raise error(
+                Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy
+            )
         if not isinstance(expression, tree.Binary):
             return [(coefficient, expression)]
         left, symbol, right, span = expression

@@ -101,7 +101,9 @@ class Symmetries:
         line, at = len(self.lines), bound.value.at
         if isinstance(field.typed.type, Category):
             remedy = "to swap its values, declare them as `labels` and write `cycle`"
-            raise error(Code.BAD_MOVE, f"the category `{field.name}` has no sign", bound.span, remedy)
+            raise error(
+                Code.BAD_MOVE, f"the category `{field.name}` has no sign", bound.span, remedy
+            )
         if at is None:
             return Flip(line=line)
         axes = [n for n in field.site.axes if isinstance(self.domains.axis(n), Labels)]
@@ -127,7 +129,9 @@ class Symmetries:
         linear: list[matrices.Matrix] = []
         steps: list[matrices.Vector] = []
         for line, (symmetry, span) in enumerate(zip(self.lines, self.spans, strict=True)):
-            added = [g.matrices[name] for g in self.generators if g.line == line and name in g.matrices]
+            added = [
+                g.matrices[name] for g in self.generators if g.line == line and name in g.matrices
+            ]
             (first, *_), before = symmetry.moves, len(steps)
             if isinstance(first, Translate) and first.domain == name and first.by:
                 steps.append(first.by)

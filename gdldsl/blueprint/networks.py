@@ -184,8 +184,7 @@ class Affine(Wired):
         for part in wanted:
             site = working_site(part)
             relations = wiring.relations_into(site)
-            senders = {link.sender for link in (*relations, *wiring.broadcasts_into(site))}
-            rows = senders | {end.rows for _, end in wiring.ends(site)}
+            rows = {*wiring.heard_sets(site), *(end.rows for _, end in wiring.ends(site))}
             read |= {*self.own(wiring, part), *(p for p in wiring.ports if p.site.rows in rows)}
             read |= {port for relation in relations for port in wiring.edge_fields(relation)}
         return [port for port in wiring.ports if port in read]

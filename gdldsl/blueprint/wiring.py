@@ -46,12 +46,13 @@ class Wiring:
         self.everywhere = [where for where in within if isinstance(where, Everywhere)]
         alongs = [where for where in within if isinstance(where, Along)]
         self.label_graphs = [where for where in alongs if where.pairs is not None]
+        self.on_elements: list[Everywhere | Along] = [*self.everywhere, *self.label_graphs]
         carrying = (name for where in alongs if where.pairs is None for name in where.domains)
         self.relations = [r for edges in dict.fromkeys(carrying) for r in self._relations(edges)]
 
         sites = [port.site for port in self.ports]
         touched = [name for r in self.relations for name in (r.sender, r.receiver, r.edges)]
-        for where in (*self.everywhere, *self.label_graphs):
+        for where in self.on_elements:
             touched += [self.at_scale(name) for name in where.domains]
         for name in touched:
             if not any(name in site.domains for site in sites):
@@ -114,6 +115,11 @@ class Wiring:
                         links.append(Broadcast(name, None if owner == name else owner))
         return list(dict.fromkeys(links))
 
+    def heard_sets(self, site: Site) -> list[str]:
+        """The sets that speak to `site`, along edges or as a whole."""
+        along_edges = [relation.sender for relation in self.relations_into(site)]
+        return along_edges + [link.sender for link in self.broadcasts_into(site)]
+
     @property
     def whole_axes(self) -> frozenset[str]:
         """The labels and grids on which every element hears every other."""
@@ -128,7 +134,7 @@ class Wiring:
             linked = any(
                 set(where.domains) & set(other.axes)
                 and set(map(self.at_scale, where.domains)) & set(site.domains)
-                for where in (*self.everywhere, *self.label_graphs)
+                for where in self.on_elements
             )
             if linked and not hidden_axes and other.rows in self.domains.lineage(site.rows):
                 heard.append(other)
@@ -136,8 +142,8 @@ class Wiring:
 
     def senders(self, site: Site) -> list[Site]:
         """Every site whose state one layer brings to `site`."""
-        links = (*self.relations_into(site), *self.broadcasts_into(site))
-        return [s for link in links for s in self.on_rows(link.sender)] + self.across_axes(site)
+        heard = [other for rows in self.heard_sets(site) for other in self.on_rows(rows)]
+        return heard + self.across_axes(site)
 
     def schedule(self, wanted: Collection[Site], depth: int) -> list[list[Site]]:
         """The states needed before the first layer and after each, to arrive at `wanted`."""

@@ -33,7 +33,9 @@ def compile_specs(
     for spec in specs:
         if by_stem.setdefault(spec.stem, spec) != spec:
             message = f"this and {by_stem[spec.stem]} would be written to the same file"
-            raise error(Code.ARGUMENT, message, Span(str(spec)), "compile them to different folders")
+            raise error(
+                Code.ARGUMENT, message, Span(str(spec)), "compile them to different folders"
+            )
     status = 0
     for spec in by_stem.values():
         try:

@@ -21,11 +21,15 @@ def _statement(binding: Binding, operator: str = " = ") -> str:
 
 
 def _docstring(module: ModuleClass) -> str:
-    lines = textwrap.wrap(f'"""{module.summary}', WIDTH - 4, initial_indent=INDENT, subsequent_indent=INDENT)
+    lines = textwrap.wrap(
+        f'"""{module.summary}', WIDTH - 4, initial_indent=INDENT, subsequent_indent=INDENT
+    )
     for detail in module.details:
         indent = INDENT * (1 + detail.startswith(" "))
         lines += [""] * (indent == INDENT)
-        lines += textwrap.wrap(detail.strip(), WIDTH - 1, initial_indent=indent, subsequent_indent=indent + INDENT)
+        lines += textwrap.wrap(
+            detail.strip(), WIDTH - 1, initial_indent=indent, subsequent_indent=indent + INDENT
+        )
     return "\n".join(lines).lstrip() + ('"""' if len(lines) == 1 else f'\n{INDENT}"""')
 
 
@@ -53,9 +57,13 @@ def emit(plan: Plan) -> str:
         if name in imports:
             imports[f"_{name}"] = imports.pop(name)
     lines = (line for each in MARKED.sub("", model).split("\n") for line in wrapped(each))
-    return _templates().get_template("module.py.jinja").render(
-        name=MARKED.sub("", plan.name),
-        imports=linker.import_lines(imports),
-        library=library,
-        model="\n".join(lines),
+    return (
+        _templates()
+        .get_template("module.py.jinja")
+        .render(
+            name=MARKED.sub("", plan.name),
+            imports=linker.import_lines(imports),
+            library=library,
+            model="\n".join(lines),
+        )
     )

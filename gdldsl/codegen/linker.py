@@ -45,7 +45,8 @@ def names_in(node: ast.AST) -> list[str]:
 def _parse(text: str) -> tuple[dict[str, ast.stmt], dict[str, Import], set[str]]:
     """A module's definitions, its imports from outside, and the runtime names that it imports."""
     definitions: dict[str, ast.stmt] = {}
-    imports, borrowed = {}, set[str]()
+    imports: dict[str, Import] = {}
+    borrowed = set[str]()
     for node in ast.parse(text).body:
         if isinstance(node, ast.Import):
             imports |= {alias.asname or alias.name: Import(alias.name) for alias in node.names}
@@ -98,7 +99,9 @@ def import_lines(imports: Mapping[str, Import]) -> str:
     """The statements that bind each name, in isort's order."""
     sections: dict[bool, tuple[list[str], dict[str, list[str]]]] = {}
     for bound, (module, name) in sorted(imports.items(), key=lambda item: item[1]):
-        plain, listed = sections.setdefault(module.split(".")[0] not in sys.stdlib_module_names, ([], {}))
+        plain, listed = sections.setdefault(
+            module.split(".")[0] not in sys.stdlib_module_names, ([], {})
+        )
         alias = "" if bound == (name or module) else f" as {bound}"
         if name:
             listed.setdefault(module, []).append(name + alias)

@@ -1,5 +1,6 @@
 """Breaks long statements at their brackets, as a person would."""
 
+import itertools
 import re
 
 WIDTH = 100
@@ -18,7 +19,12 @@ def wrapped(line: str) -> list[str]:
     above = [f"{indent}# {comment}"] if comment else []
     opening = match.group() if (match := STATEMENT.match(code)) else ""
     if len(indent + code) > WIDTH and opening and len(_split(code, r" [+-] |, ", len(opening))) > 1:
-        return [*above, f"{indent}{opening}(", *_broken(code[len(opening) :], indent + INDENT), f"{indent})"]
+        return [
+            *above,
+            f"{indent}{opening}(",
+            *_broken(code[len(opening) :], indent + INDENT),
+            f"{indent})",
+        ]
     return above + _at_brackets(code, indent)
 
 
@@ -35,9 +41,11 @@ def _depths(text: str) -> list[int]:
 def _split(text: str, separator: str, start: int = 0) -> list[str]:
     """Cuts `text` outside brackets: after a comma, or before an operator."""
     depths = _depths(text)
-    found = (match for match in re.compile(separator).finditer(text, start) if not depths[match.start()])
+    found = (
+        match for match in re.compile(separator).finditer(text, start) if not depths[match.start()]
+    )
     cuts = [0, *(match.start() + 1 for match in found), len(text)]
-    return [text[begin:end].strip() for begin, end in zip(cuts, cuts[1:], strict=False)]
+    return [text[begin:end].strip() for begin, end in itertools.pairwise(cuts)]
 
 
 def _broken(text: str, indent: str) -> list[str]:
@@ -46,7 +54,9 @@ def _broken(text: str, indent: str) -> list[str]:
         return [indent + text]
     if len(items := _split(text, ", ")) > 1:
         items[-1] += ","
-        if re.fullmatch(r"[-+\de., ]+", text) or all(len(item) < 14 and item[0] == "(" for item in items):
+        if re.fullmatch(r"[-+\de., ]+", text) or all(
+            len(item) < 14 and item[0] == "(" for item in items
+        ):
             return _filled(items, indent)
         return [line for item in items for line in _sum(item, indent)]
     return _sum(text, indent)
@@ -76,4 +86,8 @@ def _at_brackets(text: str, indent: str) -> list[str]:
     if not pairs:
         return [indent + text]
     start, end = max(pairs, key=lambda pair: pair[1] - pair[0])
-    return [indent + text[: start + 1], *_broken(text[start + 1 : end], indent + INDENT), indent + text[end:]]
+    return [
+        indent + text[: start + 1],
+        *_broken(text[start + 1 : end], indent + INDENT),
+        indent + text[end:],
+    ]

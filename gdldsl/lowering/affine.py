@@ -71,6 +71,7 @@ class AffineStage(NetworkStage):
 
     def _terms(self, part: Part) -> Iterator[Term]:
         site, wiring, unit = working_site(part), self.wiring, self.unit
+        carry: Callable[[str], str]
         for port in self.affine.own(wiring, part):
             for piece in self.operands.pieces(port):
                 carry = partial(unit.spread, source=piece.rows, target=site.rows)
@@ -92,7 +93,9 @@ class AffineStage(NetworkStage):
         for end, rows in dict.fromkeys((end, other.rows) for end, other in wiring.ends(site)):
             name, graph = ("source", "target")[end], unit.graph(wiring.between_ends(site))
             for piece in self._on_rows(rows):
-                yield Term(f"from_{name}_{piece.name}", piece, _calling("spread", f"{graph}.{name}"))
+                yield Term(
+                    f"from_{name}_{piece.name}", piece, _calling("spread", f"{graph}.{name}")
+                )
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
         codes, bias = [], self.affine.bias

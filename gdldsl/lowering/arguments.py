@@ -59,7 +59,9 @@ class ModelUnit(Unit):
     def _supply(self, need: Need) -> str:
         if isinstance(need, Operand):
             field = self.inputs[need.name]
-            code = boundary.inwards(self.domains, field.site, field.typed, False).code(user(need.name))
+            code = boundary.inwards(self.domains, field.site, field.typed, False).code(
+                user(need.name)
+            )
             if code != user(need.name):
                 self.opening.append(Binding(user(need.name), code))
             return user(need.name)
@@ -75,9 +77,13 @@ class ModelUnit(Unit):
         if rows in self.sizes:
             return self.sizes[rows]
         if rows is None:
-            tops = [batch_argument(n) for n, d in self.program.blueprint.sets.items() if not d.within]
+            tops = [
+                batch_argument(n) for n, d in self.program.blueprint.sets.items() if not d.within
+            ]
             batches = "{" + ", ".join(f"{quoted(name)}: {user(name)}" for name in tops) + "}"
-            self.opening.append(Binding("num_samples", call("count_samples", "num_samples", batches)))
+            self.opening.append(
+                Binding("num_samples", call("count_samples", "num_samples", batches))
+            )
             return "num_samples"
         if self.domains.edges(rows):
             return self._open(need.hint, f"{self._edges(rows)}.source.index.shape[0]")
@@ -114,5 +120,7 @@ class ModelUnit(Unit):
         cache = self.member(f"_{name}_cache", call("GraphCache", quoted(name)))
         samples = [self.owners(end, None) for end in edges.ends]
         graph = self._open(f"{name}_graph", call(cache, user(name), *map(self.count, edges.ends)))
-        self.opening.append(Binding("", call("check_within_samples", quoted(name), graph, *samples)))
+        self.opening.append(
+            Binding("", call("check_within_samples", quoted(name), graph, *samples))
+        )
         return graph

@@ -45,7 +45,9 @@ def inwards(domains: Domains, site: Site, typed: Typed, logits: bool) -> Rearran
     """A category comes as `logits`, or else as positions, which have an axis only for channels."""
     shape = domains.shape(site, typed, logits)
     positions = isinstance(typed.type, Category) and not logits
-    features = [] if positions and not typed.channels else [math.prod(shape) // domains.elements(site)]
+    features = (
+        [] if positions and not typed.channels else [math.prod(shape) // domains.elements(site)]
+    )
     labels = [name for name in site.axes if not isinstance(domains.axis(name), Grid)]
     names = [*labels, *(None for _ in features), *site.axes[len(labels) :]]
     before = tuple(features[0] if name is None else domains.axis(name).size for name in names)

@@ -37,7 +37,7 @@ def signature(program: Program) -> Iterator[str]:
     yield "Arguments of `forward`:"
     for field in blueprint.inputs:
         kind = field.typed.type
-        meaning = kind.call
+        meaning: str = kind.call
         if isinstance(kind, Category):
             meaning = f"int64 positions below {program.domains.components(kind)[0]}"
         yield f" {field.name}: {field_shape(program, field)}, {meaning}"

@@ -86,7 +86,11 @@ class Displacements:
         """For each edge, the step from its source to its target."""
         for space in self.spaces:
             ends = [
-                [(site, code) for site in self.wiring.on_rows(rows) if (code := self._central(site, space))]
+                [
+                    (site, code)
+                    for site in self.wiring.on_rows(rows)
+                    if (code := self._central(site, space))
+                ]
                 for rows in (relation.sender, relation.receiver)
             ]
             if all(ends):

@@ -46,7 +46,8 @@ class ExternalStage(NetworkStage):
         if width < target.features:
             # Each number goes to the first place of its own fibre, and the average fills the rest.
             size = target.features // width
-            code = f"F.pad({size} * {self.unit.let('block', code)}[..., None], (0, {size - 1})).flatten(-2)"
+            block = self.unit.let("block", code)
+            code = f"F.pad({size} * {block}[..., None], (0, {size - 1})).flatten(-2)"
         if averaging.order > 1:
             code = averaging.mean(code, elementwise(target))
         return [self.landed(self.part, [code]) if lands else (code, Value((Content(target),)))]
@@ -64,7 +65,10 @@ class ExternalStage(NetworkStage):
     def _block(self, codes: list[str], features: int, width: int) -> str:
         name = self.external.block
         if (sizes := self.program.blocks.setdefault(name, (features, width))) != (features, width):
-            message = f"the block `{name}` maps {sizes[0]} numbers to {sizes[1]} in another stage, and {features} to {width} here"
+            message = (
+                f"the block `{name}` maps {sizes[0]} numbers to {sizes[1]} in another stage, "
+                f"and {features} to {width} here"
+            )
             raise Refusal(Code.MISMATCH, message, "give the two blocks different names")
         self.unit.constructor.append("block: nn.Module")
         joined = codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"

@@ -34,7 +34,10 @@ def check_freedom(program: Program, output: Output) -> None:
         equal = all(classes not in each.indices for each in (*inputs, Layout(layout.axes, 1)))
     else:
         without = Layout(layout.axes, 1)
-        equal = bool(unseen) and len({invariants.fixed_dimension(each, unseen) for each in (layout, without)}) == 1
+        equal = (
+            bool(unseen)
+            and len({invariants.fixed_dimension(each, unseen) for each in (layout, without)}) == 1
+        )
     if equal:
         raise Refusal(
             Code.FORCED_ZERO,

@@ -74,7 +74,9 @@ class Layer:
         """The new states of `sites`, all computed from the old ones."""
         for site in sites:
             self.state(site)
-        dropout = self.local.dropout and self.unit.member("dropout", call("nn.Dropout", self.local.dropout))
+        dropout = self.local.dropout and self.unit.member(
+            "dropout", call("nn.Dropout", self.local.dropout)
+        )
         results = []
         for site in sites:
             self.prefix = f"{site_name(site)}_" if len(sites) > 1 else ""
@@ -99,13 +101,17 @@ class Layer:
             for sender in wiring.on_rows(relation.sender):
                 terms += self._along(relation, sender, site, stem)
         for link in broadcasts:
-            terms += [self._everywhere(link, sender, site) for sender in wiring.on_rows(link.sender)]
+            terms += [
+                self._everywhere(link, sender, site) for sender in wiring.on_rows(link.sender)
+            ]
         return terms
 
     def _along(self, relation: Relation, sender: Site, site: Site, stem: str) -> list[str]:
         source, layout, local = self.layouts[sender], self.layouts[site], self.local
         graph, aggregate = self.unit.graph(relation), local.aggregate or "sum"
-        colours = [piece._replace(code=self.unit.get(need)) for need, piece in self.colours[relation]]
+        colours = [
+            piece._replace(code=self.unit.get(need)) for need, piece in self.colours[relation]
+        ]
         if local.message == "linear" and (aggregate != "max" or not colours):
             heard = call(f"{aggregate}_neighbours", self.state(sender), graph)
             terms = [self.map(f"{stem}heard", heard, source, layout)]
@@ -115,16 +121,31 @@ class Layer:
             return terms
         speaking = self.map(f"{stem}source", self.state(sender), source, layout)
         if local.message == "linear":
-            code = " + ".join([call("spread", speaking, f"{graph}.source"), *self._on_edges(colours, layout, stem)])
+            code = " + ".join(
+                [
+                    call("spread", speaking, f"{graph}.source"),
+                    *self._on_edges(colours, layout, stem),
+                ]
+            )
             return [call("segment_max", code, f"{graph}.target")]
         listening = self.map(f"{stem}target", self.state(site), layout, layout, bias=True)
         edge: dict[str, str] = {}
-        if len(colours) == 1 and _is_plain(colours[0].layout) and not layout.fibre and (
-            not layout.axes or maps.is_uniform(layout)
+        if (
+            len(colours) == 1
+            and _is_plain(colours[0].layout)
+            and not layout.fibre
+            and (not layout.axes or maps.is_uniform(layout))
         ):
             (piece,) = colours
             plain = layout._replace(axes=())
-            member = maps.linear(self.program, self.unit, f"{self.prefix}{stem}edge", piece.layout, plain, gain=piece.gain)
+            member = maps.linear(
+                self.program,
+                self.unit,
+                f"{self.prefix}{stem}edge",
+                piece.layout,
+                plain,
+                gain=piece.gain,
+            )
             edge = {"edge": piece.code, "edge_weight": f"{member}.weight"}
         elif colours:
             edge = {"edge": " + ".join(self._on_edges(colours, layout, stem))}
@@ -134,7 +155,9 @@ class Layer:
 
     def _on_edges(self, colours: Sequence[Piece], layout: Layout, stem: str) -> list[str]:
         return [
-            self.map(stem + piece.name, piece.code, piece.layout, layout, gain=piece.gain, shared=False)
+            self.map(
+                stem + piece.name, piece.code, piece.layout, layout, gain=piece.gain, shared=False
+            )
             for piece in colours
         ]
 
@@ -171,7 +194,9 @@ class Layer:
             heard = self.unit.let(f"{self.prefix}{stem}messages", heard)
             return self.map(f"{stem}heard", heard, layout, layout)
         if self.local.message == "mlp":
-            speaking = call(self.activation, self.map(f"{stem}source", speaking, source, layout, True))
+            speaking = call(
+                self.activation, self.map(f"{stem}source", speaking, source, layout, True)
+            )
             source = layout
         heard = call(f"segment_{self.local.aggregate or 'tempered_sum'}", speaking, senders)
         heard = self.unit.let(f"{self.prefix}{stem}messages", heard)
@@ -204,7 +229,9 @@ class Layer:
         """Attention or a maximum along the axes, which no weight matrix can stand in for."""
         layout, (whole, graphs) = self.layouts[site], self.reach
         if math.prod(axis.size for axis in layout.axes) ** 2 > limits.TIED_ENTRIES:
-            message = f"attention and `max` compare at most {limits.TIED_ENTRIES:,} pairs of elements"
+            message = (
+                f"attention and `max` compare at most {limits.TIED_ENTRIES:,} pairs of elements"
+            )
             raise Refusal(Code.LIMIT, message, "use the default `message` and `aggregate`")
         pairs = [
             maps.pairs_constant(self.program, name, graphs[name]) if name in graphs
@@ -214,7 +241,9 @@ class Layer:
         sizes = as_tuple(tuple(axis.size for axis in layout.axes))
         near = self.unit.member(f"{self.prefix}near", call("AxisGraph", sizes, as_tuple(pairs)))
         ends = [
-            call(f"{near}.to_nodes", self.map(f"near_{end}", self.state(site), layout, layout, bias))
+            call(
+                f"{near}.to_nodes", self.map(f"near_{end}", self.state(site), layout, layout, bias)
+            )
             for end, bias in (("source", False), ("target", True))
         ]
         messages = self._messages(ends[0], ends[1], f"{near}()", layout, "near_", {})

@@ -40,8 +40,8 @@ class LocalStage(NetworkStage):
             self._average()
 
     def _state_layout(self, site: Site) -> Layout:
-        links = (*self.wiring.relations_into(site), *self.wiring.broadcasts_into(site))
-        return self.hidden_layout(site, self.local.width, bool(links or self.wiring.ends(site)))
+        hears_rows = bool(self.wiring.heard_sets(site) or self.wiring.ends(site))
+        return self.hidden_layout(site, self.local.width, hears_rows)
 
     def _average(self) -> None:
         targets = [layout for part in self.parts for layout in self._targets(part)]
@@ -156,7 +156,9 @@ class LocalStage(NetworkStage):
         return [*terms, *found, *([" * ".join(found)] if len(found) == 2 else [])]
 
     def _layers(self, sites: list[Site], count: int, hint: str) -> None:
-        layer = Layer(self.program, self.local, self.wiring, self.layouts, self.states, self.colours)
+        layer = Layer(
+            self.program, self.local, self.wiring, self.layouts, self.states, self.colours
+        )
         before = self.program.weights
         results = layer.update(sites)
         self.program.spend((self.program.weights - before) * (count - 1))
@@ -178,7 +180,9 @@ class LocalStage(NetworkStage):
         heads = []
         for target in self._targets(part):
             written = unconstrained(target) if self.averaging else target
-            member = maps.linear(self.program, self.unit, "head", layout, written, bias=True, gain=HEAD_GAIN)
+            member = maps.linear(
+                self.program, self.unit, "head", layout, written, bias=True, gain=HEAD_GAIN
+            )
             head = call(member, code)
             heads.append(self.averaging.mean(head, target) if self.averaging else head)
         if self.stage.lands_in:

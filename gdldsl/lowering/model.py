@@ -64,7 +64,9 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     codes, values = zip(*lowered.lower(), strict=True)
     if len(codes) > 1:
         named = zip(parts, codes, strict=True)
-        codes = tuple(c if c.isidentifier() else lowered.unit.let(site_name(p.site), c) for p, c in named)
+        codes = tuple(
+            c if c.isidentifier() else lowered.unit.let(site_name(p.site), c) for p, c in named
+        )
     summary = descriptions.stage_summary(stage)
     name = program.add_class(lowered.unit, f"{class_stem(stage.name)}Stage", summary, codes)
     blocks = [user(operation.block)] if isinstance(operation, External) else []
@@ -73,7 +75,9 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     _bind(program, unit, stage.name, dict(zip(stage.built, values, strict=True)), code)
 
 
-def _bind(program: Program, unit: ModelUnit, name: str, values: dict[Site, Value], code: str) -> None:
+def _bind(
+    program: Program, unit: ModelUnit, name: str, values: dict[Site, Value], code: str
+) -> None:
     variables, shapes = [], []
     for site, value in values.items():
         need = program.operand(name, site)
@@ -107,12 +111,17 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
     if len(codes) > 1:
         returns = user(program.names.fresh(f"{blueprint.name}Outputs"))
         result = call(returns, **codes)
-        fields = (Binding(user(o.name), "Tensor", descriptions.field_shape(program, o)) for o in blueprint.outputs)
+        fields = (
+            Binding(user(o.name), "Tensor", descriptions.field_shape(program, o))
+            for o in blueprint.outputs
+        )
         results.append(ResultTuple(returns, tuple(fields)))
     attributes = [
         Binding(
             f"external_{name}: ClassVar[dict[str, int]]",
-            "{" + ", ".join(f"{quoted(block)}: {sizes[i]}" for block, sizes in blocks.items()) + "}",
+            "{"
+            + ", ".join(f"{quoted(block)}: {sizes[i]}" for block, sizes in blocks.items())
+            + "}",
         )
         for i, name in enumerate(("features", "widths") if blocks else ())
     ]

@@ -135,7 +135,9 @@ class Operands:
         code = call("waves", mapped("phases", lattice.waves))
         pieces = [self.named(Piece(f"{point.name}_waves", code, point.rows, layout), "")]
         if lattice.across:
-            across = point._replace(name=f"{point.name}_across", code=mapped("across", lattice.across))
+            across = point._replace(
+                name=f"{point.name}_across", code=mapped("across", lattice.across)
+            )
             pieces.append(self.standardized(across, channels, centre=False))
         return pieces
 

@@ -27,7 +27,11 @@ class Content(NamedTuple):
     @property
     def extra(self) -> int:
         """The classes that follow those of `layout` in each channel."""
-        return len(self.typed.type.extra) if self.typed and isinstance(self.typed.type, Category) else 0
+        return (
+            len(self.typed.type.extra)
+            if self.typed and isinstance(self.typed.type, Category)
+            else 0
+        )
 
     @property
     def channels(self) -> int:
@@ -103,11 +107,17 @@ class Program:
             return self.constants[index].name
         options = {name: value or None for name, value in index._asdict().items()}
         del options["name"], options["size"]
-        code = call("Index", json.dumps(user(index.name), ensure_ascii=False), index.size, **options)
-        return self.constant(index, index.name + "_signed" * (index.size > 1 and bool(index.signs)), code)
+        code = call(
+            "Index", json.dumps(user(index.name), ensure_ascii=False), index.size, **options
+        )
+        return self.constant(
+            index, index.name + "_signed" * (index.size > 1 and bool(index.signs)), code
+        )
 
     def layout(self, layout: Layout) -> str:
-        axes, fibre = (as_tuple(list(map(self.index, each))) for each in (layout.axes, layout.fibre))
+        axes, fibre = (
+            as_tuple(list(map(self.index, each))) for each in (layout.axes, layout.fibre)
+        )
         rest = [fibre] if layout.fibre else []
         return call("Layout", axes, layout.channels, *rest, symmetric=layout.symmetric or None)
 

@@ -28,7 +28,9 @@ def unconstrained(layout: Layout) -> Layout:
     """The same numbers with no group acting on them."""
     axes = tuple(map(unmoved, layout.axes))
     if layout.symmetric:
-        return layout._replace(axes=axes, fibre=tuple(map(unmoved, layout.fibre[-layout.symmetric :])))
+        return layout._replace(
+            axes=axes, fibre=tuple(map(unmoved, layout.fibre[-layout.symmetric :]))
+        )
     return Layout(axes, layout.features)
 
 
@@ -60,14 +62,18 @@ class NetworkStage:
     @functools.cached_property
     def _generated_fibre(self) -> tuple[Index, ...]:
         if self.is_added:
-            return hidden.generated_fibre(self.group, [Layout((), 1, tuple(self.group.all_indices()))])
+            return hidden.generated_fibre(
+                self.group, [Layout((), 1, tuple(self.group.all_indices()))]
+            )
         states = [Layout(self.group.axes(site), 1) for site in self.sites]
         return hidden.generated_fibre(self.group, [*self.read, *states], self.whole)
 
     def hidden_layout(self, site: Site, width: int | None, hears_rows: bool = False) -> Layout:
         axes, read = self.group.axes(site), self.read
         if self.is_added:
-            read = [self.group.layout(each.site, each.typed) for each in self.program.blueprint.inputs]
+            read = [
+                self.group.layout(each.site, each.typed) for each in self.program.blueprint.inputs
+            ]
         if self.is_added or not hears_rows:
             read = [layout for layout in read if any(index.free for index in layout.fibre)]
         fibre = hidden.free_copies(read, axes) + self._generated_fibre
@@ -97,7 +103,10 @@ class NetworkStage:
             module = call("Rescale", content.channels, centre=centre or None)
             return call(self.unit.member("rescale", module), code), Value((content,))
         if part.by_element or extra:
-            code, by_channel = self.unit.let("logits", code), f".unflatten(-1, ({content.channels}, -1))"
+            code, by_channel = (
+                self.unit.let("logits", code),
+                f".unflatten(-1, ({content.channels}, -1))",
+            )
             if part.by_element:
                 axes = working_site(part).axes
                 position = len(axes) - axes[::-1].index(typed.type.domain)
@@ -121,7 +130,7 @@ class Averaging:
         if order is None:
             raise Refusal(
                 Code.LIMIT,
-                f"this would run once for each of more than {limits.AVERAGED_ORDER:,} group elements",
+                f"an average runs over at most {limits.AVERAGED_ORDER:,} group elements",
                 "use `local` with its default method, which shares weights instead",
             )
         self.order = order
@@ -135,7 +144,9 @@ class Averaging:
         return self.unit.member(hint, call(kind, elements, self.program.layout(layout)))
 
     def copies(self, name: str, code: str, layout: Layout) -> str:
-        return self.unit.let(f"{name}_copies", call(self._module(f"copy_{name}", "Copies", layout), code))
+        return self.unit.let(
+            f"{name}_copies", call(self._module(f"copy_{name}", "Copies", layout), code)
+        )
 
     def mean(self, code: str, layout: Layout) -> str:
         return call(self._module("average", "Average", layout), code)

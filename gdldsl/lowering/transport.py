@@ -38,7 +38,9 @@ class TransportStage:
                 summed = self.by == "sum" and port.site != site
                 for layout, typed, was_summed in self.program.value(port).contents:
                     axes = tuple(axis for axis in layout.axes if axis.name in site.axes)
-                    contents.append(Content(layout._replace(axes=axes), typed, summed or was_summed))
+                    contents.append(
+                        Content(layout._replace(axes=axes), typed, summed or was_summed)
+                    )
             results.append((_joined(codes), Value(tuple(contents))))
         return results
 
@@ -75,7 +77,9 @@ class TransportStage:
         terms = []
         for piece in Operands(self.program, self.unit).pieces(port):
             score = Layout(self.program.group.axes(port.site), 1)
-            member = maps.linear(self.program, self.unit, f"score_{piece.name}", piece.layout, score)
+            member = maps.linear(
+                self.program, self.unit, f"score_{piece.name}", piece.layout, score
+            )
             terms.append(call(member, piece.code))
         return " + ".join(terms)
 
@@ -98,19 +102,25 @@ def _is_ordered(content: Content) -> bool:
     return all(map(is_permuted, content.layout.indices))
 
 
-def combined(program: Program, unit: Unit, combination: Combination, part: Part) -> tuple[str, Value]:
+def combined(
+    program: Program, unit: Unit, combination: Combination, part: Part
+) -> tuple[str, Value]:
     code, values = "", []
     for term in combination.terms:
         (port,) = (p for p in program.context.ports([term.field]) if p.site == part.site)
         size, operand = abs(term.coefficient), program.numbers(unit, port)
         sign = ("-" if term.coefficient < 0 else "+") if code else "-" * (term.coefficient < 0)
-        code += (f" {sign} " if code else sign) + (operand if size == 1 else f"{size!r} * {operand}")
+        code += (f" {sign} " if code else sign) + (
+            operand if size == 1 else f"{size!r} * {operand}"
+        )
         values.append(program.value(port))
     if len({tuple(content.layout for content in value.contents) for value in values}) > 1:
         message = "the symmetry acts differently on the features of these terms"
         raise Refusal(Code.MISMATCH, message, "give them to one `local` or `linear` instead")
     contents = [
-        Content(each[0].layout, typed if isinstance(typed, Typed) else None, any(c.summed for c in each))
+        Content(
+            each[0].layout, typed if isinstance(typed, Typed) else None, any(c.summed for c in each)
+        )
         for typed, *each in zip(part.contents, *(value.contents for value in values), strict=True)
     ]
     return code, Value(tuple(contents))

@@ -18,7 +18,9 @@ def _move(index: Index, generator: int | None) -> _Move:
     if index.matrices:
         unit = torch.eye(index.size, dtype=torch.float64, device="cpu")
         return unit if generator is None else unit.new_tensor(index.matrices[generator])
-    images = index.images[generator] if index.images and generator is not None else range(index.size)
+    images = (
+        index.images[generator] if index.images and generator is not None else range(index.size)
+    )
     signs = index.signs[generator] if index.signs and generator is not None else [1] * index.size
     return tuple(sign * (image + 1) for image, sign in zip(images, signs, strict=True))
 
@@ -26,6 +28,7 @@ def _move(index: Index, generator: int | None) -> _Move:
 def _after(second: _Move, first: _Move) -> _Move:
     if isinstance(second, tuple):
         return tuple(second[i - 1] if i > 0 else -second[-i - 1] for i in first)
+    assert isinstance(first, Tensor)
     return second @ first
 
 

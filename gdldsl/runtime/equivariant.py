@@ -52,7 +52,7 @@ class _EquivariantMap(nn.Module):
         self.patterns = [_pattern(p, self.read_free, self.write_free) for p in sharing.patterns()]
 
     def coordinates(self, gain: float) -> nn.Parameter:
-        """Random coordinates with which the map multiplies the size of its input by about `gain`."""
+        """Random coordinates with which the map scales its input by about `gain`."""
         inputs, outputs = self.source.channels, self.target.channels
         terms = len(self.patterns) * inputs * self.tying.fan_in
         values = torch.randn(len(self.patterns), self.tying.dimension, inputs, outputs)

@@ -23,7 +23,9 @@ def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tu
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
     for name in dict.fromkeys(axis.name for axis in source.axes if axis.name not in across):
-        here, there = ([i for i, a in enumerate(s.axes) if a.name == name] for s in (source, target))
+        here, there = (
+            [i for i, a in enumerate(s.axes) if a.name == name] for s in (source, target)
+        )
         if len(here) == len(there):
             pairs += zip(here, there, strict=True)
     return pairs

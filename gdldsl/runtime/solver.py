@@ -33,7 +33,9 @@ def _joint_matrices(indices: Sequence[Index], count: int) -> Tensor:
     joint = torch.ones(count, 1, 1, dtype=torch.float64)
     for index in indices:
         own = torch.eye(index.size, dtype=torch.float64)[None]
-        joint = _kron(joint, torch.tensor(index.matrices, dtype=own.dtype) if index.matrices else own)
+        joint = _kron(
+            joint, torch.tensor(index.matrices, dtype=own.dtype) if index.matrices else own
+        )
     return joint
 
 
@@ -42,7 +44,7 @@ def _kron(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _symmetrizer(indices: Sequence[Index], symmetric: int) -> Tensor:
-    """The projection [1, D, D] onto the tensors that are symmetric, or the identity if not asked."""
+    """The projection [1, D, D] onto the tensors that are symmetric in so many indices."""
     sizes = [index.size for index in indices]
     unit = torch.eye(math.prod(sizes), dtype=torch.float64)
     orders = list(itertools.permutations(range(symmetric))) if symmetric else []

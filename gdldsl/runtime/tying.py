@@ -48,7 +48,7 @@ def _solve(
     dense: tuple[tuple[tuple[Index, ...], int], ...],
     near: tuple[tuple[int, tuple[int, ...], Pairs], ...],
 ) -> Basis:
-    """The maps W = R_target W R_source^-1. `dense` has the source's and the target's last indices."""
+    """The maps W = R_target W R_source^-1. `dense` has the last indices of both sides."""
     source, target = dense
     count = _generators([*permuted, *source[0], *target[0]])
     with torch.device("cpu"):
@@ -64,14 +64,16 @@ def _solve(
 def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
     """The `mixed` indices that are permuted, and the dense ones. The channels are in neither."""
     first = len(layout.indices) - layout.dense
-    return [i for i in mixed if i < first and i != len(layout.axes)], [i for i in mixed if i >= first]
+    return [i for i in mixed if i < first and i != len(layout.axes)], [
+        i for i in mixed if i >= first
+    ]
 
 
 class Tying(nn.Module):
     """Coordinates [patterns, dimension, inputs, outputs] to matrices [patterns, own, in, out].
 
-    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. `fan_in` is the
-    sum of the squared entries that reach one output, for each channel, if all coordinates are 1.
+    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. `fan_in` is
+    the sum of the squared entries that reach one output from one channel, at coordinates of 1.
     """
 
     positions: Tensor

@@ -114,7 +114,7 @@ def _string(text: str, span: Span) -> str:
         value: str = json.loads(text, strict=False)
         value.encode()
     except ValueError:
-        remedy = "write a backslash as `\\\\` and a quote as `\\\"`"
+        remedy = 'write a backslash as `\\\\` and a quote as `\\"`'
         raise error(Code.SYNTAX, "this string has an unknown escape", span, remedy) from None
     if "\ufffd" in value:
         raise error(Code.SYNTAX, "this string is not UTF-8", span, "save the file as UTF-8")

@@ -40,7 +40,7 @@ _EXPECTATIONS = {
     "$END": "the end of the file",
 }
 _CHARACTER_REMEDIES = {
-    '"': "this string needs a closing `\"` on the same line",
+    '"': 'this string needs a closing `"` on the same line',
     "'\u2018\u2019\u201c\u201d": 'write strings in plain double quotes: "like this"',
     ";": "remove it: statements need no separator",
     "\0\ufffd": "save the file as UTF-8",

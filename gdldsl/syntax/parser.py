@@ -18,7 +18,9 @@ from gdldsl.syntax.source import Source
 def _lark() -> Lark:
     package = Path(__file__).resolve().parents[1]
     # A wheel carries the grammar inside the package; an editable install finds it beside it.
-    folder = package / "grammars" if (package / "grammars").is_dir() else package.parent / "grammars"
+    folder = (
+        package / "grammars" if (package / "grammars").is_dir() else package.parent / "grammars"
+    )
     grammar = (folder / "gdl.lark").read_text(encoding="utf-8")
     return Lark(grammar, parser="lalr", lexer="basic", propagate_positions=True)
 
@@ -48,7 +50,7 @@ def _primed(opening: str) -> InteractiveParser:
 
 
 def _tokens(source: Source) -> list[Token]:
-    """All tokens, then `$END`. One UNREADABLE token stands for the rest of a line that has no more."""
+    """All tokens, then `$END`. An UNREADABLE token stands for the rest of its line."""
     tokens: list[Token] = []
     text = source.text
     for _ in range(limits.SHOWN_ERRORS):
@@ -64,8 +66,8 @@ def _tokens(source: Source) -> list[Token]:
             line, column = bad.line, bad.column
             tokens.append(Token(UNREADABLE, bad.char, 0, line, column, line, column + 1))
             text = "\n" * line + "\n".join(source.lines[line:])
-    line, column = (tokens[-1].end_line, tokens[-1].end_column) if tokens else (1, 1)
-    return [*tokens, Token("$END", "", 0, line, column, line, column)]
+    end = (tokens[-1].end_line, tokens[-1].end_column) if tokens else (1, 1)
+    return [*tokens, Token("$END", "", 0, *end, *end)]
 
 
 def _run(
@@ -85,7 +87,9 @@ def _run(
             result = parser.feed_token(token)
         except UnexpectedToken:
             parser.parser_state.state_stack[:] = stack
-            diagnostic, position = explain(source, tokens, position, _accepted(parser), open_brackets)
+            diagnostic, position = explain(
+                source, tokens, position, _accepted(parser), open_brackets
+            )
             errors.append(diagnostic)
             position = start = _next_statement(tokens, max(position, start + 1))
             parser, braces, open_brackets = _primed("model M {"), 1, []
@@ -105,7 +109,7 @@ def _accepted(parser: InteractiveParser) -> set[str]:
     """The terminals that could come next. An LALR state lists more, so each is tried out."""
     table = parser.parser_state.parse_conf.states
     accepted = set()
-    for terminal in filter(str.isupper, parser.choices()):
+    for terminal in (name for name in parser.choices() if name.isupper()):
         stack = parser.parser_state.state_stack.copy()
         while step := table[stack[-1]].get(terminal):
             action, rule = step

@@ -26,7 +26,9 @@ class Source:
                 return cls(file.read(limits.SPEC_CHARACTERS + 1), str(path))
         except OSError as failure:
             message = f"cannot read this spec: {failure.strerror}"
-            raise error(Code.FILE, message, Span(str(path)), "give the path of a .gdl file") from None
+            raise error(
+                Code.FILE, message, Span(str(path)), "give the path of a .gdl file"
+            ) from None
 
     def span(self, line: int, column: int, end_line: int, end_column: int) -> Span:
         """The given range, as far as it lies on its first line."""
