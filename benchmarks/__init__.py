@@ -1,0 +1,1 @@
+"""gdlc beside its peers. Each benchmark runs as `python -m benchmarks.<name>`."""

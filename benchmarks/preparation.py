@@ -1,0 +1,39 @@
+"""The time to turn a raw edge list into each structure that a forward and backward pass use."""
+
+from statistics import median
+
+from benchmarks.pyg_models import csr_adjacency, sorted_edge_index, sorted_edge_list
+from benchmarks.timing import Step, interleaved_seconds
+from benchmarks.workloads import WIDTH, Batch
+from gdldsl.runtime.chunks import _chunks_of
+from gdldsl.runtime.graph import Graph, GraphCache
+from gdldsl.runtime.neighbours import _sorted_edges
+
+
+def preparation_seconds(batch: Batch, repeats: int) -> dict[str, float]:
+    edges, nodes = batch.edges, len(batch.x)
+
+    def snapshot() -> Graph:
+        return GraphCache("links")(edges, nodes, nodes)
+
+    def sort_both_ways() -> None:
+        graph = snapshot()
+        _sorted_edges(graph)
+        _sorted_edges(graph.reversed())
+
+    def fill_edge_index() -> None:
+        index = sorted_edge_index(edges, nodes)
+        index.get_csc()
+        index.get_csr()
+
+    steps: dict[str, Step] = {"gdlc": snapshot}
+    if edges.device.type == "cpu":
+        steps = {
+            "gdlc, linear": sort_both_ways,
+            "gdlc, mlp and attention": lambda: _chunks_of(snapshot(), WIDTH),
+        }
+    steps["sorted edge list"] = lambda: sorted_edge_list(edges, nodes)
+    steps["sorted EdgeIndex, with its transpose"] = fill_edge_index
+    steps["CSR adjacency"] = lambda: csr_adjacency(edges, nodes)
+    times = interleaved_seconds(steps, repeats, edges.device)
+    return {name: median(found) for name, found in times.items()}

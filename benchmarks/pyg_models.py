@@ -1,0 +1,163 @@
+"""The networks that gdlc generates for graphs, as a user of PyTorch Geometric writes them."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import GATv2Conv, GraphConv, MessagePassing
+from torch_geometric.typing import OptTensor
+from torch_geometric.utils import index_sort, softmax, to_torch_csr_tensor
+
+# For each parameter of the peer, the generated parameters that make it up, joined on the last axis.
+Origins = dict[str, list[str]]
+
+
+def norm(x: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], eps=1.0)
+
+
+def affine(peer: str, generated: str) -> Origins:
+    return {f"{peer}.{part}": [f"{generated}.{part}"] for part in ("weight", "bias")}
+
+
+class EdgeMLP(MessagePassing):
+    """The sum over neighbours of a two-layer perceptron on both ends of the edge."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(aggr="sum")
+        self.mlp = nn.Sequential(
+            nn.Linear(2 * width, width), nn.SiLU(), nn.Linear(width, width, bias=False)
+        )
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
+        return self.mlp(torch.cat([x_j, x_i], dim=-1))
+
+
+class SmoothGATv2(GATv2Conv):
+    """GATv2 with SiLU in place of its leaky ReLU."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__(width, width // heads, heads, add_self_loops=False, bias=False)
+        self.lin_r = nn.Linear(width, width)
+
+    # PyTorch Geometric reads this signature, and cannot parse `X | None` in it.
+    def edge_update(
+        self,
+        x_j: Tensor,
+        x_i: Tensor,
+        edge_attr: OptTensor,
+        index: Tensor,
+        ptr: OptTensor,
+        dim_size: int,
+    ) -> Tensor:
+        return softmax((F.silu(x_i + x_j) * self.att).sum(-1), index, ptr, dim_size)
+
+
+class LinearLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = GraphConv(width, width)
+        self.origins = {
+            "conv.lin_rel.weight": ["heard.weight"],
+            "conv.lin_rel.bias": ["own.bias"],
+            "conv.lin_root.weight": ["own.weight"],
+        }
+
+    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
+        return h + F.silu(norm(self.conv(h, edge_index)))
+
+
+class MLPLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = EdgeMLP(width)
+        self.own = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+        self.origins = {
+            "conv.mlp.0.weight": ["source.weight", "target.weight"],
+            "conv.mlp.0.bias": ["target.bias"],
+            "conv.mlp.2.weight": ["heard.weight"],
+            **affine("own", "own"),
+            **affine("out", "out"),
+        }
+
+    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
+        return h + self.out(F.silu(norm(self.own(h) + self.conv(h, edge_index))))
+
+
+class AttentionLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = SmoothGATv2(width, heads=4)
+        self.heard = nn.Linear(width, width, bias=False)
+        self.own = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+        self.origins = {
+            "conv.att": ["score"],
+            "conv.lin_l.weight": ["source.weight"],
+            "heard.weight": ["heard.weight"],
+            **affine("conv.lin_r", "target"),
+            **affine("own", "own"),
+            **affine("out", "out"),
+        }
+
+    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
+        return h + self.out(F.silu(norm(self.own(h) + self.heard(self.conv(h, edge_index)))))
+
+
+LAYERS = {"linear": LinearLayer, "mlp": MLPLayer, "attention": AttentionLayer}
+
+
+class Network(nn.Module):
+    def __init__(self, message: str, width: int, depth: int, classes: int) -> None:
+        super().__init__()
+        layers = [LAYERS[message](width) for _ in range(depth)]
+        self.embed = nn.Linear(width, width)
+        self.layers = nn.ModuleList(layers)
+        self.head = nn.Linear(width, classes)
+        self.origins = affine("embed", "h.embed_x") | affine("head", "y.from_h_nodes")
+        for i, layer in enumerate(layers):
+            for name, parts in layer.origins.items():
+                self.origins[f"layers.{i}.{name}"] = [f"h.layers.{i}.{part}" for part in parts]
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        h = self.embed(x)
+        for layer in self.layers:
+            h = layer(h, edge_index)
+        return self.head(h)
+
+    def translate(self, generated: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The generated model's parameters or gradients, in this model's names and shapes."""
+        used = [part for parts in self.origins.values() for part in parts]
+        assert sorted(used) == sorted(generated), "the two models have different parameters"
+        return {
+            name: torch.cat([generated[part] for part in self.origins[name]], -1).view_as(own)
+            for name, own in self.named_parameters()
+        }
+
+
+def sorted_edge_list(edges: Tensor, nodes: int) -> Tensor:
+    return edges.index_select(1, index_sort(edges[1], max_value=nodes)[1])
+
+
+def sorted_edge_index(edges: Tensor, nodes: int) -> Tensor:
+    """Keeps the compressed forms of the graph and of its transpose once they are computed."""
+    return EdgeIndex(sorted_edge_list(edges, nodes), sparse_size=(nodes, nodes), sort_order="col")
+
+
+def csr_adjacency(edges: Tensor, nodes: int) -> Tensor:
+    return to_torch_csr_tensor(edges.flip(0), size=nodes)
+
+
+FORMATS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "edge list": lambda edges, nodes: edges,
+    "sorted edge list": sorted_edge_list,
+    "sorted EdgeIndex": sorted_edge_index,
+    "CSR adjacency": csr_adjacency,
+}
+SPARSE_FORMATS = ("sorted EdgeIndex", "CSR adjacency")
