@@ -17,7 +17,7 @@ from gdldsl.runtime.neighbours import _sorted_edges, _sum_rows
 from gdldsl.runtime.segments import spread
 
 # The numbers in one chunk's messages: enough to hide Python's overhead, few enough for the cache.
-_CHUNK_NUMBERS = 1 << 18
+_CHUNK_NUMBERS = 1 << 19
 
 # With fewer numbers on the edges than this, preparing chunks costs more than it saves.
 _CHUNKS_FROM = 1 << 20
@@ -139,7 +139,7 @@ class _ChunkedReduction(torch.autograd.Function):
             if d_edge is not None or d_edge_weight is not None:
                 rows = edge.index_select(0, chunk.edges).requires_grad_(d_edge is not None)
                 d_rows, d_map = _plain_gradients(
-                    lambda *x: _edge_term(*x, source.dim()).expand(-1, *source.shape[1:]),
+                    lambda x, w: _edge_term(x, w, source.dim()).expand(-1, *source.shape[1:]),
                     (rows, edge_weight),
                     d_heard,
                 )

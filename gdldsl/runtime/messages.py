@@ -79,6 +79,15 @@ def mlp_messages(
     return _divide_by_degree(result, graph) if aggregate == "mean" else result
 
 
+def _head_members(heads: int, like: Tensor) -> Tensor:
+    """Which of the W last numbers of `like` belong to each head, as 0 or 1: [heads, W].
+
+    A product with it sums or broadcasts over a head much faster than a loop over so short an axis.
+    """
+    unit = torch.eye(heads, dtype=like.dtype, device=like.device)
+    return unit.repeat_interleave(like.shape[-1] // heads, 1)
+
+
 def attention_messages(
     source: Tensor,
     target: Tensor,
@@ -96,17 +105,27 @@ def attention_messages(
     heads. The other shapes and t_e are those of `mlp_messages`.
     """
 
-    def logits(x: Tensor, weight: Tensor) -> Tensor:
-        return (activation(x) * weight).unflatten(-1, (heads, -1)).sum(-1)
-
-    def weigh(heard: Tensor, shares: Tensor) -> Tensor:
-        return (heard.unflatten(-1, (heads, -1)) * shares.unsqueeze(-1)).flatten(-2)
-
     def plain(heard: Tensor, own: Tensor, weight: Tensor) -> Tensor:
-        shares = segment_softmax(logits(heard + spread(own, graph.target), weight), graph.target)
-        return segment_sum(weigh(heard, shares), graph.target)
+        terms = activation(heard + spread(own, graph.target)) * weight
+        shares = segment_softmax(terms.unflatten(-1, (heads, -1)).sum(-1), graph.target)
+        weighed = heard.unflatten(-1, (heads, -1)) * shares.unsqueeze(-1)
+        return segment_sum(weighed.flatten(-2), graph.target)
 
     def dense(heard: Tensor, own: Tensor, weight: Tensor) -> Tensor:
-        return weigh(heard, logits(heard + own, weight).softmax(0)).sum(0)
+        members = _head_members(heads, heard)
+        shares = F.linear(activation(heard + own).mul_(weight), members).softmax(0)
+        return heard.mul_(shares @ members).sum(0)
 
-    return _reduce_edges(_Reduction(plain, dense), graph, source, target, edge, edge_weight, score)
+    def pullback(heard: Tensor, own: Tensor, weight: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
+        members, total = _head_members(heads, heard), heard + own
+        active = activation(total)
+        shares = F.linear(active * weight, members).softmax(0)
+        pulls = F.linear(heard.mul_(grad), members).mul_(shares)
+        d_terms = (pulls - shares * pulls.sum(0)) @ members
+        d_weight = torch.mul(active, d_terms, out=heard).sum_to_size(weight.shape)
+        d_total = _activation_gradient(activation, total, d_terms.mul_(weight))
+        d_own = d_total.sum(0)
+        return d_total.addcmul_(shares @ members, grad), d_own, d_weight
+
+    reduction = _Reduction(plain, dense, pullback)
+    return _reduce_edges(reduction, graph, source, target, edge, edge_weight, score)

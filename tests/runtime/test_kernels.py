@@ -103,11 +103,11 @@ def naive_mlp(edges, activation, aggregate, source, target, *edge):
     return by_owner(messages, edges[1], len(target), REDUCE[aggregate])
 
 
-def naive_gat(edges, source, target, score, *edge):
+def naive_gat(edges, source, target, score, *edge, activation=F.silu):
     heard, result = naive_heard(source, edges, *edge), torch.zeros_like(target)
     for node in edges[1].unique().tolist():
         values = heard[edges[1] == node]
-        terms = score * F.silu(values + target[node])
+        terms = score * activation(values + target[node])
         for head in torch.arange(WIDTH).chunk(HEADS):
             shares = terms[..., head].sum(-1, keepdim=True).softmax(0)
             result[node][..., head] = (shares * values[..., head]).sum(0)
@@ -242,6 +242,20 @@ def test_attention_messages(path, case, edge, middle):
         draw(targets, *middle, WIDTH),
         draw(*middle, WIDTH),
         *edge_inputs(edge, edges.shape[1], middle),
+    )
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.gelu, torch.tanh])
+@pytest.mark.parametrize("middle", [(), (2,)])
+def test_attention_messages_with_other_activations_and_a_shared_score(activation, middle):
+    edges, sources, targets = awkward_edges()
+    graph = Graph(edges, sources, targets)
+    assert_same(
+        lambda s, t, a: attention_messages(s, t, graph, activation, a, HEADS),
+        lambda *x: naive_gat(edges, *x, activation=activation),
+        draw(sources, *middle, WIDTH),
+        draw(targets, *middle, WIDTH),
+        draw(WIDTH),
     )
 
 
