@@ -144,7 +144,8 @@ class Symmetrized(nn.Module):
             named.pop("num_samples", None)
         if all(name in accepted for name in self.fields):
             return self.module(**named)
-        return self.module(*map(named.pop, self.fields), **named)
+        positional = [named.pop(name) for name in self.fields]
+        return self.module(*positional, **named)
 
     def _tensors(self, result: Any) -> list[Tensor]:
         if isinstance(result, Mapping):

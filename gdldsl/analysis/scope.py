@@ -39,6 +39,8 @@ class Scope:
                 check_once(declaration.name, self.declarations)
                 self.declarations[declaration.name.text] = declaration
                 _check_name(declaration)
+        if not all(map(is_name, self.declarations)):
+            self.stop_on_errors()  # no blueprint can hold such a name
         self._order = self._sorted()
 
     @contextmanager

@@ -8,7 +8,7 @@ from gdldsl.lowering.operands import Piece, broadcast, placements
 from gdldsl.lowering.plan import call, quoted
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.stage import Averaging, NetworkStage, unmoved
-from gdldsl.runtime.layouts import Layout
+from gdldsl.runtime.layouts import Layout, learned
 
 
 class ExternalStage(NetworkStage):
@@ -44,10 +44,8 @@ class ExternalStage(NetworkStage):
             codes = [averaging.copies(p.name, p.code, r) for p, r in zip(pieces, read, strict=True)]
         code = self._block(codes, sum(layout.features for layout in read), width)
         if width < target.features:
-            # Each number goes to the first place of its own fibre, and the average fills the rest.
-            size = target.features // width
-            block = self.unit.let("block", code)
-            code = f"F.pad({size} * {block}[..., None], (0, {size - 1})).flatten(-2)"
+            # The numbers go to the first place of the fibre, and the average fills the others.
+            code = f"F.pad({target.features // width} * {code}, (0, {target.features - width}))"
         if averaging.order > 1:
             code = averaging.mean(code, elementwise(target))
         return [self.landed(self.part, [code]) if lands else (code, Value((Content(target),)))]
@@ -59,7 +57,7 @@ class ExternalStage(NetworkStage):
         if not self.is_added:
             fibre = hidden.free_copies([each._replace(axes=()) for each in read], ())
             fibre += hidden.generated_fibre(self.group, read)
-            layout = Layout(layout.axes, hidden.channels(width, fibre), fibre)
+            layout = learned(layout.axes, fibre, hidden.channels(width, fibre))
         return layout if layout.features == width else layout._replace(channels=width)
 
     def _block(self, codes: list[str], features: int, width: int) -> str:

@@ -27,8 +27,8 @@ def channels(width: int | None, fibre: Sequence[Index]) -> int:
     if width:
         return -(-width // size)
     generated = math.prod(index.size for index in fibre if not index.free)
-    wanted = max(-(-DEFAULT_WIDTH // generated), 16 if generated <= 24 else 8)
-    return min(wanted, max(4 * DEFAULT_WIDTH // (size // generated), 8))
+    wanted = max(-(-DEFAULT_WIDTH // generated), 16)
+    return min(wanted, max(4 * DEFAULT_WIDTH // size, 4 if generated == size else 8))
 
 
 def free_copies(read: Iterable[Layout], axes: Sequence[Index]) -> tuple[Index, ...]:

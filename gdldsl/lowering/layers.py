@@ -16,7 +16,7 @@ from gdldsl.lowering.unit import Need, Unit, Variable, site_name
 from gdldsl.runtime.layouts import Layout
 
 ACTIVATIONS = {"silu": "F.silu", "relu": "F.relu", "gelu": "F.gelu", "tanh": "torch.tanh"}
-MIXED_NUMBERS = 1_200  # a wider matrix across the axes goes through fewer channels
+MIXED_NUMBERS = 600  # a wider matrix across the axes goes through fewer channels
 OUT_GAIN = 0.5
 
 
@@ -28,8 +28,22 @@ def normalized(local: Local, code: str, layout: Layout) -> str:
     return call("soft_layer_norm" if centred else "soft_rms_norm", code)
 
 
+def _kept_share(depth: int) -> float:
+    """How much of its state a node keeps in a layer of message passing.
+
+    What all nodes have in common would otherwise pile up, and drown the small differences that
+    several rounds of messages find. A deep stage keeps more, so that its input still arrives.
+    """
+    return max(1 - 3 / depth, 0.5)
+
+
 def _heads(layout: Layout) -> int:
     return math.gcd(layout.channels, 4)
+
+
+def _by_channel(code: str, layout: Layout) -> str:
+    """Each place in the fibre attends by itself, as further heads that the group permutes."""
+    return f"{code}.unflatten(-1, (-1, {layout.channels}))" if layout.fibre else code
 
 
 class Layer:
@@ -83,9 +97,12 @@ class Layer:
             layout, terms = self.layouts[site], self._terms(site)
             total = self.unit.let(f"{self.prefix}total", " + ".join(terms))
             change = call(self.activation, normalized(self.local, total, layout))
+            kept, on_edges = self.state(site), bool(self.wiring.relations_into(site))
             if self.local.message != "linear" or len(terms) == 1:
-                change = self.map("out", change, layout, layout, bias=True, gain=OUT_GAIN)
-            code = f"{self.state(site)} + {call(dropout, change) if dropout else change}"
+                gain = 1 if on_edges else OUT_GAIN
+                change = self.map("out", change, layout, layout, bias=True, gain=gain)
+                kept = f"{_kept_share(self.local.depth):.3g} * {kept}" if on_edges else kept
+            code = f"{kept} + {call(dropout, change) if dropout else change}"
             results.append(self.unit.let(f"{self.prefix}updated", code))
         return results
 
@@ -164,33 +181,34 @@ class Layer:
     def _messages(
         self, source: str, target: str, graph: str, layout: Layout, stem: str, edge: dict[str, str]
     ) -> str:
-        common = source, target, graph, self.activation
         if self.local.message != "attention":
             aggregate = self.local.aggregate and f'"{self.local.aggregate}"'
-            return call("mlp_messages", *common, aggregate=aggregate, **edge)
-        heads, copies = _heads(layout), layout.features // layout.channels
+            return call(
+                "mlp_messages", source, target, graph, self.activation, aggregate=aggregate, **edge
+            )
+        heads = _heads(layout)
         self.program.spend(layout.channels)
-        scale = f"{math.sqrt(heads / layout.features):.3g}"
-        score = self.unit.member(
-            f"{self.prefix}{stem}score", f"nn.Parameter({scale} * torch.randn({layout.channels}))"
-        )
-        score += f".repeat_interleave({copies})" if copies > 1 else ""
-        return call("attention_messages", *common, score, heads=heads, **edge)
+        values = f"{math.sqrt(heads / layout.channels):.3g} * torch.randn({layout.channels})"
+        score = self.unit.member(f"{self.prefix}{stem}score", call("nn.Parameter", values))
+        if layout.fibre and edge:
+            edge = {"edge": _by_channel(f"({edge['edge']})", layout)}
+        ends = (_by_channel(code, layout) for code in (source, target))
+        code = call("attention_messages", *ends, graph, self.activation, score, heads=heads, **edge)
+        return code + ".flatten(-2)" * bool(layout.fibre)
 
     def _everywhere(self, link: Broadcast, sender: Site, site: Site) -> str:
         source, layout, stem = self.layouts[sender], self.layouts[site], f"all_{link.sender}_"
         owner = link.owner if link.owner in self.wiring.domains.lineage(site.rows) else None
         speaking, senders = self.state(sender), self.unit.owners(link.sender, owner)
         if self.local.message == "attention":
-            heard = call(
-                "set_attention",
-                self.map(f"{stem}query", self.state(site), layout, layout, bias=True),
-                self.map(f"{stem}key", speaking, source, layout),
-                self.map(f"{stem}value", speaking, source, layout),
-                self.unit.owners(site.rows, owner),
-                senders,
-                heads=_heads(layout),
+            query = self.map(f"{stem}query", self.state(site), layout, layout, bias=True)
+            key, value = (
+                self.map(stem + role, speaking, source, layout) for role in ("key", "value")
             )
+            roles = (_by_channel(code, layout) for code in (query, key, value))
+            receivers = self.unit.owners(site.rows, owner)
+            heard = call("set_attention", *roles, receivers, senders, heads=_heads(layout))
+            heard += ".flatten(-2)" * bool(layout.fibre)
             heard = self.unit.let(f"{self.prefix}{stem}messages", heard)
             return self.map(f"{stem}heard", heard, layout, layout)
         if self.local.message == "mlp":

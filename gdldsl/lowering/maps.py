@@ -64,7 +64,7 @@ def linear(
     options = {"bias": None if bias else False, "gain": None if gain == 1 else f"{gain:.3g}"}
     if not (source.axes or source.fibre or target.axes or target.fibre):
         program.spend((source.channels + bias) * target.channels)
-        return unit.member(name, call("dense", source.channels, target.channels, **options))
+        return unit.member(name, call("Dense", source.channels, target.channels, **options))
     program.spend(_weights(Sharing(source, target, {*across, *graphs}, shared)))
     named = [f"{quoted(axis)}: {pairs_constant(program, axis, p)}" for axis, p in graphs.items()]
     code = call(

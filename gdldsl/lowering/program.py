@@ -118,6 +118,8 @@ class Program:
         axes, fibre = (
             as_tuple(list(map(self.index, each))) for each in (layout.axes, layout.fibre)
         )
+        if layout.channels_last:
+            return call("learned", axes, fibre, layout.channels)
         rest = [fibre] if layout.fibre else []
         return call("Layout", axes, layout.channels, *rest, symmetric=layout.symmetric or None)
 

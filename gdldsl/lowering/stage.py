@@ -17,7 +17,7 @@ from gdldsl.lowering.operands import Operands, is_invariant
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.unit import Unit
-from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.layouts import Index, Layout, learned
 
 
 def unmoved(index: Index) -> Index:
@@ -77,7 +77,7 @@ class NetworkStage:
         if self.is_added or not hears_rows:
             read = [layout for layout in read if any(index.free for index in layout.fibre)]
         fibre = hidden.free_copies(read, axes) + self._generated_fibre
-        layout = Layout(axes, hidden.channels(width, fibre), fibre)
+        layout = learned(axes, fibre, hidden.channels(width, fibre))
         self.program.check_size(layout)
         return layout
 

@@ -16,23 +16,30 @@ from gdldsl.runtime.tying import Pairs, Tying
 class _Pattern(NamedTuple):
     """One partition of the free indices, as an average, a broadcast and some diagonals."""
 
-    equation: str  # takes diagonals of the source, and sums what the target does not hold
-    count: int  # type: ignore[assignment]  # of the terms in each sum
+    equation: str  # takes the source's diagonals, and orders them as the target has them
+    averaged: tuple[int, ...]  # the axes after that which the target does not hold
     shape: tuple[int, ...]  # of the result among the target's free indices
     diagonals: tuple[tuple[int, int], ...]  # the target's free indices that must be equal
 
 
-def _pattern(blocks: list[_Block], reads: list[int], writes: list[int]) -> _Pattern:
-    """`reads` and `writes` are the sizes of the source's and the target's free indices."""
+def _pattern(blocks: list[_Block], sizes: list[int]) -> _Pattern:
+    """`sizes` are those of the target's free indices."""
     letters = {i: string.ascii_uppercase[n] for n, (ins, _) in enumerate(blocks) for i in ins}
     kept = {min(outs): letters[ins[0]] for ins, outs in blocks if ins and outs}
-    before, after = ("".join(found[i] for i in sorted(found)) for found in (letters, kept))
+    before, in_order = ("".join(found[i] for i in sorted(found)) for found in (letters, kept))
+    following = iter(in_order)
+    after = "".join(next(following) if c in in_order else c for c in dict.fromkeys(before))
     return _Pattern(
-        f"z{before}ai->z{after}ai" if before != after else "",
-        math.prod(reads[ins[0]] for ins, outs in blocks if not outs),
-        tuple(size if i in kept else 1 for i, size in enumerate(writes)),
+        f"z{before}i->z{after}i" if before != after else "",
+        tuple(axis for axis, letter in enumerate(after, 1) if letter not in in_order),
+        tuple(size if i in kept else 1 for i, size in enumerate(sizes)),
         tuple((min(outs), i) for _, outs in blocks for i in outs if i != min(outs)),
     )
+
+
+def _reordered(x: Tensor, sizes: list[int], order: list[int]) -> Tensor:
+    """Views `x` as [-1, *sizes] and permutes it, unless that would change nothing."""
+    return x if order == sorted(order) else x.reshape(-1, *sizes).permute(order)
 
 
 class _EquivariantMap(nn.Module):
@@ -49,7 +56,7 @@ class _EquivariantMap(nn.Module):
         self.write_sizes = [self.target.indices[i].size for i in written]
         self.write_order = [0, *(1 + written.index(i) for i in range(len(written)))]
         self.write_free = [self.target.indices[i].size for i in sharing.writes.free]
-        self.patterns = [_pattern(p, self.read_free, self.write_free) for p in sharing.patterns()]
+        self.patterns = [_pattern(p, self.write_free) for p in sharing.patterns()]
 
     def coordinates(self, gain: float) -> nn.Parameter:
         """Random coordinates with which the map scales its input by about `gain`."""
@@ -58,25 +65,34 @@ class _EquivariantMap(nn.Module):
         values = torch.randn(len(self.patterns), self.tying.dimension, inputs, outputs)
         return nn.Parameter(values * gain / math.sqrt(terms or 1))
 
-    def forward(self, x: Tensor, coordinates: Tensor) -> Tensor:
-        leading = x.shape[: x.dim() - len(self.source.axes) - 1]
+    def forward(self, x: Tensor | None, coordinates: Tensor) -> Tensor:
+        """None stands for the number 1, which a bias is a map of."""
+        own, (inputs, outputs) = self.tying.sizes[0], self.tying.matrix
         weights = self.tying(coordinates)
-        own, inputs, outputs = weights.shape[1:]
-        x = x.reshape(-1, *self.read_sizes).permute(self.read_order)
-        x = x.reshape(-1, *self.read_free, own, inputs)
+        leading: tuple[int, ...] = ()
+        if x is not None:
+            leading = x.shape[: x.dim() - len(self.source.axes) - 1]
+            x = _reordered(x, self.read_sizes, self.read_order)
+            x = x.reshape(-1, *self.read_free, own * inputs)
         terms = []
-        for pattern, weight in zip(self.patterns, weights.unbind(), strict=True):
-            y = torch.einsum(pattern.equation, x) if pattern.equation else x
-            weight = weight / pattern.count if pattern.count > 1 else weight
-            y = y @ weight[0] if own == 1 else torch.einsum("...ai,aio->...ao", y, weight)
-            y = y.reshape(-1, *pattern.shape, own, outputs)
+        matrices = weights.chunk(len(self.patterns)) if len(self.patterns) > 1 else (weights,)
+        for pattern, y in zip(self.patterns, matrices, strict=True):
+            if x is not None:
+                z = torch.einsum(pattern.equation, x) if pattern.equation else x
+                z = z.mean(pattern.averaged) if pattern.averaged else z
+                if own == 1:
+                    y = z @ y
+                else:
+                    z = z.reshape(-1, own, inputs).transpose(0, 1)
+                    y = (z @ y.view(own, inputs, outputs)).transpose(0, 1)
+            y = y.reshape(-1, *pattern.shape, own * outputs)
             for pair in pattern.diagonals:
                 shape = [size if i in pair else 1 for i, size in enumerate(self.write_free)]
-                y = y * torch.eye(shape[pair[0]], dtype=y.dtype, device=y.device).view(*shape, 1, 1)
+                y = y * torch.eye(shape[pair[0]], dtype=y.dtype, device=y.device).view(*shape, 1)
             terms.append(y)
         # The patterns that pool most come last, and are added while they are still small.
-        total = sum(reversed(terms[:-1]), terms[-1]).expand(-1, *self.write_free, own, outputs)
-        total = total.reshape(-1, *self.write_sizes).permute(self.write_order)
+        total = sum(reversed(terms[:-1]), terms[-1]).expand(-1, *self.write_free, -1)
+        total = _reordered(total, self.write_sizes, self.write_order)
         return total.reshape(*leading, *[a.size for a in self.target.axes], self.target.features)
 
 
@@ -112,6 +128,4 @@ class EquivariantLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.linear(x, self.weight)
-        if self.constant is None or self.bias is None:
-            return y
-        return y + self.constant(self.bias.new_ones(1), self.bias)
+        return y if self.constant is None else y + self.constant(None, self.bias)

@@ -8,21 +8,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def dense(inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> nn.Linear:
+class Dense(nn.Linear):
     """A linear layer that starts out multiplying the size of its input by `gain`."""
-    layer = nn.Linear(inputs, outputs, bias)
-    nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs))
-    return layer
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
-    """Centres the last axis and divides it by sqrt(1 + variance): bounded, and never amplifying."""
-    return F.layer_norm(x, x.shape[-1:], eps=1.0)
+    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
+
+    Its size stays under 2, yet still tells a larger sum from a smaller one.
+    """
+    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
 def soft_rms_norm(x: Tensor) -> Tensor:
-    """Divides the last axis by sqrt(1 + mean square)."""
-    return x * (x.square().mean(-1, keepdim=True) + 1).rsqrt()
+    """Divides the last axis by sqrt(1 + mean square / 4)."""
+    return x * (x.square().mean(-1, keepdim=True) / 4 + 1).rsqrt()
 
 
 class Ones(nn.Module):

@@ -24,12 +24,14 @@ class Layout(NamedTuple):
     """A tensor [..., *axes, features], whose features are [channels, *fibre] flattened.
 
     Indices with matrices come last. The values are symmetric in the last `symmetric` indices.
+    Learned features are [*fibre, channels] instead, which suits matrix products.
     """
 
     axes: tuple[Index, ...]
     channels: int
     fibre: tuple[Index, ...] = ()
     symmetric: int = 0
+    channels_last: bool = False
 
     @property
     def features(self) -> int:
@@ -37,9 +39,19 @@ class Layout(NamedTuple):
 
     @property
     def indices(self) -> tuple[Index, ...]:
-        return (*self.axes, Index("", self.channels), *self.fibre)
+        others, at = (*self.axes, *self.fibre), self.channel_position
+        return (*others[:at], Index("", self.channels), *others[at:])
+
+    @property
+    def channel_position(self) -> int:
+        return len(self.axes) + (len(self.fibre) if self.channels_last else 0)
 
     @property
     def dense(self) -> int:
         """How many of the last indices are acted on by matrices, rather than permuted."""
         return self.symmetric or sum(bool(index.matrices) for index in self.fibre)
+
+
+def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
+    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
+    return Layout(axes, channels, fibre, channels_last=bool(fibre))

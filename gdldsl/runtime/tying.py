@@ -64,19 +64,19 @@ def _solve(
 def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
     """The `mixed` indices that are permuted, and the dense ones. The channels are in neither."""
     first = len(layout.indices) - layout.dense
-    return [i for i in mixed if i < first and i != len(layout.axes)], [
-        i for i in mixed if i >= first
-    ]
+    permuted = [i for i in mixed if i < first and i != layout.channel_position]
+    return permuted, [i for i in mixed if i >= first]
 
 
 class Tying(nn.Module):
-    """Coordinates [patterns, dimension, inputs, outputs] to matrices [patterns, own, in, out].
+    """Coordinates [patterns, dimension, inputs, outputs] to matrices [patterns * own * in, out].
 
     `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. `fan_in` is
     the sum of the squared entries that reach one output from one channel, at coordinates of 1.
     """
 
-    positions: Tensor
+    positions: Tensor | None
+    rows: Tensor | None
 
     def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs]) -> None:
         super().__init__()
@@ -98,7 +98,7 @@ class Tying(nn.Module):
         basis = _solve(tuple(indices), tuple(zip(tails, symmetric, strict=True)), tuple(near))
 
         table += [(side, i) for side in (0, 1) for i in dense[side]]
-        table += [(side, len(layouts[side].axes)) for side in (0, 1)]
+        table += [(side, layouts[side].channel_position) for side in (0, 1)]
         sizes = {(side, i): layouts[side].indices[i].size for side, i in table}
         self.sizes = (math.prod(index.size for index in own), *sizes.values())
         self.order = [2 + table.index((side, i)) for side in (0, 1) for i in sides[side].mixed]
@@ -106,14 +106,26 @@ class Tying(nn.Module):
         self.dimension = basis.dimension
         squares = len(basis.positions) if basis.values is None else basis.values.square().sum()
         self.fan_in = float(squares) * sharing.target.channels / (self.sizes[0] * self.matrix[1])
-        positions = basis.positions.to(torch.get_default_device(), copy=True)
-        self.register_buffer("positions", positions, persistent=False)
         self.values = None if basis.values is None else Exact(basis.values)
+        positions, rows = basis.positions.to(torch.get_default_device(), copy=True), None
+        if basis.values is None and self.order[-1] == len(self.sizes):
+            # The output channels come last, so whole rows of coordinates can go straight to place.
+            inputs, patterns = sharing.source.channels, len(sharing.patterns())
+            rows = torch.arange(patterns * self.dimension * inputs).view(patterns, -1, inputs)
+            rows = rows[:, positions].view(patterns, *self.sizes[:-1])
+            rows = rows.permute(0, 1, *self.order[:-1]).flatten()
+        self.register_buffer("positions", positions if rows is None else None, persistent=False)
+        untied = rows is not None and len(basis.positions) == 1
+        self.register_buffer("rows", None if untied else rows, persistent=False)
 
     def forward(self, coordinates: Tensor) -> Tensor:
+        if self.positions is None:
+            table = coordinates.flatten(0, -2)
+            table = table if self.rows is None else table.index_select(0, self.rows)
+            return table.view(-1, self.matrix[1])
         table = coordinates.index_select(1, self.positions.flatten())
         if self.values is not None:
             table = table.unflatten(1, self.positions.shape)
             table = torch.einsum("pdk,tpkio->tpdio", self.values(table), table)
         table = table.reshape(coordinates.shape[0], *self.sizes).permute(0, 1, *self.order)
-        return table.reshape(*table.shape[:2], *self.matrix)
+        return table.reshape(-1, self.matrix[1])

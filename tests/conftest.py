@@ -1,0 +1,14 @@
+import torch
+from hypothesis import HealthCheck, settings
+
+# Test workers share the cores, and torch's threads would only wait for each other.
+torch.set_num_threads(1)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
