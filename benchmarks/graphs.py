@@ -86,7 +86,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--edges", type=positive, default=1_000_000, help="of the large graph")
     parser.add_argument("--graphs", type=positive, default=128, help="in a small batch")
     parser.add_argument("--small-nodes", type=positive, default=25, help="of each small graph")
-    parser.add_argument("--small-edges", type=positive, default=250, help="of each small graph")
+    parser.add_argument("--small-edges", type=positive, default=100, help="of each small graph")
     parser.add_argument("--repeats", type=positive, default=5, help="steps; 6 times more if small")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=positive, default=torch.get_num_threads())

@@ -10,12 +10,14 @@ from torch_geometric.nn import GATv2Conv, GraphConv, MessagePassing
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import index_sort, softmax, to_torch_csr_tensor
 
+from gdldsl.runtime.layers import soft_layer_norm
+
 # For each parameter of the peer, the generated parameters that make it up, joined on the last axis.
 Origins = dict[str, list[str]]
 
 
-def norm(x: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:], eps=1.0)
+def finish(h: Tensor, total: Tensor, out: nn.Module) -> Tensor:
+    return 0.5 * h + out(F.silu(soft_layer_norm(total)))
 
 
 def affine(peer: str, generated: str) -> Origins:
@@ -69,7 +71,7 @@ class LinearLayer(nn.Module):
         }
 
     def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
-        return h + F.silu(norm(self.conv(h, edge_index)))
+        return h + F.silu(soft_layer_norm(self.conv(h, edge_index)))
 
 
 class MLPLayer(nn.Module):
@@ -87,7 +89,7 @@ class MLPLayer(nn.Module):
         }
 
     def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
-        return h + self.out(F.silu(norm(self.own(h) + self.conv(h, edge_index))))
+        return finish(h, self.own(h) + self.conv(h, edge_index), self.out)
 
 
 class AttentionLayer(nn.Module):
@@ -107,7 +109,7 @@ class AttentionLayer(nn.Module):
         }
 
     def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
-        return h + self.out(F.silu(norm(self.own(h) + self.heard(self.conv(h, edge_index)))))
+        return finish(h, self.own(h) + self.heard(self.conv(h, edge_index)), self.out)
 
 
 LAYERS = {"linear": LinearLayer, "mlp": MLPLayer, "attention": AttentionLayer}
