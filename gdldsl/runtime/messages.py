@@ -111,19 +111,24 @@ def attention_messages(
         weighed = heard.unflatten(-1, (heads, -1)) * shares.unsqueeze(-1)
         return segment_sum(weighed.flatten(-2), graph.target)
 
+    def shares_of(active: Tensor, scores: Tensor) -> Tensor:
+        return torch.einsum("dn...w,...hw->dn...h", active, scores).softmax(0)
+
     def dense(heard: Tensor, own: Tensor, weight: Tensor) -> Tensor:
         members = _head_members(heads, heard)
-        shares = F.linear(activation(heard + own).mul_(weight), members).softmax(0)
+        shares = shares_of(activation(heard + own), members * weight.unsqueeze(-2))
         return heard.mul_(shares @ members).sum(0)
 
     def pullback(heard: Tensor, own: Tensor, weight: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
         members, total = _head_members(heads, heard), heard + own
-        active = activation(total)
-        shares = F.linear(active * weight, members).softmax(0)
+        active, scores = activation(total), members * weight.unsqueeze(-2)
+        shares = shares_of(active, scores)
         pulls = F.linear(heard.mul_(grad), members).mul_(shares)
-        d_terms = (pulls - shares * pulls.sum(0)) @ members
-        d_weight = torch.mul(active, d_terms, out=heard).sum_to_size(weight.shape)
-        d_total = _activation_gradient(activation, total, d_terms.mul_(weight))
+        d_logits = pulls - shares * pulls.sum(0)
+        d_scores = torch.einsum("dn...h,dn...w->...hw", d_logits, active)
+        d_weight = (d_scores * members).sum(-2).sum_to_size(weight.shape)
+        d_active = torch.einsum("dn...h,...hw->dn...w", d_logits, scores)
+        d_total = _activation_gradient(activation, total, d_active)
         d_own = d_total.sum(0)
         return d_total.addcmul_(shares @ members, grad), d_own, d_weight
 
