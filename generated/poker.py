@@ -63,6 +63,11 @@ class Layout(NamedTuple):
         return self.symmetric or sum(bool(index.matrices) for index in self.fibre)
 
 
+def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
+    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
+    return Layout(axes, channels, fibre, channels_last=bool(fibre))
+
+
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -604,11 +609,6 @@ def check_positions(
     return x.shape[0]
 
 
-def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
-    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
-    return Layout(axes, channels, fibre, channels_last=bool(fibre))
-
-
 def soft_layer_norm(x: Tensor) -> Tensor:
     """Centres the last axis, and divides it by sqrt(1 + variance / 4).
 
@@ -618,7 +618,9 @@ def soft_layer_norm(x: Tensor) -> Tensor:
 
 
 SUITS = Index("suits", 4, free=True)
+STATE_256 = learned((), (SUITS,), 64)
 CARDS = Index("cards", 5, free=True)
+CARDS_STATE_256 = learned((CARDS,), (SUITS,), 64)
 
 
 class FeaturesLayer(nn.Module):
@@ -627,12 +629,9 @@ class FeaturesLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.across = EquivariantLinear(
-            learned((CARDS,), (SUITS,), 64),
-            learned((CARDS,), (SUITS,), 64),
-            across=("cards",),
-            shared=True,
+            CARDS_STATE_256, CARDS_STATE_256, across=("cards",), shared=True
         )
-        self.out = EquivariantLinear(learned((), (SUITS,), 64), learned((), (SUITS,), 64), gain=0.5)
+        self.out = EquivariantLinear(STATE_256, STATE_256, gain=0.5)
 
     def forward(self, state: Tensor) -> Tensor:
         total = self.across(state)
@@ -646,12 +645,8 @@ class FeaturesStage(nn.Module):
         super().__init__()
         self.indicate_suit = OneHot(4)
         self.indicate_rank = OneHot(13)
-        self.embed_suit = EquivariantLinear(
-            Layout((), 1, (SUITS,)), learned((), (SUITS,), 64), gain=1.41
-        )
-        self.embed_rank = EquivariantLinear(
-            Layout((), 13), learned((), (SUITS,), 64), bias=False, gain=2.55
-        )
+        self.embed_suit = EquivariantLinear(Layout((), 1, (SUITS,)), STATE_256, gain=1.41)
+        self.embed_rank = EquivariantLinear(Layout((), 13), STATE_256, bias=False, gain=2.55)
         self.layers = nn.ModuleList(FeaturesLayer() for _ in range(3))
 
     def forward(self, suit: Tensor, rank: Tensor) -> Tensor:
@@ -675,8 +670,8 @@ class HandLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.own = EquivariantLinear(learned((), (SUITS,), 64), learned((), (SUITS,), 64))
-        self.out = EquivariantLinear(learned((), (SUITS,), 64), learned((), (SUITS,), 64), gain=0.5)
+        self.own = EquivariantLinear(STATE_256, STATE_256)
+        self.out = EquivariantLinear(STATE_256, STATE_256, gain=0.5)
 
     def forward(self, state: Tensor) -> Tensor:
         total = self.own(state)
@@ -689,11 +684,9 @@ class HandStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.standardize_hand_pool = Standardize(1)
-        self.embed_hand_pool = EquivariantLinear(
-            learned((), (SUITS,), 64), learned((), (SUITS,), 64)
-        )
+        self.embed_hand_pool = EquivariantLinear(STATE_256, STATE_256)
         self.layers = nn.ModuleList(HandLayer() for _ in range(2))
-        self.head = EquivariantLinear(learned((), (SUITS,), 64), Layout((), 10), gain=0.5)
+        self.head = EquivariantLinear(STATE_256, Layout((), 10), gain=0.5)
 
     def forward(self, hand_pool: Tensor) -> Tensor:
         hand_pool_scaled = self.standardize_hand_pool(hand_pool)

@@ -63,6 +63,11 @@ class Layout(NamedTuple):
         return self.symmetric or sum(bool(index.matrices) for index in self.fibre)
 
 
+def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
+    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
+    return Layout(axes, channels, fibre, channels_last=bool(fibre))
+
+
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -590,11 +595,6 @@ def check_numbers(
     return x.shape[0]
 
 
-def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
-    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
-    return Layout(axes, channels, fibre, channels_last=bool(fibre))
-
-
 def soft_layer_norm(x: Tensor) -> Tensor:
     """Centres the last axis, and divides it by sqrt(1 + variance / 4).
 
@@ -603,11 +603,13 @@ def soft_layer_norm(x: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
-BODY_VECTORS_SIGNED = Index("body_vectors", 3, signs=((1, -1, 1),))
-TUPLES = Index("tuples", 2, images=((1, 0),))
+BODY_VECTORS = Index("body_vectors", 3, signs=((1, -1, 1),))
+FIBRE = Index("fibre", 2, images=((1, 0),))
+STATE_256 = learned((), (FIBRE,), 128)
 SIGN = Index("sign", 1, signs=((-1,),))
 LEGS = Index("legs", 4, images=((1, 0, 3, 2),))
-REGULAR = Index("regular", 2, images=((1, 0),))
+LEGS_STATE_256 = learned((LEGS,), (FIBRE,), 128)
+STATE_64 = learned((), (FIBRE,), 32)
 
 
 class QuadrupedOutputs(NamedTuple):
@@ -621,37 +623,17 @@ class StateLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.sample_own = EquivariantLinear(
-            learned((), (TUPLES,), 128), learned((), (TUPLES,), 128)
-        )
-        self.sample_out = EquivariantLinear(
-            learned((), (TUPLES,), 128), learned((), (TUPLES,), 128), gain=0.5
-        )
-        self.legs_narrow = EquivariantLinear(
-            learned((), (TUPLES,), 128), learned((), (TUPLES,), 75), bias=False
-        )
+        self.sample_own = EquivariantLinear(STATE_256, STATE_256)
+        self.sample_out = EquivariantLinear(STATE_256, STATE_256, gain=0.5)
         self.legs_across = EquivariantLinear(
-            learned((LEGS,), (TUPLES,), 75),
-            learned((LEGS,), (TUPLES,), 75),
-            across=("legs",),
-            shared=True,
-            bias=False,
+            LEGS_STATE_256, LEGS_STATE_256, across=("legs",), shared=True
         )
-        self.legs_widen = EquivariantLinear(
-            learned((), (TUPLES,), 75), learned((), (TUPLES,), 128), bias=False
-        )
-        self.legs_own = EquivariantLinear(learned((), (TUPLES,), 128), learned((), (TUPLES,), 128))
-        self.legs_out = EquivariantLinear(
-            learned((), (TUPLES,), 128), learned((), (TUPLES,), 128), gain=0.5
-        )
+        self.legs_out = EquivariantLinear(STATE_256, STATE_256, gain=0.5)
 
     def forward(self, sample_state: Tensor, legs_state: Tensor) -> tuple[Tensor, Tensor]:
         sample_total = self.sample_own(sample_state)
         sample_updated = sample_state + self.sample_out(F.silu(soft_layer_norm(sample_total)))
-        legs_total = (
-            self.legs_own(legs_state)
-            + self.legs_widen(self.legs_across(self.legs_narrow(legs_state)))
-        )
+        legs_total = self.legs_across(legs_state)
         legs_updated = legs_state + self.legs_out(F.silu(soft_layer_norm(legs_total)))
         return sample_updated, legs_updated
 
@@ -665,31 +647,25 @@ class StateStage(nn.Module):
         super().__init__()
         self.standardize_velocity = Standardize(1)
         self.standardize_spin = Standardize(1)
-        self.embed_velocity = EquivariantLinear(
-            Layout((), 1, (BODY_VECTORS_SIGNED,)), learned((), (TUPLES,), 128), gain=0.707
+        self.sample_embed_velocity = EquivariantLinear(
+            Layout((), 1, (BODY_VECTORS,)), STATE_256, gain=0.707
         )
-        self.embed_spin = EquivariantLinear(
-            Layout((), 1, (SIGN, BODY_VECTORS_SIGNED)),
-            learned((), (TUPLES,), 128),
-            bias=False,
-            gain=0.707,
+        self.sample_embed_spin = EquivariantLinear(
+            Layout((), 1, (SIGN, BODY_VECTORS)), STATE_256, bias=False, gain=0.707
         )
         self.standardize_abduction = Standardize(1)
         self.standardize_flexion = Standardize(2, centre=True)
-        self.embed_velocity_2 = EquivariantLinear(
-            Layout((), 1, (BODY_VECTORS_SIGNED,)), learned((LEGS,), (TUPLES,), 128), gain=0.5
+        self.legs_embed_velocity = EquivariantLinear(
+            Layout((), 1, (BODY_VECTORS,)), LEGS_STATE_256, gain=0.5
         )
-        self.embed_spin_2 = EquivariantLinear(
-            Layout((), 1, (SIGN, BODY_VECTORS_SIGNED)),
-            learned((LEGS,), (TUPLES,), 128),
-            bias=False,
-            gain=0.5,
+        self.legs_embed_spin = EquivariantLinear(
+            Layout((), 1, (SIGN, BODY_VECTORS)), LEGS_STATE_256, bias=False, gain=0.5
         )
-        self.embed_abduction = EquivariantLinear(
-            Layout((LEGS,), 1, (SIGN,)), learned((LEGS,), (TUPLES,), 128), bias=False, gain=0.5
+        self.legs_embed_abduction = EquivariantLinear(
+            Layout((LEGS,), 1, (SIGN,)), LEGS_STATE_256, bias=False, gain=0.5
         )
-        self.embed_flexion = EquivariantLinear(
-            Layout((LEGS,), 2), learned((LEGS,), (TUPLES,), 128), bias=False, gain=0.5
+        self.legs_embed_flexion = EquivariantLinear(
+            Layout((LEGS,), 2), LEGS_STATE_256, bias=False, gain=0.5
         )
         self.layers = nn.ModuleList(StateLayer() for _ in range(3))
 
@@ -698,14 +674,16 @@ class StateStage(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         velocity_scaled = self.standardize_velocity(velocity)
         spin_scaled = self.standardize_spin(spin)
-        sample_state = self.embed_velocity(velocity_scaled) + self.embed_spin(spin_scaled)
+        sample_state = (
+            self.sample_embed_velocity(velocity_scaled) + self.sample_embed_spin(spin_scaled)
+        )
         abduction_scaled = self.standardize_abduction(abduction)
         flexion_scaled = self.standardize_flexion(flexion)
         legs_state = (
-            self.embed_velocity_2(velocity_scaled)
-            + self.embed_spin_2(spin_scaled)
-            + self.embed_abduction(abduction_scaled)
-            + self.embed_flexion(flexion_scaled)
+            self.legs_embed_velocity(velocity_scaled)
+            + self.legs_embed_spin(spin_scaled)
+            + self.legs_embed_abduction(abduction_scaled)
+            + self.legs_embed_flexion(flexion_scaled)
         )
         for layer in self.layers:
             sample_state, legs_state = layer(sample_state, legs_state)
@@ -717,9 +695,7 @@ class AbductionTorqueStage(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.from_state_legs = EquivariantLinear(
-            learned((LEGS,), (TUPLES,), 128), Layout((LEGS,), 1, (SIGN,))
-        )
+        self.from_state_legs = EquivariantLinear(LEGS_STATE_256, Layout((LEGS,), 1, (SIGN,)))
         self.rescale = Rescale(1)
 
     def forward(self, state_legs: Tensor) -> Tensor:
@@ -731,9 +707,7 @@ class FlexionTorqueStage(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.from_state_legs = EquivariantLinear(
-            learned((LEGS,), (TUPLES,), 128), Layout((LEGS,), 2)
-        )
+        self.from_state_legs = EquivariantLinear(LEGS_STATE_256, Layout((LEGS,), 2))
         self.rescale = Rescale(2, centre=True)
 
     def forward(self, state_legs: Tensor) -> Tensor:
@@ -752,10 +726,8 @@ class ValueLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.own = EquivariantLinear(learned((), (REGULAR,), 32), learned((), (REGULAR,), 32))
-        self.out = EquivariantLinear(
-            learned((), (REGULAR,), 32), learned((), (REGULAR,), 32), gain=0.5
-        )
+        self.own = EquivariantLinear(STATE_64, STATE_64)
+        self.out = EquivariantLinear(STATE_64, STATE_64, gain=0.5)
 
     def forward(self, state: Tensor) -> Tensor:
         total = self.own(state)
@@ -768,14 +740,10 @@ class ValueStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.standardize_value_pool = Standardize(1)
-        self.embed_value_pool = EquivariantLinear(
-            learned((), (TUPLES,), 128), learned((), (REGULAR,), 32), gain=0.707
-        )
-        self.embed_value_pool_2 = EquivariantLinear(
-            learned((), (TUPLES,), 128), learned((), (REGULAR,), 32), bias=False, gain=0.707
-        )
+        self.embed_value_pool = EquivariantLinear(STATE_256, STATE_64, gain=0.707)
+        self.embed_value_pool_2 = EquivariantLinear(STATE_256, STATE_64, bias=False, gain=0.707)
         self.layers = nn.ModuleList(ValueLayer() for _ in range(2))
-        self.head = EquivariantLinear(learned((), (REGULAR,), 32), Layout((), 1), gain=0.5)
+        self.head = EquivariantLinear(STATE_64, Layout((), 1), gain=0.5)
         self.rescale = Rescale(1, centre=True)
 
     def forward(self, value_pool: Tensor) -> Tensor:

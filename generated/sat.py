@@ -581,9 +581,9 @@ class BeliefsStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.ones = Ones()
-        self.embed_literals_start = Dense(1, 64, bias=False)
+        self.literals_embed_literals_start = Dense(1, 64, bias=False)
         self.ones_2 = Ones()
-        self.embed_clauses_start = Dense(1, 64, bias=False)
+        self.clauses_embed_clauses_start = Dense(1, 64, bias=False)
         self.layers = nn.ModuleList(BeliefsLayer() for _ in range(8))
 
     def forward(
@@ -594,8 +594,8 @@ class BeliefsStage(nn.Module):
         negates: Graph,
         occurs: Graph,
     ) -> tuple[Tensor, Tensor]:
-        literals_state = self.embed_literals_start(self.ones(num_literals))
-        clauses_state = self.embed_clauses_start(self.ones_2(num_clauses))
+        literals_state = self.literals_embed_literals_start(self.ones(num_literals))
+        clauses_state = self.clauses_embed_clauses_start(self.ones_2(num_clauses))
         for layer in self.layers:
             literals_state, clauses_state = layer(
                 literals_state, clauses_state, occurs_reversed, negates, occurs

@@ -63,6 +63,11 @@ class Layout(NamedTuple):
         return self.symmetric or sum(bool(index.matrices) for index in self.fibre)
 
 
+def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
+    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
+    return Layout(axes, channels, fibre, channels_last=bool(fibre))
+
+
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -604,11 +609,6 @@ def check_positions(
     return x.shape[0]
 
 
-def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
-    """Hidden features [..., *axes, fibre * channels], which the group only permutes."""
-    return Layout(axes, channels, fibre, channels_last=bool(fibre))
-
-
 def soft_layer_norm(x: Tensor) -> Tensor:
     """Centres the last axis, and divides it by sqrt(1 + variance / 4).
 
@@ -618,7 +618,11 @@ def soft_layer_norm(x: Tensor) -> Tensor:
 
 
 BOARD = Index("board", 9, images=((6, 3, 0, 7, 4, 1, 8, 5, 2), (2, 1, 0, 5, 4, 3, 8, 7, 6)))
-REGULAR = Index("regular", 8, images=((1, 3, 5, 6, 2, 7, 0, 4), (2, 4, 0, 7, 1, 6, 5, 3)))
+FIBRE = Index("fibre", 8, images=((1, 3, 5, 6, 2, 7, 0, 4), (2, 4, 0, 7, 1, 6, 5, 3)))
+BOARD_STATE_128 = learned((BOARD,), (FIBRE,), 16)
+STATE_128 = learned((), (FIBRE,), 16)
+STATE_64 = learned((), (FIBRE,), 8)
+BOARD_STATE_64 = learned((BOARD,), (FIBRE,), 8)
 
 
 class FeaturesLayer(nn.Module):
@@ -626,23 +630,13 @@ class FeaturesLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.narrow = EquivariantLinear(
-            learned((), (REGULAR,), 16), learned((), (REGULAR,), 8), bias=False
-        )
+        self.narrow = EquivariantLinear(STATE_128, STATE_64, bias=False)
         self.across = EquivariantLinear(
-            learned((BOARD,), (REGULAR,), 8),
-            learned((BOARD,), (REGULAR,), 8),
-            across=("board",),
-            shared=True,
-            bias=False,
+            BOARD_STATE_64, BOARD_STATE_64, across=("board",), shared=True, bias=False
         )
-        self.widen = EquivariantLinear(
-            learned((), (REGULAR,), 8), learned((), (REGULAR,), 16), bias=False
-        )
-        self.own = EquivariantLinear(learned((), (REGULAR,), 16), learned((), (REGULAR,), 16))
-        self.out = EquivariantLinear(
-            learned((), (REGULAR,), 16), learned((), (REGULAR,), 16), gain=0.5
-        )
+        self.widen = EquivariantLinear(STATE_64, STATE_128, bias=False)
+        self.own = EquivariantLinear(STATE_128, STATE_128)
+        self.out = EquivariantLinear(STATE_128, STATE_128, gain=0.5)
 
     def forward(self, state: Tensor) -> Tensor:
         total = self.own(state) + self.widen(self.across(self.narrow(state)))
@@ -655,9 +649,7 @@ class FeaturesStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.indicate_mark = OneHot(3)
-        self.embed_mark = EquivariantLinear(
-            Layout((BOARD,), 3), learned((BOARD,), (REGULAR,), 16), gain=1.73
-        )
+        self.embed_mark = EquivariantLinear(Layout((BOARD,), 3), BOARD_STATE_128, gain=1.73)
         self.layers = nn.ModuleList(FeaturesLayer() for _ in range(3))
 
     def forward(self, mark: Tensor) -> Tensor:
@@ -680,10 +672,8 @@ class XWinsLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.own = EquivariantLinear(learned((), (REGULAR,), 16), learned((), (REGULAR,), 16))
-        self.out = EquivariantLinear(
-            learned((), (REGULAR,), 16), learned((), (REGULAR,), 16), gain=0.5
-        )
+        self.own = EquivariantLinear(STATE_128, STATE_128)
+        self.out = EquivariantLinear(STATE_128, STATE_128, gain=0.5)
 
     def forward(self, state: Tensor) -> Tensor:
         total = self.own(state)
@@ -696,11 +686,9 @@ class XWinsStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.standardize_x_wins_pool = Standardize(1)
-        self.embed_x_wins_pool = EquivariantLinear(
-            learned((), (REGULAR,), 16), learned((), (REGULAR,), 16)
-        )
+        self.embed_x_wins_pool = EquivariantLinear(STATE_128, STATE_128)
         self.layers = nn.ModuleList(XWinsLayer() for _ in range(2))
-        self.head = EquivariantLinear(learned((), (REGULAR,), 16), Layout((), 2), gain=0.5)
+        self.head = EquivariantLinear(STATE_128, Layout((), 2), gain=0.5)
 
     def forward(self, x_wins_pool: Tensor) -> Tensor:
         x_wins_pool_scaled = self.standardize_x_wins_pool(x_wins_pool)

@@ -56,7 +56,7 @@ def generated_fibre(
         # Where the group acts freely, the elements are copies of the regular representation.
         most = 1 if _acts_freely(axes) else min(most, MIXED_POSITIONS // positions)
     if regular := permutations.elements(permutations.joint_cover(types + axes), most):
-        return _index("regular", regular[1])
+        return _index(regular[1])
     outputs = (group.layout(each.site, each.typed) for each in group.blueprint.outputs)
     wanted = _acting(index for layout in outputs for index in layout.fibre)
     return _tuple_orbits(types, [index for index in wanted if index not in axes], axes, most)
@@ -74,8 +74,8 @@ def _acts_freely(axes: Sequence[Index]) -> bool:
     return permutations.elements(generators, smallest) is not None
 
 
-def _index(name: str, images: Sequence[Permutation]) -> tuple[Index, ...]:
-    return (Index(name, len(images[0]), tuple(images)),) if images and len(images[0]) > 1 else ()
+def _index(images: Sequence[Permutation]) -> tuple[Index, ...]:
+    return (Index("fibre", len(images[0]), tuple(images)),) if images and len(images[0]) > 1 else ()
 
 
 def _tuple_orbits(
@@ -105,4 +105,4 @@ def _tuple_orbits(
         lengthen(point, REGULAR_ORDER if point < start else limit)
     orbits = [permutations.orbit(points, generators, size), *beside]
     tables = dict.fromkeys(tuple(found[1]) for found in orbits if found and len(found[0]) > 1)
-    return _index("tuples", permutations.side_by_side(tables))
+    return _index(permutations.side_by_side(tables))

@@ -227,7 +227,8 @@ class Layer:
         mixed = [axis.size for axis in layout.axes if axis.name in linked and not axis.free]
         positions = math.prod([*mixed, *(index.size for index in layout.fibre if not index.free)])
         affordable = max(MIXED_NUMBERS // positions, 1) if mixed else layout.channels
-        return layout._replace(channels=min(layout.channels, affordable))
+        # The way in and out costs two more maps, which a small saving does not repay.
+        return layout._replace(channels=affordable) if 2 * affordable <= layout.channels else layout
 
     def _across(self, sender: Site, site: Site) -> list[str]:
         source, layout = self.layouts[sender], self.layouts[site]

@@ -71,8 +71,11 @@ class LocalStage(NetworkStage):
             self._layers([site], 1, "edge_layers")
         return [self._result(part) for part in self.parts]
 
+    def _prefix(self, site: Site) -> str:
+        return f"{site_name(site)}_" if len(self.sites) > 1 else ""
+
     def _start(self, site: Site, terms: list[str]) -> None:
-        hint = "state" if len(self.sites) == 1 else f"{site_name(site)}_state"
+        hint = f"{self._prefix(site)}state"
         self.states[site] = self.unit.share(self.unit.let(hint, " + ".join(terms)))
 
     def _seen(self, piece: Piece) -> Piece:
@@ -95,7 +98,7 @@ class LocalStage(NetworkStage):
         self.program.spend(content.features * layout.channels)
         module = call("nn.Embedding", content.features, layout.channels)
         positions = self.unit.get(self.program.operand(port.name, port.site))
-        code = call(self.unit.member(f"embed_{port.name}", module), positions)
+        code = call(self.unit.member(f"{self._prefix(site)}embed_{port.name}", module), positions)
         return self.unit.spread(code, port.site.rows, site.rows)
 
     def _embed(self, site: Site, further: Sequence[Piece] = ()) -> list[str]:
@@ -113,7 +116,7 @@ class LocalStage(NetworkStage):
             member = maps.linear(
                 self.program,
                 self.unit,
-                f"embed_{piece.name}",
+                f"{self._prefix(site)}embed_{piece.name}",
                 piece.layout,
                 self.layouts[site],
                 bias=bias,

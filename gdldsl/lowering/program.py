@@ -111,7 +111,7 @@ class Program:
             "Index", json.dumps(user(index.name), ensure_ascii=False), index.size, **options
         )
         return self.constant(
-            index, index.name + "_signed" * (index.size > 1 and bool(index.signs)), code
+            index, index.name + "_signed" * (bool(index.signs) and index.name in self.domains.by_name), code
         )
 
     def layout(self, layout: Layout) -> str:
@@ -119,7 +119,8 @@ class Program:
             as_tuple(list(map(self.index, each))) for each in (layout.axes, layout.fibre)
         )
         if layout.channels_last:
-            return call("learned", axes, fibre, layout.channels)
+            hint = "_".join([*(axis.name for axis in layout.axes), "state", str(layout.features)])
+            return self.constant(layout, hint, call("learned", axes, fibre, layout.channels))
         rest = [fibre] if layout.fibre else []
         return call("Layout", axes, layout.channels, *rest, symmetric=layout.symmetric or None)
 
