@@ -17,7 +17,7 @@ Origins = dict[str, list[str]]
 
 
 def finish(h: Tensor, total: Tensor, out: nn.Module) -> Tensor:
-    return 0.5 * h + out(F.silu(soft_layer_norm(total)))
+    return torch.add(out(F.silu(soft_layer_norm(total))), h, alpha=0.5)
 
 
 def affine(peer: str, generated: str) -> Origins:

@@ -12,14 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Dense(nn.Linear):
-    """A linear layer that starts out multiplying the size of its input by `gain`."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
-        super().__init__(inputs, outputs, bias)
-        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
     return (
@@ -31,6 +23,33 @@ def _is_eager_cpu(x: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
+class Dense(nn.Linear):
+    """A linear layer that starts out multiplying the size of its input by `gain`."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
+
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """With `onto`, returns its sum with the result, and may overwrite it."""
+        if onto is None:
+            return super().forward(x)
+        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
+            return onto.addmm_(x, self.weight.T)
+        return onto + super().forward(x)
 
 
 class Segments(NamedTuple):
@@ -115,17 +134,6 @@ def _reduce_plainly(
     if edge is not None:
         heard = heard + _edge_term(edge, edge_weight, heard.dim())
     return reduction.plain(heard, target, weight)
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
 
 
 # With fewer numbers on the edges than this, preparing chunks costs more than it saves.
@@ -536,9 +544,10 @@ class FeaturesLayer(nn.Module):
         self.out = Dense(64, 64)
 
     def forward(self, state: Tensor, contacts: Graph) -> Tensor:
+        total = self.own(state)
         messages = mlp_messages(self.source(state), self.target(state), contacts, F.silu)
-        total = self.own(state) + self.heard(messages)
-        return 0.5 * state + self.out(F.silu(soft_layer_norm(total)))
+        total = self.heard(messages, onto=total)
+        return torch.add(self.out(F.silu(soft_layer_norm(total))), state, alpha=0.5)
 
 
 class FeaturesStage(nn.Module):

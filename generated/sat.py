@@ -12,14 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Dense(nn.Linear):
-    """A linear layer that starts out multiplying the size of its input by `gain`."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
-        super().__init__(inputs, outputs, bias)
-        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
     return (
@@ -31,6 +23,33 @@ def _is_eager_cpu(x: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
+class Dense(nn.Linear):
+    """A linear layer that starts out multiplying the size of its input by `gain`."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
+
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """With `onto`, returns its sum with the result, and may overwrite it."""
+        if onto is None:
+            return super().forward(x)
+        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
+            return onto.addmm_(x, self.weight.T)
+        return onto + super().forward(x)
 
 
 class Segments(NamedTuple):
@@ -115,17 +134,6 @@ def _reduce_plainly(
     if edge is not None:
         heard = heard + _edge_term(edge, edge_weight, heard.dim())
     return reduction.plain(heard, target, weight)
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
 
 
 # With fewer numbers on the edges than this, preparing chunks costs more than it saves.
@@ -545,11 +553,15 @@ class BeliefsLayer(nn.Module):
         negates: Graph,
         occurs: Graph,
     ) -> tuple[Tensor, Tensor]:
+        literals_total = self.literals_own(literals_state)
         literals_occurs_reversed_messages = mlp_messages(
             self.literals_occurs_reversed_source(clauses_state),
             self.literals_occurs_reversed_target(literals_state),
             occurs_reversed,
             F.silu,
+        )
+        literals_total = self.literals_occurs_reversed_heard(
+            literals_occurs_reversed_messages, onto=literals_total
         )
         literals_negates_messages = mlp_messages(
             self.literals_negates_source(literals_state),
@@ -557,20 +569,17 @@ class BeliefsLayer(nn.Module):
             negates,
             F.silu,
         )
-        literals_total = (
-            self.literals_own(literals_state)
-            + self.literals_occurs_reversed_heard(literals_occurs_reversed_messages)
-            + self.literals_negates_heard(literals_negates_messages)
+        literals_total = self.literals_negates_heard(literals_negates_messages, onto=literals_total)
+        literals_updated = torch.add(
+            self.literals_out(F.silu(soft_layer_norm(literals_total))), literals_state, alpha=0.625
         )
-        literals_updated = (
-            0.625 * literals_state + self.literals_out(F.silu(soft_layer_norm(literals_total)))
-        )
+        clauses_total = self.clauses_own(clauses_state)
         clauses_messages = mlp_messages(
             self.clauses_source(literals_state), self.clauses_target(clauses_state), occurs, F.silu
         )
-        clauses_total = self.clauses_own(clauses_state) + self.clauses_heard(clauses_messages)
-        clauses_updated = (
-            0.625 * clauses_state + self.clauses_out(F.silu(soft_layer_norm(clauses_total)))
+        clauses_total = self.clauses_heard(clauses_messages, onto=clauses_total)
+        clauses_updated = torch.add(
+            self.clauses_out(F.silu(soft_layer_norm(clauses_total))), clauses_state, alpha=0.625
         )
         return literals_updated, clauses_updated
 

@@ -630,16 +630,17 @@ class FeaturesLayer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        self.own = EquivariantLinear(STATE_128, STATE_128)
         self.narrow = EquivariantLinear(STATE_128, STATE_64, bias=False)
         self.across = EquivariantLinear(
             BOARD_STATE_64, BOARD_STATE_64, across=("board",), shared=True, bias=False
         )
         self.widen = EquivariantLinear(STATE_64, STATE_128, bias=False)
-        self.own = EquivariantLinear(STATE_128, STATE_128)
         self.out = EquivariantLinear(STATE_128, STATE_128, gain=0.5)
 
     def forward(self, state: Tensor) -> Tensor:
-        total = self.own(state) + self.widen(self.across(self.narrow(state)))
+        total = self.own(state)
+        total = total + self.widen(self.across(self.narrow(state)))
         return state + self.out(F.silu(soft_layer_norm(total)))
 
 

@@ -46,13 +46,17 @@ def test_the_reference_has_every_call_and_parameter():
     calls = {name: construct for kind in CALLS.values() for name, construct in kind.items()}
     names = [*calls, *(name for planned in PLANNED.values() for name in planned)]
     names += [name for c in calls.values() for name in parameters(c)[c.positional :]]
-    assert not [name for name in names if name != "pairs" and not re.search(rf"\b{name}\b", LANGUAGE)]
+    assert not [
+        name for name in names if name != "pairs" and not re.search(rf"\b{name}\b", LANGUAGE)
+    ]
 
 
 def test_the_reference_has_every_limit():
     written = LANGUAGE[LANGUAGE.index("## Limits") :].replace("2^24", f"{2**24:,}")
     values = [value for name, value in vars(limits).items() if name.isupper()]
-    assert not [v for v in values if v not in (1e15, limits.SHOWN_ERRORS) and f"{v:,}" not in written]
+    assert not [
+        v for v in values if v not in (1e15, limits.SHOWN_ERRORS) and f"{v:,}" not in written
+    ]
 
 
 def test_every_error_code_is_explained():

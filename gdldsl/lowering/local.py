@@ -10,14 +10,14 @@ from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
-from gdldsl.lowering import hidden, maps
+from gdldsl.lowering import hidden, maps, messages, mixing
 from gdldsl.lowering.displacements import Displacements
-from gdldsl.lowering.layers import Layer, normalized
+from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.operands import Piece, broadcast, placements
 from gdldsl.lowering.plan import Binding, call
 from gdldsl.lowering.program import Content, Program, Value, class_stem
 from gdldsl.lowering.stage import Averaging, NetworkStage, unconstrained, unmoved
-from gdldsl.lowering.unit import Variable, site_name
+from gdldsl.lowering.unit import Unit, Variable, site_name
 from gdldsl.runtime.layouts import Layout
 
 HEAD_GAIN = 0.5
@@ -137,7 +137,7 @@ class LocalStage(NetworkStage):
             ports = self.wiring.edge_fields(relation)
             pieces = [piece for port in ports for piece in self.operands.pieces(port)]
             pieces = list(map(self._seen, [*pieces, *self.displacements.along(relation)]))
-            if len(pieces) > 1 and not any(p.layout.axes or p.layout.fibre for p in pieces):
+            if len(pieces) > 1 and all(maps.is_plain(piece.layout) for piece in pieces):
                 joined = f"torch.cat([{', '.join(piece.code for piece in pieces)}], -1)"
                 layout = Layout((), sum(piece.layout.channels for piece in pieces))
                 pieces = [Piece(relation.edges, joined, relation.edges, layout)]
@@ -159,19 +159,35 @@ class LocalStage(NetworkStage):
         return [*terms, *found, *([" * ".join(found)] if len(found) == 2 else [])]
 
     def _layers(self, sites: list[Site], count: int, hint: str) -> None:
-        layer = Layer(
-            self.program, self.local, self.wiring, self.layouts, self.states, self.colours
-        )
-        before = self.program.weights
-        results = layer.update(sites)
+        layer, before, results = Unit(), self.program.weights, []
+        for site in sites:
+            layer.get(self.states[site])
+        rate = self.local.dropout
+        dropout = layer.member("dropout", call("nn.Dropout", rate)) if rate else None
+        for site in sites:
+            prefix = f"{site_name(site)}_" if len(sites) > 1 else ""
+            parts = self.local, self.wiring, self.layouts, self.states
+            update = Update(self.program, layer, *parts, site, prefix)
+            self._hear(update)
+            results.append(update.finish(dropout))
         self.program.spend((self.program.weights - before) * (count - 1))
         summary = f"One layer of `{self.stage.name}`, on {' and on '.join(map(str, sites))}."
         stem = f"{class_stem(self.stage.name)}Layer"
-        name = self.program.add_class(layer.unit, stem, summary, results)
+        name = self.program.add_class(layer, stem, summary, results)
         member = self.unit.member(hint, f"nn.ModuleList({name}() for _ in range({count}))")
         states = ", ".join(self.unit.get(self.states[site]) for site in sites)
-        arguments, each = self.unit.arguments_for(layer.unit), self.unit.variable("layer")
+        arguments, each = self.unit.arguments_for(layer), self.unit.variable("layer")
         self.unit.steps.append(Binding(states, call(each, *arguments), loop=f"{each} in {member}"))
+
+    def _hear(self, update: Update) -> None:
+        mixing.mix(update)
+        for relation in self.wiring.relations_into(update.site):
+            colours = [p._replace(code=update.unit.get(need)) for need, p in self.colours[relation]]
+            for sender in self.wiring.on_rows(relation.sender):
+                messages.along(update, relation, sender, colours)
+        for link in self.wiring.broadcasts_into(update.site):
+            for sender in self.wiring.on_rows(link.sender):
+                messages.everywhere(update, link, sender)
 
     def _result(self, part: Part) -> tuple[str, Value]:
         site, (typed,) = working_site(part), part.contents

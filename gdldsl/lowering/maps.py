@@ -38,6 +38,10 @@ class Reach(NamedTuple):
 ITSELF = Reach()
 
 
+def is_plain(layout: Layout) -> bool:
+    return not layout.axes and not layout.fibre
+
+
 def is_uniform(layout: Layout) -> bool:
     """Whether no element can differ from another by its position."""
     return len(set(layout.axes)) == len(layout.axes) and all(axis.free for axis in layout.axes)
@@ -62,7 +66,7 @@ def linear(
     if source.axes == target.axes and not across and not graphs and (shared or is_uniform(source)):
         source, target = source._replace(axes=()), target._replace(axes=())
     options = {"bias": None if bias else False, "gain": None if gain == 1 else f"{gain:.3g}"}
-    if not (source.axes or source.fibre or target.axes or target.fibre):
+    if is_plain(source) and is_plain(target):
         program.spend((source.channels + bias) * target.channels)
         return unit.member(name, call("Dense", source.channels, target.channels, **options))
     program.spend(_weights(Sharing(source, target, {*across, *graphs}, shared)))

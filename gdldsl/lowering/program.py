@@ -111,7 +111,9 @@ class Program:
             "Index", json.dumps(user(index.name), ensure_ascii=False), index.size, **options
         )
         return self.constant(
-            index, index.name + "_signed" * (bool(index.signs) and index.name in self.domains.by_name), code
+            index,
+            index.name + "_signed" * (bool(index.signs) and index.name in self.domains.by_name),
+            code,
         )
 
     def layout(self, layout: Layout) -> str:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gdldsl.runtime.dispatch import _is_tunable
+
 
 class Dense(nn.Linear):
     """A linear layer that starts out multiplying the size of its input by `gain`."""
@@ -14,6 +16,14 @@ class Dense(nn.Linear):
     def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
+
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """With `onto`, returns its sum with the result, and may overwrite it."""
+        if onto is None:
+            return super().forward(x)
+        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
+            return onto.addmm_(x, self.weight.T)
+        return onto + super().forward(x)
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
