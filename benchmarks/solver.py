@@ -33,7 +33,8 @@ PROBLEMS = [
     Problem("S5, pairs to pairs", "S", 5, 2, 15),
     Problem("S8, pairs to pairs", "S", 8, 2, 15),
     Problem("Z64, points to points", "Z", 64, 1, 64),
-    Problem("Rubik's cube, points to points", "RubiksCube", None, 1, 6),
+    # These generate half of S24 x S24. The cube's own group has the dimension 9.
+    Problem("EMLP's RubiksCube, points to points", "RubiksCube", None, 1, 6),
     Problem("S20, pairs to pairs", "S", 20, 2, 15, within_emlps_reach=False),
 ]
 

@@ -51,6 +51,14 @@ class Dense(nn.Linear):
         return onto + super().forward(x)
 
 
+def soft_layer_norm(x: Tensor) -> Tensor:
+    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
+
+    Its size stays under 2, yet still tells a larger sum from a smaller one.
+    """
+    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
+
+
 class Standardize(nn.Module):
     """`(x - shift) * scale` for each channel of `x` [..., channels * components]."""
 
@@ -174,14 +182,6 @@ def set_owners(
     if total != 1 and rows > 0:
         raise ValueError(f"{field} is required to tell which of {total} each element belongs to")
     return Segments(torch.zeros(rows, dtype=torch.int64, device=device), total)
-
-
-def soft_layer_norm(x: Tensor) -> Tensor:
-    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
-
-    Its size stays under 2, yet still tells a larger sum from a smaller one.
-    """
-    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
 class FeaturesLayer(nn.Module):

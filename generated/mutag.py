@@ -96,6 +96,51 @@ class Graph:
 Activation = Callable[[Tensor], Tensor]
 
 
+def spread(x: Tensor, segments: Segments) -> Tensor:
+    """Give each row its owner's value: [total, ...] -> [N, ...]."""
+    return x.index_select(0, segments.index)
+
+
+def _per_row(column: Tensor, like: Tensor) -> Tensor:
+    """[N] -> [N, 1, ...], to broadcast against `like`."""
+    return column.view(column.shape[0], *[1] * (like.dim() - 1))
+
+
+def _segment_sizes(segments: Segments) -> Tensor:
+    """The rows of each owner, int64 [total]. Unlike bincount, this never waits for the device."""
+    index = segments.index
+    return index.new_zeros(segments.total).scatter_add(0, index, torch.ones_like(index))
+
+
+def segment_max(x: Tensor, segments: Segments) -> Tensor:
+    """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
+
+    Rows that tie share the gradient equally, so it does not depend on their order.
+    """
+    index = _per_row(segments.index, x).expand_as(x)
+    # A start of 0 would count as one more tie wherever the maximum is 0.
+    start = x.new_full((segments.total, *x.shape[1:]), -torch.inf)
+    largest = start.scatter_reduce(0, index, x, "amax")
+    return largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
+
+
+def segment_sum(x: Tensor, segments: Segments) -> Tensor:
+    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
+    index = _per_row(segments.index, x).expand_as(x)
+    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
+
+
+def _activation_gradient(activation: Activation, x: Tensor, grad: Tensor) -> Tensor:
+    """grad * activation'(x), with `grad` broadcast to the shape of `x`. May overwrite `x`."""
+    if activation is F.silu:
+        return torch.ops.aten.silu_backward(grad, x, grad_input=x)
+    if activation is F.gelu:
+        return torch.ops.aten.gelu_backward(grad.expand_as(x), x)
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(activation(x), x, grad.expand_as(x))[0]
+
+
 class _Reduction(NamedTuple):
     """One way to reduce what a node hears, heard_e = source_j + t_e, given its own features.
 
@@ -108,32 +153,6 @@ class _Reduction(NamedTuple):
     plain: Callable[..., Tensor]
     dense: Callable[..., Tensor]
     pullback: Callable[..., Sequence[Tensor | None]] | None = None
-
-
-def spread(x: Tensor, segments: Segments) -> Tensor:
-    """Give each row its owner's value: [total, ...] -> [N, ...]."""
-    return x.index_select(0, segments.index)
-
-
-def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:
-    """What the edges' own features add to their messages, with `dims` axes: [E, ..., W]."""
-    term = edge if edge_weight is None else F.linear(edge, edge_weight)
-    return term.view(term.shape[0], *[1] * (dims - term.dim()), *term.shape[1:])
-
-
-def _reduce_plainly(
-    reduction: _Reduction,
-    graph: Graph,
-    source: Tensor,
-    target: Tensor,
-    edge: Tensor | None,
-    edge_weight: Tensor | None,
-    weight: Tensor | None,
-) -> Tensor:
-    heard = spread(source, graph.source)
-    if edge is not None:
-        heard = heard + _edge_term(edge, edge_weight, heard.dim())
-    return reduction.plain(heard, target, weight)
 
 
 # With fewer numbers on the edges than this, preparing chunks costs more than it saves.
@@ -158,12 +177,6 @@ class _SortedEdges(NamedTuple):
     order: Tensor
     sources: Tensor
     offsets: Tensor
-
-
-def _segment_sizes(segments: Segments) -> Tensor:
-    """The rows of each owner, int64 [total]. Unlike bincount, this never waits for the device."""
-    index = segments.index
-    return index.new_zeros(segments.total).scatter_add(0, index, torch.ones_like(index))
 
 
 def _sorted_edges(graph: Graph) -> _SortedEdges:
@@ -196,15 +209,16 @@ def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
     return graph.incoming["chunks", limit]
 
 
-def _needs_plain_gradients(grad: Tensor) -> bool:
-    """Whether the running backward pass is itself being differentiated, batched or traced."""
-    return torch.is_grad_enabled() or not _is_tunable(grad)
-
-
 def _sum_rows(table: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
     """out_i = sum of table[rows[offsets[i]:offsets[i + 1]]], for a table [N, W]; no gradient."""
     table = table.detach().contiguous()
     return F.embedding_bag(rows, table, offsets, mode="sum", include_last_offset=True)
+
+
+def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:
+    """What the edges' own features add to their messages, with `dims` axes: [E, ..., W]."""
+    term = edge if edge_weight is None else F.linear(edge, edge_weight)
+    return term.view(term.shape[0], *[1] * (dims - term.dim()), *term.shape[1:])
 
 
 def _hear_chunk(
@@ -220,6 +234,11 @@ def _hear_chunk(
     return heard.unflatten(0, (-1, len(chunk.nodes)))
 
 
+def _needs_plain_gradients(grad: Tensor) -> bool:
+    """Whether the running backward pass is itself being differentiated, batched or traced."""
+    return torch.is_grad_enabled() or not _is_tunable(grad)
+
+
 def _plain_gradients(
     formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
 ) -> list[Tensor | None]:
@@ -232,6 +251,21 @@ def _plain_gradients(
     wanted = [x for x in aliases if x is not None and x.requires_grad]
     found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
     return [next(found) if x is not None and x.requires_grad else None for x in aliases]
+
+
+def _reduce_plainly(
+    reduction: _Reduction,
+    graph: Graph,
+    source: Tensor,
+    target: Tensor,
+    edge: Tensor | None,
+    edge_weight: Tensor | None,
+    weight: Tensor | None,
+) -> Tensor:
+    heard = spread(source, graph.source)
+    if edge is not None:
+        heard = heard + _edge_term(edge, edge_weight, heard.dim())
+    return reduction.plain(heard, target, weight)
 
 
 class _ChunkedReduction(torch.autograd.Function):
@@ -305,43 +339,9 @@ def _reduce_edges(
     return _reduce_plainly(reduction, graph, source, *others)
 
 
-def _activation_gradient(activation: Activation, x: Tensor, grad: Tensor) -> Tensor:
-    """grad * activation'(x), with `grad` broadcast to the shape of `x`. May overwrite `x`."""
-    if activation is F.silu:
-        return torch.ops.aten.silu_backward(grad, x, grad_input=x)
-    if activation is F.gelu:
-        return torch.ops.aten.gelu_backward(grad.expand_as(x), x)
-    with torch.enable_grad():
-        x = x.detach().requires_grad_()
-        return torch.autograd.grad(activation(x), x, grad.expand_as(x))[0]
-
-
-def _per_row(column: Tensor, like: Tensor) -> Tensor:
-    """[N] -> [N, 1, ...], to broadcast against `like`."""
-    return column.view(column.shape[0], *[1] * (like.dim() - 1))
-
-
 def _divide_by_degree(x: Tensor, graph: Graph) -> Tensor:
     """Turn sums over incoming edges, [num_targets, ...], into means."""
     return x / _per_row(_segment_sizes(graph.target).clamp(min=1), x)
-
-
-def segment_max(x: Tensor, segments: Segments) -> Tensor:
-    """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
-
-    Rows that tie share the gradient equally, so it does not depend on their order.
-    """
-    index = _per_row(segments.index, x).expand_as(x)
-    # A start of 0 would count as one more tie wherever the maximum is 0.
-    start = x.new_full((segments.total, *x.shape[1:]), -torch.inf)
-    largest = start.scatter_reduce(0, index, x, "amax")
-    return largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
-
-
-def segment_sum(x: Tensor, segments: Segments) -> Tensor:
-    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
-    index = _per_row(segments.index, x).expand_as(x)
-    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
 
 
 def mlp_messages(
@@ -382,6 +382,14 @@ def mlp_messages(
         reduction = _Reduction(plain, dense_sum, pull_sum)
     result = _reduce_edges(reduction, graph, source, target, edge, edge_weight)
     return _divide_by_degree(result, graph) if aggregate == "mean" else result
+
+
+def soft_layer_norm(x: Tensor) -> Tensor:
+    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
+
+    Its size stays under 2, yet still tells a larger sum from a smaller one.
+    """
+    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
 class OneHot(nn.Module):
@@ -537,14 +545,6 @@ def check_within_samples(field: str, graph: Graph, sources: Segments, targets: S
             raise ValueError(
                 f"{field}: edge {edge} goes from sample {starts[edge]} to sample {ends[edge]}"
             )
-
-
-def soft_layer_norm(x: Tensor) -> Tensor:
-    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
-
-    Its size stays under 2, yet still tells a larger sum from a smaller one.
-    """
-    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
 class ColoursLayer(nn.Module):

@@ -51,6 +51,14 @@ class Dense(nn.Linear):
         return onto + super().forward(x)
 
 
+def soft_layer_norm(x: Tensor) -> Tensor:
+    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
+
+    Its size stays under 2, yet still tells a larger sum from a smaller one.
+    """
+    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
+
+
 class Exact(nn.Module):
     """A float64 constant, held as its bits so that `.float()` does not round it for good."""
 
@@ -102,14 +110,6 @@ def check_numbers(
     ):
         raise ValueError(f"{field}: expected {dtype}, as the model has, got {x.dtype}")
     return x.shape[0]
-
-
-def soft_layer_norm(x: Tensor) -> Tensor:
-    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
-
-    Its size stays under 2, yet still tells a larger sum from a smaller one.
-    """
-    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
 LINE_PHASES = ((0.3333333333333333,), (-0.3333333333333333,))

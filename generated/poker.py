@@ -68,6 +68,10 @@ def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) ->
     return Layout(axes, channels, fibre, channels_last=bool(fibre))
 
 
+# The pairs of positions that a fixed, undirected graph joins.
+Pairs = tuple[tuple[int, int], ...]
+
+
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -155,6 +159,13 @@ class Sharing:
         return indices
 
 
+def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The `mixed` indices that are permuted, and the dense ones. The channels are in neither."""
+    first = len(layout.indices) - layout.dense
+    permuted = [i for i in mixed if i < first and i != layout.channel_position]
+    return permuted, [i for i in mixed if i >= first]
+
+
 class Basis(NamedTuple):
     """The tensor [P, D] with coordinates c is sum_k values[p, :, k] * c[positions[p, k]].
 
@@ -168,6 +179,21 @@ class Basis(NamedTuple):
 
 def _generators(indices: Sequence[Index]) -> int:
     return max([0, *(len(i.images or i.signs or i.matrices) for i in indices)])
+
+
+def _kron(left: Tensor, right: Tensor) -> Tensor:
+    return (left[:, :, None, :, None] * right[:, None, :, None, :]).flatten(3).flatten(1, 2)
+
+
+def _joint_matrices(indices: Sequence[Index], count: int) -> Tensor:
+    """The Kronecker product of the indices' matrices, float64 [count, D, D]."""
+    joint = torch.ones(count, 1, 1, dtype=torch.float64)
+    for index in indices:
+        own = torch.eye(index.size, dtype=torch.float64)[None]
+        joint = _kron(
+            joint, torch.tensor(index.matrices, dtype=own.dtype) if index.matrices else own
+        )
+    return joint
 
 
 def _orbits(moves: Sequence[tuple[Tensor, Tensor | None]], carry: Tensor) -> tuple[Tensor, Tensor]:
@@ -250,10 +276,6 @@ def invariant_basis(
     return Basis(int(kept.sum()), positions[orbit], times(carry, null[:, :, kept.any(0)][orbit]))
 
 
-def _kron(left: Tensor, right: Tensor) -> Tensor:
-    return (left[:, :, None, :, None] * right[:, None, :, None, :]).flatten(3).flatten(1, 2)
-
-
 def _joint_permutation(indices: Sequence[Index], count: int) -> tuple[Tensor, Tensor | None]:
     """The images and signs [count, P] of the P entries of a tensor with these indices."""
     images, signs = torch.zeros(count, 1, dtype=torch.int64), None
@@ -267,17 +289,6 @@ def _joint_permutation(indices: Sequence[Index], count: int) -> tuple[Tensor, Te
     return images, signs
 
 
-def _joint_matrices(indices: Sequence[Index], count: int) -> Tensor:
-    """The Kronecker product of the indices' matrices, float64 [count, D, D]."""
-    joint = torch.ones(count, 1, 1, dtype=torch.float64)
-    for index in indices:
-        own = torch.eye(index.size, dtype=torch.float64)[None]
-        joint = _kron(
-            joint, torch.tensor(index.matrices, dtype=own.dtype) if index.matrices else own
-        )
-    return joint
-
-
 def _symmetrizer(indices: Sequence[Index], symmetric: int) -> Tensor:
     """The projection [1, D, D] onto the tensors that are symmetric in so many indices."""
     sizes = [index.size for index in indices]
@@ -285,10 +296,6 @@ def _symmetrizer(indices: Sequence[Index], symmetric: int) -> Tensor:
     orders = list(itertools.permutations(range(symmetric))) if symmetric else []
     copies = [unit.view(*sizes, -1).permute(*order, -1).reshape_as(unit) for order in orders]
     return torch.stack(copies or [unit]).mean(0, keepdim=True)
-
-
-# The pairs of positions that a fixed, undirected graph joins.
-Pairs = tuple[tuple[int, int], ...]
 
 
 def _adjacency(size: int, pairs: Pairs) -> Tensor:
@@ -340,13 +347,6 @@ class Exact(nn.Module):
 
     def forward(self, like: Tensor) -> Tensor:
         return self.bits.view(torch.float64).to(like.dtype)
-
-
-def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
-    """The `mixed` indices that are permuted, and the dense ones. The channels are in neither."""
-    first = len(layout.indices) - layout.dense
-    permuted = [i for i in mixed if i < first and i != layout.channel_position]
-    return permuted, [i for i in mixed if i >= first]
 
 
 class Tying(nn.Module):
@@ -412,11 +412,6 @@ class Tying(nn.Module):
         return table.reshape(-1, self.matrix[1])
 
 
-def _reordered(x: Tensor, sizes: list[int], order: list[int]) -> Tensor:
-    """Views `x` as [-1, *sizes] and permutes it, unless that would change nothing."""
-    return x if order == sorted(order) else x.reshape(-1, *sizes).permute(order)
-
-
 class _Pattern(NamedTuple):
     """One partition of the free indices, as an average, a broadcast and some diagonals."""
 
@@ -439,6 +434,11 @@ def _pattern(blocks: list[_Block], sizes: list[int]) -> _Pattern:
         tuple(size if i in kept else 1 for i, size in enumerate(sizes)),
         tuple((min(outs), i) for _, outs in blocks for i in outs if i != min(outs)),
     )
+
+
+def _reordered(x: Tensor, sizes: list[int], order: list[int]) -> Tensor:
+    """Views `x` as [-1, *sizes] and permutes it, unless that would change nothing."""
+    return x if order == sorted(order) else x.reshape(-1, *sizes).permute(order)
 
 
 class _EquivariantMap(nn.Module):
@@ -530,6 +530,14 @@ class EquivariantLinear(nn.Module):
         return y if self.constant is None else y + self.constant(None, self.bias)
 
 
+def soft_layer_norm(x: Tensor) -> Tensor:
+    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
+
+    Its size stays under 2, yet still tells a larger sum from a smaller one.
+    """
+    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
+
+
 class OneHot(nn.Module):
     """Positions [...] to indicators [..., classes], in the model's dtype."""
 
@@ -607,14 +615,6 @@ def check_positions(
             if not 0 <= value < choices:
                 raise ValueError(f"{field}: {value} is not a position from 0 to {choices - 1}")
     return x.shape[0]
-
-
-def soft_layer_norm(x: Tensor) -> Tensor:
-    """Centres the last axis, and divides it by sqrt(1 + variance / 4).
-
-    Its size stays under 2, yet still tells a larger sum from a smaller one.
-    """
-    return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
 
 
 SUITS = Index("suits", 4, free=True)

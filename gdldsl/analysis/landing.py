@@ -91,7 +91,10 @@ class Landing:
         if not is_point:
             message = "this is a point, which a translation moves, but the output is a vector"
             raise error(Code.BROKEN_SYMMETRY, message, span, "subtract a point from it")
-        for field, anchor in self.inputs.items():
+        for field, anchor in sorted(self.inputs.items(), key=lambda item: len(item[1].site.axes)):
+            surplus = tuple(axis for axis in anchor.site.axes if axis not in target.site.axes)
+            if self.context.is_affine(anchor.contents[0]) and surplus:
+                field = self.builder.derive(Pool(x=field, over=surplus, by="mean"), span)
             if self.context.is_affine(anchor.contents[0]) and self._has(field, target):
                 terms = tuple(Term(coefficient=1.0, field=each) for each in (field, name))
                 return self.builder.derive(Combination(terms=terms), span)

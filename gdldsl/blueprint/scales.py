@@ -49,12 +49,14 @@ class Transport(Operation):
         return [port for part in wanted for port in self.arrivals(context, part.site)]
 
 
-def _check_poolable(context: Context, part: Part, over: Collection[str]) -> None:
+def _check_poolable(context: Context, part: Part, over: Collection[str], by: str = "") -> None:
+    # The mean of points moves with them, but a set may be empty and then has none.
+    has_centre = by == "mean" and part.site.rows not in over
     for content in part.contents:
-        if context.is_affine(content):
+        if context.is_affine(content) and not has_centre:
             raise Refusal(
                 Code.BROKEN_SYMMETRY,
-                "points cannot be pooled under `translate`: the result would not move as one",
+                "under `translate`, points can be pooled only by their mean over labels or a grid",
                 "pass them through `local` first",
             )
         if isinstance(content, Typed) and any(flip.axis in over for flip in content.flips):
@@ -109,7 +111,7 @@ class Pool(Transport):
                 raise Refusal(Code.NO_PART, message, remedy, about="over")
         for part in context.parts[self.x]:
             if set(part.site.domains) & set(self.over):
-                _check_poolable(context, part, self.over)
+                _check_poolable(context, part, self.over, self.by)
         return super().parts(context)
 
 

@@ -1,12 +1,15 @@
 """The command `gdlc`. Each command imports the heavy parts only once it needs them."""
 
 import gc
+import os
 import sys
 
 
 def main() -> None:
     # Importing makes many lasting objects and no garbage; collecting often would double its time.
     gc.set_threshold(500_000)
+    # No plugin applies, and looking for one reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from gdldsl.cli.app import app
     from gdldsl.diagnostics import GdlError
 

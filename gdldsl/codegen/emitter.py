@@ -1,6 +1,5 @@
 """Renders a plan, and links it with the runtime into one module."""
 
-import ast
 import re
 import textwrap
 from functools import cache
@@ -47,8 +46,7 @@ def _templates() -> Environment:
 def emit(plan: Plan) -> str:
     """The module's text. A helper that has the same name as something in the spec gets a `_`."""
     model = _templates().get_template("model.py.jinja").render(plan._asdict())
-    tree = ast.parse(model)
-    definitions, imports = linker.link(linker.names_in(tree))
+    definitions, imports = linker.link(linker.names_in(model))
     library = "\n\n\n".join(definitions.values())
     taken = set(re.findall(rf"(?<!\w){USER_MARK}(\w+)", model)) & {*definitions, *imports}
     for name in sorted(taken):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 RUNTIME = Path(__file__).resolve().parents[1] / "runtime"
 TOP_LEVEL_NAME = re.compile(r"^(?:(?:def|class) (\w+)|(\w+) = )", re.MULTILINE)
+NAME_IN_CODE = re.compile(r'""".*?"""|"[^"\n]*"|#[^\n]*|\.\w+|(\w+)', re.DOTALL)
 
 
 class Import(NamedTuple):
@@ -37,8 +38,9 @@ def _homes() -> dict[str, str]:
     return {a or b: text for text in texts for a, b in TOP_LEVEL_NAME.findall(text)}
 
 
-def names_in(node: ast.AST) -> list[str]:
-    return list(dict.fromkeys(each.id for each in ast.walk(node) if isinstance(each, ast.Name)))
+def names_in(code: str) -> list[str]:
+    """The identifiers that are no attributes. Walking a syntax tree is much slower."""
+    return list(dict.fromkeys(filter(None, NAME_IN_CODE.findall(code))))
 
 
 @cache
@@ -80,12 +82,13 @@ def link(used: Iterable[str]) -> tuple[dict[str, str], dict[str, Import]]:
         if name not in begun:
             begun.add(name)
             definitions, outside, borrowed = _parse(_homes()[name])
-            for other in names_in(definitions[name]):
+            text = _lines_of(definitions[name], _homes()[name])
+            for other in names_in(text):
                 if other in outside:
                     imports[other] = outside[other]
                 elif other in definitions or other in borrowed:
                     add(other)
-            texts[name] = _lines_of(definitions[name], _homes()[name])
+            texts[name] = text
 
     for name in used:
         if name in MODEL_IMPORTS:

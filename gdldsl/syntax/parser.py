@@ -22,7 +22,9 @@ def _lark() -> Lark:
         package / "grammars" if (package / "grammars").is_dir() else package.parent / "grammars"
     )
     grammar = (folder / "gdl.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", propagate_positions=True)
+    # Building the tables takes a fifth of a compile. Lark keeps them if it can write there.
+    tables = str(package / "__pycache__" / "gdl.lark.tables")
+    return Lark(grammar, parser="lalr", lexer="basic", propagate_positions=True, cache=tables)
 
 
 def parse(source: Source) -> tree.Model:

@@ -1,6 +1,7 @@
 """The text of generated modules."""
 
 import ast
+import importlib
 import keyword
 import pickle
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 from gdldsl.blueprint.names import MODULE_ATTRIBUTES
-from gdldsl.codegen.linker import RUNTIME, TOP_LEVEL_NAME
+from gdldsl.codegen.linker import RUNTIME, TOP_LEVEL_NAME, names_in
 from gdldsl.codegen.wrapping import wrapped
 from gdldsl.compiler import compile_file, compile_text
 from gdldsl.verify import check_model
@@ -55,6 +56,16 @@ def test_runtime_names_are_unique():
     members = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     members |= {node.arg for node in nodes if isinstance(node, ast.keyword | ast.arg)}
     assert not members & set(names)
+
+
+@pytest.mark.parametrize("path", sorted(RUNTIME.glob("*.py")), ids=lambda path: path.stem)
+def test_the_linker_sees_every_name_that_a_definition_needs(path):
+    lines = path.read_text().split("\n")
+    defined = set(vars(importlib.import_module(f"gdldsl.runtime.{path.stem}")))
+    for definition in ast.parse("\n".join(lines)).body:
+        first = min(n.lineno for n in [definition, *getattr(definition, "decorator_list", [])])
+        used = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)}
+        assert used & defined <= set(names_in("\n".join(lines[first - 1 : definition.end_lineno])))
 
 
 def test_all_attributes_of_a_module_are_known():

@@ -99,8 +99,10 @@ def test_declared_moves_hold_and_others_do_not(case):
         labels(6, "permute(L) ") + "input x: scalar on L, L  output y: category(L)",
         "domain G = grid(12, 12, wrap=true)  symmetry shift(G)  symmetry rotate(G)  "
         "input v: vector(G) on G  output w: vector(G) on G = local(v, within=everywhere(G))",
+        labels(3, "shift(L) ") + "domain S = space(2)  symmetry translate(S, by=[1, 0])  "
+        "symmetry rotate(S, order=6)  input p: point(S) on L  output centre: point(S)",
     ],
-    ids=["icosahedral", "cube", "signed permutations", "pairs", "torus"],
+    ids=["icosahedral", "cube", "signed permutations", "pairs", "torus", "hexagonal lattice"],
 )
 def test_larger_groups_pass_the_check(body):
     compiled = compile_text(spec(body))
