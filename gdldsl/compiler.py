@@ -53,4 +53,5 @@ def _compile(source: Source, settings: Sequence[str], bindings: Sequence[str]) -
         plan = lower(blueprint)
     except Refusal as refusal:
         raise refusal.at(spans[refusal.about]) from None
+    warnings += tuple(d for w in plan.warnings for d in w.at(spans[w.about]).diagnostics)
     return Compiled(source.text, blueprint, emit(plan), plan.group, warnings)

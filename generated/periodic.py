@@ -192,7 +192,7 @@ class Periodic(nn.Module):
         self._like = nn.Buffer(torch.zeros(0), persistent=False)
 
     def forward(self, x: Tensor, *, num_samples: int | None = None) -> Tensor:
-        num_samples = check_numbers("x", x, (1,), self._like.dtype, rows=num_samples)
+        check_numbers("x", x, (1,), self._like.dtype, rows=num_samples)
 
         features = self.features(x)  # [samples, 64]
         above = self.above(features)  # [samples, 2]

@@ -718,7 +718,7 @@ class TicTacToe(nn.Module):
         self._like = nn.Buffer(torch.zeros(0), persistent=False)
 
     def forward(self, mark: Tensor, *, num_samples: int | None = None) -> Tensor:
-        num_samples = check_positions("mark", mark, (3, 3), 3, rows=num_samples)
+        check_positions("mark", mark, (3, 3), 3, rows=num_samples)
         mark = mark.reshape(-1, 9)
 
         features = self.features(mark)  # [samples, 9, 128]

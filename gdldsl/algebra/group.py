@@ -34,7 +34,8 @@ class Group:
             self._factor(frozenset())
 
     def _separable(self) -> frozenset[str]:
-        moves = (move for line in self.blueprint.symmetries for move in line.moves)
+        # Joined by `&`, the swap of two labels is one move and no factor of its own.
+        moves = (line.moves[0] for line in self.blueprint.symmetries if len(line.moves) == 1)
         permuted = {move.domain for move in moves if isinstance(move, Permute)}
         signed = {flip.axis for _, typed in self.fields for flip in typed.flips}
         operations = (stage.operation for stage in self.blueprint.stages)

@@ -84,7 +84,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     )
     spans = {name: field.declaration.name.span for name, field in fields.items()}
     heard = {name for name, meant in builder.meaning.items() if meant in needed}
-    warnings = tuple(_warnings(blueprint, scope, heard))
+    warnings = (*symmetries.idle(), *_warnings(blueprint, scope, heard))
     return Analysed(blueprint, {"": model.name.span} | builder.spans | spans, warnings)
 
 

@@ -143,9 +143,11 @@ def check_mask(
     if not fits or (further != [category.domain] and {*further, category.domain} & set(moved)):
         on = [*output.site.domains, *filter(None, [category.domain])]
         form = "scalar" + ("" if category.domain else f"[{classes}]")
+        grids = [name for name in on if isinstance(domains.by_name[name], Grid)]
+        advice = "; for two grids in one field, declare them as `labels`" * (len(grids) > 1)
         raise error(
             Code.MISMATCH,
             f"the mask `{mask.name}` needs one value for each class of `{output.name}`",
             span,
-            f"declare `input {mask.name}: {form}{' on ' if on else ''}{', '.join(on)}`",
+            f"declare `input {mask.name}: {form}{' on ' if on else ''}{', '.join(on)}`{advice}",
         )

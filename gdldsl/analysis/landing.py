@@ -73,6 +73,9 @@ class Landing:
     def read_out(self, name: str, target: Target, span: Span) -> str:
         if self._has(name, target):
             return name
+        if coarser := self.builder.coarser_site(name, target.site):
+            landed = self.read_out(name, target._replace(site=coarser), span)
+            return self.builder.refined(landed, target.site, span)
         parts = self.context.parts[name]
         if self.context.domains.edges(target.site.rows) and target.site not in (
             part.site for part in parts

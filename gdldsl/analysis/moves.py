@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from gdldsl import limits
 from gdldsl.algebra import matrices
 from gdldsl.analysis.calls import Bound, not_supported
 from gdldsl.analysis.constants import show
@@ -27,12 +28,20 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
     if isinstance(move, moves.Shift) and isinstance(domain, Grid) and not domain.wrap:
         raise not_supported("`shift` on a grid without `wrap=true`", bound.span)
     try:
+        if domains.is_axis(move.domain) and not isinstance(move, moves.Permute):
+            check_movable(move.domain, domains)
         if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
             return _grid_turn(move, domain)
         _check(move, domains)
     except Refusal as refusal:
         raise bound.locate(refusal) from None
     return [move]
+
+
+def check_movable(name: str, domains: Domains) -> None:
+    if domains.axis(name).size > limits.MOVED_ELEMENTS:
+        message = f"this move takes at most {limits.MOVED_ELEMENTS:,} labels or cells"
+        raise Refusal(Code.LIMIT, message, f"make `{name}` smaller")
 
 
 def check_labels(labels: Iterable[Label], name: str, domains: Domains, about: str) -> None:

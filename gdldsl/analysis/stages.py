@@ -11,7 +11,7 @@ from gdldsl.blueprint.model import AnyOperation, Stage
 from gdldsl.blueprint.networks import External, Network
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
-from gdldsl.blueprint.scales import Combination, Term
+from gdldsl.blueprint.scales import Combination, Refine, Term
 from gdldsl.diagnostics import Code, Refusal, Span, error
 from gdldsl.syntax import tree
 
@@ -107,8 +107,26 @@ class StageBuilder:
             name, _ = self.stages.popitem()
             del self.parts[name], self.spans[name]
 
+    def coarser_site(self, name: str, site: Site) -> Site | None:
+        """Where `name` is, if its only part is on a parent of `site` or on the sample."""
+        (part, *others), domains = self.parts[name], self.context.domains
+        above = part.site.rows in domains.lineage(site.rows)[1:] and not domains.edges(site.rows)
+        return part.site if above and not others and part.site.axes == site.axes else None
+
+    def refined(self, name: str, site: Site, span: Span) -> str:
+        """Gives a coarser field to the elements of `site`; any other stays as it is."""
+        if self.coarser_site(name, site) is None:
+            return name
+        return self.derive(Refine(x=name, to=site.rows), span)
+
     def combine(self, expression: tree.Binary, build: Callable[[tree.Expression], str]) -> str:
-        terms = [Term(coefficient=c, field=build(e)) for c, e in self._terms(expression, 1.0)]
+        built = [(c, build(e)) for c, e in self._terms(expression, 1.0)]
+        sites = [{part.site for part in self.parts[name]} for _, name in built]
+        if not set.intersection(*sites):
+            everywhere = (part.site for _, name in built for part in self.parts[name])
+            finest = max(everywhere, key=lambda site: len(self.context.domains.lineage(site.rows)))
+            built = [(c, self.refined(name, finest, expression.span)) for c, name in built]
+        terms = [Term(coefficient=c, field=name) for c, name in built]
         return self.derive(Combination(terms=tuple(terms)), expression.span)
 
     def _terms(

@@ -1,15 +1,15 @@
 """Checks the `symmetry` lines: each as a whole, and the group that they generate."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gdldsl.algebra import generators, lattices, matrices
-from gdldsl.analysis.calls import Binder, Bound
+from gdldsl.analysis.calls import Binder, Bound, not_supported
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.fields import Field
-from gdldsl.analysis.moves import check_labels, checked_moves
+from gdldsl.analysis.moves import check_labels, check_movable, checked_moves
 from gdldsl.analysis.scope import AlreadyReported, defined
-from gdldsl.blueprint.domains import Labels, Space
+from gdldsl.blueprint.domains import Labels, Set, Space
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.moves import Move, Negate, Symmetry, Translate, translated_spaces
@@ -75,13 +75,15 @@ class Symmetries:
         singles = []
         for bound, move in located:
             found = generators.of_move(move, self.domains)
+            if isinstance(move, Translate):
+                raise not_supported("`translate` joined to another move", bound.span)
             if len(found) != 1:
                 raise error(
                     Code.BAD_MOVE,
                     f"`&` joins single moves, and this `{move.call}` is a family of them",
                     bound.span,
-                    "give it a `symmetry` line of its own, or write one line for each of its "
-                    "generators, such as with `cycle`",
+                    "if it is a symmetry by itself, give it a line of its own; otherwise write one "
+                    "line for each of its generators, with `cycle` or `shift` on labels",
                 )
             if found[0].permutations or found[0].matrices:
                 singles.append((bound, found[0]))
@@ -107,12 +109,14 @@ class Symmetries:
         if at is None:
             return Flip(line=line)
         axes = [n for n in field.site.axes if isinstance(self.domains.axis(n), Labels)]
-        holding = [name for name in axes if set(at) <= set(self.domains.axis(name).labels)]
         try:
+            for name in axes:
+                check_movable(name, self.domains)
             if len(axes) == 1:
                 check_labels(at, axes[0], self.domains, "at")
         except Refusal as refusal:
             raise bound.locate(refusal) from None
+        holding = [name for name in axes if set(at) <= set(self.domains.axis(name).labels)]
         if len(holding) != 1:
             raise error(
                 Code.BAD_MOVE,
@@ -180,6 +184,19 @@ class Symmetries:
                             ((self.spans[generator.line], "this symmetry"),),
                         )
                     )
+
+    def idle(self) -> Iterator[Diagnostic]:
+        """Warnings for the moves of a domain that no input or output has anything to do with."""
+        used = set()
+        for _, site, typed, _ in self.fields.values():
+            frame = typed.type.domain if isinstance(typed.type, Category) else None
+            used |= {*site.axes, frame or getattr(typed.type, "space", None)}
+        for line, span in zip(self.lines, self.spans, strict=True):
+            names = (move.domain for move in line.moves if not isinstance(move, Negate))
+            for name in dict.fromkeys(names):
+                if name not in used and not isinstance(self.domains.by_name[name], Set):
+                    remedy = f"put a field `on {name}`, or name `{name}` in its type"
+                    yield Diagnostic(Code.UNUSED, f"no field moves with `{name}`", span, remedy)
 
     @property
     def translated(self) -> frozenset[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Node, Takes, Variadic
 
 
@@ -38,7 +39,7 @@ class Rotate(Construct):
     call: Literal["rotate"] = "rotate"
     domain: Annotated[Name, Takes(("grid", "space"))]
     plane: tuple[int, int] | None = None
-    order: Annotated[int, Field(ge=1, le=360)] | None = None
+    order: Annotated[int, Field(ge=1, le=limits.TURN_ORDER)] | None = None
 
 
 class Mirror(Construct):

@@ -100,18 +100,15 @@ def link(used: Iterable[str]) -> tuple[dict[str, str], dict[str, Import]]:
 
 def import_lines(imports: Mapping[str, Import]) -> str:
     """The statements that bind each name, in isort's order."""
-    sections: dict[bool, tuple[list[str], dict[str, list[str]]]] = {}
+    statements: dict[tuple[bool, bool, str, str], list[str]] = {}
     for bound, (module, name) in sorted(imports.items(), key=lambda item: item[1]):
-        plain, listed = sections.setdefault(
-            module.split(".")[0] not in sys.stdlib_module_names, ([], {})
-        )
         alias = "" if bound == (name or module) else f" as {bound}"
-        if name:
-            listed.setdefault(module, []).append(name + alias)
-        else:
-            plain.append(f"import {module}{alias}")
-    blocks = (
-        plain + [f"from {module} import {', '.join(names)}" for module, names in listed.items()]
-        for _, (plain, listed) in sorted(sections.items())
-    )
-    return "\n\n".join("\n".join(block) for block in blocks)
+        outside = module.split(".")[0] not in sys.stdlib_module_names
+        # Names share a statement, unless they have an alias.
+        statements.setdefault((outside, bool(name), module, alias), []).append(name + alias)
+    sections: dict[bool, list[str]] = {}
+    for key in sorted(statements, key=lambda key: (key[:3], statements[key])):
+        outside, lists_names, module, _ = key
+        opening = f"from {module} import " if lists_names else f"import {module}"
+        sections.setdefault(outside, []).append(opening + ", ".join(statements[key]))
+    return "\n\n".join("\n".join(section) for section in sections.values())

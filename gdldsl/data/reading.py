@@ -1,17 +1,22 @@
 """Choosing the reader for a path, and the checks that hold for every format."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
+from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.moves import Translate
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields, output_fields
 from gdldsl.data.npz import read_npz
 from gdldsl.data.table import read_table
 from gdldsl.data.tu import read_tu
 from gdldsl.diagnostics import Code, Refusal, Span, error
+
+ROUNDED_SHARE = 0.05
 
 
 def read_dataset(
@@ -43,7 +48,26 @@ def read_dataset(
     except MemoryError:
         message = "the data does not fit in memory"
         raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
+    _check_phases_survive(dataset)
     return dataset
+
+
+def _check_phases_survive(dataset: Dataset) -> None:
+    """Far from 0, float32 rounds a point by a good part of the lattice's step."""
+    moves = (move for line in dataset.blueprint.symmetries for move in line.moves)
+    for move in (move for move in moves if isinstance(move, Translate) and move.by):
+        step = math.hypot(*move.by or ())
+        for field in dataset.blueprint.inputs:
+            if field.typed.type == Point(space=move.domain):
+                farthest = float(np.abs(dataset.arrays[field.name]).max(initial=0))
+                if farthest * float(np.finfo(np.float32).eps) > ROUNDED_SHARE * step:
+                    raise error(
+                        Code.DATA_VALUE,
+                        f"`{field.name}` reaches {farthest:.3g}, where float32 cannot tell its "
+                        f"place within a step of {step:g}",
+                        Span(dataset.path),
+                        "subtract a multiple of the step from it, which the symmetry allows",
+                    )
 
 
 def _check_edges_stay_in_samples(dataset: Dataset) -> None:

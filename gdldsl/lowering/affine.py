@@ -9,7 +9,7 @@ from gdldsl.algebra.invariants import has_maps
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, working_site
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering import maps
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call
@@ -57,13 +57,17 @@ class AffineStage(NetworkStage):
         return results
 
     def _check_connected(self, terms: list[Term], target: Layout) -> None:
-        sources = [term.piece.layout for term in terms] + [Layout((), 1)] * self.affine.bias
-        if not any(has_maps(source, target) for source in sources):
-            raise Refusal(
-                Code.FORCED_ZERO,
-                f"the symmetry allows no linear map from these fields to `{self.stage.lands_in}`",
-                "use `local`, which can multiply them with each other",
-            )
+        heard = {term.piece.name for term in terms if has_maps(term.piece.layout, target)}
+        lost = dict.fromkeys(term.piece.name for term in terms if term.piece.name not in heard)
+        message = (
+            f"the symmetry allows no linear map from {listing(lost) or 'these fields'} "
+            f"to `{self.stage.lands_in}`"
+        )
+        remedy = "use `local`, which can multiply fields with each other"
+        if not heard and not (self.affine.bias and has_maps(Layout((), 1), target)):
+            raise Refusal(Code.FORCED_ZERO, message, remedy)
+        if lost:
+            self.program.warnings.append(Refusal(Code.UNHEARD, message, remedy, self.stage.name))
 
     def _on_rows(self, rows: str | None) -> list[Piece]:
         ports = (port for port in self.ports if port.site.rows == rows)

@@ -1,48 +1,61 @@
 """Refuses an output that the symmetry leaves no freedom."""
 
+from collections.abc import Mapping, Sequence
+
 from gdldsl.algebra import invariants
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.model import Output
+from gdldsl.blueprint.model import Output, Stage
+from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering.program import Program
 from gdldsl.runtime.layouts import Layout
 
 
-def check_freedom(program: Program, output: Output) -> None:
-    """A move that changes no input cannot change the output, which must be fixed by all such."""
-    group, blueprint, kind = program.group, program.blueprint, output.typed.type
-    if not group.generators and not group.free:
-        return
+def check_output(program: Program, output: Output) -> None:
+    blueprint, layout = program.blueprint, program.group.layout
     needed = needed_sites(program.context, blueprint.stages, [output])
-    heard = [field for field in blueprint.inputs if field.name in needed]
-    inputs = [group.layout(field.site, field.typed) for field in heard]
-    layout = group.layout(output.site, output.typed)
+    heard = {f.name: [layout(f.site, f.typed)] for f in blueprint.inputs if f.name in needed}
+    remedy = "add an input that this move changes, or check that its line names all that moves"
+    _check(program, output.name, output.site, output.typed, heard, remedy)
+
+
+def check_landing(program: Program, stage: Stage) -> None:
+    """The inputs may tell what a move does, and a stage on the way may have lost it."""
+    (part,) = stage.parts
+    (typed,) = part.contents
+    assert stage.lands_in and isinstance(typed, Typed)
+    heard: dict[str, list[Layout]] = {}
+    for port in stage.operation.reads(program.context, [part]):
+        heard.setdefault(port.name, []).extend(c.layout for c in program.value(port).contents)
+    remedy = "give this stage a field that the move changes; `local` before `pool` keeps that"
+    _check(program, stage.lands_in, part.site, typed, heard, remedy)
+
+
+def _check(
+    program: Program,
+    name: str,
+    site: Site,
+    typed: Typed,
+    heard: Mapping[str, Sequence[Layout]],
+    remedy: str,
+) -> None:
+    """A move that changes nothing `heard` cannot change the output, so it must fix it."""
+    inputs = [layout for layouts in heard.values() for layout in layouts]
+    layout = program.group.layout(site, typed)
     unseen = invariants.unseen_elements(inputs, layout)
-    unchanged = f"leaves {listing(field.name for field in heard) or 'all inputs'} unchanged"
-    if unseen and invariants.fixed_dimension(layout, unseen) == 0:
-        raise Refusal(
-            Code.FORCED_ZERO,
-            f"the symmetry forces `{output.name}` to zero: a move that {unchanged} changes it",
-            "add an input that this move changes, or check that the line names all that moves",
-            output.name,
-        )
-    if not isinstance(kind, Category) or kind.extra or not layout.fibre:
+    move = f"a move that leaves {listing(heard) or 'all inputs'} unchanged"
+    fixed = invariants.fixed_dimension(layout, unseen) if unseen else None
+    if fixed == 0:
+        message = f"the symmetry forces `{name}` to zero: {move} changes it"
+        raise Refusal(Code.FORCED_ZERO, message, remedy, name)
+    if not isinstance(typed.type, Category) or typed.type.extra or not layout.fibre:
         return
-    (classes,) = layout.fibre
+    (classes,), one_logit = layout.fibre, Layout(layout.axes, 1)
     if classes.free:
-        equal = all(classes not in each.indices for each in (*inputs, Layout(layout.axes, 1)))
+        equal = all(classes not in each.indices for each in (*inputs, one_logit))
     else:
-        without = Layout(layout.axes, 1)
-        equal = (
-            bool(unseen)
-            and len({invariants.fixed_dimension(each, unseen) for each in (layout, without)}) == 1
-        )
+        equal = bool(unseen) and fixed == invariants.fixed_dimension(one_logit, unseen)
     if equal:
-        raise Refusal(
-            Code.FORCED_ZERO,
-            f"the symmetry forces all logits of `{output.name}` to be equal: it permutes "
-            f"`{kind.domain}` and {unchanged}",
-            f"add an input on `{kind.domain}`, or one of the type `category({kind.domain})`",
-            output.name,
-        )
+        message = f"the symmetry forces all logits of `{name}` to be equal: {move} permutes them"
+        raise Refusal(Code.FORCED_ZERO, message, remedy, name)

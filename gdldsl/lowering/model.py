@@ -14,12 +14,12 @@ from gdldsl.lowering import boundary, descriptions
 from gdldsl.lowering.affine import AffineStage
 from gdldsl.lowering.arguments import ModelUnit
 from gdldsl.lowering.external import ExternalStage
-from gdldsl.lowering.forced import check_freedom
+from gdldsl.lowering.forced import check_landing, check_output
 from gdldsl.lowering.local import LocalStage
 from gdldsl.lowering.plan import Binding, ModuleClass, Plan, ResultTuple, call, quoted, user
 from gdldsl.lowering.program import Content, Program, Value, class_stem
 from gdldsl.lowering.transport import TransportStage, combined
-from gdldsl.lowering.unit import site_name
+from gdldsl.lowering.unit import site_name, without_unused
 
 
 def lower(blueprint: Blueprint) -> Plan:
@@ -30,7 +30,7 @@ def lower(blueprint: Blueprint) -> Plan:
         positions = isinstance(field.typed.type, Category)
         program.values[field.name, field.part.site] = Value((content,), positions)
     for output in blueprint.outputs:
-        check_freedom(program, output)
+        check_output(program, output)
     unit = ModelUnit(program)
     for stage in blueprint.stages:
         try:
@@ -51,6 +51,8 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
             code, value = combined(program, unit, operation, part)
             _bind(program, unit, stage.name, {part.site: value}, code)
         return
+    if stage.lands_in:
+        check_landing(program, stage)
     lowered: LocalStage | AffineStage | ExternalStage | TransportStage
     if isinstance(operation, Local):
         lowered = LocalStage(program, stage, operation)
@@ -104,6 +106,12 @@ def _result(program: Program, unit: ModelUnit, output: Output) -> str:
     return boundary.inwards(program.domains, output.site, output.typed, True).inverse().code(code)
 
 
+def _result_field(program: Program, output: Output) -> Binding:
+    hides_method = "type: ignore[assignment]  # " * hasattr(tuple, output.name)
+    shape = descriptions.field_shape(program, output)
+    return Binding(user(output.name), "Tensor", hides_method + shape)
+
+
 def _plan(program: Program, unit: ModelUnit) -> Plan:
     blueprint, blocks = program.blueprint, program.blocks
     codes = {user(output.name): _result(program, unit, output) for output in blueprint.outputs}
@@ -111,11 +119,8 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
     if len(codes) > 1:
         returns = user(program.names.fresh(f"{blueprint.name}Outputs"))
         result = call(returns, **codes)
-        fields = (
-            Binding(user(o.name), "Tensor", descriptions.field_shape(program, o))
-            for o in blueprint.outputs
-        )
-        results.append(ResultTuple(returns, tuple(fields)))
+        fields = tuple(_result_field(program, output) for output in blueprint.outputs)
+        results.append(ResultTuple(returns, fields))
     attributes = [
         Binding(
             f"external_{name}: ClassVar[dict[str, int]]",
@@ -127,6 +132,7 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
     ]
     group = describe(program.group)
     like = Binding("_like", "nn.Buffer(torch.zeros(0), persistent=False)")
+    body = " ".join([*(step.code for step in unit.steps), result])
     model = ModuleClass(
         name=user(blueprint.name),
         summary=f"Symmetry: {group}.",
@@ -136,8 +142,9 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
         members=(*unit.members, like),
         parameters=("self", *unit.signature),
         returns=returns,
-        paragraphs=(tuple(unit.opening), tuple(unit.steps)),
+        paragraphs=(tuple(without_unused(unit.opening, body)), tuple(unit.steps)),
         result=result,
     )
     constants = tuple(program.constants.values())
-    return Plan(user(blueprint.name), group, constants, tuple(results), (*program.classes, model))
+    classes, warnings = (*program.classes, model), tuple(program.warnings)
+    return Plan(user(blueprint.name), group, constants, tuple(results), classes, warnings)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gdldsl.diagnostics import Refusal
+
 USER_MARK = "__user_"
 
 
@@ -43,6 +45,7 @@ class Plan(NamedTuple):
     constants: tuple[Binding, ...]
     results: tuple[ResultTuple, ...]
     classes: tuple[ModuleClass, ...]  # the model comes last
+    warnings: tuple[Refusal, ...]
 
 
 def call(function: str, *arguments: object, **keywords: object) -> str:

@@ -63,6 +63,7 @@ class Program:
         self.classes: list[ModuleClass] = []
         self.blocks: dict[str, tuple[int, int]] = {}  # each external block's features and width
         self.weights = 0
+        self.warnings: list[Refusal] = []
 
     def value(self, port: Port) -> Value:
         return self.values[port.name, port.site]

@@ -1,6 +1,7 @@
 """Builds one class of the plan. It asks for what it needs, and its caller supplies that."""
 
 import keyword
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -67,6 +68,15 @@ def site_name(site: Site) -> str:
     return "_".join(site.domains) or "sample"
 
 
+def without_unused(steps: Sequence[Binding], after: str) -> list[Binding]:
+    """`steps`, with no name for those that neither a later one nor the code `after` reads."""
+    read, kept = set(re.findall(r"\w+", after)), []
+    for step in reversed(steps):
+        kept.append(step if read & set(step.name.split(", ")) else step._replace(name=""))
+        read.update(re.findall(r"\w+", step.code))
+    return kept[::-1]
+
+
 class Unit:
     def __init__(self) -> None:
         self.variables, self.attributes = Namer(["self"]), Namer()
@@ -124,7 +134,8 @@ class Unit:
     def finish(self, name: str, summary: str, results: Sequence[str]) -> ModuleClass:
         several = len(results) > 1
         parameters = (f"{self.known[p]}: {p.annotation}" for p in self.ordered_parameters())
-        steps, result = list(self.steps), ", ".join(results)
+        result = ", ".join(results)
+        steps = [step for step in without_unused(self.steps, result) if step.name]
         if steps and steps[-1].name == result and not steps[-1].loop:
             result = steps.pop().code
         return ModuleClass(

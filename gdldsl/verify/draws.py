@@ -118,8 +118,11 @@ def _draw_field(batch: Batch, style: Style, field: Input) -> Tensor:
     else:
         values = torch.randn(drawn, dtype=torch.float64).expand(shape)
     types = (output.typed.type for output in blueprint.outputs)
-    if any(isinstance(other, Category) and other.mask == field.name for other in types):
-        return (values > -0.5).double()
+    masks = {other.mask for other in types if isinstance(other, Category)}
+    if field.name in masks:
+        # With no other input, a mask's own values are all that the logits can vary with.
+        graded = all(other.name in masks for other in blueprint.inputs)
+        return (values > -0.5) * (values + 1 if graded else torch.ones_like(values))
     if isinstance(kind, Point):
         return values * _length_scale(blueprint, kind.space)
     symmetric = symmetrized(blueprint.lookup, field, values)

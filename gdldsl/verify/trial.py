@@ -15,6 +15,7 @@ from gdldsl.verify.subject import CallFailed, Outputs, Subject
 from gdldsl.verify.weights import rounded_differently
 
 RUN_ALONE = (draws.ORDINARY, draws.SINGLE, draws.ZERO, draws.EMPTY)
+NEARLY_ZERO = 1e-6
 
 
 class Trial:
@@ -107,6 +108,9 @@ class Trial:
     def _explained(self, failure: Finding, action: Action, bare: bool) -> Finding:
         if self.is_random:
             return replace(failure, detail="`forward` draws random numbers")
+        if (size := self.scales[failure.output or ""]) < NEARLY_ZERO:
+            detail = f"the output is at most {size:.0e}, so it may be a zero and its rounding"
+            failure = replace(failure, detail=detail)
         modules, stage = stages.stage_modules(self.subject), None
         if modules:
             with suppress(CallFailed):
@@ -114,7 +118,8 @@ class Trial:
         # Inner products miss a wrong sign or orientation, which only the output's type defines.
         source = next(o.source for o in self.blueprint.outputs if o.name == failure.output)
         if stage is None and source in modules:
-            return replace(failure, stage=source, detail="no earlier stage is seen to break")
+            detail = failure.detail or "no earlier stage is seen to break"
+            return replace(failure, stage=source, detail=detail)
         return replace(failure, stage=stage)
 
     def _non_finite(self, batch: Batch, outputs: Outputs) -> Finding | None:

@@ -4,6 +4,7 @@ import ast
 import importlib
 import keyword
 import pickle
+import random
 import subprocess
 import sys
 from collections import Counter
@@ -16,6 +17,7 @@ from gdldsl.codegen.linker import RUNTIME, TOP_LEVEL_NAME, names_in
 from gdldsl.codegen.wrapping import wrapped
 from gdldsl.compiler import compile_file, compile_text
 from gdldsl.verify import check_model
+from tests.spec_drawing import valid_spec
 from tests.support import BUILT, ROOT, SPECS, build, randn, spec
 
 
@@ -93,6 +95,16 @@ def test_any_name_works_in_any_role(shift):
     result = built()(**{field: torch.ones(2), edges: torch.tensor([[0], [1]])})
     assert built.__name__ == model
     assert (getattr(result, first).shape, getattr(result, second).shape) == ((2,), (1,))
+
+
+def test_modules_of_random_specs_are_clean_under_ruff(tmp_path):
+    texts = [valid_spec(random.Random(seed)) for seed in range(40)]
+    texts.append(spec("domain a = set()  input Tensor: scalar on a  output nn: scalar on a"))
+    for number, text in enumerate(texts):
+        (tmp_path / f"m{number}.py").write_text(compile_text(text).code)
+    command = [sys.executable, "-m", "ruff", "check", "--no-cache", "--config", "pyproject.toml"]
+    run = subprocess.run([*command, tmp_path], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
 
 
 def test_strings_and_comments_never_reach_the_module():

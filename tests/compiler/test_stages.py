@@ -64,8 +64,16 @@ def test_pool(by, expected):
     assert model(x, a_batch=torch.tensor([0, 1, 0]), num_samples=3).tolist() == expected
 
 
-def test_coarsen_and_refine():
-    model = build(NESTED + "output y: scalar on a = x - refine(coarsen(x, to=p))")
+@pytest.mark.parametrize(
+    "centred",
+    [
+        "output y: scalar on a = x - refine(coarsen(x, to=p))",
+        'output y: scalar on a = x - pool(x, over=a, by="mean")',
+        "stage s = x - coarsen(x, to=p)  output y: scalar on a = s",
+    ],
+)
+def test_coarsen_and_refine(centred):
+    model = build(NESTED + centred)
     x = torch.tensor([1.0, 7.0, 3.0]).double()
     result = model(x, a_batch=torch.tensor([0, 1, 0]), p_batch=torch.tensor([0, 0]))
     assert result.tolist() == [-1, 0, 1]

@@ -34,6 +34,7 @@ def labels(size, *lines):
         (labels(9, "shift(L)", "cycle(L, [0, 1, 2])"), "A9, of order 181,440"),
         (labels(20, "permute(L)"), "S20, of order 2,432,902,008,176,640,000"),
         (labels(3, "permute(L)", "cycle(L, [0, 1]) & negate(x)"), "S3 x C2, of order 12"),
+        (labels(2, "permute(L) & negate(x)"), "C2, of order 2"),
         (CUBE, "S4, of order 24"),
         (CUBE + "symmetry mirror(G)", "S4 x C2, of order 48"),
         ("domain G = grid(4, 6, wrap=true)  symmetry shift(G)", "C12 x C2, of order 24"),
@@ -75,6 +76,7 @@ UNDECLARED = {
     "Rubik": (RUBIK + "\n" + RING + WHOLE, "cycle(L, [0, 3])"),
     "handedness": (VECTORS + "symmetry rotate(S, order=6)", "mirror(S)"),
     "finer turn": (VECTORS + "symmetry rotate(S, order=3)", "rotate(S, order=6)"),
+    "joint swap": (labels(2, "permute(L) & negate(x) ") + RING, "negate(x)"),
     "joint move": (labels(2, "shift(L) & negate(x) ") + RING, "negate(x)"),
 }
 

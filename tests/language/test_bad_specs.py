@@ -131,7 +131,14 @@ CASES = [
         'output @E002 y: scalar on L = local(x, method="average")',
         "3,000",
     ),
+    (
+        "domain L = labels(2)\nsymmetry shift(L) & negate(y)\ninput x: scalar on L\n"
+        "output @E303 y: scalar = local(pool(x, over=L))",
+        "`local` before `pool`",
+    ),
+    ("domain G = grid(1000, 1000)\nsymmetry @E002 rotate(G)" + OUT, "20,000"),
     # not built yet
+    (PLANE + "symmetry @E004 translate(S, by=[1, 0]) & mirror(S)" + OUT, "joined"),
     (PLANE + "symmetry @E004 rotate(S)" + OUT, "not supported yet"),
     (GRAPH + "locality n = @E004 spectrum(e)" + OUT, "not supported yet"),
     # several in one run, and none that only follows from another
@@ -193,6 +200,8 @@ def test_whole_file_errors(text, code):
         (SET + "stage h = local(x)\noutput y: scalar on a = local(x)", "W001", "h"),
         (SET + "locality n = everywhere(a)\noutput y: scalar on a = local(x)", "W001", "n"),
         (GRAPH + "output y: scalar", "W001", "e"),
+        (LABELS + "symmetry permute(L)" + OUT, "W001", "L"),
+        ("symmetry negate(x)  input x: scalar  output y: scalar = linear(x)", "W002", "x"),
     ],
 )
 def test_what_has_no_effect_gets_a_warning(body, code, name):
