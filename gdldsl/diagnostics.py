@@ -48,6 +48,7 @@ class Code(Enum):
 
     UNUSED = "W001"
     UNHEARD = "W002"
+    DILATED = "W003"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The generators that a spec's moves stand for."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gdldsl.algebra import matrices
@@ -46,26 +46,43 @@ class Generator(NamedTuple):
         )
 
 
-def of_lines(symmetries: Sequence[Symmetry], domains: Domains) -> Iterator[Generator]:
+def of_lines(
+    symmetries: Sequence[Symmetry], domains: Domains, listed: Collection[str] = ()
+) -> Iterator[Generator]:
     for line, symmetry in enumerate(symmetries):
-        for together in itertools.product(*(of_move(move, domains) for move in symmetry.moves)):
+        families = (of_move(move, domains, listed) for move in symmetry.moves)
+        for together in itertools.product(*families):
             generator = Generator({}, {}, line)
             for single in together:
                 generator = generator.then(single)
             yield generator
 
 
-def of_move(move: Move, domains: Domains) -> list[Generator]:
-    """One generator for a single move, several for a family, none for an infinite one."""
+def commute(one: Move, other: Move, domains: Domains) -> bool:
+    """Whether two single moves of one domain do."""
+    assert not isinstance(one, moves.Negate)
+    if isinstance(domains.by_name[one.domain], Grid) and moves.Shift in (type(one), type(other)):
+        return type(one) is type(other)
+    return of_move(one, domains)[0].commutes_with(of_move(other, domains)[0])
+
+
+def of_move(move: Move, domains: Domains, listed: Collection[str] = ()) -> list[Generator]:
+    """One generator for a single move, several for a family, none for an infinite one.
+
+    They permute the cells of the `listed` grids only.
+    """
+    move = move.move if isinstance(move, moves.Approx) else move
     if isinstance(move, moves.Negate):
         return [Generator({}, {})]
     name, domain = move.domain, domains.by_name[move.domain]
+    if isinstance(move, moves.Shift) and isinstance(domain, Grid) and name not in listed:
+        return [Generator({}, {})] * domain.dimensions
     if isinstance(move, moves.Permute | moves.Cycle | moves.Shift):
         if not domains.is_axis(name):
             return []
         return [Generator({name: images}, {}) for images in _permutations(move, domains)]
     linear = _matrices(move, domains.dimensions(name))
-    if isinstance(domain, Grid):
+    if isinstance(domain, Grid) and name in listed:
         return [Generator({name: _cells(domain, m)}, {name: m}) for m in linear]
     return [Generator({}, {name: matrix}) for matrix in linear]
 

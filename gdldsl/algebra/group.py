@@ -47,7 +47,9 @@ class Group:
     def _factor(self, free: frozenset[str]) -> None:
         self.free = free
         self.generators: list[Generator] = []
-        for generator in generators.of_lines(self.blueprint.symmetries, self.domains):
+        for generator in generators.of_lines(
+            self.blueprint.symmetries, self.domains, self.domains.by_name
+        ):
             kept = {name: p for name, p in generator.permutations.items() if name not in free}
             if kept or generator.matrices or generator.line in self.flipping:
                 self.generators.append(generator._replace(permutations=kept))

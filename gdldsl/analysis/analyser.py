@@ -8,7 +8,7 @@ from gdldsl.analysis import settings
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import Constants
 from gdldsl.analysis.derived import DerivedBlueprint
-from gdldsl.analysis.fields import Field, check_mask, declare_domain, declare_field
+from gdldsl.analysis.fields import Field, check_mask, check_sized, declare_domain, declare_field
 from gdldsl.analysis.landing import Landing
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.analysis.localities import Localities
@@ -47,6 +47,8 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     for field in fields.values():
         with scope.recovering():
             check_mask(field, fields, Domains(binder.domains), symmetries.moved)
+            if len(fields) == len(scope.written("input", "output")):
+                check_sized(field, fields, Domains(binder.domains))
     localities = Localities(binder, symmetries)
 
     inputs = [Input(name=f.name, site=f.site, typed=f.typed) for f in fields.values() if f.is_input]
@@ -118,6 +120,7 @@ def _build_stages(
                 result = derived.derive(target, span)
             else:
                 raise AlreadyReported
+            result = builder.at_scales(result, dict.fromkeys(target.site.axes, ()), span)
             result = landing.anchored(result, target, builder.context.is_affine(field.typed), span)
             source = builder.finish(result)
             outputs[name] = Output(name=name, site=field.site, typed=field.typed, source=source)

@@ -40,9 +40,12 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     domain = bound.value
     if isinstance(domain, Labels) and isinstance(domain.values, tuple):
         _check_labels(domain.values, bound.spans["values"])
+    if isinstance(domain, Grid) and bool(domain.shape) == bool(domain.dims):
+        remedy = "write `grid(28, 28)` for a fixed size, or `grid(dims=2)` for any"
+        raise error(Code.CALL_ARGUMENTS, "a grid takes its sizes or `dims`", bound.span, remedy)
     if isinstance(domain, Grid) and domain.size > limits.CHANNELS:
         message = f"a grid has at most {limits.CHANNELS:,} cells"
-        raise error(Code.LIMIT, message, bound.span, "make it smaller")
+        raise error(Code.LIMIT, message, bound.span, "`grid(dims=)` takes any size")
     if (
         isinstance(domain, Set)
         and len(Domains(binder.domains).lineage(domain.within)) > limits.SETS
@@ -114,9 +117,25 @@ def _check_category(field: Field, category: Category, domains: Domains) -> None:
             raise error(Code.CALL_ARGUMENTS, message, spans[option], f"remove `{option}`")
     if category.extra or isinstance(category.classes, tuple):
         _check_labels(domains.classes(category), spans.get("extra", spans["classes"]))
-    if not field.is_input and domains.components(category) < (2,):
+    if domains.is_any_size(category.domain):
+        if domains.grid_of(field.site):
+            message = f"a field of `category({category.domain})` on a grid needs a fixed size"
+            raise error(Code.BAD_DOMAINS, message, spans["classes"], "give the grid its sizes")
+    elif not field.is_input and domains.components(category) < (2,):
         message = "an output with one class has nothing to predict"
         raise error(Code.BAD_VALUE, message, spans["classes"], "for yes or no, write `category(2)`")
+
+
+def check_sized(field: Field, fields: dict[str, Field], domains: Domains) -> None:
+    """A grid of any size takes its size from an input."""
+    kind = field.typed.type
+    for name in (domains.grid_of(field.site), kind.domain if isinstance(kind, Category) else None):
+        if domains.is_any_size(name) and not any(
+            other.is_input and name in other.site.axes for other in fields.values()
+        ):
+            message = f"no input is on `{name}`, so nothing gives its size"
+            remedy = f"put an input `on {name}`, or give the grid its sizes"
+            raise error(Code.BAD_DOMAINS, message, field.declaration.name.span, remedy)
 
 
 def check_mask(
@@ -140,7 +159,8 @@ def check_mask(
         and domains.broadcasts(output.site, mask.site)
         and counts == ([classes, 1] if further else [classes])
     )
-    if not fits or (further != [category.domain] and {*further, category.domain} & set(moved)):
+    bound = {name for name in (*further, category.domain) if domains.is_any_size(name)} | {*moved}
+    if not fits or (further != [category.domain] and {*further, category.domain} & bound):
         on = [*output.site.domains, *filter(None, [category.domain])]
         form = "scalar" + ("" if category.domain else f"[{classes}]")
         grids = [name for name in on if isinstance(domains.by_name[name], Grid)]

@@ -1,10 +1,11 @@
 """Checks localities, whether declared or written in place."""
 
+from gdldsl import limits
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.moves import check_labels
 from gdldsl.analysis.scope import defined
 from gdldsl.analysis.symmetries import Symmetries
-from gdldsl.blueprint.localities import Along, Everywhere, Locality
+from gdldsl.blueprint.localities import Along, Everywhere, Locality, Window
 from gdldsl.blueprint.parts import Domains
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.syntax import tree
@@ -29,6 +30,8 @@ class Localities:
         try:
             if isinstance(locality, Everywhere):
                 _check_everywhere(locality, domains)
+            elif isinstance(locality, Window):
+                self._check_window(locality, domains)
             else:
                 _check_along(locality, domains)
         except Refusal as refusal:
@@ -36,6 +39,21 @@ class Localities:
         if isinstance(locality, Along) and locality.pairs:
             self.symmetries.check_preserved(bound)
         return [locality]
+
+    def _check_window(self, where: Window, domains: Domains) -> None:
+        name, size = where.domain, where.size
+        if size ** domains.dimensions(name) > limits.WINDOW_CELLS:
+            message = f"a window holds at most {limits.WINDOW_CELLS:,} cells"
+            raise Refusal(Code.LIMIT, message, "reach further with `coarsen`", "size")
+        turns = (g.matrices[name] for g in self.symmetries.generators if name in g.matrices)
+        if size % 2 == 0 and any(value < 0 for turn in turns for row in turn for value in row):
+            raise Refusal(
+                Code.BROKEN_SYMMETRY,
+                f"a window of the even width {size} has no centre cell, so a turn or mirror of "
+                f"`{name}` would move it by one cell",
+                f"use the width {size - 1} or {size + 1}",
+                "size",
+            )
 
 
 def _check_everywhere(where: Everywhere, domains: Domains) -> None:

@@ -9,10 +9,10 @@ from gdldsl.analysis.calls import Bound, not_supported
 from gdldsl.analysis.constants import show
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.domains import Grid, Space
+from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.parts import Domains
-from gdldsl.diagnostics import Code, Refusal, listing, suggest
+from gdldsl.diagnostics import Code, Refusal, error, listing, suggest
 
 
 def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
@@ -20,15 +20,15 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
     move: Move = bound.value
     if isinstance(move, moves.Negate):
         return [move]
+    if isinstance(move, moves.Approx):
+        return _approximate(bound, move.move, domains)
     domain = domains.by_name[move.domain]
     if isinstance(move, moves.Translate) and move.by is None:
         raise not_supported("`translate` without `by`", bound.span)
     if isinstance(move, moves.Rotate) and isinstance(domain, Space) and move.order is None:
         raise not_supported("`rotate` on a space without `order`", bound.span)
-    if isinstance(move, moves.Shift) and isinstance(domain, Grid) and not domain.wrap:
-        raise not_supported("`shift` on a grid without `wrap=true`", bound.span)
     try:
-        if domains.is_axis(move.domain) and not isinstance(move, moves.Permute):
+        if isinstance(domain, Labels) and not isinstance(move, moves.Permute):
             check_movable(move.domain, domains)
         if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
             return _grid_turn(move, domain)
@@ -38,9 +38,30 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
     return [move]
 
 
+def _approximate(bound: Bound, move: Move, domains: Domains) -> list[Move]:
+    """What can be exact at no cost is."""
+    if isinstance(move, moves.Shift | moves.Rotate):
+        grid = domains.by_name[move.domain]
+        if isinstance(grid, Grid) and isinstance(move, moves.Shift):
+            return [bound.value]
+        if isinstance(grid, Grid) and isinstance(move, moves.Rotate) and 4 % (move.order or 4):
+            assert move.order
+            if grid.dimensions != 2 or move.plane:
+                message = f"only a 2-D grid turns by 1/{move.order}, and it takes no `plane`"
+                remedy = f"`rotate({move.domain})` gives the quarter turns, which are exact"
+                raise error(Code.BAD_MOVE, message, bound.span, remedy)
+            if move.order > limits.APPROXIMATE_ORDER:
+                message = f"a grid turns with an order of at most {limits.APPROXIMATE_ORDER}"
+                raise error(Code.LIMIT, message, bound.span, "a window cannot tell finer turns")
+            if move.order % 4 == 0:
+                checked_moves(bound._replace(value=moves.Rotate(domain=move.domain)), domains)
+            return [bound.value]
+    return checked_moves(bound._replace(value=move), domains)
+
+
 def check_movable(name: str, domains: Domains) -> None:
     if domains.axis(name).size > limits.MOVED_ELEMENTS:
-        message = f"this move takes at most {limits.MOVED_ELEMENTS:,} labels or cells"
+        message = f"this move takes at most {limits.MOVED_ELEMENTS:,} labels"
         raise Refusal(Code.LIMIT, message, f"make `{name}` smaller")
 
 
@@ -54,7 +75,7 @@ def check_labels(labels: Iterable[Label], name: str, domains: Domains, about: st
 
 
 def _sizes(grid: Grid) -> str:
-    return " x ".join(map(str, grid.shape))
+    return " x ".join(map(str, grid.shape)) or f"{grid.dimensions}-D"
 
 
 def _grid_turn(move: moves.Rotate, grid: Grid) -> list[Move]:
@@ -73,7 +94,8 @@ def _grid_turn(move: moves.Rotate, grid: Grid) -> list[Move]:
         return [moves.Mirror(domain=name, axis=axis) for axis in (0, 1)]
     if move.order not in (None, 4):
         message = f"a turn of order {move.order} does not take cells to cells"
-        raise Refusal(Code.BROKEN_SYMMETRY, message, "a grid turns with order 2 or 4", "order")
+        remedy = f"use order 2 or 4, or ask for `approx(rotate({name}, order={move.order}))`"
+        raise Refusal(Code.BROKEN_SYMMETRY, message, remedy, "order")
     if len(set(grid.shape)) > 1:
         raise Refusal(
             Code.BROKEN_SYMMETRY,
@@ -104,7 +126,7 @@ def _check(move: Move, domains: Domains) -> None:
         case moves.Transpose(domain=name):
             grid = domains.by_name[name]
             assert isinstance(grid, Grid)
-            if grid.dimensions < 2 or grid.shape[-1] != grid.shape[-2]:
+            if grid.dimensions < 2 or grid.extent[-1] != grid.extent[-2]:
                 message = f"transposing does not take the {_sizes(grid)} grid `{name}` to itself"
                 raise Refusal(Code.BROKEN_SYMMETRY, message, "make its last two sides equal")
         case moves.Translate(domain=name, by=tuple(by)):

@@ -27,8 +27,8 @@ CALLS = {
 
 # In the language, and not built yet.
 PLANNED = {
-    "move": ("boost", "flow", "approx"),
-    "locality": ("window", "radius", "nearest", "spectrum"),
+    "move": ("boost", "flow"),
+    "locality": ("radius", "nearest", "spectrum"),
     "operation": ("gradient", "stress"),
 }
 

@@ -1,14 +1,15 @@
 """Turns expressions into named stages of one operation each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from keyword import iskeyword
 from typing import NamedTuple
 
 from gdldsl import limits
 from gdldsl.analysis.calls import Binder, Bound
 from gdldsl.analysis.scope import defined
+from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import AnyOperation, Stage
-from gdldsl.blueprint.networks import External, Network
+from gdldsl.blueprint.networks import External, Network, Readout
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Combination, Refine, Term
@@ -66,6 +67,16 @@ class StageBuilder:
 
     def add(self, bound: Bound, target: Target | None = None, name: str = "") -> str:
         operation: AnyOperation = bound.value
+        if isinstance(operation, Network):
+            scales = self.context.scales(operation.fields)
+            kind = target.typed.type if target else None
+            if isinstance(kind, Category) and kind.domain and scales.get(kind.domain):
+                # Each of the finest cells needs a logit.
+                scales[kind.domain] = ()
+                if not isinstance(operation, Readout):
+                    operation = Readout(fields=(self.add(bound),))
+            fields = tuple(self.at_scales(each, scales, bound.span) for each in operation.fields)
+            operation = operation.model_copy(update={"fields": fields})
         try:
             if target is None:
                 parts = operation.parts(self.context)
@@ -119,6 +130,13 @@ class StageBuilder:
             return name
         return self.derive(Refine(x=name, to=site.rows), span)
 
+    def at_scales(self, name: str, scales: Mapping[str, tuple[int, ...]], span: Span) -> str:
+        """Refines a field until it is on each of these grids at the given scale."""
+        for grid, scale in scales.items():
+            while len(self.context.scales([name]).get(grid, ())) > len(scale):
+                name = self.derive(Refine(x=name, to=grid), span)
+        return name
+
     def combine(self, expression: tree.Binary, build: Callable[[tree.Expression], str]) -> str:
         built = [(c, build(e)) for c, e in self._terms(expression, 1.0)]
         sites = [{part.site for part in self.parts[name]} for _, name in built]
@@ -126,6 +144,8 @@ class StageBuilder:
             everywhere = (part.site for _, name in built for part in self.parts[name])
             finest = max(everywhere, key=lambda site: len(self.context.domains.lineage(site.rows)))
             built = [(c, self.refined(name, finest, expression.span)) for c, name in built]
+        scales = self.context.scales(name for _, name in built)
+        built = [(c, self.at_scales(name, scales, expression.span)) for c, name in built]
         terms = [Term(coefficient=c, field=name) for c, name in built]
         return self.derive(Combination(terms=tuple(terms)), expression.span)
 

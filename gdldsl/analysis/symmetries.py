@@ -9,10 +9,18 @@ from gdldsl.analysis.constants import show
 from gdldsl.analysis.fields import Field
 from gdldsl.analysis.moves import check_labels, check_movable, checked_moves
 from gdldsl.analysis.scope import AlreadyReported, defined
-from gdldsl.blueprint.domains import Labels, Set, Space
+from gdldsl.blueprint.domains import Grid, Labels, Set, Space
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.localities import Along
-from gdldsl.blueprint.moves import Move, Negate, Symmetry, Translate, translated_spaces
+from gdldsl.blueprint.moves import (
+    Approx,
+    Move,
+    Negate,
+    Shift,
+    Symmetry,
+    Translate,
+    translated_spaces,
+)
 from gdldsl.blueprint.parts import Domains, Flip
 from gdldsl.diagnostics import Code, Diagnostic, GdlError, Refusal, Span, error
 from gdldsl.syntax import tree
@@ -26,6 +34,7 @@ class Symmetries:
     ) -> None:
         self.binder, self.fields = binder, fields
         self.domains = Domains(binder.domains)
+        binder.resolvers["move"] = self._inner_move
         self.lines: list[Symmetry] = []
         self.spans: list[Span] = []
         for line in written:
@@ -40,12 +49,17 @@ class Symmetries:
     @property
     def moved(self) -> set[str]:
         """The labels and grids whose elements some line moves."""
-        return {
+        named = (m.domain for line in self.lines for m in line.moves if not isinstance(m, Negate))
+        return {name for name in named if isinstance(self.domains.by_name[name], Grid)} | {
             name
             for generator in self.generators
             for name, images in generator.permutations.items()
             if any(i != image for i, image in enumerate(images))
         }
+
+    def _inner_move(self, expression: tree.Expression) -> list[Move]:
+        move = self.binder.bind(expression, "move").value
+        return [move.move if isinstance(move, Approx) else move]
 
     def _add(self, line: tree.SymmetryLine) -> None:
         checked: list[tuple[Bound, list[Move]]] = []
@@ -77,6 +91,8 @@ class Symmetries:
             found = generators.of_move(move, self.domains)
             if isinstance(move, Translate):
                 raise not_supported("`translate` joined to another move", bound.span)
+            if isinstance(move, Approx) and isinstance(move.move, Shift):
+                raise not_supported("`approx(shift(...))` joined to another move", bound.span)
             if len(found) != 1:
                 raise error(
                     Code.BAD_MOVE,
@@ -85,10 +101,10 @@ class Symmetries:
                     "if it is a symmetry by itself, give it a line of its own; otherwise write one "
                     "line for each of its generators, with `cycle` or `shift` on labels",
                 )
-            if found[0].permutations or found[0].matrices:
-                singles.append((bound, found[0]))
+            if not isinstance(move, Negate):
+                singles.append((bound, move))
         for (first, one), (second, other) in itertools.combinations(singles, 2):
-            if first.value.domain == second.value.domain and not one.commutes_with(other):
+            if one.domain == other.domain and not generators.commute(one, other, self.domains):
                 raise GdlError(
                     Diagnostic(
                         Code.BAD_MOVE,

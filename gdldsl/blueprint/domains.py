@@ -47,20 +47,28 @@ class Labels(Construct):
 
 
 class Grid(Construct):
-    """A lattice with the given size on each of 1 to 3 axes; `wrap=true` makes it a torus."""
+    """A lattice of 1 to 3 axes: of the given `shape`, or of any size with `dims` axes.
 
-    planned: ClassVar[tuple[str, ...]] = ("dims",)
+    `wrap=true` makes it a torus.
+    """
+
     call: Literal["grid"] = "grid"
-    shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3), Variadic()]
+    shape: Annotated[tuple[Count, ...], Field(max_length=3), Variadic()] = ()
+    dims: Annotated[int, Field(ge=1, le=3)] | None = None
     wrap: bool = False
 
     @property
+    def extent(self) -> tuple[int, ...]:
+        """The shape; for a grid of any size, the smallest that it can have."""
+        return self.shape or (1,) * self.dimensions
+
+    @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.extent)
 
     @property
     def dimensions(self) -> int:
-        return len(self.shape)
+        return self.dims or len(self.shape)
 
     @property
     def labels(self) -> tuple[Label, ...]:

@@ -34,4 +34,17 @@ class Along(Construct):
     pairs: tuple[tuple[Label, Label], ...] | None = None
 
 
-Locality = Annotated[Everywhere | Along, Field(discriminator="call")]
+class Window(Construct):
+    """The box around a cell that is `size` cells wide, at the scale that the field is on."""
+
+    positional: ClassVar[int] = 2
+    call: Literal["window"] = "window"
+    domain: Annotated[Name, Takes(("grid",))]
+    size: Annotated[int, Field(ge=1)]
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return (self.domain,)
+
+
+Locality = Annotated[Everywhere | Along | Window, Field(discriminator="call")]

@@ -1,12 +1,13 @@
 """The blueprint: a checked spec, with every stage derived and named."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from gdldsl.blueprint.base import Label, Name, Node
-from gdldsl.blueprint.domains import Domain, Edges, Set
+from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.moves import Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout
 from gdldsl.blueprint.operation import Context
@@ -84,6 +85,18 @@ class Blueprint(Node):
     @property
     def edges(self) -> dict[str, Edges]:
         return {name: d for name, d in self.domains.items() if isinstance(d, Edges)}
+
+    @property
+    def any_size_grids(self) -> dict[str, Grid]:
+        return {n: d for n, d in self.domains.items() if isinstance(d, Grid) and not d.shape}
+
+    def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
+        """The same model with these shapes for its grids."""
+        grids = {
+            name: Grid(shape=tuple(shape), wrap=self.lookup.grid(name).wrap)
+            for name, shape in shapes.items()
+        }
+        return self.model_copy(update={"domains": self.domains | grids})
 
     def context(self) -> Context:
         parts: dict[str, tuple[Part, ...]] = {field.name: (field.part,) for field in self.inputs}

@@ -26,7 +26,7 @@ class Cycle(Construct):
 
 
 class Shift(Construct):
-    """`i -> i + by`, cyclically: on labels, or along each axis of a wrapped grid."""
+    """`i -> i + by` on labels, or along each axis of a grid. It is cyclic but on an open grid."""
 
     call: Literal["shift"] = "shift"
     domain: Annotated[Name, Takes(("labels", "grid"))]
@@ -84,10 +84,26 @@ class Negate(Construct):
     at: tuple[Label, ...] | None = None
 
 
-Move = Annotated[
-    Permute | Cycle | Shift | Rotate | Mirror | Transpose | Translate | Matrix | Negate,
-    Field(discriminator="call"),
-]
+ExactMove = Permute | Cycle | Shift | Rotate | Mirror | Transpose | Translate | Matrix | Negate
+
+
+class Approx(Construct):
+    """A move that may hold only roughly. Those of its powers that can be exact are.
+
+    Analysis unwraps any move that can be exact at no cost. That leaves a turn of a 2-D grid by
+    `2 pi / order`, and a grid's `shift`, which then permits any subsampling.
+    """
+
+    call: Literal["approx"] = "approx"
+    move: Annotated[ExactMove, Field(discriminator="call"), Takes(("move",))]
+
+    @property
+    def domain(self) -> str:
+        assert not isinstance(self.move, Negate)
+        return self.move.domain
+
+
+Move = Annotated[ExactMove | Approx, Field(discriminator="call")]
 
 
 class Symmetry(Node):

@@ -61,14 +61,15 @@ class Network(Operation):
         """The typing rule for the last trainable operation of an output."""
         sites = [part.site for part in self.parts(context)]
         if isinstance(typed.type, Category) and typed.type.domain:
-            part = Part(site=site, contents=(typed,), by_element=True)
+            scale = context.scale(self.fields, site)
+            part = Part(site=site, contents=(typed,), scale=scale, by_element=True)
             on_classes = any(typed.type.domain in other.axes for other in sites)
             working = working_site(part)
             if working in sites or (on_classes and self.reaches_elements(context, working)):
                 return part
         if site not in sites and not self.reaches(context, site):
             raise missing_part(context, sites, site)
-        return Part(site=site, contents=(typed,))
+        return Part(site=site, contents=(typed,), scale=context.scale(self.fields, site))
 
     def reaches(self, context: Context, site: Site) -> bool:
         """Whether it can compute values on a site that none of its parts is on."""
@@ -104,6 +105,7 @@ class Wired(Network):
                     site=site,
                     contents=(Hidden(width=self.width),),
                     finer=max((part.finer for part in own), key=len, default=()),
+                    scale=context.scale(self.fields, site),
                     from_ends=bool(wiring.ends(site)) and all(part.from_ends for part in own),
                 )
             )
@@ -128,8 +130,8 @@ class Local(Wired):
     depth: Annotated[int, Field(ge=1, le=limits.DEPTH)] = 2
     message: Literal["mlp", "linear", "attention"] = "mlp"
     aggregate: Literal["sum", "mean", "max"] | None = None
-    activation: Literal["silu", "relu", "gelu", "tanh"] = "silu"
-    norm: Literal["layer", "rms", "none"] = "layer"
+    activation: Literal["silu", "relu", "gelu", "tanh"] | None = None
+    norm: Literal["layer", "rms", "none"] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     method: Literal["share", "average"] = "share"
 
@@ -144,7 +146,8 @@ class Local(Wired):
         return super().parts(context)
 
     def reaches_elements(self, context: Context, site: Site) -> bool:
-        return self.reaches(context, site)
+        on_pairs = any(site.axes.count(grid) > 1 for grid in self.wiring(context).windows)
+        return not on_pairs and self.reaches(context, site)
 
     def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
         wiring = self.wiring(context, wanted)
@@ -257,7 +260,8 @@ class External(Network):
         for port in ports:
             if all(context.domains.broadcasts(other.site, port.site) for other in ports):
                 hidden = Hidden(width=self.width)
-                return (Part(site=port.site, contents=(hidden,), finer=port.part.finer),)
+                finer, scale = port.part.finer, port.part.scale
+                return (Part(site=port.site, contents=(hidden,), finer=finer, scale=scale),)
         raise Refusal(
             Code.BAD_DOMAINS,
             "`external` acts on the elements of one domain, but its fields are on "

@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from gdldsl.blueprint.base import Construct
@@ -29,6 +31,19 @@ class Context:
 
     def ports(self, names: Iterable[str]) -> list[Port]:
         return [Port(name, part) for name in dict.fromkeys(names) for part in self.parts[name]]
+
+    def scales(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+        """For each grid that these fields are on, the finest scale that they all came from."""
+        found: dict[str, tuple[int, ...]] = {}
+        for port in self.ports(names):
+            if grid := self.domains.grid_of(port.site):
+                pairs = zip(found.get(grid, port.part.scale), port.part.scale, strict=False)
+                found[grid] = tuple(a for a, _ in takewhile(lambda pair: eq(*pair), pairs))
+        return found
+
+    def scale(self, names: Iterable[str], site: Site) -> tuple[int, ...]:
+        """The scale at which a stage of these fields works on `site`."""
+        return self.scales(names).get(self.domains.grid_of(site) or "", ())
 
     def is_affine(self, content: Typed | Hidden) -> bool:
         """Whether `content` is a point that a translation moves."""

@@ -62,6 +62,7 @@ class Part(Node):
     site: Site
     contents: tuple[Typed | Hidden, ...]
     finer: tuple[Name, ...] = ()  # the sets that it was pooled from, the finest first
+    scale: tuple[int, ...] = ()  # the factors that its grid was coarsened by, the first first
     from_ends: bool = False  # on edges, and holding nothing but what their two ends hold
     by_element: bool = False  # logits of `category(D)` that are read off the elements of `D`
 
@@ -83,6 +84,18 @@ class Domains:
 
     def is_axis(self, name: str) -> bool:
         return isinstance(self.by_name[name], Labels | Grid)
+
+    def grid(self, name: str) -> Grid:
+        domain = self.by_name[name]
+        assert isinstance(domain, Grid)
+        return domain
+
+    def grid_of(self, site: Site) -> str | None:
+        return next((name for name in site.axes if isinstance(self.by_name[name], Grid)), None)
+
+    def is_any_size(self, name: str | None) -> bool:
+        domain = self.by_name[name] if name else None
+        return isinstance(domain, Grid) and not domain.shape
 
     def dimensions(self, name: str) -> int:
         domain = self.by_name[name]
@@ -131,7 +144,8 @@ class Domains:
     def shape(self, site: Site, typed: Typed, logits: bool = False) -> tuple[int, ...]:
         """One row of a field: label axes, channels, components, grid axes.
 
-        A category has its axis of classes only as `logits`.
+        A category has its axis of classes only as `logits`. A grid of any size counts as one cell,
+        so take the domains of a `Blueprint.sized` for real shapes.
         """
         axes = [self.axis(name) for name in site.axes]
         as_positions = isinstance(typed.type, Category) and not logits
@@ -139,5 +153,5 @@ class Domains:
             *(axis.size for axis in axes if isinstance(axis, Labels)),
             *([typed.channels] if typed.channels else []),
             *(() if as_positions else self.components(typed.type)),
-            *(size for axis in axes if isinstance(axis, Grid) for size in axis.shape),
+            *(size for axis in axes if isinstance(axis, Grid) for size in axis.extent),
         )

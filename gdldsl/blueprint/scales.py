@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from gdldsl import limits
 from gdldsl.blueprint.base import Name, Node, Takes
 from gdldsl.blueprint.domains import Set
 from gdldsl.blueprint.field_types import Category, Point, Vector
@@ -23,6 +24,10 @@ class Transport(Operation):
     @abstractmethod
     def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]] | None:
         """Where `part` goes and the sets that are finer than that; None if it is dropped."""
+
+    def scale(self, context: Context, part: Part) -> tuple[int, ...]:
+        """The scale at which a part on a grid arrives."""
+        return part.scale
 
     @property
     def operands(self) -> tuple[str, ...]:
@@ -42,7 +47,10 @@ class Transport(Operation):
             arriving = [port.part for port in self.arrivals(context, site)]
             contents = tuple(content for part in arriving for content in part.contents)
             from_ends = all(part.from_ends and part.site.rows == site.rows for part in arriving)
-            parts.append(Part(site=site, contents=contents, finer=sets, from_ends=from_ends))
+            scale = self.scale(context, arriving[0]) if context.domains.grid_of(site) else ()
+            parts.append(
+                Part(site=site, contents=contents, finer=sets, scale=scale, from_ends=from_ends)
+            )
         return tuple(parts)
 
     def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
@@ -116,19 +124,34 @@ class Pool(Transport):
 
 
 class Coarsen(Transport):
-    """Down one scale: each element of the set `to` takes the aggregate of those within it.
+    """Down one scale: to the elements of the set `to`, or to blocks of a grid `by` cells wide.
 
-    Other parts stay, and a locality on the finer set then applies to `to`.
+    Other parts stay, and a locality then applies at the new scale. Blocks lie symmetrically about
+    the grid's centre, whatever its size, so turns and mirrors take blocks to blocks.
     """
 
-    planned: ClassVar[tuple[str, ...]] = ("by",)
     call: Literal["coarsen"] = "coarsen"
-    to: Annotated[Name, Takes(("set",))]
+    to: Annotated[Name | None, Takes(("set",))] = None
+    by: Annotated[int, Field(ge=2)] | None = None
     aggregate: Literal["sum", "mean", "max", "attention"] = "mean"
 
     def removed_rows(self, context: Context, rows: str | None) -> list[str]:
         lineage = [name for name in context.domains.lineage(rows) if name]
-        return lineage[: lineage.index(self.to)] if self.to in lineage else []
+        return lineage[: lineage.index(self.to)] if self.to and self.to in lineage else []
+
+    def scale(self, context: Context, part: Part) -> tuple[int, ...]:
+        return (*part.scale, self.by) if self.by else part.scale
+
+    def _check_blocks(self, context: Context) -> None:
+        moving = [part for part in context.parts[self.x] if context.domains.grid_of(part.site)]
+        if not moving:
+            remedy = "for a set within another, write `coarsen(..., to=parent)`"
+            raise Refusal(Code.NO_PART, "nothing in this field is on a grid", remedy, about="by")
+        for part in moving:
+            _check_poolable(context, part, (), self.aggregate)
+            if math.prod(self.scale(context, part)) > limits.COARSENING:
+                message = f"a field is coarsened by at most {limits.COARSENING:,} in all"
+                raise Refusal(Code.LIMIT, message, "`pool` removes the whole grid", about="by")
 
     def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]]:
         removed = self.removed_rows(context, part.site.rows)
@@ -136,6 +159,12 @@ class Coarsen(Transport):
         return site, (*part.finer, *removed)
 
     def parts(self, context: Context) -> tuple[Part, ...]:
+        if (self.by is None) == (self.to is None):
+            remedy = "write `by=2` for a grid, or `to=parent` for a set within another"
+            raise Refusal(Code.CALL_ARGUMENTS, "`coarsen` needs either `by` or `to`", remedy)
+        if self.by:
+            self._check_blocks(context)
+            return super().parts(context)
         moving = [p for p in context.parts[self.x] if self.removed_rows(context, p.site.rows)]
         if not moving:
             raise Refusal(
@@ -150,16 +179,27 @@ class Coarsen(Transport):
 
 
 class Refine(Transport):
-    """Back up one scale: each element takes its parent's value.
+    """Back up one scale: each cell takes its block's value, or each element its parent's.
 
-    It returns to the set that `x` was coarsened from, or the only set within, unless `to` says.
+    Unless `to` says, it undoes a grid's last coarsening, or else returns to the set that `x` was
+    coarsened from, or to the only set within.
     """
 
     call: Literal["refine"] = "refine"
-    to: Annotated[Name | None, Takes(("set",))] = None
+    to: Annotated[Name | None, Takes(("set", "grid"))] = None
+
+    def _grids(self, context: Context) -> list[str]:
+        scales = context.scales([self.x])
+        return [grid for grid, scale in scales.items() if scale and self.to in (None, grid)]
+
+    def scale(self, context: Context, part: Part) -> tuple[int, ...]:
+        refined = context.domains.grid_of(part.site) in self._grids(context)
+        return part.scale[:-1] if refined else part.scale
 
     def _finer_set(self, context: Context, part: Part) -> str | None:
         rows = part.site.rows
+        if self._grids(context):
+            return None
         if rows is None and any(other.site.rows for other in context.parts[self.x]):
             return None
         if self.to:
@@ -178,7 +218,12 @@ class Refine(Transport):
         return Site(rows=rows, axes=part.site.axes), finer
 
     def parts(self, context: Context) -> tuple[Part, ...]:
+        if self._grids(context):
+            return super().parts(context)
         if not any(self._finer_set(context, part) for part in context.parts[self.x]):
+            if self.to in context.scales([self.x]) or (not self.to and context.scales([self.x])):
+                message = "this field is at its grid's finest scale already"
+                raise Refusal(Code.NO_PART, message, "refine a field that `coarsen` made")
             raise Refusal(
                 Code.NO_PART,
                 f"`{self.to}` is not within a set that this field is on"
@@ -251,9 +296,8 @@ class Combination(Operation):
                 )
             contents.append(content)
         from_ends = all(part.from_ends for part in parts)
-        return Part(
-            site=parts[0].site, contents=tuple(contents), finer=parts[0].finer, from_ends=from_ends
-        )
+        changed = {"contents": tuple(contents), "from_ends": from_ends, "by_element": False}
+        return parts[0].model_copy(update=changed)
 
 
 def as_linear(content: Typed | Hidden) -> Typed | Hidden:

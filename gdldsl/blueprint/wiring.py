@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from gdldsl.blueprint.localities import Along, Everywhere, Locality
+from gdldsl.blueprint.localities import Along, Everywhere, Locality, Window
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
 
@@ -47,6 +47,10 @@ class Wiring:
         alongs = [where for where in within if isinstance(where, Along)]
         self.label_graphs = [where for where in alongs if where.pairs is not None]
         self.on_elements: list[Everywhere | Along] = [*self.everywhere, *self.label_graphs]
+        self.windows: dict[str, int] = {}  # the widest on each grid, which holds the others
+        for where in within:
+            if isinstance(where, Window):
+                self.windows[where.domain] = max(where.size, self.windows.get(where.domain, 1))
         carrying = (name for where in alongs if where.pairs is None for name in where.domains)
         self.relations = [r for edges in dict.fromkeys(carrying) for r in self._relations(edges)]
 
@@ -54,7 +58,7 @@ class Wiring:
         touched = [name for r in self.relations for name in (r.sender, r.receiver, r.edges)]
         for where in self.on_elements:
             touched += [self.at_scale(name) for name in where.domains]
-        for name in touched:
+        for name in (*touched, *self.windows):
             if not any(name in site.domains for site in sites):
                 sites.append(Site(axes=(name,)) if self.domains.is_axis(name) else Site(rows=name))
         self.sites = list(dict.fromkeys([*sites, *also]))

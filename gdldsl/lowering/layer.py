@@ -19,7 +19,7 @@ def normalized(local: Local, code: str, layout: Layout) -> str:
     if local.norm == "none":
         return code
     # Centring would take too much from a state of very few numbers.
-    centred = local.norm == "layer" and layout.features >= 4
+    centred = local.norm != "rms" and layout.features >= 4
     return call("soft_layer_norm" if centred else "soft_rms_norm", code)
 
 
@@ -52,7 +52,7 @@ class Update:
         self.program, self.unit, self.local, self.wiring = program, unit, local, wiring
         self.layouts, self.states, self.site, self.prefix = layouts, states, site, prefix
         self.layout, self.own = layouts[site], self.state(site)
-        self.activation = ACTIVATIONS[local.activation]
+        self.activation = ACTIVATIONS[local.activation or "silu"]
         self.total = ""
 
     def state(self, site: Site) -> str:

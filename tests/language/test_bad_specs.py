@@ -136,7 +136,7 @@ CASES = [
         "output @E303 y: scalar = local(pool(x, over=L))",
         "`local` before `pool`",
     ),
-    ("domain G = grid(1000, 1000)\nsymmetry @E002 rotate(G)" + OUT, "20,000"),
+    ("domain L = labels(30000)\nsymmetry @E002 shift(L)" + OUT, "20,000"),
     # not built yet
     (PLANE + "symmetry @E004 translate(S, by=[1, 0]) & mirror(S)" + OUT, "joined"),
     (PLANE + "symmetry @E004 rotate(S)" + OUT, "not supported yet"),
