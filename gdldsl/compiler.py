@@ -28,6 +28,11 @@ class Compiled(NamedTuple):
         return loading.model_class(self.code, self.blueprint.name)
 
 
+def model_of(blueprint: Blueprint) -> "type[nn.Module]":
+    """Raises Refusal for a blueprint that cannot be built."""
+    return loading.model_class(emit(lower(blueprint)), blueprint.name)
+
+
 def analyse_text(text: str) -> Blueprint:
     return analyse(parse(Source(text, "<spec>"))).blueprint
 

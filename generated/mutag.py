@@ -397,13 +397,12 @@ class OneHot(nn.Module):
 
     zero: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.classes = classes
         self.register_buffer("zero", torch.zeros(()), persistent=False)
 
-    def forward(self, positions: Tensor) -> Tensor:
-        zeros = self.zero.expand(*positions.shape, self.classes)
+    def forward(self, positions: Tensor, classes: int) -> Tensor:
+        zeros = self.zero.expand(*positions.shape, classes)
         return zeros.scatter(-1, positions.unsqueeze(-1), 1.0)
 
 
@@ -579,12 +578,12 @@ class ColoursStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embed_element = nn.Embedding(7, 64)
-        self.indicate_bond_kind = OneHot(4)
+        self.indicate_bond_kind = OneHot()
         self.layers = nn.ModuleList(ColoursLayer() for _ in range(3))
 
     def forward(self, element: Tensor, bond_kind: Tensor, bonds: Graph) -> Tensor:
         state = self.embed_element(element)
-        bond_kind_features = self.indicate_bond_kind(bond_kind)
+        bond_kind_features = self.indicate_bond_kind(bond_kind, 4)
         for layer in self.layers:
             state = layer(state, bond_kind_features, bonds)
         return state

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 import string
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -319,18 +319,19 @@ def _allowed(sizes: Sequence[int], near: Sequence[tuple[int, tuple[int, ...], Pa
 @functools.lru_cache(maxsize=16)
 def _solve(
     permuted: tuple[Index, ...],
+    harmonics: tuple[Index, ...],
     dense: tuple[tuple[tuple[Index, ...], int], ...],
     near: tuple[tuple[int, tuple[int, ...], Pairs], ...],
 ) -> Basis:
     """The maps W = R_target W R_source^-1. `dense` has the last indices of both sides."""
     source, target = dense
-    count = _generators([*permuted, *source[0], *target[0]])
+    count = _generators([*permuted, *harmonics, *source[0], *target[0]])
     with torch.device("cpu"):
-        dual = _joint_matrices(source[0], count).inverse().mT
+        dual = _joint_matrices([*harmonics, *source[0]], count).inverse().mT
         return invariant_basis(
             *_joint_permutation(permuted, count),
             _kron(dual, _joint_matrices(target[0], count)),
-            _kron(_symmetrizer(*source), _symmetrizer(*target)),
+            _kron(_kron(_symmetrizer(harmonics, 0), _symmetrizer(*source)), _symmetrizer(*target)),
             _allowed([index.size for index in permuted], near) if near else None,
         )
 
@@ -350,43 +351,48 @@ class Exact(nn.Module):
 
 
 class Tying(nn.Module):
-    """Coordinates [patterns, dimension, inputs, outputs] to matrices [patterns * own * in, out].
+    """Coordinates [patterns, dimension, inputs, outputs] to [patterns * taps * own * in, out].
 
-    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. `fan_in` is
-    the sum of the squared entries that reach one output from one channel, at coordinates of 1.
+    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. A kernel has
+    matrices for each of its `taps`, which the group moves too. `fan_in` is the sum of the squared
+    entries that reach one output from one channel, at coordinates of 1.
     """
 
     positions: Tensor | None
     rows: Tensor | None
 
-    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs]) -> None:
+    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs], taps: Index | None) -> None:
         super().__init__()
+        taps = taps or Index("", 1)
         layouts, sides = (sharing.source, sharing.target), (sharing.reads, sharing.writes)
         permuted, dense = zip(*map(_split, layouts, [side.mixed for side in sides]), strict=True)
-        own = sharing.own_indices()
-        # The table's indices after `own`, each as (0 for the source or 1 for the target, position).
-        table = [(side, i) for side in (0, 1) for i in permuted[side]]
-        indices = [*own, *(layouts[side].indices[i] for side, i in table)]
+        # Each index is known by (0 for the source, 1 for the target or 2 for neither, position).
+        neither = [taps, *sharing.own_indices()]
+        lists = (*[layout.indices for layout in layouts], neither)
+        table = [(2, i) for i in range(bool(taps.matrices), len(neither))]
+        table += [(side, i) for side in (0, 1) for i in permuted[side]]
+        indices = tuple(lists[side][i] for side, i in table)
         near = []
-        for read, (side, i) in enumerate(table, len(own)):
+        for read, (side, i) in enumerate(table):
             name = indices[read].name
             if side == 0 and i < len(sharing.source.axes) and name in graphs:
                 axes = [(1, j) for j, axis in enumerate(sharing.target.axes) if axis.name == name]
-                written = tuple(len(own) + table.index(axis) for axis in axes)
-                near += [(read, written, graphs[name])] if written else []
-        tails = [tuple(layouts[side].indices[i] for i in dense[side]) for side in (0, 1)]
-        symmetric = [layout.symmetric for layout in layouts]
-        basis = _solve(tuple(indices), tuple(zip(tails, symmetric, strict=True)), tuple(near))
+                near += [(read, tuple(map(table.index, axes)), graphs[name])] if axes else []
+        harmonics = (taps,) if taps.matrices else ()
+        tails = [(tuple(lists[s][i] for i in dense[s]), layouts[s].symmetric) for s in (0, 1)]
+        basis = _solve(indices, harmonics, tuple(tails), tuple(near))
 
-        table += [(side, i) for side in (0, 1) for i in dense[side]]
+        table += [(2, 0)] * len(harmonics) + [(side, i) for side in (0, 1) for i in dense[side]]
         table += [(side, layouts[side].channel_position) for side in (0, 1)]
-        sizes = {(side, i): layouts[side].indices[i].size for side, i in table}
-        self.sizes = (math.prod(index.size for index in own), *sizes.values())
-        self.order = [2 + table.index((side, i)) for side in (0, 1) for i in sides[side].mixed]
-        self.matrix = [math.prod(sizes[side, i] for i in sides[side].mixed) for side in (0, 1)]
+        self.sizes = [lists[side][i].size for side, i in table]
+        wanted = [(2, i) for i in range(len(neither))]
+        wanted += [(side, i) for side in (0, 1) for i in sides[side].mixed]
+        self.order = [0, *(1 + table.index(index) for index in wanted)]
+        self.taps, self.own = taps.size, math.prod(index.size for index in neither[1:])
+        self.matrix = [math.prod(lists[s][i].size for i in sides[s].mixed) for s in (0, 1)]
         self.dimension = basis.dimension
         squares = len(basis.positions) if basis.values is None else basis.values.square().sum()
-        self.fan_in = float(squares) * sharing.target.channels / (self.sizes[0] * self.matrix[1])
+        self.fan_in = float(squares) * sharing.target.channels / (self.own * self.matrix[1])
         self.values = None if basis.values is None else Exact(basis.values)
         positions, rows = basis.positions.to(torch.get_default_device(), copy=True), None
         if basis.values is None and self.order[-1] == len(self.sizes):
@@ -394,7 +400,7 @@ class Tying(nn.Module):
             inputs, patterns = sharing.source.channels, len(sharing.patterns())
             rows = torch.arange(patterns * self.dimension * inputs).view(patterns, -1, inputs)
             rows = rows[:, positions].view(patterns, *self.sizes[:-1])
-            rows = rows.permute(0, 1, *self.order[:-1]).flatten()
+            rows = rows.permute(self.order[:-1]).flatten()
         self.register_buffer("positions", positions if rows is None else None, persistent=False)
         untied = rows is not None and len(basis.positions) == 1
         self.register_buffer("rows", None if untied else rows, persistent=False)
@@ -408,7 +414,7 @@ class Tying(nn.Module):
         if self.values is not None:
             table = table.unflatten(1, self.positions.shape)
             table = torch.einsum("pdk,tpkio->tpdio", self.values(table), table)
-        table = table.reshape(coordinates.shape[0], *self.sizes).permute(0, 1, *self.order)
+        table = table.reshape(coordinates.shape[0], *self.sizes).permute(self.order)
         return table.reshape(-1, self.matrix[1])
 
 
@@ -444,11 +450,14 @@ def _reordered(x: Tensor, sizes: list[int], order: list[int]) -> Tensor:
 class _EquivariantMap(nn.Module):
     """Applies the map with the given coordinates: [..., *source] -> [..., *target]."""
 
-    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs]) -> None:
+    def __init__(
+        self, sharing: Sharing, graphs: Mapping[str, Pairs], taps: Index | None = None
+    ) -> None:
         super().__init__()
         self.source, self.target = sharing.source, sharing.target
-        self.tying = Tying(sharing, graphs)
+        self.tying = Tying(sharing, graphs, taps)
         self.read_sizes = [index.size for index in self.source.indices]
+        self.shared_elements = math.prod(self.read_sizes[i] for i in sharing.reads.shared)
         self.read_order = [0, *(1 + i for role in sharing.reads for i in role)]
         self.read_free = [self.read_sizes[i] for i in sharing.reads.free]
         written = [i for role in sharing.writes for i in role]
@@ -464,9 +473,21 @@ class _EquivariantMap(nn.Module):
         values = torch.randn(len(self.patterns), self.tying.dimension, inputs, outputs)
         return nn.Parameter(values * gain / math.sqrt(terms or 1))
 
-    def forward(self, x: Tensor | None, coordinates: Tensor) -> Tensor:
+    def _product(self, z: Tensor, matrix: Tensor) -> Tensor:
+        own, (inputs, outputs) = self.tying.own, self.tying.matrix
+        if own == 1:
+            return z @ matrix
+        z = z.reshape(-1, own, inputs).transpose(0, 1)
+        return (z @ matrix.view(own, inputs, outputs)).transpose(0, 1)
+
+    def forward(
+        self,
+        x: Tensor | None,
+        coordinates: Tensor,
+        product: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> Tensor:
         """None stands for the number 1, which a bias is a map of."""
-        own, (inputs, outputs) = self.tying.sizes[0], self.tying.matrix
+        own, (inputs, outputs) = self.tying.own, self.tying.matrix
         weights = self.tying(coordinates)
         leading: tuple[int, ...] = ()
         if x is not None:
@@ -479,11 +500,7 @@ class _EquivariantMap(nn.Module):
             if x is not None:
                 z = torch.einsum(pattern.equation, x) if pattern.equation else x
                 z = z.mean(pattern.averaged) if pattern.averaged else z
-                if own == 1:
-                    y = z @ y
-                else:
-                    z = z.reshape(-1, own, inputs).transpose(0, 1)
-                    y = (z @ y.view(own, inputs, outputs)).transpose(0, 1)
+                y = (product or self._product)(z, y)
             y = y.reshape(-1, *pattern.shape, own * outputs)
             for pair in pattern.diagonals:
                 shape = [size if i in pair else 1 for i, size in enumerate(self.write_free)]
@@ -493,6 +510,14 @@ class _EquivariantMap(nn.Module):
         total = sum(reversed(terms[:-1]), terms[-1]).expand(-1, *self.write_free, -1)
         total = _reordered(total, self.write_sizes, self.write_order)
         return total.reshape(*leading, *[a.size for a in self.target.axes], self.target.features)
+
+
+def _bias(sharing: Sharing, gain: float) -> tuple[_EquivariantMap, nn.Parameter]:
+    """A map from the number 1 to the target, and its coordinates."""
+    target, same = sharing.target, sharing.writes.shared
+    axes = tuple(Index("", 1) if i in same else axis for i, axis in enumerate(target.axes))
+    constant = _EquivariantMap(Sharing(Layout((), 1), target._replace(axes=axes), (), False), {})
+    return constant, constant.coordinates(0.1 * gain)
 
 
 class EquivariantLinear(nn.Module):
@@ -517,13 +542,7 @@ class EquivariantLinear(nn.Module):
         sharing = Sharing(source, target, {*across, *(graphs or ())}, shared)
         self.linear = _EquivariantMap(sharing, graphs or {})
         self.weight = self.linear.coordinates(gain)
-        self.constant, self.bias = None, None
-        if bias:
-            same = sharing.writes.shared
-            axes = tuple(Index("", 1) if i in same else a for i, a in enumerate(target.axes))
-            from_one = Sharing(Layout((), 1), target._replace(axes=axes), (), False)
-            self.constant = _EquivariantMap(from_one, {})
-            self.bias = self.constant.coordinates(0.1 * gain)
+        self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.linear(x, self.weight)
@@ -543,13 +562,12 @@ class OneHot(nn.Module):
 
     zero: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.classes = classes
         self.register_buffer("zero", torch.zeros(()), persistent=False)
 
-    def forward(self, positions: Tensor) -> Tensor:
-        zeros = self.zero.expand(*positions.shape, self.classes)
+    def forward(self, positions: Tensor, classes: int) -> Tensor:
+        zeros = self.zero.expand(*positions.shape, classes)
         return zeros.scatter(-1, positions.unsqueeze(-1), 1.0)
 
 
@@ -649,12 +667,12 @@ class FeaturesStage(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.indicate_mark = OneHot(3)
+        self.indicate_mark = OneHot()
         self.embed_mark = EquivariantLinear(Layout((BOARD,), 3), BOARD_STATE_128, gain=1.73)
         self.layers = nn.ModuleList(FeaturesLayer() for _ in range(3))
 
     def forward(self, mark: Tensor) -> Tensor:
-        mark_features = self.indicate_mark(mark)
+        mark_features = self.indicate_mark(mark, 3)
         state = self.embed_mark(mark_features)
         for layer in self.layers:
             state = layer(state)

@@ -83,7 +83,7 @@ def of_move(move: Move, domains: Domains, listed: Collection[str] = ()) -> list[
         return [Generator({name: images}, {}) for images in _permutations(move, domains)]
     linear = _matrices(move, domains.dimensions(name))
     if isinstance(domain, Grid) and name in listed:
-        return [Generator({name: _cells(domain, m)}, {name: m}) for m in linear]
+        return [Generator({name: cells(domain, m)}, {name: m}) for m in linear]
     return [Generator({}, {name: matrix}) for matrix in linear]
 
 
@@ -123,7 +123,7 @@ def _matrices(move: Move, size: int) -> list[Matrix]:
     return []
 
 
-def _cells(grid: Grid, matrix: Matrix) -> Permutation:
+def cells(grid: Grid, matrix: Matrix) -> Permutation:
     """Where a signed permutation of the axes, about the centre, takes each cell."""
     sources = [next((j, value) for j, value in enumerate(row) if value) for row in matrix]
     images = []

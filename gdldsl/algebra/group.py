@@ -1,9 +1,10 @@
 """A model's finite group, and its action on each type."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from gdldsl.algebra import generators, lattices, matrices, permutations
 from gdldsl.algebra.generators import Generator
+from gdldsl.algebra.grids import convolved_grids
 from gdldsl.blueprint.domains import Grid, Space
 from gdldsl.blueprint.field_types import Category, Pseudoscalar, Pseudovector, Scalar, Tensor
 from gdldsl.blueprint.localities import Along
@@ -26,6 +27,7 @@ class Group:
         self.blueprint, self.domains = blueprint, blueprint.lookup
         self.fields = [(field.site, field.typed) for field in blueprint.inputs]
         self.fields += [(field.site, field.typed) for field in blueprint.outputs]
+        self.grids = convolved_grids(blueprint)
         self.flipping = {flip.line for _, typed in self.fields for flip in typed.flips}
         self._factor(self._separable())
         # Closed forms are complete for values on single labels. For pairs of them the regular
@@ -47,10 +49,11 @@ class Group:
     def _factor(self, free: frozenset[str]) -> None:
         self.free = free
         self.generators: list[Generator] = []
-        for generator in generators.of_lines(
-            self.blueprint.symmetries, self.domains, self.domains.by_name
-        ):
+        lines, listed = self.blueprint.symmetries, self.domains.by_name.keys() - self.grids.keys()
+        for generator in generators.of_lines(lines, self.domains, listed):
             kept = {name: p for name, p in generator.permutations.items() if name not in free}
+            for name, grid in self.grids.items():
+                kept |= {name: grid.phases(generator, lines[generator.line])} if grid.cycle else {}
             if kept or generator.matrices or generator.line in self.flipping:
                 self.generators.append(generator._replace(permutations=kept))
         self._axes: dict[str, Index] = {}
@@ -61,14 +64,30 @@ class Group:
 
     def axis(self, name: str) -> Index:
         if name not in self._axes:
-            size = self.domains.axis(name).size
-            images: tuple[generators.Permutation, ...] = ()
-            if any(name in generator.permutations for generator in self.generators):
-                still = tuple(range(size))
-                images = tuple(g.permutations.get(name, still) for g in self.generators)
-                images = images if any(image != still for image in images) else ()
-            self._axes[name] = Index(name, size, images, free=name in self.free)
+            if name in self.grids:
+                stand_in = permutations.joint_cover([self.components(name), self.phases(name)])
+                self._axes[name] = permutations.Cells(name, 1, tuple(stand_in))
+            else:
+                size = self.domains.axis(name).size
+                self._axes[name] = Index(
+                    name, size, self._images(name, size), free=name in self.free
+                )
         return self._axes[name]
+
+    def _images(self, name: str, size: int) -> tuple[generators.Permutation, ...]:
+        if not any(name in generator.permutations for generator in self.generators):
+            return ()
+        still = tuple(range(size))
+        images = tuple(g.permutations.get(name, still) for g in self.generators)
+        return images if any(image != still for image in images) else ()
+
+    def phases(self, grid: str) -> Index:
+        size = 2 * self.grids[grid].cycle
+        return Index(f"{grid}_phases", size, self._images(grid, size))
+
+    def alike_cells(self, windows: Collection[str]) -> list[str]:
+        """The grids on which a cell sees no direction, since they shift and have no window."""
+        return [n for n, grid in self.grids.items() if grid.is_homogeneous and n not in windows]
 
     def axes(self, site: Site) -> tuple[Index, ...]:
         return tuple(map(self.axis, site.axes))
@@ -106,7 +125,8 @@ class Group:
         )
         if isinstance(kind, Category):
             classes = self.domains.components(kind)[0] - len(kind.extra)
-            fibre.append(self.axis(kind.domain) if kind.domain else Index("classes", classes))
+            own = self.axis(kind.domain) if kind.domain else Index("classes", classes)
+            fibre.append(own._replace(size=classes))
         elif not isinstance(kind, Scalar | Pseudoscalar):
             rank = kind.rank if isinstance(kind, Tensor) else 1
             fibre += [self.components(kind.space, dense=symmetric > 0)] * rank

@@ -37,6 +37,9 @@ def _points(index: Index) -> list[matrices.Vector]:
 
 def _trace(index: Index, element: Permutation, power: int = 1) -> float:
     """The character of a power of `element`, which permutes the cover of `index`."""
+    if isinstance(index, permutations.Cells):
+        # A large grid holds many orbits on which the group acts freely.
+        return len(element) ** 2 * (element == tuple(range(len(element))))
     images = tuple(range(index.size))
     for _ in range(power):
         images = compose(element, images)

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gdldsl.algebra import permutations
 from gdldsl.algebra.generators import Permutation, compose
+from gdldsl.algebra.grids import ConvolvedGrid, scales
 from gdldsl.algebra.group import Group
-from gdldsl.blueprint.moves import translated_spaces
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.moves import Approx, Shift, translated_spaces
 
 LISTED_ORDER = 10_000
 SCHREIER_SIMS_POINTS = 64  # beyond this, finding the order of a large group takes too long
@@ -37,11 +39,25 @@ def describe(group: Group) -> str:
         factors[-1] = f"a group of order {order:,}" if order else "a large group"
     parts = [f"permutations of `{name}`" for name in blueprint.sets]
     parts += [f"a lattice in `{name}`" for name in sorted(translated_spaces(blueprint.symmetries))]
+    parts += [words for grid in group.grids.values() for words in _grid_words(blueprint, grid)]
     if factors:
         parts.insert(0, " x ".join(factors) or "a finite group")
         if order and max(sizes, default=0) <= 20:
             parts[0] += f", of order {order * math.prod(map(math.factorial, sizes)):,}"
     return "; ".join(parts) or "none"
+
+
+def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:
+    moves = (move for line in blueprint.symmetries for move in line.moves)
+    rough = [move.move for move in moves if isinstance(move, Approx) and move.domain == grid.name]
+    if grid.is_rough:
+        yield f"its turns of `{grid.name}` are exact only where they take cells to cells"
+    if any(isinstance(move, Shift) for move in rough):
+        strides = (grid.sampling(scale).stride for scale in scales(blueprint, grid.name))
+        yield f"shifts of `{grid.name}`, exact by {math.lcm(*strides)}"
+    elif grid.is_shifted:
+        step = f" by {grid.period}" * (grid.period > 1)
+        yield f"shifts of `{grid.name}`{step}" + ", joined to other moves" * bool(grid.cycle)
 
 
 def identify(generators: Sequence[Permutation]) -> tuple[str, int | None]:
@@ -65,7 +81,7 @@ def identify(generators: Sequence[Permutation]) -> tuple[str, int | None]:
 
 
 def _small_name(generators: Sequence[Permutation], members: Sequence[Permutation]) -> str:
-    orders = Counter(map(_element_order, members))
+    orders = Counter(map(permutations.element_order, members))
     if all(compose(a, b) == compose(b, a) for a in generators for b in generators):
         return " x ".join(f"C{size}" for size in _cyclic_factors(orders)) or "C1"
     half = len(members) // 2
@@ -73,16 +89,6 @@ def _small_name(generators: Sequence[Permutation], members: Sequence[Permutation
     if half in orders and orders[2] == half + (half % 2 == 0):
         return f"D{half}"
     return _BY_ELEMENT_ORDERS.get(tuple(sorted(orders.items())), "")
-
-
-def _element_order(element: Permutation) -> int:
-    lengths, seen = {1}, bytearray(len(element))
-    for start in range(len(element)):
-        length, point = 0, start
-        while not seen[point]:
-            seen[point], point, length = 1, element[point], length + 1
-        lengths.add(length or 1)
-    return math.lcm(*lengths)
 
 
 def _cyclic_factors(orders: Counter[int]) -> list[int]:

@@ -11,8 +11,21 @@ from gdldsl.runtime.layouts import Index
 LISTED_NUMBERS = 5_000_000  # elements times points, when a group is listed
 
 
+class Cells(Index):
+    """The cells of a convolved grid, for the compiler alone.
+
+    Its images permute a stand-in on which the group acts as faithfully: the grid's directions and
+    phases. As an axis it has the size 1, so that a layout's size is that of one cell.
+    """
+
+
 def is_moved(index: Index) -> bool:
-    return bool(index.free or index.images or index.signs or index.matrices)
+    tables = index.images or index.signs or index.matrices
+    return bool(index.free or tables or isinstance(index, Cells))
+
+
+def unmoved(index: Index) -> Index:
+    return type(index)(index.name, index.size)
 
 
 def is_permuted(index: Index) -> bool:
@@ -76,6 +89,16 @@ def elements(
     """The group and its regular representation, or None if it is too large to list."""
     degree = len(generators[0]) if generators else 0
     return orbit(tuple(range(degree)), generators, min(most, LISTED_NUMBERS // (degree or 1)))
+
+
+def element_order(element: Permutation) -> int:
+    lengths, seen = {1}, bytearray(len(element))
+    for start in range(len(element)):
+        length, point = 0, start
+        while not seen[point]:
+            seen[point], point, length = 1, element[point], length + 1
+        lengths.add(length or 1)
+    return math.lcm(*lengths)
 
 
 def point_orbits(generators: Sequence[Permutation]) -> list[list[int]]:

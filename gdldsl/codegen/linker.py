@@ -22,6 +22,7 @@ class Import(NamedTuple):
 
 # What generated classes use beyond the runtime's definitions.
 MODEL_IMPORTS = {
+    "math": Import("math"),
     "torch": Import("torch"),
     "F": Import("torch.nn.functional"),
     "nn": Import("torch", "nn"),

@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from gdldsl.algebra.grids import ConvolvedGrid, window_taps
 from gdldsl.algebra.invariants import has_maps
+from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.model import Stage
-from gdldsl.blueprint.networks import Affine, working_site
+from gdldsl.blueprint.networks import Affine, Linear, working_site
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.diagnostics import Code, Refusal, listing
-from gdldsl.lowering import maps
+from gdldsl.lowering import maps, positions
+from gdldsl.lowering.cells import grids_of, without_cells
+from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
@@ -39,7 +43,48 @@ class AffineStage(NetworkStage):
         sums = wiring.relations or any(map(wiring.broadcasts_into, wiring.sites))
         super().__init__(program, stage, centre=affine.bias and not sums)
         self.affine, self.wiring = affine, affine.wiring(program.context, self.parts)
-        self.reach, self.whole = maps.Reach.of(self.wiring), self.wiring.whole_axes
+        self.reach, self.is_complete = Reach.of(self.wiring), isinstance(affine, Linear)
+        if self.is_complete:
+            states = [Layout(self.group.axes(site), 1) for site in self.sites]
+            for name in dict.fromkeys(n for each in (*self.read, *states) for n in grids_of(each)):
+                self._check_complete(self.group.grids[name])
+
+    def _check_complete(self, grid: ConvolvedGrid) -> None:
+        """On a grid that is not placed, it is a convolution, which must be all that there is."""
+        name, width = grid.name, self.reach.windows.get(grid.name, 1)
+        scale, remedy = self.unit.scale(name), "use `local`"
+        span = (width - 1) * grid.sampling(scale).dilation + 1
+        fits = min((n if grid.grid.wrap else 2 * n - 1 for n in grid.shape(scale)), default=span)
+        if grid.is_placed:
+            return
+        if grid.cycle:
+            reason = "whose shift is joined to another move"
+        elif not grid.is_shifted:
+            reason = "which has neither a shift, nor a fixed size with exact moves"
+            remedy += f", or declare `shift({name})`"
+        elif name in self.reach.whole:
+            reason, remedy = "if each cell hears all others", "use `local`, or a `window`"
+        elif span > fits:
+            reason, remedy = "with a window wider than the grid", "use a narrower window"
+        else:
+            return
+        message = f"`linear` cannot have one weight for each equivariant map on `{name}`, {reason}"
+        raise Refusal(Code.BAD_DOMAINS, message, remedy)
+
+    def _connects(self, source: Layout, target: Layout) -> bool:
+        """Under shifts, a cell reads the taps of its window, or else only what all have alike."""
+        taps = []
+        for name in grids_of(source):
+            grid = self.group.grids[name]
+            if name in self.reach.windows and name in grids_of(target) and not grid.is_placed:
+                if grid.is_rough:
+                    return True
+                taps.append(window_taps(self.reach.windows[name], self.group.turns(name)))
+        shared = [n for n, g in self.group.grids.items() if not (g.is_placed and self.is_complete)]
+        if any(isinstance(index, Cells) for side in (source, target) for index in side.fibre):
+            shared = []
+        source, target = (without_cells(side, shared) for side in (source, target))
+        return has_maps(source._replace(axes=(*taps, *source.axes)), target)
 
     def lower(self) -> list[tuple[str, Value]]:
         results = []
@@ -57,14 +102,14 @@ class AffineStage(NetworkStage):
         return results
 
     def _check_connected(self, terms: list[Term], target: Layout) -> None:
-        heard = {term.piece.name for term in terms if has_maps(term.piece.layout, target)}
+        heard = {term.piece.name for term in terms if self._connects(term.piece.layout, target)}
         lost = dict.fromkeys(term.piece.name for term in terms if term.piece.name not in heard)
         message = (
             f"the symmetry allows no linear map from {listing(lost) or 'these fields'} "
             f"to `{self.stage.lands_in}`"
         )
         remedy = "use `local`, which can multiply fields with each other"
-        if not heard and not (self.affine.bias and has_maps(Layout((), 1), target)):
+        if not heard and not (self.affine.bias and self._connects(Layout((), 1), target)):
             raise Refusal(Code.FORCED_ZERO, message, remedy)
         if lost:
             self.program.warnings.append(Refusal(Code.UNHEARD, message, remedy, self.stage.name))
@@ -102,7 +147,10 @@ class AffineStage(NetworkStage):
                 )
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
-        codes, bias = [], self.affine.bias
+        codes, bias, grids = [], self.affine.bias, self.group.grids
+        placed = positions.has_own_weights(self.program, self.unit, target) or (
+            self.is_complete and any(grids[name].is_placed for name in grids_of(target))
+        )
         for name, piece, carry, is_own, carry_first_below in terms:
             member = maps.linear(
                 self.program,
@@ -111,18 +159,22 @@ class AffineStage(NetworkStage):
                 piece.layout,
                 target,
                 reach=self.reach,
-                bias=bias and is_own,
+                placed=self.is_complete,
+                bias=bias and is_own and not placed,
                 gain=piece.gain / math.sqrt(len(terms)),
             )
-            bias = bias and not is_own
+            bias = bias and (placed or not is_own)
             if piece.layout.features <= carry_first_below * target.features:
-                codes.append(call(member, carry(piece.code)))
+                codes.append(member(carry(piece.code)))
             else:
-                codes.append(carry(call(member, piece.code)))
+                codes.append(carry(member(piece.code)))
         if bias:
             ones = self.operands.ones(Site(rows=part.site.rows))
-            member = maps.linear(self.program, self.unit, "bias", ones.layout, target)
-            codes.append(call(member, ones.code))
+            layouts, gain = (ones.layout, target), positions.GAIN if placed else 1
+            member = maps.linear(
+                self.program, self.unit, "bias", *layouts, placed=placed, gain=gain
+            )
+            codes.append(member(ones.code))
         if not codes:
             message = f"without a bias, this map has nothing to read on {part.site}"
             raise Refusal(Code.FORCED_ZERO, message, "give it a field there, or a neighbour's")

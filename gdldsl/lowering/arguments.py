@@ -1,13 +1,16 @@
 """The opening of the model's `forward`: it checks the arguments and prepares sets and graphs."""
 
+import math
+
+from gdldsl.algebra.grids import scales
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.model import Input
+from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.lowering import boundary
 from gdldsl.lowering.plan import Binding, as_tuple, call, quoted, user
 from gdldsl.lowering.program import Program
-from gdldsl.lowering.unit import Count, Links, Need, Operand, Owners, Unit
+from gdldsl.lowering.unit import Count, GridShape, Links, Need, Operand, Owners, Unit
 
 LIKE = "self._like"  # an empty buffer, which has the model's dtype and device
 
@@ -16,7 +19,7 @@ class ModelUnit(Unit):
     """Has no caller to ask, so it derives what its stages need from its arguments."""
 
     def __init__(self, program: Program) -> None:
-        super().__init__()
+        super().__init__(program.group.grids, {})
         self.program, self.domains, blueprint = program, program.domains, program.blueprint
         self.inputs = {field.name: field for field in blueprint.inputs}
         batches = list(map(batch_argument, blueprint.sets))
@@ -43,12 +46,39 @@ class ModelUnit(Unit):
         self.opening.append(Binding(self.variable(hint), code))
         return self.opening[-1].name
 
+    def _spelling(self, grid: str) -> tuple[str, str]:
+        cells = self.cells(grid)
+        return cells if self.domains.dimensions(grid) == 1 else f"*{self.shape(grid)}", cells
+
+    def inwards(self, field: Input | Output) -> boundary.Rearrangement:
+        logits = isinstance(field, Output)
+        return boundary.inwards(self.domains, field.site, field.typed, logits, self._spelling)
+
+    def _grid_shape(self, need: GridShape) -> str:
+        if need.stride > 1:
+            return call("coarser", self.shape(need.grid), need.stride)
+        grid = self.grids[need.grid]
+        field = next(field for field in self.inputs.values() if need.grid in field.site.axes)
+        axes = 1 + len(self.domains.shape(field.site, field.typed))
+        # Round a torus, subsampling commutes with shifts only if the blocks close up.
+        strides = (grid.sampling(s).stride for s in scales(self.program.blueprint, need.grid))
+        multiple = math.lcm(*strides) if grid.grid.wrap and grid.period else 1
+        sizes = {
+            "axes": axes,
+            "dims": grid.grid.dims,
+            "multiple": multiple * (multiple > 1) or None,
+        }
+        return call("grid_shape", quoted(field.name), user(field.name), **sizes)
+
     def _check(self, field: Input, rows: str | None = None) -> None:
         kind, on = field.typed.type, field.site.rows
-        shape = as_tuple(self.domains.shape(field.site, field.typed))
+        sizes = self.inwards(field).start
+        shape = as_tuple(sizes)
+        if len(sizes) == 1 and str(sizes[0]).startswith("*"):
+            shape = str(sizes[0])[1:]
         check, expected = "check_numbers", f"{LIKE}.dtype"
         if isinstance(kind, Category):
-            check, expected = "check_positions", str(self.domains.components(kind)[0])
+            check, expected = "check_positions", self.program.classes_of(self, kind)
         rows = rows or self.sizes.get(on)
         given = rows or ("num_samples" if on is None else None)
         code = call(check, quoted(field.name), user(field.name), shape, expected, rows=given)
@@ -58,13 +88,12 @@ class ModelUnit(Unit):
 
     def _supply(self, need: Need) -> str:
         if isinstance(need, Operand):
-            field = self.inputs[need.name]
-            code = boundary.inwards(self.domains, field.site, field.typed, False).code(
-                user(need.name)
-            )
+            code = self.inwards(self.inputs[need.name]).code(user(need.name))
             if code != user(need.name):
                 self.opening.append(Binding(user(need.name), code))
             return user(need.name)
+        if isinstance(need, GridShape):
+            return self._open(need.hint, self._grid_shape(need))
         if isinstance(need, Count):
             return self._count(need)
         if isinstance(need, Owners):

@@ -1,34 +1,60 @@
 """The words in a generated module. They hold names and numbers, and never a spec's strings."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Locality, Window
 from gdldsl.blueprint.model import Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
-from gdldsl.blueprint.parts import Site
-from gdldsl.blueprint.scales import Pool
-from gdldsl.lowering.program import Program
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.scales import Coarsen, Pool
+from gdldsl.lowering import boundary
+from gdldsl.lowering.program import Program, Value
 
 
-def shape(site: Site, sizes: Iterable[int]) -> str:
+def shape(site: Site, sizes: Iterable[int | str]) -> str:
     return f"[{', '.join([site.rows or 'samples', *map(str, sizes)])}]"
 
 
 def field_shape(program: Program, field: Input | Output) -> str:
-    sizes = program.domains.shape(field.site, field.typed, logits=isinstance(field, Output))
+    def spelling(grid: str) -> tuple[str, str]:
+        sides = {1: "length", 2: "height, width", 3: "depth, height, width"}
+        return sides[program.domains.dimensions(grid)], grid
+
+    logits = isinstance(field, Output)
+    sizes = boundary.inwards(program.domains, field.site, field.typed, logits, spelling).start
     return shape(field.site, sizes)
+
+
+def part_shape(program: Program, part: Part, value: Value) -> str:
+    def size(axis: str) -> int | str:
+        if program.domains.is_any_size(axis):
+            return axis
+        grid = program.group.grids.get(axis)
+        return math.prod(grid.shape(part.scale)) if grid else program.domains.axis(axis).size
+
+    features = program.unsized_classes(value) or value.features
+    return shape(part.site, [*map(size, part.site.axes), features])
+
+
+def _locality(where: Locality) -> str:
+    size = [str(where.size)] if isinstance(where, Window) else []
+    return f"within={where.call}({', '.join([*where.domains, *size])})"
 
 
 def stage_summary(stage: Stage) -> str:
     operation = stage.operation
     arguments = list(operation.operands)
     if isinstance(operation, Wired):
-        arguments += [f"within={w.call}({', '.join(w.domains)})" for w in operation.within]
+        arguments += map(_locality, operation.within)
     if isinstance(operation, Local):
         arguments += [f"depth={operation.depth}", f"message={operation.message}"]
     if isinstance(operation, Pool):
         arguments += [f"over=[{', '.join(operation.over)}]", f"by={operation.by}"]
+    if isinstance(operation, Coarsen) and operation.by:
+        arguments += [f"by={operation.by}", f"aggregate={operation.aggregate}"]
     return f"{stage.name} = {operation.call}({', '.join(arguments)})"
 
 
@@ -40,6 +66,8 @@ def signature(program: Program) -> Iterator[str]:
         meaning: str = kind.call
         if isinstance(kind, Category):
             meaning = f"int64 positions below {program.domains.components(kind)[0]}"
+            if program.domains.is_any_size(kind.domain):
+                meaning = f"int64 positions in {kind.domain}, row by row"
         yield f" {field.name}: {field_shape(program, field)}, {meaning}"
     for name, edges in blueprint.edges.items():
         yield f" {name}: [2, {name}], int64, from {' to '.join(edges.ends)}; or a prepared graph"

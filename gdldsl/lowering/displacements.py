@@ -31,7 +31,7 @@ class Displacements:
                         code = self.unit.spread(code, port.site.rows, site.rows)
                         point = Piece(port.name, code, site.rows, content.layout)
                         found = placements(point.layout.axes, axes)
-                        points += [broadcast(point, axes, positions) for positions in found]
+                        points += [broadcast(self.unit, point, axes, at) for at in found]
         return points
 
     def _reference(self, site: Site, space: str) -> Piece | None:

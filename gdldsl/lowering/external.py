@@ -1,13 +1,16 @@
 """Lowers `external`: the user's block on each element, averaged where its features move."""
 
+from gdldsl.algebra.permutations import unmoved
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External, working_site
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import hidden
+from gdldsl.lowering.averaging import Averaging
+from gdldsl.lowering.cells import listed
 from gdldsl.lowering.operands import Piece, broadcast, placements
 from gdldsl.lowering.plan import call, quoted
 from gdldsl.lowering.program import Content, Program, Value
-from gdldsl.lowering.stage import Averaging, NetworkStage, unmoved
+from gdldsl.lowering.stage import NetworkStage
 from gdldsl.runtime.layouts import Layout, learned
 
 
@@ -20,8 +23,10 @@ class ExternalStage(NetworkStage):
     def _pieces(self) -> list[Piece]:
         axes, pieces = self.group.axes(self.site), []
         for piece in (piece for port in self.ports for piece in self.operands.pieces(port)):
+            piece = self.operands.marked(piece, self.site)
             piece = piece._replace(code=self.unit.spread(piece.code, piece.rows, self.site.rows))
-            pieces += [broadcast(piece, axes, at) for at in placements(piece.layout.axes, axes)]
+            found = placements(piece.layout.axes, axes)
+            pieces += [broadcast(self.unit, piece, axes, at) for at in found]
         return pieces
 
     def lower(self) -> list[tuple[str, Value]]:
@@ -32,7 +37,7 @@ class ExternalStage(NetworkStage):
         def elementwise(layout: Layout) -> Layout:
             """The block treats all elements alike, so only a sign makes their order matter."""
             axes = tuple(axis if axis.name in signed else unmoved(axis) for axis in layout.axes)
-            return layout._replace(axes=axes)
+            return listed(self.program, self.unit, layout._replace(axes=axes))
 
         read = [elementwise(piece.layout) for piece in pieces]
         target = layouts[-1] if lands else self._hidden_layout(read)

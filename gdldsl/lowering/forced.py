@@ -1,13 +1,15 @@
 """Refuses an output that the symmetry leaves no freedom."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from gdldsl.algebra import invariants
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output, Stage
+from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Code, Refusal, listing
+from gdldsl.lowering.cells import without_cells
 from gdldsl.lowering.program import Program
 from gdldsl.runtime.layouts import Layout
 
@@ -29,7 +31,12 @@ def check_landing(program: Program, stage: Stage) -> None:
     for port in stage.operation.reads(program.context, [part]):
         heard.setdefault(port.name, []).extend(c.layout for c in program.value(port).contents)
     remedy = "give this stage a field that the move changes; `local` before `pool` keeps that"
-    _check(program, stage.lands_in, part.site, typed, heard, remedy)
+    operation = stage.operation
+    windows = operation.wiring(program.context).windows if isinstance(operation, Wired) else {}
+    alike = [] if part.by_element else program.group.alike_cells(windows)
+    if any(axis.name in alike for each in heard.values() for one in each for axis in one.axes):
+        remedy = "give this stage a `window`, through which a cell sees directions"
+    _check(program, stage.lands_in, part.site, typed, heard, remedy, alike)
 
 
 def _check(
@@ -39,10 +46,14 @@ def _check(
     typed: Typed,
     heard: Mapping[str, Sequence[Layout]],
     remedy: str,
+    alike: Collection[str] = (),
 ) -> None:
-    """A move that changes nothing `heard` cannot change the output, so it must fix it."""
-    inputs = [layout for layouts in heard.values() for layout in layouts]
-    layout = program.group.layout(site, typed)
+    """A move that changes nothing `heard` cannot change the output, so it must fix it.
+
+    On the grids `alike`, each cell is on its own.
+    """
+    inputs = [without_cells(layout, alike) for layouts in heard.values() for layout in layouts]
+    layout = without_cells(program.group.layout(site, typed), alike)
     unseen = invariants.unseen_elements(inputs, layout)
     move = f"a move that leaves {listing(heard) or 'all inputs'} unchanged"
     fixed = invariants.fixed_dimension(layout, unseen) if unseen else None

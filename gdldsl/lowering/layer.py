@@ -6,6 +6,7 @@ from gdldsl.blueprint.networks import Local
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.lowering import maps
+from gdldsl.lowering.modules import ITSELF, Reach, is_plain
 from gdldsl.lowering.plan import Binding, call
 from gdldsl.lowering.program import Program
 from gdldsl.lowering.unit import Need, Unit
@@ -69,9 +70,9 @@ class Update:
         *,
         bias: bool = False,
         gain: float = 1.0,
-        reach: maps.Reach = maps.ITSELF,
+        reach: Reach = ITSELF,
         shared: bool = True,
-    ) -> str:
+    ) -> maps.Map:
         """A new map, between layouts that are the state's by default."""
         layouts = source or self.layout, target or self.layout
         return maps.linear(
@@ -93,11 +94,11 @@ class Update:
 
     def hear(self, name: str, code: str, source: Layout | None = None, shared: bool = True) -> None:
         """Adds a map of `code`. A plain one accumulates into the sum, which spares a pass."""
-        member = self.linear(name, source, shared=shared)
-        if maps.is_plain(self.layout) and maps.is_plain(source or self.layout):
-            self.unit.steps.append(Binding(self.total, call(member, code, onto=self.total)))
+        linear = self.linear(name, source, shared=shared)
+        if is_plain(self.layout) and is_plain(source or self.layout):
+            self.unit.steps.append(Binding(self.total, call(linear.member, code, onto=self.total)))
         else:
-            self.add(call(member, code))
+            self.add(linear(code))
 
     def finish(self, dropout: str | None) -> str:
         local, site = self.local, self.site
@@ -105,7 +106,7 @@ class Update:
         has_out = local.message != "linear" or not self.wiring.senders(site)
         fades = has_out and bool(self.wiring.relations_into(site))
         if has_out:
-            change = call(self.linear("out", bias=True, gain=1 if fades else OUT_GAIN), change)
+            change = self.linear("out", bias=True, gain=1 if fades else OUT_GAIN)(change)
         change = call(dropout, change) if dropout else change
         if fades:
             share = f"{_kept_share(local.depth):.3g}"

@@ -4,20 +4,24 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from gdldsl.algebra.permutations import Cells, unmoved
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
-from gdldsl.lowering import hidden, maps, messages, mixing
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering import hidden, maps, messages, mixing, positions, stack
+from gdldsl.lowering.averaging import Averaging, unconstrained
 from gdldsl.lowering.displacements import Displacements
 from gdldsl.lowering.layer import Update, normalized
+from gdldsl.lowering.modules import ITSELF, Reach, is_plain, is_uniform
 from gdldsl.lowering.operands import Piece, broadcast, placements
 from gdldsl.lowering.plan import Binding, call
 from gdldsl.lowering.program import Content, Program, Value, class_stem
-from gdldsl.lowering.stage import Averaging, NetworkStage, unconstrained, unmoved
-from gdldsl.lowering.unit import Unit, Variable, site_name
+from gdldsl.lowering.stage import NetworkStage
+from gdldsl.lowering.unit import Variable, site_name
 from gdldsl.runtime.layouts import Layout
 
 HEAD_GAIN = 0.5
@@ -29,7 +33,7 @@ class LocalStage(NetworkStage):
         self.local, self.wiring = local, local.wiring(program.context, self.parts)
         self.schedule = self.wiring.schedule(self.sites, local.depth)
         self.on_edges = [site for site in self.sites if self.wiring.ends(site)]
-        self.sites, self.whole = [*self.schedule[0], *self.on_edges], self.wiring.whole_axes
+        self.sites, self.reach = [*self.schedule[0], *self.on_edges], Reach.of(self.wiring)
         self.displacements = Displacements(self.operands, self.wiring, self.ports)
         self.layouts = {site: self._state_layout(site) for site in self.sites}
         self.states: dict[Site, Variable] = {}
@@ -38,6 +42,7 @@ class LocalStage(NetworkStage):
         self._copied: dict[Piece, Piece] = {}
         if local.method == "average":
             self._average()
+        self.stacked = stack.sites(local, self.wiring, self.schedule[0])
 
     def _state_layout(self, site: Site) -> Layout:
         hears_rows = bool(self.wiring.heard_sets(site) or self.wiring.ends(site))
@@ -45,11 +50,27 @@ class LocalStage(NetworkStage):
 
     def _average(self) -> None:
         targets = [layout for part in self.parts for layout in self._targets(part)]
-        waves = (piece.layout for port in self.ports for piece in self.operands.pieces(port))
-        states = (Layout(layout.axes, 1) for layout in self.layouts.values())
-        averaging = Averaging(self.program, self.unit, [*self.read, *waves, *states, *targets])
+        read = [
+            self.operands.marked(piece, site).layout
+            for port in self.ports
+            for site in [s for s in self.sites if port in self.wiring.feeds(s)] or [port.site]
+            for piece in self.operands.pieces(port)
+        ]
+        read += [
+            layout for layout in self.read if not any(isinstance(i, Cells) for i in layout.fibre)
+        ]
+        states = [Layout(layout.axes, 1) for layout in self.layouts.values()]
+        alike = self.group.alike_cells(self.reach.windows)
+        for name in (n for n in self.group.grids if any(n in site.axes for site in self.sites)):
+            if self.group.grids[name].is_rough and name in self.reach.windows:
+                message = f"an average cannot turn the windows of `{name}` by an approximate move"
+                raise Refusal(Code.BROKEN_SYMMETRY, message, "use the default `method`")
+            if name not in alike:
+                states.append(Layout((), 1, (self.group.components(name), self.group.phases(name))))
+        averaging = Averaging(self.program, self.unit, [*read, *states, *targets])
         if averaging.order > 1:
             self.averaging, width = averaging, hidden.channels(self.local.width, ())
+            self.reach = self.reach._replace(frames=averaging.elements)
             self.layouts = {
                 site: Layout(tuple(map(unmoved, layout.axes)), width)
                 for site, layout in self.layouts.items()
@@ -60,15 +81,21 @@ class LocalStage(NetworkStage):
 
     def lower(self) -> list[tuple[str, Value]]:
         for site in self.schedule[0]:
-            self._start(site, self._embed(site))
+            if site in self.stacked:
+                total = " + ".join(self._embed(site, reach=self.reach, gain=stack.FIRST_GAIN))
+                self._start(site, [stack.first(self.unit, self.local, total, self.layouts[site])])
+            else:
+                self._start(site, self._embed(site))
         for site in self.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 self._colour(relation)
         for sites, run in itertools.groupby(self.schedule[1:]):
-            self._layers(sites, len(list(run)), "layers")
+            others = [site for site in sites if site not in self.stacked]
+            self._layers(others, len(list(run)), "layers", self.reach)
+        self._layers(self.stacked, self.local.depth - 1, "layers", self.reach)
         for site in self.on_edges:
             self._start(site, self._from_ends(site))
-            self._layers([site], 1, "edge_layers")
+            self._layers([site], 1, "edge_layers", self.reach._replace(windows={}))
         return [self._result(part) for part in self.parts]
 
     def _prefix(self, site: Site) -> str:
@@ -87,57 +114,84 @@ class LocalStage(NetworkStage):
             self._copied[piece] = piece._replace(code=code, layout=unconstrained(piece.layout))
         return self._copied[piece]
 
-    def _lookup(self, port: Port, site: Site) -> str | None:
-        """A category that needs no indicators: each value has its own row of weights."""
-        value, layout = self.program.value(port), self.layouts[site]
-        (content, *_), plain = value.contents, not layout.fibre and maps.is_uniform(layout)
-        if not value.positions or self.averaging or not plain or port.site.axes != site.axes:
-            return None
-        if content.layout.fibre or not content.typed or content.typed.channels:
-            return None
-        self.program.spend(content.features * layout.channels)
-        module = call("nn.Embedding", content.features, layout.channels)
-        positions = self.unit.get(self.program.operand(port.name, port.site))
-        code = call(self.unit.member(f"{self._prefix(site)}embed_{port.name}", module), positions)
-        return self.unit.spread(code, port.site.rows, site.rows)
+    def _table(self, port: Port, site: Site, width: int) -> str:
+        self.program.spend(self.program.value(port).features * width)
+        module = call("nn.Embedding", self.program.value(port).features, width)
+        values = self.unit.get(self.program.operand(port.name, port.site))
+        return call(self.unit.member(f"{self._prefix(site)}embed_{port.name}", module), values)
 
-    def _embed(self, site: Site, further: Sequence[Piece] = ()) -> list[str]:
+    def _is_listed(self, port: Port, site: Site) -> bool:
+        """Whether it is a category that needs no indicators, since each value can have a row."""
+        value = self.program.value(port)
+        typed, still = value.contents[0].typed, not value.contents[0].layout.fibre
+        is_single = value.positions and typed is not None and not typed.channels
+        return is_single and still and port.site.axes == site.axes and not self.averaging
+
+    def _embed(
+        self, site: Site, further: Sequence[Piece] = (), reach: Reach = ITSELF, gain: float = 1.0
+    ) -> list[str]:
         """The terms of an element's first state. Their weights depend on its position."""
-        terms, pieces = [], [*self.displacements.at(site), *further]
+        layout, terms, pieces = self.layouts[site], [], [*self.displacements.at(site), *further]
         for port in self.wiring.feeds(site):
-            if code := self._lookup(port, site):
-                terms.append(code)
+            rows, is_listed = port.site.rows, self._is_listed(port, site)
+            if is_listed and not reach.windows and not layout.fibre and is_uniform(layout):
+                terms.append(
+                    self.unit.spread(self._table(port, site, layout.channels), rows, site.rows)
+                )
+            elif (
+                is_listed and reach.windows and self.program.value(port).features > layout.features
+            ):
+                code = self._table(port, site, layout.features)
+                pieces.append(Piece(port.name, code, rows, Layout(layout.axes, layout.features)))
             else:
                 pieces += [laid for p in self.operands.pieces(port) for laid in self._laid(p, site)]
         bias = not terms and bool(pieces)
         if not terms and not pieces:
             pieces = [self.operands.ones(site)]
+        gain /= math.sqrt(len(pieces) or 1)
+        own, above = [], []
         for piece in map(self._seen, pieces):
-            member = maps.linear(
-                self.program,
-                self.unit,
-                f"{self._prefix(site)}embed_{piece.name}",
-                piece.layout,
-                self.layouts[site],
-                bias=bias,
-                gain=piece.gain / math.sqrt(len(pieces)),
-            )
-            terms.append(self.unit.spread(call(member, piece.code), piece.rows, site.rows))
+            linear = self._from(piece, site, reach=reach, bias=bias, gain=gain)
+            if piece.rows == site.rows:
+                own.append((linear, piece.code))
+            else:
+                above.append(self.unit.spread(linear(piece.code), piece.rows, site.rows))
             bias = False
-        return terms
+        return [*terms, *maps.summed(own), *above, *self._position(site)]
+
+    def _from(
+        self, piece: Piece, site: Site, reach: Reach = ITSELF, bias: bool = False, gain: float = 1.0
+    ) -> maps.Map:
+        name, layouts = (
+            f"{self._prefix(site)}embed_{piece.name}",
+            (piece.layout, self.layouts[site]),
+        )
+        reach, gain = reach._replace(frames=self.reach.frames), gain * piece.gain
+        return maps.linear(
+            self.program, self.unit, name, *layouts, reach=reach, bias=bias, gain=gain
+        )
+
+    def _position(self, site: Site) -> list[str]:
+        """The terms by which the cells of a convolved grid differ."""
+        program, unit, layout = self.program, self.unit, self.layouts[site]
+        if not self.averaging and positions.has_own_weights(program, unit, layout):
+            return [positions.learned_bias(program, unit, f"{self._prefix(site)}position", layout)]
+        grids = (axis for axis in dict.fromkeys(self.group.axes(site)) if isinstance(axis, Cells))
+        pieces = (p for cells in grids for p in positions.features(program, unit, cells, site.rows))
+        return [self._from(piece, site, gain=0.5)(piece.code) for piece in map(self._seen, pieces)]
 
     def _laid(self, piece: Piece, site: Site) -> list[Piece]:
         """A pair of labels starts from the values at each of the two."""
-        axes = self.group.axes(site)
+        axes, piece = self.group.axes(site), self.operands.marked(piece, site)
         found = list(placements(piece.layout.axes, axes))
-        return [piece] if len(found) == 1 else [broadcast(piece, axes, each) for each in found]
+        return [piece] if len(found) == 1 else [broadcast(self.unit, piece, axes, p) for p in found]
 
     def _colour(self, relation: Relation) -> None:
         if relation not in self.colours:
             ports = self.wiring.edge_fields(relation)
             pieces = [piece for port in ports for piece in self.operands.pieces(port)]
             pieces = list(map(self._seen, [*pieces, *self.displacements.along(relation)]))
-            if len(pieces) > 1 and all(maps.is_plain(piece.layout) for piece in pieces):
+            if len(pieces) > 1 and all(is_plain(piece.layout) for piece in pieces):
                 joined = f"torch.cat([{', '.join(piece.code for piece in pieces)}], -1)"
                 layout = Layout((), sum(piece.layout.channels for piece in pieces))
                 pieces = [Piece(relation.edges, joined, relation.edges, layout)]
@@ -153,13 +207,15 @@ class LocalStage(NetworkStage):
             name = list(ends)[end]
             layouts = self.layouts[other], self.layouts[site]
             member = maps.linear(self.program, self.unit, f"from_{name}", *layouts, shared=True)
-            code = call(member, self.unit.get(self.states[other]))
+            code = member(self.unit.get(self.states[other]))
             ends[name].append(call("spread", code, f"{self.unit.graph(relation)}.{name}"))
         found = [self.unit.let(name, " + ".join(codes)) for name, codes in ends.items() if codes]
         return [*terms, *found, *([" * ".join(found)] if len(found) == 2 else [])]
 
-    def _layers(self, sites: list[Site], count: int, hint: str) -> None:
-        layer, before, results = Unit(), self.program.weights, []
+    def _layers(self, sites: list[Site], count: int, hint: str, reach: Reach) -> None:
+        if not sites or not count:
+            return
+        layer, before, results = self.program.unit(self.local.fields), self.program.weights, []
         for site in sites:
             layer.get(self.states[site])
         rate = self.local.dropout
@@ -168,8 +224,11 @@ class LocalStage(NetworkStage):
             prefix = f"{site_name(site)}_" if len(sites) > 1 else ""
             parts = self.local, self.wiring, self.layouts, self.states
             update = Update(self.program, layer, *parts, site, prefix)
-            self._hear(update)
-            results.append(update.finish(dropout))
+            if site in self.stacked:
+                results.append(stack.layer(update, reach, dropout))
+            else:
+                self._hear(update, reach)
+                results.append(update.finish(dropout))
         self.program.spend((self.program.weights - before) * (count - 1))
         summary = f"One layer of `{self.stage.name}`, on {' and on '.join(map(str, sites))}."
         stem = f"{class_stem(self.stage.name)}Layer"
@@ -179,8 +238,8 @@ class LocalStage(NetworkStage):
         arguments, each = self.unit.arguments_for(layer), self.unit.variable("layer")
         self.unit.steps.append(Binding(states, call(each, *arguments), loop=f"{each} in {member}"))
 
-    def _hear(self, update: Update) -> None:
-        mixing.mix(update)
+    def _hear(self, update: Update, reach: Reach) -> None:
+        mixing.mix(update, reach)
         for relation in self.wiring.relations_into(update.site):
             colours = [p._replace(code=update.unit.get(need)) for need, p in self.colours[relation]]
             for sender in self.wiring.on_rows(relation.sender):
@@ -194,7 +253,11 @@ class LocalStage(NetworkStage):
         code, layout = self.unit.get(self.states[site]), self.layouts[site]
         if not self.stage.lands_in and not self.averaging:
             return code, Value((Content(layout),))
-        if isinstance(typed, Typed) and isinstance(typed.type, Category):
+        if (
+            isinstance(typed, Typed)
+            and isinstance(typed.type, Category)
+            and site not in self.stacked
+        ):
             code = normalized(self.local, code, layout)
         heads = []
         for target in self._targets(part):
@@ -202,7 +265,7 @@ class LocalStage(NetworkStage):
             member = maps.linear(
                 self.program, self.unit, "head", layout, written, bias=True, gain=HEAD_GAIN
             )
-            head = call(member, code)
+            head = member(code)
             heads.append(self.averaging.mean(head, target) if self.averaging else head)
         if self.stage.lands_in:
             return self.landed(part, heads)

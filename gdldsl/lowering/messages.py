@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Relation
-from gdldsl.lowering import maps
 from gdldsl.lowering.layer import OUT_GAIN, Update
+from gdldsl.lowering.modules import is_plain, is_uniform
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call
 from gdldsl.runtime.layouts import Layout
@@ -34,12 +34,12 @@ def along(update: Update, relation: Relation, sender: Site, colours: Sequence[Pi
             heard = call(f"segment_{aggregate}", piece.code, f"{graph}.target")
             update.hear(stem + piece.name, heard, piece.layout, shared=False)
         return
-    speaking = call(update.linear(f"{stem}source", source), speaking)
+    speaking = update.linear(f"{stem}source", source)(speaking)
     if local.message == "linear":
         on_edges = f"spread({speaking}, {graph}.source) + {_on_edges(update, colours, stem)}"
         update.add(call("segment_max", on_edges, f"{graph}.target"))
         return
-    listening = call(update.linear(f"{stem}target", bias=True), update.own)
+    listening = update.linear(f"{stem}target", bias=True)(update.own)
     edge = _edge_arguments(update, colours, stem)
     messages = nonlinear(update, speaking, listening, graph, stem, edge)
     update.hear(f"{stem}heard", update.let(f"{stem}messages", messages))
@@ -47,7 +47,7 @@ def along(update: Update, relation: Relation, sender: Site, colours: Sequence[Pi
 
 def _on_edges(update: Update, colours: Sequence[Piece], stem: str) -> str:
     members = (update.linear(stem + p.name, p.layout, gain=p.gain, shared=False) for p in colours)
-    return " + ".join(call(member, p.code) for member, p in zip(members, colours, strict=True))
+    return " + ".join(member(p.code) for member, p in zip(members, colours, strict=True))
 
 
 def _edge_arguments(update: Update, colours: Sequence[Piece], stem: str) -> dict[str, str]:
@@ -56,10 +56,10 @@ def _edge_arguments(update: Update, colours: Sequence[Piece], stem: str) -> dict
     if not colours:
         return {}
     piece, *others = colours
-    if others or not maps.is_plain(piece.layout) or layout.fibre or not maps.is_uniform(layout):
+    if others or not is_plain(piece.layout) or layout.fibre or not is_uniform(layout):
         return {"edge": _on_edges(update, colours, stem)}
-    member = update.linear(f"{stem}edge", piece.layout, layout._replace(axes=()), gain=piece.gain)
-    return {"edge": piece.code, "edge_weight": f"{member}.weight"}
+    linear = update.linear(f"{stem}edge", piece.layout, layout._replace(axes=()), gain=piece.gain)
+    return {"edge": piece.code, "edge_weight": f"{linear.member}.weight"}
 
 
 def nonlinear(
@@ -81,24 +81,31 @@ def nonlinear(
     return code + ".flatten(-2)" * bool(layout.fibre)
 
 
+def attend(
+    update: Update, stem: str, kernel: str, speaking: str, source: Layout, *among: object
+) -> None:
+    """Dot-product attention over the states `speaking`. `among` tells `kernel` who hears whom."""
+    layout = update.layout
+    roles = [update.linear(f"{stem}query", bias=True)(update.own)]
+    roles += [update.linear(stem + role, source)(speaking) for role in ("key", "value")]
+    code = call(kernel, *(_by_channel(role, layout) for role in roles), *among, _heads(layout))
+    code += ".flatten(-2)" * bool(layout.fibre)
+    update.hear(f"{stem}heard", update.let(f"{stem}messages", code))
+
+
 def everywhere(update: Update, link: Broadcast, sender: Site) -> None:
     unit, layout, rows = update.unit, update.layout, update.site.rows
     source, speaking, stem = update.layouts[sender], update.state(sender), f"all_{link.sender}_"
     owner = link.owner if link.owner in update.wiring.domains.lineage(rows) else None
     senders = unit.owners(link.sender, owner)
     if update.local.message == "attention":
-        roles = [call(update.linear(f"{stem}query", bias=True), update.own)]
-        roles += [call(update.linear(stem + role, source), speaking) for role in ("key", "value")]
-        roles = [_by_channel(code, layout) for code in roles]
-        code = call("set_attention", *roles, unit.owners(rows, owner), senders, _heads(layout))
-        code += ".flatten(-2)" * bool(layout.fibre)
-        update.hear(f"{stem}heard", update.let(f"{stem}messages", code))
+        owners = unit.owners(rows, owner), senders
+        attend(update, stem, "set_attention", speaking, source, *owners)
         return
     if update.local.message == "mlp":
         member = update.linear(f"{stem}source", source, bias=True)
-        speaking, source = call(update.activation, call(member, speaking)), layout
+        speaking, source = call(update.activation, member(speaking)), layout
     code = call(f"segment_{update.local.aggregate or 'tempered_sum'}", speaking, senders)
-    heard = call(
-        update.linear(f"{stem}heard", source, gain=OUT_GAIN), update.let(f"{stem}messages", code)
-    )
+    linear = update.linear(f"{stem}heard", source, gain=OUT_GAIN)
+    heard = linear(update.let(f"{stem}messages", code))
     update.add(unit.spread(heard, owner, rows))

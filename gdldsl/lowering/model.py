@@ -7,10 +7,10 @@ from gdldsl.blueprint import names
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local
-from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.parts import Part
 from gdldsl.blueprint.scales import Combination, Transport
 from gdldsl.diagnostics import Refusal
-from gdldsl.lowering import boundary, descriptions
+from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
 from gdldsl.lowering.arguments import ModelUnit
 from gdldsl.lowering.external import ExternalStage
@@ -49,7 +49,7 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     if isinstance(operation, Combination):
         for part in parts:
             code, value = combined(program, unit, operation, part)
-            _bind(program, unit, stage.name, {part.site: value}, code)
+            _bind(program, unit, stage.name, {part: value}, code)
         return
     if stage.lands_in:
         check_landing(program, stage)
@@ -74,19 +74,18 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     blocks = [user(operation.block)] if isinstance(operation, External) else []
     member = unit.member(names.attribute(stage.name), call(name, *blocks))
     code = call(member, *unit.arguments_for(lowered.unit))
-    _bind(program, unit, stage.name, dict(zip(stage.built, values, strict=True)), code)
+    _bind(program, unit, stage.name, dict(zip(parts, values, strict=True)), code)
 
 
 def _bind(
-    program: Program, unit: ModelUnit, name: str, values: dict[Site, Value], code: str
+    program: Program, unit: ModelUnit, name: str, values: dict[Part, Value], code: str
 ) -> None:
     variables, shapes = [], []
-    for site, value in values.items():
-        need = program.operand(name, site)
-        program.values[name, site], unit.known[need] = value, unit.variable(need.hint)
+    for part, value in values.items():
+        need = program.operand(name, part.site)
+        program.values[name, part.site], unit.known[need] = value, unit.variable(need.hint)
         variables.append(unit.known[need])
-        sizes = (program.domains.axis(axis).size for axis in site.axes)
-        shapes.append(descriptions.shape(site, (*sizes, value.features)))
+        shapes.append(descriptions.part_shape(program, part, value))
     unit.steps.append(Binding(", ".join(variables), code, ", ".join(shapes)))
 
 
@@ -102,8 +101,8 @@ def _result(program: Program, unit: ModelUnit, output: Output) -> str:
             has_features = field.channels or not isinstance(field.type, Category)
             mask += "[..., 0]" if has_features else ""
             mask += f".movedim({position}, -1)" if position < len(on.axes) else ""
-        code = call("mask_logits", code, mask, program.domains.components(kind)[0])
-    return boundary.inwards(program.domains, output.site, output.typed, True).inverse().code(code)
+        code = call("mask_logits", code, mask, program.classes_of(unit, kind))
+    return unit.inwards(output).inverse().code(code)
 
 
 def _result_field(program: Program, output: Output) -> Binding:

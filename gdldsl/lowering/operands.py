@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gdldsl.algebra.permutations import is_permuted
+from gdldsl.algebra.permutations import Cells, is_permuted
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
@@ -13,6 +13,8 @@ from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.unit import Unit, site_name
 from gdldsl.runtime.layouts import Index, Layout
+
+MARK_GAIN = 3.0  # a mark is on one cell only
 
 
 class Piece(NamedTuple):
@@ -45,13 +47,16 @@ def placements(source: Sequence[Index], target: Sequence[Index]) -> Iterator[tup
             yield positions
 
 
-def broadcast(piece: Piece, axes: Sequence[Index], positions: Sequence[int]) -> Piece:
+def broadcast(unit: Unit, piece: Piece, axes: Sequence[Index], positions: Sequence[int]) -> Piece:
     """Repeats a piece along those of `axes` that are not at `positions`."""
     if len(positions) == len(axes):
         return piece
     own = dict(zip(positions, piece.layout.axes, strict=True))
     slots = ", ".join(":" if i in own else "None" for i in range(len(axes)))
-    sizes = (-1 if i in own else axis.size for i, axis in enumerate(axes))
+    sizes = (
+        -1 if i in own else unit.cells(axis.name) if isinstance(axis, Cells) else axis.size
+        for i, axis in enumerate(axes)
+    )
     code = call(f"{piece.code}[:, {slots}].expand", -1, *sizes, -1)
     laid = tuple(own.get(i, axis) for i, axis in enumerate(axes))
     return piece._replace(code=code, layout=piece.layout._replace(axes=laid))
@@ -101,9 +106,22 @@ class Operands:
         by_channel = f"{piece.code}.unflatten(-1, ({content.channels}, -1))"
         extra = Layout(piece.layout.axes, content.channels * content.extra)
         return [
-            piece._replace(code=f"{by_channel}[..., :{classes}].flatten(-2)"),
-            piece._replace(code=f"{by_channel}[..., {classes}:].flatten(-2)", layout=extra),
+            piece._replace(code=f"{by_channel}[..., :-{content.extra}].flatten(-2)"),
+            piece._replace(code=f"{by_channel}[..., -{content.extra}:].flatten(-2)", layout=extra),
         ]
+
+    def marked(self, piece: Piece, site: Site) -> Piece:
+        """Where `site` has the grid, a category of its cells becomes a field that marks them."""
+        cells, layout = piece.layout.fibre[-1] if piece.layout.fibre else None, piece.layout
+        if not isinstance(cells, Cells) or cells.name not in site.axes:
+            return piece
+        if self.unit.scale(cells.name) or any(isinstance(axis, Cells) for axis in layout.axes):
+            return piece
+        axes = sorted([*layout.axes, self.program.group.axis(cells.name)], key=lambda a: a.name)
+        position = [axis.name for axis in axes].index(cells.name) + 1
+        code = f"{piece.code}.unflatten(-1, ({layout.channels}, -1)).movedim(-1, {position})"
+        marks = Layout(tuple(axes), layout.channels, layout.fibre[:-1])
+        return Piece(piece.name, code, piece.rows, marks, MARK_GAIN)
 
     def named(self, piece: Piece, suffix: str = "_features") -> Piece:
         """Holds the piece in a variable, so that it is computed once."""

@@ -62,8 +62,13 @@ class Program:
         self.constants: dict[object, Binding] = {}
         self.classes: list[ModuleClass] = []
         self.blocks: dict[str, tuple[int, int]] = {}  # each external block's features and width
+        self.cell_shapes: dict[Index, tuple[int, ...]] = {}
         self.weights = 0
         self.warnings: list[Refusal] = []
+
+    def unit(self, operands: Sequence[str]) -> Unit:
+        """A unit that works at the scale of these fields."""
+        return Unit(self.group.grids, self.context.scales(operands))
 
     def value(self, port: Port) -> Value:
         return self.values[port.name, port.site]
@@ -78,9 +83,21 @@ class Program:
         if not value.positions:
             return code
         (content,) = value.contents
-        classes = content.features // content.channels
-        code = call(unit.member(f"indicate_{port.name}", call("OneHot", classes)), code)
-        return f"{code}.flatten(-2)" if content.typed and content.typed.channels else code
+        assert content.typed and isinstance(content.typed.type, Category)
+        classes = self.classes_of(unit, content.typed.type)
+        code = call(unit.member(f"indicate_{port.name}", "OneHot()"), code, classes)
+        return f"{code}.flatten(-2)" if content.typed.channels else code
+
+    def classes_of(self, unit: Unit, category: Category) -> str:
+        if category.domain and self.domains.is_any_size(category.domain):
+            extra = len(category.extra)
+            return unit.cells(category.domain, ()) + f" + {extra}" * bool(extra)
+        return str(self.domains.components(category)[0])
+
+    def unsized_classes(self, value: Value) -> str | None:
+        """The grid of any size whose cells are classes in `value`, if there is one."""
+        fibres = (index.name for content in value.contents for index in content.layout.fibre)
+        return next((n for n in fibres if n in self.blueprint.any_size_grids), None)
 
     def spend(self, weights: int) -> None:
         self.weights += weights
@@ -103,14 +120,23 @@ class Program:
             self.constants[key] = Binding(user(self.names.fresh(_capitals(hint))), code)
         return self.constants[key].name
 
+    def listed_cells(self, cells: Index, shape: tuple[int, ...]) -> Index:
+        """An index for each cell of a convolved grid. Only the model works out its images."""
+        index = Index(cells.name, math.prod(shape), cells.images)
+        self.cell_shapes[index] = shape
+        return index
+
     def index(self, index: Index) -> str:
         if index in self.constants:
             return self.constants[index].name
+        name = json.dumps(user(index.name), ensure_ascii=False)
+        if index in self.cell_shapes and index.images:
+            vectors = self.index(self.group.components(index.name))
+            code = call("cell_index", name, self.cell_shapes[index], vectors)
+            return self.constant(index, index.name, code)
         options = {name: value or None for name, value in index._asdict().items()}
         del options["name"], options["size"]
-        code = call(
-            "Index", json.dumps(user(index.name), ensure_ascii=False), index.size, **options
-        )
+        code = call("Index", name, index.size, **options)
         return self.constant(
             index,
             index.name + "_signed" * (bool(index.signs) and index.name in self.domains.by_name),

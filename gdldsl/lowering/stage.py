@@ -1,48 +1,31 @@
-"""What the trainable stages have in common: states, heads, and averaging over the group."""
+"""What the trainable stages have in common: their states and their heads."""
 
 import functools
-import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 
-from gdldsl import limits
-from gdldsl.algebra import permutations
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, working_site
 from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.scales import Combination
-from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import hidden
+from gdldsl.lowering.cells import without_cells
+from gdldsl.lowering.modules import ITSELF
 from gdldsl.lowering.operands import Operands, is_invariant
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
-from gdldsl.lowering.unit import Unit
 from gdldsl.runtime.layouts import Index, Layout, learned
-
-
-def unmoved(index: Index) -> Index:
-    return Index(index.name, index.size)
-
-
-def unconstrained(layout: Layout) -> Layout:
-    """The same numbers with no group acting on them."""
-    axes = tuple(map(unmoved, layout.axes))
-    if layout.symmetric:
-        return layout._replace(
-            axes=axes, fibre=tuple(map(unmoved, layout.fibre[-layout.symmetric :]))
-        )
-    return Layout(axes, layout.features)
 
 
 class NetworkStage:
     def __init__(self, program: Program, stage: Stage, centre: bool = True) -> None:
         self.program, self.stage, self.group = program, stage, program.group
-        self.unit = Unit()
+        self.unit = program.unit(stage.operation.operands)
         self.operands = Operands(program, self.unit, centre)
         self.parts = [part for part in stage.parts if part.site in stage.built]
         self.ports = stage.operation.reads(program.context, self.parts)
         self.read = [layout for port in self.ports for layout in self.operands.layouts(port)]
-        self.whole: Collection[str] = ()
+        self.reach = ITSELF
         self.sites = [working_site(part) for part in self.parts]
         for port in self.ports:
             self.unit.get(program.operand(port.name, port.site))
@@ -66,7 +49,9 @@ class NetworkStage:
                 self.group, [Layout((), 1, tuple(self.group.all_indices()))]
             )
         states = [Layout(self.group.axes(site), 1) for site in self.sites]
-        return hidden.generated_fibre(self.group, [*self.read, *states], self.whole)
+        alike = self.group.alike_cells(self.reach.windows)
+        layouts = [without_cells(layout, alike) for layout in (*self.read, *states)]
+        return hidden.generated_fibre(self.group, layouts, self.reach.whole - set(self.group.grids))
 
     def hidden_layout(self, site: Site, width: int | None, hears_rows: bool = False) -> Layout:
         axes, read = self.group.axes(site), self.read
@@ -117,36 +102,3 @@ class NetworkStage:
                 code = f"torch.cat([{code}, {self.unit.let('extra', extra[0])}{by_channel}], -1)"
             code += ".flatten(-2)"
         return code, Value((content,))
-
-
-class Averaging:
-    """Gives a stage one copy of its operands for each group element, on an axis after the rows."""
-
-    def __init__(self, program: Program, unit: Unit, layouts: Iterable[Layout]) -> None:
-        self.program, self.unit = program, unit
-        indices = dict.fromkeys(index for layout in layouts for index in layout.indices)
-        self.indices = list(filter(permutations.is_moved, indices))
-        order = permutations.order_on(self.indices, limits.AVERAGED_ORDER)
-        if order is None:
-            raise Refusal(
-                Code.LIMIT,
-                f"an average runs over at most {limits.AVERAGED_ORDER:,} group elements",
-                "use `local` with its default method, which shares weights instead",
-            )
-        self.order = order
-
-    def _module(self, hint: str, kind: str, layout: Layout) -> str:
-        if self.order * math.prod(index.size for index in layout.indices) > limits.FIELD_NUMBERS:
-            message = f"all copies of a row hold at most {limits.FIELD_NUMBERS:,} numbers together"
-            raise Refusal(Code.LIMIT, message, "lower `width`, or use the default method")
-        listed = f"[{', '.join(map(self.program.index, self.indices))}]"
-        elements = self.program.constant(listed, "elements", call("group_elements", listed))
-        return self.unit.member(hint, call(kind, elements, self.program.layout(layout)))
-
-    def copies(self, name: str, code: str, layout: Layout) -> str:
-        return self.unit.let(
-            f"{name}_copies", call(self._module(f"copy_{name}", "Copies", layout), code)
-        )
-
-    def mean(self, code: str, layout: Layout) -> str:
-        return call(self._module("average", "Average", layout), code)

@@ -1,6 +1,7 @@
 """Lowers `pool`, `coarsen`, `refine` and arithmetic."""
 
 import functools
+from collections.abc import Callable
 
 from gdldsl.algebra import lattices, matrices
 from gdldsl.algebra.permutations import is_permuted
@@ -13,6 +14,7 @@ from gdldsl.lowering import maps
 from gdldsl.lowering.operands import Operands, slices
 from gdldsl.lowering.plan import as_tuple, call
 from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.lowering.resampling import Resampling
 from gdldsl.lowering.unit import Unit
 from gdldsl.runtime.layouts import Layout
 
@@ -24,24 +26,31 @@ def _joined(codes: list[str]) -> str:
 class TransportStage:
     def __init__(self, program: Program, stage: Stage, transport: Transport) -> None:
         self.program, self.stage, self.transport = program, stage, transport
-        self.unit = Unit()
+        self.unit = program.unit(transport.operands)
         self.by = None
         if isinstance(transport, Pool | Coarsen):
             self.by = transport.by if isinstance(transport, Pool) else transport.aggregate
 
     def lower(self) -> list[tuple[str, Value]]:
         results = []
-        for site in self.stage.built:
-            codes, contents = [], []
+        for part in (part for part in self.stage.parts if part.site in self.stage.built):
+            codes, contents, site = [], [], part.site
             for port in self.transport.arrivals(self.program.context, site):
-                codes.append(self._carry(port, site))
-                summed = self.by == "sum" and port.site != site
+                resampled = (
+                    bool(self.program.domains.grid_of(site)) and port.part.scale != part.scale
+                )
+                codes.append(self._resample(port, part) if resampled else self._carry(port, site))
+                summed = self.by == "sum" and (resampled or port.site != site)
                 for layout, typed, was_summed in self.program.value(port).contents:
                     axes = tuple(axis for axis in layout.axes if axis.name in site.axes)
                     contents.append(
                         Content(layout._replace(axes=axes), typed, summed or was_summed)
                     )
-            results.append((_joined(codes), Value(tuple(contents))))
+            value = Value(tuple(contents))
+            if len(contents) > 1 and (grid := self.program.unsized_classes(value)):
+                message = f"`category({grid})` has any length, so nothing can stand beside it"
+                raise Refusal(Code.BAD_DOMAINS, message, "pool it by itself")
+            results.append((_joined(codes), value))
         return results
 
     def _carry(self, port: Port, site: Site) -> str:
@@ -50,19 +59,40 @@ class TransportStage:
             return self.unit.spread(code, rows, site.rows)
         axes = tuple(i for i, name in enumerate(port.site.axes, 1) if name not in site.axes)
         over = as_tuple(axes) if axes else None
+
+        def ranked(kernel: str, values: str, ranks: str, *more: object) -> str:
+            return call(kernel, values, ranks, *more, self.unit.owners(rows, site.rows), axes=over)
+
+        return self._aggregate(code, port, lambda x: self._elementwise(x, over, rows, site), ranked)
+
+    def _resample(self, port: Port, part: Part) -> str:
+        code, by = self.program.numbers(self.unit, port), self.by
+        step = Resampling(self.program, self.unit, port, part.scale)
+        if by is None:
+            return step.refined(code)
+        self.program.warnings += step.cost(self.stage.name)
+
+        def ranked(kernel: str, values: str, ranks: str, *more: object) -> str:
+            alone = self.unit.owners(part.site.rows, part.site.rows)
+            members = step.members(values), step.members(ranks)
+            over = (len(part.site.axes) + 1,)
+            return step.back(call(kernel, *members, *more, alone, axes=over))
+
+        return self._aggregate(code, port, lambda x: step.elementwise(x, by), ranked)
+
+    def _aggregate(
+        self, code: str, port: Port, elementwise: Callable[[str], str], ranked: Callable[..., str]
+    ) -> str:
+        """`ranked` calls a kernel that weighs whole values by a score or by their norm."""
         if self.by == "attention":
-            owners = self.unit.owners(rows, site.rows)
-            return call("attention_pool", code, self._score(port), owners, axes=over)
+            return ranked("attention_pool", code, self._score(port))
         value = self.program.value(port)
         if self.by != "max" or all(map(_is_ordered, value.contents)):
-            return self._elementwise(code, over, rows, site)
+            return elementwise(code)
         return _joined([
-            self._elementwise(each, over, rows, site)
+            elementwise(each)
             if _is_ordered(content)
-            else call(
-                "largest_by_norm", each, self._measured(each, content), content.channels,
-                self.unit.owners(rows, site.rows), axes=over,
-            )
+            else ranked("largest_by_norm", each, self._measured(each, content), content.channels)
             for each, content in slices(code, value)
         ])  # fmt: skip
 
@@ -80,8 +110,8 @@ class TransportStage:
             member = maps.linear(
                 self.program, self.unit, f"score_{piece.name}", piece.layout, score
             )
-            terms.append(call(member, piece.code))
-        return " + ".join(terms)
+            terms.append(member(piece.code))
+        return self.unit.let("score", " + ".join(terms)) if len(terms) > 1 else terms[0]
 
     def _measured(self, code: str, content: Content) -> str:
         """The values in a basis in which the group keeps lengths."""

@@ -1,11 +1,13 @@
 """Builds one class of the plan. It asks for what it needs, and its caller supplies that."""
 
 import keyword
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from gdldsl.algebra.grids import ConvolvedGrid
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.lowering.plan import Binding, ModuleClass, call, user
@@ -64,6 +66,15 @@ class Links(Need):
     annotation: ClassVar[str] = "Graph"
 
 
+@dataclass(frozen=True)
+class GridShape(Need):
+    """The sizes of a grid of any size, of which every `stride`-th cell is held."""
+
+    grid: str
+    stride: int
+    annotation: ClassVar[str] = "Shape"
+
+
 def site_name(site: Site) -> str:
     return "_".join(site.domains) or "sample"
 
@@ -78,7 +89,12 @@ def without_unused(steps: Sequence[Binding], after: str) -> list[Binding]:
 
 
 class Unit:
-    def __init__(self) -> None:
+    """It works on each of the convolved `grids` at one of `scales`, by default the finest."""
+
+    def __init__(
+        self, grids: Mapping[str, ConvolvedGrid], scales: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        self.grids, self.scales = grids, scales
         self.variables, self.attributes = Namer(["self"]), Namer()
         self.known: dict[Need, str] = {}
         self.parameters: list[Need] = []
@@ -103,6 +119,23 @@ class Unit:
 
     def graph(self, relation: Relation) -> str:
         return self.get(Links(relation.edges + "_reversed" * relation.backwards, relation))
+
+    def scale(self, grid: str) -> tuple[int, ...]:
+        return self.scales.get(grid, ())
+
+    def shape(self, name: str, scale: tuple[int, ...] | None = None) -> str:
+        grid, scale = self.grids[name], self.scale(name) if scale is None else scale
+        if grid.grid.shape:
+            return repr(grid.shape(scale))
+        stride = grid.sampling(scale).stride
+        return self.get(GridShape(f"{name}_shape" + f"_{stride}" * (stride > 1), name, stride))
+
+    def cells(self, name: str, scale: tuple[int, ...] | None = None) -> str:
+        """The number of cells that are held."""
+        grid, shape = self.grids[name], self.shape(name, scale)
+        if grid.grid.shape:
+            return str(math.prod(grid.shape(self.scale(name) if scale is None else scale)))
+        return f"{shape}[0]" if grid.grid.dimensions == 1 else call("math.prod", shape)
 
     def spread(self, code: str, source: str | None, target: str | None) -> str:
         """Values on the rows `source`, given to the rows `target` within them."""

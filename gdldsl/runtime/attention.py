@@ -88,6 +88,15 @@ def _attend_by_size(
     return found.new_zeros(len(query), *found.shape[1:]).index_copy(0, asking[kept], found)
 
 
+def attend_along(query: Tensor, key: Tensor, value: Tensor, axis: int, heads: int) -> Tensor:
+    """Attention of each element along `axis` over all of them. The other axes are further heads."""
+    if query.shape[0] == 0:
+        return value
+    q, k, v = [x.movedim(axis, 0) for x in (query, key, value)]
+    one = Segments(torch.zeros(q.shape[0], dtype=torch.int64, device=q.device), 1)
+    return set_attention(q, k, v, one, one, heads).movedim(0, axis)
+
+
 def set_attention(
     query: Tensor, key: Tensor, value: Tensor, receivers: Segments, senders: Segments, heads: int
 ) -> Tensor:

@@ -92,21 +92,23 @@ class _Moving(nn.Module):
 
 
 class Copies(_Moving):
-    """g^-1 x for each element g: [rows, *layout] -> [rows, order, *layout]."""
+    """g^-1 x for each element g: [..., *layout] -> [..., order, *layout]."""
 
     def forward(self, x: Tensor) -> Tensor:
+        leading = x.shape[: -len(self.shape)]
         x = x.reshape(-1, *self.entries).index_select(1, self.images).unflatten(1, (self.order, -1))
         x = x if self.signs is None else x * self.signs
         x = x if self.inverses is None else x @ self.inverses(x)
-        return x.reshape(-1, self.order, *self.shape)
+        return x.reshape(*leading, self.order, *self.shape)
 
 
 class Average(_Moving):
-    """The mean of g y[:, g] over the elements g: [rows, order, *layout] -> [rows, *layout]."""
+    """The mean of g y[..., g] over the elements g: [..., order, *layout] -> [..., *layout]."""
 
     def forward(self, y: Tensor) -> Tensor:
+        leading = y.shape[: -len(self.shape) - 1]
         y = y.reshape(-1, self.order, *self.entries)
         y = y if self.signs is None else y * self.signs
         y = y if self.matrices is None else y @ self.matrices(y)
         total = y.new_zeros(y.shape[0], *self.entries).index_add(1, self.images, y.flatten(1, 2))
-        return (total / self.order).reshape(-1, *self.shape)
+        return (total / self.order).reshape(*leading, *self.shape)

@@ -16,6 +16,24 @@ def _check_shape(field: str, x: Tensor, shape: tuple[int, ...], rows: int | None
         raise ValueError(f"{field}: expected the shape [{expected}], got {list(x.shape)}")
 
 
+def grid_shape(field: str, x: Tensor, axes: int, dims: int, multiple: int = 1) -> tuple[int, ...]:
+    """The size of a grid of `dims` axes, which are the last of the `axes` that `x` has."""
+    if not isinstance(x, Tensor):
+        raise ValueError(f"{field}: expected a tensor, got {type(x).__name__}")
+    if x.dim() != axes:
+        raise ValueError(
+            f"{field}: expected {axes} axes, the last {dims} for the grid, got {list(x.shape)}"
+        )
+    for size in x.shape[-dims:]:
+        if size == 0 or size % multiple != 0:
+            fit = max(size // multiple, 1) * multiple
+            raise ValueError(
+                f"{field}: a side of {size} cells cannot work; it must be a positive multiple of"
+                f" {multiple}, such as {fit} or {fit + multiple}"
+            )
+    return tuple(x.shape[-dims:])
+
+
 def check_numbers(
     field: str, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype, rows: int | None = None
 ) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import torch
@@ -45,11 +45,14 @@ def _reordered(x: Tensor, sizes: list[int], order: list[int]) -> Tensor:
 class _EquivariantMap(nn.Module):
     """Applies the map with the given coordinates: [..., *source] -> [..., *target]."""
 
-    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs]) -> None:
+    def __init__(
+        self, sharing: Sharing, graphs: Mapping[str, Pairs], taps: Index | None = None
+    ) -> None:
         super().__init__()
         self.source, self.target = sharing.source, sharing.target
-        self.tying = Tying(sharing, graphs)
+        self.tying = Tying(sharing, graphs, taps)
         self.read_sizes = [index.size for index in self.source.indices]
+        self.shared_elements = math.prod(self.read_sizes[i] for i in sharing.reads.shared)
         self.read_order = [0, *(1 + i for role in sharing.reads for i in role)]
         self.read_free = [self.read_sizes[i] for i in sharing.reads.free]
         written = [i for role in sharing.writes for i in role]
@@ -65,9 +68,21 @@ class _EquivariantMap(nn.Module):
         values = torch.randn(len(self.patterns), self.tying.dimension, inputs, outputs)
         return nn.Parameter(values * gain / math.sqrt(terms or 1))
 
-    def forward(self, x: Tensor | None, coordinates: Tensor) -> Tensor:
+    def _product(self, z: Tensor, matrix: Tensor) -> Tensor:
+        own, (inputs, outputs) = self.tying.own, self.tying.matrix
+        if own == 1:
+            return z @ matrix
+        z = z.reshape(-1, own, inputs).transpose(0, 1)
+        return (z @ matrix.view(own, inputs, outputs)).transpose(0, 1)
+
+    def forward(
+        self,
+        x: Tensor | None,
+        coordinates: Tensor,
+        product: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> Tensor:
         """None stands for the number 1, which a bias is a map of."""
-        own, (inputs, outputs) = self.tying.sizes[0], self.tying.matrix
+        own, (inputs, outputs) = self.tying.own, self.tying.matrix
         weights = self.tying(coordinates)
         leading: tuple[int, ...] = ()
         if x is not None:
@@ -80,11 +95,7 @@ class _EquivariantMap(nn.Module):
             if x is not None:
                 z = torch.einsum(pattern.equation, x) if pattern.equation else x
                 z = z.mean(pattern.averaged) if pattern.averaged else z
-                if own == 1:
-                    y = z @ y
-                else:
-                    z = z.reshape(-1, own, inputs).transpose(0, 1)
-                    y = (z @ y.view(own, inputs, outputs)).transpose(0, 1)
+                y = (product or self._product)(z, y)
             y = y.reshape(-1, *pattern.shape, own * outputs)
             for pair in pattern.diagonals:
                 shape = [size if i in pair else 1 for i, size in enumerate(self.write_free)]
@@ -96,6 +107,14 @@ class _EquivariantMap(nn.Module):
         return total.reshape(*leading, *[a.size for a in self.target.axes], self.target.features)
 
 
+def _bias(sharing: Sharing, gain: float) -> tuple[_EquivariantMap, nn.Parameter]:
+    """A map from the number 1 to the target, and its coordinates."""
+    target, same = sharing.target, sharing.writes.shared
+    axes = tuple(Index("", 1) if i in same else axis for i, axis in enumerate(target.axes))
+    constant = _EquivariantMap(Sharing(Layout((), 1), target._replace(axes=axes), (), False), {})
+    return constant, constant.coordinates(0.1 * gain)
+
+
 class EquivariantLinear(nn.Module):
     """An affine map [..., *source] -> [..., *target], with one parameter for each dimension.
 
@@ -103,6 +122,9 @@ class EquivariantLinear(nn.Module):
     its position, unless `shared`. On an axis named in `across` it reads all elements, and on one
     in `graphs` itself and its neighbours. An axis that the target lacks is read whole.
     """
+
+    constant: _EquivariantMap | None
+    bias: nn.Parameter | None
 
     def __init__(
         self,
@@ -118,13 +140,7 @@ class EquivariantLinear(nn.Module):
         sharing = Sharing(source, target, {*across, *(graphs or ())}, shared)
         self.linear = _EquivariantMap(sharing, graphs or {})
         self.weight = self.linear.coordinates(gain)
-        self.constant, self.bias = None, None
-        if bias:
-            same = sharing.writes.shared
-            axes = tuple(Index("", 1) if i in same else a for i, a in enumerate(target.axes))
-            from_one = Sharing(Layout((), 1), target._replace(axes=axes), (), False)
-            self.constant = _EquivariantMap(from_one, {})
-            self.bias = self.constant.coordinates(0.1 * gain)
+        self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.linear(x, self.weight)

@@ -57,13 +57,12 @@ class OneHot(nn.Module):
 
     zero: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.classes = classes
         self.register_buffer("zero", torch.zeros(()), persistent=False)
 
-    def forward(self, positions: Tensor) -> Tensor:
-        zeros = self.zero.expand(*positions.shape, self.classes)
+    def forward(self, positions: Tensor, classes: int) -> Tensor:
+        zeros = self.zero.expand(*positions.shape, classes)
         return zeros.scatter(-1, positions.unsqueeze(-1), 1.0)
 
 

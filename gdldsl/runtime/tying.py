@@ -45,18 +45,19 @@ def _allowed(sizes: Sequence[int], near: Sequence[tuple[int, tuple[int, ...], Pa
 @functools.lru_cache(maxsize=16)
 def _solve(
     permuted: tuple[Index, ...],
+    harmonics: tuple[Index, ...],
     dense: tuple[tuple[tuple[Index, ...], int], ...],
     near: tuple[tuple[int, tuple[int, ...], Pairs], ...],
 ) -> Basis:
     """The maps W = R_target W R_source^-1. `dense` has the last indices of both sides."""
     source, target = dense
-    count = _generators([*permuted, *source[0], *target[0]])
+    count = _generators([*permuted, *harmonics, *source[0], *target[0]])
     with torch.device("cpu"):
-        dual = _joint_matrices(source[0], count).inverse().mT
+        dual = _joint_matrices([*harmonics, *source[0]], count).inverse().mT
         return invariant_basis(
             *_joint_permutation(permuted, count),
             _kron(dual, _joint_matrices(target[0], count)),
-            _kron(_symmetrizer(*source), _symmetrizer(*target)),
+            _kron(_kron(_symmetrizer(harmonics, 0), _symmetrizer(*source)), _symmetrizer(*target)),
             _allowed([index.size for index in permuted], near) if near else None,
         )
 
@@ -69,43 +70,48 @@ def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
 
 
 class Tying(nn.Module):
-    """Coordinates [patterns, dimension, inputs, outputs] to matrices [patterns * own * in, out].
+    """Coordinates [patterns, dimension, inputs, outputs] to [patterns * taps * own * in, out].
 
-    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. `fan_in` is
-    the sum of the squared entries that reach one output from one channel, at coordinates of 1.
+    `inputs` and `outputs` count channels; `in` and `out` run over all mixed indices. A kernel has
+    matrices for each of its `taps`, which the group moves too. `fan_in` is the sum of the squared
+    entries that reach one output from one channel, at coordinates of 1.
     """
 
     positions: Tensor | None
     rows: Tensor | None
 
-    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs]) -> None:
+    def __init__(self, sharing: Sharing, graphs: Mapping[str, Pairs], taps: Index | None) -> None:
         super().__init__()
+        taps = taps or Index("", 1)
         layouts, sides = (sharing.source, sharing.target), (sharing.reads, sharing.writes)
         permuted, dense = zip(*map(_split, layouts, [side.mixed for side in sides]), strict=True)
-        own = sharing.own_indices()
-        # The table's indices after `own`, each as (0 for the source or 1 for the target, position).
-        table = [(side, i) for side in (0, 1) for i in permuted[side]]
-        indices = [*own, *(layouts[side].indices[i] for side, i in table)]
+        # Each index is known by (0 for the source, 1 for the target or 2 for neither, position).
+        neither = [taps, *sharing.own_indices()]
+        lists = (*[layout.indices for layout in layouts], neither)
+        table = [(2, i) for i in range(bool(taps.matrices), len(neither))]
+        table += [(side, i) for side in (0, 1) for i in permuted[side]]
+        indices = tuple(lists[side][i] for side, i in table)
         near = []
-        for read, (side, i) in enumerate(table, len(own)):
+        for read, (side, i) in enumerate(table):
             name = indices[read].name
             if side == 0 and i < len(sharing.source.axes) and name in graphs:
                 axes = [(1, j) for j, axis in enumerate(sharing.target.axes) if axis.name == name]
-                written = tuple(len(own) + table.index(axis) for axis in axes)
-                near += [(read, written, graphs[name])] if written else []
-        tails = [tuple(layouts[side].indices[i] for i in dense[side]) for side in (0, 1)]
-        symmetric = [layout.symmetric for layout in layouts]
-        basis = _solve(tuple(indices), tuple(zip(tails, symmetric, strict=True)), tuple(near))
+                near += [(read, tuple(map(table.index, axes)), graphs[name])] if axes else []
+        harmonics = (taps,) if taps.matrices else ()
+        tails = [(tuple(lists[s][i] for i in dense[s]), layouts[s].symmetric) for s in (0, 1)]
+        basis = _solve(indices, harmonics, tuple(tails), tuple(near))
 
-        table += [(side, i) for side in (0, 1) for i in dense[side]]
+        table += [(2, 0)] * len(harmonics) + [(side, i) for side in (0, 1) for i in dense[side]]
         table += [(side, layouts[side].channel_position) for side in (0, 1)]
-        sizes = {(side, i): layouts[side].indices[i].size for side, i in table}
-        self.sizes = (math.prod(index.size for index in own), *sizes.values())
-        self.order = [2 + table.index((side, i)) for side in (0, 1) for i in sides[side].mixed]
-        self.matrix = [math.prod(sizes[side, i] for i in sides[side].mixed) for side in (0, 1)]
+        self.sizes = [lists[side][i].size for side, i in table]
+        wanted = [(2, i) for i in range(len(neither))]
+        wanted += [(side, i) for side in (0, 1) for i in sides[side].mixed]
+        self.order = [0, *(1 + table.index(index) for index in wanted)]
+        self.taps, self.own = taps.size, math.prod(index.size for index in neither[1:])
+        self.matrix = [math.prod(lists[s][i].size for i in sides[s].mixed) for s in (0, 1)]
         self.dimension = basis.dimension
         squares = len(basis.positions) if basis.values is None else basis.values.square().sum()
-        self.fan_in = float(squares) * sharing.target.channels / (self.sizes[0] * self.matrix[1])
+        self.fan_in = float(squares) * sharing.target.channels / (self.own * self.matrix[1])
         self.values = None if basis.values is None else Exact(basis.values)
         positions, rows = basis.positions.to(torch.get_default_device(), copy=True), None
         if basis.values is None and self.order[-1] == len(self.sizes):
@@ -113,7 +119,7 @@ class Tying(nn.Module):
             inputs, patterns = sharing.source.channels, len(sharing.patterns())
             rows = torch.arange(patterns * self.dimension * inputs).view(patterns, -1, inputs)
             rows = rows[:, positions].view(patterns, *self.sizes[:-1])
-            rows = rows.permute(0, 1, *self.order[:-1]).flatten()
+            rows = rows.permute(self.order[:-1]).flatten()
         self.register_buffer("positions", positions if rows is None else None, persistent=False)
         untied = rows is not None and len(basis.positions) == 1
         self.register_buffer("rows", None if untied else rows, persistent=False)
@@ -127,5 +133,5 @@ class Tying(nn.Module):
         if self.values is not None:
             table = table.unflatten(1, self.positions.shape)
             table = torch.einsum("pdk,tpkio->tpdio", self.values(table), table)
-        table = table.reshape(coordinates.shape[0], *self.sizes).permute(0, 1, *self.order)
+        table = table.reshape(coordinates.shape[0], *self.sizes).permute(self.order)
         return table.reshape(-1, self.matrix[1])

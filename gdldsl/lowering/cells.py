@@ -1,0 +1,50 @@
+"""The axis of a convolved grid's cells. Maps treat it as a batch, or else list its cells."""
+
+from collections.abc import Collection
+
+from gdldsl.algebra.permutations import Cells
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering.plan import call
+from gdldsl.lowering.program import Program
+from gdldsl.lowering.unit import Unit
+from gdldsl.runtime.layouts import Index, Layout
+
+
+def grids_of(layout: Layout) -> list[str]:
+    return [axis.name for axis in layout.axes if isinstance(axis, Cells)]
+
+
+def cell_axis(layout: Layout) -> int | None:
+    """Where the cells lie in a tensor of `layout`, counted from its end."""
+    found = (i for i, axis in enumerate(layout.axes) if isinstance(axis, Cells))
+    return next((i - len(layout.axes) - 1 for i in found), None)
+
+
+def without_cells(layout: Layout, grids: Collection[str] | None = None) -> Layout:
+    """That of one cell: of each of `grids`, or by default of any."""
+    removed = grids_of(layout) if grids is None else grids
+    return layout._replace(axes=tuple(axis for axis in layout.axes if axis.name not in removed))
+
+
+def moved(code: str, source: int, destination: int) -> str:
+    return code if source == destination else call(f"{code}.movedim", source, destination)
+
+
+def listed(program: Program, unit: Unit, layout: Layout, grids: Collection[str] = ()) -> Layout:
+    """`layout` with an entry for each cell of `grids`, and of any grid whose cells are classes."""
+
+    def entries(index: Index, scale: tuple[int, ...]) -> Index:
+        grid = program.group.grids[index.name]
+        if not grid.is_placed:
+            raise Refusal(
+                Code.BAD_DOMAINS,
+                f"this needs weights for each cell of `{index.name}`, which a grid that shifts, "
+                "turns approximately or has any size cannot have",
+                f"use `category({index.name})` off the grid, in a `local` that also has a field "
+                f"on `{index.name}` at its finest scale",
+            )
+        return program.listed_cells(index, grid.shape(scale))
+
+    axes = (entries(a, unit.scale(a.name)) if a.name in grids else a for a in layout.axes)
+    fibre = (entries(i, ()) if isinstance(i, Cells) else i for i in layout.fibre)
+    return layout._replace(axes=tuple(axes), fibre=tuple(fibre))
