@@ -52,13 +52,15 @@ def _compile(
     compiled = compile_and_warn(spec, settings)
     verdict = "not checked"
     if check:
+        from gdldsl.compiler import model_of
         from gdldsl.verify import check_model
 
-        report = check_model(compiled.blueprint, compiled.model_class())
+        report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
         if not report.passed:
             typer.echo(f"{spec}: nothing was written: {report.render()}", err=True)
             return 1
-        verdict = report.summary()
+        reasons = dict.fromkeys(line.reason for line in report.inconclusive)
+        verdict = "\n  ".join([report.summary(), *reasons])
     module = out / f"{spec.stem}.py"
     write_whole(module, compiled.code.encode())
     if emit:

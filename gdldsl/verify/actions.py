@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from gdldsl.blueprint import field_types
-from gdldsl.blueprint.domains import Grid, Labels
+from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Pseudovector, Scalar
-from gdldsl.blueprint.model import Input, Output
+from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.moves import Negate
 from gdldsl.blueprint.parts import Domains
 from gdldsl.verify.batches import Batch, Orders
@@ -28,9 +28,9 @@ class Rows:
 
 @dataclass(frozen=True)
 class Motion:
-    """A move of labels, a grid or a space.
+    """A move of labels or a space, or what a move of a grid does to values.
 
-    Element `i` (row-major on a grid) receives what was at `source[i]`. Vectors of the domain are
+    Element `i` receives what was at `source[i]`. Vectors of the domain are
     multiplied by `matrix`, and its points are then moved by `offset`.
     """
 
@@ -40,7 +40,35 @@ class Motion:
     offset: Tensor | None = None
 
 
-Step = Rows | Motion | Negate
+@dataclass(frozen=True)
+class CellMotion:
+    """A move of a grid of whatever size.
+
+    Axis `i` is what was axis `order[i]`. Then those in `flips` are reversed, and each is rolled
+    `by` some cells. On a uniform background, that is also the shift of an open grid.
+    """
+
+    domain: str
+    order: tuple[int, ...]
+    flips: tuple[int, ...] = ()
+    by: tuple[int, ...] = ()
+
+    @property
+    def matrix(self) -> Tensor:
+        matrix = torch.eye(len(self.order), dtype=torch.float64)[list(self.order)]
+        matrix[list(self.flips)] *= -1
+        return matrix
+
+    def on_cells(self, values: Tensor, first: int, stride: int = 1) -> Tensor:
+        """Moves the grid whose axes start at `first`, and which has every `stride`-th cell."""
+        axes = tuple(range(first, first + len(self.order)))
+        values = values.movedim(tuple(axes[axis] for axis in self.order), axes)
+        if self.flips:
+            values = values.flip([axes[axis] for axis in self.flips])
+        return values.roll([by // stride for by in self.by], axes) if self.by else values
+
+
+Step = Rows | Motion | CellMotion | Negate
 
 
 @dataclass(frozen=True)
@@ -49,21 +77,43 @@ class Action:
     steps: tuple[Step, ...]
 
     def on_batch(self, batch: Batch) -> Batch:
-        inputs, domains = batch.blueprint.inputs, batch.blueprint.lookup
         for step in self.steps:
             if isinstance(step, Rows):
                 batch = batch.take(step.orders)
             else:
+                inputs, domains = batch.blueprint.inputs, batch.blueprint.lookup
                 fields = {
                     f.name: move_field(domains, step, f, batch.fields[f.name]) for f in inputs
                 }
-                batch = replace(batch, fields=fields)
+                batch = replace(batch, blueprint=reshaped(batch.blueprint, step), fields=fields)
         return batch
 
-    def on_output(self, domains: Domains, output: Output, values: Tensor) -> Tensor:
+    def on_output(self, blueprint: Blueprint, output: Output, values: Tensor) -> Tensor:
         for step in self.steps:
-            values = move_field(domains, step, output, values)
+            values = move_field(blueprint.lookup, step, output, values)
+            blueprint = reshaped(blueprint, step)
         return values
+
+    def on_cells(self, grid: str, values: Tensor, first: int, stride: int = 1) -> Tensor:
+        for step in self.cell_motions(grid):
+            values = step.on_cells(values, first, stride)
+        return values
+
+    def cell_motions(self, grid: str) -> list[CellMotion]:
+        return [s for s in self.steps if isinstance(s, CellMotion) and s.domain == grid]
+
+    def travel(self, grid: str) -> int:
+        """How many cells it shifts `grid` by in all."""
+        return sum(sum(step.by) for step in self.cell_motions(grid))
+
+
+def reshaped(blueprint: Blueprint, step: Step) -> Blueprint:
+    """The sizes after `step`: a quarter turn of 8 x 9 gives 9 x 8."""
+    if not isinstance(step, CellMotion):
+        return blueprint
+    before = blueprint.lookup.grid(step.domain).shape
+    after = tuple(before[axis] for axis in step.order)
+    return blueprint if after == before else blueprint.sized({step.domain: after})
 
 
 def move_field(domains: Domains, step: Step, field: Input | Output, values: Tensor) -> Tensor:
@@ -73,21 +123,37 @@ def move_field(domains: Domains, step: Step, field: Input | Output, values: Tens
 
     labels = [name for name in field.site.axes if isinstance(domains.axis(name), Labels)]
     axes = list(enumerate(labels, start=1))
-    shape = values.shape
-    for name in field.site.axes:
-        if isinstance(grid := domains.axis(name), Grid):
-            values = values.flatten(-grid.dimensions)
-            axes.append((values.ndim - 1, name))
-
     if isinstance(step, Negate):
-        if field.name in step.fields:
-            values = _negated(domains, step, axes, values)
-    else:
-        for dim, name in axes:
-            if name == step.domain and step.source is not None:
-                values = values.index_select(dim, step.source)
-        values = _moved_values(step, field, _first_component(domains, field), values)
-    return values.reshape(shape)
+        if field.name not in step.fields:
+            return values
+        shape = values.shape
+        if grid := domains.grid_of(field.site):
+            values = values.flatten(-domains.dimensions(grid))
+            axes.append((values.ndim - 1, grid))
+        return _negated(domains, step, axes, values).reshape(shape)
+
+    if isinstance(step, CellMotion):
+        if step.domain in field.site.axes:
+            values = step.on_cells(values, values.ndim - len(step.order))
+        source, kind = None, field.typed.type
+        if isinstance(kind, Category) and kind.domain == step.domain:
+            cells = domains.grid(step.domain)
+            source = step.on_cells(torch.arange(cells.size).reshape(cells.shape), 0).flatten()
+        step = Motion(step.domain, source, step.matrix)
+    for dim, name in axes:
+        if name == step.domain and step.source is not None:
+            values = values.index_select(dim, step.source)
+    return _moved_values(step, field, first_component(domains, field), values)
+
+
+def spread_over(domains: Domains, output: Output, grid: str, cells: Tensor) -> Tensor:
+    """Marks on the cells of `grid`, as marks that broadcast to `output`. Extra classes have one."""
+    marks, kind = cells if grid in output.site.axes else torch.tensor(True), output.typed.type
+    if isinstance(kind, Category) and kind.domain == grid:
+        classes = torch.cat([cells.flatten(), cells.new_ones(len(kind.extra))])
+        own = domains.grid_of(output.site)
+        marks = marks & classes.reshape(-1, *[1] * (domains.dimensions(own) if own else 0))
+    return marks
 
 
 def symmetrized(domains: Domains, field: Input | Output, values: Tensor) -> Tensor | None:
@@ -95,13 +161,13 @@ def symmetrized(domains: Domains, field: Input | Output, values: Tensor) -> Tens
     kind = field.typed.type
     if not (isinstance(kind, field_types.Tensor) and kind.symmetric):
         return None
-    first = _first_component(domains, field)
+    first = first_component(domains, field)
     indices = tuple(range(first, first + kind.rank))
     orders = itertools.permutations(indices)
     return torch.stack([values.movedim(indices, order) for order in orders]).mean(0)
 
 
-def _first_component(domains: Domains, field: Input | Output) -> int:
+def first_component(domains: Domains, field: Input | Output) -> int:
     labels = sum(isinstance(domains.axis(name), Labels) for name in field.site.axes)
     return 1 + labels + bool(field.typed.channels)
 

@@ -2,6 +2,7 @@
 
 import copy
 import typing
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,8 +12,10 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.verify.open_shifts import Resize
 from gdldsl.verify.report import Finding, Property, Report
 from gdldsl.verify.schedule import Schedule
+from gdldsl.verify.sizes import Sizes, spelling
 from gdldsl.verify.subject import Subject, describe
 from gdldsl.verify.weights import Build, Redraw, instantiate, load
 
@@ -23,8 +26,14 @@ def check_model(
     *,
     seed: int = 0,
     weights: Mapping[str, Tensor] | None = None,
+    resize: Resize | None = None,
+    sizes: Sizes | None = None,
 ) -> Report:
     """Tests the module that `build()` makes, with random weights or else the given state dict.
+
+    `resize` compiles a blueprint to a model class. With it, the model is rebuilt where a shift
+    needs a larger canvas, and is held to the receptive field of its spec. `sizes` replaces the
+    shapes at which grids of any size are tried, as in `{"pixels": [(8, 8), (8, 9)]}`.
 
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
@@ -32,27 +41,55 @@ def check_model(
         subject = _prepare(blueprint, build)
         if weights is not None:
             load(subject.module, weights, subject.where)
-        schedule = Schedule(subject, Redraw(subject.module) if weights is None else None)
-        findings = [*schedule.run(training=False), *schedule.run(training=True)]
-    return Report(blueprint.name, seed, _worst_cases(findings), tuple(schedule.notes))
+        redraw = Redraw(subject.module) if weights is None else None
+        schedule = Schedule(subject, redraw, resize, sizes or {})
+        findings = schedule.run(training=False)
+        measured = schedule.measure()
+        findings += schedule.run(training=True)
+
+    shifts, notes = schedule.shifts, [*schedule.notes, *schedule.shifts.notes]
+    if refused := ", ".join(dict.fromkeys(schedule.refused)):
+        notes.append(f"`forward` refused these sizes with a ValueError: {refused}")
+    untested = {line.move for line in shifts.inconclusive}
+    return Report(
+        blueprint.name,
+        seed,
+        _worst_cases(f for f in findings if not (f.holds and f.move in untested)),
+        tuple(dict.fromkeys(notes)),
+        tuple(shifts.inconclusive),
+        tuple(measured),
+        tuple(dict.fromkeys(schedule.tested)),
+        tuple(dict.fromkeys(spelling(canvas.blueprint, canvas.frames) for canvas in shifts.used)),
+    )
 
 
 def assert_symmetric(module: nn.Module, blueprint: Blueprint) -> None:
-    """Raises AssertionError with the report unless a copy of `module` passes the check."""
+    """Raises AssertionError with the report unless a copy of `module` passes the check.
+
+    It warns of a line that could not be tested.
+    """
     report = check_model(blueprint, lambda: copy.deepcopy(module))
     if not report.passed:
         raise AssertionError(report.render())
+    if report.inconclusive:
+        warnings.warn(report.render(), stacklevel=3)
 
 
-def symmetry_error(blueprint: Blueprint, build: Build, *, seed: int = 0) -> float:
+def symmetry_error(
+    blueprint: Blueprint, build: Build, *, seed: int = 0, resize: Resize | None = None
+) -> float:
     """The worst relative error under the moves of `blueprint`, in evaluation mode.
 
     Given another blueprint than its own, this shows which further moves a model is sensitive to.
-    Raises GdlError if there is no finite result to measure.
+    Raises GdlError if there is no finite result to measure, or no canvas for a shift.
     """
     with _isolated(seed):
         subject = _prepare(blueprint, build)
-        findings = Schedule(subject, Redraw(subject.module)).run(training=False)
+        schedule = Schedule(subject, Redraw(subject.module), resize, {})
+        findings = schedule.run(training=False)
+    for line in schedule.shifts.inconclusive:
+        message = f"the error of {line.move} cannot be measured: {line.reason}"
+        raise error(Code.ARGUMENT, message, subject.where)
     for finding in findings:
         if finding.property == "finite output" and not finding.holds:
             message = f"the error cannot be measured: {finding.describe()}"

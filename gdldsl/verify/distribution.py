@@ -6,15 +6,15 @@ bound `P(|t| > s) <= 2 exp(-s^2 / 2)`, however heavy the tails are. The statisti
 entry of the output and its squared deviation, so the test sees means and variances.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.model import Output
-from gdldsl.blueprint.parts import Domains
+from gdldsl.blueprint.model import Blueprint, Output
 from gdldsl.verify import draws, measures
-from gdldsl.verify.actions import Action, Rows, move_field
+from gdldsl.verify.actions import Action, Rows, move_field, reshaped
 from gdldsl.verify.batches import Batch, concatenate
 from gdldsl.verify.generators import generators
 from gdldsl.verify.report import TOLERANCE, Finding
@@ -24,43 +24,51 @@ SIGNIFICANT = 7.0
 """A right model passes this with probability above `1 - 5e-11` for each statistic."""
 
 
-def symmetry_in_distribution(subject: Subject, copies: int) -> Iterator[Finding]:
-    """Compares `copies` runs on one sample with as many on each of its images.
+def symmetry_in_distribution(
+    subject: Subject, blueprint: Blueprint, copies: int, at_once: int
+) -> Iterator[Finding]:
+    """Compares `copies` runs on one sample with as many on each of its images, `at_once` in a call.
 
     It finds nothing where the copies in a batch share their random numbers, as they then are not
     independent draws.
     """
 
     def run(sample: Batch) -> dict[str, Tensor]:
-        outputs = subject(concatenate([sample] * copies)).items()
-        return {name: measures.zeroed(v).unflatten(0, (copies, -1)) for name, v in outputs}
+        batch = concatenate([sample] * at_once)
+        calls = [subject(batch) for _ in range(math.ceil(copies / at_once))]
+        return {
+            name: measures.zeroed(torch.cat([c[name].unflatten(0, (at_once, -1)) for c in calls]))
+            for name in calls[0]
+        }
 
-    blueprint = subject.blueprint
     sample = draws.draw_batch(blueprint, draws.ORDINARY, 1)
     reference = run(sample)
     outputs = [output for output in blueprint.outputs if measures.varies(reference[output.name])]
     for action in generators(sample) if outputs else []:
         found = run(action.on_batch(sample))
         for output in outputs:
-            expected = _moved(blueprint.lookup, action, output, reference[output.name])
+            expected = _moved(blueprint, action, output, reference[output.name])
             score = _score(found[output.name], expected)
+            gap = f"{score:.1f} standard errors off"
             yield Finding(
                 "symmetry in distribution",
                 score <= SIGNIFICANT,
                 action.name,
                 output=output.name,
                 mode="training",
-                detail=f"a mean or variance of {copies} draws is {score:.1f} standard errors off",
+                detail=f"a mean or variance of {len(expected)} draws is {gap}",
             )
 
 
-def _moved(domains: Domains, action: Action, output: Output, values: Tensor) -> Tensor:
+def _moved(blueprint: Blueprint, action: Action, output: Output, values: Tensor) -> Tensor:
     """Acts on each copy in `[copies, rows, ...]`."""
     for step in action.steps:
+        domains, blueprint = blueprint.lookup, reshaped(blueprint, step)
         if isinstance(step, Rows):
             values = move_field(domains, step, output, values.transpose(0, 1)).transpose(0, 1)
         else:
-            values = move_field(domains, step, output, values.flatten(0, 1)).reshape(values.shape)
+            moved = move_field(domains, step, output, values.flatten(0, 1))
+            values = moved.unflatten(0, values.shape[:2])
     return values
 
 

@@ -55,6 +55,13 @@ def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
     return concatenate(batches)
 
 
+def draw_few(blueprint: Blueprint, samples: int) -> Batch:
+    """Just `samples` samples: ordinary ones, and after the first some with ties."""
+    tied = (samples + 2) // 4
+    styles = {ORDINARY: samples - tied, TIES: tied}
+    return concatenate([draw_batch(blueprint, style, n) for style, n in styles.items() if n])
+
+
 def draw_batch(blueprint: Blueprint, style: Style, samples: int) -> Batch:
     """`samples` samples of one style, with the rows of each domain sorted by sample."""
     batch = Batch(blueprint, (style.name,) * samples, {}, {}, {})

@@ -11,36 +11,111 @@ from torch import Tensor
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Move, Negate
-from gdldsl.diagnostics import Code, Span, error
-from gdldsl.verify.actions import Action, Motion, Rows, Step
+from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry
+from gdldsl.verify import reach
+from gdldsl.verify.actions import Action, CellMotion, Motion, Rows, Step
 from gdldsl.verify.batches import Batch
 
 PRODUCT = "products of the moves"
 
 
 def generators(batch: Batch) -> list[Action]:
-    """A shuffle of each set and edge list, and elements that generate each `symmetry` line."""
+    """A shuffle of each set and edge list, and elements that generate each `symmetry` line.
+
+    Lines that shift an open grid hold only on a canvas, and are left to `open_shifts`.
+    """
     blueprint = batch.blueprint
     actions = [Action(f"permute({name})", (_shuffle(batch, name),)) for name in blueprint.sets]
     actions += [Action(f"order of {name}", (_shuffle(batch, name),)) for name in blueprint.edges]
-    for symmetry in blueprint.symmetries:
-        name = " & ".join(map(_spelling, symmetry.moves))
-        signs = [move for move in symmetry.moves if isinstance(move, Negate)]
-        families = [_motions(blueprint, m) for m in symmetry.moves if not isinstance(m, Negate)]
-        if signs or any(families):
-            choices = itertools.product(*filter(None, families))
-            actions += [Action(name, (*signs, *motions)) for motions in choices]
+    for line in blueprint.symmetries:
+        if not _shifts_open_grid(blueprint, line):
+            actions += _exact_actions(blueprint, line)
     return actions
 
 
-def random_product(actions: Sequence[Action]) -> Action:
-    """Every one of `actions` and a few of them again, in a random order."""
-    count = len(actions)
-    word = torch.cat([torch.arange(count), torch.randint(count, (int(torch.randint(2, 8, ())),))])
-    chosen = word[torch.randperm(len(word))].tolist()
-    steps: list[Step] = [step for index in chosen for step in actions[index].steps]
-    return Action(PRODUCT, tuple(steps))
+def open_shifts(blueprint: Blueprint) -> list[list[Action]]:
+    """The generators of each line that shifts an open grid."""
+    lines = (line for line in blueprint.symmetries if _shifts_open_grid(blueprint, line))
+    return [_exact_actions(blueprint, line) for line in lines]
+
+
+def random_product(actions: Sequence[Action], once: Sequence[Action] = ()) -> Action:
+    """Every one of `actions`, a few of them again, and those of `once`, in a random order."""
+    word = [*actions, *once]
+    if actions:
+        again = torch.randint(len(actions), (int(torch.randint(2, 8, ())),))
+        word += [actions[index] for index in again.tolist()]
+    order = torch.randperm(len(word)).tolist()
+    return Action(PRODUCT, tuple(step for index in order for step in word[index].steps))
+
+
+def line_name(line: Symmetry) -> str:
+    return " & ".join(map(_spelling, line.moves))
+
+
+def line_actions(blueprint: Blueprint, line: Symmetry, power: int = 1) -> list[Action]:
+    """A power of each generator. A turn that takes no cells to cells acts on values alone."""
+    signs = [move for move in line.moves if isinstance(move, Negate)]
+    plain = (move for move in line.moves if not isinstance(move, Negate | Approx))
+    families = [family for move in plain if (family := _motions(blueprint, move))]
+    rough = [_rough_steps(blueprint, m, power) for m in line.moves if isinstance(m, Approx)]
+    words = (
+        (*(*signs, *motions) * power, *itertools.chain(*steps))
+        for motions in itertools.product(*families)
+        for steps in itertools.product(*rough)
+    )
+    return [Action(line_name(line), word) for word in words if word]
+
+
+def exact_power(blueprint: Blueprint, line: Symmetry) -> int:
+    """The least power of a line that is whole quarter turns, and shifts by whole blocks."""
+    powers = []
+    for move in (approx.move for approx in line.moves if isinstance(approx, Approx)):
+        if isinstance(move, moves.Shift):
+            powers.append(math.lcm(reach.coarsening(blueprint, move.domain), move.by) // move.by)
+        else:
+            assert isinstance(move, moves.Rotate) and move.order
+            powers.append(math.lcm(move.order, 4) // 4)
+    return math.lcm(*powers)
+
+
+def exact_part(blueprint: Blueprint, line: Symmetry) -> str | None:
+    """The exact subgroup of a line with `approx`, in words; None if it is the identity."""
+    power = exact_power(blueprint, line)
+    if len(line.moves) > 1:
+        return f"its power {power}"
+    (approx,) = line.moves
+    assert isinstance(approx, Approx)
+    if isinstance(approx.move, moves.Shift):
+        return f"shifts by {power * approx.move.by}"
+    assert isinstance(approx.move, moves.Rotate) and approx.move.order
+    return {1: "quarter turns", 2: "half turns"}.get(4 * power // approx.move.order)
+
+
+def _exact_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
+    actions = line_actions(blueprint, line, exact_power(blueprint, line))
+    if not any(isinstance(move, Approx) for move in line.moves):
+        return actions
+    name = f"{exact_part(blueprint, line)}, the exact part of {line_name(line)}"
+    return [Action(name, action.steps) for action in actions]
+
+
+def _shifts_open_grid(blueprint: Blueprint, line: Symmetry) -> bool:
+    unwrapped = (move.move if isinstance(move, Approx) else move for move in line.moves)
+    shifted = (blueprint.domains[m.domain] for m in unwrapped if isinstance(m, moves.Shift))
+    return any(isinstance(domain, Grid) and not domain.wrap for domain in shifted)
+
+
+def _rough_steps(blueprint: Blueprint, approx: Approx, power: int) -> list[list[Step]]:
+    move = approx.move
+    if isinstance(move, moves.Shift):
+        longer = moves.Shift(domain=move.domain, by=move.by * power)
+        return [[step] for step in _motions(blueprint, longer)]
+    assert isinstance(move, moves.Rotate) and move.order
+    quarters, rest = divmod(4 * power, move.order)
+    if rest:
+        return [[Motion(move.domain, matrix=_rotation(2, (0, 1), math.tau * power / move.order))]]
+    return [_motions(blueprint, moves.Rotate(domain=move.domain)) * (quarters % 4)]
 
 
 def _shuffle(batch: Batch, rows: str) -> Rows:
@@ -51,6 +126,8 @@ def _shuffle(batch: Batch, rows: str) -> Rows:
 
 def _spelling(move: Move) -> str:
     """The move as a spec writes it."""
+    if isinstance(move, Approx):
+        return f"approx({_spelling(move.move)})"
     arguments: list[str] = []
     for key, value in move.model_dump(exclude={"call"}, exclude_defaults=True).items():
         if key in ("domain", "fields"):
@@ -67,17 +144,14 @@ def _literal(value: object) -> str:
     return text if len(text) <= 40 else "[...]"
 
 
-def _motions(blueprint: Blueprint, move: Move) -> list[Motion]:
+def _motions(blueprint: Blueprint, move: Move) -> list[Step]:
     """Generators of a move's family; none for a set, which is shuffled whether declared or not."""
     assert not isinstance(move, Negate)
     domain = blueprint.domains[move.domain]
     if isinstance(domain, Labels):
         return [Motion(move.domain, source) for source in _on_labels(domain, move)]
     if isinstance(domain, Grid):
-        if isinstance(move, moves.Shift) and not domain.wrap:
-            message = f"the check of `shift` needs `{move.domain}` to have `wrap=true`"
-            raise error(Code.NOT_SUPPORTED, message, Span(blueprint.name))
-        return [Motion(move.domain, c.flatten(), matrix) for c, matrix in _on_grid(domain, move)]
+        return [*_on_grid(move.domain, domain.dimensions, move)]
     if isinstance(move, moves.Translate):
         by = move.by or torch.randn(blueprint.lookup.dimensions(move.domain)).tolist()
         return [Motion(move.domain, offset=torch.tensor(by, dtype=torch.float64))]
@@ -102,17 +176,20 @@ def _on_labels(domain: Labels, move: Move) -> list[Tensor]:
     return [swap, identity.roll(1)] if domain.size > 2 else [swap]
 
 
-def _on_grid(domain: Grid, move: Move) -> list[tuple[Tensor, Tensor | None]]:
-    """For each generator, the moved array of cell numbers and the matrix on vectors."""
-    cells, n = torch.arange(domain.size).reshape(domain.shape), domain.dimensions
+def _on_grid(name: str, n: int, move: Move) -> list[CellMotion]:
+    same = tuple(range(n))
+
+    def swapped(i: int, j: int) -> tuple[int, ...]:
+        return tuple({i: j, j: i}.get(axis, axis) for axis in same)
+
     if isinstance(move, moves.Shift):
-        return [(cells.roll(move.by, axis), None) for axis in range(n)]
+        return [CellMotion(name, same, by=tuple(move.by * (a == b) for a in same)) for b in same]
     if isinstance(move, moves.Mirror):
-        return [(cells.flip(move.axis), _reflection(n, move.axis))]
+        return [CellMotion(name, same, (move.axis % n,))]
     if isinstance(move, moves.Transpose):
-        return [(cells.mT, torch.eye(n, dtype=torch.float64)[[*range(n - 2), n - 1, n - 2]])]
+        return [CellMotion(name, swapped(n - 2, n - 1))]
     assert isinstance(move, moves.Rotate)
-    return [(cells.rot90(1, p), _rotation(n, p, math.pi / 2).round()) for p in _planes(n, move)]
+    return [CellMotion(name, swapped(i % n, j % n), (i % n,)) for i, j in _planes(n, move)]
 
 
 def _on_space(domain: Space, move: Move) -> list[Tensor]:

@@ -31,6 +31,7 @@ class Finding:
     sample: str | None = None  # the kind of input
     stage: str | None = None  # the first that breaks, where that can be seen
     detail: str | None = None
+    size: str | None = None  # of a grid of any size, or of a canvas
 
     def title(self) -> str:
         return f"{self.property}: {self.move}" if self.move else self.property
@@ -43,8 +44,34 @@ class Finding:
             self.output and f"at output `{self.output}`",
             self.mode and f"in {self.mode} mode",
             self.sample and f"on {self.sample}",
+            self.size and f"at size {self.size}",
         )
         return ", ".join(filter(None, places))
+
+
+@dataclass(frozen=True)
+class Inconclusive:
+    """A `symmetry` line that could not be tested. It neither holds nor fails."""
+
+    move: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """How nearly an `approx` line holds. Its exact subgroup is a finding of its own."""
+
+    move: str
+    exact: str | None  # the subgroup in words, unless that is the identity
+    error: float | None = None  # relative to how much the output varies between inputs
+    output: str | None = None
+    detail: str | None = None  # why there is no error
+
+    def describe(self) -> str:
+        exact = f"exact for {self.exact}" if self.exact else "has no exact part"
+        if self.error is None:
+            return f"{self.move}: {exact}, {self.detail}"
+        return f"{self.move}: {exact}, off by {self.error:.1%} of the variation of `{self.output}`"
 
 
 @dataclass(frozen=True)
@@ -55,6 +82,10 @@ class Report:
     seed: int
     findings: tuple[Finding, ...]
     notes: tuple[str, ...] = ()  # what was not tested, and why
+    inconclusive: tuple[Inconclusive, ...] = ()
+    approximations: tuple[Approximation, ...] = ()
+    sizes: tuple[str, ...] = ()  # at which grids of any size were tested
+    canvases: tuple[str, ...] = ()  # on which the shifts of open grids held
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -72,20 +103,33 @@ class Report:
         return max((finding.error or 0.0 for finding in self.findings), default=0.0)
 
     def summary(self) -> str:
+        """One line."""
+        measured = [rough.describe() for rough in self.approximations if self.passed]
+        return "; ".join([self._verdict(), *measured])
+
+    def _verdict(self) -> str:
         if self.passed:
             figures = f"worst relative error {self.worst_error:.1e}, seed {self.seed}"
+            if self.inconclusive:
+                moves = " and ".join(line.move for line in self.inconclusive)
+                return f"{self.model} is inconclusive on {moves}, and passes the rest ({figures})"
             return f"{self.model} passes the check ({figures})"
         first = self.failures[0]
         size = f"relative error {first.error:.1e}, " if first.error else ""
         return f"{self.model} fails {first.title()} ({size}{first.describe()}, seed {self.seed})"
 
     def render(self) -> str:
-        lines = [self.summary(), ""]
+        lines = [self._verdict(), ""]
         for finding in self.findings:
             size = "" if finding.error is None else f"{finding.error:.1e}"
             lines.append(f"  {'holds' if finding.holds else 'FAILS'}  {size:7}  {finding.title()}")
             if not finding.holds:
                 lines.append(f"{'':20}{finding.describe()}")
+        for line in self.inconclusive:
+            lines += [f"  {'inconclusive':16}symmetry: {line.move}", f"{'':20}{line.reason}"]
+        lines += [f"  {'measured':16}{rough.describe()}" for rough in self.approximations]
+        for title, sizes in (("sizes", self.sizes), ("canvases", self.canvases)):
+            lines += [f"  {title}: {', '.join(sizes)}"] if sizes else []
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join(lines)
 

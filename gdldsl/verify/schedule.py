@@ -1,25 +1,32 @@
-"""Which weights and inputs a module is tried with, and how many."""
+"""Which weights, sizes and inputs a module is tried with, and how many."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 from torch import nn
 
-from gdldsl.blueprint.model import Input, Output
-from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, error
-from gdldsl.verify import draws
-from gdldsl.verify.batches import concatenate
+from gdldsl.verify import costs, crashes, draws, sizes
+from gdldsl.verify.approximation import approximations
+from gdldsl.verify.batches import Batch
 from gdldsl.verify.distribution import symmetry_in_distribution
-from gdldsl.verify.report import Finding
-from gdldsl.verify.stages import stage_modules
+from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.open_shifts import Attempt, OpenShifts, Resize
+from gdldsl.verify.report import Approximation, Finding
 from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.trial import Trial
 from gdldsl.verify.weights import Redraw
 
-WORK = 4e7  # multiplications in one call, which sets how many samples it gets
-MOST_SAMPLES = 512
 WEIGHT_DRAWS = 6  # in each mode, while the weights flatten the result or magnify its rounding
 LARGEST_ROUNDING = 1e-4  # a greater error is never put down to the weights
+
+# The work of one sample on grids above which a batch has two samples, and a move gets only one.
+PAIR_WORK, SINGLE_WORK = 2e8, 1e9
+OTHER_SIZES = 8  # each size after the first gets this much less
+NOISE_WORK = 2e10  # for all copies in one call of the statistical test
+LEAST_COPIES = 128
 
 Dropout = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout
 
@@ -27,63 +34,118 @@ Dropout = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDrop
 class Schedule:
     """Runs the trials of one mode at a time. Without `redraw`, the module keeps its weights."""
 
-    def __init__(self, subject: Subject, redraw: Redraw | None) -> None:
-        self.subject, self.redraw = subject, redraw
-        self.samples = affordable_samples(subject)
+    def __init__(
+        self, subject: Subject, redraw: Redraw | None, resize: Resize | None, given: sizes.Sizes
+    ) -> None:
+        self.subject, self.redraw, self.declared = subject, redraw, subject.blueprint
+        self.sizes = sizes.sized_blueprints(self.declared, given)
+        self.spare_sizes = [] if given else sizes.round_blueprints(self.declared)
+        self.shifts = OpenShifts(subject, resize)
         self.dropouts = [m for m in subject.module.modules() if isinstance(m, Dropout)]
-        self.has_run = False
+        self.gain = 1.0
+        self.first: Trial | None = None  # of this mode, at the first size that works
         self.has_other_noise = False  # random in training, even with its dropout layers off
+        self.tested: list[str] = []
+        self.refused: list[str] = []
         self.notes: list[str] = []
         if not subject.takes_batches:
             self.notes.append("`forward` takes no `_batch`, so it got one non-empty sample a call")
-        elif subject.blueprint.sets and not subject.sees_empties:
+        elif self.declared.sets and not subject.sees_empties:
             self.notes.append("`forward` takes no `num_samples`, so it got no empty samples")
 
     def run(self, training: bool) -> list[Finding]:
+        self.gain, self.first = 1.0, None
+        findings = self._at_each_size(training)
+        if self.first is None:
+            return findings
+        sized = self.first.blueprint
+        if not self.has_other_noise:
+            findings += self.shifts.run(sized, self._settled)
         try:
-            findings = self._exact(training)
-            return findings + self._with_noise() if training else findings
+            return findings + self._with_noise(sized) if training else findings
         except CallFailed as failure:
-            return [self._crash(failure)]
+            return [*findings, crashes.crash(self.subject, sized, failure)]
 
-    def _trial(self, training: bool, gain: float) -> Trial:
+    def measure(self) -> list[Approximation]:
+        """How nearly each `approx` line holds, with the weights and the mode of the last run."""
+        return approximations(self.subject, self.first.blueprint, self.shifts) if self.first else []
+
+    def _at_each_size(self, training: bool) -> list[Finding]:
         subject = self.subject
+        findings: list[Finding] = []
+        failures: list[tuple[Blueprint, CallFailed]] = []
+        for sized in self._sizes():
+            size = sizes.spelling(sized, self.declared.any_size_grids) or None
+            try:
+                found = self._further(sized) if self.first else self._thorough(sized, training)
+                self.tested += [size] if size else []
+            except CallFailed as failure:
+                failures.append((sized, failure))
+                if size and failure.is_refusal and crashes.refuses_size(subject, sized):
+                    self.refused.append(size)
+                    continue
+                found = [crashes.crash(subject, sized, failure)]
+            findings += [replace(finding, size=size) for finding in found]
+            if self.has_other_noise:
+                break
+        if self.first:
+            return findings
+        # A module that never runs is a bad argument, not a faulty model.
+        ordinary = [crashes.ordinary_failure(subject, sized) for sized, _ in failures]
+        if not training and all(ordinary):
+            remedy = "it is called after `.double()`, with the layout in docs/checking.md"
+            raise error(Code.ARGUMENT, str(ordinary[0]), subject.where, remedy) from ordinary[0]
+        return findings or [crashes.crash(subject, *failures[0])]
+
+    def _sizes(self) -> Iterator[Blueprint]:
+        yield from self.sizes
+        for sized in self.spare_sizes:
+            if self.first is None:
+                yield sized
+
+    def _set_up(self, training: bool, factor: float) -> None:
+        self.gain *= factor
         if self.redraw:
-            self.redraw(gain)
-        subject.module.train(training)
+            self.redraw(self.gain)
+        self.subject.module.train(training)
         for dropout in self.dropouts:
             dropout.eval()
-        batch = draws.draw_mixture(subject.blueprint, self.samples, subject.sees_empties)
-        trial = Trial(subject, batch)
-        self.has_run = True
-        return trial
 
-    def _exact(self, training: bool) -> list[Finding]:
+    def _work(self, sized: Blueprint) -> float:
+        """Of one sample, if it is on grids. Nothing else makes one sample too large to repeat."""
+        return costs.work(self.subject, sized) if costs.grids(sized) else 0.0
+
+    def _draw(self, sized: Blueprint, thrift: int) -> Batch:
+        if self._work(sized) * thrift > PAIR_WORK:
+            return draws.draw_few(sized, 2)
+        samples = costs.affordable_samples(self.subject, sized) // thrift
+        return draws.draw_mixture(sized, samples, self.subject.sees_empties)
+
+    def _thorough(self, sized: Blueprint, training: bool) -> list[Finding]:
         """One trial as a rule. An output is constant only if it is so in every one."""
-        gain = 1.0
         findings: list[Finding] = []
-        constant = {output.name for output in self.subject.blueprint.outputs}
+        constant = {output.name for output in sized.outputs}
+        self.subject.saves_memory = self._work(sized) > PAIR_WORK
+        factor = 1.0
         for remaining in reversed(range(WEIGHT_DRAWS)):
-            trial = self._trial(training, gain)
+            self._set_up(training, factor)
+            trial = Trial(self.subject, self._draw(sized, 1))
             if training and trial.is_random:
-                self.has_other_noise = True
+                self.has_other_noise, self.first = True, trial
                 return [trial.finiteness()]
-            found = [trial.finiteness(), *trial.symmetry(), *trial.symmetric_tensors()]
+            found = [trial.finiteness(), *self._symmetry(trial, 1), *trial.symmetric_tensors()]
             if self.subject.takes_batches and not training:
-                found += trial.batch_independence()
-
-            worst = max((f.error or math.inf for f in found if not f.holds), default=0.0)
-            # Large weights can magnify rounding past the tolerance. A fault outlives smaller ones.
-            may_redraw = self.redraw is not None and remaining > 0
-            if may_redraw and 0 < worst < LARGEST_ROUNDING and worst < 10 * trial.rounding():
-                gain *= 0.6
+                found += trial.batch_independence(briefly=self._work(sized) > SINGLE_WORK)
+            if remaining and self._is_rounding(trial, found):
+                factor = 0.6
                 continue
             findings += found
             constant &= trial.constant_outputs()
-            if worst or not constant:
+            if not constant or not all(finding.holds for finding in found):
                 break
-            gain *= 1.25
+            factor = 1.25
 
+        self.first = trial
         detail = "the result is the same for every input"
         return findings + [
             Finding("non-constant output", False, output=name, mode=trial.mode, detail=detail)
@@ -92,58 +154,59 @@ class Schedule:
             for name in trial.reference
         ]
 
-    def _with_noise(self) -> list[Finding]:
+    def _further(self, sized: Blueprint) -> list[Finding]:
+        """A smaller trial at another size, where an output may well be constant, or zero."""
+
+        def attempt() -> tuple[Trial, list[Finding]]:
+            trial = Trial(self.subject, self._draw(sized, OTHER_SIZES), beside=self.first)
+            found = [trial.finiteness(), *self._symmetry(trial, OTHER_SIZES)]
+            if self.subject.takes_batches and not self.subject.module.training:
+                found += trial.batch_independence(briefly=True)
+            return trial, [*found, *trial.symmetric_tensors()]
+
+        return self._settled(attempt)
+
+    def _symmetry(self, trial: Trial, thrift: int) -> list[Finding]:
+        """Each generator and a random product, or as much of that as a large grid allows."""
+        batch = trial.batch
+        if self._work(trial.blueprint) * thrift > SINGLE_WORK:
+            note = "on large grids, each move got one sample, and training mode only their product"
+            self.notes.append(note)
+            if trial.mode == "training":
+                actions = generators(batch)
+                return list(trial.symmetry([random_product([], actions)] if actions else []))
+            trial = Trial(self.subject, batch.take(batch.rows_of(0)), beside=trial)
+        actions = generators(trial.batch)
+        return list(trial.symmetry([*actions, random_product(actions)] if actions else []))
+
+    def _settled(self, attempt: Attempt) -> list[Finding]:
+        for remaining in reversed(range(WEIGHT_DRAWS)):
+            trial, found = attempt()
+            if not (remaining and self._is_rounding(trial, found)):
+                break
+            self._set_up(self.subject.module.training, 0.6)
+        return found
+
+    def _is_rounding(self, trial: Trial, found: list[Finding]) -> bool:
+        """Large weights can magnify rounding past the tolerance. A fault outlives smaller ones."""
+        worst = max((f.error or math.inf for f in found if not f.holds), default=0.0)
+        return bool(self.redraw) and 0 < worst < LARGEST_ROUNDING and worst < 10 * trial.rounding()
+
+    def _with_noise(self, sized: Blueprint) -> list[Finding]:
         """Dropout is exact only in distribution, so it gets a statistical test of its own."""
         if not (self.has_other_noise or any(dropout.p for dropout in self.dropouts)):
             return []
-        self.subject.module.train()
-        copies = min(max(8 * self.samples, 128), 2048)
-        findings = list(symmetry_in_distribution(self.subject, copies))
         if self.has_other_noise:
             self.notes.append("training mode draws random numbers, so it was not compared exactly")
         else:
             self.notes.append("dropout was off for the exact comparisons")
+        if LEAST_COPIES * self._work(sized) > NOISE_WORK:
+            self.notes.append("the grids are too large to test the random numbers of training mode")
+            return []
+        self.subject.module.train()
+        copies = min(max(8 * costs.affordable_samples(self.subject, sized), LEAST_COPIES), 2048)
+        at_once = min(copies, max(int(SINGLE_WORK / (self._work(sized) or 1)), 2))
+        findings = list(symmetry_in_distribution(self.subject, sized, copies, at_once))
         if not findings:
             self.notes.append("the random numbers of training mode could not be tested")
         return findings
-
-    def _crash(self, failure: CallFailed) -> Finding:
-        """To raise on an awkward input is a fault. A module that never runs is a bad argument."""
-        subject = self.subject
-        mode = "training" if subject.module.training else "evaluation"
-        unexplained = Finding("finite output", False, mode=mode, detail=str(failure))
-        ordinary = draws.draw_batch(subject.blueprint, draws.ORDINARY, 2)
-        try:
-            subject(ordinary)
-        except CallFailed as again:
-            if self.has_run:
-                return unexplained
-            remedy = "it is called after `.double()`, with the layout in docs/checking.md"
-            raise error(Code.ARGUMENT, str(again), subject.where, remedy) from again
-        self.has_run = True
-        mixture = draws.draw_mixture(subject.blueprint, 4, subject.sees_empties)
-        for index, kind in enumerate(mixture.kinds):
-            try:
-                subject(concatenate([ordinary, mixture.take(mixture.rows_of(index))]))
-            except CallFailed as again:
-                return Finding("finite output", False, mode=mode, sample=kind, detail=str(again))
-        return unexplained
-
-
-def affordable_samples(subject: Subject) -> int:
-    """Many for a small model, to meet rare faults. Counted, not timed, so that a seed repeats."""
-    blueprint, domains = subject.blueprint, subject.blueprint.lookup
-    generated = stage_modules(subject)
-    # Shared weights do more work than their number shows.
-    dense = sum(
-        4 * (op.width or 64) ** 2 * (op.depth if isinstance(op, Local) else 1)
-        for stage in blueprint.stages
-        if stage.name in generated and isinstance(op := stage.operation, Wired)
-    )
-    weights = max(dense, sum(parameter.numel() for parameter in subject.module.parameters()))
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    sites = [field.site for field in fields] + [s for st in blueprint.stages for s in st.built]
-    numbers = sum(math.prod(domains.shape(f.site, f.typed, logits=True)) for f in fields)
-    rows = max(5 * (len(blueprint.sets) + len(blueprint.edges)), 1)
-    work = rows * (max(map(domains.elements, sites)) * weights + 100 * numbers)
-    return min(int(WORK / work), MOST_SAMPLES if subject.takes_batches else 16)

@@ -1,5 +1,6 @@
 """Finds the first stage that breaks, by watching the submodules that stand for stages."""
 
+import math
 from collections import defaultdict
 from functools import partial
 
@@ -8,10 +9,11 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar
 from gdldsl.blueprint.names import attribute
-from gdldsl.blueprint.parts import Part, Typed
+from gdldsl.blueprint.parts import Domains, Part, Typed
 from gdldsl.verify import measures
 from gdldsl.verify.actions import Action, Motion, Rows
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.canvas import Canvas
 from gdldsl.verify.report import TOLERANCE
 from gdldsl.verify.subject import Subject
 
@@ -32,7 +34,9 @@ def first_non_finite(subject: Subject, batch: Batch) -> str | None:
     return None
 
 
-def first_broken(subject: Subject, batch: Batch, action: Action, bare: bool) -> str | None:
+def first_broken(
+    subject: Subject, batch: Batch, action: Action, bare: bool, canvas: Canvas | None
+) -> str | None:
     """The first stage whose result does not follow `action`, if one can be seen not to."""
     before, after = _record(subject, batch), _record(subject, action.on_batch(batch), bare)
     features_stay = all(isinstance(step, Rows) for step in action.steps)
@@ -40,7 +44,12 @@ def first_broken(subject: Subject, batch: Batch, action: Action, bare: bool) -> 
         stage, part = key
         if key not in after or not _is_orthogonal(action, part):
             continue
-        found, expected = after[key], _moved_elements(action, part, values)
+        if canvas and _has_logits_of(canvas, part):
+            continue
+        moved = _moved_elements(batch.blueprint.lookup, action, part, values, canvas)
+        if moved is None:
+            return stage
+        found, (expected, marks) = after[key], moved
         if found.shape != expected.shape:
             return stage
         scale = measures.magnitude(values)
@@ -49,7 +58,10 @@ def first_broken(subject: Subject, batch: Batch, action: Action, bare: bool) -> 
         if not features_stay:
             found, expected = _invariants(found / scale), _invariants(expected / scale)
             scale = measures.magnitude(expected)
-        if measures.relative_error(found, expected, scale)[0] > TOLERANCE:
+        if (
+            measures.relative_error(found.where(marks, 0.0), expected.where(marks, 0.0), scale)[0]
+            > TOLERANCE
+        ):
             return stage
     return None
 
@@ -76,14 +88,40 @@ def _record(subject: Subject, batch: Batch, bare: bool = False) -> States:
             continue
         for site, values in zip(stage.built, calls[stage.name][0], strict=True):
             part = next(part for part in stage.parts if part.site == site)
-            sizes = (subject.blueprint.lookup.axis(name).size for name in site.axes)
-            if isinstance(values, Tensor) and values.shape[:-1] == (batch.count(site.rows), *sizes):
+            if isinstance(values, Tensor) and _has_layout(batch, part, values):
                 states[stage.name, part] = measures.hide_masked(values, *part.contents)
     return states
 
 
-def _moved_elements(action: Action, part: Part, values: Tensor) -> Tensor:
-    """Moves each element to its new place, and leaves its features as they are."""
+def _has_layout(batch: Batch, part: Part, values: Tensor) -> bool:
+    domains, axes = batch.blueprint.lookup, part.site.axes
+    if values.ndim != len(axes) + 2 or len(values) != batch.count(part.site.rows):
+        return False
+    grid = domains.grid_of(part.site)
+    return all(
+        _stride(domains, part, name, size) if name == grid else size == domains.axis(name).size
+        for name, size in zip(axes, values.shape[1:-1], strict=True)
+    )
+
+
+def _stride(domains: Domains, part: Part, grid: str, cells: int) -> int | None:
+    """The subsampling that leaves this many cells. It is 1 where a model dilates instead."""
+    factor, shape = math.prod(part.scale), domains.grid(grid).shape
+    divisors = (stride for stride in range(1, factor + 1) if factor % stride == 0)
+    return next((s for s in divisors if math.prod(_subsampled(shape, s)) == cells), None)
+
+
+def _subsampled(shape: tuple[int, ...], stride: int) -> tuple[int, ...]:
+    return tuple(math.ceil(side / stride) for side in shape)
+
+
+def _moved_elements(
+    domains: Domains, action: Action, part: Part, values: Tensor, canvas: Canvas | None
+) -> tuple[Tensor, Tensor] | None:
+    """Moves each element to its new place, and leaves its features as they are.
+
+    It also marks the elements to compare. There is no result if a shift falls between the cells.
+    """
     for step in action.steps:
         if isinstance(step, Rows) and part.site.rows in step.orders:
             values = values[step.orders[part.site.rows]]
@@ -91,7 +129,27 @@ def _moved_elements(action: Action, part: Part, values: Tensor) -> Tensor:
             for dim, name in enumerate(part.site.axes, start=1):
                 if name == step.domain:
                     values = values.index_select(dim, step.source)
-    return values
+    marks = torch.tensor(True)
+    for dim, grid in enumerate(part.site.axes, start=1):
+        if grid != domains.grid_of(part.site):
+            continue
+        stride = _stride(domains, part, grid, values.shape[dim])
+        assert stride
+        if any(by % stride for step in action.cell_motions(grid) for by in step.by):
+            return None
+        shape = _subsampled(domains.grid(grid).shape, stride)
+        values = action.on_cells(grid, values.unflatten(dim, shape), dim, stride)
+        values = values.flatten(dim, dim + len(shape) - 1)
+        if canvas and grid in canvas.frames:
+            cells = canvas.cells(action, grid, shape, stride)
+            marks = marks & cells.reshape(-1, *[1] * (values.ndim - dim - 1))
+    return values, marks
+
+
+def _has_logits_of(canvas: Canvas, part: Part) -> bool:
+    """Whether the features stand for a canvas's cells, of which those at the border do not move."""
+    kinds = (content.type for content in part.contents if isinstance(content, Typed))
+    return any(isinstance(kind, Category) and kind.domain in canvas.frames for kind in kinds)
 
 
 def _invariants(values: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 import inspect
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -19,6 +20,11 @@ Outputs = dict[str, Tensor]
 
 class CallFailed(Exception):
     """The module raised, or returned something other than the declared outputs."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """A ValueError is how a module says that it does not take an input."""
+        return isinstance(self.__cause__, ValueError)
 
 
 def describe(failure: BaseException) -> str:
@@ -67,6 +73,21 @@ class Subject:
         optional = {"num_samples", *(batch_argument(name) for name in outermost if name in sized)}
         self.optional = (optional & self.accepted) - self.required
         self.needs_gradients = False
+        self.saves_memory = False  # by recording no gradients in training mode either
+
+    @property
+    def mode(self) -> str:
+        return "training" if self.module.training else "evaluation"
+
+    def follow(self, other: "Subject") -> None:
+        """Takes the weights and the modes of a module with the same structure."""
+        self.module.train()  # some layers freeze their weights on entering evaluation mode
+        self.module.load_state_dict(other.module.state_dict())
+        self.module.train(other.module.training)
+        modes = {name: child.training for name, child in other.module.named_modules()}
+        for name, child in self.module.named_modules():
+            child.training = modes.get(name, child.training)
+        self.saves_memory = other.saves_memory
 
     def __call__(self, batch: Batch, bare: bool = False) -> Outputs:
         """The outputs by name. `bare` leaves out the arguments that one sample can do without."""
@@ -97,19 +118,24 @@ class Subject:
         return self._outputs(batch, result)
 
     def _forward(self, arguments: Mapping[str, Tensor | int]) -> object:
-        if not (self.module.training or self.needs_gradients):
+        if not (self.needs_gradients or (self.module.training and not self.saves_memory)):
             try:
-                with torch.no_grad():
+                with torch.no_grad(), self._keeping_buffers():
                     return self.module(**arguments)
             except RuntimeError as failure:
                 if "grad" not in str(failure):
                     raise
                 self.needs_gradients = True  # it differentiates inside `forward`
-        # Training updates running statistics, and two calls must start from the same ones.
-        saved = [(b, b.clone()) for b in self.module.buffers() if b.is_floating_point()]
+        with torch.enable_grad(), self._keeping_buffers():
+            return self.module(**arguments)
+
+    @contextmanager
+    def _keeping_buffers(self) -> Iterator[None]:
+        """Training updates running statistics, and two calls must start from the same ones."""
+        buffers = self.module.buffers() if self.module.training or self.needs_gradients else ()
+        saved = [(buffer, buffer.clone()) for buffer in buffers if buffer.is_floating_point()]
         try:
-            with torch.enable_grad():
-                return self.module(**arguments)
+            yield
         finally:
             for buffer, values in saved:
                 buffer.detach().copy_(values)
@@ -127,7 +153,7 @@ class Subject:
 
         outputs = {}
         for output, values in zip(self.blueprint.outputs, tensors, strict=True):
-            row = self.blueprint.lookup.shape(output.site, output.typed, logits=True)
+            row = batch.blueprint.lookup.shape(output.site, output.typed, logits=True)
             shape = [batch.count(output.site.rows), *row]
             if list(values.shape) != shape:
                 raise CallFailed(f"`{output.name}` has the shape {list(values.shape)}, not {shape}")

@@ -1,6 +1,6 @@
 """The exact comparisons, for one draw of the weights in one mode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,25 +9,42 @@ import torch
 from gdldsl.verify import draws, measures, stages
 from gdldsl.verify.actions import Action, Rows, symmetrized
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.canvas import Canvas
 from gdldsl.verify.report import TOLERANCE, Finding, Property
 from gdldsl.verify.subject import CallFailed, Outputs, Subject
 from gdldsl.verify.weights import rounded_differently
 
 RUN_ALONE = (draws.ORDINARY, draws.SINGLE, draws.ZERO, draws.EMPTY)
 NEARLY_ZERO = 1e-6
+LEAST_SCALE = 1e-3  # of an output's size in the trial that this one stands beside
 
 
 class Trial:
-    """Runs the module on `batch`, and compares that result with those on its images."""
+    """Runs the module on `batch`, and compares that result with those on its images.
 
-    def __init__(self, subject: Subject, batch: Batch) -> None:
-        self.subject, self.batch, self.blueprint = subject, batch, subject.blueprint
-        self.mode = "training" if subject.module.training else "evaluation"
+    On a `canvas`, cells near the border are left out. A trial `beside` another takes a least size
+    for each output from it, since symmetry may force one to zero on a tiny grid.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        batch: Batch,
+        canvas: Canvas | None = None,
+        beside: "Trial | None" = None,
+    ) -> None:
+        self.subject, self.batch, self.blueprint = subject, batch, batch.blueprint
+        self.canvas, self.mode = canvas, subject.mode
         random_state = torch.get_rng_state()
         self.reference = subject(batch)
         self.is_random = not torch.equal(random_state, torch.get_rng_state())
-        self.scales = {name: measures.magnitude(v) for name, v in self.reference.items()}
+        self.scales: dict[str, float] = {
+            name: measures.magnitude(v) for name, v in self.reference.items()
+        }
+        if beside:
+            self.scales = {
+                n: max(s, LEAST_SCALE * beside.scales[n]) for n, s in self.scales.items()
+            }
 
     def finiteness(self) -> Finding:
         return self._non_finite(self.batch, self.reference) or Finding("finite output", True)
@@ -40,10 +57,18 @@ class Trial:
             if not (measures.varies(values) or values.isnan().all())
         }
 
-    def symmetry(self) -> Iterator[Finding]:
-        """`f(g x) = g f(x)` for each generator `g`, and for a random product."""
-        actions = generators(self.batch)
-        for action in [*actions, random_product(actions)] if actions else []:
+    def unchanged_by(self, other: Batch) -> list[str]:
+        """The outputs that are the same on `other`, a batch of the same shapes."""
+        return [
+            name
+            for name, values in self.subject(other).items()
+            if measures.relative_error(values, self.reference[name], self.scales[name])[0]
+            <= measures.LEAST_VARIATION
+        ]
+
+    def symmetry(self, actions: Iterable[Action]) -> Iterator[Finding]:
+        """`f(g x) = g f(x)` for each action `g`."""
+        for action in actions:
             yield from self._compare("symmetry", action)
 
     def symmetric_tensors(self) -> Iterator[Finding]:
@@ -54,16 +79,18 @@ class Trial:
                 error, _ = measures.relative_error(values, expected, self.scales[name])
                 yield Finding("symmetric tensor", error <= TOLERANCE, None, error, name, self.mode)
 
-    def batch_independence(self) -> Iterator[Finding]:
+    def batch_independence(self, briefly: bool) -> Iterator[Finding]:
+        """`briefly` runs just one ordinary sample alone."""
         batch = self.batch
-        orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
-        shuffle = Action("samples reordered and interleaved", (Rows(orders),))
-        yield from self._compare("batch independence", shuffle)
-        for style in RUN_ALONE:
+        if not briefly:
+            orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
+            shuffle = Action("samples reordered and interleaved", (Rows(orders),))
+            yield from self._compare("batch independence", shuffle)
+        for style in RUN_ALONE[:1] if briefly else RUN_ALONE:
             if style.name in batch.kinds:
                 alone = (Rows(batch.rows_of(batch.kinds.index(style.name))),)
                 yield from self._compare("batch independence", Action("a sample alone", alone))
-        if self.subject.optional and self.blueprint.sets:
+        if self.subject.optional and self.blueprint.sets and not briefly:
             action = Action("a sample without `_batch`", (Rows(batch.rows_of(1)),))
             yield from self._compare("batch independence", action, bare=True)
 
@@ -83,6 +110,8 @@ class Trial:
         try:
             outputs = self.subject(moved, bare)
         except CallFailed as failure:
+            if failure.is_refusal and moved.blueprint.domains != self.blueprint.domains:
+                raise  # of the turned shape, which is a size like any other
             sample = moved.kinds[0] if moved.count(None) == 1 else None
             yield Finding(
                 about, False, action.name, mode=self.mode, sample=sample, detail=str(failure)
@@ -96,8 +125,12 @@ class Trial:
             name = output.name
             if max(self.scales[name], measures.magnitude(outputs[name])) < measures.NOISE:
                 continue  # reported as constant; rounding noise has no symmetry to measure
-            expected = action.on_output(self.blueprint.lookup, output, self.reference[name])
-            error, row = measures.relative_error(outputs[name], expected, self.scales[name])
+            expected = action.on_output(self.blueprint, output, self.reference[name])
+            found = outputs[name]
+            if self.canvas:
+                marks = self.canvas.compared(action, output)
+                found, expected = found.where(marks, 0.0), expected.where(marks, 0.0)
+            error, row = measures.relative_error(found, expected, self.scales[name])
             sample = moved.kinds[moved.sample_of(output.site.rows)[row]] if error else None
             holds = error <= TOLERANCE
             findings.append(Finding(about, holds, action.name, error, name, self.mode, sample))
@@ -114,7 +147,7 @@ class Trial:
         modules, stage = stages.stage_modules(self.subject), None
         if modules:
             with suppress(CallFailed):
-                stage = stages.first_broken(self.subject, self.batch, action, bare)
+                stage = stages.first_broken(self.subject, self.batch, action, bare, self.canvas)
         # Inner products miss a wrong sign or orientation, which only the output's type defines.
         source = next(o.source for o in self.blueprint.outputs if o.name == failure.output)
         if stage is None and source in modules:

@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 from gdldsl.cli.check import check
 from gdldsl.compiler import compile_file
 from gdldsl.diagnostics import GdlError
+from gdldsl.verify.sizes import parse_sizes
+from tests.verify.support import spec
 
 SPEC = """model Pooled {
   const size = 8
@@ -80,6 +82,11 @@ def test_the_generated_model_with_saved_weights(run, tmp_path):
     assert "do not fit" in str(run("--weights", "fresh.safetensors").exception)
 
 
+def test_sizes_are_given_with_or_without_the_name_of_the_grid():
+    blueprint = spec("domain g = grid(dims=2) input x: scalar on g output y: scalar")
+    assert parse_sizes(blueprint, ["8x9", "g=17x17"]) == {"g": [(8, 9), (17, 17)]}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -89,6 +96,8 @@ def test_the_generated_model_with_saved_weights(run, tmp_path):
         (["--module", "unparsed.py:f"], "SyntaxError"),
         (["--module", "exits.py:f"], "SystemExit"),
         (["--module", "models.py:Raises"], "KeyError: 'oops' (models.py:18)"),
+        (["--size", "8x"], "not a size"),
+        (["--size", "8"], "no grid of any size"),
         (["--weights", "absent.safetensors"], "no such file"),
         (["--weights", "models.py"], "cannot read this as safetensors"),
     ],

@@ -1,0 +1,61 @@
+"""What a sample costs. It is counted, not timed, so that a seed repeats."""
+
+import math
+
+from gdldsl.blueprint.domains import Grid
+from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
+from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.parts import Site
+from gdldsl.verify import reach
+from gdldsl.verify.stages import stage_modules
+from gdldsl.verify.subject import Subject
+
+WORK = 4e7  # multiplications in one call, which sets how many samples it gets
+MOST_SAMPLES = 512
+
+
+def work(subject: Subject, blueprint: Blueprint) -> float:
+    """About how many multiplications one sample takes, at the sizes of `blueprint`."""
+    domains, generated = blueprint.lookup, stage_modules(subject)
+    stages = [s for s in blueprint.stages if s.name in generated and isinstance(s.operation, Wired)]
+    parameters = sum(parameter.numel() for parameter in subject.module.parameters())
+    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
+    if any(reach.window(stage, grid) > 1 for stage in stages for grid in grids(blueprint)):
+        by_site = (_on_site(blueprint, stage, site) for stage in stages for site in stage.built)
+        products = max(sum(by_site), parameters)
+    else:
+        # Shared weights do more work than their number shows.
+        weights = max(4 * sum(map(_dense, stages)), parameters)
+        sites = [field.site for field in fields] + [s for st in blueprint.stages for s in st.built]
+        products = max(map(domains.elements, sites)) * weights
+    numbers = sum(math.prod(domains.shape(f.site, f.typed, logits=True)) for f in fields)
+    rows = max(5 * (len(blueprint.sets) + len(blueprint.edges)), 1)
+    return rows * (products + 100 * numbers)
+
+
+def affordable_samples(subject: Subject, blueprint: Blueprint, budget: float = WORK) -> int:
+    """Many for a small model, to meet rare faults."""
+    most = MOST_SAMPLES if subject.takes_batches else 16
+    return min(int(budget / work(subject, blueprint)), most)
+
+
+def grids(blueprint: Blueprint) -> list[str]:
+    return [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]
+
+
+def _dense(stage: Stage) -> int:
+    """The multiplications of one plain map in each of the stage's layers."""
+    operation = stage.operation
+    assert isinstance(operation, Wired)
+    return (operation.width or 64) ** 2 * (operation.depth if isinstance(operation, Local) else 1)
+
+
+def _on_site(blueprint: Blueprint, stage: Stage, site: Site) -> float:
+    elements = blueprint.lookup.elements(site)
+    grid = blueprint.lookup.grid_of(site)
+    if grid is None:
+        return elements * 4 * _dense(stage)
+    dimensions = blueprint.lookup.dimensions(grid)
+    stride = math.gcd(reach.scale(stage, grid), reach.stride(blueprint, grid))
+    offsets: int = reach.window(stage, grid) ** dimensions
+    return elements / math.pow(stride, dimensions) * (offsets + 3) * _dense(stage)

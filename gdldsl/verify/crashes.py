@@ -1,0 +1,45 @@
+"""Finds what is to blame when `forward` raises: the size, a kind of sample, or any input."""
+
+from dataclasses import replace
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.verify import draws
+from gdldsl.verify.batches import Batch, concatenate
+from gdldsl.verify.generators import generators
+from gdldsl.verify.report import Finding
+from gdldsl.verify.subject import CallFailed, Subject
+
+
+def ordinary_failure(subject: Subject, sized: Blueprint) -> CallFailed | None:
+    return _failure(subject, draws.draw_batch(sized, draws.ORDINARY, 2))
+
+
+def refuses_size(subject: Subject, sized: Blueprint) -> bool:
+    """Whether ordinary samples get a ValueError too, as they are or once turned."""
+    ordinary = draws.draw_batch(sized, draws.ORDINARY, 2)
+    batches = [ordinary, *(action.on_batch(ordinary) for action in generators(ordinary))]
+    failures = (_failure(subject, batch) for batch in batches)
+    return any(failure and failure.is_refusal for failure in failures)
+
+
+def crash(subject: Subject, sized: Blueprint, failure: CallFailed) -> Finding:
+    """To raise is a fault, and the finding names the kind of sample if one is to blame."""
+    unexplained = Finding("finite output", False, mode=subject.mode, detail=str(failure))
+    ordinary = draws.draw_batch(sized, draws.ORDINARY, 2)
+    if _failure(subject, ordinary):
+        return unexplained
+    mixture = draws.draw_mixture(sized, 4, subject.sees_empties)
+    for index, kind in enumerate(mixture.kinds):
+        if again := _failure(
+            subject, concatenate([ordinary, mixture.take(mixture.rows_of(index))])
+        ):
+            return replace(unexplained, sample=kind, detail=str(again))
+    return unexplained
+
+
+def _failure(subject: Subject, batch: Batch) -> CallFailed | None:
+    try:
+        subject(batch)
+    except CallFailed as failure:
+        return failure
+    return None

@@ -1,0 +1,48 @@
+"""The checker on the compiler's own models on grids."""
+
+import pytest
+import torch
+
+from gdldsl.compiler import compile_text, model_of
+from gdldsl.verify import check_model
+
+PYRAMID = """model Pyramid {{
+  domain g = grid({shape})
+  domain takes = labels(2)
+  symmetry shift(g, by={by})
+  symmetry rotate(g)
+  symmetry permute(takes)
+  input x: scalar on takes, g
+  stage fine = local(x, within=window(g, 3), depth=1, width=8)
+  stage blocks = coarsen(fine, by=2)
+  stage coarse = local(blocks, within=window(g, 3), depth=1, width=8)
+  output y: scalar = local(pool(coarse, over=[g, takes]), width=8)
+}}"""
+
+
+def with_ramp(model, stage):
+    class Planted(model):
+        def __init__(self):
+            super().__init__()
+            getattr(self, stage).register_forward_hook(
+                lambda _, __, h: h * (1 + 1e-4 * torch.arange(h.shape[1]))[:, None, None]
+            )
+
+    return Planted
+
+
+@pytest.mark.parametrize(("shape", "by"), [("dims=2", 2), ("dims=2", 1), ("6, 6", 2)])
+@pytest.mark.parametrize("stage", [None, "fine", "blocks", "coarse"])
+def test_a_fault_is_found_in_its_stage_on_grid_and_canvas(shape, by, stage):
+    blueprint = compile_text(PYRAMID.format(shape=shape, by=by)).blueprint
+
+    def resize(blueprint):
+        return with_ramp(model_of(blueprint), stage) if stage else model_of(blueprint)
+
+    sizes = {"g": [(7, 8)]} if blueprint.any_size_grids else None
+    report = check_model(blueprint, resize(blueprint), resize=resize, sizes=sizes)
+    assert not report.inconclusive
+    stages = {finding.move.partition("(")[0]: finding.stage for finding in report.failures}
+    assert stages == dict.fromkeys(
+        ["shift", "rotate", "products of the moves"] * bool(stage), stage
+    )
