@@ -2,15 +2,15 @@
 
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.dataset import Array
-from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, sources
+from gdldsl.data.arrays import Array, in_blocks
+from gdldsl.data.fields import sources
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 # What numpy and zipfile raise for bytes that they cannot make sense of.
@@ -33,6 +33,8 @@ class Archive:
             array = np.asarray(self._arrays[name])
         except _DAMAGE as failure:
             cause = "holds pickled objects" if "pickle" in str(failure) else "is damaged"
+            if "pickle" in str(failure) and self.blueprint.any_size_grids:
+                remedy += "; all grids in one NPZ file have the same size"
             raise Refusal(Code.DATA_FORMAT, f"the array `{name}` {cause}", remedy) from None
         if array.dtype.kind not in "biuf":
             kind = "text" if array.dtype.kind in "SU" else array.dtype
@@ -56,48 +58,6 @@ class Archive:
             suggest(str(lacking), self.names, f"add it, or name another: `--bind {name}=ARRAY`"),
         )
 
-    def field(self, field: Field) -> Array:
-        """[rows, *field.shape]: int64 positions, or floats."""
-        names = self.sources(field.name)
-        array = self._side_by_side(names, field) if len(names) > 1 else self._one(names[0], field)
-        label = names[0] if len(names) == 1 else field.name
-        if field.classes:
-            return _positions(array, label, field, len(field.classes))
-        array = array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
-        fine = np.abs(array) <= LARGEST_NUMBER
-        if field.is_target:
-            fine |= np.isnan(array)
-        remedy = "values must be finite in float32; only a target may be NaN, which leaves it out"
-        require(fine, array, label, remedy)
-        return array
-
-    def _one(self, name: str, field: Field) -> Array:
-        array = self.numbers(name)
-        # Axes of length 1 cannot be misread, so they may be left out or added.
-        if not array.ndim or _long_axes(array.shape[1:]) != _long_axes(field.shape):
-            wanted = ", ".join(map(str, (field.rows or "samples", *field.shape)))
-            raise Refusal(
-                Code.DATA_SHAPE,
-                f"the array `{name}` has the shape {list(array.shape)}, but `{field.name}` "
-                f"needs [{wanted}]",
-                "the layout is [rows, label axes, channels, components, grid axes]"
-                + (", with a category as one position" if field.classes else ""),
-            )
-        return array.reshape(len(array), *field.shape)
-
-    def _side_by_side(self, names: Sequence[str], field: Field) -> Array:
-        arrays = [np.atleast_1d(self.numbers(name)) for name in names]
-        rows = len(arrays[0])
-        numbers = sum(array.size for array in arrays)
-        if any(len(array) != rows for array in arrays) or numbers != rows * field.size:
-            raise Refusal(
-                Code.DATA_SHAPE,
-                f"{listing(names)} have the shapes {listing(list(a.shape) for a in arrays)}",
-                f"`{field.name}` needs equally many rows of each, {field.size} numbers a row",
-            )
-        columns = [array.reshape(rows, array.size // max(rows, 1)) for array in arrays]
-        return np.hstack(columns).reshape(rows, *field.shape)
-
 
 def require(fine: Array, array: Array, name: str, remedy: str) -> None:
     """Refuses the first entry of `array` that is not `fine`."""
@@ -107,28 +67,19 @@ def require(fine: Array, array: Array, name: str, remedy: str) -> None:
         raise Refusal(Code.DATA_VALUE, f"`{name}{place}` is {array[index]}", remedy)
 
 
+def require_each(is_fine: Callable[[Array], Array], array: Array, name: str, remedy: str) -> None:
+    """`require`, with little memory for an array that passes."""
+    if not all(is_fine(block).all() for _, block in in_blocks(np.atleast_1d(array))):
+        require(is_fine(array), array, name, remedy)
+
+
 def indices(array: Array, name: str, count: int, of: str) -> Array:
     """`array` as int64 indices below `count`."""
     remedy = f"it must count one of the {count} {of}, from 0"
-    require(_whole_below(array, count), array, name, remedy)
+    require(whole_below(array, count), array, name, remedy)
     return array.astype(np.int64)
 
 
-def _positions(array: Array, name: str, field: Field, count: int) -> Array:
-    missing = ((array == NO_CLASS) | np.isnan(array)) & field.is_target
-    remedy = (
-        f"NPZ holds a category as its position, 0 to {count - 1}, among the declared values "
-        + listing(field.classes or ())
-        + ("; -1 leaves a target out" if field.is_target else "")
-    )
-    require(missing | _whole_below(array, count), array, name, remedy)
-    return np.where(missing, NO_CLASS, np.where(missing, 0, array).astype(np.int64))
-
-
-def _whole_below(array: Array, count: int) -> Array:
+def whole_below(array: Array, count: int) -> Array:
     inside = (array >= 0) & (array < count)
     return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside
-
-
-def _long_axes(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.data.dataset import Array, Dataset
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields
 
 
@@ -40,6 +41,7 @@ class Gatherer:
         }
 
     def __call__(self, samples: Array) -> Gathered:
+        """The `samples` must have grids of the same size."""
         dataset, groups = self.dataset, self._groups
         counts, moves, rows = {}, {}, {}
         for domain, group in groups.items():
@@ -51,9 +53,12 @@ class Gatherer:
         def renumbered(indices: Array, domain: str, into: str | None) -> Array:
             return groups[into].rank[indices[rows[domain]]] + moves[into].repeat(counts[domain])
 
-        arguments = {f.name: dataset.arrays[f.name][rows[f.rows]] for f in self._inputs}
+        arguments = {
+            f.name: dataset.arrays[f.name][rows[f.rows]].astype(f.model_type, "C", copy=False)
+            for f in self._inputs
+        }
         for name, edges in dataset.blueprint.edges.items():
-            ends = zip(dataset.arrays[name], edges.ends, strict=True)
+            ends = zip(dataset.dense(name), edges.ends, strict=True)
             arguments[name] = np.stack([renumbered(indices, name, end) for indices, end in ends])
         for name, elements in dataset.blueprint.sets.items():
             parents = dataset.parents[name]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gdldsl.data.dataset import Array
+from gdldsl.data.arrays import Array
 from gdldsl.diagnostics import Code, GdlError, Span, error
 
 SEPARATORS = "\t;,|"  # on a tie the earlier one wins, since a comma may be a decimal mark
@@ -94,9 +94,7 @@ def read_cells(path: Path) -> Cells:
         span = Span(str(path), int(per_line.argmax()) + 1)
         message = f"this row has {columns} cells, far more than the others"
         raise error(Code.DATA_SHAPE, message, span, "give every row the same columns")
-    frame = _frame(path, text, separator, columns)
-    codes, raw = pd.factorize(frame.to_numpy(dtype=object).ravel())
-    codes = codes.reshape(frame.shape)
+    codes, raw = _encoded(_frame(path, text, separator, columns))
 
     def in_each_row(character: str) -> Array:
         if not has_quotes:
@@ -142,6 +140,19 @@ def _separator(lines: list[str]) -> str:
         return max(counts.values(), default=0) * inside, separator == "," and not counts
 
     return max(SEPARATORS, key=agreement)
+
+
+def _encoded(frame: pd.DataFrame) -> tuple[Array, Array]:
+    """Codes [rows, columns] into the distinct texts of the whole table."""
+    # A column at a time, so that a table of pixels is never copied whole.
+    codes, texts = np.empty(frame.shape, dtype=np.int32, order="F"), []
+    for index, (_, column) in enumerate(frame.items()):
+        codes[:, index], own = pd.factorize(column.to_numpy())
+        texts.append(own)
+    shared, distinct = pd.factorize(np.concatenate(texts))
+    for index, start in enumerate(np.cumsum([0, *map(len, texts[:-1])])):
+        codes[:, index] = shared[start:][codes[:, index]]
+    return codes, distinct
 
 
 def _frame(path: Path, text: str, separator: str, columns: int) -> pd.DataFrame:

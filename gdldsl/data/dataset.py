@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, output_fields
 
-Array = NDArray[Any]
 Selection = Mapping[str, Array]
 """For each output, which of its rows count: bool [rows]."""
 
@@ -19,19 +17,30 @@ ROLES = ("train", "valid", "test")
 
 
 @dataclass(frozen=True)
+class Targets:
+    """How many known targets each row of an output has, their sum and their maximum: [rows]."""
+
+    counts: Array
+    sums: Array
+    maxima: Array
+
+
+@dataclass(frozen=True)
 class Dataset:
     """All samples as one batch, with the rows in the order of the file.
 
     `arrays` has each input, each edges domain and, if they were read, the outputs. `parents` gives
-    each element of each set its sample, or its element of the parent set. `masks` has the file's
-    own split, by role and then by output. `notes` tell the user how the file was understood.
+    each element of each set its sample, or its element of the parent set. `shapes` gives each
+    grid of any size its shape in each sample, [samples, axes]. `masks` has the file's own split,
+    by role and then by output. `notes` tell the user how the file was understood.
     """
 
     path: str
     blueprint: Blueprint
     num_samples: int
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, Rows]
     parents: Mapping[str, Array] = field(default_factory=dict)
+    shapes: Mapping[str, Array] = field(default_factory=dict)
     masks: Mapping[str, Selection] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -46,18 +55,43 @@ class Dataset:
         for name, domain in self.blueprint.sets.items():
             samples[name] = samples[domain.within][self.parents[name]]
         for name, edges in self.blueprint.edges.items():
-            samples[name] = samples[edges.source][self.arrays[name][0]]
+            samples[name] = samples[edges.source][self.dense(name)[0]]
         return samples
 
-    def known(self, output: Field) -> Array:
-        """Which targets of `output` are there: bool [rows, numbers in a row]."""
-        values = self.arrays[output.name].reshape(-1, output.size)
-        return values != NO_CLASS if output.classes else ~np.isnan(values)
+    def dense(self, name: str) -> Array:
+        """The array of edges, or of any field that no text column can fill."""
+        array = self.arrays[name]
+        assert not isinstance(array, Ragged)
+        return array
+
+    @cached_property
+    def size_of(self) -> Array:
+        """[samples]: equal for the samples whose grids are, and which can thus share a batch."""
+        if not self.shapes:
+            return np.zeros(self.num_samples, dtype=np.int64)
+        sides = np.hstack(list(self.shapes.values()))
+        return np.unique(sides, axis=0, return_inverse=True)[1].ravel()
+
+    @cached_property
+    def elements(self) -> Array:
+        """[samples]: the elements of each one's largest field, with sets at their mean size."""
+        blueprint = self.blueprint
+        means = {name: len(rows) / self.num_samples for name, rows in self.sample_of.items()}
+        elements = np.full(self.num_samples, max(means.values()))
+        for site in [*(i.site for i in blueprint.inputs), *(o.site for o in blueprint.outputs)]:
+            grid = blueprint.lookup.grid_of(site)
+            cells = self.shapes[grid].prod(1) if grid and grid in self.shapes else 1
+            elements = elements.clip(means[site.rows] * blueprint.lookup.elements(site) * cells)
+        return elements
+
+    @cached_property
+    def targets(self) -> dict[str, Targets]:
+        return {o.name: _summary(self.arrays[o.name], o) for o in self.outputs}
 
     @cached_property
     def labelled(self) -> Selection:
         """The rows that hold at least one target."""
-        return {output.name: self.known(output).sum(1) > 0 for output in self.outputs}
+        return {name: targets.counts > 0 for name, targets in self.targets.items()}
 
 
 @dataclass(frozen=True)
@@ -76,6 +110,17 @@ class Subset:
 
     def targets(self, output: Field, rows: Array) -> Array:
         """The targets in `rows`, with those outside the selection marked as missing."""
-        values = self.dataset.arrays[output.name][rows]
+        values = self.dataset.arrays[output.name][rows].astype(output.model_type, order="C")
         values[~self.selection[output.name][rows]] = NO_CLASS if output.classes else np.nan
         return values
+
+
+def _summary(values: Rows, output: Field) -> Targets:
+    targets = Targets(np.zeros(len(values), np.int64), np.zeros(len(values)), np.zeros(len(values)))
+    for rows, block in in_blocks(values):
+        flat = block.reshape(len(rows), -1).astype(np.float64)
+        known = flat != NO_CLASS if output.classes else ~np.isnan(flat)
+        targets.counts[rows] = known.sum(1)
+        targets.sums[rows] = flat.sum(1, where=known)
+        targets.maxima[rows] = flat.max(1, where=known, initial=-np.inf)
+    return targets

@@ -1,7 +1,11 @@
 """What a blueprint asks of the data."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
@@ -11,22 +15,66 @@ from gdldsl.blueprint.model import Blueprint, Input, Output
 NO_CLASS = -1  # the position of a missing category
 LARGEST_NUMBER = 3e38  # models compute in float32
 
+Shape = tuple[int, ...]
+
 
 @dataclass(frozen=True)
 class Field:
-    """An input or output as data. Its array is `[rows, *shape]`, with categories as positions."""
+    """An input or output as data. Its array is `[rows, *shape]`, with categories as positions.
+
+    Until the field is `sized`, a grid of any size counts as one cell, in `shape` and `classes`.
+    """
 
     name: str
     rows: str | None  # its set or edges; None for the sample
-    shape: tuple[int, ...]
+    shape: Shape
     classes: tuple[Label, ...] | None
     channel_axis: int | None
     class_axis: int  # where its logits have their classes
     is_target: bool
+    grid: str | None = None  # that of its last axes
+    grid_axes: int = 0
+    any_size: bool = False
+    class_grid: str | None = None  # a grid of any size, whose cells are its classes
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def label_axes(self) -> int:
+        return (self.channel_axis or self.class_axis) - 1
+
+    @property
+    def per_cell(self) -> Shape:
+        return self.shape[: len(self.shape) - self.grid_axes]
+
+    @property
+    def cells(self) -> Shape:
+        return self.shape[len(self.per_cell) :]
+
+    @property
+    def after_cells(self) -> tuple[Label, ...]:
+        """The extra classes that follow the cells of its `class_grid`."""
+        return self.classes[1:] if self.classes and self.class_grid else ()
+
+    @property
+    def model_type(self) -> type[np.generic]:
+        return np.int64 if self.classes else np.float32
+
+    @property
+    def stored_type(self) -> np.dtype[Any]:
+        """The smallest type that holds its values."""
+        return np.min_scalar_type(-len(self.classes)) if self.classes else np.dtype(np.float32)
+
+    def sized(self, shapes: Mapping[str, Shape]) -> "Field":
+        """The field on grids of these `shapes`."""
+        if self.any_size and self.grid and self.grid in shapes:
+            return replace(self, shape=(*self.per_cell, *shapes[self.grid]), any_size=False)
+        if self.class_grid and self.class_grid in shapes:
+            classes = (*range(math.prod(shapes[self.class_grid])), *self.after_cells)
+            return replace(self, classes=classes, class_grid=None)
+        return self
 
 
 def input_fields(blueprint: Blueprint) -> list[Field]:
@@ -46,6 +94,8 @@ def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
 def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
     domains, site, typed = blueprint.lookup, declared.site, declared.typed
     after_labels = 1 + sum(isinstance(domains.axis(name), Labels) for name in site.axes)
+    grid = domains.grid_of(site)
+    of_cells = typed.type.domain if isinstance(typed.type, Category) else None
     return Field(
         name=declared.name,
         rows=site.rows,
@@ -54,4 +104,8 @@ def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
         channel_axis=after_labels if typed.channels else None,
         class_axis=after_labels + bool(typed.channels),
         is_target=isinstance(declared, Output),
+        grid=grid,
+        grid_axes=domains.dimensions(grid) if grid else 0,
+        any_size=domains.is_any_size(grid),
+        class_grid=of_cells if domains.is_any_size(of_cells) else None,
     )

@@ -6,7 +6,8 @@ import numpy as np
 
 from gdldsl.data.cells import Cells
 from gdldsl.data.fields import Field
-from gdldsl.data.values import UNKNOWN, fold, is_spelled, to_numbers, to_positions
+from gdldsl.data.spelling import is_spelled, spells
+from gdldsl.data.values import UNKNOWN, fold, to_numbers, to_positions
 
 TITLE_ROWS = 50  # the most that may stand above the data
 
@@ -65,7 +66,7 @@ def _is_heading(words: Sequence[str], columns: Mapping[Field, Sequence[int]]) ->
         if not field.classes:
             fit = is_number
         elif is_spelled(field, len(given)):
-            fit = np.array([len(own[0]) == field.size])
+            fit = np.array([spells(own[0], field)])
         else:
             fit = to_positions(own, field.classes) != UNKNOWN
         empty = np.array([not word for word in own])

@@ -5,7 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from gdldsl.data.archive import Archive, require
-from gdldsl.data.dataset import ROLES, Array, Dataset, Selection
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import ROLES, Dataset, Selection
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 

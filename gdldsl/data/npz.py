@@ -9,9 +9,11 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.archive import Archive, indices, require
-from gdldsl.data.dataset import Array, Dataset
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.masks import read_masks
+from gdldsl.data.npz_fields import FieldReader
 from gdldsl.diagnostics import Code, Refusal
 
 # An index far beyond the number of elements is an identifier, and would exhaust the memory.
@@ -24,7 +26,10 @@ def read_npz(
 ) -> Dataset:
     with path.open("rb") as file:
         archive = Archive(file, blueprint, bound)
-        arrays = {field.name: archive.field(field) for field in fields}
+        reader = FieldReader(archive)
+        # A category of cells is read last, once its grid has a size.
+        in_order = sorted(fields, key=lambda field: bool(field.class_grid))
+        arrays = {field.name: reader.read(field) for field in in_order}
         arrays |= {name: _edges(archive, name) for name in blueprint.edges}
         batches = {
             name: _batch(archive, batch_argument(name))
@@ -39,7 +44,12 @@ def read_npz(
                 for row, end in enumerate(edges.ends)
             ]
             arrays[name] = np.stack(ends)
-        dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents)
+        shapes = {
+            grid: np.broadcast_to(shape, (sizes[None], len(shape)))
+            for grid, shape in reader.shapes.items()
+        }
+        notes = tuple(reader.notes)
+        dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents, shapes, notes=notes)
         if any(field.is_target for field in fields):
             dataset = replace(dataset, masks=read_masks(archive, dataset))
         return dataset

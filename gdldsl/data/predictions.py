@@ -3,14 +3,14 @@
 import io
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.base import Label
-from gdldsl.data.dataset import Array
+from gdldsl.data.arrays import Array, Ragged, Rows, alike
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error, listing
 from gdldsl.files import write_whole
@@ -38,18 +38,23 @@ def check_destination(path: Path, outputs: Sequence[Field], data: Path) -> None:
         )
 
 
-def write_predictions(path: Path, outputs: Sequence[Field], values: Mapping[str, Array]) -> None:
+def write_predictions(path: Path, outputs: Sequence[Field], values: Mapping[str, Rows]) -> None:
     """`values` are in the model's layout, with probabilities in place of logits."""
     separator = SEPARATORS.get(path.suffix.lower())
     write_whole(path, _table(outputs, values, separator) if separator else _npz(outputs, values))
 
 
-def _npz(outputs: Sequence[Field], values: Mapping[str, Array]) -> bytes:
-    arrays = dict(values)
+def _npz(outputs: Sequence[Field], values: Mapping[str, Rows]) -> bytes:
+    arrays: dict[str, Array] = {}
     for output in outputs:
+        value, name = values[output.name], output.name
+        if isinstance(value, Ragged):
+            arrays[f"{output.grid or output.class_grid}_size"] = value.lengths - len(
+                output.after_cells
+            )
         if output.classes:
-            arrays[output.name] = values[output.name].argmax(output.class_axis)
-            arrays[f"{output.name}.probabilities"] = values[output.name]
+            arrays[name], name = _likeliest(value, output), f"{name}.probabilities"
+        arrays[name] = value.values if isinstance(value, Ragged) else value
     content = io.BytesIO()
     # `numpy.savez` takes names as keywords, and an output may be called `file`.
     with zipfile.ZipFile(content, "w") as archive:
@@ -59,20 +64,57 @@ def _npz(outputs: Sequence[Field], values: Mapping[str, Array]) -> bytes:
     return content.getvalue()
 
 
-def _table(outputs: Sequence[Field], values: Mapping[str, Array], separator: str) -> bytes:
+def _likeliest(probabilities: Rows, output: Field) -> Array:
+    if not isinstance(probabilities, Ragged):
+        return probabilities.argmax(output.class_axis)
+    if not output.class_grid:
+        return probabilities.values.argmax(output.class_axis - 1)
+    positions = np.empty((len(probabilities), *output.shape), dtype=np.int64)
+    for rows, block in _by_length(probabilities):
+        positions[rows] = block.argmax(output.class_axis)
+    return positions
+
+
+def _by_length(values: Rows) -> Iterator[tuple[Array, Array]]:
+    """The rows of each length with their values, the longest first."""
+    if isinstance(values, Ragged):
+        yield from ((rows, values[rows]) for rows in alike(-values.lengths))
+    else:
+        yield np.arange(len(values)), values
+
+
+def _table(outputs: Sequence[Field], values: Mapping[str, Rows], separator: str) -> bytes:
     frames, probabilities = [], []
     for output in outputs:
-        array = values[output.name]
-        names = [output.name + "".join(f"[{i}]" for i in at) for at in np.ndindex(output.shape)]
+        blocks = list(_by_length(values[output.name]))
         if output.classes:
-            highest = array.max(output.class_axis).reshape(-1, output.size)
-            probabilities.append(pd.DataFrame(highest, columns=[f"{n}.probability" for n in names]))
-            labels = np.array([_inert(label) for label in output.classes], dtype=object)
-            array = labels[array.argmax(output.class_axis)]
-        frames.append(pd.DataFrame(array.reshape(-1, output.size), columns=names))
+            highest = [(rows, block.max(output.class_axis)) for rows, block in blocks]
+            probabilities.append(_frame(highest, output, ".probability"))
+            blocks = [(rows, _labels(block, output)) for rows, block in blocks]
+        frames.append(_frame(blocks, output, ""))
     table = pd.concat([*frames, *probabilities], axis=1)
     # With CRLF as the line end, a cell that holds either character is quoted.
     return table.to_csv(sep=separator, index=False, lineterminator="\r\n").encode()
+
+
+def _frame(blocks: Sequence[tuple[Array, Array]], output: Field, suffix: str) -> pd.DataFrame:
+    """A column for each value of the longest row. Shorter rows end in empty cells."""
+    longest = blocks[0][1]
+    shape, count = longest.shape[1:], sum(len(rows) for rows, _ in blocks)
+    table = np.full((count, *shape), np.nan, dtype=longest.dtype)
+    for rows, block in blocks:
+        table[(slice(None), *(slice(size) for size in block.shape[1:]))][rows] = block
+    names = [output.name + "".join(f"[{i}]" for i in at) + suffix for at in np.ndindex(shape)]
+    return pd.DataFrame(table.reshape(count, len(names)), columns=names, dtype=table.dtype)
+
+
+def _labels(probabilities: Array, output: Field) -> Array:
+    """The declared value of each likeliest class."""
+    if output.class_grid:
+        cells = probabilities.shape[output.class_axis] - len(output.after_cells)
+        output = output.sized({output.class_grid: (cells,)})
+    labels = np.array([_inert(label) for label in output.classes or ()], dtype=object)
+    return labels[probabilities.argmax(output.class_axis)]
 
 
 def _inert(label: Label) -> Label:

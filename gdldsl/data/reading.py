@@ -59,7 +59,7 @@ def _check_phases_survive(dataset: Dataset) -> None:
         step = math.hypot(*move.by or ())
         for field in dataset.blueprint.inputs:
             if field.typed.type == Point(space=move.domain):
-                farthest = float(np.abs(dataset.arrays[field.name]).max(initial=0))
+                farthest = float(np.abs(dataset.dense(field.name), dtype=float).max(initial=0))
                 if farthest * float(np.finfo(np.float32).eps) > ROUNDED_SHARE * step:
                     raise error(
                         Code.DATA_VALUE,
@@ -72,7 +72,7 @@ def _check_phases_survive(dataset: Dataset) -> None:
 
 def _check_edges_stay_in_samples(dataset: Dataset) -> None:
     for name, edges in dataset.blueprint.edges.items():
-        at_target = dataset.sample_of[edges.ends[1]][dataset.arrays[name][1]]
+        at_target = dataset.sample_of[edges.ends[1]][dataset.dense(name)[1]]
         at_source = dataset.sample_of[name]
         for edge in np.flatnonzero(at_source != at_target)[:1]:
             raise Refusal(

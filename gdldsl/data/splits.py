@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gdldsl.data.dataset import Array, Dataset, Selection, Subset
+from gdldsl.blueprint.field_types import Category
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.split_file import read_split_file
 from gdldsl.data.strata import Strata
 from gdldsl.diagnostics import Code, Span, error
@@ -120,4 +122,23 @@ def _checked(folds: list[Fold], path: str) -> list[Fold]:
                 own = path if subset.dataset is fold.train.dataset else subset.dataset.path
                 message = f"there is no target to {role} on{where}"
                 raise error(Code.DATA_SPLIT, message, Span(own), remedy)
+        _check_classes(fold.train, where)
     return folds
+
+
+def _check_classes(training: Subset, where: str) -> None:
+    data = training.dataset
+    for output, declared in zip(data.outputs, data.blueprint.outputs, strict=True):
+        kind = declared.typed.type
+        # One class is enough where a symmetry moves it: the right choice may always come first.
+        if isinstance(kind, Category) and not (kind.domain and data.blueprint.symmetries):
+            targets, rows = data.targets[output.name], training.selection[output.name]
+            highest = int(targets.maxima[rows].max())
+            if not output.class_grid and (targets.sums == highest * targets.counts)[rows].all():
+                raise error(
+                    Code.DATA_SPLIT,
+                    f"every training target of `{output.name}`{where} is "
+                    f"`{(output.classes or ())[highest]}`, so there is nothing to tell apart",
+                    Span(data.path),
+                    "add examples of another class, such as negatives, or check the field's source",
+                )

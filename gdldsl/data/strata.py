@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gdldsl.data.dataset import Array, Dataset, Selection
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset, Selection
 from gdldsl.data.fields import Field
 
 QUANTILES = 5  # the strata of a target that is a number
@@ -53,11 +54,9 @@ class Strata:
     def _stratum(self, output: Field, pool: Selection) -> Array:
         """[units]: the class of a unit's one category, else the quantile of its mean target."""
         # Only the pool's targets count, so that those of the test set cannot move a boundary.
-        known = self.dataset.known(output) & pool[output.name][:, None]
-        units = self._unit_of[output.name]
-        values = np.where(known, self.dataset.arrays[output.name].reshape(known.shape), 0)
-        counts = np.bincount(units, known.sum(1), self._total)
-        means = np.bincount(units, values.sum(1, np.float64), self._total) / counts.clip(1)
+        targets, units = self.dataset.targets[output.name], self._unit_of[output.name]
+        counts = np.bincount(units, targets.counts * pool[output.name], self._total)
+        means = np.bincount(units, targets.sums * pool[output.name], self._total) / counts.clip(1)
         if counts.any() and (not output.classes or counts.max() > 1):
             edges = np.quantile(means[counts > 0], np.arange(1, QUANTILES) / QUANTILES)
             means = np.searchsorted(edges, means)
@@ -74,7 +73,7 @@ def _units(dataset: Dataset) -> tuple[dict[str, Array], int]:
         edges = dataset.blueprint.lookup.edges(rows)
         if rows and edges and edges.ends[0] == edges.ends[1]:
             # An edge and its reverse stay together, or training would see the test's answers.
-            low, high = np.sort(dataset.arrays[rows], axis=0)
+            low, high = np.sort(dataset.dense(rows), axis=0)
             pairs = low * len(dataset.sample_of[edges.source]) + high
             units = np.unique(pairs, return_inverse=True)[1]
         by_domain[rows] = total + units

@@ -11,7 +11,8 @@ from gdldsl.data.cells import Cells, read_cells
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.header import header_by_content, header_by_names
-from gdldsl.data.values import check_decimal_marks, fold, is_spelled, read_field
+from gdldsl.data.table_fields import check_counts, read_fields
+from gdldsl.data.values import check_decimal_marks, fold
 from gdldsl.diagnostics import Code, Refusal, error, listing, suggest
 
 
@@ -30,20 +31,21 @@ def read_table(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dat
     if names:
         row = header_by_names(cells, names)
         columns = {field: _named(cells, row, field, given) for field, given in wanted.items()}
-        _check_counts(columns)
+        check_counts(columns)
         body = cells.starting_at(row + 1, tuple(cells.row(row)[: cells.widths[row]]))
     else:
         columns = {field: list(map(int, given)) for field, given in wanted.items()}
-        _check_counts(columns)
+        check_counts(columns)
         _check_range(cells, columns, int(cells.widths.max()))
         body, notes = header_by_content(cells, columns)
     _require_rows(body)
     width = len(body.header) or int(np.bincount(body.widths).argmax())
     _check_range(body, columns, width)
     body.check_widths(1 + max(map(max, columns.values()), default=0), width)
-    arrays = {field.name: read_field(body, columns[field], field) for field in fields}
+    arrays, lengths = read_fields(body, columns)
     check_decimal_marks(body, [c for field in fields if not field.classes for c in columns[field]])
-    return Dataset(str(path), blueprint, len(body), arrays, notes=notes)
+    shapes = {grid: own[:, None] for grid, own in lengths.items()}
+    return Dataset(str(path), blueprint, len(body), arrays, shapes=shapes, notes=notes)
 
 
 def _require_rows(cells: Cells) -> None:
@@ -81,16 +83,6 @@ def _named(cells: Cells, row: int, field: Field, given: Sequence[Label]) -> list
             )
         columns.append(found[0])
     return columns
-
-
-def _check_counts(columns: Mapping[Field, Sequence[int]]) -> None:
-    for field, given in columns.items():
-        if len(given) != field.size and not is_spelled(field, len(given)):
-            raise Refusal(
-                Code.DATA_SHAPE,
-                f"`{field.name}` holds {field.size} values, but has {len(given)} columns",
-                f"list one column for each value, as in `{field.name} = range(0, {field.size})`",
-            )
 
 
 def _check_range(cells: Cells, columns: Mapping[Field, Sequence[int]], width: int) -> None:

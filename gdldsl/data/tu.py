@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array
 from gdldsl.data.cells import Cells, read_cells
-from gdldsl.data.dataset import Array, Dataset
+from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.values import check_decimal_marks, read_field, read_indices
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing
@@ -26,6 +27,9 @@ def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Data
             f"sets and {len(blueprint.edges)} edges domains",
             "give the data as an NPZ file",
         )
+    if blueprint.any_size_grids:
+        message = f"a TU folder does not tell the size of {listing(blueprint.any_size_grids)}"
+        raise Refusal(Code.DATA_FORMAT, message, "give the data as an NPZ file")
     (nodes,) = blueprint.sets
     indicator = _table(files[INDICATOR], 1)
     if not len(indicator):

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.base import Label
+from gdldsl.data.arrays import Array
 from gdldsl.data.cells import Cells
-from gdldsl.data.dataset import Array
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
 from gdldsl.diagnostics import listing
 
@@ -46,32 +46,22 @@ def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Arra
     return np.array(positions, dtype=np.int64)
 
 
-def is_spelled(field: Field, columns: int) -> bool:
-    """Whether one column of text fills `field`, a character for each of its categories."""
-    return bool(field.classes) and columns == 1 and field.size > 1
-
-
 def read_field(cells: Cells, columns: Sequence[int], field: Field) -> Array:
     """[rows, *field.shape], from `columns` in row-major order."""
-    block = _Block(cells, columns)
-    if not field.classes:
-        values = _numbers(block, field)
-    elif is_spelled(field, len(columns)):
-        values = _spelled(block, field, field.classes)
-    else:
-        values = _categories(block, field, field.classes)
-    return values[block.codes].reshape(len(cells), *field.shape)
+    block = Block(cells, columns)
+    values = _categories(block, field, field.classes) if field.classes else _numbers(block, field)
+    return values.astype(field.stored_type)[block.codes].reshape(len(cells), *field.shape)
 
 
 def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> Array:
     """int64 [rows, columns] from 0, for cells that count from 1 to `count`."""
     if not len(cells):
         return np.zeros((0, len(columns)), dtype=np.int64)
-    block = _Block(cells, columns)
+    block = Block(cells, columns)
     numbers = to_numbers(block.words)
     block.refuse(
         ~((numbers >= 1) & (numbers <= count) & (numbers == np.floor(numbers))),
-        lambda word: f"{_shown(word)} is not the number of {of}",
+        lambda word: f"{shown(word)} is not the number of {of}",
         f"give a whole number from 1 to {count}",
     )
     return numbers.astype(np.int64)[block.codes] - 1
@@ -79,7 +69,7 @@ def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> A
 
 def check_decimal_marks(cells: Cells, columns: Sequence[int]) -> None:
     """Refuses a comma or point, among all `columns` of numbers, that may separate thousands."""
-    block = _Block(cells, columns)
+    block = Block(cells, columns)
     commas, points = block.where(lambda word: "," in word), block.where(lambda word: "." in word)
     remedy = "write all numbers with a decimal point and no thousands separator, between commas"
     # Semicolons go with decimal commas. A point there is in doubt beside whole numbers.
@@ -87,20 +77,21 @@ def check_decimal_marks(cells: Cells, columns: Sequence[int]) -> None:
     if cells.separator == ";":
         doubtful = points & block.where(str.isdecimal).any()
     if all(map(_GROUPED.fullmatch, block.words[doubtful])):
-        block.refuse(doubtful, lambda word: f"{_shown(word)}: decimals or thousands?", remedy)
+        block.refuse(doubtful, lambda word: f"{shown(word)}: decimals or thousands?", remedy)
     if commas.any():
         rarer, usual = sorted([commas, points], key=lambda marked: marked[block.codes].sum())
-        other = _shown(block.words[usual.argmax()])
-        block.refuse(rarer, lambda word: f"{_shown(word)} has another mark than {other}", remedy)
+        other = shown(block.words[usual.argmax()])
+        block.refuse(rarer, lambda word: f"{shown(word)} has another mark than {other}", remedy)
 
 
-class _Block:
-    """Some columns of a table, with their distinct words in the order of first appearance."""
+class Block:
+    """Some columns of a table, with their distinct words."""
 
     def __init__(self, cells: Cells, columns: Sequence[int]) -> None:
         self.cells, self.columns = cells, columns
-        codes, used = pd.factorize(cells.codes[:, list(columns)].ravel())
-        self.codes: Array = codes.reshape(len(cells), len(columns))
+        codes, used = cells.codes[:, list(columns)], np.zeros(len(cells.words), dtype=bool)
+        used[codes] = True
+        self.codes: Array = (used.cumsum() - 1).astype(codes.dtype)[codes]
         self.words: Array = cells.words[used]
 
     def where(self, test: Callable[[str], object]) -> Array:
@@ -120,50 +111,25 @@ class _Block:
             raise self.cells.fault(row, self.columns[column], cause(word), remedy)
 
 
-def _numbers(block: _Block, field: Field) -> Array:
+def _numbers(block: Block, field: Field) -> Array:
     numbers = to_numbers(block.words)
     unread = ~(np.abs(numbers) <= LARGEST_NUMBER)
     block.refuse(
         unread & ~block.missing(unread, field),
-        lambda word: f"`{field.name}` needs a finite number, but finds {_shown(word)}",
+        lambda word: f"`{field.name}` needs a finite number, but finds {shown(word)}",
         "write a plain number, with no unit or thousands separator; only a target may be empty",
     )
     return numbers
 
 
-def _categories(block: _Block, field: Field, classes: Sequence[Label]) -> Array:
+def _categories(block: Block, field: Field, classes: Sequence[Label]) -> Array:
     positions = to_positions(block.words, classes)
     positions[block.missing(positions == UNKNOWN, field)] = NO_CLASS
     block.refuse(
         positions == UNKNOWN,
-        lambda word: f"{_shown(word)} is not a value of `{field.name}`",
+        lambda word: f"{shown(word)} is not a value of `{field.name}`",
         f"the declared values are {listing(classes)}",
     )
-    return positions
-
-
-def _spelled(block: _Block, field: Field, classes: Sequence[Label]) -> Array:
-    """[words, field.size]"""
-    wrong_length = block.where(lambda word: len(word) != field.size)
-    missing = block.missing(wrong_length, field)
-    block.refuse(
-        wrong_length & ~missing,
-        lambda word: f"{_shown(word)} has {len(word)} characters",
-        f"`{field.name}` needs {field.size}, one for each cell, or a list of {field.size} columns",
-    )
-    points = np.frombuffer("".join(block.words[~missing]).encode("utf-32-le"), dtype="<u4")
-    codes, distinct = pd.factorize(points)
-    characters = list(map(chr, distinct))
-    known = to_positions(characters, classes)
-    positions = np.full((len(block.words), field.size), NO_CLASS)
-    positions[~missing] = known[codes].reshape(-1, field.size)
-
-    def cause(word: str) -> str:
-        index = int((to_positions(list(word), classes) == UNKNOWN).argmax())
-        return f"character {index + 1}, `{word[index]}`, is not a value of `{field.name}`"
-
-    remedy = f"the declared values are {listing(classes)}"
-    block.refuse((positions == UNKNOWN).any(1), cause, remedy)
     return positions
 
 
@@ -172,7 +138,7 @@ def _unambiguous(keys: Sequence[object] | Array) -> dict[object, int]:
     return {key: position for position, key in enumerate(keys) if counts[key] == 1}
 
 
-def _shown(word: str) -> str:
+def shown(word: str) -> str:
     if len(word) > SHOWN_CHARACTERS:
         return f"`{word[:SHOWN_CHARACTERS]}...`"
     return f"`{word}`" if word else "an empty cell"

@@ -1,6 +1,6 @@
 """Fitting a model's fixed scalings to the training data, before any weight is trained."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,14 +10,42 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
-from gdldsl.data.dataset import Array
+from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.objectives import Classification, Objective, Regression, by_channel
 
 SAMPLED_ELEMENTS = 2**17
+FEWEST_SAMPLES = 32  # however large they are; one image says little about the next
 MOST_SAMPLES = 4096
+KEPT_ELEMENTS = 2**20  # of all those samples together
 ROUNDING = 1e-6  # a residual this small beside the targets is float32's noise
+
+
+class _Sample:
+    """Some of the training data, in passes that the model and the memory can take."""
+
+    def __init__(self, feed: Feed, samples: Array, random: np.random.Generator) -> None:
+        count = np.clip(SAMPLED_ELEMENTS / feed.elements_per_sample, FEWEST_SAMPLES, MOST_SAMPLES)
+        chosen = random.permutation(samples)[: int(count)]
+        self.feed, self._random = feed, random
+        self._passes = feed.passes(chosen, SAMPLED_ELEMENTS)
+        self._elements = feed.dataset.elements[chosen].sum()
+
+    def collect(self, read: Callable[[Batch], Tensor]) -> Tensor:
+        """Joins the entries [entries, ...] that `read` gives for each pass, thinned out evenly."""
+        parts = []
+        for samples in self._passes:
+            entries = read(self.feed.batch(samples))
+            share = self.feed.dataset.elements[samples].sum() / self._elements
+            if len(entries) > (most := int(KEPT_ELEMENTS * share) + 1):
+                entries = entries[self._random.choice(len(entries), most, replace=False)]
+            parts.append(entries)
+        return torch.cat(parts)
+
+
+class _Reached(Exception):
+    """Ends a pass at a module that is not fitted yet, and carries that module's input."""
 
 
 @torch.no_grad()
@@ -25,19 +53,16 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
     """Sets the model's `Standardize` and `Rescale` buffers, and returns each output's objective."""
     assert feed.subset
     model.eval()
-    count = int(np.clip(SAMPLED_ELEMENTS / feed.elements_per_sample, 1, MOST_SAMPLES))
-
-    def sample(samples: Array) -> Batch:
-        return feed.batch(random.permutation(samples)[:count])
-
-    inputs = sample(feed.samples)
+    inputs = _Sample(feed, feed.samples, random)
     _fit_inputs(model, inputs)
     units = {}
     for output in _in_running_order(feed.dataset.blueprint, feed.dataset.outputs):
         if not output.classes:
             rescales = _rescales(model, feed.dataset.blueprint, output)
-            batch = sample(feed.subset.samples(output))
-            units[output.name] = _fit_output(model, batch, output, rescales)
+            sample = _Sample(feed, feed.subset.samples(output), random)
+            units[output.name] = (
+                _fit_output(model, sample, output, rescales).float().to(feed.device)
+            )
             if rescales:
                 _fit_inputs(model, inputs)  # a later stage may read this output
     return [
@@ -51,20 +76,34 @@ def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Fi
     return sorted(outputs, key=lambda output: place.get(output.name, len(blueprint.stages)))
 
 
-def _fit_inputs(model: nn.Module, batch: Batch) -> None:
-    """Each module fits itself just before it runs, so later ones see scaled features."""
-
-    def fit(module: Any, arguments: tuple[Tensor, ...]) -> None:
-        if arguments[0].numel():
-            module.fit(arguments[0])
-
+def _fit_inputs(model: nn.Module, sample: _Sample) -> None:
+    """Fits the modules in the order in which they run, so later ones see scaled features."""
     # A generated module has its own copy of the class, so `isinstance` cannot find it.
-    modules = [module for module in model.modules() if callable(getattr(module, "fit", None))]
-    if modules:
-        with ExitStack() as hooks:
-            for module in modules:
-                hooks.enter_context(module.register_forward_pre_hook(fit))
+    waiting: list[Any] = [m for m in model.modules() if callable(getattr(m, "fit", None))]
+    reached: list[Any] = []
+
+    def stop(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        reached.append(module)
+        raise _Reached(arguments[0])
+
+    def first_input(batch: Batch) -> Tensor:
+        try:
             batch.results(model)
+        except _Reached as stopped:
+            return stopped.args[0].reshape(-1, stopped.args[0].shape[-1])
+        return torch.zeros(0)
+
+    while waiting:
+        reached.clear()
+        with ExitStack() as hooks:
+            for module in waiting:
+                hooks.enter_context(module.register_forward_pre_hook(stop))
+            x = sample.collect(first_input)
+        if not reached:
+            return
+        waiting.remove(reached[0])
+        if x.numel():
+            reached[0].fit(x)
 
 
 def _rescales(model: nn.Module, blueprint: Blueprint, output: Field) -> list[Any]:
@@ -73,31 +112,39 @@ def _rescales(model: nn.Module, blueprint: Blueprint, output: Field) -> list[Any
     return [module.rescale for module in modules if hasattr(module, "rescale")]
 
 
-def _fit_output(model: nn.Module, batch: Batch, output: Field, rescales: Sequence[Any]) -> Tensor:
+def _fit_output(
+    model: nn.Module, sample: _Sample, output: Field, rescales: Sequence[Any]
+) -> Tensor:
     """Fits the `rescales` that feed `output`; returns the residual's size, [channels, 1].
 
     Pooling and sums may stand between a `Rescale` and the output, so its effect is measured: the
     output's response when it emits ones. A sum over atoms thus gets a shift for each atom.
     """
-    target = by_channel(batch.targets[output.name], output).cpu().double()
-    known = ~target.isnan()
-    target = target.nan_to_num()
-    if not rescales:
-        mean = target.sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp(min=1)
-        return _unit(target - mean, target, known).to(batch.targets[output.name])
 
-    def result(emitting: nn.Module | None) -> Tensor:
+    def result(batch: Batch, emitting: nn.Module | None) -> Tensor:
         def emit(module: nn.Module, _: object, y: Tensor) -> Tensor:
             return torch.full_like(y, float(module is emitting))
 
         with ExitStack() as hooks:
             for rescale in rescales:
                 hooks.enter_context(rescale.register_forward_hook(emit))
-            return by_channel(batch.results(model)[output.name], output).cpu().double() * known
+            return batch.results(model)[output.name]
 
-    base = result(None)
+    def measure(batch: Batch) -> Tensor:
+        """[entries with a known target, the target and each result, channels]"""
+        results = [result(batch, each) for each in (None, *rescales)] if rescales else []
+        columns = [by_channel(x, output).T for x in (batch.targets[output.name], *results)]
+        return torch.stack(columns, 1)[~columns[0].isnan().all(1)].cpu()
+
+    target, *results = sample.collect(measure).double().movedim(0, -1)
+    known = ~target.isnan()
+    target = target.nan_to_num()
+    if not rescales:
+        mean = target.sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp(min=1)
+        return _unit(target - mean, target, known)
+    base, *emitted = (x * known for x in results)
     residual = target - base
-    responses = [result(rescale) - base for rescale in rescales]
+    responses = [x - base for x in emitted]
     shifted = [index for index, rescale in enumerate(rescales) if rescale.shift is not None]
     if shifted:
         design = torch.stack([responses[index] for index in shifted], -1)
@@ -110,7 +157,7 @@ def _fit_output(model: nn.Module, batch: Batch, output: Field, rescales: Sequenc
     for rescale, response in zip(rescales, responses, strict=True):
         gain = _size(response, known)
         rescale.scale.copy_(unit / torch.where(gain > 0, gain, 1))
-    return unit.to(batch.targets[output.name])
+    return unit
 
 
 def _size(x: Tensor, known: Tensor) -> Tensor:

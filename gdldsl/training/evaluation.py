@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gdldsl.data.fields import NO_CLASS, Field
-from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.feed import Batch, Feed
-from gdldsl.training.objectives import Metrics, Objective
+from gdldsl.training.feed import Feed
+from gdldsl.training.objectives import Metrics, Objective, Tally
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """By output, for those with any known target: its metrics, and the error of each target."""
+    """By output, for those with any known target: its metrics, and the error of each target.
+
+    The cells of a grid are not independent trials, so there each row has one error.
+    """
 
     metrics: dict[str, Metrics]
     errors: dict[str, Tensor]
@@ -24,17 +24,30 @@ class Evaluation:
 @torch.no_grad()
 def evaluate(model: nn.Module, feed: Feed, objectives: Sequence[Objective]) -> Evaluation:
     model.eval()
-    pairs = [(batch.results(model), batch.targets) for batch in feed.in_order()]
+    tallies: dict[str, list[Tally]] = {objective.output.name: [] for objective in objectives}
+    units: dict[str, list[Tensor]] = {name: [] for name in tallies}
+    for batch in feed.in_order():
+        results = batch.results(model)
+        for objective in objectives:
+            name = objective.output.name
+            values, target = results[name].cpu(), batch.targets[name].cpu()
+            tallies[name].append(objective.tally(values, target))
+            units[name].append(_units(objective, values, target))
     evaluation = Evaluation({}, {})
     for objective in objectives:
         name = objective.output.name
-        values = torch.cat([results[name] for results, _ in pairs]).cpu()
-        target = torch.cat([targets[name] for _, targets in pairs]).cpu()
-        errors = objective.errors(values, target)
+        errors, counts = torch.cat(units[name], 1)
         if len(errors):
-            evaluation.errors[name] = errors.double()
-            evaluation.metrics[name] = objective.metrics(values, target)
+            evaluation.errors[name] = errors / counts.mean()
+            evaluation.metrics[name] = objective.metrics(tallies[name])
     return evaluation
+
+
+def _units(objective: Objective, values: Tensor, target: Tensor) -> Tensor:
+    """The summed error and the number of known targets, for each unit with any: [2, units]."""
+    both = torch.stack([objective.errors(values, target).double(), objective.known(target)])
+    both = both.flatten(2).sum(2) if objective.output.grid else both.flatten(1)
+    return both[:, both[1] > 0]
 
 
 class EpochChoice:
@@ -59,27 +72,3 @@ class EpochChoice:
         if excess <= variance**0.5:
             self.epoch = epoch
             self.weights = {key: value.clone() for key, value in model.state_dict().items()}
-
-
-@torch.no_grad()
-def check_masked_targets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
-    """Refuses a target that its output's `mask` rules out, since its loss would be infinite."""
-    model.eval()
-    for batch in feed.in_order() if outputs else ():
-        results = batch.results(model)
-        for output in outputs:
-            for row in _ruled_out(batch, output, results[output.name])[:1]:
-                raise error(
-                    Code.DATA_VALUE,
-                    f"the target of `{output.name}` in row {row} of the data (from 0) is a class "
-                    "that its mask rules out",
-                    Span(feed.dataset.path),
-                    "correct the target or the mask, or leave the target out",
-                )
-
-
-def _ruled_out(batch: Batch, output: Field, logits: Tensor) -> list[int]:
-    target = batch.targets[output.name].unsqueeze(output.class_axis)
-    lowest = logits.gather(output.class_axis, target.clamp(min=0)) == torch.finfo(logits.dtype).min
-    rows = (lowest & (target != NO_CLASS)).flatten(1).any(1)
-    return batch.rows[output.name][np.flatnonzero(rows.cpu().numpy())].tolist()

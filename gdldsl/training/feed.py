@@ -1,5 +1,6 @@
 """Batches as tensors on a device, and a model's results for them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
-from gdldsl.data.dataset import Array, Dataset, Subset
+from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import Code, Span, error
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
@@ -20,9 +22,16 @@ class Batch:
     arguments: dict[str, Tensor | int]
     targets: dict[str, Tensor]
     rows: dict[str, Array]  # for each output, the places of its rows in the file
+    path: str
+    place: str  # in the file, where its samples differ from others in size
 
     def results(self, model: nn.Module) -> dict[str, Tensor]:
-        result = model(**self.arguments)
+        try:
+            result = model(**self.arguments)
+        except ValueError as failure:  # how a generated module refuses its arguments
+            message = f"the model cannot take {self.place or 'this data'}: {failure}"
+            remedy = "crop or resample the data to a size that works, or change the spec"
+            raise error(Code.DATA_SHAPE, message, Span(self.path), remedy) from None
         return dict(zip(self.rows, [result] if len(self.rows) == 1 else result, strict=True))
 
 
@@ -38,16 +47,25 @@ class Feed:
         self.device = device
         self.samples = self.subset.samples() if self.subset else np.arange(self.dataset.num_samples)
         self._gather = Gatherer(self.dataset)
+        self._sizes_differ = bool(self.dataset.size_of.any())
         self._only: Batch | None = None
 
     @property
+    def targets_per_sample(self) -> float:
+        """Of the output that has the fewest, among the samples that have any."""
+        assert self.subset
+        return min(
+            self.dataset.targets[output.name].counts[self.subset.selection[output.name]].sum()
+            / len(self.subset.samples(output))
+            for output in self.dataset.outputs
+        )
+
+    @property
     def elements_per_sample(self) -> float:
-        blueprint, sample_of = self.dataset.blueprint, self.dataset.sample_of
-        sites = [field.site for field in blueprint.inputs] + [o.site for o in blueprint.outputs]
-        on_sites = [len(sample_of[site.rows]) * blueprint.lookup.elements(site) for site in sites]
-        return max(*on_sites, *map(len, sample_of.values())) / self.dataset.num_samples
+        return float(self.dataset.elements[self.samples].mean())
 
     def batch(self, samples: Array) -> Batch:
+        """The `samples` must have grids of the same size."""
         if self._only:
             return self._only
         gathered = self._gather(samples)
@@ -62,20 +80,39 @@ class Feed:
             for output in self.dataset.outputs
             if self.subset
         }
-        batch = Batch(arguments, targets, rows)
+        place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
+        batch = Batch(arguments, targets, rows, self.dataset.path, place)
         if len(self.samples) == 1:
             self._only = batch  # one big graph is gathered and sent once
         return batch
 
+    def passes(self, samples: Array, elements: float) -> list[Array]:
+        """`samples` in groups of one size, each with at most `elements` or a single sample."""
+        passes = []
+        for places in alike(self.dataset.size_of[samples]):
+            group = samples[places]
+            count = max(int(elements / self.dataset.elements[group[0]]), 1)
+            passes += np.array_split(group, math.ceil(len(group) / count))
+        return passes
+
+    def shuffled(self, random: np.random.Generator, batch_size: int) -> Array:
+        """The samples in a random order, in which those of one size stand in runs."""
+        samples = random.permutation(self.samples)
+        if not self._sizes_differ:
+            return samples
+        runs = [
+            samples[places[start : start + batch_size]]
+            for places in alike(self.dataset.size_of[samples])
+            for start in range(0, len(places), batch_size)
+        ]
+        return np.concatenate([runs[index] for index in random.permutation(len(runs))])
+
     def in_order(self) -> Iterator[Batch]:
         """Each sample once, in batches sized for evaluation."""
-        size = max(int(EVALUATED_ELEMENTS / self.elements_per_sample), 1)
-        for start in range(0, len(self.samples), size):
-            yield self.batch(self.samples[start : start + size])
+        return map(self.batch, self.passes(self.samples, EVALUATED_ELEMENTS))
 
     def _tensor(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)
-        tensor = tensor.float() if tensor.is_floating_point() else tensor
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)

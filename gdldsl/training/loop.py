@@ -11,9 +11,10 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.data.splits import Fold
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.calibration import calibrate
-from gdldsl.training.evaluation import EpochChoice, Evaluation, check_masked_targets, evaluate
+from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.objectives import Metrics, Objective
+from gdldsl.training.preflight import check_masked_targets, check_sizes
 from gdldsl.training.schedule import Schedule
 
 GRADIENT_NORM = 1.0
@@ -39,6 +40,8 @@ def train_fold(
     model = build().to(device)
     train, valid, test = (Feed(subset, device) for subset in (fold.train, fold.valid, fold.test))
     blueprint = train.dataset.blueprint
+    for feed in (train, valid, test):
+        check_sizes(model, feed)
     objectives = calibrate(model, train, random)
     masked = [
         output
@@ -47,21 +50,24 @@ def train_fold(
     ]
     check_masked_targets(model, train, masked)
 
-    schedule = Schedule.plan(blueprint.train, len(train.samples), train.elements_per_sample)
+    schedule = Schedule.plan(
+        blueprint.train, len(train.samples), train.elements_per_sample, train.targets_per_sample
+    )
     parameters = list(model.parameters())
     optimizer = torch.optim.AdamW(parameters, weight_decay=blueprint.train.weight_decay, fused=True)
     choice, step, status = EpochChoice(), 0, ""
     for epoch in range(1, schedule.epochs + 1):
         model.train()
         total = torch.zeros((), device=device)
-        for samples in np.array_split(random.permutation(train.samples), schedule.steps_per_epoch):
+        order = train.shuffled(random, schedule.batch_size)
+        for samples in np.array_split(order, schedule.steps_per_epoch):
             optimizer.param_groups[0]["lr"] = blueprint.train.learning_rate * schedule.rate(step)
-            loss = _loss(model, train.batch(samples), objectives)
             optimizer.zero_grad()
-            loss.backward()
+            batches = list(map(train.batch, train.passes(samples, schedule.elements_at_once)))
+            # Read once an epoch, so that no step waits for the device.
+            total += backpropagate(model, batches, objectives)
             nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM, foreach=device.type != "mps")
             optimizer.step()
-            total += loss.detach()  # read once an epoch, so that no step waits for the device
             step += 1
             on_step(step / schedule.steps, status)
         _require_finite([total], f"the training loss in epoch {epoch}", train)
@@ -86,10 +92,25 @@ def describe(metrics: dict[str, Metrics]) -> str:
     )
 
 
-def _loss(model: nn.Module, batch: Batch, objectives: Sequence[Objective]) -> Tensor:
-    results = batch.results(model)
-    losses = [o.loss(results[o.output.name], batch.targets[o.output.name]) for o in objectives]
-    return sum(losses[1:], losses[0])
+def backpropagate(
+    model: nn.Module, batches: Sequence[Batch], objectives: Sequence[Objective]
+) -> Tensor:
+    """Adds the gradient of the loss of `batches` as if they were one, and returns that loss."""
+    counts = [
+        torch.stack([o.known(batch.targets[o.output.name]).sum() for batch in batches]).sum()
+        for o in objectives
+    ]
+    totals = []
+    for batch in batches:
+        results = batch.results(model)
+        losses = [
+            o.total(results[o.output.name], batch.targets[o.output.name]) / count.clamp(min=1)
+            for o, count in zip(objectives, counts, strict=True)
+        ]
+        loss = sum(losses[1:], losses[0])
+        loss.backward()
+        totals.append(loss.detach())
+    return sum(totals[1:], totals[0])
 
 
 def _judged(model: nn.Module, feed: Feed, objectives: Sequence[Objective], what: str) -> Evaluation:

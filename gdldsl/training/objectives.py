@@ -1,6 +1,7 @@
 """The loss and the metrics of an output, which follow from its type."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -9,6 +10,14 @@ from torch.nn import functional
 from gdldsl.data.fields import NO_CLASS, Field
 
 Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What the metrics need of one batch, which is far less than its logits."""
+
+    sums: Tensor
+    margins: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # by channel, then class
 
 
 def by_channel(x: Tensor, output: Field) -> Tensor:
@@ -24,33 +33,51 @@ class Classification:
 
     output: Field
 
-    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+    def known(self, target: Tensor) -> Tensor:
+        return target != NO_CLASS
+
+    def total(self, logits: Tensor, target: Tensor) -> Tensor:
+        """The sum of the known targets' losses."""
         flat = logits.movedim(self.output.class_axis, -1).flatten(0, -2)
-        total = functional.cross_entropy(
+        return functional.cross_entropy(
             flat, target.flatten(), ignore_index=NO_CLASS, reduction="sum"
         )
-        return total / (target != NO_CLASS).sum().clamp(min=1)
 
     def errors(self, logits: Tensor, target: Tensor) -> Tensor:
-        """The Brier score of each known target.
+        """The Brier score of each target; 0 for a missing one.
 
         Unlike cross-entropy it is bounded, so one confident mistake cannot choose the epoch.
         """
-        known = target != NO_CLASS
-        chances = logits.movedim(self.output.class_axis, -1)[known].softmax(-1)
-        return chances.square().sum(1) - 2 * chances.gather(1, target[known][:, None])[:, 0] + 1
+        axis = self.output.class_axis
+        chances = logits.softmax(axis)
+        right = chances.gather(axis, target.clamp(min=0).unsqueeze(axis)).squeeze(axis)
+        return torch.where(self.known(target), chances.square().sum(axis) - 2 * right + 1, 0)
 
-    def metrics(self, logits: Tensor, target: Tensor) -> Metrics:
-        known, axis = target != NO_CLASS, self.output.class_axis
-        metrics = {"accuracy": (logits.argmax(axis) == target)[known].double().mean().item()}
-        if logits.shape[axis] == 2:
-            margin = logits.double().diff(dim=axis).squeeze(axis)
+    def tally(self, logits: Tensor, target: Tensor) -> Tally:
+        """`sums` counts the hits, the targets and the predictions of each class."""
+        known, axis = self.known(target), self.output.class_axis
+        wanted, chosen = target[known], logits.argmax(axis)[known]
+        counted = (wanted[wanted == chosen], wanted, chosen)
+        sums = torch.stack([x.bincount(minlength=logits.shape[axis]) for x in counted])
+        tally = Tally(sums if self.output.grid else sums.sum(1, keepdim=True))
+        if logits.shape[axis] == 2 and not self.output.class_grid:
+            margin = logits.diff(dim=axis).squeeze(axis)
             pairs = zip(*(by_channel(x, self.output) for x in (margin, target)), strict=True)
-            areas = [
-                _auc(m[t == 1], m[t == 0]) for m, t in pairs if (t == 1).any() & (t == 0).any()
-            ]
-            if areas:
-                metrics["auc"] = sum(areas) / len(areas)
+            tally.margins.extend((m[t == 0], m[t == 1]) for m, t in pairs)
+        return tally
+
+    def metrics(self, tallies: Sequence[Tally]) -> Metrics:
+        hits, wanted, chosen = _sums(tallies)
+        metrics = {"accuracy": (hits.sum() / wanted.sum()).item()}
+        if self.output.grid:
+            metrics["iou"] = (hits / (wanted + chosen - hits)).nanmean().item()
+        areas = []
+        for channel in zip(*(tally.margins for tally in tallies), strict=True):
+            negatives, positives = map(torch.cat, zip(*channel, strict=True))
+            if len(negatives) and len(positives):
+                areas.append(_auc(positives, negatives))
+        if areas:
+            metrics["auc"] = sum(areas) / len(areas)
         return metrics
 
 
@@ -61,25 +88,34 @@ class Regression:
     output: Field
     unit: Tensor
 
-    def loss(self, values: Tensor, target: Tensor) -> Tensor:
-        return self._squares(values, target).sum() / (~target.isnan()).sum().clamp(min=1)
+    def known(self, target: Tensor) -> Tensor:
+        return ~target.isnan()
+
+    def total(self, values: Tensor, target: Tensor) -> Tensor:
+        """The sum of the known targets' losses."""
+        return self.errors(values, target).sum()
 
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
-        """The scaled squared error of each known target."""
-        return self._squares(values, target)[~by_channel(target, self.output).isnan()]
-
-    def metrics(self, values: Tensor, target: Tensor) -> Metrics:
-        difference = (values.double() - target.double())[~target.isnan()]
-        mae, rmse = difference.abs().mean(), difference.square().mean().sqrt()
-        return {"mae": mae.item(), "rmse": rmse.item()}
-
-    def _squares(self, values: Tensor, target: Tensor) -> Tensor:
+        """The scaled squared error of each target; 0 for a missing one."""
         # Missing targets drop out before the square, whose gradient would carry their NaN back.
         difference = torch.where(target.isnan(), 0, values - target)
-        return (by_channel(difference, self.output) / self.unit.to(values.device)).square()
+        later_axes = target.dim() - 1 - (self.output.channel_axis or 0)
+        return (difference / self.unit.to(values.device).view(-1, *[1] * later_axes)).square()
+
+    def tally(self, values: Tensor, target: Tensor) -> Tally:
+        sizes = (values.double() - target.double())[self.known(target)].abs()
+        return Tally(torch.stack([sizes.pow(power).sum() for power in range(3)]))
+
+    def metrics(self, tallies: Sequence[Tally]) -> Metrics:
+        count, sizes, squares = _sums(tallies)
+        return {"mae": (sizes / count).item(), "rmse": (squares / count).sqrt().item()}
 
 
 Objective = Classification | Regression
+
+
+def _sums(tallies: Sequence[Tally]) -> Tensor:
+    return torch.stack([tally.sums for tally in tallies]).sum(0).double()
 
 
 def _auc(positives: Tensor, negatives: Tensor) -> float:

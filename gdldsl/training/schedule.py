@@ -13,6 +13,7 @@ SMALLEST_BATCH = 32
 LARGEST_BATCH = 128
 STEPS_BEFORE_GROWING = 128  # the batch grows once an epoch would take more steps than this
 BATCH_ELEMENTS = 2**16
+FEWEST_TARGETS = 16  # in a step, even where memory takes its samples one at a time
 WARM_UP_SHARE = 0.05
 
 
@@ -21,16 +22,21 @@ class Schedule:
     epochs: int
     batch_size: int
     steps_per_epoch: int
+    elements_at_once: float = BATCH_ELEMENTS  # a larger step adds up the gradients of its passes
 
     @classmethod
-    def plan(cls, options: TrainOptions, samples: int, elements_per_sample: float) -> "Schedule":
-        """Fills in what `options` leaves open, from the size of the training data."""
+    def plan(
+        cls, options: TrainOptions, samples: int, elements: float, targets: float = math.inf
+    ) -> "Schedule":
+        """Fills in what `options` leaves open. `elements` and `targets` are those of a sample."""
         by_count = min(max(samples // STEPS_BEFORE_GROWING, SMALLEST_BATCH), LARGEST_BATCH)
-        by_memory = max(int(BATCH_ELEMENTS / elements_per_sample), 1)
+        by_memory = max(int(BATCH_ELEMENTS / elements), math.ceil(FEWEST_TARGETS / targets), 1)
         batch_size = options.batch_size or min(by_count, by_memory)
         steps = math.ceil(samples / batch_size)
         epochs = max(min(EPOCHS, MOST_STEPS // steps), math.ceil(FEWEST_STEPS / steps))
-        return cls(options.epochs or max(epochs, FEWEST_EPOCHS), batch_size, steps)
+        # Half a sample to spare keeps rounding from splitting a batch of the size that was asked.
+        at_once = max(BATCH_ELEMENTS, ((options.batch_size or 0) + 0.5) * elements)
+        return cls(options.epochs or max(epochs, FEWEST_EPOCHS), batch_size, steps, at_once)
 
     @property
     def steps(self) -> int:

@@ -98,7 +98,7 @@ def test_harmless_spellings_of_an_array(read):
     arrays = graphs() | {"y": np.array([[0.0], [np.nan], [1.0]]), "kind": np.uint8([2, 0, 1])}
     dataset = read(arrays)
     assert dataset.arrays["y"].tolist() == [0, -1, 1]
-    assert dataset.arrays["kind"].dtype == np.int64
+    assert Gatherer(dataset)(np.array([1])).arguments["kind"].dtype == np.int64
 
 
 def test_the_declared_source_comes_before_the_own_name(read):

@@ -66,7 +66,7 @@ def test_numbers_are_stratified_by_quantile(read):
 
 def test_masks_are_followed_and_other_rows_stay_unused(read):
     masks = {"train_mask": between(0, 50), "test_mask": between(150, 200)}
-    (fold,), notes = make_folds(read(**masks))
+    (fold,), notes = make_folds(read(y=np.arange(200) % 2, **masks))
     train, valid, test = rows(fold)
     assert (sorted(train + valid), len(valid)) == (list(range(50)), 5)
     assert (test, notes) == (list(range(150, 200)), [])

@@ -11,6 +11,7 @@ from gdldsl.data.reading import read_dataset
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.calibration import calibrate
 from gdldsl.training.feed import Feed
+from gdldsl.training.loop import backpropagate
 from gdldsl.training.objectives import Classification, Regression
 
 SETS = """model M {
@@ -59,7 +60,7 @@ def test_calibration_finds_the_offset_of_each_element(expression):
     # Beside the offsets, a target is a sum of 5 standard normal numbers on average.
     assert objective.unit.flatten().tolist() == pytest.approx([300 * 5**0.5, 1e-3 * 5**0.5], 0.2)
     batch = feed.batch(feed.samples)
-    assert objective.loss(batch.results(model)["y"], batch.targets["y"]) < 10
+    assert objective.errors(batch.results(model)["y"], batch.targets["y"]).mean() < 10
 
 
 def test_targets_in_any_unit_are_learned_and_predicted_in_order(fit, gdlc):
@@ -151,8 +152,7 @@ def test_batches_and_losses_never_read_from_the_device(tmp_path):
     dataset = read_dataset(tmp_path / "data.npz", compiled.blueprint)
     batch = Feed(Subset(dataset, dataset.labelled), meta).batch(np.array([0]))
     model = compiled.model_class()().to(meta)
-    results, (positive, total) = batch.results(model), dataset.outputs
-    loss = Classification(positive).loss(results["positive"], batch.targets["positive"])
+    positive, total = dataset.outputs
     unit = torch.ones(1, 1, device=meta)
-    (loss + Regression(total, unit).loss(results["total"], batch.targets["total"])).backward()
+    backpropagate(model, [batch], [Classification(positive), Regression(total, unit)])
     assert all(parameter.grad is not None for parameter in model.parameters())

@@ -23,6 +23,11 @@ def output(declaration):
     return field
 
 
+def metrics(objective, values, target):
+    """From batches of one row, as a batch must make no difference."""
+    return objective.metrics(list(map(objective.tally, values.split(1), target.split(1))))
+
+
 def test_classes_stand_after_labels_and_channels_and_before_the_grid():
     # Every axis has size 3, so a wrong axis gives no error of shape.
     objective = Classification(output("category(3)[3] on legs, board"))
@@ -34,22 +39,30 @@ def test_classes_stand_after_labels_and_channels_and_before_the_grid():
         scores, label = logits[sample, leg, channel, :, i, j], target[sample, leg, channel, i, j]
         losses.append(math.log(sum(map(math.exp, scores))) - scores[label].item())
         hits.append(int(scores.argmax() == label))
-    assert objective.loss(logits, target).item() == pytest.approx(sum(losses) / len(losses))
-    assert objective.metrics(logits, target) == {"accuracy": pytest.approx(sum(hits) / len(hits))}
+    assert objective.total(logits, target).item() == pytest.approx(sum(losses))
+    assert metrics(objective, logits, target)["accuracy"] == pytest.approx(sum(hits) / len(hits))
+
+
+def test_iou_is_the_mean_over_the_classes_that_occur():
+    target = torch.tensor([[0, 0, 0, 0, 1, 1, -1, -1, -1], [0, 0, 0, 0, 0, 0, 0, 0, 1]])
+    chosen = torch.tensor([[0, 0, 0, 1, 1, 0, 2, 2, 2], [0, 0, 0, 0, 0, 0, 0, 0, 1]])
+    logits = torch.eye(3)[chosen].mT.unflatten(2, (3, 3))
+    found = metrics(Classification(output("category(3) on board")), logits, target.view(2, 3, 3))
+    assert found == pytest.approx({"accuracy": 13 / 15, "iou": (11 / 13 + 2 / 4) / 2})
 
 
 def test_auc_counts_ordered_pairs_and_half_of_ties():
     objective = Classification(output("category(2)"))
     margins = torch.tensor([0.1, 0.4, 0.4, 0.8, -9.0])
     logits = torch.stack([torch.zeros(5), margins], 1)
-    assert objective.metrics(logits, torch.tensor([0, 0, 1, 1, -1]))["auc"] == 3.5 / 4
-    assert "auc" not in objective.metrics(logits, torch.ones(5, dtype=torch.int64))
+    assert metrics(objective, logits, torch.tensor([0, 0, 1, 1, -1]))["auc"] == 3.5 / 4
+    assert "auc" not in metrics(objective, logits, torch.ones(5, dtype=torch.int64))
 
 
 def test_masked_classes_cost_nothing():
     objective = Classification(output("category(3)"))
     logits, target = torch.tensor([[0, torch.finfo().min, 0]]), torch.tensor([2])
-    assert objective.loss(logits, target).item() == pytest.approx(math.log(2))
+    assert objective.total(logits, target).item() == pytest.approx(math.log(2))
     assert objective.errors(logits, target).tolist() == [0.5]
 
 
@@ -57,14 +70,14 @@ def test_missing_numbers_leave_loss_gradient_and_metrics():
     objective = Regression(output("scalar[2]"), unit=torch.tensor([[1.0], [100.0]]))
     values = torch.zeros(2, 2, requires_grad=True)
     target = torch.tensor([[3.0, torch.nan], [torch.nan, 400.0]])
-    loss = objective.loss(values, target)
+    loss = objective.total(values, target) / objective.known(target).sum()
     loss.backward()
     assert loss.item() == (9 + 16) / 2
     assert values.grad.flatten().tolist() == pytest.approx([-3, 0, 0, -0.04])
-    assert objective.metrics(values, target) == pytest.approx(
+    assert metrics(objective, values, target) == pytest.approx(
         {"mae": 201.5, "rmse": math.sqrt((9 + 160_000) / 2)}
     )
-    assert objective.loss(values, torch.full((2, 2), torch.nan)).item() == 0
+    assert objective.total(values, torch.full((2, 2), torch.nan)).item() == 0
 
 
 @pytest.mark.parametrize(("copies", "epoch"), [(1, 3), (1000, 2)])
@@ -91,4 +104,13 @@ def test_the_plan_follows_the_size_of_the_data_unless_told():
     assert Schedule.plan(TrainOptions(), 1, 10**6).steps >= 200
     assert Schedule.plan(TrainOptions(), 50, 10**6).batch_size == 1
     assert Schedule.plan(TrainOptions(), 10**5, 5).steps < 50_000
-    assert Schedule.plan(TrainOptions(epochs=3, batch_size=7), 50, 10**6) == Schedule(3, 7, 8)
+    told = Schedule.plan(TrainOptions(epochs=3, batch_size=7), 50, 10**6)
+    assert (told.epochs, told.batch_size, told.steps_per_epoch) == (3, 7, 8)
+    assert told.elements_at_once // 10**6 == 7
+
+
+def test_large_images_with_one_label_share_a_step_but_not_the_memory():
+    classified = Schedule.plan(TrainOptions(), 1000, 512**2, targets=1)
+    assert classified.batch_size == 16
+    assert classified.elements_at_once < 2 * 512**2
+    assert Schedule.plan(TrainOptions(), 1000, 512**2, targets=512**2).batch_size == 1

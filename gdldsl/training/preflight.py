@@ -1,0 +1,45 @@
+"""Faults in the data that only the model can show, found before any time goes into training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.feed import Batch, Feed
+
+
+@torch.no_grad()
+def check_sizes(model: nn.Module, feed: Feed) -> None:
+    """Tries one sample of each size, which the model may refuse."""
+    model.eval()
+    if feed.dataset.shapes:
+        _, firsts = np.unique(feed.dataset.size_of[feed.samples], return_index=True)
+        for first in np.sort(firsts):
+            feed.batch(feed.samples[first : first + 1]).results(model)
+
+
+@torch.no_grad()
+def check_masked_targets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
+    """Refuses a target that its output's `mask` rules out, since its loss would be infinite."""
+    model.eval()
+    for batch in feed.in_order() if outputs else ():
+        results = batch.results(model)
+        for output in outputs:
+            for row in _ruled_out(batch, output, results[output.name])[:1]:
+                raise error(
+                    Code.DATA_VALUE,
+                    f"the target of `{output.name}` in row {row} of the data (from 0) is a class "
+                    "that its mask rules out",
+                    Span(feed.dataset.path),
+                    "correct the target or the mask, or leave the target out",
+                )
+
+
+def _ruled_out(batch: Batch, output: Field, logits: Tensor) -> list[int]:
+    target = batch.targets[output.name].unsqueeze(output.class_axis)
+    lowest = logits.gather(output.class_axis, target.clamp(min=0)) == torch.finfo(logits.dtype).min
+    rows = (lowest & (target != NO_CLASS)).flatten(1).any(1)
+    return batch.rows[output.name][np.flatnonzero(rows.cpu().numpy())].tolist()
