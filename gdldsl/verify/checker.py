@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.verify.open_shifts import Resize
+from gdldsl.verify.rebuilding import Resize, at_full_size, miniature
 from gdldsl.verify.report import Finding, Property, Report
 from gdldsl.verify.schedule import Schedule
 from gdldsl.verify.sizes import Sizes, spelling
@@ -32,8 +32,9 @@ def check_model(
     """Tests the module that `build()` makes, with random weights or else the given state dict.
 
     `resize` compiles a blueprint to a model class. With it, the model is rebuilt where a shift
-    needs a larger canvas, and is held to the receptive field of its spec. `sizes` replaces the
-    shapes at which grids of any size are tried, as in `{"pixels": [(8, 8), (8, 9)]}`.
+    needs a larger canvas or a grid is very large, and is held to the receptive field of its spec.
+    `sizes` replaces the shapes at which grids of any size are tried, as in
+    `{"pixels": [(8, 8), (8, 9)]}`.
 
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
@@ -41,11 +42,16 @@ def check_model(
         subject = _prepare(blueprint, build)
         if weights is not None:
             load(subject.module, weights, subject.where)
-        redraw = Redraw(subject.module) if weights is None else None
-        schedule = Schedule(subject, redraw, resize, sizes or {})
+        tested = (resize and miniature(subject, resize)) or subject
+        redraw = Redraw(tested.module) if weights is None else None
+        schedule = Schedule(tested, redraw, resize, sizes or {})
         findings = schedule.run(training=False)
         measured = schedule.measure()
         findings += schedule.run(training=True)
+        if tested is not subject:
+            found, note = at_full_size(subject, tested)
+            findings += found
+            schedule.notes.append(note)
 
     shifts, notes = schedule.shifts, [*schedule.notes, *schedule.shifts.notes]
     if refused := ", ".join(dict.fromkeys(schedule.refused)):

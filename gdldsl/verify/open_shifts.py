@@ -13,13 +13,10 @@ from gdldsl.verify import costs, draws, reach, sizes
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas, Frame, lay_out
 from gdldsl.verify.generators import generators, open_shifts, random_product
+from gdldsl.verify.rebuilding import Resize, rebuilt
 from gdldsl.verify.report import Finding, Inconclusive
 from gdldsl.verify.subject import CallFailed, Subject, describe
 from gdldsl.verify.trial import Trial
-from gdldsl.verify.weights import Build, instantiate
-
-Resize = Callable[[Blueprint], Build]
-"""Compiles a blueprint whose shifted grids have other sizes, to a model with the same weights."""
 
 Attempt = Callable[[], tuple[Trial, list[Finding]]]
 Settle = Callable[[Attempt], list[Finding]]
@@ -77,10 +74,7 @@ class OpenShifts:
         key = tuple(changed.values())
         try:
             if key not in self.copies:
-                domains = self.declared.domains | changed
-                blueprint = self.declared.model_copy(update={"domains": domains})
-                module = instantiate(self.resize(blueprint)).double()
-                self.copies[key] = Subject(blueprint, module)
+                self.copies[key] = rebuilt(self.subject, self.resize, changed)
             copy = self.copies[key]
             copy.follow(self.subject)
         except Exception as failure:

@@ -29,10 +29,14 @@ def shifts(blueprint: Blueprint, grid: str) -> list[Shift | Approx]:
     return found
 
 
+def steps(blueprint: Blueprint, grid: str) -> list[int]:
+    """The `by` of each exact shift."""
+    return [move.by for move in shifts(blueprint, grid) if isinstance(move, Shift)]
+
+
 def stride(blueprint: Blueprint, grid: str) -> int:
     """The most subsampling that the exact shifts permit."""
-    steps = (move.by for move in shifts(blueprint, grid) if isinstance(move, Shift))
-    return math.gcd(coarsening(blueprint, grid), *steps)
+    return math.gcd(coarsening(blueprint, grid), *steps(blueprint, grid))
 
 
 def window(stage: Stage, grid: str) -> int:

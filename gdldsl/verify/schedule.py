@@ -13,7 +13,8 @@ from gdldsl.verify.approximation import approximations
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.distribution import symmetry_in_distribution
 from gdldsl.verify.generators import generators, random_product
-from gdldsl.verify.open_shifts import Attempt, OpenShifts, Resize
+from gdldsl.verify.open_shifts import Attempt, OpenShifts
+from gdldsl.verify.rebuilding import Resize
 from gdldsl.verify.report import Approximation, Finding
 from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.trial import Trial

@@ -1,0 +1,76 @@
+"""Copies of a generated model that are compiled for grids of other sizes."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from gdldsl.blueprint.domains import Grid
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.moves import Negate
+from gdldsl.diagnostics import Refusal
+from gdldsl.verify import costs, draws, reach, sizes
+from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.report import Finding
+from gdldsl.verify.subject import CallFailed, Subject
+from gdldsl.verify.trial import Trial
+from gdldsl.verify.weights import Build, instantiate
+
+Resize = Callable[[Blueprint], Build]
+"""Compiles a blueprint whose grids have other sizes, to a model that takes the same weights."""
+
+# The work of one sample above which a miniature stands in for a model, and above which the model
+# itself is not run at all: a convolution in float64 then needs several gigabytes.
+MINIATURE_WORK, MOST_WORK = 1e9, 2.5e10
+
+
+def rebuilt(subject: Subject, resize: Resize, grids: Mapping[str, Grid]) -> Subject:
+    """With the weights and mode of `subject`. Raises RuntimeError if those do not fit."""
+    declared = subject.blueprint
+    blueprint = declared.model_copy(update={"domains": {**declared.domains, **grids}})
+    copy = Subject(blueprint, instantiate(resize(blueprint)).double())
+    copy.follow(subject)
+    return copy
+
+
+def miniature(subject: Subject, resize: Resize) -> Subject | None:
+    """A copy on small grids, if the model's are large and its weights do not depend on that."""
+    declared = subject.blueprint
+    moves = (move for line in declared.symmetries for move in line.moves)
+    at = (label for move in moves if isinstance(move, Negate) for label in move.at or ())
+    if any(isinstance(label, int) for label in at):
+        return None  # it may number a cell, which a smaller grid lacks
+    shrunk = {name: _shrunk(declared, name) for name in costs.grids(declared)}
+    grids = {name: grid for name, grid in shrunk.items() if grid != declared.domains[name]}
+    if not grids or costs.work(subject, declared) <= MINIATURE_WORK:
+        return None
+    try:
+        return rebuilt(subject, resize, grids)
+    except (Refusal, RuntimeError):
+        return None
+
+
+def at_full_size(subject: Subject, small: Subject) -> tuple[list[Finding], str]:
+    """One sample and one product of the moves, with the weights of `small`; and a note of that."""
+    sized = sizes.sized_blueprints(subject.blueprint, {})[0]
+    shrunk = [g for g, d in small.blueprint.domains.items() if d != subject.blueprint.domains[g]]
+    note = f"the check ran on a copy compiled for {sizes.spelling(small.blueprint, shrunk)}"
+    if costs.work(subject, sized) > MOST_WORK:
+        return [], f"{note}; the declared size costs too much to run"
+    subject.follow(small)
+    subject.module.eval()
+    try:
+        trial = Trial(subject, draws.draw_few(sized, 1))
+        actions = generators(trial.batch)
+        products = [random_product([], actions)] if actions else []
+        findings = [trial.finiteness(), *trial.symmetry(products)]
+    except CallFailed as failure:
+        findings = [Finding("finite output", False, mode=subject.mode, detail=str(failure))]
+    return findings, f"{note}; the declared size got one sample and one product of the moves"
+
+
+def _shrunk(blueprint: Blueprint, name: str) -> Grid:
+    """The sides keep their remainders, so the blocks of a coarsening lie the same way."""
+    grid = blueprint.lookup.grid(name)
+    period = math.lcm(2 * reach.coarsening(blueprint, name), *reach.steps(blueprint, name))
+    least = max(sizes.SIDES[grid.dimensions][1], period)
+    shape = tuple(min(side, least + (side - least) % period) for side in grid.shape)
+    return grid.model_copy(update={"shape": shape})
