@@ -105,10 +105,6 @@ def cell_index(name: str, shape: Shape, vectors: Index) -> Index:
     return Index(name, math.prod(shape), images)
 
 
-# The pairs of positions that a fixed, undirected graph joins.
-Pairs = tuple[tuple[int, int], ...]
-
-
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -194,6 +190,10 @@ class Sharing:
                 signs = tuple(tuple(a * b for a, b in zip(*row, strict=True)) for row in rows)
             indices.append(one._replace(signs=signs))
         return indices
+
+
+# The pairs of positions that a fixed, undirected graph joins.
+Pairs = tuple[tuple[int, int], ...]
 
 
 def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -502,6 +502,9 @@ class _EquivariantMap(nn.Module):
         self.write_order = [0, *(1 + written.index(i) for i in range(len(written)))]
         self.write_free = [self.target.indices[i].size for i in sharing.writes.free]
         self.patterns = [_pattern(p, self.write_free) for p in sharing.patterns()]
+        self.is_one_matrix = not (
+            self.source.axes or self.target.axes or self.read_free or self.write_free
+        )
 
     def coordinates(self, gain: float) -> nn.Parameter:
         """Random coordinates with which the map scales its input by about `gain`."""
@@ -526,6 +529,8 @@ class _EquivariantMap(nn.Module):
         """None stands for the number 1, which a bias is a map of."""
         own, (inputs, outputs) = self.tying.own, self.tying.matrix
         weights = self.tying(coordinates)
+        if self.is_one_matrix and x is None:
+            return weights.view(-1)
         leading: tuple[int, ...] = ()
         if x is not None:
             leading = x.shape[: x.dim() - len(self.source.axes) - 1]
@@ -565,6 +570,9 @@ class EquivariantLinear(nn.Module):
     in `graphs` itself and its neighbours. An axis that the target lacks is read whole.
     """
 
+    constant: _EquivariantMap | None
+    bias: nn.Parameter | None
+
     def __init__(
         self,
         source: Layout,
@@ -582,8 +590,11 @@ class EquivariantLinear(nn.Module):
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.linear(x, self.weight)
-        return y if self.constant is None else y + self.constant(None, self.bias)
+        bias = None if self.constant is None else self.constant(None, self.bias)
+        if self.linear.is_one_matrix:
+            return F.linear(x, self.linear.tying(self.weight).T, bias)
+        y: Tensor = self.linear(x, self.weight)
+        return y if bias is None else y + bias
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
@@ -682,10 +693,13 @@ class Convolution(nn.Module):
     """[..., cells, *source] -> [..., cells, *target], with the same kernel at every cell.
 
     The kernel has one parameter for each dimension of the solutions of
-    K(g o) = g_target K(o) g_source^-1 at the window's offsets o. Where a turn does not take cells to
-    cells, it is made of band-limited kernels that it does turn. With `residual`, the input is added
-    to the result. The other arguments are those of `EquivariantLinear`.
+    K(g o) = g_target K(o) g_source^-1 at the window's offsets o. Where a turn does not take cells
+    to cells, it is made of band-limited kernels that it does turn. With `residual`, the input is
+    added to the result. The other arguments are those of `EquivariantLinear`.
     """
+
+    constant: _EquivariantMap | None
+    bias: nn.Parameter | None
 
     def __init__(
         self,
@@ -711,8 +725,6 @@ class Convolution(nn.Module):
         self.linear = _EquivariantMap(sharing, graphs or {}, taps)
         self.weight = self.linear.coordinates(gain)
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
-        has_free = sharing.reads.free or sharing.writes.free
-        self.is_one_kernel = not (source.axes or target.axes or has_free)
 
     def _taps(self, matrix: Tensor) -> Tensor:
         """The tied weights as a kernel [taps, groups, in, out]."""
@@ -735,7 +747,7 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, shape: Shape) -> Tensor:
         bias = self.offset()
-        if self.is_one_kernel:
+        if self.linear.is_one_matrix:
             # The bias and the residual go into the one call, which spares two passes over the grid.
             return _convolve(x, shape, self.window, self.kernel(), bias)
 
@@ -747,6 +759,10 @@ class Convolution(nn.Module):
         y = self.linear(x, self.weight, product)
         y = y if bias is None else y + bias
         return x + y if self.residual else y
+
+
+def leaky_relu(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, 0.1)
 
 
 class OneHot(nn.Module):
@@ -870,7 +886,7 @@ class PositionLayer_2(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, BOARD_WINDOW_3, gain=0.447, residual=True)
 
     def forward(self, board_state: Tensor) -> Tensor:
-        return F.relu(self.convolve(board_state, (8, 8)))
+        return leaky_relu(self.convolve(board_state, (8, 8)))
 
 
 class PositionStage(nn.Module):
@@ -895,7 +911,7 @@ class PositionStage(nn.Module):
     def forward(self, piece: Tensor, turn: Tensor) -> tuple[Tensor, Tensor]:
         piece_features = self.indicate_piece(piece, 13)
         turn_features = self.indicate_turn(turn, 2)
-        board_state = F.relu(
+        board_state = leaky_relu(
             self.board_embed_piece(piece_features, (8, 8))
             + over_cells(self.board_embed_turn(turn_features), -2, (8, 8))
             + self.board_position(self.one(1))

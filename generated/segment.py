@@ -87,70 +87,6 @@ def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) ->
     return Layout(axes, channels, fibre, channels_last=bool(fibre))
 
 
-# The pairs of positions that a fixed, undirected graph joins.
-Pairs = tuple[tuple[int, int], ...]
-
-
-def _harmonics(window: Window) -> tuple[Index, Tensor]:
-    """Band-limited 2-D kernels: how the group acts on them, and their taps [taps, kernels].
-
-    Each is a Gaussian ring of radius r times cos or sin of m times the angle, for m <= r + 1. The
-    cells can carry such a kernel at any angle, so turning its coefficients nearly turns its taps.
-    """
-    radius = window.width // 2
-    steps = torch.arange(-radius, radius + 1, dtype=torch.float64)
-    points = torch.complex(*torch.meshgrid(steps, steps, indexing="ij")).flatten()
-    turns = torch.tensor(window.vectors.matrices, dtype=torch.float64)
-    angles, flips = torch.atan2(turns[:, 1, 0], turns[:, 0, 0]), turns.det().round()
-    columns, blocks = [], []
-    for ring in range(radius + 1):
-        # The outermost ring is narrower, since the window cuts off what lies beyond it.
-        profile = (-(((points.abs() - ring) / (0.4 if ring == radius else 0.6)) ** 2) / 2).exp()
-        columns.append(profile[:, None] / profile.norm())
-        blocks.append(turns.new_ones(len(turns), 1, 1))
-        for m in range(1, ring + 2) if ring else ():
-            wave = torch.view_as_real(profile * points.sgn() ** m)
-            columns.append(wave * math.sqrt(2) / wave.norm())
-            cos, sin = (m * angles).cos(), (m * angles).sin()
-            blocks.append(torch.stack([cos, -sin * flips, sin, cos * flips], 1).view(-1, 2, 2))
-    taps = torch.cat(columns, 1)
-    actions = (torch.block_diag(*each).tolist() for each in zip(*blocks, strict=True))
-    matrices = tuple(tuple(map(tuple, action)) for action in actions)
-    return Index("harmonics", taps.shape[1], matrices=matrices), taps
-
-
-class Exact(nn.Module):
-    """A float64 constant, held as its bits so that `.float()` does not round it for good."""
-
-    bits: Tensor
-
-    def __init__(self, values: Tensor) -> None:
-        super().__init__()
-        bits = values.contiguous().view(torch.int64).to(torch.get_default_device(), copy=True)
-        self.register_buffer("bits", bits, persistent=False)
-
-    def forward(self, like: Tensor) -> Tensor:
-        return self.bits.view(torch.float64).to(like.dtype)
-
-
-def _turned_cells(shape: Shape, vectors: Index, move: int, device: torch.device) -> Tensor:
-    """The array of cell numbers after a move, which acts on directions as it does on `vectors`."""
-    cells = torch.arange(math.prod(shape), device=device).view(shape)
-    if vectors.signs:
-        cells = cells.flip([axis for axis, sign in enumerate(vectors.signs[move]) if sign < 0])
-    return (
-        cells.movedim(tuple(range(len(shape))), vectors.images[move]) if vectors.images else cells
-    )
-
-
-def cell_index(name: str, shape: Shape, vectors: Index) -> Index:
-    """How the generators permute the cells, about the centre."""
-    moves = range(len(vectors.images or vectors.signs))
-    turned = (_turned_cells(shape, vectors, move, torch.device("cpu")) for move in moves)
-    images = tuple(tuple(cells.flatten().argsort().tolist()) for cells in turned)
-    return Index(name, math.prod(shape), images)
-
-
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -236,6 +172,10 @@ class Sharing:
                 signs = tuple(tuple(a * b for a, b in zip(*row, strict=True)) for row in rows)
             indices.append(one._replace(signs=signs))
         return indices
+
+
+# The pairs of positions that a fixed, undirected graph joins.
+Pairs = tuple[tuple[int, int], ...]
 
 
 def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -415,6 +355,20 @@ def _solve(
         )
 
 
+class Exact(nn.Module):
+    """A float64 constant, held as its bits so that `.float()` does not round it for good."""
+
+    bits: Tensor
+
+    def __init__(self, values: Tensor) -> None:
+        super().__init__()
+        bits = values.contiguous().view(torch.int64).to(torch.get_default_device(), copy=True)
+        self.register_buffer("bits", bits, persistent=False)
+
+    def forward(self, like: Tensor) -> Tensor:
+        return self.bits.view(torch.float64).to(like.dtype)
+
+
 class Tying(nn.Module):
     """Coordinates [patterns, dimension, inputs, outputs] to [patterns * taps * own * in, out].
 
@@ -530,6 +484,9 @@ class _EquivariantMap(nn.Module):
         self.write_order = [0, *(1 + written.index(i) for i in range(len(written)))]
         self.write_free = [self.target.indices[i].size for i in sharing.writes.free]
         self.patterns = [_pattern(p, self.write_free) for p in sharing.patterns()]
+        self.is_one_matrix = not (
+            self.source.axes or self.target.axes or self.read_free or self.write_free
+        )
 
     def coordinates(self, gain: float) -> nn.Parameter:
         """Random coordinates with which the map scales its input by about `gain`."""
@@ -554,6 +511,8 @@ class _EquivariantMap(nn.Module):
         """None stands for the number 1, which a bias is a map of."""
         own, (inputs, outputs) = self.tying.own, self.tying.matrix
         weights = self.tying(coordinates)
+        if self.is_one_matrix and x is None:
+            return weights.view(-1)
         leading: tuple[int, ...] = ()
         if x is not None:
             leading = x.shape[: x.dim() - len(self.source.axes) - 1]
@@ -575,6 +534,52 @@ class _EquivariantMap(nn.Module):
         total = sum(reversed(terms[:-1]), terms[-1]).expand(-1, *self.write_free, -1)
         total = _reordered(total, self.write_sizes, self.write_order)
         return total.reshape(*leading, *[a.size for a in self.target.axes], self.target.features)
+
+
+def _harmonics(window: Window) -> tuple[Index, Tensor]:
+    """Band-limited 2-D kernels: how the group acts on them, and their taps [taps, kernels].
+
+    Each is a Gaussian ring of radius r times cos or sin of m times the angle, for m <= r + 1. The
+    cells can carry such a kernel at any angle, so turning its coefficients nearly turns its taps.
+    """
+    radius = window.width // 2
+    steps = torch.arange(-radius, radius + 1, dtype=torch.float64)
+    points = torch.complex(*torch.meshgrid(steps, steps, indexing="ij")).flatten()
+    turns = torch.tensor(window.vectors.matrices, dtype=torch.float64)
+    angles, flips = torch.atan2(turns[:, 1, 0], turns[:, 0, 0]), turns.det().round()
+    columns, blocks = [], []
+    for ring in range(radius + 1):
+        # The outermost ring is narrower, since the window cuts off what lies beyond it.
+        profile = (-(((points.abs() - ring) / (0.4 if ring == radius else 0.6)) ** 2) / 2).exp()
+        columns.append(profile[:, None] / profile.norm())
+        blocks.append(turns.new_ones(len(turns), 1, 1))
+        for m in range(1, ring + 2) if ring else ():
+            wave = torch.view_as_real(profile * points.sgn() ** m)
+            columns.append(wave * math.sqrt(2) / wave.norm())
+            cos, sin = (m * angles).cos(), (m * angles).sin()
+            blocks.append(torch.stack([cos, -sin * flips, sin, cos * flips], 1).view(-1, 2, 2))
+    taps = torch.cat(columns, 1)
+    actions = (torch.block_diag(*each).tolist() for each in zip(*blocks, strict=True))
+    matrices = tuple(tuple(map(tuple, action)) for action in actions)
+    return Index("harmonics", taps.shape[1], matrices=matrices), taps
+
+
+def _turned_cells(shape: Shape, vectors: Index, move: int, device: torch.device) -> Tensor:
+    """The array of cell numbers after a move, which acts on directions as it does on `vectors`."""
+    cells = torch.arange(math.prod(shape), device=device).view(shape)
+    if vectors.signs:
+        cells = cells.flip([axis for axis, sign in enumerate(vectors.signs[move]) if sign < 0])
+    return (
+        cells.movedim(tuple(range(len(shape))), vectors.images[move]) if vectors.images else cells
+    )
+
+
+def cell_index(name: str, shape: Shape, vectors: Index) -> Index:
+    """How the generators permute the cells, about the centre."""
+    moves = range(len(vectors.images or vectors.signs))
+    turned = (_turned_cells(shape, vectors, move, torch.device("cpu")) for move in moves)
+    images = tuple(tuple(cells.flatten().argsort().tolist()) for cells in turned)
+    return Index(name, math.prod(shape), images)
 
 
 def _bias(sharing: Sharing, gain: float) -> tuple[_EquivariantMap, nn.Parameter]:
@@ -645,10 +650,13 @@ class Convolution(nn.Module):
     """[..., cells, *source] -> [..., cells, *target], with the same kernel at every cell.
 
     The kernel has one parameter for each dimension of the solutions of
-    K(g o) = g_target K(o) g_source^-1 at the window's offsets o. Where a turn does not take cells to
-    cells, it is made of band-limited kernels that it does turn. With `residual`, the input is added
-    to the result. The other arguments are those of `EquivariantLinear`.
+    K(g o) = g_target K(o) g_source^-1 at the window's offsets o. Where a turn does not take cells
+    to cells, it is made of band-limited kernels that it does turn. With `residual`, the input is
+    added to the result. The other arguments are those of `EquivariantLinear`.
     """
+
+    constant: _EquivariantMap | None
+    bias: nn.Parameter | None
 
     def __init__(
         self,
@@ -674,8 +682,6 @@ class Convolution(nn.Module):
         self.linear = _EquivariantMap(sharing, graphs or {}, taps)
         self.weight = self.linear.coordinates(gain)
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
-        has_free = sharing.reads.free or sharing.writes.free
-        self.is_one_kernel = not (source.axes or target.axes or has_free)
 
     def _taps(self, matrix: Tensor) -> Tensor:
         """The tied weights as a kernel [taps, groups, in, out]."""
@@ -698,7 +704,7 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, shape: Shape) -> Tensor:
         bias = self.offset()
-        if self.is_one_kernel:
+        if self.linear.is_one_matrix:
             # The bias and the residual go into the one call, which spares two passes over the grid.
             return _convolve(x, shape, self.window, self.kernel(), bias)
 
@@ -710,6 +716,10 @@ class Convolution(nn.Module):
         y = self.linear(x, self.weight, product)
         y = y if bias is None else y + bias
         return x + y if self.residual else y
+
+
+def leaky_relu(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, 0.1)
 
 
 class Standardize(nn.Module):
@@ -792,9 +802,11 @@ class Blocks(NamedTuple):
 
 
 def refine_cells(x: Tensor, shape: Shape, stride: int) -> Tensor:
-    """Gives each cell of `shape` the value of its block, or the mean of two that it lies between."""
+    """Gives each cell of `shape` the value of its block, or the mean of two it lies between."""
     coarse = coarser(shape, stride)
-    image = F.interpolate(_as_image(x, coarse), [n * stride for n in coarse], mode="nearest-exact")
+    # The first has the faster gradient, but can round to the wrong block for other strides.
+    mode = "nearest" if stride == 2 else "nearest-exact"
+    image = F.interpolate(_as_image(x, coarse), [n * stride for n in coarse], mode=mode)
     overhangs = [grown - size for grown, size in zip(image.shape[2:], shape, strict=True)]
     for axis, (size, overhang) in enumerate(zip(shape, overhangs, strict=True), 2):
         if overhang > 1:
@@ -809,6 +821,9 @@ class EquivariantLinear(nn.Module):
     its position, unless `shared`. On an axis named in `across` it reads all elements, and on one
     in `graphs` itself and its neighbours. An axis that the target lacks is read whole.
     """
+
+    constant: _EquivariantMap | None
+    bias: nn.Parameter | None
 
     def __init__(
         self,
@@ -827,8 +842,11 @@ class EquivariantLinear(nn.Module):
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.linear(x, self.weight)
-        return y if self.constant is None else y + self.constant(None, self.bias)
+        bias = None if self.constant is None else self.constant(None, self.bias)
+        if self.linear.is_one_matrix:
+            return F.linear(x, self.linear.tying(self.weight).T, bias)
+        y: Tensor = self.linear(x, self.weight)
+        return y if bias is None else y + bias
 
 
 def convolve_together(
@@ -893,7 +911,7 @@ class DetailLayer(nn.Module):
         self.convolve = Convolution(STATE_32, STATE_32, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor, pixels_shape: Shape) -> Tensor:
-        return F.relu(self.convolve(state, pixels_shape))
+        return leaky_relu(self.convolve(state, pixels_shape))
 
 
 class DetailStage(nn.Module):
@@ -907,7 +925,7 @@ class DetailStage(nn.Module):
 
     def forward(self, image: Tensor, pixels_shape: Shape) -> Tensor:
         image_scaled = self.standardize_image(image)
-        state = F.relu(self.embed_image(image_scaled, pixels_shape))
+        state = leaky_relu(self.embed_image(image_scaled, pixels_shape))
         for layer in self.layers:
             state = layer(state, pixels_shape)
         return state
@@ -928,7 +946,7 @@ class ContextLayer(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, PIXELS_WINDOW_3, gain=0.707, residual=True)
 
     def forward(self, state: Tensor, pixels_shape_2: Shape) -> Tensor:
-        return F.relu(self.convolve(state, pixels_shape_2))
+        return leaky_relu(self.convolve(state, pixels_shape_2))
 
 
 class ContextStage(nn.Module):
@@ -940,7 +958,7 @@ class ContextStage(nn.Module):
         self.layers = nn.ModuleList(ContextLayer() for _ in range(2))
 
     def forward(self, context_coarsen: Tensor, pixels_shape_2: Shape) -> Tensor:
-        state = F.relu(self.embed_context_coarsen(context_coarsen, pixels_shape_2))
+        state = leaky_relu(self.embed_context_coarsen(context_coarsen, pixels_shape_2))
         for layer in self.layers:
             state = layer(state, pixels_shape_2)
         return state
@@ -961,7 +979,7 @@ class RegionLayer(nn.Module):
         self.convolve = Convolution(STATE_32, STATE_32, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor, pixels_shape: Shape) -> Tensor:
-        return F.relu(self.convolve(state, pixels_shape))
+        return leaky_relu(self.convolve(state, pixels_shape))
 
 
 class RegionStage(nn.Module):
@@ -975,7 +993,7 @@ class RegionStage(nn.Module):
         self.head = EquivariantLinear(STATE_32, Layout((), 4), gain=0.5)
 
     def forward(self, detail: Tensor, region_refine: Tensor, pixels_shape: Shape) -> Tensor:
-        state = F.relu(
+        state = leaky_relu(
             convolve_together(
                 (self.embed_detail, self.embed_region_refine), (detail, region_refine), pixels_shape
             )

@@ -68,10 +68,6 @@ def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) ->
     return Layout(axes, channels, fibre, channels_last=bool(fibre))
 
 
-# The pairs of positions that a fixed, undirected graph joins.
-Pairs = tuple[tuple[int, int], ...]
-
-
 def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
     """The pairs of axes along which an element reads itself alone."""
     pairs: list[tuple[int, int]] = []
@@ -157,6 +153,10 @@ class Sharing:
                 signs = tuple(tuple(a * b for a, b in zip(*row, strict=True)) for row in rows)
             indices.append(one._replace(signs=signs))
         return indices
+
+
+# The pairs of positions that a fixed, undirected graph joins.
+Pairs = tuple[tuple[int, int], ...]
 
 
 def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -465,6 +465,9 @@ class _EquivariantMap(nn.Module):
         self.write_order = [0, *(1 + written.index(i) for i in range(len(written)))]
         self.write_free = [self.target.indices[i].size for i in sharing.writes.free]
         self.patterns = [_pattern(p, self.write_free) for p in sharing.patterns()]
+        self.is_one_matrix = not (
+            self.source.axes or self.target.axes or self.read_free or self.write_free
+        )
 
     def coordinates(self, gain: float) -> nn.Parameter:
         """Random coordinates with which the map scales its input by about `gain`."""
@@ -489,6 +492,8 @@ class _EquivariantMap(nn.Module):
         """None stands for the number 1, which a bias is a map of."""
         own, (inputs, outputs) = self.tying.own, self.tying.matrix
         weights = self.tying(coordinates)
+        if self.is_one_matrix and x is None:
+            return weights.view(-1)
         leading: tuple[int, ...] = ()
         if x is not None:
             leading = x.shape[: x.dim() - len(self.source.axes) - 1]
@@ -528,6 +533,9 @@ class EquivariantLinear(nn.Module):
     in `graphs` itself and its neighbours. An axis that the target lacks is read whole.
     """
 
+    constant: _EquivariantMap | None
+    bias: nn.Parameter | None
+
     def __init__(
         self,
         source: Layout,
@@ -545,8 +553,11 @@ class EquivariantLinear(nn.Module):
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.linear(x, self.weight)
-        return y if self.constant is None else y + self.constant(None, self.bias)
+        bias = None if self.constant is None else self.constant(None, self.bias)
+        if self.linear.is_one_matrix:
+            return F.linear(x, self.linear.tying(self.weight).T, bias)
+        y: Tensor = self.linear(x, self.weight)
+        return y if bias is None else y + bias
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:

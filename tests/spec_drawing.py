@@ -64,6 +64,61 @@ FINITE_PARTS = [
         ["point(S)", "point(S)", "vector(S)"],
     ),
 ]
+TURNED = ["vector(G)", "pseudoscalar(G)", "tensor(G, 2, symmetric=true)", "category(G)"]
+GRID_PARTS = [
+    (["domain G = grid(5, 4)"], ["G"], TURNED),
+    (["domain G = grid(5, 5)", "symmetry rotate(G)"], ["G"], TURNED),
+    (["domain G = grid(dims=2)", "symmetry rotate(G)", "symmetry mirror(G)"], ["G"], TURNED),
+    (["domain G = grid(dims=2)", "symmetry shift(G, by=2)", "symmetry rotate(G)"], ["G"], TURNED),
+    (["domain G = grid(6, 5)", "symmetry shift(G)", "symmetry mirror(G)"], ["G"], TURNED),
+    (["domain G = grid(dims=3)", "symmetry rotate(G)"], ["G"], ["vector(G)", "pseudovector(G)"]),
+    (
+        ["domain G = grid(6, 6, wrap=true)", "symmetry shift(G, by=2)", "symmetry transpose(G)"],
+        ["G"],
+        TURNED,
+    ),
+    (
+        ["domain G = grid(dims=1, wrap=true)", "symmetry shift(G, by=2)", "symmetry mirror(G)"],
+        ["G"],
+        ["vector(G)", "category(G)"],
+    ),
+    (
+        ["domain G = grid(7, 7)", "symmetry shift(G)", "symmetry approx(rotate(G, order=8))"],
+        ["G"],
+        TURNED,
+    ),
+    (["domain G = grid(dims=2)", "symmetry approx(rotate(G, order=6))"], ["G"], TURNED),
+    (
+        [
+            "domain G = grid(dims=1)",
+            "domain A = labels(3)",
+            "symmetry shift(G)",
+            "symmetry mirror(G) & cycle(A, [0, 1]) & negate(x0)",
+        ],
+        ["G", "A"],
+        ["vector(G)", "category(A)"],
+    ),
+    (
+        [
+            "domain G = grid(4, 3)",
+            "domain L = labels(3)",
+            "symmetry permute(L)",
+            "symmetry mirror(G)",
+        ],
+        ["G", "L"],
+        ["vector(G)", "category(L)", "category(G)"],
+    ),
+    (
+        ["domain G = grid(12, wrap=true)", "domain L = labels(3)", "symmetry shift(G) & shift(L)"],
+        ["G", "L"],
+        ["category(L)"],
+    ),
+    (
+        ["domain G = grid(dims=1)", "symmetry shift(G, by=2) & negate(x0)", "symmetry mirror(G)"],
+        ["G"],
+        ["vector(G)"],
+    ),
+]
 STRUCTURES = [
     # (declarations, rows, localities)
     ([], [], []),
@@ -103,6 +158,12 @@ def _on(domains):
     return f" on {', '.join(domains)}" if domains else ""
 
 
+def _declared(kind, on, rng):
+    """A cell of a grid is seldom named at each of its cells."""
+    rarely = kind.startswith("category(G") and rng.random() < 0.8
+    return kind + _on([name for name in on if name != "G" or not rarely])
+
+
 def valid_spec(rng):
     """A spec that must compile: each output is on domains, and of a type, that an input has."""
     finite, axes, types = rng.choice(FINITE_PARTS)
@@ -125,11 +186,14 @@ def valid_spec(rng):
     return _model(lines)
 
 
-def wild_spec(rng):
+def wild_spec(rng, on_grid=False):
     """A spec that parses, and may well be refused."""
-    finite, axes, types = rng.choice(FINITE_PARTS)
-    structure, rows, localities = rng.choice(STRUCTURES)
+    finite, axes, types = rng.choice(GRID_PARTS if on_grid else FINITE_PARTS)
+    structure, rows, localities = rng.choice(STRUCTURES + [STRUCTURES[0]] * 5 * on_grid)
     localities = localities + [f"everywhere({axis})" for axis in axes]
+    if on_grid:
+        window = f"window(G, {rng.choice([1, 2, 3, 3, 3, 3, 3, 5])})"
+        localities += [*[window] * 3, *(f"[{window}, {each}]" for each in localities)]
     if finite[:2] == ["domain L = labels(4)", "symmetry shift(L)"]:
         localities.append("along(L, [[0, 1], [1, 2], [2, 3], [3, 0]])")
     lines, fields, sites = [*finite, *structure], [], []
@@ -138,6 +202,10 @@ def wild_spec(rng):
         if sites and rng.random() < 0.5:
             return rng.choice(sites)
         chosen = [rng.choice(axes) for _ in range(rng.choice([0, 1, 1, 1, 2]))] if axes else []
+        if on_grid:
+            chosen = [axis for axis in chosen if axis != "G"] + ["G"] * (
+                not sites or rng.random() < 0.6
+            )
         sites.append([*([rng.choice(rows)] if rows and rng.random() < 0.8 else []), *chosen])
         return sites[-1]
 
@@ -149,6 +217,10 @@ def wild_spec(rng):
             return rng.choice(fields[-3:])
         x, choice = expression(depth - 1), rng.random()
         operands = ", ".join([x, *rng.sample(fields, rng.randint(0, len(fields)))])
+        if on_grid and rng.random() < 0.25:
+            how = rng.choice(["sum", "mean", "max", "attention"])
+            coarse = f'coarsen({x}, by={rng.choice([2, 2, 3])}, aggregate="{how}")'
+            return rng.choice([coarse, f"refine(local({coarse}, within=window(G, 3), width=4))"])
         if choice < 0.45:
             method = ['method="average"'] * (rng.random() < 0.15)
             return f"local({operands}, {', '.join(_options(rng, localities) + method)})"
@@ -167,17 +239,19 @@ def wild_spec(rng):
         return f'pool({x}, over=[{", ".join(over)}], by="{by}")' if over else x
 
     for i in range(rng.randint(1, 3)):
-        lines.append(f"input x{i}: {kind() if i else 'scalar'}{_on(site())}")
+        lines.append(f"input x{i}: {_declared(kind() if i else 'scalar', site(), rng)}")
         fields.append(f"x{i}")
     if "L" in axes and "L" in sites[0] and rng.random() < 0.2:
         lines.append("symmetry negate(x0, at=[0])")
     if localities and rng.random() < 0.5:
-        lines.append(f"locality near = {rng.choice(localities)}")
+        lines.append(f"locality near = {rng.choice([w for w in localities if w[0] != '['])}")
     for i in range(rng.randint(0, 2)):
         lines.append(f"stage h{i} = {expression(2)}")
         fields.append(f"h{i}")
     for i in range(rng.randint(1, 2)):
         typed, on = kind(), site()
+        if typed.startswith("category(G") and rng.random() < 0.8:
+            on = [name for name in on if name != "G"]
         if typed.startswith("category") and rng.random() < 0.4:
             options = ', extra=["pass"]' * rng.randint(0, 1)
             if typed[9].isalpha() and rng.random() < 0.6:

@@ -4,7 +4,7 @@ import pytest
 
 from gdldsl import limits
 from gdldsl.analysis.registry import CALLS, PLANNED, parameters
-from gdldsl.compiler import compile_text
+from gdldsl.compiler import compile_text, model_of
 from gdldsl.diagnostics import Code
 from gdldsl.verify import check_model
 from tests.support import ROOT
@@ -22,7 +22,7 @@ def blocks(language, pages):
 def test_specs_in_the_docs_compile_and_pass(text):
     compiled = compile_text(text)
     assert compiled.warnings == ()
-    assert check_model(compiled.blueprint, compiled.model_class()).passed
+    assert check_model(compiled.blueprint, compiled.model_class(), resize=model_of).passed
 
 
 @pytest.mark.parametrize("code", blocks("python", [ROOT / "docs" / "tutorial.md"]), ids=len)

@@ -130,7 +130,7 @@ class Local(Wired):
     depth: Annotated[int, Field(ge=1, le=limits.DEPTH)] = 2
     message: Literal["mlp", "linear", "attention"] = "mlp"
     aggregate: Literal["sum", "mean", "max"] | None = None
-    activation: Literal["silu", "relu", "gelu", "tanh"] | None = None
+    activation: Literal["silu", "relu", "leaky_relu", "gelu", "tanh"] | None = None
     norm: Literal["layer", "rms", "none"] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     method: Literal["share", "average"] = "share"

@@ -30,6 +30,18 @@ def moved(code: str, source: int, destination: int) -> str:
     return code if source == destination else call(f"{code}.movedim", source, destination)
 
 
+def check_poolable(program: Program, name: str) -> None:
+    """Under a joined shift, what a background gives varies along the grid, and so at its ends."""
+    grid = program.group.grids.get(name)
+    if grid and grid.cycle and not grid.grid.wrap:
+        raise Refusal(
+            Code.BROKEN_SYMMETRY,
+            f"under a shift that is joined to another move, an aggregate over all of `{name}` "
+            "would depend on where the grid ends",
+            "give the grid a size and `wrap=true`, or keep the result on its cells",
+        )
+
+
 def listed(program: Program, unit: Unit, layout: Layout, grids: Collection[str] = ()) -> Layout:
     """`layout` with an entry for each cell of `grids`, and of any grid whose cells are classes."""
 

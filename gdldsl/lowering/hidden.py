@@ -21,13 +21,16 @@ MIXED_POSITIONS = 1_200  # elements times fibre, where all elements hear each ot
 TRIED_POINTS = 200
 
 
-def channels(width: int | None, fibre: Sequence[Index]) -> int:
-    """Enough channels for `width` numbers; by default, enough to train well."""
+def channels(width: int | None, fibre: Sequence[Index], convolved: bool = False) -> int:
+    """Enough channels for `width` numbers; by default, enough to train well.
+
+    A state that is `convolved` gets fewer, since each cell and tap pays for them.
+    """
     size = math.prod(index.size for index in fibre)
     if width:
         return -(-width // size)
     generated = math.prod(index.size for index in fibre if not index.free)
-    wanted = max(-(-DEFAULT_WIDTH // generated), 16)
+    wanted = max(-(-DEFAULT_WIDTH // generated), 4 if convolved else 16)
     return min(wanted, max(4 * DEFAULT_WIDTH // size, 4 if generated == size else 8))
 
 

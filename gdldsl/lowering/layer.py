@@ -12,7 +12,13 @@ from gdldsl.lowering.program import Program
 from gdldsl.lowering.unit import Need, Unit
 from gdldsl.runtime.layouts import Layout
 
-ACTIVATIONS = {"silu": "F.silu", "relu": "F.relu", "gelu": "F.gelu", "tanh": "torch.tanh"}
+ACTIVATIONS = {
+    "silu": "F.silu",
+    "relu": "F.relu",
+    "leaky_relu": "leaky",
+    "gelu": "F.gelu",
+    "tanh": "torch.tanh",
+}
 OUT_GAIN = 0.5
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering.cells import cell_axis, grids_of, listed, moved, without_cells
+from gdldsl.lowering.cells import cell_axis, check_poolable, grids_of, listed, moved, without_cells
 from gdldsl.lowering.modules import ITSELF, Module, Reach, window_constant
 from gdldsl.lowering.plan import as_tuple, call
 from gdldsl.lowering.program import Program
@@ -66,6 +66,9 @@ def linear(
     """
     grids = program.group.grids
     here, there = grids_of(source), grids_of(target)
+    for grid in here:
+        if grid not in there or grid in reach.whole:
+            check_poolable(program, grid)
     windowed = [grid for grid in here if grid in there and grid in reach.windows]
     if len(here) > 1 or len(there) > 1:
         if windowed or reach.frames:

@@ -39,4 +39,10 @@ def features(program: Program, unit: Unit, cells: Cells, rows: str | None) -> li
         module = call("Phases", index.size, grid.sampling(unit.scale(name)).stride)
     code = call(unit.member(f"{name}_{hint}", module), unit.shape(name))
     fibre: tuple[Index, ...] = (index,) if is_moved(index) else ()
-    return [Piece(hint, code, rows, Layout((cells,), 1 if fibre else index.size, fibre))]
+    code = unit.let(hint, code)
+    pieces = [Piece(hint, code, rows, Layout((cells,), 1 if fibre else index.size, fibre))]
+    if fibre and not grid.cycle:
+        # A first layer cannot map a vector to an invariant, such as its length.
+        distance = f"{code}.square().sum(-1, keepdim=True)"
+        pieces.append(Piece("distance", distance, rows, Layout((cells,), 1)))
+    return pieces

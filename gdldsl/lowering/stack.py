@@ -1,7 +1,8 @@
 """`local` with windows alone: a plain stack of convolutions, h <- act(h + K * h).
 
 A pass over the grid costs as much as a tenth of a convolution, so by default there is no norm, and
-the residual is part of the kernel.
+the residual is part of the kernel. The default activation leaks: under a large group a state has
+few channels, and plain ReLU can silence them all.
 """
 
 import math
@@ -30,7 +31,7 @@ def sites(local: Local, wiring: Wiring, among: Sequence[Site]) -> list[Site]:
 
 def _activated(local: Local, code: str, layout: Layout) -> str:
     code = normalized(local, code, layout) if local.norm else code
-    return call(ACTIVATIONS[local.activation or "relu"], code)
+    return call(ACTIVATIONS[local.activation or "leaky_relu"], code)
 
 
 def first(unit: Unit, local: Local, total: str, layout: Layout) -> str:

@@ -62,7 +62,8 @@ class NetworkStage:
         if self.is_added or not hears_rows:
             read = [layout for layout in read if any(index.free for index in layout.fibre)]
         fibre = hidden.free_copies(read, axes) + self._generated_fibre
-        layout = learned(axes, fibre, hidden.channels(width, fibre))
+        convolved = not self.is_added and any(name in self.reach.windows for name in site.axes)
+        layout = learned(axes, fibre, hidden.channels(width, fibre, convolved))
         self.program.check_size(layout)
         return layout
 

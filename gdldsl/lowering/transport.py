@@ -11,6 +11,7 @@ from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Transport
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps
+from gdldsl.lowering.cells import check_poolable
 from gdldsl.lowering.operands import Operands, slices
 from gdldsl.lowering.plan import as_tuple, call
 from gdldsl.lowering.program import Content, Program, Value
@@ -59,6 +60,8 @@ class TransportStage:
             return self.unit.spread(code, rows, site.rows)
         axes = tuple(i for i, name in enumerate(port.site.axes, 1) if name not in site.axes)
         over = as_tuple(axes) if axes else None
+        for name in (name for name in port.site.axes if name not in site.axes):
+            check_poolable(self.program, name)
 
         def ranked(kernel: str, values: str, ranks: str, *more: object) -> str:
             return call(kernel, values, ranks, *more, self.unit.owners(rows, site.rows), axes=over)

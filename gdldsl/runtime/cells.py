@@ -21,6 +21,11 @@ def _turned_cells(shape: Shape, vectors: Index, move: int, device: torch.device)
     )
 
 
+def _frame(shape: Shape, vectors: Index, move: int) -> Shape:
+    """The shape that a move turns into `shape`."""
+    return tuple([shape[image] for image in vectors.images[move]]) if vectors.images else shape
+
+
 def cell_index(name: str, shape: Shape, vectors: Index) -> Index:
     """How the generators permute the cells, about the centre."""
     moves = range(len(vectors.images or vectors.signs))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gdldsl.runtime.cells import (
     Shape,
     _as_image,
+    _frame,
     _from_image,
     _padded_image,
     _turned_cells,
@@ -83,8 +84,6 @@ class Convolution(nn.Module):
         self.linear = _EquivariantMap(sharing, graphs or {}, taps)
         self.weight = self.linear.coordinates(gain)
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
-        has_free = sharing.reads.free or sharing.writes.free
-        self.is_one_kernel = not (source.axes or target.axes or has_free)
 
     def _taps(self, matrix: Tensor) -> Tensor:
         """The tied weights as a kernel [taps, groups, in, out]."""
@@ -107,7 +106,7 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, shape: Shape) -> Tensor:
         bias = self.offset()
-        if self.is_one_kernel:
+        if self.linear.is_one_matrix:
             # The bias and the residual go into the one call, which spares two passes over the grid.
             return _convolve(x, shape, self.window, self.kernel(), bias)
 
@@ -139,8 +138,7 @@ def in_each_frame(
     """
     results = []
     for element, x in enumerate(copies.unbind(1)):
-        images = turns.images[element] if turns.images else range(len(shape))
-        frame = tuple([shape[image] for image in images])
+        frame = _frame(shape, turns, element)
         cells = _turned_cells(frame, turns, element, x.device).flatten()
         y = convolution(x.index_select(axis, cells.argsort()), frame)
         results.append(y.index_select(axis, cells))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gdldsl.runtime.layouts import Index, Layout
@@ -60,6 +61,9 @@ class _EquivariantMap(nn.Module):
         self.write_order = [0, *(1 + written.index(i) for i in range(len(written)))]
         self.write_free = [self.target.indices[i].size for i in sharing.writes.free]
         self.patterns = [_pattern(p, self.write_free) for p in sharing.patterns()]
+        self.is_one_matrix = not (
+            self.source.axes or self.target.axes or self.read_free or self.write_free
+        )
 
     def coordinates(self, gain: float) -> nn.Parameter:
         """Random coordinates with which the map scales its input by about `gain`."""
@@ -84,6 +88,8 @@ class _EquivariantMap(nn.Module):
         """None stands for the number 1, which a bias is a map of."""
         own, (inputs, outputs) = self.tying.own, self.tying.matrix
         weights = self.tying(coordinates)
+        if self.is_one_matrix and x is None:
+            return weights.view(-1)
         leading: tuple[int, ...] = ()
         if x is not None:
             leading = x.shape[: x.dim() - len(self.source.axes) - 1]
@@ -143,5 +149,8 @@ class EquivariantLinear(nn.Module):
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.linear(x, self.weight)
-        return y if self.constant is None else y + self.constant(None, self.bias)
+        bias = None if self.constant is None else self.constant(None, self.bias)
+        if self.linear.is_one_matrix:
+            return F.linear(x, self.linear.tying(self.weight).T, bias)
+        y: Tensor = self.linear(x, self.weight)
+        return y if bias is None else y + bias

@@ -26,6 +26,10 @@ class Dense(nn.Linear):
         return onto + super().forward(x)
 
 
+def leaky(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, 0.1)
+
+
 def soft_layer_norm(x: Tensor) -> Tensor:
     """Centres the last axis, and divides it by sqrt(1 + variance / 4).
 

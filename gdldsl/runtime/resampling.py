@@ -67,7 +67,9 @@ class Blocks(NamedTuple):
 def refine_cells(x: Tensor, shape: Shape, stride: int) -> Tensor:
     """Gives each cell of `shape` the value of its block, or the mean of two it lies between."""
     coarse = coarser(shape, stride)
-    image = F.interpolate(_as_image(x, coarse), [n * stride for n in coarse], mode="nearest-exact")
+    # The first has the faster gradient, but can round to the wrong block for other strides.
+    mode = "nearest" if stride == 2 else "nearest-exact"
+    image = F.interpolate(_as_image(x, coarse), [n * stride for n in coarse], mode=mode)
     overhangs = [grown - size for grown, size in zip(image.shape[2:], shape, strict=True)]
     for axis, (size, overhang) in enumerate(zip(shape, overhangs, strict=True), 2):
         if overhang > 1:

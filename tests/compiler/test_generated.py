@@ -15,7 +15,7 @@ import torch
 from gdldsl.blueprint.names import MODULE_ATTRIBUTES
 from gdldsl.codegen.linker import RUNTIME, TOP_LEVEL_NAME, names_in
 from gdldsl.codegen.wrapping import wrapped
-from gdldsl.compiler import compile_file, compile_text
+from gdldsl.compiler import compile_file, compile_text, model_of
 from gdldsl.verify import check_model
 from tests.spec_drawing import valid_spec
 from tests.support import BUILT, ROOT, SPECS, build, randn, spec
@@ -25,8 +25,8 @@ from tests.support import BUILT, ROOT, SPECS, build, randn, spec
 def test_example_matches_its_golden_and_passes_the_check(name):
     compiled = compile_file(SPECS / f"{name}.gdl")
     assert compiled.code == (ROOT / "generated" / f"{name}.py").read_text(), "run `make generated`"
-    report = check_model(compiled.blueprint, compiled.model_class())
-    assert report.passed, report.render()
+    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
+    assert report.passed and not report.inconclusive, report.render()
     assert report.worst_error < 1e-10
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gdldsl import GdlError
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.compiler import compile_text
+from gdldsl.compiler import compile_text, model_of
 from gdldsl.verify import check_model
 from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
@@ -24,19 +24,20 @@ def tokens(text):
 def test_valid_specs_compile_and_pass_the_check(rng):
     compiled = compile_text(valid_spec(rng))
     assert Blueprint.from_json(compiled.blueprint.to_json()) == compiled.blueprint
-    report = check_model(compiled.blueprint, compiled.model_class())
+    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
     assert report.passed, compiled.text + report.render()
 
 
+@pytest.mark.parametrize("on_grid", [False, True])
 @settings(max_examples=40)
 @given(RANDOM)
-def test_any_spec_is_exact_or_refused(rng):
+def test_any_spec_is_exact_or_refused(on_grid, rng):
     try:
-        compiled = compile_text(wild_spec(rng))
+        compiled = compile_text(wild_spec(rng, on_grid))
     except GdlError as failure:
         assert all(d.span.line and d.remedy for d in failure.diagnostics)
         return
-    report = check_model(compiled.blueprint, compiled.model_class())
+    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
     # A drawn output may well depend on nothing that varies.
     broken = [finding for finding in report.failures if finding.property != "non-constant output"]
     assert not broken, compiled.text + report.render()
