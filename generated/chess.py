@@ -761,7 +761,7 @@ class Convolution(nn.Module):
         return x + y if self.residual else y
 
 
-def leaky_relu(x: Tensor) -> Tensor:
+def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.1)
 
 
@@ -886,7 +886,7 @@ class PositionLayer_2(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, BOARD_WINDOW_3, gain=0.447, residual=True)
 
     def forward(self, board_state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(board_state, (8, 8)))
+        return leaky(self.convolve(board_state, (8, 8)))
 
 
 class PositionStage(nn.Module):
@@ -911,7 +911,7 @@ class PositionStage(nn.Module):
     def forward(self, piece: Tensor, turn: Tensor) -> tuple[Tensor, Tensor]:
         piece_features = self.indicate_piece(piece, 13)
         turn_features = self.indicate_turn(turn, 2)
-        board_state = leaky_relu(
+        board_state = leaky(
             self.board_embed_piece(piece_features, (8, 8))
             + over_cells(self.board_embed_turn(turn_features), -2, (8, 8))
             + self.board_position(self.one(1))

@@ -718,7 +718,7 @@ class Convolution(nn.Module):
         return x + y if self.residual else y
 
 
-def leaky_relu(x: Tensor) -> Tensor:
+def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.1)
 
 
@@ -880,7 +880,7 @@ class StrokesLayer(nn.Module):
         self.convolve = Convolution(STATE_32, STATE_32, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(state, (28, 28)))
+        return leaky(self.convolve(state, (28, 28)))
 
 
 class StrokesStage(nn.Module):
@@ -894,7 +894,7 @@ class StrokesStage(nn.Module):
 
     def forward(self, ink: Tensor) -> Tensor:
         ink_scaled = self.standardize_ink(ink)
-        state = leaky_relu(self.embed_ink(ink_scaled, (28, 28)))
+        state = leaky(self.embed_ink(ink_scaled, (28, 28)))
         for layer in self.layers:
             state = layer(state)
         return state
@@ -915,7 +915,7 @@ class PartsLayer(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(state, (14, 14)))
+        return leaky(self.convolve(state, (14, 14)))
 
 
 class PartsStage(nn.Module):
@@ -927,7 +927,7 @@ class PartsStage(nn.Module):
         self.layers = nn.ModuleList(PartsLayer() for _ in range(1))
 
     def forward(self, parts_coarsen: Tensor) -> Tensor:
-        state = leaky_relu(self.embed_parts_coarsen(parts_coarsen, (14, 14)))
+        state = leaky(self.embed_parts_coarsen(parts_coarsen, (14, 14)))
         for layer in self.layers:
             state = layer(state)
         return state
@@ -948,7 +948,7 @@ class ShapeLayer(nn.Module):
         self.convolve = Convolution(STATE_128, STATE_128, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(state, (7, 7)))
+        return leaky(self.convolve(state, (7, 7)))
 
 
 class ShapeStage(nn.Module):
@@ -960,7 +960,7 @@ class ShapeStage(nn.Module):
         self.layers = nn.ModuleList(ShapeLayer() for _ in range(1))
 
     def forward(self, shape_coarsen: Tensor) -> Tensor:
-        state = leaky_relu(self.embed_shape_coarsen(shape_coarsen, (7, 7)))
+        state = leaky(self.embed_shape_coarsen(shape_coarsen, (7, 7)))
         for layer in self.layers:
             state = layer(state)
         return state

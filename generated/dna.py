@@ -718,7 +718,7 @@ class Convolution(nn.Module):
         return x + y if self.residual else y
 
 
-def leaky_relu(x: Tensor) -> Tensor:
+def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.1)
 
 
@@ -847,7 +847,7 @@ class HitsLayer(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, POSITIONS_WINDOW_11, residual=True)
 
     def forward(self, state: Tensor, positions_shape: Shape) -> Tensor:
-        return leaky_relu(self.convolve(state, positions_shape))
+        return leaky(self.convolve(state, positions_shape))
 
 
 class HitsStage(nn.Module):
@@ -863,7 +863,7 @@ class HitsStage(nn.Module):
 
     def forward(self, base: Tensor, positions_shape: Shape) -> Tensor:
         base_features = self.indicate_base(base, 5)
-        state = leaky_relu(self.embed_base(base_features, positions_shape))
+        state = leaky(self.embed_base(base_features, positions_shape))
         for layer in self.layers:
             state = layer(state, positions_shape)
         return state

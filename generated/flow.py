@@ -718,7 +718,7 @@ class Convolution(nn.Module):
         return x + y if self.residual else y
 
 
-def leaky_relu(x: Tensor) -> Tensor:
+def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.1)
 
 
@@ -851,7 +851,7 @@ class StateLayer(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, CELLS_WINDOW_3, gain=0.577, residual=True)
 
     def forward(self, state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(state, (32, 32)))
+        return leaky(self.convolve(state, (32, 32)))
 
 
 class StateStage(nn.Module):
@@ -870,7 +870,7 @@ class StateStage(nn.Module):
     def forward(self, pressure: Tensor, velocity: Tensor) -> Tensor:
         pressure_scaled = self.standardize_pressure(pressure)
         velocity_scaled = self.standardize_velocity(velocity)
-        state = leaky_relu(
+        state = leaky(
             convolve_together(
                 (self.embed_pressure, self.embed_velocity),
                 (pressure_scaled, velocity_scaled),

@@ -718,7 +718,7 @@ class Convolution(nn.Module):
         return x + y if self.residual else y
 
 
-def leaky_relu(x: Tensor) -> Tensor:
+def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.1)
 
 
@@ -911,7 +911,7 @@ class DetailLayer(nn.Module):
         self.convolve = Convolution(STATE_32, STATE_32, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor, pixels_shape: Shape) -> Tensor:
-        return leaky_relu(self.convolve(state, pixels_shape))
+        return leaky(self.convolve(state, pixels_shape))
 
 
 class DetailStage(nn.Module):
@@ -925,7 +925,7 @@ class DetailStage(nn.Module):
 
     def forward(self, image: Tensor, pixels_shape: Shape) -> Tensor:
         image_scaled = self.standardize_image(image)
-        state = leaky_relu(self.embed_image(image_scaled, pixels_shape))
+        state = leaky(self.embed_image(image_scaled, pixels_shape))
         for layer in self.layers:
             state = layer(state, pixels_shape)
         return state
@@ -946,7 +946,7 @@ class ContextLayer(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, PIXELS_WINDOW_3, gain=0.707, residual=True)
 
     def forward(self, state: Tensor, pixels_shape_2: Shape) -> Tensor:
-        return leaky_relu(self.convolve(state, pixels_shape_2))
+        return leaky(self.convolve(state, pixels_shape_2))
 
 
 class ContextStage(nn.Module):
@@ -958,7 +958,7 @@ class ContextStage(nn.Module):
         self.layers = nn.ModuleList(ContextLayer() for _ in range(2))
 
     def forward(self, context_coarsen: Tensor, pixels_shape_2: Shape) -> Tensor:
-        state = leaky_relu(self.embed_context_coarsen(context_coarsen, pixels_shape_2))
+        state = leaky(self.embed_context_coarsen(context_coarsen, pixels_shape_2))
         for layer in self.layers:
             state = layer(state, pixels_shape_2)
         return state
@@ -979,7 +979,7 @@ class RegionLayer(nn.Module):
         self.convolve = Convolution(STATE_32, STATE_32, PIXELS_WINDOW_3, residual=True)
 
     def forward(self, state: Tensor, pixels_shape: Shape) -> Tensor:
-        return leaky_relu(self.convolve(state, pixels_shape))
+        return leaky(self.convolve(state, pixels_shape))
 
 
 class RegionStage(nn.Module):
@@ -993,7 +993,7 @@ class RegionStage(nn.Module):
         self.head = EquivariantLinear(STATE_32, Layout((), 4), gain=0.5)
 
     def forward(self, detail: Tensor, region_refine: Tensor, pixels_shape: Shape) -> Tensor:
-        state = leaky_relu(
+        state = leaky(
             convolve_together(
                 (self.embed_detail, self.embed_region_refine), (detail, region_refine), pixels_shape
             )

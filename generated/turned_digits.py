@@ -747,10 +747,6 @@ class Convolution(nn.Module):
         return x + y if self.residual else y
 
 
-def leaky_relu(x: Tensor) -> Tensor:
-    return F.leaky_relu(x, 0.1)
-
-
 def coarser(shape: Shape, stride: int) -> Shape:
     return tuple([(size + stride - 1) // stride for size in shape])
 
@@ -888,7 +884,7 @@ class StrokesStage(nn.Module):
 
     def forward(self, ink: Tensor) -> Tensor:
         ink_scaled = self.standardize_ink(ink)
-        return leaky_relu(self.embed_ink(ink_scaled, (28, 28)))
+        return F.silu(self.embed_ink(ink_scaled, (28, 28)))
 
 
 class PartsCoarsenStage(nn.Module):
@@ -906,7 +902,7 @@ class PartsLayer(nn.Module):
         self.convolve = Convolution(STATE_64, STATE_64, PIXELS_WINDOW_5, residual=True)
 
     def forward(self, state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(state, (14, 14)))
+        return F.silu(self.convolve(state, (14, 14)))
 
 
 class PartsStage(nn.Module):
@@ -918,7 +914,7 @@ class PartsStage(nn.Module):
         self.layers = nn.ModuleList(PartsLayer() for _ in range(1))
 
     def forward(self, parts_coarsen: Tensor) -> Tensor:
-        state = leaky_relu(self.embed_parts_coarsen(parts_coarsen, (14, 14)))
+        state = F.silu(self.embed_parts_coarsen(parts_coarsen, (14, 14)))
         for layer in self.layers:
             state = layer(state)
         return state
@@ -939,7 +935,7 @@ class ShapeLayer(nn.Module):
         self.convolve = Convolution(STATE_128, STATE_128, PIXELS_WINDOW_5, residual=True)
 
     def forward(self, state: Tensor) -> Tensor:
-        return leaky_relu(self.convolve(state, (7, 7)))
+        return F.silu(self.convolve(state, (7, 7)))
 
 
 class ShapeStage(nn.Module):
@@ -951,7 +947,7 @@ class ShapeStage(nn.Module):
         self.layers = nn.ModuleList(ShapeLayer() for _ in range(1))
 
     def forward(self, shape_coarsen: Tensor) -> Tensor:
-        state = leaky_relu(self.embed_shape_coarsen(shape_coarsen, (7, 7)))
+        state = F.silu(self.embed_shape_coarsen(shape_coarsen, (7, 7)))
         for layer in self.layers:
             state = layer(state)
         return state
