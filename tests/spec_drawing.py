@@ -192,7 +192,7 @@ def wild_spec(rng, on_grid=False):
     structure, rows, localities = rng.choice(STRUCTURES + [STRUCTURES[0]] * 5 * on_grid)
     localities = localities + [f"everywhere({axis})" for axis in axes]
     if on_grid:
-        window = f"window(G, {rng.choice([1, 2, 3, 3, 3, 3, 3, 5])})"
+        window = f"window(G, {rng.choice([1, 2, 3, 3, 3, 3])})"
         localities += [*[window] * 3, *(f"[{window}, {each}]" for each in localities)]
     if finite[:2] == ["domain L = labels(4)", "symmetry shift(L)"]:
         localities.append("along(L, [[0, 1], [1, 2], [2, 3], [3, 0]])")

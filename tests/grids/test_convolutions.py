@@ -56,8 +56,9 @@ def test_a_kernel_has_one_weight_for_each_dimension(moves, source, target):
         for g in group
     ])  # fmt: skip
     model = build(
-        f"domain G = grid(dims={len(group[0])})  symmetry shift(G)  {moves}  input x: {source} on G "
-        f"output y: {target} on G = linear(x, within=window(G, 3), bias=false)"
+        f"domain G = grid(dims={len(group[0])})  symmetry shift(G)  {moves}  "
+        f"input x: {source} on G  output y: {target} on G = "
+        "linear(x, within=window(G, 3), bias=false)"
     )
     assert parameters(model) == round(expected)
 
@@ -117,8 +118,8 @@ def test_band_limited_kernels_nearly_follow_an_eighth_turn():
         worst = 0
         for seed in range(5):
             model = build(
-                f"domain G = grid(dims=2)  symmetry shift(G)  symmetry {move}  input x: scalar on G "
-                "output y: vector(G) on G = linear(x, within=window(G, 7))",
+                f"domain G = grid(dims=2)  symmetry shift(G)  symmetry {move}  "
+                "input x: scalar on G  output y: vector(G) on G = linear(x, within=window(G, 7))",
                 seed,
             )
             y = model(image(rows, columns))[0, :, 3, 3]

@@ -21,8 +21,8 @@ NEAR = "within=window(G, 3), width=8"
         + f'input x: vector(G) on G  output y: scalar on G = local(x, {NEAR}, method="average")',
         IMAGES
         + f'input x: scalar on G  output y: scalar on G = local(x, {NEAR}, message="attention")',
-        IMAGES
-        + f'input x: vector(G) on G  output y: vector(G) on G = local(x, {NEAR}, dropout=0.3, norm="layer")',
+        IMAGES + f"input x: vector(G) on G  output y: vector(G) on G = "
+        f'local(x, {NEAR}, dropout=0.3, norm="layer")',
         IMAGES + "input wall: scalar on G  input goal: category(G)  "
         f'output step: category(G, extra=["stay"], mask=wall) = local(wall, goal, {NEAR})',
         "domain G = grid(4, 4, 4, wrap=true)  symmetry shift(G)  symmetry rotate(G)  "
@@ -91,15 +91,16 @@ def test_no_samples_give_no_results():
         (IMAGES + "output y: scalar on G = local(x, within=window(G, 2))", "has no centre cell"),
         (IMAGES + "output y: vector(G) on G = local(x)", "(?s)forces `y` to zero.*`window`"),
         (
-            IMAGES
-            + "output y: pseudoscalar(G) on G = linear(x, within=window(G, 3), bias=false)  symmetry mirror(G)",
+            IMAGES + "output y: pseudoscalar(G) on G = "
+            "linear(x, within=window(G, 3), bias=false)  symmetry mirror(G)",
             "no linear map",
         ),
         (IMAGES + "output y: scalar on G = linear(x, within=everywhere(G))", "hears all others"),
         (IMAGES + "input c: category(G)  output y: scalar = local(c)", "weights for each cell"),
         ("domain G = grid(dims=2)  output y: scalar on G = linear(x)", "neither a shift"),
         (
-            "domain G = grid(4, wrap=true)  symmetry shift(G)  output y: scalar on G = linear(x, within=window(G, 5))",
+            "domain G = grid(4, wrap=true)  symmetry shift(G)  output y: scalar on G = "
+            "linear(x, within=window(G, 5))",
             "wider than the grid",
         ),
         (
@@ -111,7 +112,8 @@ def test_no_samples_give_no_results():
             r"approx\(rotate",
         ),
         (
-            f'domain G = grid(dims=2)  symmetry approx(rotate(G, order=8))  output y: scalar on G = local(x, {NEAR}, method="average")',
+            "domain G = grid(dims=2)  symmetry approx(rotate(G, order=8))  "
+            f'output y: scalar on G = local(x, {NEAR}, method="average")',
             "cannot turn the windows",
         ),
         (

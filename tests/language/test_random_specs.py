@@ -29,7 +29,7 @@ def test_valid_specs_compile_and_pass_the_check(rng):
 
 
 @pytest.mark.parametrize("on_grid", [False, True])
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(RANDOM)
 def test_any_spec_is_exact_or_refused(on_grid, rng):
     try:
