@@ -81,6 +81,8 @@ def of_move(move: Move, domains: Domains, listed: Collection[str] = ()) -> list[
         if not domains.is_axis(name):
             return []
         return [Generator({name: images}, {}) for images in _permutations(move, domains)]
+    if moves.is_continuous(move, domains.by_name):
+        return []
     linear = _matrices(move, domains.dimensions(name))
     if isinstance(domain, Grid) and name in listed:
         return [Generator({name: cells(domain, m)}, {name: m}) for m in linear]

@@ -37,12 +37,19 @@ def invariant_metric(size: int, generators: Sequence[Matrix]) -> Matrix:
     return tuple(tuple(value * size / len(covectors) for value in row) for row in gram)
 
 
-def lattice(translations: Sequence[Vector], generators: Sequence[Matrix]) -> Lattice | None:
-    """None if the translations and their images under the group are not discrete."""
+def lattice(
+    translations: Sequence[Vector], generators: Sequence[Matrix], flows: Sequence[Matrix] = ()
+) -> Lattice | None:
+    """None if the translations and their images under the group are not discrete.
+
+    The `flows` must move neither the translations nor the waves.
+    """
     import numpy
 
     found = matrices.orbit(list(dict.fromkeys(translations)), generators)
-    if found is None:
+    if found is None or (
+        generators and not matrices.orbit(matrices.identity(len(generators[0])), generators)
+    ):
         return None
     steps = numpy.array(found[0])
     directions = steps / numpy.linalg.norm(steps, axis=1, keepdims=True)
@@ -61,7 +68,8 @@ def lattice(translations: Sequence[Vector], generators: Sequence[Matrix]) -> Lat
     duals = numpy.linalg.solve(lowered @ basis.T, lowered)
     inverses = [numpy.linalg.inv(generator).T.tolist() for generator in generators]
     waves = matrices.orbit(numpy.concatenate([duals, 0.0 - duals]).tolist(), inverses)
-    if waves is None:
+    stirred = (numpy.concatenate([basis @ numpy.array(a).T, duals @ numpy.array(a)]) for a in flows)
+    if waves is None or any(numpy.abs(each).max() > matrices.TOLERANCE for each in stirred):
         return None
     across = (numpy.eye(size) - basis.T @ duals).tolist()
     return Lattice(*waves, tuple(map(tuple, across)) if len(basis) < size else None)

@@ -49,10 +49,12 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
             check_mask(field, fields, Domains(binder.domains), symmetries.moved)
             if len(fields) == len(scope.written("input", "output")):
                 check_sized(field, fields, Domains(binder.domains))
-    localities = Localities(binder, symmetries)
 
     inputs = [Input(name=f.name, site=f.site, typed=f.typed) for f in fields.values() if f.is_input]
     builder = StageBuilder(binder, symmetries.translated)
+    for each in inputs:
+        builder.add_input(each.name, each.part)
+    localities = Localities(binder, symmetries, builder.context)
     outputs = _build_stages(builder, inputs, fields, localities)
     with scope.recovering():
         _check_whole(model, list(builder.stages.values()))
@@ -94,8 +96,6 @@ def _build_stages(
     builder: StageBuilder, inputs: list[Input], fields: dict[str, Field], localities: Localities
 ) -> list[Output]:
     scope = builder.scope
-    for each in inputs:
-        builder.add_input(each.name, each.part)
     landing = Landing(builder, {each.name: each.part for each in inputs})
     declared = [where for places in localities.declared.values() for where in places]
     derived = DerivedBlueprint(builder, [each.name for each in inputs], declared)

@@ -10,7 +10,7 @@ from gdldsl.analysis.calls import Binder, Bound
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.domains import Grid, Labels, Set
+from gdldsl.blueprint.domains import Grid, Labels, Set, Space
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.parts import Domains, Site, Typed
 from gdldsl.diagnostics import Code, Span, error
@@ -40,6 +40,9 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     domain = bound.value
     if isinstance(domain, Labels) and isinstance(domain.values, tuple):
         _check_labels(domain.values, bound.spans["values"])
+    if isinstance(domain, Space) and domain.dimensions > limits.SPACE_DIMENSIONS:
+        message = f"a space has at most {limits.SPACE_DIMENSIONS} dimensions"
+        raise error(Code.LIMIT, message, bound.span, "make it smaller")
     if isinstance(domain, Grid) and bool(domain.shape) == bool(domain.dims):
         remedy = "write `grid(28, 28)` for a fixed size, or `grid(dims=2)` for any"
         raise error(Code.CALL_ARGUMENTS, "a grid takes its sizes or `dims`", bound.span, remedy)

@@ -1,7 +1,7 @@
 """Brings an output's expression into the declared type."""
 
 from gdldsl.analysis.stages import StageBuilder, Target
-from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Term, Transport, as_linear
@@ -33,6 +33,8 @@ class Landing:
         if isinstance(bound.value, Network):
             return builder.add(bound, target)
         name = builder.add(bound)
+        if not isinstance(bound.value, Transport):
+            return self.read_out(name, target, expression.span)
         inner = self._inner_site(bound.value, target, expression)
         if inner is not None and not self._has(name, target):
             builder.forget_after(before)
@@ -59,7 +61,12 @@ class Landing:
     def _has(self, name: str, target: Target) -> bool:
         """Whether `name` is of the target's type already. Categories must be logits."""
         contents = [p.contents for p in self.context.parts[name] if p.site == target.site]
-        return [tuple(map(as_linear, each)) for each in contents] == [(target.typed,)] and (
+        fitting, kind = [target.typed], target.typed.type
+        if isinstance(kind, Tensor):
+            symmetric = kind.model_copy(update={"symmetric": True})
+            fitting.append(target.typed.model_copy(update={"type": symmetric}))
+        found = [tuple(map(as_linear, each)) for each in contents]
+        return any(found == [(typed,)] for typed in fitting) and (
             not isinstance(target.typed.type, Category) or self._is_trained(name)
         )
 

@@ -3,17 +3,19 @@
 from gdldsl import limits
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.moves import check_labels
-from gdldsl.analysis.scope import defined
+from gdldsl.analysis.scope import AlreadyReported, defined
 from gdldsl.analysis.symmetries import Symmetries
-from gdldsl.blueprint.localities import Along, Everywhere, Locality, Window
+from gdldsl.blueprint.derivatives import check_cell, input_of, points_of
+from gdldsl.blueprint.localities import Along, Everywhere, Locality, Radius, Search, Window
+from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.syntax import tree
 
 
 class Localities:
-    def __init__(self, binder: Binder, symmetries: Symmetries) -> None:
-        self.binder, self.symmetries = binder, symmetries
+    def __init__(self, binder: Binder, symmetries: Symmetries, context: Context) -> None:
+        self.binder, self.symmetries, self.context = binder, symmetries, context
         self.declared: dict[str, list[Locality]] = {}
         binder.resolvers["locality"] = self.resolve
         for declaration in binder.scope.ordered("locality"):
@@ -32,6 +34,8 @@ class Localities:
                 _check_everywhere(locality, domains)
             elif isinstance(locality, Window):
                 self._check_window(locality, domains)
+            elif isinstance(locality, Search):
+                self._check_search(locality)
             else:
                 _check_along(locality, domains)
         except Refusal as refusal:
@@ -39,6 +43,27 @@ class Localities:
         if isinstance(locality, Along) and locality.pairs:
             self.symmetries.check_preserved(bound)
         return [locality]
+
+    def _check_search(self, where: Search) -> None:
+        declared = [each.name.text for each in self.binder.scope.written("input")]
+        if any(name in declared and name not in self.context.inputs for name in where.inputs):
+            raise AlreadyReported
+        _, space = points_of(self.context, where.points)
+        if isinstance(where, Radius) and where.cell:
+            check_cell(self.context, where.cell, where.points)
+        motions = self.symmetries.motions.get(space)
+        if motions and not motions.keeps_lengths:
+            raise Refusal(
+                Code.BROKEN_SYMMETRY,
+                f"the moves of `{space}` change distances, and so who is a neighbour",
+                "use `everywhere`, or edges that come with the data",
+                "points",
+            )
+        if input_of(self.context, where.points, "points")[1].flips:
+            message = f"`{where.points}` is negated, and so cannot place neighbours"
+            raise Refusal(
+                Code.BAD_LOCALITY, message, f"use `mirror({space})` or `matrix`", "points"
+            )
 
     def _check_window(self, where: Window, domains: Domains) -> None:
         name, size = where.domain, where.size

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gdldsl import limits
 from gdldsl.algebra import matrices
-from gdldsl.analysis.calls import Bound, not_supported
+from gdldsl.analysis.calls import Bound
 from gdldsl.analysis.constants import show
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.base import Label
@@ -23,16 +23,14 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
     if isinstance(move, moves.Approx):
         return _approximate(bound, move.move, domains)
     domain = domains.by_name[move.domain]
-    if isinstance(move, moves.Translate) and move.by is None:
-        raise not_supported("`translate` without `by`", bound.span)
-    if isinstance(move, moves.Rotate) and isinstance(domain, Space) and move.order is None:
-        raise not_supported("`rotate` on a space without `order`", bound.span)
     try:
         if isinstance(domain, Labels) and not isinstance(move, moves.Permute):
             check_movable(move.domain, domains)
         if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
             return _grid_turn(move, domain)
         _check(move, domains)
+        if isinstance(domain, Space):
+            _check_signs(move, domain)
     except Refusal as refusal:
         raise bound.locate(refusal) from None
     return [move]
@@ -135,7 +133,25 @@ def _check(move: Move, domains: Domains) -> None:
                 message = f"`by` must be a vector of `{name}` other than zero"
                 raise Refusal(Code.BAD_MOVE, message, f"list {size} number(s)", "by")
         case moves.Matrix(domain=name, rows=rows):
-            _check_matrix(rows, name, domains.dimensions(name))
+            _check_square(rows, name, domains.dimensions(name))
+            _check_order(rows, name)
+        case moves.Flow(domain=name, rows=rows):
+            _check_square(rows, name, domains.dimensions(name))
+            if not any(map(any, rows)):
+                remedy = "give the matrix A of the maps exp(tA), such as `[[0, -1], [1, 0]]`"
+                raise Refusal(Code.BAD_MOVE, "this flow moves nothing", remedy, "rows")
+
+
+def _check_signs(move: Move, space: Space) -> None:
+    if isinstance(move, moves.Boost) and not space.minus:
+        message = f"a boost mixes time and space, and `{move.domain}` is Euclidean"
+        raise Refusal(Code.BAD_MOVE, message, f"declare it as `space(1, {max(space.plus - 1, 1)})`")
+    if isinstance(move, moves.Rotate):
+        i, j = move.plane or (0, 1)
+        if (move.plane or move.order or space.dimensions == 2) and space.signs[i] != space.signs[j]:
+            message = f"the axes {i} and {j} have opposite signs, so no rotation mixes them"
+            remedy = f"name a `plane` of two axes with one sign, or declare `boost({move.domain})`"
+            raise Refusal(Code.BAD_MOVE, message, remedy, "plane")
 
 
 def _check_axes(
@@ -148,14 +164,18 @@ def _check_axes(
             raise Refusal(Code.BAD_MOVE, f"`{name}` has no axis {axis}", remedy, about)
 
 
-def _check_matrix(rows: matrices.Matrix, name: str, size: int) -> None:
+def _check_square(rows: matrices.Matrix, name: str, size: int) -> None:
     if [len(row) for row in rows] != [size] * size:
         message = f"a matrix on `{name}` is {size} x {size}"
         raise Refusal(Code.BAD_MOVE, message, f"list {size} rows of {size} numbers", "rows")
-    if matrices.orbit(matrices.identity(size), [rows]) is None:
+
+
+def _check_order(rows: matrices.Matrix, name: str) -> None:
+    if matrices.orbit(matrices.identity(len(rows)), [rows]) is None:
         raise Refusal(
             Code.INFINITE_GROUP,
             "this matrix has infinite order: no power of it is the identity",
-            f"if its entries are rounded, give 16 digits, or write `rotate({name}, order=n)`",
+            f"if its entries are rounded, give 16 digits, or write `rotate({name}, order=n)`; "
+            "`flow` gives a continuous family",
             "rows",
         )

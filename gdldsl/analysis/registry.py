@@ -27,9 +27,7 @@ CALLS = {
 
 # In the language, and not built yet.
 PLANNED = {
-    "move": ("boost", "flow"),
-    "locality": ("radius", "nearest", "spectrum"),
-    "operation": ("gradient", "stress"),
+    "locality": ("spectrum",),
 }
 
 

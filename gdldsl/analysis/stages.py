@@ -29,7 +29,8 @@ class StageBuilder:
     def __init__(self, binder: Binder, translated: frozenset[str]) -> None:
         self.binder, self.scope = binder, binder.scope
         self.parts: dict[str, tuple[Part, ...]] = {}
-        self.context = Context(Domains(binder.domains), self.parts, translated)
+        self.inputs: list[str] = []
+        self.context = Context(Domains(binder.domains), self.parts, translated, self.inputs)
         self.stages: dict[str, Stage] = {}
         self.spans: dict[str, Span] = {}
         self.meaning: dict[str, str] = {}  # the input or stage that each declared name stands for
@@ -38,6 +39,7 @@ class StageBuilder:
 
     def add_input(self, name: str, part: Part) -> None:
         self.parts[name], self.meaning[name] = (part,), name
+        self.inputs.append(name)
 
     def finish(self, result: str) -> str:
         """Binds the statement's name to `result`; a stage made for it alone takes that name."""

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from gdldsl.algebra import generators, lattices, matrices
+from gdldsl.algebra import generators, lattices, lie, matrices
 from gdldsl.analysis.calls import Binder, Bound, not_supported
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.fields import Field
@@ -41,6 +41,8 @@ class Symmetries:
             with binder.scope.recovering():
                 self._add(line)
         self.generators = list(generators.of_lines(self.lines, self.domains))
+        spaces = (name for name, domain in binder.domains.items() if isinstance(domain, Space))
+        self.motions = {name: lie.motions(self.lines, self.domains, name) for name in spaces}
         for name, domain in binder.domains.items():
             if isinstance(domain, Space):
                 with binder.scope.recovering():
@@ -148,31 +150,37 @@ class Symmetries:
         """Blames the line with which the group stops being finite, or the lattice discrete."""
         linear: list[matrices.Matrix] = []
         steps: list[matrices.Vector] = []
+        flows = self.motions[name].flows
+        slides = any(line.moves[0] == Translate(domain=name) for line in self.lines)
         for line, (symmetry, span) in enumerate(zip(self.lines, self.spans, strict=True)):
             added = [
                 g.matrices[name] for g in self.generators if g.line == line and name in g.matrices
             ]
             (first, *_), before = symmetry.moves, len(steps)
-            if isinstance(first, Translate) and first.domain == name and first.by:
+            if isinstance(first, Translate) and first.domain == name and first.by and not slides:
                 steps.append(first.by)
             linear += added
-            if added and matrices.orbit(matrices.identity(size), linear) is None:
+            if added and not flows and matrices.orbit(matrices.identity(size), linear) is None:
                 raise error(
                     Code.INFINITE_GROUP,
                     f"with this line, the moves on `{name}` generate an infinite group",
                     span,
                     "check the angles between the axes and mirrors of this line and those before",
                 )
-            if steps and (added or len(steps) > before) and not lattices.lattice(steps, linear):
+            if (
+                steps
+                and (added or len(steps) > before)
+                and not lattices.lattice(steps, linear, flows)
+            ):
                 raise error(
                     Code.INFINITE_GROUP,
                     f"with this line, the translations of `{name}` come arbitrarily close to zero",
                     span,
                     "a lattice allows turns of order 2, 3, 4 and 6, and steps with simple ratios; "
-                    "give rounded numbers with 16 digits",
+                    f"give rounded numbers with 16 digits, or declare `translate({name})`",
                 )
         for field in self.fields.values():
-            if field.typed.flips and field.typed.type == Point(space=name) and steps:
+            if field.typed.flips and field.typed.type == Point(space=name) and (steps or slides):
                 raise error(
                     Code.BAD_MOVE,
                     f"the point `{field.name}` cannot be negated under `translate`",

@@ -77,12 +77,20 @@ class Grid(Construct):
 
 
 class Space(Construct):
-    """The Euclidean space in which points and vectors live."""
+    """Where points and vectors live. Its metric has `plus` plus signs, then `minus` minus signs."""
 
     positional: ClassVar[int] = 2
-    planned: ClassVar[tuple[str, ...]] = ("minus",)
     call: Literal["space"] = "space"
-    dimensions: Annotated[int, Field(ge=1, le=limits.SPACE_DIMENSIONS)]
+    plus: Annotated[int, Field(ge=1, le=limits.SPACE_DIMENSIONS)]
+    minus: Annotated[int, Field(ge=0, le=limits.SPACE_DIMENSIONS)] = 0
+
+    @property
+    def dimensions(self) -> int:
+        return self.plus + self.minus
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        return (1,) * self.plus + (-1,) * self.minus
 
 
 Domain = Annotated[Set | Edges | Labels | Grid | Space, Field(discriminator="call")]

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
 
 
@@ -47,4 +48,32 @@ class Window(Construct):
         return (self.domain,)
 
 
-Locality = Annotated[Everywhere | Along | Window, Field(discriminator="call")]
+class Radius(Construct):
+    """All other points within `r`, fading smoothly to zero there. A `cell` adds periodic images."""
+
+    positional: ClassVar[int] = 2
+    call: Literal["radius"] = "radius"
+    points: Annotated[Name, Takes(("declared field",))]
+    r: Annotated[float, Field(gt=0)]
+    cell: Annotated[Name | None, Takes(("declared field",))] = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.points, self.cell) if self.cell else (self.points,)
+
+
+class Nearest(Construct):
+    """The `k` nearest other points, and any that tie with the last of them."""
+
+    positional: ClassVar[int] = 2
+    call: Literal["nearest"] = "nearest"
+    points: Annotated[Name, Takes(("declared field",))]
+    k: Annotated[int, Field(ge=1, le=limits.NEAREST)]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.points,)
+
+
+Search = Radius | Nearest
+Locality = Annotated[Everywhere | Along | Window | Radius | Nearest, Field(discriminator="call")]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gdldsl.blueprint.base import Label, Name, Node
+from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.moves import Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout
@@ -18,7 +19,7 @@ from gdldsl.blueprint.training import TrainOptions
 FORMAT_VERSION = 1
 
 AnyOperation = Annotated[
-    Local | Linear | Readout | External | Pool | Coarsen | Refine | Combination,
+    Local | Linear | Readout | External | Pool | Coarsen | Refine | Combination | Gradient | Stress,
     Field(discriminator="call"),
 ]
 Source = Label | tuple[Label, ...]
@@ -48,7 +49,7 @@ class Stage(Node):
     """One operation and its parts. `built` has the sites of those that an output depends on.
 
     A stage with any is the submodule `names.attribute(name)` of the generated model, unless it is
-    a `Combination`. That returns one tensor `[rows, size of each axis..., features]` for each
+    a `Combination` or `Derivative`. That returns one tensor `[rows, size of each axis..., features]` for each
     built site (a grid is one axis, row-major), as a tuple when there are several. `lands_in` names
     the output in whose type the stage's last weights land.
     """
@@ -104,6 +105,7 @@ class Blueprint(Node):
             self.lookup,
             parts | {stage.name: stage.parts for stage in self.stages},
             translated_spaces(self.symmetries),
+            [field.name for field in self.inputs],
         )
 
     def to_json(self) -> str:

@@ -1,12 +1,13 @@
 """Moves: the generators of a model's group."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Node, Takes, Variadic
+from gdldsl.blueprint.domains import Domain, Space
 
 
 class Permute(Construct):
@@ -34,7 +35,10 @@ class Shift(Construct):
 
 
 class Rotate(Construct):
-    """On a grid, quarter turns. On a space, a turn by `2 pi / order` from axis `i` towards `j`."""
+    """On a grid, quarter turns. On a space, all rotations, or those in one `plane`.
+
+    With `order`, it is the one turn by `2 pi / order` from the plane's first axis to its second.
+    """
 
     call: Literal["rotate"] = "rotate"
     domain: Annotated[Name, Takes(("grid", "space"))]
@@ -58,7 +62,7 @@ class Transpose(Construct):
 
 
 class Translate(Construct):
-    """Adds any multiple of the vector `by` to all points of a space."""
+    """Adds any vector to all points of a space, or any whole multiple of the vector `by`."""
 
     call: Literal["translate"] = "translate"
     domain: Annotated[Name, Takes(("space",))]
@@ -74,6 +78,22 @@ class Matrix(Construct):
     rows: tuple[tuple[float, ...], ...]
 
 
+class Boost(Construct):
+    """All Lorentz boosts, which mix an axis of either sign of the metric."""
+
+    call: Literal["boost"] = "boost"
+    domain: Annotated[Name, Takes(("space",))]
+
+
+class Flow(Construct):
+    """The linear maps `exp(tA)` of a space for all `t`. `A` is given row by row."""
+
+    positional: ClassVar[int] = 2
+    call: Literal["flow"] = "flow"
+    domain: Annotated[Name, Takes(("space",))]
+    rows: tuple[tuple[float, ...], ...]
+
+
 class Negate(Construct):
     """Changes the sign of fields; with `at`, only at those labels, before the other moves."""
 
@@ -84,7 +104,19 @@ class Negate(Construct):
     at: tuple[Label, ...] | None = None
 
 
-ExactMove = Permute | Cycle | Shift | Rotate | Mirror | Transpose | Translate | Matrix | Negate
+ExactMove = (
+    Permute
+    | Cycle
+    | Shift
+    | Rotate
+    | Mirror
+    | Transpose
+    | Translate
+    | Matrix
+    | Boost
+    | Flow
+    | Negate
+)
 
 
 class Approx(Construct):
@@ -113,6 +145,13 @@ class Symmetry(Node):
     """
 
     moves: tuple[Move, ...]
+
+
+def is_continuous(move: Move, domains: Mapping[str, Domain]) -> bool:
+    """Whether it is a continuous family of linear maps."""
+    if isinstance(move, Rotate):
+        return move.order is None and isinstance(domains[move.domain], Space)
+    return isinstance(move, Boost | Flow)
 
 
 def translated_spaces(symmetries: Iterable[Symmetry]) -> frozenset[str]:

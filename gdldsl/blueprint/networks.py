@@ -125,7 +125,7 @@ class Local(Wired):
     which elementwise nonlinearities commute, and each linear map is equivariant.
     """
 
-    planned: ClassVar[tuple[str, ...]] = ("order", "degree", "lipschitz")
+    planned: ClassVar[tuple[str, ...]] = ("order", "lipschitz")
     call: Literal["local"] = "local"
     depth: Annotated[int, Field(ge=1, le=limits.DEPTH)] = 2
     message: Literal["mlp", "linear", "attention"] = "mlp"
@@ -134,6 +134,7 @@ class Local(Wired):
     norm: Literal["layer", "rms", "none"] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     method: Literal["share", "average"] = "share"
+    degree: Annotated[int, Field(ge=0, le=limits.DEGREE)] | None = None
 
     def parts(self, context: Context) -> tuple[Part, ...]:
         if self.message == "attention" and self.aggregate:
@@ -143,6 +144,17 @@ class Local(Wired):
                 "remove `aggregate`, or choose another `message`",
                 about="aggregate",
             )
+        wiring = self.wiring(context)
+        for relation in (each for each in wiring.relations if each.search):
+            if wiring.at_scale(relation.sender) != relation.sender:
+                message = f"these fields were coarsened, and only `{relation.sender}` has points"
+                remedy = "give the coarser set points of its own, as an input"
+                raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
+            if self.message == "attention" or self.aggregate == "max":
+                message = "neighbours that fade with their distance are summed or averaged"
+                raise Refusal(
+                    Code.BAD_LOCALITY, message, "use the default `message` and `aggregate`"
+                )
         return super().parts(context)
 
     def reaches_elements(self, context: Context, site: Site) -> bool:
@@ -156,7 +168,8 @@ class Local(Wired):
         relations = [relation for site in second for relation in wiring.relations_into(site)]
         read = {port for site in (*first, *sites) for port in wiring.feeds(site)}
         read |= {port for relation in relations for port in wiring.edge_fields(relation)}
-        return [port for port in wiring.ports if port in read]
+        searched = context.ports(name for r in relations if r.search for name in r.search.inputs)
+        return list(dict.fromkeys([*(port for port in wiring.ports if port in read), *searched]))
 
 
 class Affine(Wired):
@@ -202,12 +215,17 @@ class Linear(Affine):
     call: Literal["linear"] = "linear"
 
     def parts(self, context: Context) -> tuple[Part, ...]:
+        for search in self.wiring(context).searches:
+            message = (
+                f"the neighbours of `{search.call}` depend on the points, so this is not linear"
+            )
+            raise Refusal(Code.BAD_LOCALITY, message, "use `local`", about="within")
         for port in context.ports(self.fields):
             if any(map(context.is_affine, port.part.contents)):
                 raise Refusal(
                     Code.BROKEN_SYMMETRY,
                     f"a linear map of the point `{port.name}` would change under `translate`",
-                    "use `local`, which reads a point's place in its cell, or subtract two points",
+                    "use `local`, which reads the steps between points, or subtract two points",
                     about="fields",
                 )
         return super().parts(context)

@@ -28,6 +28,7 @@ class Context:
     domains: Domains
     parts: Mapping[str, tuple[Part, ...]]  # of each input and stage
     translated: frozenset[str]  # spaces with a `translate`
+    inputs: Collection[str]
 
     def ports(self, names: Iterable[str]) -> list[Port]:
         return [Port(name, part) for name in dict.fromkeys(names) for part in self.parts[name]]

@@ -4,19 +4,23 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from gdldsl.blueprint.localities import Along, Everywhere, Locality, Window
+from gdldsl.blueprint.localities import Along, Everywhere, Locality, Search, Window
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
 
 
 @dataclass(frozen=True)
 class Relation:
-    """Edges that carry messages from the set `sender` to the set `receiver`."""
+    """Edges that carry messages from the set `sender` to the set `receiver`.
+
+    They are a domain's, or else those that a `search` finds.
+    """
 
     edges: str
     sender: str
     receiver: str
     backwards: bool
+    search: Search | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,13 @@ class Wiring:
 
         sites = [port.site for port in self.ports]
         touched = [name for r in self.relations for name in (r.sender, r.receiver, r.edges)]
+        self.searches = list(dict.fromkeys(where for where in within if isinstance(where, Search)))
+        for number, search in enumerate(self.searches, 1):
+            rows = context.parts[search.points][0].site.rows
+            assert rows is not None
+            name = f"{search.points}_{search.call}" + f"_{number}" * (number > 1)
+            self.relations.append(Relation(name, rows, rows, False, search))
+            touched.append(rows)
         for where in self.on_elements:
             touched += [self.at_scale(name) for name in where.domains]
         for name in (*touched, *self.windows):
@@ -106,7 +117,8 @@ class Wiring:
         return [relation for relation in self.relations if relation.receiver == site.rows]
 
     def edge_fields(self, relation: Relation) -> list[Port]:
-        return [p for p in self.ports if p.site.rows == relation.edges and not p.part.from_ends]
+        on_edges = (p for p in self.ports if p.site.rows == relation.edges and not relation.search)
+        return [port for port in on_edges if not port.part.from_ends]
 
     def broadcasts_into(self, site: Site) -> list[Broadcast]:
         links = []

@@ -1,0 +1,111 @@
+"""Fields that are derivatives of another. An invariant's derivative moves as its variable's dual."""
+
+from collections.abc import Collection
+from typing import Annotated, ClassVar, Literal
+
+from gdldsl.blueprint.base import Name, Takes
+from gdldsl.blueprint.field_types import Category, Point, Scalar, Tensor, Vector
+from gdldsl.blueprint.operation import Context, Operation, Port
+from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.scales import as_linear
+from gdldsl.diagnostics import Code, Refusal
+
+
+def _scalar(context: Context, name: str, about: str) -> tuple[Site, Typed]:
+    (part, *others), remedy = context.parts[name], "declare it as an `output` of the type `scalar`"
+    content, *beside = part.contents
+    if others or beside or not isinstance(content, Typed) or content.type != Scalar():
+        raise Refusal(Code.MISMATCH, "only a `scalar` can be differentiated", remedy, about)
+    if (content.channels or 1) > 1 or any(flip.axis for flip in content.flips):
+        message = "only one number that changes sign as a whole, if at all, can be differentiated"
+        raise Refusal(Code.MISMATCH, message, "declare a `scalar` without channels", about)
+    return part.site, content
+
+
+def input_of(context: Context, name: str, about: str) -> tuple[Site, Typed]:
+    if name not in context.inputs:
+        raise Refusal(Code.WRONG_KIND, f"`{name}` is not an input", "name an input here", about)
+    (part,) = context.parts[name]
+    assert isinstance(part.contents[0], Typed)
+    return part.site, part.contents[0]
+
+
+def check_cell(context: Context, cell: str, points: str) -> None:
+    (site, typed), kind = (
+        input_of(context, cell, "cell"),
+        input_of(context, points, "points")[1].type,
+    )
+    assert isinstance(kind, Point | Vector)
+    size = context.domains.dimensions(kind.space)
+    if (
+        site.domains
+        or typed.flips
+        or (typed.type, typed.channels or 1) != (Vector(space=kind.space), size)
+    ):
+        message = f"a cell is {size} lattice vectors for each sample"
+        raise Refusal(
+            Code.MISMATCH, message, f"declare `{cell}: vector({kind.space})[{size}]`", "cell"
+        )
+
+
+def points_of(context: Context, name: str) -> tuple[str, str]:
+    """The set and the space of an input that gives each element one position."""
+    site, typed = input_of(context, name, "points")
+    is_single = isinstance(typed.type, Point | Vector) and (typed.channels or 1) == 1
+    if not is_single or site.axes or not site.rows or context.domains.edges(site.rows):
+        message = f"`{name}` must give one point to each element of a set"
+        raise Refusal(Code.MISMATCH, message, f"declare `{name}: point(SPACE) on SET`", "points")
+    assert isinstance(typed.type, Point | Vector)
+    return site.rows, typed.type.space
+
+
+class Derivative(Operation):
+    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
+        return context.ports(self.operands)
+
+
+class Gradient(Derivative):
+    """The derivative of a scalar, summed over its sample, by an input.
+
+    In a space with minus signs its indices are raised, so that it has the input's own type.
+    """
+
+    positional: ClassVar[int] = 2
+    call: Literal["gradient"] = "gradient"
+    output: Annotated[Name, Takes(("field",))]
+    input: Annotated[Name, Takes(("field",))]
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.output, self.input
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        _, scalar = _scalar(context, self.output, "output")
+        site, typed = input_of(context, self.input, "input")
+        if isinstance(typed.type, Category):
+            message = f"nothing has a derivative by the category `{self.input}`"
+            raise Refusal(Code.MISMATCH, message, "name an input of numbers", "input")
+        flips = sorted(set(typed.flips) ^ set(scalar.flips), key=lambda flip: flip.line)
+        content = as_linear(typed.model_copy(update={"flips": tuple(flips)}))
+        return (Part(site=site, contents=(content,)),)
+
+
+class Stress(Derivative):
+    """The derivative of an energy by a strain of the points and their cell, over its volume."""
+
+    positional: ClassVar[int] = 3
+    call: Literal["stress"] = "stress"
+    energy: Annotated[Name, Takes(("field",))]
+    points: Annotated[Name, Takes(("field",))]
+    cell: Annotated[Name, Takes(("field",))]
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.energy, self.points, self.cell
+
+    def parts(self, context: Context) -> tuple[Part, ...]:
+        _, scalar = _scalar(context, self.energy, "energy")
+        _, space = points_of(context, self.points)
+        check_cell(context, self.cell, self.points)
+        kind = Tensor(space=space, rank=2, symmetric=True)
+        return (Part(site=Site(), contents=(Typed(type=kind, flips=scalar.flips),)),)
