@@ -1,0 +1,69 @@
+"""Candidate neighbours as ranges of sorted points, and the test of their distances."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gdldsl.runtime.neighbourhood import _ragged_range
+from gdldsl.runtime.segments import Segments, _segment_sizes
+
+
+class _Candidates(NamedTuple):
+    """Centre `centres[i]` may have neighbours in `counts[i]` points from `starts[i]` on.
+
+    All are int64 [R], sorted by centre.
+    """
+
+    centres: Tensor
+    starts: Tensor
+    counts: Tensor
+
+
+def _search_budget(like: Tensor) -> int:
+    """The pairs to test at once: few enough for a CPU's cache, or enough to fill a GPU."""
+    return 2**17 if like.device.type == "cpu" else 2**23
+
+
+def _whole_samples(owners: Segments) -> tuple[Tensor, _Candidates]:
+    """The order [N] that sorts points by sample, and in it each point's whole sample."""
+    samples, order = owners.index.sort(stable=True)
+    sizes = _segment_sizes(owners)
+    centres = torch.arange(order.shape[0], device=order.device)
+    return order, _Candidates(centres, (sizes.cumsum(0) - sizes)[samples], sizes[samples])
+
+
+def _candidate_pieces(candidates: _Candidates) -> Iterator[_Candidates]:
+    """Cut between centres into pieces of about the budget, which bounds the memory in use."""
+    centres, starts, counts = candidates
+    budget, total = _search_budget(counts), int(counts.sum())
+    if total <= budget:
+        yield candidates
+        return
+    marks = torch.arange(budget, total, budget, device=counts.device)
+    cuts = torch.searchsorted(centres, centres[torch.searchsorted(counts.cumsum(0), marks)])
+    ends = cuts.unique().tolist()
+    for piece in zip(*(x.tensor_split(ends) for x in (centres, starts, counts)), strict=True):
+        yield _Candidates(*piece)
+
+
+def _measured_pairs(columns: Tensor, candidates: _Candidates) -> tuple[Tensor, Tensor, Tensor]:
+    """The source, target and squared distance [P] of each candidate among points [d, N].
+
+    A point is its own candidate too.
+    """
+    which, source = _ragged_range(candidates.starts, candidates.counts)
+    target = candidates.centres.index_select(0, which)
+    squares = columns.new_zeros(source.shape[0])
+    # Gathering single numbers is several times as fast as gathering short rows.
+    for column in columns.unbind():
+        difference = column.index_select(0, source).sub_(column.index_select(0, target))
+        squares.addcmul_(difference, difference)
+    return source, target, squares
+
+
+def _where_true(mask: Tensor, *columns: Tensor) -> list[Tensor]:
+    """The rows of each of `columns` that `mask` [P] marks, waiting for the device only once."""
+    rows = mask.nonzero().squeeze(1)
+    return [column.index_select(0, rows) for column in columns]
