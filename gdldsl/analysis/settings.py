@@ -14,10 +14,19 @@ from gdldsl.syntax.parser import parse_setting
 from gdldsl.syntax.source import Source as Text
 
 
+def _weight_options(scope: Scope) -> dict[str, str]:
+    """The outputs, by the option that weighs each in the loss."""
+    return {f"{output.name.text}_weight": output.name.text for output in scope.written("output")}
+
+
+def _options(scope: Scope) -> list[str]:
+    return [*(n for n in TrainOptions.model_fields if n != "weights"), *_weight_options(scope)]
+
+
 def read_settings(settings: Sequence[str], scope: Scope) -> dict[str, tree.Expression]:
     """The `--set` values by name. A bare word that names no constant is text."""
     constants = [declaration.name.text for declaration in scope.written("const")]
-    known = [*constants, *TrainOptions.model_fields]
+    known = [*constants, *_options(scope)]
     values = {}
     for setting in settings:
         _, name, value, _ = parse_setting(Text(setting, "--set"))
@@ -43,7 +52,7 @@ def _by_name(block: Sequence[tree.Declaration], scope: Scope) -> dict[str, tree.
 def train_options(
     block: Sequence[tree.Declaration], overrides: dict[str, tree.Expression], constants: Constants
 ) -> TrainOptions:
-    scope, known = constants.scope, TrainOptions.model_fields
+    scope, known = constants.scope, _options(constants.scope)
     expressions = {}
     for name, setting in _by_name(block, scope).items():
         with scope.recovering():
@@ -56,8 +65,20 @@ def train_options(
     with scope.recovering():
         values = {name: constants.evaluate(value) for name, value in expressions.items()}
         spans = {name: value.span for name, value in expressions.items()}
-        return validated(TrainOptions, values, spans, Span("train"))
+        weights = {
+            output: _weight(name, values.pop(name), spans[name])
+            for name, output in _weight_options(scope).items()
+            if name in values
+        }
+        return validated(TrainOptions, values | {"weights": weights}, spans, Span("train"))
     return TrainOptions()
+
+
+def _weight(name: str, value: object, span: Span) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e30:
+        message = f"`{name}` must be a number from 0 to 1e30, not {show(value)}"
+        raise error(Code.BAD_VALUE, message, span, "write such a number; the default is 1")
+    return float(value)
 
 
 def data_sources(

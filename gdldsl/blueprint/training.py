@@ -4,15 +4,20 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Node
+from gdldsl.blueprint.base import Name, Node
 
 Count = Annotated[int, Field(ge=1)]
+Weight = Annotated[float, Field(ge=0)]
 
 
 class TrainOptions(Node):
-    """Where `epochs` or `batch_size` is None, training derives it from the size of the data."""
+    """Training derives an option that is None from the data and the outputs.
+
+    `weights` has those of outputs in the loss, which a spec writes as `OUTPUT_weight`.
+    """
 
     epochs: Count | None = None
     batch_size: Count | None = None
-    learning_rate: Annotated[float, Field(gt=0)] = 0.002
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    weights: dict[Name, Weight] = Field(default_factory=dict)

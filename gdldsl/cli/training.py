@@ -8,7 +8,7 @@ import typer
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
-Data = Annotated[Path, typer.Option(help="An NPZ file, a CSV or TSV file, or a TU folder.")]
+Data = Annotated[Path, typer.Option(help="An NPZ, XYZ, CSV or TSV file, or a TU folder.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]
 
 

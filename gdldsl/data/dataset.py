@@ -6,14 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
+from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
-from gdldsl.data.fields import NO_CLASS, Field, output_fields
+from gdldsl.data.fields import NO_CLASS, Field, output_fields, searches
 
 Selection = Mapping[str, Array]
 """For each output, which of its rows count: bool [rows]."""
 
 ROLES = ("train", "valid", "test")
+NEIGHBOURS = 64  # assumed within a radius, to judge the memory of a batch
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ class Dataset:
 
     @cached_property
     def elements(self) -> Array:
-        """[samples]: the elements of each one's largest field, with sets at their mean size."""
+        """[samples]: the elements of each one's largest field, with sets at their mean size.
+
+        The pairs that a search finds count as such a field.
+        """
         blueprint = self.blueprint
         means = {name: len(rows) / self.num_samples for name, rows in self.sample_of.items()}
         elements = np.full(self.num_samples, max(means.values()))
@@ -82,6 +87,10 @@ class Dataset:
             grid = blueprint.lookup.grid_of(site)
             cells = self.shapes[grid].prod(1) if grid and grid in self.shapes else 1
             elements = elements.clip(means[site.rows] * blueprint.lookup.elements(site) * cells)
+        rows_of = {field.name: field.site.rows for field in blueprint.inputs}
+        for search in searches(blueprint):
+            neighbours = search.k if isinstance(search, Nearest) else NEIGHBOURS
+            elements = elements.clip(means[rows_of[search.points]] * neighbours)
         return elements
 
     @cached_property
@@ -110,7 +119,8 @@ class Subset:
 
     def targets(self, output: Field, rows: Array) -> Array:
         """The targets in `rows`, with those outside the selection marked as missing."""
-        values = self.dataset.arrays[output.name][rows].astype(output.model_type, order="C")
+        values = self.dataset.arrays[output.name][rows]
+        values = values.astype(np.float64 if values.dtype == np.float64 else output.model_type, "C")
         values[~self.selection[output.name][rows]] = NO_CLASS if output.classes else np.nan
         return values
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
-from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.localities import Search
 from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.networks import Linear, Local
 
 NO_CLASS = -1  # the position of a missing category
 LARGEST_NUMBER = 3e38  # models compute in float32
@@ -36,6 +38,7 @@ class Field:
     grid_axes: int = 0
     any_size: bool = False
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
+    is_precise: bool = False  # a target that may have float64 offsets, such as an energy
 
     @property
     def size(self) -> int:
@@ -91,6 +94,11 @@ def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
     return source if isinstance(source, tuple) else (source,)
 
 
+def searches(blueprint: Blueprint) -> list[Search]:
+    networks = [s.operation for s in blueprint.stages if isinstance(s.operation, Local | Linear)]
+    return [where for network in networks for where in network.within if isinstance(where, Search)]
+
+
 def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
     domains, site, typed = blueprint.lookup, declared.site, declared.typed
     after_labels = 1 + sum(isinstance(domains.axis(name), Labels) for name in site.axes)
@@ -108,4 +116,7 @@ def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
         grid_axes=domains.dimensions(grid) if grid else 0,
         any_size=domains.is_any_size(grid),
         class_grid=of_cells if domains.is_any_size(of_cells) else None,
+        is_precise=isinstance(declared, Output)
+        and not site.domains
+        and any(isinstance(field.typed.type, Point) for field in blueprint.inputs),
     )

@@ -81,6 +81,8 @@ def _values(array: Array, name: str, field: Field) -> Array:
     if array.dtype.kind == "f":
         remedy = "values must be finite in float32; only a target may be NaN, which leaves it out"
         require_each(is_fine, array, name, remedy)
+    if field.is_precise:
+        return array.astype(np.float64)
     return array.astype(np.float32) if array.itemsize > 4 else array
 
 

@@ -14,6 +14,7 @@ from gdldsl.data.fields import input_fields, output_fields
 from gdldsl.data.npz import read_npz
 from gdldsl.data.table import read_table
 from gdldsl.data.tu import read_tu
+from gdldsl.data.xyz import is_xyz, read_xyz
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 ROUNDED_SHARE = 0.05
@@ -22,7 +23,7 @@ ROUNDED_SHARE = 0.05
 def read_dataset(
     path: Path, blueprint: Blueprint, *, targets: bool = True, bound: Collection[str] = ()
 ) -> Dataset:
-    """Reads an NPZ file, a TU folder or a table. Raises GdlError.
+    """Reads an NPZ or XYZ file, a TU folder or a table. Raises GdlError.
 
     Without `targets`, outputs and masks are not looked at. `bound` names the fields whose source
     the user gave for this very file, so that no other may stand in for it.
@@ -33,6 +34,8 @@ def read_dataset(
             dataset = read_tu(path, blueprint, fields)
         elif path.suffix.lower() == ".npz":
             dataset = read_npz(path, blueprint, fields, bound)
+        elif is_xyz(path):
+            dataset = read_xyz(path, blueprint, fields)
         else:
             dataset = read_table(path, blueprint, fields)
         _check_edges_stay_in_samples(dataset)
@@ -43,7 +46,7 @@ def read_dataset(
             Code.FILE,
             f"cannot read the data: {failure.strerror or failure}",
             Span(str(failure.filename or path)),
-            "give the path of an NPZ file, a CSV or TSV file, or a TU folder",
+            "give the path of an NPZ, XYZ, CSV or TSV file, or a TU folder",
         ) from None
     except MemoryError:
         message = "the data does not fit in memory"

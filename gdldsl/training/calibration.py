@@ -8,18 +8,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.derivatives import Gradient
+from gdldsl.blueprint.field_types import Point
+from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import Field
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field, searches
+from gdldsl.training.derived import Derived, derived_outputs
 from gdldsl.training.feed import Batch, Feed
-from gdldsl.training.objectives import Classification, Objective, Regression, by_channel
+from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
+from gdldsl.training.offsets import fit_offsets, keep_float64, offsets_of
 
 SAMPLED_ELEMENTS = 2**17
 FEWEST_SAMPLES = 32  # however large they are; one image says little about the next
 MOST_SAMPLES = 4096
 KEPT_ELEMENTS = 2**20  # of all those samples together
 ROUNDING = 1e-6  # a residual this small beside the targets is float32's noise
+ROUNDING_WITH_OFFSETS = 1e-12
+CUTOFF_IN_LENGTHS = 5  # a potential changes over about this part of its cutoff
 
 
 class _Sample:
@@ -50,25 +58,73 @@ class _Reached(Exception):
 
 @torch.no_grad()
 def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list[Objective]:
-    """Sets the model's `Standardize` and `Rescale` buffers, and returns each output's objective."""
+    """Sets the model's `Standardize`, `Rescale` and `Offsets`; returns each output's objective."""
     assert feed.subset
     model.eval()
+    keep_float64(model)
     inputs = _Sample(feed, feed.samples, random)
     _fit_inputs(model, inputs)
-    units = {}
-    for output in _in_running_order(feed.dataset.blueprint, feed.dataset.outputs):
-        if not output.classes:
-            rescales = _rescales(model, feed.dataset.blueprint, output)
-            sample = _Sample(feed, feed.subset.samples(output), random)
-            units[output.name] = (
-                _fit_output(model, sample, output, rescales).float().to(feed.device)
-            )
-            if rescales:
-                _fit_inputs(model, inputs)  # a later stage may read this output
+    blueprint, outputs = feed.dataset.blueprint, {o.name: o for o in feed.dataset.outputs}
+    derived = derived_outputs(blueprint)
+    units = {each.name: _target_size(feed, outputs[each.name], random) for each in derived}
+    for output in _in_running_order(blueprint, feed.dataset.outputs):
+        if output.classes or output.name in units:
+            continue
+        rescales = _rescales(model, blueprint, output)
+        if offsets_of(model, output) is not None:
+            for rescale in rescales:
+                rescale.scale.zero_()  # the offsets come first, and the scale fits what they leave
+            fit_offsets(model, feed, [output])
+        sample = _Sample(feed, feed.subset.samples(output), random)
+        units[output.name] = _fit_output(model, sample, output, rescales)
+        gradients = [d for d in derived if d.of == output.name and d.operation.call == "gradient"]
+        if gradients:
+            units[output.name] = _scale_by_slope(feed, gradients[0], units[gradients[0].name])
+            for rescale in rescales:
+                rescale.scale.copy_(units[output.name])
+        if rescales:
+            _fit_inputs(model, inputs)  # a later stage may read this output
+            fit_offsets(model, feed, [output])  # less what the untrained weights add
+    by_distance = {name for each in derived for name in (each.name, each.of)}
     return [
-        Classification(output) if output.classes else Regression(output, units[output.name])
-        for output in feed.dataset.outputs
+        Classification(output)
+        if output.classes
+        else (Distance if name in by_distance else Regression)(
+            output, units[name].float().to(feed.device)
+        )
+        for name, output in outputs.items()
     ]
+
+
+def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tensor:
+    """The root mean square of the training targets, [channels, 1]."""
+    assert feed.subset
+    sample = _Sample(feed, feed.subset.samples(output), random)
+    target = sample.collect(lambda batch: by_channel(batch.targets[output.name], output).T.cpu()).T
+    return _unit(target.nan_to_num(), target.nan_to_num(), ~target.isnan())
+
+
+def _scale_by_slope(feed: Feed, derived: Derived, slope: Tensor) -> Tensor:
+    """How much a scalar changes whose gradient has the size `slope`: [1, 1]."""
+    assert isinstance(derived.operation, Gradient)
+    length = _length(feed.dataset, feed.samples, derived.operation.input)
+    return slope.mean(0, keepdim=True) * length / abs(derived.factor)
+
+
+def _length(dataset: Dataset, samples: Array, name: str) -> float:
+    """A step in the input `name` that makes a difference, in the data's units."""
+    radii = [s.r for s in searches(dataset.blueprint) if isinstance(s, Radius) and s.points == name]
+    if radii:
+        return min(radii) / CUTOFF_IN_LENGTHS
+    (field,) = (field for field in dataset.blueprint.inputs if field.name == name)
+    owners = dataset.sample_of[field.site.rows]
+    chosen = np.isin(owners, samples)
+    values, owners = dataset.dense(name)[chosen].astype(np.float64), owners[chosen]
+    if isinstance(field.typed.type, Point) and field.site.rows:
+        # Where a sample lies says nothing of its size.
+        _, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
+        values = values - values[firsts[places]]
+    return float(np.sqrt(values.var(0).mean())) or 1.0
 
 
 def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Field]:
@@ -90,7 +146,7 @@ def _fit_inputs(model: nn.Module, sample: _Sample) -> None:
         try:
             batch.results(model)
         except _Reached as stopped:
-            return stopped.args[0].reshape(-1, stopped.args[0].shape[-1])
+            return stopped.args[0].detach().reshape(-1, stopped.args[0].shape[-1])
         return torch.zeros(0)
 
     while waiting:
@@ -153,7 +209,8 @@ def _fit_output(
         residual = residual - (design @ shifts)[..., 0]
         for index, shift in zip(shifted, shifts.unbind(1), strict=True):
             rescales[index].shift.copy_(shift)
-    unit = _unit(residual, target, known)
+    rounding = ROUNDING if offsets_of(model, output) is None else ROUNDING_WITH_OFFSETS
+    unit = _unit(residual, target, known, rounding)
     for rescale, response in zip(rescales, responses, strict=True):
         gain = _size(response, known)
         rescale.scale.copy_(unit / torch.where(gain > 0, gain, 1))
@@ -166,7 +223,7 @@ def _size(x: Tensor, known: Tensor) -> Tensor:
     return ((x * known).square().sum(1, keepdim=True) / count).sqrt()
 
 
-def _unit(residual: Tensor, target: Tensor, known: Tensor) -> Tensor:
+def _unit(residual: Tensor, target: Tensor, known: Tensor, rounding: float = ROUNDING) -> Tensor:
     """The size of `residual`, kept away from 0 for targets that the shift alone explains."""
-    unit = torch.maximum(_size(residual, known), ROUNDING * _size(target, known))
+    unit = torch.maximum(_size(residual, known), rounding * _size(target, known))
     return torch.where(unit > 0, unit, 1)

@@ -32,13 +32,14 @@ def evaluate(model: nn.Module, feed: Feed, objectives: Sequence[Objective]) -> E
             name = objective.output.name
             values, target = results[name].cpu(), batch.targets[name].cpu()
             tallies[name].append(objective.tally(values, target))
-            units[name].append(_units(objective, values, target))
-    evaluation = Evaluation({}, {})
+            compared = (x.cpu() for x in batch.compared(name, results[name]))
+            units[name].append(_units(objective, *compared))
+    evaluation, weights = Evaluation({}, {}), feed.dataset.blueprint.train.weights
     for objective in objectives:
         name = objective.output.name
         errors, counts = torch.cat(units[name], 1)
         if len(errors):
-            evaluation.errors[name] = errors / counts.mean()
+            evaluation.errors[name] = weights.get(name, 1.0) * errors / counts.mean()
             evaluation.metrics[name] = objective.metrics(tallies[name])
     return evaluation
 

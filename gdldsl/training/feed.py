@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.derived import summed_sets
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
 EVALUATED_ELEMENTS = 2**14
@@ -24,6 +25,15 @@ class Batch:
     rows: dict[str, Array]  # for each output, the places of its rows in the file
     path: str
     place: str  # in the file, where its samples differ from others in size
+    terms: dict[str, Tensor] = field(default_factory=dict)  # of outputs judged for each element
+
+    def compared(self, name: str, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The `values` of an output and its targets, as the loss sees them."""
+        target = self.targets[name]
+        if name not in self.terms:
+            return values, target
+        terms = self.terms[name].view(-1, *[1] * (target.dim() - 1))
+        return values / terms, target / terms
 
     def results(self, model: nn.Module) -> dict[str, Tensor]:
         try:
@@ -48,6 +58,10 @@ class Feed:
         self.samples = self.subset.samples() if self.subset else np.arange(self.dataset.num_samples)
         self._gather = Gatherer(self.dataset)
         self._sizes_differ = bool(self.dataset.size_of.any())
+        self._terms = {
+            name: np.bincount(self.dataset.sample_of[rows], None, self.dataset.num_samples).clip(1)
+            for name, rows in summed_sets(self.dataset.blueprint).items()
+        }
         self._only: Batch | None = None
 
     @property
@@ -81,7 +95,8 @@ class Feed:
             if self.subset
         }
         place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
-        batch = Batch(arguments, targets, rows, self.dataset.path, place)
+        terms = {name: self._tensor(counts[samples]) for name, counts in self._terms.items()}
+        batch = Batch(arguments, targets, rows, self.dataset.path, place, terms)
         if len(self.samples) == 1:
             self._only = batch  # one big graph is gathered and sent once
         return batch
@@ -115,6 +130,8 @@ class Feed:
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
+        if self.device.type == "mps" and tensor.dtype == torch.float64:
+            tensor = tensor.float()  # it has no float64
         return tensor.to(self.device)
 
 

@@ -1,6 +1,6 @@
 """Training one model on one fold."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,13 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.data.splits import Fold
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.calibration import calibrate
+from gdldsl.training.derived import derived_outputs
 from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.objectives import Metrics, Objective
+from gdldsl.training.offsets import fit_offsets
 from gdldsl.training.preflight import check_masked_targets, check_sizes
-from gdldsl.training.schedule import Schedule
+from gdldsl.training.schedule import PLAIN, WITH_DERIVATIVES, Schedule
 
 GRADIENT_NORM = 1.0
 
@@ -51,8 +53,13 @@ def train_fold(
     check_masked_targets(model, train, masked)
 
     schedule = Schedule.plan(
-        blueprint.train, len(train.samples), train.elements_per_sample, train.targets_per_sample
+        blueprint.train,
+        len(train.samples),
+        train.elements_per_sample,
+        train.targets_per_sample,
+        WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
     )
+    rate, weights = schedule.learning_rate, blueprint.train.weights
     parameters = list(model.parameters())
     optimizer = torch.optim.AdamW(parameters, weight_decay=blueprint.train.weight_decay, fused=True)
     choice, step, status = EpochChoice(), 0, ""
@@ -61,27 +68,29 @@ def train_fold(
         total = torch.zeros((), device=device)
         order = train.shuffled(random, schedule.batch_size)
         for samples in np.array_split(order, schedule.steps_per_epoch):
-            optimizer.param_groups[0]["lr"] = blueprint.train.learning_rate * schedule.rate(step)
+            optimizer.param_groups[0]["lr"] = rate * schedule.rate(step)
             optimizer.zero_grad()
             batches = list(map(train.batch, train.passes(samples, schedule.elements_at_once)))
             # Read once an epoch, so that no step waits for the device.
-            total += backpropagate(model, batches, objectives)
+            total += backpropagate(model, batches, objectives, weights)
             nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM, foreach=device.type != "mps")
             optimizer.step()
             step += 1
             on_step(step / schedule.steps, status)
-        _require_finite([total], f"the training loss in epoch {epoch}", train)
-        judged = _judged(model, valid, objectives, f"the validation error in epoch {epoch}")
+        _require_finite([total], f"the training loss in epoch {epoch}", train, rate)
+        judged = _judged(model, valid, objectives, f"the validation error in epoch {epoch}", rate)
         choice.offer(epoch, model, judged.errors)
         status = f"loss {total.item() / schedule.steps_per_epoch:.3g}, {describe(judged.metrics)}"
 
     model.load_state_dict(choice.weights)
+    # A constant has no derivative, so training on forces leaves it the least settled.
+    fit_offsets(model, train, train.dataset.outputs)
     return Trained(
-        weights={key: value.cpu().contiguous() for key, value in choice.weights.items()},
+        weights={key: value.cpu().contiguous() for key, value in model.state_dict().items()},
         schedule=schedule,
         epoch=choice.epoch,
         valid=evaluate(model, valid, objectives).metrics,
-        test=_judged(model, test, objectives, "the test error").metrics,
+        test=_judged(model, test, objectives, "the test error", rate).metrics,
     )
 
 
@@ -93,35 +102,44 @@ def describe(metrics: dict[str, Metrics]) -> str:
 
 
 def backpropagate(
-    model: nn.Module, batches: Sequence[Batch], objectives: Sequence[Objective]
+    model: nn.Module,
+    batches: Sequence[Batch],
+    objectives: Sequence[Objective],
+    weights: Mapping[str, float] | None = None,
 ) -> Tensor:
     """Adds the gradient of the loss of `batches` as if they were one, and returns that loss."""
     counts = [
         torch.stack([o.known(batch.targets[o.output.name]).sum() for batch in batches]).sum()
         for o in objectives
     ]
+    shares = [
+        (weights or {}).get(o.output.name, 1.0) / count.clamp(min=1)
+        for o, count in zip(objectives, counts, strict=True)
+    ]
     totals = []
     for batch in batches:
         results = batch.results(model)
         losses = [
-            o.total(results[o.output.name], batch.targets[o.output.name]) / count.clamp(min=1)
-            for o, count in zip(objectives, counts, strict=True)
+            o.total(*batch.compared(o.output.name, results[o.output.name])) * share
+            for o, share in zip(objectives, shares, strict=True)
         ]
         loss = sum(losses[1:], losses[0])
-        loss.backward()
+        # Naming the weights spares the way back to inputs that the model differentiates by.
+        loss.backward(inputs=list(model.parameters()))
         totals.append(loss.detach())
     return sum(totals[1:], totals[0])
 
 
-def _judged(model: nn.Module, feed: Feed, objectives: Sequence[Objective], what: str) -> Evaluation:
+def _judged(
+    model: nn.Module, feed: Feed, objectives: Sequence[Objective], what: str, rate: float
+) -> Evaluation:
     evaluation = evaluate(model, feed, objectives)
-    _require_finite(evaluation.errors.values(), what, feed)
+    _require_finite(evaluation.errors.values(), what, feed, rate)
     return evaluation
 
 
-def _require_finite(tensors: Iterable[Tensor], what: str, feed: Feed) -> None:
+def _require_finite(tensors: Iterable[Tensor], what: str, feed: Feed, rate: float) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors):
-        rate = feed.dataset.blueprint.train.learning_rate
         raise error(
             Code.TRAINING,
             f"{what} is not finite, so training stopped and wrote nothing",

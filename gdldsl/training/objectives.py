@@ -11,6 +11,8 @@ from gdldsl.data.fields import NO_CLASS, Field
 
 Metrics = dict[str, float]
 
+KNEE = 0.003  # in units; an error below this counts by its square
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -98,7 +100,7 @@ class Regression:
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
         """The scaled squared error of each target; 0 for a missing one."""
         # Missing targets drop out before the square, whose gradient would carry their NaN back.
-        difference = torch.where(target.isnan(), 0, values - target)
+        difference = torch.where(target.isnan(), 0, values - target).to(self.unit.dtype)
         later_axes = target.dim() - 1 - (self.output.channel_axis or 0)
         return (difference / self.unit.to(values.device).view(-1, *[1] * later_axes)).square()
 
@@ -109,6 +111,21 @@ class Regression:
     def metrics(self, tallies: Sequence[Tally]) -> Metrics:
         count, sizes, squares = _sums(tallies)
         return {"mae": (sizes / count).item(), "rmse": (squares / count).sqrt().item()}
+
+
+@dataclass(frozen=True)
+class Distance(Regression):
+    """The length of each value's error, rounded off near 0, for derivatives and their scalar.
+
+    Unlike a square, it lets a few large forces not drown the rest, and pulls on as errors shrink.
+    """
+
+    def errors(self, values: Tensor, target: Tensor) -> Tensor:
+        """Each known component gets the root mean square error of its vector or tensor."""
+        squares, known = super().errors(values, target), self.known(target)
+        if axes := tuple(range(self.output.class_axis, target.dim() - self.output.grid_axes)):
+            squares = squares.sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp(min=1)
+        return ((squares + KNEE**2).sqrt() - KNEE) * known
 
 
 Objective = Classification | Regression

@@ -9,12 +9,14 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.feed import Feed
+from gdldsl.training.offsets import keep_float64
 
 
 @torch.no_grad()
 def predict_dataset(model: nn.Module, dataset: Dataset, device: torch.device) -> dict[str, Rows]:
     """Each output in the row order of the file, with probabilities in place of logits."""
     model.to(device).eval()
+    keep_float64(model)
     predictions: dict[str, Rows] = {}
     for batch in Feed(dataset, device).in_order():
         results = batch.results(model)

@@ -5,16 +5,26 @@ from dataclasses import dataclass
 
 from gdldsl.blueprint.training import TrainOptions
 
-EPOCHS = 100
 FEWEST_EPOCHS = 10
 FEWEST_STEPS = 300  # what one big graph gets, at one step an epoch
-MOST_STEPS = 20_000
-SMALLEST_BATCH = 32
-LARGEST_BATCH = 128
-STEPS_BEFORE_GROWING = 128  # the batch grows once an epoch would take more steps than this
 BATCH_ELEMENTS = 2**16
 FEWEST_TARGETS = 16  # in a step, even where memory takes its samples one at a time
 WARM_UP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Defaults:
+    epochs: int = 100
+    most_steps: int = 20_000
+    smallest_batch: int = 32
+    largest_batch: int = 128
+    steps_before_growing: int = 128  # the batch grows once an epoch would take more than these
+    learning_rate: float = 0.002
+
+
+PLAIN = Defaults()
+# Each sample gives many exact targets, so many small and bold steps go furthest.
+WITH_DERIVATIVES = Defaults(200, 100_000, 4, 32, 1024, 0.01)
 
 
 @dataclass(frozen=True)
@@ -23,20 +33,29 @@ class Schedule:
     batch_size: int
     steps_per_epoch: int
     elements_at_once: float = BATCH_ELEMENTS  # a larger step adds up the gradients of its passes
+    learning_rate: float = PLAIN.learning_rate
 
     @classmethod
     def plan(
-        cls, options: TrainOptions, samples: int, elements: float, targets: float = math.inf
+        cls,
+        options: TrainOptions,
+        samples: int,
+        elements: float,
+        targets: float = math.inf,
+        defaults: Defaults = PLAIN,
     ) -> "Schedule":
         """Fills in what `options` leaves open. `elements` and `targets` are those of a sample."""
-        by_count = min(max(samples // STEPS_BEFORE_GROWING, SMALLEST_BATCH), LARGEST_BATCH)
+        by_count = max(samples // defaults.steps_before_growing, defaults.smallest_batch)
         by_memory = max(int(BATCH_ELEMENTS / elements), math.ceil(FEWEST_TARGETS / targets), 1)
-        batch_size = options.batch_size or min(by_count, by_memory)
+        batch_size = options.batch_size or min(by_count, defaults.largest_batch, by_memory)
         steps = math.ceil(samples / batch_size)
-        epochs = max(min(EPOCHS, MOST_STEPS // steps), math.ceil(FEWEST_STEPS / steps))
+        epochs = max(
+            min(defaults.epochs, defaults.most_steps // steps), math.ceil(FEWEST_STEPS / steps)
+        )
         # Half a sample to spare keeps rounding from splitting a batch of the size that was asked.
         at_once = max(BATCH_ELEMENTS, ((options.batch_size or 0) + 0.5) * elements)
-        return cls(options.epochs or max(epochs, FEWEST_EPOCHS), batch_size, steps, at_once)
+        rate = options.learning_rate or defaults.learning_rate
+        return cls(options.epochs or max(epochs, FEWEST_EPOCHS), batch_size, steps, at_once, rate)
 
     @property
     def steps(self) -> int:

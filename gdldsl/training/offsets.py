@@ -1,0 +1,55 @@
+"""Fitting the constant that each kind of element adds to a sum, such as an atom's own energy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.data.fields import Field
+from gdldsl.training.feed import Feed
+
+
+def offsets_of(model: nn.Module, output: Field) -> Any:
+    """The model's `Offsets` for `output`, or None."""
+    return getattr(model, f"_offsets_{output.name}", None)
+
+
+def keep_float64(model: nn.Module) -> None:
+    """Makes the outputs that have offsets float64, whatever the dtype of the weights."""
+    # A generated module has its own copy of the class, so `isinstance` cannot find it.
+    modules: list[Any] = [m for m in model.modules() if hasattr(m, "keeps_float64")]
+    for module in modules:
+        module.keeps_float64 = True
+
+
+@torch.no_grad()
+def fit_offsets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
+    """Moves the offsets by least squares, to take up what they can of the model's errors."""
+    model.eval()
+    for output in outputs:
+        if (offsets := offsets_of(model, output)) is not None:
+            table = offsets.bits.view(torch.float64)
+            counts, errors = _measure(model, feed, output)
+            for channel, error in enumerate(errors.T):
+                known = ~error.isnan()
+                # Where the counts cannot tell the kinds apart, this is the smallest change.
+                change = torch.linalg.pinv(counts[known], rtol=1e-10) @ error[known]
+                table[:, channel] += change.to(table.device)
+
+
+def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tensor]:
+    """The count of each kind [samples, classes], and the errors [samples, channels]."""
+    counts, errors = [], []
+
+    def count(module: Any, arguments: tuple[Any, ...]) -> None:
+        _, kinds, owners = arguments
+        classes = len(module.bits)
+        flat = (owners.index * classes + kinds).bincount(minlength=owners.total * classes)
+        counts.append(flat.view(-1, classes).cpu())
+
+    with offsets_of(model, output).register_forward_pre_hook(count):
+        for batch in feed.in_order():
+            error = batch.targets[output.name] - batch.results(model)[output.name]
+            errors.append(error.reshape(len(error), -1).cpu())
+    return torch.cat(counts).double(), torch.cat(errors).double()
