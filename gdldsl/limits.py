@@ -30,6 +30,7 @@ TIED_ENTRIES = 2**24  # entries of one weight-sharing table
 DENSE_BLOCK = 1_024  # unknowns in one null-space problem
 FLOWING_BLOCK = 4_096  # the same under a continuous group, which splits it into blocks
 DEGREE = 4
+COMPONENTS = 256  # of a learned tensor
 NEAREST = 1_024
 FREE_INDICES = 8  # of one map in closed form, which has a term for each partition of them
 AVERAGED_ORDER = 3_000

@@ -119,6 +119,42 @@ GRID_PARTS = [
         ["vector(G)"],
     ),
 ]
+SPATIAL = ["point(S)", "vector(S)", "vector(S)", "pseudoscalar(S)", "tensor(S, 2, symmetric=true)"]
+SPACE = ["domain S = space(3)", "symmetry rotate(S)"]
+FLOWING_PARTS = [
+    ([*SPACE, "symmetry translate(S)", "symmetry mirror(S)"], [], [*SPATIAL, "pseudovector(S)"]),
+    ([*SPACE, "symmetry translate(S)"], [], [*SPATIAL, "tensor(S, 3)"]),
+    ([*SPACE, "domain L = labels(3)", "symmetry permute(L)"], ["L"], [*SPATIAL, "category(L)"]),
+    (
+        [*SPACE, "domain L = labels(2)", "symmetry mirror(S) & shift(L) & negate(x0)"],
+        ["L"],
+        [*SPATIAL, "category(L)"],
+    ),
+    ([*SPACE, "domain G = grid(3, 3)", "symmetry rotate(G)"], ["G"], [*SPATIAL, "vector(G)"]),
+    (["domain S = space(2)", "symmetry rotate(S)", "symmetry mirror(S)"], [], SPATIAL),
+    (["domain S = space(2)", "symmetry translate(S)", "symmetry rotate(S, order=3)"], [], SPATIAL),
+    (["domain S = space(3)", "symmetry translate(S)"], [], SPATIAL),
+    (
+        [
+            "domain S = space(3)",
+            "symmetry rotate(S, plane=[0, 1])",
+            "symmetry translate(S, by=[0, 0, 2])",
+            "symmetry mirror(S)",
+        ],
+        [],
+        SPATIAL,
+    ),
+    (["domain S = space(1, 3)", "symmetry rotate(S)", "symmetry boost(S)"], [], SPATIAL),
+    (
+        [
+            "domain S = space(2)",
+            "symmetry flow(S, [[0, 1], [0, 0]])",
+            "symmetry flow(S, [[0, 0], [1, 0]])",
+        ],
+        [],
+        SPATIAL,
+    ),
+]
 STRUCTURES = [
     # (declarations, rows, localities)
     ([], [], []),
@@ -186,9 +222,9 @@ def valid_spec(rng):
     return _model(lines)
 
 
-def wild_spec(rng, on_grid=False):
+def wild_spec(rng, parts=FINITE_PARTS):
     """A spec that parses, and may well be refused."""
-    finite, axes, types = rng.choice(GRID_PARTS if on_grid else FINITE_PARTS)
+    (finite, axes, types), on_grid = rng.choice(parts), parts is GRID_PARTS
     structure, rows, localities = rng.choice(STRUCTURES + [STRUCTURES[0]] * 5 * on_grid)
     localities = localities + [f"everywhere({axis})" for axis in axes]
     if on_grid:
@@ -241,6 +277,19 @@ def wild_spec(rng, on_grid=False):
     for i in range(rng.randint(1, 3)):
         lines.append(f"input x{i}: {_declared(kind() if i else 'scalar', site(), rng)}")
         fields.append(f"x{i}")
+    if parts is FLOWING_PARTS:
+        on = ["a"] * ("a" in rows)
+        lines.append(f"input at: point(S){_on(on)}")
+        fields.append("at")
+        sites.append(on)
+        if on:
+            lines.append("input cell: vector(S)[2]" if "space(2)" in finite[0] else "")
+            localities += ["radius(at, 2)", "radius(at, 2)", "nearest(at, 2)"]
+            localities += ["radius(at, 1.5, cell=cell)"] * bool(lines[-1])
+        if rng.random() < 0.3:
+            inner = f"local({', '.join(fields)}, {', '.join(_options(rng, localities))})"
+            lines.append(f"output energy: scalar{_on(on)} = {inner}")
+            lines.append(f"output pull: vector(S){_on(on)} = -gradient(energy, at)")
     if "L" in axes and "L" in sites[0] and rng.random() < 0.2:
         lines.append("symmetry negate(x0, at=[0])")
     if localities and rng.random() < 0.5:

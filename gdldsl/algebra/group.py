@@ -1,8 +1,8 @@
-"""A model's finite group, and its action on each type."""
+"""A model's group, and its action on each type."""
 
 from collections.abc import Collection, Iterable
 
-from gdldsl.algebra import generators, lattices, matrices, permutations
+from gdldsl.algebra import couplings, generators, lattices, lie, matrices, permutations
 from gdldsl.algebra.generators import Generator
 from gdldsl.algebra.grids import convolved_grids
 from gdldsl.blueprint.domains import Grid, Space
@@ -20,7 +20,8 @@ SMALL_ORDER = 24
 class Group:
     """The product of all permutations of each `free` set of labels, and the rest.
 
-    The rest has the `generators`, which leave the free labels alone.
+    The rest has the `generators`, which leave the free labels alone, and the flows of the
+    `flowing` spaces. The points of a `sliding` space move by any translation.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -28,6 +29,12 @@ class Group:
         self.fields = [(field.site, field.typed) for field in blueprint.inputs]
         self.fields += [(field.site, field.typed) for field in blueprint.outputs]
         self.grids = convolved_grids(blueprint)
+        spaces = (name for name, domain in blueprint.domains.items() if isinstance(domain, Space))
+        motions = {name: lie.motions(blueprint.symmetries, self.domains, name) for name in spaces}
+        self.flowing = {name: each for name, each in motions.items() if each.flows}
+        moves = [move for line in blueprint.symmetries for move in line.moves]
+        self.sliding = [name for name in motions if Translate(domain=name) in moves]
+        self._kinds: dict[Index, couplings.Kind] = {}
         self.flipping = {flip.line for _, typed in self.fields for flip in typed.flips}
         self._factor(self._separable())
         # Closed forms are complete for values on single labels. For pairs of them the regular
@@ -99,6 +106,10 @@ class Group:
     def components(self, frame: str, dense: bool = False) -> Index:
         """The index of a vector: a signed permutation where that is all it is, unless `dense`."""
         name, size, each = f"{frame}_vectors", self.domains.dimensions(frame), self.turns(frame)
+        if frame in self.flowing:
+            still = ((0.0,) * size,) * size
+            flows = (a if n == frame else still for n, m in self.flowing.items() for a in m.flows)
+            return Index(name, size, matrices=each, flows=tuple(flows))
         if all(matrix == matrices.identity(size) for matrix in each):
             return Index(name, size)
         if dense or not all(map(matrices.is_signed_permutation, each)):
@@ -107,6 +118,21 @@ class Group:
         images = tuple(tuple(list(map(abs, column)).index(1) for column in c) for c in columns)
         signs = _if_negative(tuple(round(sum(column)) for column in c) for c in columns)
         return Index(name, size, images if set(images) != {tuple(range(size))} else (), signs)
+
+    def is_spherical(self, space: str) -> bool:
+        motions = self.flowing[space]
+        return motions.is_complete and motions.keeps_lengths and motions.space.dimensions == 3
+
+    def kind(self, space: str, degree: int) -> couplings.Kind:
+        kind = couplings.kind_of(space, degree, self.components(space), self.is_spherical(space))
+        return self._kinds.setdefault(kind.components, kind)
+
+    def kind_at(self, index: Index) -> couplings.Kind:
+        """That of an index which flows: a vector's, or one that `kind` has made."""
+        vectors = (self.kind(space, 1) for space in self.flowing)
+        return (
+            next((kind for kind in vectors if kind.components == index), None) or self._kinds[index]
+        )
 
     def layout(self, site: Site, typed: Typed) -> Layout:
         """A category is its indicators or logits, without the `extra` classes."""

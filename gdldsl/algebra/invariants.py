@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 
-from gdldsl.algebra import matrices, permutations
+from gdldsl.algebra import couplings, matrices, permutations
 from gdldsl.algebra.generators import Permutation, compose
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -86,6 +86,8 @@ def fixed_dimension(layout: Layout, subgroup: Sequence[dict[Index, Permutation]]
 
 def has_maps(source: Layout, target: Layout) -> bool:
     """Whether some equivariant map is not zero. True if the group is too large to tell."""
+    if any(index.flows for index in (*source.fibre, *target.fibre)):
+        return couplings.has_flowing_maps(source, target)
     indices = _acting([source, target])
     if all(map(permutations.is_permuted, indices)):
         return True

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gdldsl.algebra import generators, matrices
 from gdldsl.algebra.matrices import Matrix
@@ -131,5 +131,5 @@ def snapped(value: float) -> float:
     return math.copysign(root, value) + 0.0 if abs(root - abs(value)) < 1e-13 else value
 
 
-def tidy(array: "Array") -> Matrix:
+def tidy(array: Any) -> Matrix:
     return tuple(tuple(map(snapped, row)) for row in array.tolist())

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gdldsl.algebra import permutations
+from gdldsl.algebra import matrices, permutations
 from gdldsl.algebra.generators import Permutation, compose
 from gdldsl.algebra.grids import ConvolvedGrid, scales
 from gdldsl.algebra.group import Group
@@ -38,13 +38,30 @@ def describe(group: Group) -> str:
     if len(factors) > 1 and not name:
         factors[-1] = f"a group of order {order:,}" if order else "a large group"
     parts = [f"permutations of `{name}`" for name in blueprint.sets]
-    parts += [f"a lattice in `{name}`" for name in sorted(translated_spaces(blueprint.symmetries))]
+    lattices = translated_spaces(blueprint.symmetries).difference(group.sliding)
+    parts += [f"a lattice in `{name}`" for name in sorted(lattices)]
+    parts += [
+        _motion_words(group, name) for name in dict.fromkeys([*group.flowing, *group.sliding])
+    ]
     parts += [words for grid in group.grids.values() for words in _grid_words(blueprint, grid)]
     if factors:
         parts.insert(0, " x ".join(factors) or "a finite group")
         if order and max(sizes, default=0) <= 20:
             parts[0] += f", of order {order * math.prod(map(math.factorial, sizes)):,}"
     return "; ".join(parts) or "none"
+
+
+def _motion_words(group: Group, name: str) -> str:
+    motions, slides = group.flowing.get(name), name in group.sliding
+    if motions is None:
+        return f"translations of `{name}`"
+    words = f"a continuous group of dimension {len(motions.flows)}"
+    if motions.is_complete:
+        space, special = motions.space, -1 not in map(matrices.orientation, motions.turns)
+        if slides and not space.minus:
+            return f"{'S' * special}E({space.plus}) on `{name}`"
+        words = f"{'S' * special}O({space.plus}{f', {space.minus}' * bool(space.minus)})"
+    return f"{words} on `{name}`" + ", and its translations" * slides
 
 
 def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:

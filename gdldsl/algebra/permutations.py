@@ -20,7 +20,7 @@ class Cells(Index):
 
 
 def is_moved(index: Index) -> bool:
-    tables = index.images or index.signs or index.matrices
+    tables = index.images or index.signs or index.matrices or index.flows
     return bool(index.free or tables or isinstance(index, Cells))
 
 
@@ -30,12 +30,17 @@ def unmoved(index: Index) -> Index:
 
 def is_permuted(index: Index) -> bool:
     """Whether the group does no more than reorder the numbers along `index`."""
-    return not (index.signs or index.matrices)
+    return not (index.signs or index.matrices or index.flows)
 
 
 @functools.lru_cache(maxsize=64)
 def cover(index: Index) -> list[Permutation]:
-    """How each generator permutes the images of the basis vectors, which come first."""
+    """How each generator permutes the images of the basis vectors, which come first.
+
+    What a continuous group moves has no finite set of images, and gets none.
+    """
+    if index.flows:
+        return []
     if index.matrices:
         found = matrices.orbit(matrices.identity(index.size), index.matrices)
         assert found is not None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gdldsl.analysis.calls import Bound
 from gdldsl.analysis.stages import StageBuilder, Target
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.localities import Everywhere, Locality
+from gdldsl.blueprint.localities import Everywhere, Locality, Radius
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Pool
@@ -22,7 +22,12 @@ class DerivedBlueprint:
         self, builder: StageBuilder, inputs: Sequence[str], localities: Sequence[Locality]
     ) -> None:
         self.builder, self.domains = builder, builder.context.domains
-        self.first = Local(fields=tuple(inputs), within=tuple(dict.fromkeys(localities)))
+        # Other lattice vectors can give the same crystal, so a cell is no feature.
+        cells = {where.cell for where in localities if isinstance(where, Radius)}
+        self.first = Local(
+            fields=tuple(name for name in inputs if name not in cells),
+            within=tuple(dict.fromkeys(localities)),
+        )
         if localities:
             self.first = self.first.model_copy(update={"depth": DEPTH_WITH_LOCALITY})
         self.features: str | None = None

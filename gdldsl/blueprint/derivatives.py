@@ -1,4 +1,4 @@
-"""Fields that are derivatives of another. An invariant's derivative moves as its variable's dual."""
+"""Derivatives. That of an invariant moves as the dual of its variable does."""
 
 from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal

@@ -49,9 +49,9 @@ class Stage(Node):
     """One operation and its parts. `built` has the sites of those that an output depends on.
 
     A stage with any is the submodule `names.attribute(name)` of the generated model, unless it is
-    a `Combination` or `Derivative`. That returns one tensor `[rows, size of each axis..., features]` for each
-    built site (a grid is one axis, row-major), as a tuple when there are several. `lands_in` names
-    the output in whose type the stage's last weights land.
+    a `Combination` or `Derivative`. That returns one tensor `[rows, size of each axis...,
+    features]` for each built site (a grid is one axis, row-major), as a tuple when there are
+    several. `lands_in` names the output in whose type the stage's last weights land.
     """
 
     name: Name

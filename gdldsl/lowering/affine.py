@@ -12,7 +12,7 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, Linear, working_site
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.diagnostics import Code, Refusal, listing
-from gdldsl.lowering import maps, positions
+from gdldsl.lowering import maps, positions, streams
 from gdldsl.lowering.cells import grids_of, without_cells
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
@@ -98,8 +98,21 @@ class AffineStage(NetworkStage):
             else:
                 hears = not all(term.is_own for term in terms)
                 layout = self.hidden_layout(part.site, self.affine.width, hears)
-                results.append((self._sum(terms, part, layout), Value((Content(layout),))))
+                results.append(self._learned(terms, part, layout))
         return results
+
+    def _learned(self, terms: list[Term], part: Part, layout: Layout) -> tuple[str, Value]:
+        """Scalars, and as much of each kind that flows as the terms can give."""
+        kinds = streams.kinds_up_to(self.group, streams.degrees(self.group, self.read))
+        targets = [
+            target
+            for target in (layout, *(streams.packed(layout, kind) for kind in kinds))
+            if any(has_maps(term.piece.layout, target) for term in terms)
+            or (target == layout and (self.affine.bias or not kinds))
+        ]
+        codes = [self._sum(terms, part, target) for target in targets or [layout]]
+        code = codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"
+        return code, Value(tuple(map(Content, targets)))
 
     def _check_connected(self, terms: list[Term], target: Layout) -> None:
         heard = {term.piece.name for term in terms if self._connects(term.piece.layout, target)}
@@ -148,6 +161,8 @@ class AffineStage(NetworkStage):
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
         codes, bias, grids = [], self.affine.bias, self.group.grids
+        if self.group.flowing:
+            terms = [term for term in terms if self._connects(term.piece.layout, target)]
         placed = positions.has_own_weights(self.program, self.unit, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))
         )

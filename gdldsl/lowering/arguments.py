@@ -3,16 +3,19 @@
 import math
 
 from gdldsl.algebra.grids import scales
+from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Radius, Search
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.lowering import boundary
 from gdldsl.lowering.plan import Binding, as_tuple, call, quoted, user
 from gdldsl.lowering.program import Program
-from gdldsl.lowering.unit import Count, GridShape, Links, Need, Operand, Owners, Unit
+from gdldsl.lowering.unit import Count, GridShape, Links, Need, Neighbours, Operand, Owners, Unit
 
 LIKE = "self._like"  # an empty buffer, which has the model's dtype and device
+DERIVATIVES = "_derivatives"
 
 
 class ModelUnit(Unit):
@@ -31,6 +34,8 @@ class ModelUnit(Unit):
             *(f"{user(name)}: Tensor | None = None" for name in batches),
             "num_samples: int | None = None",
         ]
+        derivatives = (s.operation for s in blueprint.stages if s.built)
+        self.tracked = {n for d in derivatives if isinstance(d, Derivative) for n in d.operands[1:]}
         self.opening: list[Binding] = []
         self.sizes: dict[str | None, str] = {}  # of the rows that inputs are on
         for field in self.inputs.values():
@@ -89,17 +94,28 @@ class ModelUnit(Unit):
     def _supply(self, need: Need) -> str:
         if isinstance(need, Operand):
             code = self.inwards(self.inputs[need.name]).code(user(need.name))
+            code = call(f"{DERIVATIVES}.tracked", code) if need.name in self.tracked else code
             if code != user(need.name):
                 self.opening.append(Binding(user(need.name), code))
             return user(need.name)
         if isinstance(need, GridShape):
             return self._open(need.hint, self._grid_shape(need))
+        if isinstance(need, Neighbours):
+            return self._open(need.hint, self._search(need.search))
         if isinstance(need, Count):
             return self._count(need)
         if isinstance(need, Owners):
             return self._open(need.hint, self._owners(need.rows, need.owner))
         assert isinstance(need, Links)
         return self._graph(need.relation)
+
+    def _search(self, search: Search) -> str:
+        ports = self.program.context.ports(search.inputs)
+        points, *cell = (self.get(self.program.operand(port.name, port.site)) for port in ports)
+        arguments = quoted(search.points), points, self.owners(ports[0].site.rows, None)
+        if isinstance(search, Radius):
+            return call("within_radius", *arguments, search.r, *cell)
+        return call("nearest_points", *arguments, search.k)
 
     def _count(self, need: Count) -> str:
         rows = need.rows

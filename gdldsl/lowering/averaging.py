@@ -34,6 +34,9 @@ class Averaging:
         self.program, self.unit = program, unit
         found = (index for layout in layouts for index in listed(program, unit, layout).indices)
         self.indices = [i for i in dict.fromkeys(found) if is_moved(i) and not isinstance(i, Cells)]
+        if any(index.flows for index in self.indices):
+            message = "an average runs over a finite group, and this one is continuous"
+            raise Refusal(Code.INFINITE_GROUP, message, "use the default `method`")
         order = order_on(self.indices, limits.AVERAGED_ORDER)
         if order is None:
             raise Refusal(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.localities import Locality, Window
+from gdldsl.blueprint.localities import Locality, Radius, Search, Window
 from gdldsl.blueprint.model import Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
@@ -40,6 +40,9 @@ def part_shape(program: Program, part: Part, value: Value) -> str:
 
 
 def _locality(where: Locality) -> str:
+    if isinstance(where, Search):
+        extent = where.r if isinstance(where, Radius) else where.k
+        return f"within={where.call}({where.points}, {extent})"
     size = [str(where.size)] if isinstance(where, Window) else []
     return f"within={where.call}({', '.join([*where.domains, *size])})"
 

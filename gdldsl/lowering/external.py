@@ -32,6 +32,12 @@ class ExternalStage(NetworkStage):
     def lower(self) -> list[tuple[str, Value]]:
         pieces, lands = self._pieces(), bool(self.stage.lands_in)
         layouts = [piece.layout for piece in pieces] + (self.heads(self.part) if lands else [])
+        if any(index.flows for layout in layouts for index in layout.fibre):
+            message = (
+                "a block cannot be averaged over the continuous group that moves these features"
+            )
+            remedy = "give it invariants, as `local(..., degree=0)` makes them"
+            raise Refusal(Code.INFINITE_GROUP, message, remedy)
         signed = {axis.name for layout in layouts for axis in layout.axes if axis.signs}
 
         def elementwise(layout: Layout) -> Layout:

@@ -54,6 +54,15 @@ def _check(
     """
     inputs = [without_cells(layout, alike) for layouts in heard.values() for layout in layouts]
     layout = without_cells(program.group.layout(site, typed), alike)
+    if any(index.flows for each in inputs for index in each.fibre):
+        return
+    if any(index.flows for index in layout.fibre):
+        if not any(invariants.has_maps(each, layout) for each in (Layout((), 1), *inputs)):
+            message = (
+                f"the symmetry forces `{name}` to zero: it turns, and nothing that it reads does"
+            )
+            raise Refusal(Code.FORCED_ZERO, message, remedy, name)
+        return
     unseen = invariants.unseen_elements(inputs, layout)
     move = f"a move that leaves {listing(heard) or 'all inputs'} unchanged"
     fixed = invariants.fixed_dimension(layout, unseen) if unseen else None

@@ -58,9 +58,20 @@ class Update:
     ) -> None:
         self.program, self.unit, self.local, self.wiring = program, unit, local, wiring
         self.layouts, self.states, self.site, self.prefix = layouts, states, site, prefix
-        self.layout, self.own = layouts[site], self.state(site)
+        self.layout, self.is_linear = layouts[site], False
         self.activation = ACTIVATIONS[local.activation or "silu"]
         self.total = ""
+
+    def beside(self, states: Mapping[Site, Need], prefix: str) -> "Update":
+        """That of other `states`, which may only be mapped linearly, and which `site` may lack."""
+        parts = self.local, self.wiring, self.layouts, states, self.site, self.prefix + prefix
+        update = Update(self.program, self.unit, *parts)
+        update.is_linear = True
+        return update
+
+    @property
+    def own(self) -> str:
+        return self.state(self.site)
 
     def state(self, site: Site) -> str:
         return self.unit.get(self.states[site])
@@ -88,7 +99,7 @@ class Update:
             *layouts,
             reach=reach,
             shared=shared,
-            bias=bias,
+            bias=bias and not self.is_linear,
             gain=gain,
         )
 
@@ -101,16 +112,23 @@ class Update:
     def hear(self, name: str, code: str, source: Layout | None = None, shared: bool = True) -> None:
         """Adds a map of `code`. A plain one accumulates into the sum, which spares a pass."""
         linear = self.linear(name, source, shared=shared)
-        if is_plain(self.layout) and is_plain(source or self.layout):
+        if (
+            self.total
+            and not self.is_linear
+            and is_plain(self.layout)
+            and is_plain(source or self.layout)
+        ):
             self.unit.steps.append(Binding(self.total, call(linear.member, code, onto=self.total)))
         else:
             self.add(linear(code))
 
-    def finish(self, dropout: str | None) -> str:
-        local, site = self.local, self.site
-        change = call(self.activation, normalized(local, self.total, self.layout))
+    def activated(self) -> str:
+        return call(self.activation, normalized(self.local, self.total, self.layout))
+
+    def finish(self, dropout: str | None, change: str = "", keeps_all: bool = False) -> str:
+        local, site, change = self.local, self.site, change or self.activated()
         has_out = local.message != "linear" or not self.wiring.senders(site)
-        fades = has_out and bool(self.wiring.relations_into(site))
+        fades = has_out and not keeps_all and bool(self.wiring.relations_into(site))
         if has_out:
             change = self.linear("out", bias=True, gain=1 if fades else OUT_GAIN)(change)
         change = call(dropout, change) if dropout else change

@@ -145,6 +145,7 @@ class LocalStage(NetworkStage):
                 pieces.append(Piece(port.name, code, rows, Layout(layout.axes, layout.features)))
             else:
                 pieces += [laid for p in self.operands.pieces(port) for laid in self._laid(p, site)]
+        pieces = self._readable(site, pieces)
         bias = not terms and bool(pieces)
         if not terms and not pieces:
             pieces = [self.operands.ones(site)]
@@ -158,6 +159,9 @@ class LocalStage(NetworkStage):
                 above.append(self.unit.spread(linear(piece.code), piece.rows, site.rows))
             bias = False
         return [*terms, *maps.summed(own), *above, *self._position(site)]
+
+    def _readable(self, site: Site, pieces: list[Piece]) -> list[Piece]:
+        return pieces
 
     def _from(
         self, piece: Piece, site: Site, reach: Reach = ITSELF, bias: bool = False, gain: float = 1.0

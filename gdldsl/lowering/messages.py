@@ -36,8 +36,8 @@ def along(update: Update, relation: Relation, sender: Site, colours: Sequence[Pi
         return
     speaking = update.linear(f"{stem}source", source)(speaking)
     if local.message == "linear":
-        on_edges = f"spread({speaking}, {graph}.source) + {_on_edges(update, colours, stem)}"
-        update.add(call("segment_max", on_edges, f"{graph}.target"))
+        heard = f"spread({speaking}, {graph}.source) + {on_edges(update, colours, stem)}"
+        update.add(call("segment_max", heard, f"{graph}.target"))
         return
     listening = update.linear(f"{stem}target", bias=True)(update.own)
     edge = _edge_arguments(update, colours, stem)
@@ -45,7 +45,7 @@ def along(update: Update, relation: Relation, sender: Site, colours: Sequence[Pi
     update.hear(f"{stem}heard", update.let(f"{stem}messages", messages))
 
 
-def _on_edges(update: Update, colours: Sequence[Piece], stem: str) -> str:
+def on_edges(update: Update, colours: Sequence[Piece], stem: str) -> str:
     members = (update.linear(stem + p.name, p.layout, gain=p.gain, shared=False) for p in colours)
     return " + ".join(member(p.code) for member, p in zip(members, colours, strict=True))
 
@@ -57,7 +57,7 @@ def _edge_arguments(update: Update, colours: Sequence[Piece], stem: str) -> dict
         return {}
     piece, *others = colours
     if others or not is_plain(piece.layout) or layout.fibre or not is_uniform(layout):
-        return {"edge": _on_edges(update, colours, stem)}
+        return {"edge": on_edges(update, colours, stem)}
     linear = update.linear(f"{stem}edge", piece.layout, layout._replace(axes=()), gain=piece.gain)
     return {"edge": piece.code, "edge_weight": f"{linear.member}.weight"}
 

@@ -19,12 +19,13 @@ def mix(update: Update, reach: Reach) -> None:
     site, local = update.site, update.local
     senders = [other for other in update.wiring.across_axes(site) if other in update.states]
     # A full matrix across its own axes already has each element's map of itself.
-    if site not in senders or _narrowed(update.layout, reach) != update.layout:
+    is_covered = site in senders and _narrowed(update.layout, reach) == update.layout
+    if site in update.states and not is_covered:
         around = Reach(windows=reach.windows, frames=reach.frames)
         update.add(update.linear("own", bias=True, reach=around)(update.own))
     for sender in senders:
         _across(update, sender, reach)
-    if local.message == "attention" or local.aggregate == "max":
+    if not update.is_linear and (local.message == "attention" or local.aggregate == "max"):
         grids = grids_of(update.layout)
         if site in senders and (set(site.axes) - set(grids)) & {*reach.whole, *reach.graphs}:
             _among_labels(update, reach)

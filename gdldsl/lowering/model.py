@@ -4,17 +4,20 @@ from collections import Counter
 
 from gdldsl.algebra.naming import describe
 from gdldsl.blueprint import names
-from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.field_types import Category, Point, Scalar
 from gdldsl.blueprint.model import Blueprint, Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local
-from gdldsl.blueprint.parts import Part
-from gdldsl.blueprint.scales import Combination, Transport
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.scales import Combination, Pool, Transport
 from gdldsl.diagnostics import Refusal
 from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
-from gdldsl.lowering.arguments import ModelUnit
+from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
+from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
 from gdldsl.lowering.forced import check_landing, check_output
+from gdldsl.lowering.geometric import GeometricStage, is_geometric
 from gdldsl.lowering.local import LocalStage
 from gdldsl.lowering.plan import Binding, ModuleClass, Plan, ResultTuple, call, quoted, user
 from gdldsl.lowering.program import Content, Program, Value, class_stem
@@ -51,11 +54,16 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
             code, value = combined(program, unit, operation, part)
             _bind(program, unit, stage.name, {part: value}, code)
         return
+    if isinstance(operation, Derivative):
+        code, value = derivative(program, unit, operation, parts[0])
+        _bind(program, unit, stage.name, {parts[0]: value}, code)
+        return
     if stage.lands_in:
         check_landing(program, stage)
     lowered: LocalStage | AffineStage | ExternalStage | TransportStage
     if isinstance(operation, Local):
-        lowered = LocalStage(program, stage, operation)
+        kind = GeometricStage if is_geometric(program, stage, operation) else LocalStage
+        lowered = kind(program, stage, operation)
     elif isinstance(operation, Affine):
         lowered = AffineStage(program, stage, operation)
     elif isinstance(operation, External):
@@ -102,7 +110,30 @@ def _result(program: Program, unit: ModelUnit, output: Output) -> str:
             mask += "[..., 0]" if has_features else ""
             mask += f".movedim({position}, -1)" if position < len(on.axes) else ""
         code = call("mask_logits", code, mask, program.classes_of(unit, kind))
-    return unit.inwards(output).inverse().code(code)
+    code = unit.inwards(output).inverse().code(_with_offsets(program, unit, output, code))
+    return call(f"{DERIVATIVES}.result", code) if unit.tracked else code
+
+
+def _with_offsets(program: Program, unit: ModelUnit, output: Output, code: str) -> str:
+    """A sum over points, such as an energy, gets a constant for each point of each kind."""
+    stages = {stage.name: stage for stage in program.blueprint.stages}
+    pool = stages[output.source].operation if output.source in stages else None
+    is_invariant = output.typed.type == Scalar() and not output.typed.flips
+    if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
+        return code
+    rows = pool.arrivals(program.context, output.site)[0].site.rows
+    fields = [f for f in program.blueprint.inputs if rows and f.site == Site(rows=rows)]
+    if not any(isinstance(field.typed.type, Point) for field in fields):
+        return code
+    owners = unit.owners(rows, None)
+    kinds, classes = call("torch.zeros_like", f"{owners}.index"), 1
+    for field in reversed(fields):
+        kind = field.typed.type
+        if isinstance(kind, Category) and not kind.domain and not field.typed.channels:
+            kinds = unit.get(program.operand(field.name, field.site))
+            (classes,) = program.domains.components(kind)
+    module = call("Offsets", classes, output.typed.channels or 1)
+    return call(unit.member(f"_offsets_{output.name}", module), code, kinds, owners)
 
 
 def _result_field(program: Program, output: Output) -> Binding:
@@ -143,6 +174,7 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
         returns=returns,
         paragraphs=(tuple(without_unused(unit.opening, body)), tuple(unit.steps)),
         result=result,
+        context=f"Derivatives() as {DERIVATIVES}" * bool(unit.tracked),
     )
     constants = tuple(program.constants.values())
     classes, warnings = (*program.classes, model), tuple(program.warnings)

@@ -121,8 +121,9 @@ def _size(layout: Layout, positions: Iterable[int]) -> int:
 
 def _check_block(source: Layout, target: Layout, kernels: int) -> int:
     dense = kernels * math.prod(_size(side, range(-side.dense, 0)) for side in (source, target))
-    if dense > limits.DENSE_BLOCK:
-        message = f"a map between tensors has at most {limits.DENSE_BLOCK:,} entries a channel"
+    flows = any(index.flows for index in (*source.fibre, *target.fibre))
+    if dense > (most := limits.FLOWING_BLOCK if flows else limits.DENSE_BLOCK):
+        message = f"a map between tensors has at most {most:,} entries a channel"
         remedy = "use tensors of lower rank" + ", or a narrower window" * (kernels > 1)
         raise Refusal(Code.LIMIT, message, remedy)
     return dense

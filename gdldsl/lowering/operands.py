@@ -90,6 +90,8 @@ class Operands:
     def _split(self, piece: Piece, content: Content) -> list[Piece]:
         typed = content.typed
         if typed and isinstance(typed.type, Point) and self.program.context.is_affine(typed):
+            if typed.type.space in self.program.group.sliding:
+                return []
             return self._on_orbits(piece, typed.type.space, content.channels)
         if typed is None:
             return [self.standardized(piece, 1, centre=False) if content.summed else piece]

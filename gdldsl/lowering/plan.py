@@ -32,6 +32,7 @@ class ModuleClass(NamedTuple):
     returns: str
     paragraphs: tuple[tuple[Binding, ...], ...]  # the body of `forward`
     result: str
+    context: str = ""  # the header of a `with` around that body
 
 
 class ResultTuple(NamedTuple):

@@ -111,9 +111,10 @@ class Program:
             raise Refusal(Code.LIMIT, message, "lower `width`, or use fewer labels")
 
     def add_class(self, unit: Unit, stem: str, summary: str, results: Sequence[str]) -> str:
-        name = user(self.names.fresh(stem))
-        self.classes.append(unit.finish(name, summary, results))
-        return name
+        made = unit.finish("", summary, results)
+        if not self.classes or self.classes[-1]._replace(name="") != made:
+            self.classes.append(made._replace(name=user(self.names.fresh(stem))))
+        return self.classes[-1].name
 
     def constant(self, key: object, hint: str, code: str) -> str:
         if key not in self.constants:

@@ -27,7 +27,7 @@ class NetworkStage:
         self.read = [layout for port in self.ports for layout in self.operands.layouts(port)]
         self.reach = ITSELF
         self.sites = [working_site(part) for part in self.parts]
-        for port in self.ports:
+        for port in (port for port in self.ports if port.name in stage.operation.operands):
             self.unit.get(program.operand(port.name, port.site))
 
     @functools.cached_property
@@ -49,6 +49,12 @@ class NetworkStage:
                 self.group, [Layout((), 1, tuple(self.group.all_indices()))]
             )
         states = [Layout(self.group.axes(site), 1) for site in self.sites]
+        if any(index.flows for layout in self.read for index in layout.fibre):
+            # Products of vectors can change sign as an output does, though no input does so.
+            outputs = (self.group.layout(o.site, o.typed) for o in self.program.blueprint.outputs)
+            states += [
+                Layout((), 1, (i,)) for each in outputs for i in each.fibre if i.name == "sign"
+            ]
         alike = self.group.alike_cells(self.reach.windows)
         layouts = [without_cells(layout, alike) for layout in (*self.read, *states)]
         return hidden.generated_fibre(self.group, layouts, self.reach.whole - set(self.group.grids))

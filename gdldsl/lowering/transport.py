@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from gdldsl.algebra import lattices, matrices
+from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import is_permuted
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.operation import Port
@@ -108,8 +109,9 @@ class TransportStage:
 
     def _score(self, port: Port) -> str:
         terms = []
-        for piece in Operands(self.program, self.unit).pieces(port):
-            score = Layout(self.program.group.axes(port.site), 1)
+        score = Layout(self.program.group.axes(port.site), 1)
+        pieces = Operands(self.program, self.unit).pieces(port)
+        for piece in [piece for piece in pieces if has_maps(piece.layout, score)] or pieces[:1]:
             member = maps.linear(
                 self.program, self.unit, f"score_{piece.name}", piece.layout, score
             )
@@ -118,7 +120,13 @@ class TransportStage:
 
     def _measured(self, code: str, content: Content) -> str:
         """The values in a basis in which the group keeps lengths."""
-        dense = [index for index in content.layout.fibre if index.matrices]
+        group = self.program.group
+        for space in (group.kind_at(index).space for index in content.layout.fibre if index.flows):
+            if not group.flowing[space].keeps_lengths:
+                message = f"the moves of `{space}` change lengths, so no value is the longest"
+                remedy = "use another aggregate, or `local(..., degree=0)` first"
+                raise Refusal(Code.BROKEN_SYMMETRY, message, remedy)
+        dense = [index for index in content.layout.fibre if index.matrices and not index.flows]
         metrics = [lattices.invariant_metric(index.size, index.matrices) for index in dense]
         if all(metric == matrices.identity(len(metric)) for metric in metrics):
             return code
@@ -150,10 +158,10 @@ def combined(
     if len({tuple(content.layout for content in value.contents) for value in values}) > 1:
         message = "the symmetry acts differently on the features of these terms"
         raise Refusal(Code.MISMATCH, message, "give them to one `local` or `linear` instead")
+    # Learned features can be several contents, so the declared types are told by the first term's.
+    types = iter(typed for typed in part.contents if isinstance(typed, Typed))
     contents = [
-        Content(
-            each[0].layout, typed if isinstance(typed, Typed) else None, any(c.summed for c in each)
-        )
-        for typed, *each in zip(part.contents, *(value.contents for value in values), strict=True)
+        Content(each[0].layout, each[0].typed and next(types), any(c.summed for c in each))
+        for each in zip(*(value.contents for value in values), strict=True)
     ]
     return code, Value(tuple(contents))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gdldsl.algebra.grids import ConvolvedGrid
+from gdldsl.blueprint.localities import Search
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.lowering.plan import Binding, ModuleClass, call, user
@@ -43,6 +44,17 @@ class Operand(Need):
 @dataclass(frozen=True)
 class Variable(Need):
     """A local variable of the caller."""
+
+
+@dataclass(frozen=True)
+class SharedRays(Variable):
+    annotation: ClassVar[str] = "Rays"
+
+
+@dataclass(frozen=True)
+class Neighbours(Need):
+    search: Search
+    annotation: ClassVar[str] = "Neighbourhood"
 
 
 @dataclass(frozen=True)
@@ -148,9 +160,9 @@ class Unit:
         self.steps.append(Binding(self.variable(hint), code, comment))
         return self.steps[-1].name
 
-    def share(self, variable: str) -> Variable:
+    def share(self, variable: str, kind: type[Variable] = Variable) -> Variable:
         """Lets the units that this one calls ask for one of its variables."""
-        need = Variable(variable.removeprefix(user("")))
+        need = kind(variable.removeprefix(user("")))
         self.known[need] = variable
         return need
 

@@ -1,4 +1,4 @@
-"""How a finite group acts on a tensor, index by index. The compiler shares these types."""
+"""How a group acts on a tensor, index by index. The compiler shares these types."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,8 @@ class Index(NamedTuple):
 
     Generator g takes the number at i to `images[g][i]`, times `signs[g][i]`, or else applies
     `matrices[g]`. An empty table changes nothing. The indices that are `free` and share a name are
-    permuted together in every way, whatever the generators do.
+    permuted together in every way, whatever the generators do. A continuous group moves it by
+    exp(tA) for each A of `flows`; it then has `matrices` for all generators.
     """
 
     name: str
@@ -18,6 +19,7 @@ class Index(NamedTuple):
     signs: tuple[tuple[int, ...], ...] = ()
     matrices: tuple[tuple[tuple[float, ...], ...], ...] = ()
     free: bool = False
+    flows: tuple[tuple[tuple[float, ...], ...], ...] = ()
 
 
 class Layout(NamedTuple):
@@ -49,7 +51,7 @@ class Layout(NamedTuple):
     @property
     def dense(self) -> int:
         """How many of the last indices are acted on by matrices, rather than permuted."""
-        return self.symmetric or sum(bool(index.matrices) for index in self.fibre)
+        return self.symmetric or sum(bool(index.matrices or index.flows) for index in self.fibre)
 
 
 def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:

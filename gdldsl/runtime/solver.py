@@ -105,16 +105,22 @@ def _canonical_null_space(gram: Tensor) -> Tensor:
 
 
 def invariant_basis(
-    images: Tensor, signs: Tensor | None, matrices: Tensor, within: Tensor, allowed: Tensor | None
+    images: Tensor,
+    signs: Tensor | None,
+    matrices: Tensor,
+    within: Tensor,
+    allowed: Tensor | None,
+    scales: bool = False,
 ) -> Basis:
     """All v [P, D] with v[images[g, p]] = signs[g, p] matrices[g] v[p] for each generator g.
 
     Each v[p] lies in the range of the projection `within` [1, D, D], and is 0 unless `allowed` [P].
     Under permutations, an orbit of entries is one basis vector. With signs or matrices, an orbit's
     first entry fixes the others, and must lie in the null space of the conditions met on the way.
+    `scales` says that matrices of size 1 may be other than 1.
     """
     size, unit = images.shape[1], torch.eye(within.shape[-1], dtype=torch.float64)
-    plain = signs is None and len(unit) == 1
+    plain = signs is None and len(unit) == 1 and not scales
     moves: list[tuple[Tensor, Tensor | None]] = []
     for g, image in enumerate(images):
         origin = torch.empty_like(image).scatter_(0, image, torch.arange(size))

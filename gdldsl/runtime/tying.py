@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.flows import _joint_flows, flowing_basis
 from gdldsl.runtime.layers import Exact
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.sharing import Sharing
@@ -52,14 +53,19 @@ def _solve(
     """The maps W = R_target W R_source^-1. `dense` has the last indices of both sides."""
     source, target = dense
     count = _generators([*permuted, *harmonics, *source[0], *target[0]])
+    read, flows = (
+        [*harmonics, *source[0]],
+        max(len(i.flows) for i in (Index("", 1), *source[0], *target[0])),
+    )
     with torch.device("cpu"):
-        dual = _joint_matrices([*harmonics, *source[0]], count).inverse().mT
-        return invariant_basis(
-            *_joint_permutation(permuted, count),
-            _kron(dual, _joint_matrices(target[0], count)),
-            _kron(_kron(_symmetrizer(harmonics, 0), _symmetrizer(*source)), _symmetrizer(*target)),
-            _allowed([index.size for index in permuted], near) if near else None,
-        )
+        moves = _joint_permutation(permuted, count)
+        turns = _joint_matrices(read, count).inverse().mT, _joint_matrices(target[0], count)
+        within = _kron(_symmetrizer(harmonics, 0), _symmetrizer(*source)), _symmetrizer(*target)
+        allowed = _allowed([index.size for index in permuted], near) if near else None
+        if flows:
+            rates = -_joint_flows(read, flows).mT, _joint_flows(target[0], flows)
+            return flowing_basis(*moves, rates, turns, within, allowed)
+        return invariant_basis(*moves, _kron(*turns), _kron(*within), allowed)
 
 
 def _split(layout: Layout, mixed: Sequence[int]) -> tuple[list[int], list[int]]:

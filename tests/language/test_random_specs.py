@@ -8,7 +8,7 @@ from gdldsl import GdlError
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import compile_text, model_of
 from gdldsl.verify import check_model
-from tests.spec_drawing import valid_spec, wild_spec
+from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, valid_spec, wild_spec
 from tests.support import SPECS
 
 RANDOM = st.randoms(use_true_random=True)
@@ -28,12 +28,14 @@ def test_valid_specs_compile_and_pass_the_check(rng):
     assert report.passed, compiled.text + report.render()
 
 
-@pytest.mark.parametrize("on_grid", [False, True])
+@pytest.mark.parametrize(
+    "parts", [FINITE_PARTS, GRID_PARTS, FLOWING_PARTS], ids=["finite", "grid", "flowing"]
+)
 @settings(max_examples=30)
 @given(RANDOM)
-def test_any_spec_is_exact_or_refused(on_grid, rng):
+def test_any_spec_is_exact_or_refused(parts, rng):
     try:
-        compiled = compile_text(wild_spec(rng, on_grid))
+        compiled = compile_text(wild_spec(rng, parts))
     except GdlError as failure:
         assert all(d.span.line and d.remedy for d in failure.diagnostics)
         return

@@ -1,0 +1,215 @@
+"""One interaction with a loss on forces, beside e3nn on the same function."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from statistics import median
+
+import e3nn
+import torch
+from e3nn import o3
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from benchmarks.report import machine, milliseconds, positive, print_table
+from benchmarks.timing import Step, interleaved_seconds
+from gdldsl.compiler import compile_text
+from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.neighbourhood import Neighbourhood
+from gdldsl.runtime.search import within_radius
+from gdldsl.runtime.segments import Segments
+
+CUTOFF, NEIGHBOURS = 5.0, 20
+SPEC = """model Layers {{
+  domain atoms = set()
+  domain world = space(3)
+  symmetry translate(world)
+  symmetry rotate(world)
+  symmetry mirror(world)
+  input at: point(world) on atoms
+  output y: scalar on atoms = local(within=radius(at, {}), depth=2, width={}, degree={})
+}}"""
+
+
+class Ours(nn.Module):
+    """The second layer's interaction in a generated model, which hears every degree."""
+
+    def __init__(self, degree: int, channels: int, near: Neighbourhood) -> None:
+        super().__init__()
+        self.near, self.is_real = near, near.fade > 0
+        stage = (
+            compile_text(SPEC.format(CUTOFF, channels, degree)).model_class()().get_submodule("y")
+        )
+        self.surroundings = stage.get_submodule("surroundings")
+        self.interact = stage.get_submodule("layer_2.interact")
+
+    def rays(self, points: Tensor):  # type: ignore[no-untyped-def]
+        graph = self.near.graph
+        steps = points[graph.source.index] - points[graph.target.index]
+        fade = (1 - steps.square().sum(1, keepdim=True) / CUTOFF**2) ** 3 * self.is_real
+        return self.surroundings(self.near._replace(steps=steps, fade=fade))
+
+    def forward(self, points: Tensor, states: list[Tensor]) -> Tensor:
+        return torch.cat(self.interact(states, self.rays(points)), 1).square().sum()
+
+
+class Theirs(nn.Module):
+    """e3nn's tensor product in place of ours, with the same weights, on edges without padding."""
+
+    def __init__(self, ours: Ours, degree: int, channels: int) -> None:
+        super().__init__()
+        self.radial, self.degrees = ours.interact.radial, range(degree + 1)
+        self.source, self.target = (
+            end.index[ours.is_real[:, 0]]
+            for end in (ours.near.graph.source, ours.near.graph.target)
+        )
+        self.bases, scales = self._bases(ours)
+        paths = [
+            (a, b, c)
+            for a, b, _ in ours.interact.contract.pairs
+            for c in self.degrees
+            if abs(a - b) <= c <= a + b and (a + b + c) % 2 == 0
+        ]
+        irreps = o3.Irreps([(channels, (n, (-1) ** n)) for n in self.degrees])
+        self.harmonics = o3.SphericalHarmonics(list(self.degrees), False, "component")
+        self.product = o3.TensorProduct(
+            irreps,
+            self.harmonics.irreps_out,
+            irreps,
+            [(*path, "uvu", True) for path in paths],
+            irrep_normalization="none",
+            path_normalization="none",
+            shared_weights=False,
+        )
+        factors = torch.tensor(self._factors(ours, paths))
+        factors *= torch.tensor([scales[b] for _, b, _ in paths])
+        self.weight = nn.Parameter(
+            ours.interact.weight.detach() * factors.repeat_interleave(channels)
+        )
+
+    def _bases(self, ours: Ours) -> tuple[list[Tensor], list[float]]:
+        """Orthogonal Q and a number s for each degree, such that our harmonics are s Q theirs."""
+        edges = torch.arange(200).expand(2, -1)
+        rays = ours.surroundings(
+            Neighbourhood(Graph(edges, 200, 200), torch.randn(200, 3), torch.ones(200, 1), 1)
+        )
+        bases, scales = [], []
+        for n, harmonics in zip(self.degrees, rays.harmonics, strict=True):
+            theirs = o3.spherical_harmonics(n, rays.directions, False, "component")
+            basis = torch.linalg.lstsq(theirs, harmonics / rays.harmonics[0]).solution.T
+            scales.append(float(basis[0].norm()))
+            bases.append(basis / scales[-1])
+        return bases, scales
+
+    def _factors(self, ours: Ours, paths: list[tuple[int, int, int]]) -> list[float]:
+        """Each of our couplings as a multiple of Wigner's 3j symbol."""
+        contract, factors = ours.interact.contract, []
+        sizes = [(2 * b + 1) * count * (2 * a + 1) for a, b, count in contract.pairs]
+        blocks = contract.matrix(ours.interact.weight).split(sizes, 1)
+        for (a, b, count), block in zip(contract.pairs, blocks, strict=True):
+            block = block.unflatten(1, (2 * b + 1, count, 2 * a + 1))
+            for position, c in enumerate(c for *pair, c in paths if pair == [a, b]):
+                bases = (self.bases[n] for n in (a, b, c))
+                symbol = torch.einsum("ijk,ai,bj,ck->cba", o3.wigner_3j(a, b, c), *bases)
+                factors.append(float((block[c * c : (c + 1) ** 2, :, position] * symbol).sum()))
+        return factors
+
+    def converted(self, states: list[Tensor]) -> Tensor:
+        return torch.cat(
+            [(x.mT @ q).flatten(1) for x, q in zip(states, self.bases, strict=True)], 1
+        )
+
+    def forward(self, points: Tensor, states: Tensor) -> Tensor:
+        steps = (points[self.source] - points[self.target]) / CUTOFF
+        squares = steps.square().sum(1, keepdim=True)
+        length, fade = (squares + 0.01).sqrt(), (1 - squares) ** 3
+        totals = fade.new_ones(len(points), 1).index_add(0, self.target, fade)
+        harmonics = self.harmonics(steps * (3**0.5 / length)) * (fade * totals.rsqrt()[self.target])
+        waves = (4 * torch.arange(1, 11, device=points.device) * length.tanh()).cos()
+        weights = self.radial(waves) @ self.weight
+        messages = self.product(states.index_select(0, self.source), harmonics, weights)
+        return torch.zeros_like(states).index_add(0, self.target, messages).square().sum()
+
+
+def forces_of(model: nn.Module, states: object) -> Callable[[Tensor], Tensor]:
+    def forces(points: Tensor) -> Tensor:
+        points = points.detach().requires_grad_()
+        return torch.autograd.grad(model(points, states), points, create_graph=True)[0]
+
+    return forces
+
+
+def compiled(model: nn.Module, states: Tensor, points: Tensor) -> Callable[[Tensor], Tensor]:
+    """torch.compile has no second derivative, so the forces are traced first."""
+    weights = dict(model.named_parameters())
+
+    def forces(weights: dict[str, Tensor], states: Tensor, points: Tensor) -> Tensor:
+        energy = torch.func.functional_call(model, weights, (points, states))
+        return torch.autograd.grad(energy, points, create_graph=True)[0]
+
+    traced = torch.compile(make_fx(forces)(weights, states, points.detach().requires_grad_()))
+    return lambda points: traced(weights, states, points)
+
+
+def compare(degree: int, args: argparse.Namespace) -> list[str]:
+    torch.manual_seed(0)
+    side = CUTOFF * (args.atoms * 4.19 / NEIGHBOURS / 1.2) ** (1 / 3)
+    points = side * torch.rand(args.atoms, 3)
+    owners = Segments(torch.zeros(args.atoms, dtype=torch.int64), 1)
+    ours = Ours(degree, args.channels, within_radius("at", points, owners, CUTOFF))
+    states = [
+        torch.randn(args.atoms, 2 * n + 1, args.channels, requires_grad=True)
+        for n in range(degree + 1)
+    ]
+    variants = {"gdlc": forces_of(ours, states)}
+    for name in ("script", "eager", "compiled")[: 3 - args.no_compile]:
+        e3nn.set_optimization_defaults(jit_mode="script" if name == "script" else "eager")
+        theirs = Theirs(ours, degree, args.channels)
+        features = theirs.converted(states).detach().requires_grad_()
+        variants[name] = (
+            compiled(theirs, features, points)
+            if name == "compiled"
+            else forces_of(theirs, features)
+        )
+    expected = variants["gdlc"](points)
+    for name, forces in variants.items():
+        if (forces(points) - expected).norm() > 1e-4 * expected.norm():
+            raise SystemExit(f"the forces of e3nn ({name}) differ from ours")
+
+    def step(forces: Callable[[Tensor], Tensor]) -> Step:
+        return lambda: forces(points).square().mean().backward()  # type: ignore[no-untyped-call]
+
+    steps, cpu = {name: step(forces) for name, forces in variants.items()}, torch.device("cpu")
+    interleaved_seconds(steps, 3, cpu)
+    times = {
+        name: median(each) for name, each in interleaved_seconds(steps, args.repeats, cpu).items()
+    }
+    own = times.pop("gdlc")
+    peers = "; ".join(f"{name} {milliseconds(each)}" for name, each in times.items())
+    edges = f"{len(theirs.source):,}"
+    return [
+        f"l <= {degree}",
+        edges,
+        milliseconds(own),
+        peers,
+        f"{min(times.values()) / own:.2f} times",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--atoms", type=positive, default=1_000)
+    parser.add_argument("--channels", type=positive, default=32)
+    parser.add_argument("--degrees", type=positive, nargs="+", default=[1, 2])
+    parser.add_argument("--repeats", type=positive, default=11, help="timed steps of each variant")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", module="torch.jit")
+    print(machine(torch.device("cpu")), flush=True)
+    print_table(
+        ["Degrees", "Edges", "gdlc", "e3nn", "Speed"], [compare(n, args) for n in args.degrees]
+    )
+
+
+if __name__ == "__main__":
+    main()

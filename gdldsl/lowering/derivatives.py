@@ -1,0 +1,52 @@
+"""Lowers `gradient` and `stress`, which the model's own `forward` takes."""
+
+from gdldsl.algebra import lie, matrices
+from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress, points_of
+from gdldsl.blueprint.domains import Space
+from gdldsl.blueprint.field_types import Pseudoscalar
+from gdldsl.blueprint.parts import Part, Typed
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
+from gdldsl.lowering.plan import call
+from gdldsl.lowering.program import Content, Program, Value
+
+
+def derivative(
+    program: Program, unit: ModelUnit, operation: Derivative, part: Part
+) -> tuple[str, Value]:
+    (typed,), domains = part.contents, program.domains
+    assert isinstance(typed, Typed)
+    ports = [program.context.ports([name])[0] for name in operation.operands]
+    codes = [unit.get(program.operand(port.name, port.site)) for port in ports]
+    value = Value((Content(program.group.layout(part.site, typed), typed),))
+    name = getattr(typed.type, "space", "")
+    space = domains.by_name.get(name)
+    motions = (
+        lie.motions(program.blueprint.symmetries, domains, name)
+        if isinstance(space, Space)
+        else None
+    )
+    if motions and not (
+        motions.keeps_metric if isinstance(operation, Gradient) else motions.keeps_lengths
+    ):
+        message = (
+            f"the moves of `{name}` change lengths, so this derivative is no {typed.type.call}"
+        )
+        raise Refusal(Code.BROKEN_SYMMETRY, message, "predict it with `local` instead")
+    if isinstance(operation, Stress):
+        if name in program.context.translated and name not in program.group.sliding:
+            message = f"a strain changes the lattice of `translate({name}, by=...)`"
+            raise Refusal(Code.BROKEN_SYMMETRY, message, f"declare `translate({name})` instead")
+        owners = unit.owners(points_of(program.context, operation.points)[0], None)
+        return call(f"{DERIVATIVES}.by_strain", *codes, owners), value
+    code = call(f"{DERIVATIVES}.of", *codes)
+    if isinstance(space, Space) and space.minus and not isinstance(typed.type, Pseudoscalar):
+        signs = [1]
+        for _ in domains.components(typed.type):
+            signs = [a * b for a in signs for b in space.signs]
+        rows = repr(
+            matrices.with_entries(len(signs), {(i, i): float(s) for i, s in enumerate(signs)})
+        )
+        metric = call("FixedMap", program.constant(rows, f"{name}_metric", rows))
+        code = call(unit.member("_raise_indices", metric), code)
+    return code, value

@@ -1,0 +1,62 @@
+"""Outputs that are derivatives of other outputs."""
+
+import torch
+from torch import Tensor
+
+from gdldsl.runtime.segments import Segments, segment_sum
+
+
+class Derivatives:
+    """Records what is computed within it, under `no_grad` too.
+
+    Where the caller records as well, the derivatives can be differentiated, and so trained on.
+    """
+
+    def __init__(self) -> None:
+        self.is_recorded = torch.is_grad_enabled()
+        self.variables: list[Tensor] = []
+        self.found: list[tuple[Tensor, tuple[Tensor, ...]]] = []
+
+    def __enter__(self) -> "Derivatives":
+        if torch.is_inference_mode_enabled():
+            raise RuntimeError("this model takes derivatives: use no_grad, not inference_mode")
+        torch.set_grad_enabled(True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        torch.set_grad_enabled(self.is_recorded)
+
+    def tracked(self, x: Tensor) -> Tensor:
+        """A copy of `x` to differentiate by."""
+        self.variables.append(x.clone() if x.requires_grad else x.clone().requires_grad_())
+        return self.variables[-1]
+
+    def of(self, y: Tensor, x: Tensor) -> Tensor:
+        """The derivative of the sum of `y` by `x`. One pass finds those by all tracked fields."""
+        gradients = next((each for known, each in self.found if known is y), None)
+        if gradients is None:
+            gradients = torch.autograd.grad(
+                y.sum() + self.variables[0].flatten()[:0].sum(),
+                self.variables,
+                retain_graph=True,
+                create_graph=self.is_recorded,
+                materialize_grads=True,
+            )
+            self.found.append((y, gradients))
+        return next(g for each, g in zip(self.variables, gradients, strict=True) if each is x)
+
+    def by_strain(self, energy: Tensor, points: Tensor, cell: Tensor, owners: Segments) -> Tensor:
+        """The stress [samples, d * d] of `points` [N, d] and their `cell` [samples, d * d].
+
+        It is (sum of x (dE/dx)^T over points and lattice vectors) / volume, made symmetric. An open
+        axis counts as one unit long.
+        """
+        shape = points.shape[1], points.shape[1]
+        vectors, pulls = cell.unflatten(1, shape), self.of(energy, cell).unflatten(1, shape)
+        virial = segment_sum(points[:, :, None] * self.of(energy, points)[:, None], owners)
+        virial = virial + vectors.mT @ pulls
+        gram = vectors @ vectors.mT + torch.diag_embed((vectors == 0).all(2).to(cell.dtype))
+        return (virial + virial.mT).flatten(1) / (2 * gram.det().sqrt()[:, None])
+
+    def result(self, y: Tensor) -> Tensor:
+        return y if self.is_recorded else y.detach()

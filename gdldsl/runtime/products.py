@@ -1,0 +1,115 @@
+"""Products of features that a continuous group moves.
+
+Such features are [rows, components, ..., fibre * channels]. A map of the channels treats the
+components as a batch, and the group mixes nothing else.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.runtime.layers import Exact
+
+
+class Coupling(NamedTuple):
+    """An equivariant product: c a[i] b[j] is added to the result's k for each term (i, j, k, c).
+
+    `sizes` are those of a, b and the result. An `odd` one holds only up to a determinant.
+    """
+
+    sizes: tuple[int, int, int]
+    terms: tuple[tuple[int, int, int, float], ...]
+    odd: bool = False
+
+
+# Which of the left operands, of the right ones and of the results a coupling joins.
+Route = tuple[int, int, int, Coupling]
+
+
+def by_component(x: Tensor, channels: int, size: int) -> Tensor:
+    """[rows, ..., channels * fibre * size] -> [rows, size, ..., fibre * channels]."""
+    return x.unflatten(-1, (channels, -1, size)).movedim(-1, 1).mT.flatten(-2)
+
+
+def by_channel(x: Tensor, channels: int) -> Tensor:
+    """Undoes `by_component`."""
+    return x.unflatten(-1, (-1, channels)).mT.movedim(1, -1).flatten(-3)
+
+
+def soft_length_norm(x: Tensor) -> Tensor:
+    """Divides by sqrt(1 + mean square / 4), over the components and the features."""
+    return x * (x.square().mean((1, -1), keepdim=True) / 4 + 1).rsqrt()
+
+
+def damped(x: Tensor, invariants: Tensor) -> Tensor:
+    """Takes a product back to the size of its factors, where the group keeps no length."""
+    return x * (1 + invariants.square().mean(-1, keepdim=True))[:, None] ** -0.25
+
+
+class Contraction(nn.Module):
+    """Adds up the terms of all `routes` in one matrix product.
+
+    For each of `pairs`, it takes all b[j] w[route] a[i], as [rows, j * routes * i, numbers].
+    `signs` has the determinant at each place of the fibre, which makes an odd coupling exact.
+    """
+
+    fibre_signs: Tensor | None
+
+    def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int]) -> None:
+        super().__init__()
+        by_pair: dict[tuple[int, int], list[Route]] = {}
+        for route in routes:
+            by_pair.setdefault(route[:2], []).append(route)
+        self.pairs = [(*pair, len(each)) for pair, each in by_pair.items()]
+        results = {result: coupling.sizes[2] for _, _, result, coupling in routes}
+        self.sizes, self.channels = [results[i] for i in range(len(results))], channels
+        blocks = []
+        for each in by_pair.values():
+            left, right, _ = each[0][3].sizes
+            shape = 1 + bool(signs), sum(self.sizes), right, len(each), left
+            blocks.append(torch.zeros(shape, dtype=torch.float64, device="cpu"))
+            for position, (_, _, result, coupling) in enumerate(each):
+                share = sum(route[2] == result for route in routes) ** -0.5
+                for i, j, k, value in coupling.terms:
+                    row = sum(self.sizes[:result]) + k
+                    blocks[-1][int(coupling.odd), row, j, position, i] = share * value
+        self.matrix = Exact(torch.cat([block.flatten(2).flatten(0, 1) for block in blocks], 1))
+        spread_out = torch.tensor(signs, dtype=torch.int8).repeat_interleave(channels)
+        self.register_buffer("fibre_signs", spread_out if signs else None, persistent=False)
+
+    def forward(self, products: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
+        """Returns all results side by side: [rows, components, *shape]."""
+        joined = torch.cat(list(products), 1)
+        total = self.matrix(joined).expand(joined.shape[0], -1, -1).bmm(joined).unflatten(2, shape)
+        if self.fibre_signs is None:
+            return total
+        even, odd = total.chunk(2, 1)
+        return even + odd * self.fibre_signs
+
+
+def _weighted(x: Tensor, weights: Tensor) -> Tensor:
+    """[rows, i, ...] times [rows or 1, routes, channels]: [rows, routes * i, numbers]."""
+    numbers, channels = math.prod(x.shape[2:]), weights.shape[-1]
+    x = x.reshape(x.shape[0], 1, x.shape[1] * numbers // channels, channels)
+    rows = weights.shape[1] * x.shape[2] * channels // numbers
+    return (weights[:, :, None] * x).reshape(x.shape[0], rows, numbers)
+
+
+class Product(nn.Module):
+    """For each result, the sum of its routes' products, channel by channel, each with a weight."""
+
+    def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.contract = Contraction(routes, channels, signs)
+        self.weight = nn.Parameter(torch.randn(1, len(routes), channels))
+
+    def forward(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        pairs, products = self.contract.pairs, []
+        weights = self.weight.split([count for _, _, count in pairs], 1)
+        for (a, b, _), weight in zip(pairs, weights, strict=True):
+            product = right[b].flatten(2)[:, :, None] * _weighted(left[a], weight)[:, None]
+            products.append(product.flatten(1, 2))
+        return tuple(self.contract(products, left[0].shape[2:]).split(self.contract.sizes, 1))

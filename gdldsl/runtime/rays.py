@@ -1,0 +1,104 @@
+"""Messages that depend on the distance and direction of each neighbour."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.layers import Dense, Exact
+from gdldsl.runtime.neighbourhood import Neighbourhood
+from gdldsl.runtime.products import Contraction, Coupling, Route, _weighted
+from gdldsl.runtime.segments import Segments, _per_row, segment_sum, spread
+
+RADIAL_WAVES = 10
+
+_RADIAL_WIDTH = 64
+
+
+class Rays(NamedTuple):
+    """For each edge of a neighbourhood: waves of its length, and its direction's harmonics.
+
+    `harmonics[0]` is the edge's weight, by which the higher ones are multiplied.
+    """
+
+    graph: Graph
+    block: int
+    lengths: Tensor
+    directions: Tensor
+    harmonics: list[Tensor]
+
+
+class Surroundings(nn.Module):
+    """Turns steps, in units of `scale`, into rays. All is smooth where two points coincide.
+
+    Each of `ladder` makes the next harmonic from the one before and the direction. A point's
+    weights are divided by 1 + their sum, to the power `temper`.
+    """
+
+    def __init__(self, scale: float, ladder: Sequence[Coupling] = (), temper: float = 0.5) -> None:
+        super().__init__()
+        self.scale, self.temper, self.rungs = scale, temper, nn.ModuleList()
+        for coupling in ladder:
+            matrix = torch.zeros(coupling.sizes, dtype=torch.float64, device="cpu")
+            for i, j, k, value in coupling.terms:
+                matrix[i, j, k] = value
+            self.rungs.append(Exact(matrix.flatten(0, 1)))
+
+    def forward(self, near: Neighbourhood) -> Rays:
+        steps, target = near.steps / self.scale, near.graph.target
+        length = (steps.square().sum(-1, keepdim=True) + 0.01).sqrt()
+        directions = steps * (math.sqrt(steps.shape[1]) / length)
+        frequencies = 4 * torch.arange(1, RADIAL_WAVES + 1, device=steps.device)
+        weights = near.fade * spread((1 + segment_sum(near.fade, target)) ** -self.temper, target)
+        harmonics = [weights, weights * directions]
+        for rung in self.rungs:
+            harmonics.append(
+                (harmonics[-1][:, :, None] * directions[:, None]).flatten(1) @ rung(steps)
+            )
+        return Rays(
+            near.graph, near.block, (frequencies * length.tanh()).cos(), directions, harmonics
+        )
+
+
+def faded_sum(x: Tensor, rays: Rays) -> Tensor:
+    """The weighted sum over each point's edges: [E, ...] -> [points, ...]."""
+    return segment_sum(x * _per_row(rays.harmonics[0][:, 0], x), rays.graph.target)
+
+
+class Interaction(nn.Module):
+    """For each result, the sum over neighbours j and routes of w(length) (x_j times a harmonic).
+
+    The sum over a point's neighbours is a matrix product with their harmonics, and comes first. So
+    the couplings are applied once a point, and an edge only weighs the components of x_j.
+    """
+
+    def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.contract, width = Contraction(routes, channels, signs), _RADIAL_WIDTH
+        self.radial = nn.Sequential(
+            Dense(RADIAL_WAVES, width, gain=1.4),
+            nn.SiLU(),
+            Dense(width, width, gain=1.7),
+            nn.SiLU(),
+        )
+        self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
+
+    def forward(self, states: Sequence[Tensor], rays: Rays) -> tuple[Tensor, ...]:
+        pairs, channels, (source, target) = (
+            self.contract.pairs,
+            self.contract.channels,
+            (rays.graph.source, rays.graph.target),
+        )
+        hidden, heard, sums = self.radial(rays.lengths), [spread(x, source) for x in states], []
+        weights = self.weight.split([count * channels for _, _, count in pairs], 1)
+        for (a, degree, count), weight in zip(pairs, weights, strict=True):
+            messages = _weighted(heard[a], (hidden @ weight).unflatten(1, (count, channels)))
+            harmonics = rays.harmonics[degree].unflatten(0, (-1, rays.block))
+            total = harmonics.mT @ messages.flatten(1).unflatten(0, (-1, rays.block))
+            sums.append(total.unflatten(2, messages.shape[1:]).flatten(1, 2))
+        owners = Segments(target.index[:: rays.block], target.total)
+        total = segment_sum(self.contract(sums, states[0].shape[2:]), owners)
+        return tuple(total.split(self.contract.sizes, 1))
