@@ -1,7 +1,8 @@
 """The neighbours of points: all within a radius, or the nearest few.
 
 Pairs are chosen in float64, outside autograd. Their steps and fades are then computed from the
-inputs by ordinary operations, so they can be differentiated any number of times.
+inputs by ordinary operations, so they can be differentiated any number of times. Nearly every
+shape depends on the data, so `torch.compile` is told to run a search as it is.
 """
 
 import torch
@@ -11,6 +12,7 @@ from gdldsl.runtime.candidates import (
     _candidate_pieces,
     _Candidates,
     _measured_pairs,
+    _search_budget,
     _where_true,
     _whole_samples,
 )
@@ -32,6 +34,24 @@ def _finite_points(field: str, points: Tensor) -> Tensor:
 
 def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return x.index_select(0, source) - x.index_select(0, target)
+
+
+def _image_steps(points: Tensor, offsets: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """The steps [E, d] between `points` [G, d] that are moved by float64 `offsets` [G, d]."""
+    # Both differences are long for a point far outside its cell, so they are added in float64.
+    exact = points.double()
+    # Pieces keep those wide intermediates in the cache. Each costs O(G) in the backward pass.
+    size = max(_search_budget(points), points.shape[0])
+    pieces = [
+        (_pair_differences(exact, *ends) + _pair_differences(offsets, *ends)).to(points.dtype)
+        for ends in zip(source.split(size), target.split(size), strict=True)
+    ]
+    return torch.cat(pieces)
+
+
+def _is_tiny_batch(points: Tensor) -> bool:
+    """Whether the time goes into calling operations, so that one [N, N] table is cheapest."""
+    return points.shape[0] <= 128
 
 
 def _all_pairs_are_cheap(candidates: _Candidates) -> bool:
@@ -64,6 +84,16 @@ def _pairs_within(
     return _padded_pairs(found, points)
 
 
+def _open_pairs(points: Tensor, owners: Segments, r: float) -> tuple[Tensor, Tensor, int]:
+    """The padded sources and targets [E] of `points` closer than `r`, and the block."""
+    if not _is_tiny_batch(points):
+        return _pairs_within(points, *_radius_candidates(points, owners, r), r)
+    lengths = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
+    near = (lengths < r) & (owners.index[:, None] == owners.index)
+    target, source = near.fill_diagonal_(False).nonzero().unbind(1)
+    return _padded_pairs([(source, target)], points)
+
+
 def within_radius(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
 ) -> Neighbourhood:
@@ -72,10 +102,12 @@ def within_radius(
     `cell` [samples, d * d] has each sample's lattice vectors one after another, a zero vector for
     an open axis. The fade at distance s is (1 - (s / r)^6)^3, which has a triple zero at `r`.
     """
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(within_radius)(field, points, owners, r, cell)
     fixed = _finite_points(field, points)
     count, dims = points.shape
     if cell is None:
-        source, target, block = _pairs_within(fixed, *_radius_candidates(fixed, owners, r), r)
+        source, target, block = _open_pairs(fixed, owners, r)
         real = source != target
         steps = _pair_differences(points, source, target)
     else:
@@ -89,10 +121,8 @@ def within_radius(
             raise _small_cell_error(field, r, f"{pairs:.1e} pairs")
         source, target, block = _pairs_within(images, order, candidates, r)
         real = source != target
-        crossing = _pair_differences(offsets, source, target)
+        steps = _image_steps(points.index_select(0, origins), offsets, source, target)
         source, target = origins.index_select(0, source), origins.index_select(0, target)
-        # Both terms are long for a point far outside its cell, so they are added in float64.
-        steps = (_pair_differences(points.double(), source, target) + crossing).to(points.dtype)
     squares = (steps / r).square().sum(1, keepdim=True)
     fade = (1 - squares.pow(3)).clamp(min=0).pow(3) * real[:, None]
     return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, block)
@@ -156,6 +186,8 @@ def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neig
     1 - 10 t^3 + 15 t^4 - 6 t^5. It is 1 up to D, and so flat there that a tie broken by rounding
     still weighs 1. In a sample with fewer than k others, D is the distance to the farthest.
     """
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(nearest_points)(field, points, owners, k)
     fixed = _finite_points(field, points)
     count, slack = points.shape[0], (1 + 1e-4) ** 2
     found, last = _nearest_pairs(fixed, owners, k, slack)

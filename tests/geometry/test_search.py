@@ -18,14 +18,15 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["all pairs", "indexed", "in pieces"])
+@pytest.fixture(params=["table", "all pairs", "indexed", "in pieces"])
 def every_path(request, monkeypatch):
     def cheap(found):
-        return request.param == "all pairs" or len(found.centres) == 0
+        return request.param in ("table", "all pairs") or len(found.centres) == 0
 
     monkeypatch.setattr(search, "_all_pairs_are_cheap", cheap)
+    monkeypatch.setattr(search, "_is_tiny_batch", lambda points: request.param == "table")
     if request.param == "in pieces":
-        for module in (candidates, kd_tree):
+        for module in (candidates, kd_tree, search):
             monkeypatch.setattr(module, "_search_budget", lambda like: 300)
 
 
@@ -147,6 +148,17 @@ def test_any_basis_of_a_lattice_matches_brute_force(every_path, dims, shears):
     assert_same_edges(found, source, target, steps[near], atol=1e-8)
 
 
+def test_a_skewed_basis_needs_no_more_images_even_in_16_dimensions():
+    points, cell = torch.randn(3, 16, dtype=F64), 2 * turn(16)
+    cell[5:] = 0
+    plain = within_radius("x", points, alone(points), 2.5, cell.reshape(1, -1))
+    for i in range(10):
+        cell[i % 5] += 3 * cell[(i - 1) % 5]
+    skewed = within_radius("x", points, alone(points), 2.5, cell.flip(0).reshape(1, -1))
+    assert len(plain.steps) > 0
+    assert_same_edges(skewed, *edges(plain)[:3], atol=1e-8)
+
+
 def test_there_is_no_cap():
     points = torch.rand(40, 3)
     found = within_radius("x", points, alone(points), 2.0)
@@ -253,6 +265,23 @@ def test_nearest_has_finite_derivatives_at_coincident_points():
     (first,) = torch.autograd.grad(summary(found).sum(), points, create_graph=True)
     (second,) = torch.autograd.grad(first.square().sum(), points)
     assert first.isfinite().all() and second.isfinite().all()
+
+
+def test_a_compiled_caller_does_not_trace_the_search():
+    def total(x):
+        return summary(within_radius("x", x, alone(x), 2.0)) + summary(
+            nearest_points("x", x, alone(x), 2)
+        )
+
+    traced = []
+
+    def backend(graph, inputs):
+        traced.append(graph.code)
+        return graph.forward
+
+    points = torch.randn(6, 3)
+    assert torch.equal(torch.compile(total, backend=backend)(points), total(points))
+    assert traced and "isfinite" not in "".join(traced)
 
 
 @pytest.mark.parametrize(("count", "samples"), [(0, 0), (0, 2), (1, 1), (2, 3)])
