@@ -4,7 +4,9 @@ A field is `[rows, label axes..., channels, components..., grid axes...]`. An el
 steps that are applied one after the other, so nothing here composes or represents a group.
 """
 
+import functools
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,6 +19,7 @@ from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.moves import Negate
 from gdldsl.blueprint.parts import Domains
 from gdldsl.verify.batches import Batch, Orders
+from gdldsl.verify.periodic import Redescription
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Motion:
     source: Tensor | None = None
     matrix: Tensor | None = None
     offset: Tensor | None = None
+    stretch: float = 1.0  # the most that a boost or flow lengthens or shortens a vector by
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class CellMotion:
         return values.roll([by // stride for by in self.by], axes) if self.by else values
 
 
-Step = Rows | Motion | CellMotion | Negate
+Step = Rows | Motion | CellMotion | Negate | Redescription
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,16 @@ class Action:
     name: str
     steps: tuple[Step, ...]
 
+    @property
+    def stretch(self) -> float:
+        return math.prod(step.stretch for step in self.steps if isinstance(step, Motion))
+
     def on_batch(self, batch: Batch) -> Batch:
         for step in self.steps:
             if isinstance(step, Rows):
                 batch = batch.take(step.orders)
+            elif isinstance(step, Redescription):
+                batch = step.on_batch(batch)
             else:
                 inputs, domains = batch.blueprint.inputs, batch.blueprint.lookup
                 fields = {
@@ -120,6 +130,8 @@ def move_field(domains: Domains, step: Step, field: Input | Output, values: Tens
     """`values` after one step. An input category holds positions, an output category logits."""
     if isinstance(step, Rows):
         return values[step.orders[field.site.rows]] if field.site.rows in step.orders else values
+    if isinstance(step, Redescription):
+        return values
 
     labels = [name for name in field.site.axes if isinstance(domains.axis(name), Labels)]
     axes = list(enumerate(labels, start=1))
@@ -180,6 +192,12 @@ def _negated(domains: Domains, move: Negate, axes: list[tuple[int, str]], values
     return (values.movedim(dim, -1) * values.new_tensor(signs)).movedim(-1, dim)
 
 
+def _multiplied(matrix: Tensor, vectors: Tensor) -> Tensor:
+    """Equal vectors stay equal to the last bit, which a matrix product does not promise."""
+    terms = (vectors[..., axis, None] * column for axis, column in enumerate(matrix.T))
+    return functools.reduce(torch.add, terms)
+
+
 def _moved_values(step: Motion, field: Input | Output, first: int, values: Tensor) -> Tensor:
     """Acts on each value, whose components or classes start at axis `first`."""
     kind = field.typed.type
@@ -197,7 +215,7 @@ def _moved_values(step: Motion, field: Input | Output, first: int, values: Tenso
     if step.matrix is not None:
         rank = kind.rank if isinstance(kind, field_types.Tensor) else 1
         for dim in range(first, first + (0 if isinstance(kind, Pseudoscalar) else rank)):
-            values = (values.movedim(dim, -1) @ step.matrix.T).movedim(-1, dim)
+            values = _multiplied(step.matrix, values.movedim(dim, -1)).movedim(-1, dim)
         if isinstance(kind, Pseudovector | Pseudoscalar):
             values = values * torch.linalg.det(step.matrix).sign()
     if step.offset is not None and isinstance(kind, Point):

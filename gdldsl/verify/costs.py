@@ -7,7 +7,6 @@ from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Site
 from gdldsl.verify import reach
-from gdldsl.verify.stages import stage_modules
 from gdldsl.verify.subject import Subject
 
 WORK = 4e7  # multiplications in one call, which sets how many samples it gets
@@ -16,7 +15,7 @@ MOST_SAMPLES = 512
 
 def work(subject: Subject, blueprint: Blueprint) -> float:
     """About how many multiplications one sample takes, at the sizes of `blueprint`."""
-    domains, generated = blueprint.lookup, stage_modules(subject)
+    domains, generated = blueprint.lookup, subject.stage_modules()
     stages = [s for s in blueprint.stages if s.name in generated and isinstance(s.operation, Wired)]
     parameters = sum(parameter.numel() for parameter in subject.module.parameters())
     fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]

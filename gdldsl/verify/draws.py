@@ -1,15 +1,14 @@
 """Random inputs: ordinary samples, and the awkward ones on which equivariant code goes wrong."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.field_types import Category, Point, Vector
 from gdldsl.blueprint.model import Blueprint, Input
-from gdldsl.blueprint.moves import Translate
+from gdldsl.verify import families, geometry
 from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch, concatenate
 
@@ -24,6 +23,7 @@ class Style:
     degrees: tuple[int, int] = (1, 3)  # edges that leave each element
     wiring: Literal["random", "loops", "ring"] = "random"
     empty_parents: bool = False
+    arrangement: geometry.Arrangement = "cloud"  # of points and vectors
 
 
 ORDINARY = Style("an ordinary sample")
@@ -33,9 +33,12 @@ ZERO = Style("a sample of zeros", values="zero", sizes=(2, 3))
 LOOPS = Style("a sample with loops and repeated edges", sizes=(2, 3), wiring="loops")
 SPARSE = Style("a sample with isolated elements", degrees=(0, 1))
 SINGLE = Style("a sample with one element and no edges", sizes=(1, 1), degrees=(0, 0))
-LARGE = Style("a large sample", sizes=(33, 40), degrees=(0, 3))
+LARGE = Style("a large sample", sizes=(33, 40), degrees=(0, 3), arrangement="crowd")
 GAPS = Style("a sample with empty sets or parents", sizes=(0, 3), empty_parents=True)
 EMPTY = Style("an empty sample", sizes=(0, 0))
+LATTICE = Style("a sample on a lattice", sizes=(9, 12), arrangement="lattice")
+LINE = Style("a sample along one axis", arrangement="line")
+PAIRS = Style("a sample with coincident points", arrangement="pairs")
 
 
 def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
@@ -48,6 +51,8 @@ def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
         styles |= {SINGLE: 1, LARGE: int(samples >= 4)}
     if blueprint.edges:
         styles |= {LOOPS: 1, SPARSE: 1}
+    if families.is_geometric(blueprint):
+        styles |= {LATTICE: 1, LINE: 1 + samples // 16, PAIRS: 1}
     batches = [draw_batch(blueprint, style, count) for style, count in styles.items() if count]
     if blueprint.sets and empties:
         empty = draw_batch(blueprint, EMPTY, 1)
@@ -118,6 +123,9 @@ def _draw_field(batch: Batch, style: Style, field: Input) -> Tensor:
         (classes,) = blueprint.lookup.components(kind)
         used = {"ties": min(classes, 2), "zero": 1}.get(style.values, classes)
         return (torch.randint(used, drawn) + torch.randint(classes, ())).expand(shape) % classes
+    cells = geometry.cells(batch, field, style is LATTICE, style is ZERO)
+    if cells is not None:
+        return cells.reshape(shape)
     if style.values == "zero":
         return torch.zeros(shape, dtype=torch.float64)
     if style.values == "ties":
@@ -130,14 +138,7 @@ def _draw_field(batch: Batch, style: Style, field: Input) -> Tensor:
         # With no other input, a mask's own values are all that the logits can vary with.
         graded = all(other.name in masks for other in blueprint.inputs)
         return (values > -0.5) * (values + 1 if graded else torch.ones_like(values))
-    if isinstance(kind, Point):
-        return values * _length_scale(blueprint, kind.space)
+    if isinstance(kind, Point | Vector):
+        return geometry.placed(batch, field, values, style.arrangement)
     symmetric = symmetrized(blueprint.lookup, field, values)
     return values if symmetric is None else symmetric
-
-
-def _length_scale(blueprint: Blueprint, space: str) -> float:
-    """Half the shortest period: points then cover a cell, and tied ones lie on its faces."""
-    moves = (move for symmetry in blueprint.symmetries for move in symmetry.moves)
-    periods = (m.by for m in moves if isinstance(m, Translate) and m.domain == space)
-    return min((math.hypot(*by) / 2 for by in periods if by and any(by)), default=1.0)

@@ -12,11 +12,12 @@ from gdldsl.blueprint import moves
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry
-from gdldsl.verify import reach
+from gdldsl.verify import families, periodic, reach
 from gdldsl.verify.actions import Action, CellMotion, Motion, Rows, Step
 from gdldsl.verify.batches import Batch
 
 PRODUCT = "products of the moves"
+PRODUCT_STRETCH = 5.0  # boosts and flows add up, and rounding grows with the square of this
 
 
 def generators(batch: Batch) -> list[Action]:
@@ -30,7 +31,7 @@ def generators(batch: Batch) -> list[Action]:
     for line in blueprint.symmetries:
         if not _shifts_open_grid(blueprint, line):
             actions += _exact_actions(blueprint, line)
-    return actions
+    return actions + [Action(step.name, (step,)) for step in periodic.redescriptions(blueprint)]
 
 
 def open_shifts(blueprint: Blueprint) -> list[list[Action]]:
@@ -40,13 +41,20 @@ def open_shifts(blueprint: Blueprint) -> list[list[Action]]:
 
 
 def random_product(actions: Sequence[Action], once: Sequence[Action] = ()) -> Action:
-    """Every one of `actions`, a few of them again, and those of `once`, in a random order."""
+    """Every one of `actions`, a few of them again, and those of `once`, in a random order.
+
+    Boosts and flows are left out once they would stretch too much, and a cell's basis changes once.
+    """
     word = [*actions, *once]
+    actions = [a for a in actions if not any(isinstance(s, periodic.Basis) for s in a.steps)]
     if actions:
         again = torch.randint(len(actions), (int(torch.randint(2, 8, ())),))
         word += [actions[index] for index in again.tolist()]
-    order = torch.randperm(len(word)).tolist()
-    return Action(PRODUCT, tuple(step for index in order for step in word[index].steps))
+    product = Action(PRODUCT, ())
+    for index in torch.randperm(len(word)).tolist():
+        if product.stretch * word[index].stretch <= PRODUCT_STRETCH:
+            product = Action(PRODUCT, product.steps + word[index].steps)
+    return product
 
 
 def line_name(line: Symmetry) -> str:
@@ -57,11 +65,11 @@ def line_actions(blueprint: Blueprint, line: Symmetry, power: int = 1) -> list[A
     """A power of each generator. A turn that takes no cells to cells acts on values alone."""
     signs = [move for move in line.moves if isinstance(move, Negate)]
     plain = (move for move in line.moves if not isinstance(move, Negate | Approx))
-    families = [family for move in plain if (family := _motions(blueprint, move))]
+    choices = [family for move in plain if (family := _motions(blueprint, move))]
     rough = [_rough_steps(blueprint, m, power) for m in line.moves if isinstance(m, Approx)]
     words = (
         (*(*signs, *motions) * power, *itertools.chain(*steps))
-        for motions in itertools.product(*families)
+        for motions in itertools.product(*choices)
         for steps in itertools.product(*rough)
     )
     return [Action(line_name(line), word) for word in words if word]
@@ -114,7 +122,8 @@ def _rough_steps(blueprint: Blueprint, approx: Approx, power: int) -> list[list[
     assert isinstance(move, moves.Rotate) and move.order
     quarters, rest = divmod(4 * power, move.order)
     if rest:
-        return [[Motion(move.domain, matrix=_rotation(2, (0, 1), math.tau * power / move.order))]]
+        matrix = families.rotation(2, (0, 1), math.tau * power / move.order)
+        return [[Motion(move.domain, matrix=matrix)]]
     return [_motions(blueprint, moves.Rotate(domain=move.domain)) * (quarters % 4)]
 
 
@@ -152,9 +161,10 @@ def _motions(blueprint: Blueprint, move: Move) -> list[Step]:
         return [Motion(move.domain, source) for source in _on_labels(domain, move)]
     if isinstance(domain, Grid):
         return [*_on_grid(move.domain, domain.dimensions, move)]
+    if families.is_family(blueprint, move):
+        return [*families.elements(blueprint, move)]
     if isinstance(move, moves.Translate):
-        by = move.by or torch.randn(blueprint.lookup.dimensions(move.domain)).tolist()
-        return [Motion(move.domain, offset=torch.tensor(by, dtype=torch.float64))]
+        return [Motion(move.domain, offset=torch.tensor(move.by, dtype=torch.float64))]
     if isinstance(domain, Space):
         return [Motion(move.domain, matrix=matrix) for matrix in _on_space(domain, move)]
     return []
@@ -198,9 +208,8 @@ def _on_space(domain: Space, move: Move) -> list[Tensor]:
         return [_reflection(n, move.axis)]
     if isinstance(move, moves.Matrix):
         return [torch.tensor(move.rows, dtype=torch.float64)]
-    assert isinstance(move, moves.Rotate)
-    angle = math.tau / move.order if move.order else math.tau * float(torch.rand(()))
-    return [_rotation(n, plane, angle) for plane in _planes(n, move)]
+    assert isinstance(move, moves.Rotate) and move.order
+    return [families.rotation(n, plane, math.tau / move.order) for plane in _planes(n, move)]
 
 
 def _planes(dimensions: int, move: moves.Rotate) -> list[tuple[int, int]]:
@@ -208,14 +217,6 @@ def _planes(dimensions: int, move: moves.Rotate) -> list[tuple[int, int]]:
     if move.plane or move.order:
         return [move.plane or (0, 1)]
     return list(itertools.pairwise(range(dimensions)))
-
-
-def _rotation(dimensions: int, plane: tuple[int, int], angle: float) -> Tensor:
-    """Takes `e_i` to `cos(angle) e_i + sin(angle) e_j`."""
-    matrix, (i, j) = torch.eye(dimensions, dtype=torch.float64), plane
-    matrix[i, i] = matrix[j, j] = math.cos(angle)
-    matrix[j, i], matrix[i, j] = math.sin(angle), -math.sin(angle)
-    return matrix
 
 
 def _reflection(dimensions: int, axis: int) -> Tensor:

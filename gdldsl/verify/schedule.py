@@ -8,7 +8,7 @@ from torch import nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, error
-from gdldsl.verify import costs, crashes, draws, sizes
+from gdldsl.verify import costs, crashes, draws, families, sizes
 from gdldsl.verify.approximation import approximations
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.distribution import symmetry_in_distribution
@@ -134,6 +134,9 @@ class Schedule:
             if training and trial.is_random:
                 self.has_other_noise, self.first = True, trial
                 return [trial.finiteness()]
+            if remaining and self.redraw and families.is_geometric(sized) and trial.is_swamped():
+                factor = 0.6
+                continue
             found = [trial.finiteness(), *self._symmetry(trial, 1), *trial.symmetric_tensors()]
             if self.subject.takes_batches and not training:
                 found += trial.batch_independence(briefly=self._work(sized) > SINGLE_WORK)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar
-from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.parts import Domains, Part, Typed
-from gdldsl.verify import measures
+from gdldsl.verify import families, fitting, measures
 from gdldsl.verify.actions import Action, Motion, Rows
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas
+from gdldsl.verify.periodic import Redescription
 from gdldsl.verify.report import TOLERANCE
 from gdldsl.verify.subject import Subject
 
@@ -21,10 +21,8 @@ States = dict[tuple[str, Part], Tensor]
 """Each stage's result on each part, `[rows, size of each axis..., features]`, in running order."""
 
 
-def stage_modules(subject: Subject) -> dict[str, nn.Module]:
-    stages = (stage.name for stage in subject.blueprint.stages if stage.built)
-    found = {name: getattr(subject.module, attribute(name), None) for name in stages}
-    return {name: module for name, module in found.items() if isinstance(module, nn.Module)}
+class Undecided(Exception):
+    """A stage may or may not be broken, so no later one can be called the first."""
 
 
 def first_non_finite(subject: Subject, batch: Batch) -> str | None:
@@ -37,12 +35,21 @@ def first_non_finite(subject: Subject, batch: Batch) -> str | None:
 def first_broken(
     subject: Subject, batch: Batch, action: Action, bare: bool, canvas: Canvas | None
 ) -> str | None:
-    """The first stage whose result does not follow `action`, if one can be seen not to."""
-    before, after = _record(subject, batch), _record(subject, action.on_batch(batch), bare)
-    features_stay = all(isinstance(step, Rows) for step in action.steps)
+    """The first stage whose result does not follow `action`, if one can be seen not to.
+
+    Raises Undecided.
+    """
+    features_stay = all(isinstance(step, Rows | Redescription) for step in action.steps)
+    # Vectors and tensors among the features move by a linear map, which need not be orthogonal.
+    is_fitted = not features_stay and families.is_geometric(batch.blueprint)
+    before = _record(subject, batch)
+    if is_fitted and not canvas:
+        batch, action = fitting.enlarged(subject, batch, action, before.values())
+        before = _record(subject, batch)
+    after = _record(subject, action.on_batch(batch), bare)
     for key, values in before.items():
         stage, part = key
-        if key not in after or not _is_orthogonal(action, part):
+        if key not in after or not (is_fitted or _is_orthogonal(action, part)):
             continue
         if canvas and _has_logits_of(canvas, part):
             continue
@@ -55,15 +62,23 @@ def first_broken(
         scale = measures.magnitude(values)
         if scale < measures.NOISE:
             continue
-        if not features_stay:
-            found, expected = _invariants(found / scale), _invariants(expected / scale)
-            scale = measures.magnitude(expected)
-        if (
-            measures.relative_error(found.where(marks, 0.0), expected.where(marks, 0.0), scale)[0]
-            > TOLERANCE
-        ):
+        if features_stay:
+            follows = _agree(found, expected, marks, scale)
+        else:
+            invariants = _invariants(found / scale), _invariants(expected / scale)
+            follows = _agree(*invariants, marks, measures.magnitude(invariants[1]))
+        if is_fitted and not follows:
+            if not fitting.has_enough_rows(expected):
+                raise Undecided(f"stage `{stage}` has too many features to tell if it breaks")
+            follows = _agree(found, fitting.nearest_image(expected, found), marks, scale)
+        if not follows:
             return stage
     return None
+
+
+def _agree(found: Tensor, expected: Tensor, marks: Tensor, scale: float) -> bool:
+    error, _ = measures.relative_error(found.where(marks, 0.0), expected.where(marks, 0.0), scale)
+    return error <= TOLERANCE
 
 
 def _record(subject: Subject, batch: Batch, bare: bool = False) -> States:
@@ -74,7 +89,7 @@ def _record(subject: Subject, batch: Batch, bare: bool = False) -> States:
         results = result if isinstance(result, tuple) else (result,)
         calls[stage].append([r.detach().clone() if isinstance(r, Tensor) else r for r in results])
 
-    modules = stage_modules(subject).items()
+    modules = subject.stage_modules().items()
     hooks = [module.register_forward_hook(partial(keep, name)) for name, module in modules]
     try:
         subject(batch, bare)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.names import attribute, batch_argument
 from gdldsl.diagnostics import Code, Span, error, listing
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.measures import hide_masked
@@ -78,6 +78,11 @@ class Subject:
     @property
     def mode(self) -> str:
         return "training" if self.module.training else "evaluation"
+
+    def stage_modules(self) -> dict[str, nn.Module]:
+        stages = (stage.name for stage in self.blueprint.stages if stage.built)
+        found = {name: getattr(self.module, attribute(name), None) for name in stages}
+        return {name: module for name, module in found.items() if isinstance(module, nn.Module)}
 
     def follow(self, other: "Subject") -> None:
         """Takes the weights and the modes of a module with the same structure."""

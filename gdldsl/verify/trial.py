@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from gdldsl.verify import draws, measures, stages
+from gdldsl.verify import draws, families, measures, stages
 from gdldsl.verify.actions import Action, Rows, symmetrized
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas
@@ -15,7 +15,7 @@ from gdldsl.verify.subject import CallFailed, Outputs, Subject
 from gdldsl.verify.weights import rounded_differently
 
 RUN_ALONE = (draws.ORDINARY, draws.SINGLE, draws.ZERO, draws.EMPTY)
-NEARLY_ZERO = 1e-6
+NEARLY_ZERO, HUGE = 1e-6, 1e6
 LEAST_SCALE = 1e-3  # of an output's size in the trial that this one stands beside
 
 
@@ -48,6 +48,10 @@ class Trial:
 
     def finiteness(self) -> Finding:
         return self._non_finite(self.batch, self.reference) or Finding("finite output", True)
+
+    def is_swamped(self) -> bool:
+        """Whether products of products overflow, or dwarf a fault in the other samples."""
+        return max(self.scales.values()) > HUGE or not self.finiteness().holds
 
     def constant_outputs(self) -> set[str]:
         """Those that are the same in every row of the batch. One that is all NaN is not."""
@@ -95,11 +99,15 @@ class Trial:
             yield from self._compare("batch independence", action, bare=True)
 
     def rounding(self) -> float:
-        """The relative change in the result when the weights change in their last bits."""
+        """The relative change in the result when the weights change in their last bits.
+
+        A continuous move rounds the inputs too, so there they change as well.
+        """
         changes = []
+        is_rounded = families.is_geometric(self.blueprint)
         for _ in range(3):  # one disturbance may happen to cancel
             with rounded_differently(self.subject.module):
-                outputs = self.subject(self.batch)
+                outputs = self.subject(_disturbed(self.batch) if is_rounded else self.batch)
             for name, values in outputs.items():
                 change, _ = measures.relative_error(values, self.reference[name], self.scales[name])
                 changes.append(change)
@@ -144,10 +152,13 @@ class Trial:
         if (size := self.scales[failure.output or ""]) < NEARLY_ZERO:
             detail = f"the output is at most {size:.0e}, so it may be a zero and its rounding"
             failure = replace(failure, detail=detail)
-        modules, stage = stages.stage_modules(self.subject), None
+        modules, stage = self.subject.stage_modules(), None
         if modules:
-            with suppress(CallFailed):
-                stage = stages.first_broken(self.subject, self.batch, action, bare, self.canvas)
+            try:
+                with suppress(CallFailed):
+                    stage = stages.first_broken(self.subject, self.batch, action, bare, self.canvas)
+            except stages.Undecided as reason:
+                return replace(failure, detail=failure.detail or str(reason))
         # Inner products miss a wrong sign or orientation, which only the output's type defines.
         source = next(o.source for o in self.blueprint.outputs if o.name == failure.output)
         if stage is None and source in modules:
@@ -173,3 +184,13 @@ class Trial:
                     detail="NaN or infinity",
                 )
         return None
+
+
+def _disturbed(batch: Batch) -> Batch:
+    """Changes the inputs' last bits, alike in every row, so that equal rows stay equal."""
+    fields = {
+        name: values * (1 + 1e-14 * torch.randn(values.shape[1:], dtype=values.dtype))
+        for name, values in batch.fields.items()
+        if values.is_floating_point()
+    }
+    return replace(batch, fields=batch.fields | fields)
