@@ -1,5 +1,6 @@
 """The exact comparisons, for one draw of the weights in one mode."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -187,9 +188,10 @@ class Trial:
 
 
 def _disturbed(batch: Batch) -> Batch:
-    """Changes the inputs' last bits, alike in every row, so that equal rows stay equal."""
+    """Changes the inputs' last bits by a wild function of each entry, so equal ones stay equal."""
+    phase = math.tau * float(torch.rand(()))
     fields = {
-        name: values * (1 + 1e-14 * torch.randn(values.shape[1:], dtype=values.dtype))
+        name: values * (1 + 1e-14 * (1e6 * values + phase).sin())
         for name, values in batch.fields.items()
         if values.is_floating_point()
     }
