@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from gdldsl.diagnostics import GdlError
 
 if TYPE_CHECKING:
+    from ase.calculators.calculator import Calculator
     from torch import nn
 
-__all__ = ["GdlError", "assert_symmetric", "load", "symmetrize"]
+__all__ = ["GdlError", "assert_symmetric", "calculator", "load", "symmetrize"]
 
 
 def load(path: str | PathLike[str]) -> "type[nn.Module]":
@@ -28,6 +29,20 @@ def assert_symmetric(module: "nn.Module", spec: str | PathLike[str]) -> None:
     from gdldsl.compiler import analyse_file
 
     verify.assert_symmetric(module, analyse_file(Path(spec)).blueprint)
+
+
+def calculator(run: str | PathLike[str]) -> "Calculator":
+    """An ASE calculator for the potential that `gdlc train` wrote to the folder `run`."""
+    from importlib.util import find_spec
+
+    from gdldsl.data.frames import INSTALL_ASE
+    from gdldsl.diagnostics import Code, Span, error
+
+    if find_spec("ase") is None:
+        raise error(Code.NOT_SUPPORTED, "a calculator needs ASE", Span(str(run)), INSTALL_ASE)
+    from gdldsl.training.calculator import RunCalculator
+
+    return RunCalculator(Path(run))
 
 
 def symmetrize(module: "nn.Module", spec: str | PathLike[str]) -> "nn.Module":

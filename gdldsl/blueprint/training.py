@@ -1,6 +1,6 @@
 """The options of a spec's `train` block."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -19,5 +19,6 @@ class TrainOptions(Node):
     epochs: Count | None = None
     batch_size: Count | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
+    optimizer: Literal["adam", "soap"] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     weights: dict[Name, Weight] = Field(default_factory=dict)

@@ -29,13 +29,17 @@ class Frame:
     """`own` has the properties of the whole frame, and `columns` those of each atom."""
 
     path: str
-    line: int  # of its properties, from 1; its atoms follow
+    line: int  # of its properties, from 1; its atoms follow. 0 if it is from no file
     atoms: "Atoms"
     own: dict[str, Any]
     columns: dict[str, Any]
 
     def fault(self, code: Code, message: str, remedy: str, atom: int = -1) -> GdlError:
-        return error(code, message, Span(self.path, self.line + 1 + atom), remedy)
+        return error(code, message, Span(self.path, self.line and self.line + 1 + atom), remedy)
+
+    def offered(self, rows: str | None) -> dict[str, Any]:
+        """The properties for a field on these `rows`."""
+        return self.columns if rows else self.own
 
 
 def periodic_cell(atoms: "Atoms") -> Array:
@@ -74,7 +78,7 @@ def read_frames(path: Path) -> list[Frame]:
                 Span(str(path), line),
                 "give each atom a line with the columns that `Properties=` lists",
             ) from None
-        frames.append(_frame(str(path), line, atoms))
+        frames.append(frame_of(atoms, str(path), line))
     if not frames:
         raise Refusal(Code.DATA_MISSING, "the file holds no frames", "add at least one")
     return frames
@@ -106,7 +110,7 @@ def _texts(path: Path) -> Iterator[tuple[int, str]]:
         start = end
 
 
-def _frame(path: str, line: int, atoms: "Atoms") -> Frame:
+def frame_of(atoms: "Atoms", path: str, line: int = 0) -> Frame:
     from ase.io.extxyz import per_config_properties
 
     own = {name.removeprefix(_DISGUISE): value for name, value in atoms.info.items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -35,26 +34,22 @@ def read_xyz(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Datas
     check_atomic(blueprint)
     frames, notes = read_frames(path), []
     names = {field.name: _names(frames, blueprint, field) for field in fields}
-    _check_cells(frames, {n for f in fields if not f.is_target for n in names[f.name]})
+    check_cells(frames, {n for f in fields if not f.is_target for n in names[f.name]})
     if any("stress" in names[field.name] for field in fields):
         is_derived = any(isinstance(stage.operation, Stress) for stage in blueprint.stages)
         if converted := sum(_offer_stress(frame, is_derived) for frame in frames):
             notes.append(f"`stress` is read as -virial / volume in {converted} frames")
     arrays = {}
     for field in fields:
-        arrays[field.name] = np.concatenate(
-            [frame_field(frame, field, names[field.name]) for frame in frames]
-        )
-        lacking = sum(not set(names[field.name]) <= _offered(f, field).keys() for f in frames)
+        values = np.concatenate([frame_field(frame, field, names[field.name]) for frame in frames])
+        is_exact = field.is_target and not field.classes
+        arrays[field.name] = values if is_exact else values.astype(field.stored_type)
+        lacking = sum(not set(names[field.name]) <= f.offered(field.rows).keys() for f in frames)
         if lacking:
             notes.append(f"{lacking} of {len(frames)} frames have no target for `{field.name}`")
     owners = np.arange(len(frames)).repeat([len(frame.atoms) for frame in frames])
     parents = dict.fromkeys(blueprint.sets, owners)
     return Dataset(str(path), blueprint, len(frames), arrays, parents, notes=tuple(notes))
-
-
-def _offered(frame: Frame, field: Field) -> dict[str, Any]:
-    return frame.columns if field.rows else frame.own
 
 
 def _names(frames: Sequence[Frame], blueprint: Blueprint, field: Field) -> list[str]:
@@ -77,19 +72,19 @@ def _names(frames: Sequence[Frame], blueprint: Blueprint, field: Field) -> list[
     return names
 
 
-def _check_cells(frames: Sequence[Frame], read: set[str]) -> None:
+def check_cells(frames: Sequence[Frame], read: set[str]) -> None:
     for frame in (frame for frame in frames if frame.atoms.pbc.any()):
         if "positions" in read and "cell" not in read:
             raise frame.fault(
                 Code.DATA_VALUE,
-                "this frame is periodic, but the spec reads no cell, so it would miss the "
+                "these atoms are periodic, but the spec reads no cell, so it would miss the "
                 "neighbours across the boundary",
                 "add `input cell: vector(SPACE)[3]` and `radius(..., cell=cell)`; for a molecule "
-                'in a box, write pbc="F F F"',
+                'in a box, set pbc="F F F"',
             )
         if not np.isfinite(frame.own["cell"]).all() or is_flat(frame.atoms):
-            message = "this frame is periodic, but its lattice vectors are missing or dependent"
-            raise frame.fault(Code.DATA_VALUE, message, "correct its `Lattice` or its `pbc`")
+            message = "these atoms are periodic, but their lattice vectors are missing or dependent"
+            raise frame.fault(Code.DATA_VALUE, message, "correct the `Lattice` or the `pbc`")
 
 
 def _offer_stress(frame: Frame, is_derived: bool) -> bool:

@@ -24,9 +24,9 @@ def canonical(name: str, offered: Collection[str]) -> str:
 
 
 def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
-    """[the frame's atoms or 1, *field.shape]. Targets that are numbers stay float64."""
-    offered, rows = (frame.columns, len(frame.atoms)) if field.rows else (frame.own, 1)
-    dtype = np.dtype(np.float64) if field.is_target and not field.classes else field.stored_type
+    """[the frame's atoms or 1, *field.shape]. Numbers stay float64."""
+    offered, rows = frame.offered(field.rows), len(frame.atoms) if field.rows else 1
+    dtype = field.stored_type if field.classes else np.dtype(np.float64)
     absent = [name for name in names if name not in offered]
     if absent and not field.is_target:
         message = f"this frame has no `{absent[0]}`, which the input `{field.name}` needs"

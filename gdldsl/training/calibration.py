@@ -71,20 +71,22 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
         if output.classes or output.name in units:
             continue
         rescales = _rescales(model, blueprint, output)
-        if offsets_of(model, output) is not None:
-            for rescale in rescales:
-                rescale.scale.zero_()  # the offsets come first, and the scale fits what they leave
-            fit_offsets(model, feed, [output])
-        sample = _Sample(feed, feed.subset.samples(output), random)
-        units[output.name] = _fit_output(model, sample, output, rescales)
         gradients = [d for d in derived if d.of == output.name and d.operation.call == "gradient"]
+        has_offsets = offsets_of(model, output) is not None
+        if not (gradients and has_offsets):
+            if has_offsets:
+                for rescale in rescales:
+                    rescale.scale.zero_()  # the scale is to fit what the offsets leave
+                fit_offsets(model, feed, [output])
+            sample = _Sample(feed, feed.subset.samples(output), random)
+            units[output.name] = _fit_output(model, sample, output, rescales)
         if gradients:
             units[output.name] = _scale_by_slope(feed, gradients[0], units[gradients[0].name])
             for rescale in rescales:
                 rescale.scale.copy_(units[output.name])
         if rescales:
             _fit_inputs(model, inputs)  # a later stage may read this output
-            fit_offsets(model, feed, [output])  # less what the untrained weights add
+        fit_offsets(model, feed, [output])  # less what the untrained weights add
     by_distance = {name for each in derived for name in (each.name, each.of)}
     return [
         Classification(output)

@@ -18,6 +18,7 @@ from gdldsl.training.objectives import Metrics, Objective
 from gdldsl.training.offsets import fit_offsets
 from gdldsl.training.preflight import check_masked_targets, check_sizes
 from gdldsl.training.schedule import PLAIN, WITH_DERIVATIVES, Schedule
+from gdldsl.training.soap import Soap
 
 GRADIENT_NORM = 1.0
 
@@ -60,8 +61,12 @@ def train_fold(
         WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
     )
     rate, weights = schedule.learning_rate, blueprint.train.weights
-    parameters = list(model.parameters())
-    optimizer = torch.optim.AdamW(parameters, weight_decay=blueprint.train.weight_decay, fused=True)
+    parameters, decay = list(model.parameters()), blueprint.train.weight_decay
+    optimizer = (
+        Soap(parameters, decay)
+        if schedule.optimizer == "soap"
+        else torch.optim.AdamW(parameters, weight_decay=decay, fused=True)
+    )
     choice, step, status = EpochChoice(), 0, ""
     for epoch in range(1, schedule.epochs + 1):
         model.train()

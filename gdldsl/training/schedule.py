@@ -20,11 +20,12 @@ class Defaults:
     largest_batch: int = 128
     steps_before_growing: int = 128  # the batch grows once an epoch would take more than these
     learning_rate: float = 0.002
+    optimizer: str = "adam"
 
 
 PLAIN = Defaults()
 # Each sample gives many exact targets, so many small and bold steps go furthest.
-WITH_DERIVATIVES = Defaults(200, 100_000, 4, 32, 1024, 0.01)
+WITH_DERIVATIVES = Defaults(200, 100_000, 4, 32, 1024, 0.01, "soap")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Schedule:
     steps_per_epoch: int
     elements_at_once: float = BATCH_ELEMENTS  # a larger step adds up the gradients of its passes
     learning_rate: float = PLAIN.learning_rate
+    optimizer: str = PLAIN.optimizer
 
     @classmethod
     def plan(
@@ -54,8 +56,14 @@ class Schedule:
         )
         # Half a sample to spare keeps rounding from splitting a batch of the size that was asked.
         at_once = max(BATCH_ELEMENTS, ((options.batch_size or 0) + 0.5) * elements)
-        rate = options.learning_rate or defaults.learning_rate
-        return cls(options.epochs or max(epochs, FEWEST_EPOCHS), batch_size, steps, at_once, rate)
+        return cls(
+            epochs=options.epochs or max(epochs, FEWEST_EPOCHS),
+            batch_size=batch_size,
+            steps_per_epoch=steps,
+            elements_at_once=at_once,
+            learning_rate=options.learning_rate or defaults.learning_rate,
+            optimizer=options.optimizer or defaults.optimizer,
+        )
 
     @property
     def steps(self) -> int:
