@@ -125,7 +125,8 @@ class Theirs(nn.Module):
         length, fade = (squares + 0.01).sqrt(), (1 - squares) ** 3
         totals = fade.new_ones(len(points), 1).index_add(0, self.target, fade)
         harmonics = self.harmonics(steps * (3**0.5 / length)) * (fade * totals.rsqrt()[self.target])
-        waves = (4 * torch.arange(1, 11, device=points.device) * length.tanh()).cos()
+        frequencies = 4.0 * torch.arange(1, 11)
+        waves = (frequencies * length.tanh()).cos() * (9 / frequencies)
         weights = self.radial(waves) @ self.weight
         messages = self.product(states.index_select(0, self.source), harmonics, weights)
         return torch.zeros_like(states).index_add(0, self.target, messages).square().sum()
@@ -147,7 +148,9 @@ def compiled(model: nn.Module, states: Tensor, points: Tensor) -> Callable[[Tens
         energy = torch.func.functional_call(model, weights, (points, states))
         return torch.autograd.grad(energy, points, create_graph=True)[0]
 
-    traced = torch.compile(make_fx(forces)(weights, states, points.detach().requires_grad_()))
+    # A trace detaches the values that it saves, which would cut the second derivative.
+    trace = make_fx(forces, {torch.ops.aten.detach.default: torch.ops.aten.alias.default})
+    traced = torch.compile(trace(weights, states, points.detach().requires_grad_()))
     return lambda points: traced(weights, states, points)
 
 

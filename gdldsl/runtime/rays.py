@@ -52,6 +52,8 @@ class Surroundings(nn.Module):
         length = (steps.square().sum(-1, keepdim=True) + 0.01).sqrt()
         directions = steps * (math.sqrt(steps.shape[1]) / length)
         frequencies = 4 * torch.arange(1, RADIAL_WAVES + 1, device=steps.device)
+        # The faster waves are smaller, so that all have the same slope and forces start out mild.
+        waves_of_length = (frequencies * length.tanh()).cos() * (9 / frequencies.to(steps.dtype))
         weights = near.fade * spread((1 + segment_sum(near.fade, target)) ** -self.temper, target)
         harmonics = [weights, weights * directions]
         for rung in self.rungs:
@@ -59,7 +61,7 @@ class Surroundings(nn.Module):
                 (harmonics[-1][:, :, None] * directions[:, None]).flatten(1) @ rung(steps)
             )
         return Rays(
-            near.graph, near.block, (frequencies * length.tanh()).cos(), directions, harmonics
+            near.graph, near.block, waves_of_length, directions, harmonics
         )
 
 

@@ -214,7 +214,7 @@ def test_a_loss_on_forces_has_the_right_gradient_eager_and_traced():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     model = build(
-        CLOUD + "domain e = edges(a)  output y: scalar on a = local(at, within=along(e), width=4)  "
+        CLOUD + "domain e = edges(a)  output y: scalar on a = local(at, within=along(e), depth=1, width=4)  "
         "output pull: vector(S) on a = -gradient(y, at)"
     )
     at, edges = randn(3, 3), torch.tensor([[0, 1, 2, 0], [1, 2, 0, 2]])
@@ -227,7 +227,9 @@ def test_a_loss_on_forces_has_the_right_gradient_eager_and_traced():
             .sum()
         )
 
-    traced = torch.compile(make_fx(loss)(weights), backend="aot_eager", fullgraph=True)
+    # A trace detaches the values that it saves, which would cut the second derivative.
+    graph = make_fx(loss, {torch.ops.aten.detach.default: torch.ops.aten.alias.default})(weights)
+    traced = torch.compile(graph, backend="aot_eager", fullgraph=True)
     eager, compiled = (
         torch.autograd.grad(f(weights), list(weights.values()), materialize_grads=True)
         for f in (loss, traced)
