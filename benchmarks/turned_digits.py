@@ -19,7 +19,7 @@ from benchmarks.report import machine, positive, print_table
 
 SPEC = Path(__file__).parent.parent / "specs" / "turned_digits.gdl"
 STAGES, WIDTH, BATCH = [[32], [64, 64], [128, 128]], 5, 32
-RATES = ["gdlc=0.002", "escnn=0.002", "plain=0.002"]  # the best with `--validate`
+RATES = ["gdlc=0.006", "escnn=0.006", "plain=0.002"]  # the best with `--validate`
 
 
 def contenders() -> dict[str, Callable[[], nn.Module]]:

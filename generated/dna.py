@@ -788,10 +788,12 @@ def grid_shape(field: str, x: Tensor, axes: int, dims: int, multiple: int = 1) -
             f"{field}: expected {axes} axes, the last {dims} for the grid, got {list(x.shape)}"
         )
     for size in x.shape[-dims:]:
-        if size == 0 or size % multiple != 0:
+        if size == 0:
+            raise ValueError(f"{field}: expected a grid with cells, got the shape {list(x.shape)}")
+        if size % multiple != 0:
             fit = max(size // multiple, 1) * multiple
             raise ValueError(
-                f"{field}: a side of {size} cells cannot work; it must be a positive multiple of"
+                f"{field}: a side of {size} cells cannot work; it must be a multiple of"
                 f" {multiple}, such as {fit} or {fit + multiple}"
             )
     return tuple(x.shape[-dims:])

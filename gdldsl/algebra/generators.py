@@ -109,10 +109,10 @@ def _permutations(
 
 def _matrices(move: Move, size: int) -> list[Matrix]:
     match move:
-        case moves.Rotate(order=None):
+        case moves.Rotate(order=None, plane=None):
             return [matrices.turn(size, (axis, axis + 1), 4) for axis in range(size - 1)]
-        case moves.Rotate(plane=plane, order=int(order)):
-            return [matrices.turn(size, plane or (0, 1), order)]
+        case moves.Rotate(plane=plane, order=order):
+            return [matrices.turn(size, plane or (0, 1), order or 4)]
         case moves.Mirror(axis=axis):
             return [matrices.with_entries(size, {(axis % size, axis % size): -1.0})]
         case moves.Transpose():

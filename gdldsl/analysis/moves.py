@@ -31,7 +31,7 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
         if isinstance(domain, Labels) and not isinstance(move, moves.Permute):
             check_movable(move.domain, domains)
         if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
-            return _grid_turn(move, domain)
+            return _grid_turn(move, domain, domains)
         _check(move, domains)
     except Refusal as refusal:
         raise bound.locate(refusal) from None
@@ -78,32 +78,31 @@ def _sizes(grid: Grid) -> str:
     return " x ".join(map(str, grid.shape)) or f"{grid.dimensions}-D"
 
 
-def _grid_turn(move: moves.Rotate, grid: Grid) -> list[Move]:
+def _grid_turn(move: moves.Rotate, grid: Grid, domains: Domains) -> list[Move]:
     name = move.domain
     if grid.dimensions == 1:
-        remedy = f"`mirror({name})` reverses it"
+        remedy = f"`mirror({name})` reverses it; an image of any size is a `grid(dims=2)`"
         raise Refusal(Code.BAD_MOVE, f"`{name}` has one axis, so it cannot turn", remedy)
-    if move.plane or (move.order and grid.dimensions == 3):
-        raise Refusal(
-            Code.BAD_MOVE,
-            "a grid turns in all of its planes, so it takes no `plane`, and in 3-D no `order`",
-            f"for a quarter turn in the last two axes, write `transpose({name})` and the mirrors "
-            "that you have, each on its own line",
-        )
+    if move.order and grid.dimensions == 3 and not move.plane:
+        remedy = "add `plane=[1, 2]` for the last two axes, or leave `order` out for all turns"
+        raise Refusal(Code.BAD_MOVE, "one turn of a 3-D grid needs its plane", remedy, "order")
+    _check(move, domains)
+    axes = move.plane or range(grid.dimensions)
     if move.order == 2:
-        return [moves.Mirror(domain=name, axis=axis) for axis in (0, 1)]
+        return [moves.Mirror(domain=name, axis=axis) for axis in axes]
     if move.order not in (None, 4):
         message = f"a turn of order {move.order} does not take cells to cells"
         remedy = f"use order 2 or 4, or ask for `approx(rotate({name}, order={move.order}))`"
         raise Refusal(Code.BROKEN_SYMMETRY, message, remedy, "order")
-    if len(set(grid.shape)) > 1:
+    if len({grid.extent[axis] for axis in axes}) > 1:
+        half_turn = f"the half turn `mirror({name}, axis=0) & mirror({name}, axis=1)`"
+        instead = "turns in a `plane` with equal sides" if grid.dimensions == 3 else half_turn
         raise Refusal(
             Code.BROKEN_SYMMETRY,
             f"a quarter turn does not take the {_sizes(grid)} grid `{name}` to itself",
-            f"make its sides equal, or declare the half turn "
-            f"`mirror({name}, axis=0) & mirror({name}, axis=1)`",
+            f"make its sides equal, or declare {instead}",
         )
-    return [moves.Rotate(domain=name)]
+    return [moves.Rotate(domain=name, plane=move.plane)]
 
 
 def _check(move: Move, domains: Domains) -> None:

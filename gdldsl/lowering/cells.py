@@ -52,8 +52,8 @@ def listed(program: Program, unit: Unit, layout: Layout, grids: Collection[str] 
                 Code.BAD_DOMAINS,
                 f"this needs weights for each cell of `{index.name}`, which a grid that shifts, "
                 "turns approximately or has any size cannot have",
-                f"use `category({index.name})` off the grid, in a `local` that also has a field "
-                f"on `{index.name}` at its finest scale",
+                f"read or write a `category({index.name})` in a `local` that has a field on "
+                f"`{index.name}` at its finest scale, before any `pool`",
             )
         return program.listed_cells(index, grid.shape(scale))
 

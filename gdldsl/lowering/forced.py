@@ -35,7 +35,7 @@ def check_landing(program: Program, stage: Stage) -> None:
     windows = operation.wiring(program.context).windows if isinstance(operation, Wired) else {}
     alike = [] if part.by_element else program.group.alike_cells(windows)
     if any(axis.name in alike for each in heard.values() for one in each for axis in one.axes):
-        remedy = "give this stage a `window`, through which a cell sees directions"
+        remedy = "a cell sees directions only through a `window`: declare such a locality"
     _check(program, stage.lands_in, part.site, typed, heard, remedy, alike)
 
 

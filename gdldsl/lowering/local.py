@@ -51,10 +51,11 @@ class LocalStage(NetworkStage):
     def _average(self) -> None:
         targets = [layout for part in self.parts for layout in self._targets(part)]
         read = [
-            self.operands.marked(piece, site).layout
+            laid.layout
             for port in self.ports
             for site in [s for s in self.sites if port in self.wiring.feeds(s)] or [port.site]
             for piece in self.operands.pieces(port)
+            for laid in self._laid(piece, site)
         ]
         read += [
             layout for layout in self.read if not any(isinstance(i, Cells) for i in layout.fibre)
@@ -183,6 +184,12 @@ class LocalStage(NetworkStage):
     def _laid(self, piece: Piece, site: Site) -> list[Piece]:
         """A pair of labels starts from the values at each of the two."""
         axes, piece = self.group.axes(site), self.operands.marked(piece, site)
+        grids = {index.name for index in piece.layout.fibre if isinstance(index, Cells)}
+        for name in grids - set(site.axes):
+            # Where cells have no weights of their own, only the part on the grid reads a cell.
+            is_marked = any(name in other.axes for other in self.wiring.sites)
+            if is_marked and not self.unit.scale(name) and not self.group.grids[name].is_placed:
+                return []
         found = list(placements(piece.layout.axes, axes))
         return [piece] if len(found) == 1 else [broadcast(self.unit, piece, axes, p) for p in found]
 

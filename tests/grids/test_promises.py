@@ -27,6 +27,10 @@ NEAR = "within=window(G, 3), width=8"
         f'output step: category(G, extra=["stay"], mask=wall) = local(wall, goal, {NEAR})',
         "domain G = grid(4, 4, 4, wrap=true)  symmetry shift(G)  symmetry rotate(G)  "
         f"input x: vector(G) on G  output y: pseudovector(G) on G = local(x, {NEAR}, depth=1)",
+        IMAGES + "input wall: scalar on G  input goal: category(G)  locality near = window(G, 3)  "
+        "output distance: scalar on G  output length: scalar",
+        "domain G = grid(2, 4, 4)  symmetry rotate(G, plane=[1, 2])  input x: scalar on G  "
+        f"output y: vector(G) on G = local(x, {NEAR})",
         "domain G = grid(4, 4)  symmetry mirror(G)  input x: scalar on G  "
         f"output move: category(G) on G = local(x, {NEAR})",
         "domain G = grid(12, wrap=true)  domain L = labels(3)  symmetry shift(G) & shift(L)  "
