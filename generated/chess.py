@@ -20,7 +20,8 @@ class Index(NamedTuple):
 
     Generator g takes the number at i to `images[g][i]`, times `signs[g][i]`, or else applies
     `matrices[g]`. An empty table changes nothing. The indices that are `free` and share a name are
-    permuted together in every way, whatever the generators do.
+    permuted together in every way, whatever the generators do. A continuous group moves it by
+    exp(tA) for each A of `flows`; it then has `matrices` for all generators.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Index(NamedTuple):
     signs: tuple[tuple[int, ...], ...] = ()
     matrices: tuple[tuple[tuple[float, ...], ...], ...] = ()
     free: bool = False
+    flows: tuple[tuple[tuple[float, ...], ...], ...] = ()
 
 
 # The number of cells along each axis of a grid.
@@ -79,7 +81,7 @@ class Layout(NamedTuple):
     @property
     def dense(self) -> int:
         """How many of the last indices are acted on by matrices, rather than permuted."""
-        return self.symmetric or sum(bool(index.matrices) for index in self.fibre)
+        return self.symmetric or sum(bool(index.matrices or index.flows) for index in self.fibre)
 
 
 def learned(axes: tuple[Index, ...], fibre: tuple[Index, ...], channels: int) -> Layout:
@@ -218,6 +220,19 @@ def _generators(indices: Sequence[Index]) -> int:
     return max([0, *(len(i.images or i.signs or i.matrices) for i in indices)])
 
 
+def _joint_permutation(indices: Sequence[Index], count: int) -> tuple[Tensor, Tensor | None]:
+    """The images and signs [count, P] of the P entries of a tensor with these indices."""
+    images, signs = torch.zeros(count, 1, dtype=torch.int64), None
+    for index in indices:
+        own = torch.tensor(index.images) if index.images else torch.arange(index.size)[None]
+        if index.signs or signs is not None:
+            before = torch.ones(images.shape, dtype=torch.int8) if signs is None else signs
+            flips = torch.tensor(index.signs or [[1] * index.size], dtype=torch.int8)
+            signs = (before[:, :, None] * flips[:, None]).flatten(1)
+        images = (images[:, :, None] * index.size + own[:, None]).flatten(1)
+    return images, signs
+
+
 def _kron(left: Tensor, right: Tensor) -> Tensor:
     return (left[:, :, None, :, None] * right[:, None, :, None, :]).flatten(3).flatten(1, 2)
 
@@ -231,99 +246,6 @@ def _joint_matrices(indices: Sequence[Index], count: int) -> Tensor:
             joint, torch.tensor(index.matrices, dtype=own.dtype) if index.matrices else own
         )
     return joint
-
-
-def _orbits(moves: Sequence[tuple[Tensor, Tensor | None]], carry: Tensor) -> tuple[Tensor, Tensor]:
-    """The least entry `root` of each entry's orbit, and `carry` with v[p] = carry[p] v[root[p]].
-
-    Each move (origin, factor) says v[p] = factor[p] v[origin[p]]. These are the connected
-    components, by passing the least number along the moves and jumping to the root's root.
-    """
-    times = torch.mul if carry.shape[-1] == 1 else torch.matmul
-    root, before = torch.arange(len(carry)), None
-    while before is None or not torch.equal(root, before):
-        before = root
-        for origin, factor in moves:
-            offered = root.index_select(0, origin)
-            if factor is not None:
-                better = (offered < root)[:, None, None]
-                carry = torch.where(better, times(factor, carry[origin]), carry)
-            root = torch.minimum(root, offered)
-        if moves and moves[0][1] is not None:
-            carry = times(carry, carry[root])
-        root = root.index_select(0, root)
-    return root, carry
-
-
-def _canonical_null_space(gram: Tensor) -> Tensor:
-    """Orthonormal columns, among zero ones, that span the null space of each of `gram` [n, D, D].
-
-    They come from Gram-Schmidt on the columns of the projection, so they do not depend on which
-    eigenvectors a machine happens to find.
-    """
-    if gram.shape[-1] == 1:
-        return (gram < 1e-9).double()
-    values, vectors = torch.linalg.eigh(gram)
-    projection = (vectors * (values < 1e-9)[:, None]) @ vectors.mT
-    basis = torch.zeros_like(projection)
-    for j in range(gram.shape[-1]):
-        square = projection[:, j, j, None]
-        if (square > 1e-5).any():
-            basis[:, :, j] = torch.where(square > 1e-5, projection[:, :, j] * square.rsqrt(), 0)
-            projection = projection - basis[:, :, j, None] * basis[:, None, :, j]
-    return basis
-
-
-def invariant_basis(
-    images: Tensor, signs: Tensor | None, matrices: Tensor, within: Tensor, allowed: Tensor | None
-) -> Basis:
-    """All v [P, D] with v[images[g, p]] = signs[g, p] matrices[g] v[p] for each generator g.
-
-    Each v[p] lies in the range of the projection `within` [1, D, D], and is 0 unless `allowed` [P].
-    Under permutations, an orbit of entries is one basis vector. With signs or matrices, an orbit's
-    first entry fixes the others, and must lie in the null space of the conditions met on the way.
-    """
-    size, unit = images.shape[1], torch.eye(within.shape[-1], dtype=torch.float64)
-    plain = signs is None and len(unit) == 1
-    moves: list[tuple[Tensor, Tensor | None]] = []
-    for g, image in enumerate(images):
-        origin = torch.empty_like(image).scatter_(0, image, torch.arange(size))
-        if plain:
-            moves += [(origin, None), (image, None)]
-        else:
-            sign = (torch.ones(size) if signs is None else signs[g])[:, None, None]
-            moves += [(origin, sign[origin] * matrices[g]), (image, sign * matrices[g].inverse())]
-    root, carry = _orbits(moves, unit.expand(size, -1, -1))
-    is_root = root == torch.arange(size)
-    orbit, count = (is_root.cumsum(0) - 1).index_select(0, root), int(is_root.sum())
-    if plain and allowed is None:
-        return Basis(count, orbit[:, None], None)
-
-    times = torch.mul if len(unit) == 1 else torch.matmul
-    gram = (unit - within).repeat(count, 1, 1)
-    for origin, factor in moves[::2]:
-        if factor is not None:
-            residual = times(factor, carry[origin]) - carry
-            gram.index_add_(0, orbit, times(residual.mT, residual))
-    null = _canonical_null_space(gram)
-    if allowed is not None:
-        null = null * allowed[is_root, None, None]
-    kept = null.any(1)
-    positions = (kept.flatten().cumsum(0) - 1).clamp(min=0).view_as(kept)[:, kept.any(0)]
-    return Basis(int(kept.sum()), positions[orbit], times(carry, null[:, :, kept.any(0)][orbit]))
-
-
-def _joint_permutation(indices: Sequence[Index], count: int) -> tuple[Tensor, Tensor | None]:
-    """The images and signs [count, P] of the P entries of a tensor with these indices."""
-    images, signs = torch.zeros(count, 1, dtype=torch.int64), None
-    for index in indices:
-        own = torch.tensor(index.images) if index.images else torch.arange(index.size)[None]
-        if index.signs or signs is not None:
-            before = torch.ones(images.shape, dtype=torch.int8) if signs is None else signs
-            flips = torch.tensor(index.signs or [[1] * index.size], dtype=torch.int8)
-            signs = (before[:, :, None] * flips[:, None]).flatten(1)
-        images = (images[:, :, None] * index.size + own[:, None]).flatten(1)
-    return images, signs
 
 
 def _symmetrizer(indices: Sequence[Index], symmetric: int) -> Tensor:
@@ -353,6 +275,155 @@ def _allowed(sizes: Sequence[int], near: Sequence[tuple[int, tuple[int, ...], Pa
     return allowed.flatten()
 
 
+def _joint_flows(indices: Sequence[Index], count: int) -> Tensor:
+    """The Kronecker sum of the indices' flows, float64 [count, D, D]."""
+    joint = torch.zeros(count, 1, 1, dtype=torch.float64)
+    for index in indices:
+        before, own = (torch.eye(n, dtype=joint.dtype)[None] for n in (joint.shape[1], index.size))
+        joint = _kron(joint, own)
+        if index.flows:
+            joint = joint + _kron(before, joint.new_tensor(index.flows))
+    return joint
+
+
+def _blocks_of(gram: Tensor) -> list[Tensor]:
+    """The sets of unknowns that no condition links to the others."""
+    rows, columns = (gram.abs() > 1e-13).nonzero().unbind(1)
+    root, before = torch.arange(len(gram)), None
+    while before is None or not torch.equal(root, before):
+        before, root = root, root.scatter_reduce(0, rows, root[columns], "amin")
+    return [(root == each).nonzero()[:, 0] for each in root.unique()]
+
+
+def _canonical_null_space(gram: Tensor) -> Tensor:
+    """Orthonormal columns, among zero ones, that span the null space of each of `gram` [n, D, D].
+
+    They come from Gram-Schmidt on the columns of the projection, so they do not depend on which
+    eigenvectors a machine happens to find.
+    """
+    if gram.shape[-1] == 1:
+        return (gram < 1e-9).double()
+    values, vectors = torch.linalg.eigh(gram)
+    projection = (vectors * (values < 1e-9)[:, None]) @ vectors.mT
+    basis = torch.zeros_like(projection)
+    for j in range(gram.shape[-1]):
+        square = projection[:, j, j, None]
+        if (square > 1e-5).any():
+            basis[:, :, j] = torch.where(square > 1e-5, projection[:, :, j] * square.rsqrt(), 0)
+            projection = projection - basis[:, :, j, None] * basis[:, None, :, j]
+    return basis
+
+
+def _unmoved_by_flows(left: Tensor, right: Tensor) -> Tensor:
+    """Orthonormal W [m, n, k] with A W + W B^T = 0 for each A of `left` and B of `right`."""
+    units = [torch.eye(each.shape[1], dtype=each.dtype)[None] for each in (left, right)]
+    firsts = torch.cat([(left.mT @ left).sum(0, True), units[0], left.mT, left])
+    seconds = torch.cat([units[1], (right.mT @ right).sum(0, True), right, right.mT])
+    gram = torch.einsum("gac,gbd->abcd", firsts, seconds).flatten(2).flatten(0, 1)
+    columns = []
+    for block in _blocks_of(gram):
+        null = _canonical_null_space(gram[block[:, None], block][None])[0]
+        null = null[:, null.any(0)]
+        columns.append(gram.new_zeros(len(gram), null.shape[1]).index_copy(0, block, null))
+    return torch.cat(columns, 1).unflatten(0, (left.shape[1], right.shape[1]))
+
+
+def _orbits(moves: Sequence[tuple[Tensor, Tensor | None]], carry: Tensor) -> tuple[Tensor, Tensor]:
+    """The least entry `root` of each entry's orbit, and `carry` with v[p] = carry[p] v[root[p]].
+
+    Each move (origin, factor) says v[p] = factor[p] v[origin[p]]. These are the connected
+    components, by passing the least number along the moves and jumping to the root's root.
+    """
+    times = torch.mul if carry.shape[-1] == 1 else torch.matmul
+    root, before = torch.arange(len(carry)), None
+    while before is None or not torch.equal(root, before):
+        before = root
+        for origin, factor in moves:
+            offered = root.index_select(0, origin)
+            if factor is not None:
+                better = (offered < root)[:, None, None]
+                carry = torch.where(better, times(factor, carry[origin]), carry)
+            root = torch.minimum(root, offered)
+        if moves and moves[0][1] is not None:
+            carry = times(carry, carry[root])
+        root = root.index_select(0, root)
+    return root, carry
+
+
+def invariant_basis(
+    images: Tensor,
+    signs: Tensor | None,
+    matrices: Tensor,
+    within: Tensor,
+    allowed: Tensor | None,
+    scales: bool = False,
+) -> Basis:
+    """All v [P, D] with v[images[g, p]] = signs[g, p] matrices[g] v[p] for each generator g.
+
+    Each v[p] lies in the range of the projection `within` [1, D, D], and is 0 unless `allowed` [P].
+    Under permutations, an orbit of entries is one basis vector. With signs or matrices, an orbit's
+    first entry fixes the others, and must lie in the null space of the conditions met on the way.
+    `scales` says that matrices of size 1 may be other than 1.
+    """
+    size, unit = images.shape[1], torch.eye(within.shape[-1], dtype=torch.float64)
+    plain = signs is None and len(unit) == 1 and not scales
+    moves: list[tuple[Tensor, Tensor | None]] = []
+    for g, image in enumerate(images):
+        origin = torch.empty_like(image).scatter_(0, image, torch.arange(size))
+        if plain:
+            moves += [(origin, None), (image, None)]
+        else:
+            sign = (torch.ones(size) if signs is None else signs[g])[:, None, None]
+            moves += [(origin, sign[origin] * matrices[g]), (image, sign * matrices[g].inverse())]
+    root, carry = _orbits(moves, unit.expand(size, -1, -1))
+    is_root = root == torch.arange(size)
+    orbit, count = (is_root.cumsum(0) - 1).index_select(0, root), int(is_root.sum())
+    if plain and allowed is None:
+        return Basis(count, orbit[:, None], None)
+
+    times = torch.mul if len(unit) == 1 else torch.matmul
+    gram = (unit - within).repeat(count, 1, 1)
+    for origin, factor in moves[::2]:
+        if factor is not None:
+            residual = times(factor, carry[origin]) - carry
+            gram.index_add_(0, orbit, times(residual.mT, residual))
+    null = _canonical_null_space(gram)
+    if allowed is not None:
+        null = null * allowed[is_root, None, None]
+    kept = null.any(1)
+    positions = (kept.flatten().cumsum(0) - 1).clamp(min=0).view_as(kept)[:, kept.any(0)]
+    return Basis(int(kept.sum()), positions[orbit], times(carry, null[:, :, kept.any(0)][orbit]))
+
+
+def flowing_basis(
+    images: Tensor,
+    signs: Tensor | None,
+    flows: Sequence[Tensor],
+    matrices: Sequence[Tensor],
+    within: Sequence[Tensor],
+    allowed: Tensor | None,
+) -> Basis:
+    """`invariant_basis` with `flows` too. Each of the three has a factor for either side of a map.
+
+    The single moves keep the space that the flows leave, so they are solved within that.
+    """
+    null = _unmoved_by_flows(*flows)
+    size, entries = null.shape[2], null.flatten(0, 1)
+    if size == 0:
+        nothing = images.new_zeros(images.shape[1], 0)
+        return Basis(0, nothing, entries.expand(images.shape[1], -1, -1))
+
+    def restricted(left: Tensor, right: Tensor) -> Tensor:
+        moved = right[:, None] @ (left @ null.flatten(1)).view(-1, *null.shape)
+        return entries.T @ moved.flatten(1, 2)
+
+    basis = invariant_basis(
+        images, signs, restricted(*matrices), restricted(*within), allowed, True
+    )
+    assert basis.values is not None
+    return basis._replace(values=entries @ basis.values)
+
+
 @functools.lru_cache(maxsize=16)
 def _solve(
     permuted: tuple[Index, ...],
@@ -363,14 +434,19 @@ def _solve(
     """The maps W = R_target W R_source^-1. `dense` has the last indices of both sides."""
     source, target = dense
     count = _generators([*permuted, *harmonics, *source[0], *target[0]])
+    read, flows = (
+        [*harmonics, *source[0]],
+        max(len(i.flows) for i in (Index("", 1), *source[0], *target[0])),
+    )
     with torch.device("cpu"):
-        dual = _joint_matrices([*harmonics, *source[0]], count).inverse().mT
-        return invariant_basis(
-            *_joint_permutation(permuted, count),
-            _kron(dual, _joint_matrices(target[0], count)),
-            _kron(_kron(_symmetrizer(harmonics, 0), _symmetrizer(*source)), _symmetrizer(*target)),
-            _allowed([index.size for index in permuted], near) if near else None,
-        )
+        moves = _joint_permutation(permuted, count)
+        turns = _joint_matrices(read, count).inverse().mT, _joint_matrices(target[0], count)
+        within = _kron(_symmetrizer(harmonics, 0), _symmetrizer(*source)), _symmetrizer(*target)
+        allowed = _allowed([index.size for index in permuted], near) if near else None
+        if flows:
+            rates = -_joint_flows(read, flows).mT, _joint_flows(target[0], flows)
+            return flowing_basis(*moves, rates, turns, within, allowed)
+        return invariant_basis(*moves, _kron(*turns), _kron(*within), allowed)
 
 
 class Exact(nn.Module):

@@ -320,15 +320,15 @@ class Surroundings(nn.Module):
         length = (steps.square().sum(-1, keepdim=True) + 0.01).sqrt()
         directions = steps * (math.sqrt(steps.shape[1]) / length)
         frequencies = 4 * torch.arange(1, RADIAL_WAVES + 1, device=steps.device)
+        # The faster waves are smaller, so that all have the same slope and forces start out mild.
+        waves_of_length = (frequencies * length.tanh()).cos() * (9 / frequencies.to(steps.dtype))
         weights = near.fade * spread((1 + segment_sum(near.fade, target)) ** -self.temper, target)
         harmonics = [weights, weights * directions]
         for rung in self.rungs:
             harmonics.append(
                 (harmonics[-1][:, :, None] * directions[:, None]).flatten(1) @ rung(steps)
             )
-        return Rays(
-            near.graph, near.block, (frequencies * length.tanh()).cos(), directions, harmonics
-        )
+        return Rays(near.graph, near.block, waves_of_length, directions, harmonics)
 
 
 def by_channel(x: Tensor, channels: int) -> Tensor:
@@ -488,6 +488,11 @@ def _finite_points(field: str, points: Tensor) -> Tensor:
     if not fixed.isfinite().all():
         raise ValueError(f"{field}: a point has a coordinate that is not finite")
     return fixed
+
+
+def _is_tiny_batch(points: Tensor) -> bool:
+    """Whether the time goes into calling operations, so that one [N, N] table is cheapest."""
+    return points.shape[0] <= 128
 
 
 class _Candidates(NamedTuple):
@@ -679,6 +684,16 @@ def _radius_candidates(
     return _binned_candidates(points, owners.index, r, central)
 
 
+def _open_pairs(points: Tensor, owners: Segments, r: float) -> tuple[Tensor, Tensor, int]:
+    """The padded sources and targets [E] of `points` closer than `r`, and the block."""
+    if not _is_tiny_batch(points):
+        return _pairs_within(points, *_radius_candidates(points, owners, r), r)
+    lengths = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
+    near = (lengths < r) & (owners.index[:, None] == owners.index)
+    target, source = near.fill_diagonal_(False).nonzero().unbind(1)
+    return _padded_pairs([(source, target)], points)
+
+
 def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return x.index_select(0, source) - x.index_select(0, target)
 
@@ -800,6 +815,19 @@ def _images_near_cell(
     return _LatticeImages(origins, offsets, central)
 
 
+def _image_steps(points: Tensor, offsets: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """The steps [E, d] between `points` [G, d] that are moved by float64 `offsets` [G, d]."""
+    # Both differences are long for a point far outside its cell, so they are added in float64.
+    exact = points.double()
+    # Pieces keep those wide intermediates in the cache. Each costs O(G) in the backward pass.
+    size = max(_search_budget(points), points.shape[0])
+    pieces = [
+        (_pair_differences(exact, *ends) + _pair_differences(offsets, *ends)).to(points.dtype)
+        for ends in zip(source.split(size), target.split(size), strict=True)
+    ]
+    return torch.cat(pieces)
+
+
 def within_radius(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
 ) -> Neighbourhood:
@@ -808,10 +836,12 @@ def within_radius(
     `cell` [samples, d * d] has each sample's lattice vectors one after another, a zero vector for
     an open axis. The fade at distance s is (1 - (s / r)^6)^3, which has a triple zero at `r`.
     """
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(within_radius)(field, points, owners, r, cell)
     fixed = _finite_points(field, points)
     count, dims = points.shape
     if cell is None:
-        source, target, block = _pairs_within(fixed, *_radius_candidates(fixed, owners, r), r)
+        source, target, block = _open_pairs(fixed, owners, r)
         real = source != target
         steps = _pair_differences(points, source, target)
     else:
@@ -825,10 +855,8 @@ def within_radius(
             raise _small_cell_error(field, r, f"{pairs:.1e} pairs")
         source, target, block = _pairs_within(images, order, candidates, r)
         real = source != target
-        crossing = _pair_differences(offsets, source, target)
+        steps = _image_steps(points.index_select(0, origins), offsets, source, target)
         source, target = origins.index_select(0, source), origins.index_select(0, target)
-        # Both terms are long for a point far outside its cell, so they are added in float64.
-        steps = (_pair_differences(points.double(), source, target) + crossing).to(points.dtype)
     squares = (steps / r).square().sum(1, keepdim=True)
     fade = (1 - squares.pow(3)).clamp(min=0).pow(3) * real[:, None]
     return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, block)

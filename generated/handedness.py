@@ -348,15 +348,15 @@ class Surroundings(nn.Module):
         length = (steps.square().sum(-1, keepdim=True) + 0.01).sqrt()
         directions = steps * (math.sqrt(steps.shape[1]) / length)
         frequencies = 4 * torch.arange(1, RADIAL_WAVES + 1, device=steps.device)
+        # The faster waves are smaller, so that all have the same slope and forces start out mild.
+        waves_of_length = (frequencies * length.tanh()).cos() * (9 / frequencies.to(steps.dtype))
         weights = near.fade * spread((1 + segment_sum(near.fade, target)) ** -self.temper, target)
         harmonics = [weights, weights * directions]
         for rung in self.rungs:
             harmonics.append(
                 (harmonics[-1][:, :, None] * directions[:, None]).flatten(1) @ rung(steps)
             )
-        return Rays(
-            near.graph, near.block, (frequencies * length.tanh()).cos(), directions, harmonics
-        )
+        return Rays(near.graph, near.block, waves_of_length, directions, harmonics)
 
 
 def by_channel(x: Tensor, channels: int) -> Tensor:
@@ -689,6 +689,8 @@ def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neig
     1 - 10 t^3 + 15 t^4 - 6 t^5. It is 1 up to D, and so flat there that a tie broken by rounding
     still weighs 1. In a sample with fewer than k others, D is the distance to the farthest.
     """
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(nearest_points)(field, points, owners, k)
     fixed = _finite_points(field, points)
     count, slack = points.shape[0], (1 + 1e-4) ** 2
     found, last = _nearest_pairs(fixed, owners, k, slack)

@@ -980,56 +980,6 @@ class FeaturesLayer(nn.Module):
         return updated, vectors_updated
 
 
-class FeaturesLayer_2(nn.Module):
-    """One layer of `features`, on `particles`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.own = Dense(64, 64)
-        self.vectors_own = Dense(64, 64, bias=False)
-        self.all_particles_source = Dense(64, 64)
-        self.all_particles_heard = Dense(64, 64, bias=False, gain=0.5)
-        self.vectors_all_particles_gate = Dense(64, 64)
-        self.vectors_all_particles = Dense(64, 64, bias=False)
-        self.vectors_other = Dense(64, 64, bias=False)
-        self.multiply = Product(PRODUCT_ROUTES, 64)
-        self.out = Dense(64, 64, gain=0.5)
-        self.vectors_gate = Dense(64, 64)
-        self.vectors_out = Dense(64, 64, bias=False)
-
-    def forward(
-        self, state: Tensor, vectors: Tensor, particles_to_sample: Segments
-    ) -> tuple[Tensor, Tensor]:
-        total = self.own(state)
-        vectors_total = self.vectors_own(vectors)
-        all_particles_messages = segment_tempered_sum(
-            F.silu(self.all_particles_source(state)), particles_to_sample
-        )
-        total = (
-            total + spread(self.all_particles_heard(all_particles_messages), particles_to_sample)
-        )
-        vectors_total = (
-            vectors_total
-            + spread(
-                self.vectors_all_particles(
-                    segment_tempered_sum(
-                        self.vectors_all_particles_gate(state).sigmoid()[:, None] * vectors,
-                        particles_to_sample,
-                    )
-                ),
-                particles_to_sample,
-            )
-        )
-        product_scalars = self.multiply([vectors_total], [self.vectors_other(vectors_total)])[0]
-        total = total + product_scalars[:, 0].asinh()
-        hidden = F.silu(soft_layer_norm(total))
-        updated = state + self.out(hidden)
-        vectors_updated = (
-            vectors + self.vectors_out(self.vectors_gate(hidden).sigmoid()[:, None] * vectors_total)
-        )
-        return updated, vectors_updated
-
-
 class FeaturesStage(nn.Module):
     """features = local(momentum, within=everywhere(particles), depth=3, message=mlp)"""
 
@@ -1042,7 +992,7 @@ class FeaturesStage(nn.Module):
             Layout((), 1, (SPACETIME_VECTORS,)), Layout((), 64, (SPACETIME_VECTORS,)), bias=False
         )
         self.layers = nn.ModuleList(FeaturesLayer() for _ in range(2))
-        self.layer = FeaturesLayer_2()
+        self.layer = FeaturesLayer()
 
     def forward(
         self, momentum: Tensor, num_particles: int, particles_to_sample: Segments

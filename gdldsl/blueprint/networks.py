@@ -150,11 +150,6 @@ class Local(Wired):
                 message = f"these fields were coarsened, and only `{relation.sender}` has points"
                 remedy = "give the coarser set points of its own, as an input"
                 raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
-            if self.message == "attention" or self.aggregate == "max":
-                message = "neighbours that fade with their distance are summed or averaged"
-                raise Refusal(
-                    Code.BAD_LOCALITY, message, "use the default `message` and `aggregate`"
-                )
         return super().parts(context)
 
     def reaches_elements(self, context: Context, site: Site) -> bool:

@@ -31,6 +31,9 @@ class ExternalStage(NetworkStage):
 
     def lower(self) -> list[tuple[str, Value]]:
         pieces, lands = self._pieces(), bool(self.stage.lands_in)
+        if not pieces:
+            message = "a point alone gives a block nothing that a translation leaves unchanged"
+            raise Refusal(Code.FORCED_ZERO, message, "pass it through `local`, with a locality")
         layouts = [piece.layout for piece in pieces] + (self.heads(self.part) if lands else [])
         if any(index.flows for layout in layouts for index in layout.fibre):
             message = (

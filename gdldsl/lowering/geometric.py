@@ -14,7 +14,7 @@ from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, streams
-from gdldsl.lowering.geometric_layer import GeometricUpdate
+from gdldsl.lowering.geometric_layer import RADIAL_WAVES, GeometricUpdate
 from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
 from gdldsl.lowering.modules import Reach
@@ -24,9 +24,8 @@ from gdldsl.lowering.program import Content, Program, Value, class_stem
 from gdldsl.lowering.unit import Neighbours, SharedRays, Variable, site_name
 from gdldsl.runtime.layouts import Layout
 
-RADIAL_WAVES = 10  # as the runtime has
 NEAREST_SCALE = 4.0  # in standardized steps, about as far as a neighbour lies
-TEMPER = {"sum": 0.0, "mean": 1.0}
+TEMPER = {"sum": 0.0, "attention": 0.0, "mean": 1.0}
 
 Step = tuple[list[Site], dict[Site, list[Kind]]]
 
@@ -131,7 +130,7 @@ class GeometricStage(LocalStage):
         ]
         options = {
             "ladder": as_tuple(ladder) if ladder else None,
-            "temper": TEMPER.get(self.local.aggregate or ""),
+            "temper": TEMPER.get(self.local.aggregate or self.local.message),
         }
         module = unit.member("surroundings", call("Surroundings", scale, **options))
         rays = unit.let("rays", call(module, near))
@@ -207,8 +206,9 @@ class GeometricStage(LocalStage):
         update.mix(reach)
         for relation in self.wiring.relations_into(update.site):
             colours = [p._replace(code=update.unit.get(need)) for need, p in self.colours[relation]]
-            rays = update.unit.get(self.rays[relation]) if relation.search else None
+            found = update.unit.get(self.rays[relation]) if relation.search else None
             for sender in self.wiring.on_rows(relation.sender):
+                rays = found and update.ranked(sender, found)
                 if rays and not colours:
                     update.around(relation, sender, rays)
                 else:

@@ -18,6 +18,9 @@ from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.streams import Routes
 from gdldsl.lowering.unit import Need
+from gdldsl.runtime.layouts import Layout
+
+RADIAL_WAVES = 10  # as the runtime has
 
 
 def _listed(codes: Sequence[str]) -> str:
@@ -55,6 +58,25 @@ class GeometricUpdate:
             code = call(f"segment_{aggregate}", gated, self.unit.owners(link.sender, owner))
             heard = update.linear(f"all_{link.sender}", source)(code)
             update.add(self.unit.spread(heard, owner, self.site.rows))
+
+    def ranked(self, sender: Site, rays: str) -> str:
+        """The rays under attention. A maximum comes on top of their sum."""
+        scalars, local = self.scalars, self.scalars.local
+        if local.message != "attention" and local.aggregate != "max":
+            return rays
+        source = scalars.linear("rank_source", scalars.layouts[sender])(scalars.state(sender))
+        target = scalars.linear("rank_target", bias=True)(scalars.own)
+        terms = [
+            call("spread", source, f"{rays}.graph.source"),
+            call("spread", target, f"{rays}.graph.target"),
+            scalars.linear("rank_length", Layout((), RADIAL_WAVES))(f"{rays}.lengths"),
+        ]
+        pairs = scalars.let("pairs", " + ".join(terms))
+        if local.aggregate == "max":
+            scalars.hear("largest", call("faded_max", pairs, rays))
+            return rays
+        score = scalars.linear("score", target=Layout((), 1))(call(scalars.activation, pairs))
+        return scalars.let("attended", call("attended", rays, score))
 
     def around(self, relation: Relation, sender: Site, rays: str) -> None:
         """Each neighbour's features, times the harmonics of its direction."""

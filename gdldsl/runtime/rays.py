@@ -11,7 +11,7 @@ from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.layers import Dense, Exact
 from gdldsl.runtime.neighbourhood import Neighbourhood
 from gdldsl.runtime.products import Contraction, Coupling, Route, _weighted
-from gdldsl.runtime.segments import Segments, _per_row, segment_sum, spread
+from gdldsl.runtime.segments import Segments, _per_row, segment_max, segment_sum, spread
 
 RADIAL_WAVES = 10
 
@@ -60,14 +60,28 @@ class Surroundings(nn.Module):
             harmonics.append(
                 (harmonics[-1][:, :, None] * directions[:, None]).flatten(1) @ rung(steps)
             )
-        return Rays(
-            near.graph, near.block, waves_of_length, directions, harmonics
-        )
+        return Rays(near.graph, near.block, waves_of_length, directions, harmonics)
 
 
 def faded_sum(x: Tensor, rays: Rays) -> Tensor:
     """The weighted sum over each point's edges: [E, ...] -> [points, ...]."""
     return segment_sum(x * _per_row(rays.harmonics[0][:, 0], x), rays.graph.target)
+
+
+def attended(rays: Rays, score: Tensor) -> Rays:
+    """Weighs the edges by a softmax of `score` [E, 1], in which hearing nothing has the score 0.
+
+    The scores are bounded, so that no edge can outweigh its fade at the cutoff.
+    """
+    shares, target = (8 * (score / 8).tanh()).exp(), rays.graph.target
+    shares = shares / spread(1 + segment_sum(shares * rays.harmonics[0], target), target)
+    return rays._replace(harmonics=[each * shares for each in rays.harmonics])
+
+
+def faded_max(x: Tensor, rays: Rays) -> Tensor:
+    """The largest weighted softplus(x) on each point's edges, or 0."""
+    weights = _per_row(rays.harmonics[0][:, 0], x)
+    return segment_max(nn.functional.softplus(x) * weights, rays.graph.target)
 
 
 class Interaction(nn.Module):

@@ -214,7 +214,8 @@ def test_a_loss_on_forces_has_the_right_gradient_eager_and_traced():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     model = build(
-        CLOUD + "domain e = edges(a)  output y: scalar on a = local(at, within=along(e), depth=1, width=4)  "
+        CLOUD
+        + "domain e = edges(a)  output y: scalar on a = local(at, within=along(e), depth=1, width=4)  "
         "output pull: vector(S) on a = -gradient(y, at)"
     )
     at, edges = randn(3, 3), torch.tensor([[0, 1, 2, 0], [1, 2, 0, 2]])
