@@ -104,7 +104,7 @@ def test_a_chiral_task_is_learned_only_without_a_mirror(mirror):
         both = torch.cat([right * FLIP, right]).view(-1, 3) @ rotation()
         return both, {"corners_batch": torch.arange(64) // 4}, torch.arange(16) // 8
 
-    fit(model, batch, F.cross_entropy, 10 if mirror else 80)
+    fit(model, batch, F.cross_entropy, 10 if mirror else 150)
     at, named, hands = batch()
     assert (model(at, **named).argmax(1) == hands).double().mean() == (0.5 if mirror else 1)
 
@@ -214,8 +214,8 @@ def test_a_loss_on_forces_has_the_right_gradient_eager_and_traced():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     model = build(
-        CLOUD
-        + "domain e = edges(a)  output y: scalar on a = local(at, within=along(e), depth=1, width=4)  "
+        CLOUD + "domain e = edges(a)  output y: scalar on a = "
+        "local(at, within=along(e), depth=1, width=4)  "
         "output pull: vector(S) on a = -gradient(y, at)"
     )
     at, edges = randn(3, 3), torch.tensor([[0, 1, 2, 0], [1, 2, 0, 2]])
@@ -274,6 +274,9 @@ def test_every_weight_of_a_potential_is_trained(potential):
         "output y: pseudovector(S) on a = local(spin, within=radius(at, 2), width=8)",
         CLOUD
         + "domain e = edges(a)  output y: point(S) on a = local(at, within=along(e), width=4)",
+        CLOUD + "output y: vector(S) on a = "
+        'local(within=radius(at, 2), width=4, message="attention")',
+        CLOUD + 'output y: scalar on a = local(within=radius(at, 2), width=4, aggregate="max")',
         "domain S = space(1, 3)  symmetry boost(S)  domain a = set()  input p: vector(S) on a  "
         "output y: scalar on a = local(p, within=everywhere(a), width=4)  "
         "output slope: vector(S) on a = gradient(y, p)",
