@@ -33,7 +33,12 @@ def describe(group: Group) -> str:
     """Such as "D4, of order 8; permutations of `atoms`"."""
     blueprint = group.blueprint
     sizes = [group.axis(name).size for name in blueprint.domains if name in group.free]
-    name, order = identify(permutations.joint_cover(group.all_indices()))
+    # The sign of a determinant belongs to a continuous group's name.
+    mirrors = [tuple((d,) for d in group.kind(name, 1).orientations) for name in group.flowing]
+    indices = [
+        index for index in group.all_indices() if not index.signs or index.signs not in mirrors
+    ]
+    name, order = identify(permutations.joint_cover(indices))
     factors = [*(f"S{size}" for size in sizes), *([name] if order != 1 else [])]
     if len(factors) > 1 and not name:
         factors[-1] = f"a group of order {order:,}" if order else "a large group"

@@ -56,6 +56,10 @@ class DerivedBlueprint:
                 fields = (state, builder.derive(Pool(x=state, over=over), span))
         if len(fields) > 1 and not wanted.domains:
             fields = fields[1:]  # pooling keeps the sample's own part
+        if self.domains.edges(wanted.rows):
+            # No state holds a point that translations move, and an edge needs the step along it.
+            points = builder.context.ports(self.first.fields)
+            fields += tuple(p.name for p in points if builder.context.is_affine(p.part.contents[0]))
         return builder.derive(Local(fields=fields, within=within), span, target)
 
     def _is_spent(self, part: Part) -> bool:

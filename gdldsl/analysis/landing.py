@@ -34,7 +34,12 @@ class Landing:
             return builder.add(bound, target)
         name = builder.add(bound)
         if not isinstance(bound.value, Transport):
-            return self.read_out(name, target, expression.span)
+            if self._has(name, target):
+                return name
+            (part,) = self.context.parts[name]
+            message = f"this is a {part.contents[0]} on {part.site}, which `{target.name}` is not"
+            remedy = "declare the output so, and `negate` it as the derivative is negated"
+            raise error(Code.MISMATCH, message, expression.span, remedy)
         inner = self._inner_site(bound.value, target, expression)
         if inner is not None and not self._has(name, target):
             builder.forget_after(before)

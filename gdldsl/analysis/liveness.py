@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from gdldsl.blueprint.model import Output, Stage
-from gdldsl.blueprint.operation import Context
+from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
 
 
 def needed_sites(
-    context: Context, stages: Sequence[Stage], outputs: Iterable[Output]
+    context: Context, stages: Sequence[Stage], outputs: Iterable[Output], *ports: Port
 ) -> dict[str, set[Site]]:
-    """For each input and stage that `outputs` depend on, the sites that they need of it."""
-    needed: dict[str, set[Site]] = {}
+    """For each input and stage that `outputs` or `ports` depend on, the sites needed of it."""
+    needed = {port.name: {port.site} for port in ports}
     for output in outputs:
         needed.setdefault(output.source, set()).add(output.site.canonical)
     for stage in reversed(stages):

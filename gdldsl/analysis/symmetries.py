@@ -100,8 +100,8 @@ class Symmetries:
                     Code.BAD_MOVE,
                     f"`&` joins single moves, and this `{move.call}` is a family of them",
                     bound.span,
-                    "if it is a symmetry by itself, give it a line of its own; otherwise write one "
-                    "line for each of its generators, with `cycle` or `shift` on labels",
+                    "if it is a symmetry by itself, give it a line of its own; for a finite "
+                    "family, write one line for each of its generators, as with `cycle`",
                 )
             if not isinstance(move, Negate):
                 singles.append((bound, move))

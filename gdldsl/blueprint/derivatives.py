@@ -12,7 +12,10 @@ from gdldsl.diagnostics import Code, Refusal
 
 
 def _scalar(context: Context, name: str, about: str) -> tuple[Site, Typed]:
-    (part, *others), remedy = context.parts[name], "declare it as an `output` of the type `scalar`"
+    (part, *others), remedy = (
+        context.parts[name],
+        "name an output of the type `scalar` first, then an input",
+    )
     content, *beside = part.contents
     if others or beside or not isinstance(content, Typed) or content.type != Scalar():
         raise Refusal(Code.MISMATCH, "only a `scalar` can be differentiated", remedy, about)
@@ -35,7 +38,7 @@ def check_cell(context: Context, cell: str, points: str) -> None:
         input_of(context, cell, "cell"),
         input_of(context, points, "points")[1].type,
     )
-    assert isinstance(kind, Point | Vector)
+    assert isinstance(kind, Point)
     size = context.domains.dimensions(kind.space)
     if (
         site.domains
@@ -51,11 +54,11 @@ def check_cell(context: Context, cell: str, points: str) -> None:
 def points_of(context: Context, name: str) -> tuple[str, str]:
     """The set and the space of an input that gives each element one position."""
     site, typed = input_of(context, name, "points")
-    is_single = isinstance(typed.type, Point | Vector) and (typed.channels or 1) == 1
+    is_single = isinstance(typed.type, Point) and (typed.channels or 1) == 1
     if not is_single or site.axes or not site.rows or context.domains.edges(site.rows):
         message = f"`{name}` must give one point to each element of a set"
         raise Refusal(Code.MISMATCH, message, f"declare `{name}: point(SPACE) on SET`", "points")
-    assert isinstance(typed.type, Point | Vector)
+    assert isinstance(typed.type, Point)
     return site.rows, typed.type.space
 
 

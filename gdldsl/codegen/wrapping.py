@@ -18,6 +18,15 @@ def wrapped(line: str) -> list[str]:
     code, _, comment = text.partition("  # ")
     above = [f"{indent}# {comment}"] if comment else []
     opening = match.group() if (match := STATEMENT.match(code)) else ""
+    if (
+        len(indent + code) > WIDTH
+        and len(indent + opening) > 0.7 * WIDTH
+        and ", " in opening
+        and ": " not in opening
+    ):
+        first, *rest = wrapped(f"{indent}_ = {code[len(opening) :]}")
+        targets = _broken(opening.removesuffix(" = "), indent + INDENT)
+        return [*above, f"{indent}(", *targets, first.replace("_", ")", 1), *rest]
     if len(indent + code) > WIDTH and opening and len(_split(code, r" [+-] |, ", len(opening))) > 1:
         return [
             *above,

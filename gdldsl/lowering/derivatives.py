@@ -1,6 +1,7 @@
 """Lowers `gradient` and `stress`, which the model's own `forward` takes."""
 
 from gdldsl.algebra import lie, matrices
+from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress, points_of
 from gdldsl.blueprint.domains import Space
 from gdldsl.blueprint.field_types import Pseudoscalar
@@ -17,6 +18,14 @@ def derivative(
     (typed,), domains = part.contents, program.domains
     assert isinstance(typed, Typed)
     ports = [program.context.ports([name])[0] for name in operation.operands]
+    heard = needed_sites(program.context, program.blueprint.stages, (), ports[0])
+    for port in (port for port in ports[1:] if port.name not in heard):
+        remedy = f"give `{port.name}` to a stage before it, as a field or through a locality"
+        if isinstance(operation, Stress) and port.name == operation.cell:
+            remedy = f"write `radius({operation.points}, r, cell={port.name})`"
+        raise Refusal(
+            Code.FORCED_ZERO, f"`{ports[0].name}` does not depend on `{port.name}`", remedy
+        )
     codes = [unit.get(program.operand(port.name, port.site)) for port in ports]
     value = Value((Content(program.group.layout(part.site, typed), typed),))
     name = getattr(typed.type, "space", "")

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from gdldsl.algebra.couplings import SCALARS, Kind
+from gdldsl.algebra.couplings import SCALARS, Kind, fibre_signs
 from gdldsl.algebra.invariants import has_maps
 from gdldsl.blueprint.derivatives import points_of
 from gdldsl.blueprint.field_types import Category, Vector
@@ -57,9 +57,17 @@ class GeometricStage(LocalStage):
         outputs = (group.layout(each.site, each.typed) for each in self.program.blueprint.outputs)
         least, read = streams.degrees(group, needed), streams.degrees(group, self.read)
         usual = streams.degrees(group, [*self.read, *(() if self.stage.lands_in else outputs)])
-        default = {s: max(usual[s], 2 if self.wiring.searches else 1) for s in read}
+        default = {
+            s: max(usual[s], 2 if self.wiring.searches or self._needs_pairs(s) else 1) for s in read
+        }
         asked = default if self.local.degree is None else dict.fromkeys(read, self.local.degree)
         return {space: max(degree, least.get(space, 0)) for space, degree in asked.items()}
+
+    def _needs_pairs(self, space: str) -> bool:
+        """In four dimensions, handedness is a product of two tensors of rank 2."""
+        vectors, fibre = self.group.kind(space, 1), self._generated_fibre
+        is_handed = -1 not in vectors.orientations or bool(fibre_signs(fibre, vectors))
+        return is_handed and vectors.components.size == 4
 
     def lower(self) -> list[tuple[str, Value]]:
         for site in self.schedule[0]:

@@ -1,26 +1,25 @@
 """Lowers the stages in order, and puts the model's class around them."""
 
-from collections import Counter
-
 from gdldsl.algebra.naming import describe
 from gdldsl.blueprint import names
 from gdldsl.blueprint.derivatives import Derivative
-from gdldsl.blueprint.field_types import Category, Point, Scalar
+from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local
-from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.scales import Combination, Pool, Transport
+from gdldsl.blueprint.parts import Part
+from gdldsl.blueprint.scales import Combination, Transport
 from gdldsl.diagnostics import Refusal
 from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
 from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
 from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
-from gdldsl.lowering.forced import check_landing, check_output
+from gdldsl.lowering.forced import check_landing, check_output, unplaced_points
 from gdldsl.lowering.geometric import GeometricStage, is_geometric
 from gdldsl.lowering.local import LocalStage
 from gdldsl.lowering.plan import Binding, ModuleClass, Plan, ResultTuple, call, quoted, user
 from gdldsl.lowering.program import Content, Program, Value, class_stem
+from gdldsl.lowering.results import returned
 from gdldsl.lowering.transport import TransportStage, combined
 from gdldsl.lowering.unit import site_name, without_unused
 
@@ -41,6 +40,7 @@ def lower(blueprint: Blueprint) -> Plan:
         except Refusal as refusal:
             refusal.about = stage.name
             raise
+    program.warnings += unplaced_points(program)
     return _plan(program, unit)
 
 
@@ -97,45 +97,6 @@ def _bind(
     unit.steps.append(Binding(", ".join(variables), code, ", ".join(shapes)))
 
 
-def _result(program: Program, unit: ModelUnit, output: Output) -> str:
-    site, kind = output.site.canonical, output.typed.type
-    code = unit.get(program.operand(output.source, site))
-    if isinstance(kind, Category) and kind.mask:
-        on = unit.inputs[kind.mask].part.site
-        mask = unit.get(program.operand(kind.mask, on))
-        if further := list(Counter(on.axes) - Counter(site.axes)):
-            position = len(on.axes) - on.axes[::-1].index(further[0])
-            field = unit.inputs[kind.mask].typed
-            has_features = field.channels or not isinstance(field.type, Category)
-            mask += "[..., 0]" if has_features else ""
-            mask += f".movedim({position}, -1)" if position < len(on.axes) else ""
-        code = call("mask_logits", code, mask, program.classes_of(unit, kind))
-    code = unit.inwards(output).inverse().code(_with_offsets(program, unit, output, code))
-    return call(f"{DERIVATIVES}.result", code) if unit.tracked else code
-
-
-def _with_offsets(program: Program, unit: ModelUnit, output: Output, code: str) -> str:
-    """A sum over points, such as an energy, gets a constant for each point of each kind."""
-    stages = {stage.name: stage for stage in program.blueprint.stages}
-    pool = stages[output.source].operation if output.source in stages else None
-    is_invariant = output.typed.type == Scalar() and not output.typed.flips
-    if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
-        return code
-    rows = pool.arrivals(program.context, output.site)[0].site.rows
-    fields = [f for f in program.blueprint.inputs if rows and f.site == Site(rows=rows)]
-    if not any(isinstance(field.typed.type, Point) for field in fields):
-        return code
-    owners = unit.owners(rows, None)
-    kinds, classes = call("torch.zeros_like", f"{owners}.index"), 1
-    for field in reversed(fields):
-        kind = field.typed.type
-        if isinstance(kind, Category) and not kind.domain and not field.typed.channels:
-            kinds = unit.get(program.operand(field.name, field.site))
-            (classes,) = program.domains.components(kind)
-    module = call("Offsets", classes, output.typed.channels or 1)
-    return call(unit.member(f"_offsets_{output.name}", module), code, kinds, owners)
-
-
 def _result_field(program: Program, output: Output) -> Binding:
     hides_method = "type: ignore[assignment]  # " * hasattr(tuple, output.name)
     shape = descriptions.field_shape(program, output)
@@ -144,7 +105,7 @@ def _result_field(program: Program, output: Output) -> Binding:
 
 def _plan(program: Program, unit: ModelUnit) -> Plan:
     blueprint, blocks = program.blueprint, program.blocks
-    codes = {user(output.name): _result(program, unit, output) for output in blueprint.outputs}
+    codes = {user(output.name): returned(program, unit, output) for output in blueprint.outputs}
     returns, result, results = "Tensor", next(iter(codes.values())), []
     if len(codes) > 1:
         returns = user(program.names.fresh(f"{blueprint.name}Outputs"))

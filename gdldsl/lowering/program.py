@@ -63,6 +63,7 @@ class Program:
         self.classes: list[ModuleClass] = []
         self.blocks: dict[str, tuple[int, int]] = {}  # each external block's features and width
         self.cell_shapes: dict[Index, tuple[int, ...]] = {}
+        self.placed: set[str] = set()  # the points whose steps from others some stage reads
         self.weights = 0
         self.warnings: list[Refusal] = []
 

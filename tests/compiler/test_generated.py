@@ -135,6 +135,7 @@ def test_model_pickles():
     "statement",
     [
         "a, b = f(" + ", ".join(["argument"] * 20) + ")  # [rows, 3]",
+        ", ".join(f"a_long_name_for_a_result_{i}" for i in range(4)) + " = self.multiply(a, b)",
         "total = " + " + ".join(["self.map(spread(state, owners))"] * 5),
         "return " + ", ".join(["a_long_name_for_a_result"] * 5),
         "TABLE = Index(3, images=(" + ", ".join([repr(tuple(range(60)))] * 2) + "))",

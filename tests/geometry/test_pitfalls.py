@@ -14,6 +14,7 @@ from tests.support import SPECS, build, randn, spec
 TURNS = "domain S = space(3)  symmetry rotate(S)  "
 CLOUD = TURNS + "symmetry translate(S)  domain a = set()  input at: point(S) on a  "
 MIRROR = "symmetry mirror(S)  "
+ENERGY = "output u: scalar = pool(local(within=radius(at, 2)), over=a)  "
 FLIP = torch.tensor([1.0, 1, -1], dtype=torch.float64)
 
 
@@ -107,6 +108,29 @@ def test_a_chiral_task_is_learned_only_without_a_mirror(mirror):
     fit(model, batch, F.cross_entropy, 10 if mirror else 150)
     at, named, hands = batch()
     assert (model(at, **named).argmax(1) == hands).double().mean() == (0.5 if mirror else 1)
+
+
+def test_without_a_mirror_four_momenta_have_a_handedness():
+    model = build(
+        "domain S = space(1, 3)  symmetry rotate(S)  symmetry boost(S)  input p: vector(S)[4]  "
+        "output y: scalar = local(p, width=8)"
+    )
+    p = randn(3, 4, 4)
+    assert (model(p) - model(p * p.new_tensor([1, 1, 1, -1]))).abs().min() > 1e-6
+
+
+def test_a_derived_output_on_edges_reads_their_lengths():
+    model, edges = (
+        build(CLOUD + "domain e = edges(a)  output y: scalar on e"),
+        torch.tensor([[0], [1]]),
+    )
+    assert model(points((0, 0, 0), (1, 0, 0)), edges) != model(points((0, 0, 0), (2, 0, 0)), edges)
+
+
+def test_points_that_meet_no_other_get_a_warning():
+    body = CLOUD + "input z: scalar on a  output y: scalar  "
+    assert "hides where one point is" in compile_text(spec(body)).warnings[0].message
+    assert not compile_text(spec(body + "locality all = everywhere(a)")).warnings
 
 
 def test_ties_among_the_nearest_ignore_order_and_rotation():
@@ -309,6 +333,11 @@ def test_continuous_moves_combine_with_the_rest(body):
             "3 lattice vectors",
         ),
         (CLOUD + "output y: vector(S) on a = local(at)", "to zero"),
+        (CLOUD + ENERGY + "output y: scalar[3] on a = gradient(u, at)", "this is a vector"),
+        (
+            CLOUD + ENERGY + "input c: vector(S)[3]  output y: tensor(S, 2) = stress(u, at, c)",
+            "cell=c",
+        ),
         (CLOUD + "output y: vector(S) on a = gradient(at, at)", "only a `scalar`"),
         (TURNS + 'input v: vector(S)  output y: scalar = external("f", v)', "continuous group"),
         (

@@ -139,7 +139,6 @@ CASES = [
     ("domain L = labels(30000)\nsymmetry @E002 shift(L)" + OUT, "20,000"),
     # not built yet
     (PLANE + "symmetry @E004 translate(S, by=[1, 0]) & mirror(S)" + OUT, "joined"),
-    (PLANE + "symmetry @E004 rotate(S)" + OUT, "not supported yet"),
     (GRAPH + "locality n = @E004 spectrum(e)" + OUT, "not supported yet"),
     # several in one run, and none that only follows from another
     (
