@@ -140,11 +140,11 @@ def forces_of(model: nn.Module, states: object) -> Callable[[Tensor], Tensor]:
     return forces
 
 
-def compiled(model: nn.Module, states: Tensor, points: Tensor) -> Callable[[Tensor], Tensor]:
+def compiled(model: nn.Module, states: object, points: Tensor) -> Callable[[Tensor], Tensor]:
     """torch.compile has no second derivative, so the forces are traced first."""
     weights = dict(model.named_parameters())
 
-    def forces(weights: dict[str, Tensor], states: Tensor, points: Tensor) -> Tensor:
+    def forces(weights: dict[str, Tensor], states: object, points: Tensor) -> Tensor:
         energy = torch.func.functional_call(model, weights, (points, states))
         return torch.autograd.grad(energy, points, create_graph=True)[0]
 
@@ -165,6 +165,8 @@ def compare(degree: int, args: argparse.Namespace) -> list[str]:
         for n in range(degree + 1)
     ]
     variants = {"gdlc": forces_of(ours, states)}
+    if not args.no_compile:
+        variants["gdlc compiled"] = compiled(ours, states, points)
     for name in ("script", "eager", "compiled")[: 3 - args.no_compile]:
         e3nn.set_optimization_defaults(jit_mode="script" if name == "script" else "eager")
         theirs = Theirs(ours, degree, args.channels)
@@ -177,7 +179,7 @@ def compare(degree: int, args: argparse.Namespace) -> list[str]:
     expected = variants["gdlc"](points)
     for name, forces in variants.items():
         if (forces(points) - expected).norm() > 1e-4 * expected.norm():
-            raise SystemExit(f"the forces of e3nn ({name}) differ from ours")
+            raise SystemExit(f"the forces of the variant {name!r} differ from ours")
 
     def step(forces: Callable[[Tensor], Tensor]) -> Step:
         return lambda: forces(points).square().mean().backward()  # type: ignore[no-untyped-call]
@@ -187,16 +189,10 @@ def compare(degree: int, args: argparse.Namespace) -> list[str]:
     times = {
         name: median(each) for name, each in interleaved_seconds(steps, args.repeats, cpu).items()
     }
-    own = times.pop("gdlc")
+    own = [times.pop(name) for name in list(times) if name.startswith("gdlc")]
     peers = "; ".join(f"{name} {milliseconds(each)}" for name, each in times.items())
-    edges = f"{len(theirs.source):,}"
-    return [
-        f"l <= {degree}",
-        edges,
-        milliseconds(own),
-        peers,
-        f"{min(times.values()) / own:.2f} times",
-    ]
+    speeds = [f"{milliseconds(each)}: {min(times.values()) / each:.2f} times" for each in own]
+    return [f"l <= {degree}", f"{len(theirs.source):,}", peers, *speeds]
 
 
 def main() -> None:
@@ -209,9 +205,8 @@ def main() -> None:
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch.jit")
     print(machine(torch.device("cpu")), flush=True)
-    print_table(
-        ["Degrees", "Edges", "gdlc", "e3nn", "Speed"], [compare(n, args) for n in args.degrees]
-    )
+    header = ["Degrees", "Edges", "e3nn", "gdlc", "gdlc, compiled"][: 5 - args.no_compile]
+    print_table(header, [compare(degree, args) for degree in args.degrees])
 
 
 if __name__ == "__main__":

@@ -883,14 +883,18 @@ def _check_shape(field: str, x: Tensor, shape: tuple[int, ...], rows: int | None
         raise ValueError(f"{field}: expected the shape [{expected}], got {list(x.shape)}")
 
 
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
     return (
-        not torch.compiler.is_compiling()
+        not _is_traced()
         and x.device.type == "cpu"
         and type(x) in (Tensor, torch.nn.Parameter)
         and torch._C._get_tracing_state() is None
-        and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is None
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )

@@ -44,14 +44,18 @@ class Coupling(NamedTuple):
     odd: bool = False
 
 
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
     return (
-        not torch.compiler.is_compiling()
+        not _is_traced()
         and x.device.type == "cpu"
         and type(x) in (Tensor, torch.nn.Parameter)
         and torch._C._get_tracing_state() is None
-        and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is None
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
@@ -119,16 +123,17 @@ class Contraction(nn.Module):
         self.pairs = [(*pair, len(each)) for pair, each in by_pair.items()]
         results = {result: coupling.sizes[2] for _, _, result, coupling in routes}
         self.sizes, self.channels = [results[i] for i in range(len(results))], channels
+        self.routes = [route for each in by_pair.values() for route in each]
+        self.shares = [sum(route[2] == i for route in routes) ** -0.5 for i in range(len(results))]
         blocks = []
         for each in by_pair.values():
             left, right, _ = each[0][3].sizes
             shape = 1 + bool(signs), sum(self.sizes), right, len(each), left
             blocks.append(torch.zeros(shape, dtype=torch.float64, device="cpu"))
             for position, (_, _, result, coupling) in enumerate(each):
-                share = sum(route[2] == result for route in routes) ** -0.5
                 for i, j, k, value in coupling.terms:
                     row = sum(self.sizes[:result]) + k
-                    blocks[-1][int(coupling.odd), row, j, position, i] = share * value
+                    blocks[-1][int(coupling.odd), row, j, position, i] = self.shares[result] * value
         self.matrix = Exact(torch.cat([block.flatten(2).flatten(0, 1) for block in blocks], 1))
         spread_out = torch.tensor(signs, dtype=torch.int8).repeat_interleave(channels)
         self.register_buffer("fibre_signs", spread_out if signs else None, persistent=False)

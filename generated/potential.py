@@ -24,14 +24,18 @@ class Coupling(NamedTuple):
     odd: bool = False
 
 
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
     return (
-        not torch.compiler.is_compiling()
+        not _is_traced()
         and x.device.type == "cpu"
         and type(x) in (Tensor, torch.nn.Parameter)
         and torch._C._get_tracing_state() is None
-        and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is None
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
@@ -99,16 +103,17 @@ class Contraction(nn.Module):
         self.pairs = [(*pair, len(each)) for pair, each in by_pair.items()]
         results = {result: coupling.sizes[2] for _, _, result, coupling in routes}
         self.sizes, self.channels = [results[i] for i in range(len(results))], channels
+        self.routes = [route for each in by_pair.values() for route in each]
+        self.shares = [sum(route[2] == i for route in routes) ** -0.5 for i in range(len(results))]
         blocks = []
         for each in by_pair.values():
             left, right, _ = each[0][3].sizes
             shape = 1 + bool(signs), sum(self.sizes), right, len(each), left
             blocks.append(torch.zeros(shape, dtype=torch.float64, device="cpu"))
             for position, (_, _, result, coupling) in enumerate(each):
-                share = sum(route[2] == result for route in routes) ** -0.5
                 for i, j, k, value in coupling.terms:
                     row = sum(self.sizes[:result]) + k
-                    blocks[-1][int(coupling.odd), row, j, position, i] = share * value
+                    blocks[-1][int(coupling.odd), row, j, position, i] = self.shares[result] * value
         self.matrix = Exact(torch.cat([block.flatten(2).flatten(0, 1) for block in blocks], 1))
         spread_out = torch.tensor(signs, dtype=torch.int8).repeat_interleave(channels)
         self.register_buffer("fibre_signs", spread_out if signs else None, persistent=False)
@@ -182,19 +187,6 @@ class Rays(NamedTuple):
     harmonics: list[Tensor]
 
 
-def spread(x: Tensor, segments: Segments) -> Tensor:
-    """Give each row its owner's value: [total, ...] -> [N, ...]."""
-    return x.index_select(0, segments.index)
-
-
-def _weighted(x: Tensor, weights: Tensor) -> Tensor:
-    """[rows, i, ...] times [rows or 1, routes, channels]: [rows, routes * i, numbers]."""
-    numbers, channels = math.prod(x.shape[2:]), weights.shape[-1]
-    x = x.reshape(x.shape[0], 1, x.shape[1] * numbers // channels, channels)
-    rows = weights.shape[1] * x.shape[2] * channels // numbers
-    return (weights[:, :, None] * x).reshape(x.shape[0], rows, numbers)
-
-
 def _per_row(column: Tensor, like: Tensor) -> Tensor:
     """[N] -> [N, 1, ...], to broadcast against `like`."""
     return column.view(column.shape[0], *[1] * (like.dim() - 1))
@@ -206,11 +198,29 @@ def segment_sum(x: Tensor, segments: Segments) -> Tensor:
     return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
 
 
+def _weighted(x: Tensor, weights: Tensor) -> Tensor:
+    """[rows, i, ...] times [rows or 1, routes, channels]: [rows, routes * i, numbers]."""
+    numbers, channels = math.prod(x.shape[2:]), weights.shape[-1]
+    x = x.reshape(x.shape[0], 1, x.shape[1] * numbers // channels, channels)
+    rows = weights.shape[1] * x.shape[2] * channels // numbers
+    return (weights[:, :, None] * x).reshape(x.shape[0], rows, numbers)
+
+
+def spread(x: Tensor, segments: Segments) -> Tensor:
+    """Give each row its owner's value: [total, ...] -> [N, ...]."""
+    return x.index_select(0, segments.index)
+
+
+# On the CPU, edges are taken in chunks with so many numbers a component, whose memory is reused.
+_RAY_CHUNK = 131_072
+
+
 class Interaction(nn.Module):
     """For each result, the sum over neighbours j and routes of w(length) (x_j times a harmonic).
 
     The sum over a point's neighbours is a matrix product with their harmonics, and comes first. So
-    the couplings are applied once a point, and an edge only weighs the components of x_j.
+    the couplings are applied once a point, and an edge only weighs the components of x_j. A trace
+    gets the terms one by one instead, which a compiler can fuse.
     """
 
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
@@ -225,21 +235,57 @@ class Interaction(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
 
     def forward(self, states: Sequence[Tensor], rays: Rays) -> tuple[Tensor, ...]:
-        pairs, channels, (source, target) = (
-            self.contract.pairs,
-            self.contract.channels,
-            (rays.graph.source, rays.graph.target),
-        )
-        hidden, heard, sums = self.radial(rays.lengths), [spread(x, source) for x in states], []
-        weights = self.weight.split([count * channels for _, _, count in pairs], 1)
-        for (a, degree, count), weight in zip(pairs, weights, strict=True):
-            messages = _weighted(heard[a], (hidden @ weight).unflatten(1, (count, channels)))
-            harmonics = rays.harmonics[degree].unflatten(0, (-1, rays.block))
-            total = harmonics.mT @ messages.flatten(1).unflatten(0, (-1, rays.block))
-            sums.append(total.unflatten(2, messages.shape[1:]).flatten(1, 2))
+        is_unrolled = _is_traced() and self.contract.fibre_signs is None
+        sums = self._unrolled if is_unrolled else self._by_matrices
+        target = rays.graph.target
         owners = Segments(target.index[:: rays.block], target.total)
-        total = segment_sum(self.contract(sums, states[0].shape[2:]), owners)
+        total = segment_sum(sums(states, rays), owners)
         return tuple(total.split(self.contract.sizes, 1))
+
+    def _by_matrices(self, states: Sequence[Tensor], rays: Rays) -> Tensor:
+        """The sums over each block of edges: [blocks, components, ...]."""
+        pairs, channels = self.contract.pairs, self.contract.channels
+        weights = self.weight.split([count * channels for _, _, count in pairs], 1)
+
+        def sums_of(lengths: Tensor, *on_edges: Tensor) -> Tensor:
+            hidden, sums = self.radial(lengths), []
+            for (a, degree, count), weight in zip(pairs, weights, strict=True):
+                messages = _weighted(on_edges[a], (hidden @ weight).unflatten(1, (count, channels)))
+                harmonics = on_edges[len(states) + degree].unflatten(0, (-1, rays.block))
+                total = harmonics.mT @ messages.flatten(1).unflatten(0, (-1, rays.block))
+                sums.append(total.unflatten(2, messages.shape[1:]).flatten(1, 2))
+            return self.contract(sums, states[0].shape[2:])
+
+        fields = [rays.lengths, *(spread(x, rays.graph.source) for x in states), *rays.harmonics]
+        edges = -(-_RAY_CHUNK // (math.prod(states[0].shape[2:]) * rays.block)) * rays.block
+        if rays.lengths.shape[0] <= edges or not _is_tunable(states[0]):
+            return sums_of(*fields)
+        return torch.cat(list(map(sums_of, *(field.split(edges) for field in fields))))
+
+    def _unrolled(self, states: Sequence[Tensor], rays: Rays) -> Tensor:
+        channels, source = self.contract.channels, rays.graph.source
+        by_channels = (x.flatten(2).unflatten(2, (-1, channels)) for x in states)
+        heard = [[spread(each, source) for each in x.unbind(1)] for x in by_channels]
+        like, hidden = heard[0][0], self.radial(rays.lengths)
+        harmonics = [
+            [y[:, None, None].expand_as(like) for y in each.unbind(1)] for each in rays.harmonics
+        ]
+        sums: list[list[list[Tensor]]] = [[[] for _ in range(size)] for size in self.contract.sizes]
+        for route, weight in zip(self.contract.routes, self.weight.split(channels, 1), strict=True):
+            a, degree, result, coupling = route
+            radial = (hidden @ (weight * self.contract.shares[result]))[:, None]
+            for k, total in enumerate(sums[result]):
+                terms = [
+                    c * heard[a][i] * harmonics[degree][j]
+                    for i, j, at, c in coupling.terms
+                    if at == k
+                ]
+                total += [radial * sum(terms[1:], terms[0])] if terms else []
+        components = [
+            sum(each[1:], each[0]) if each else 0 * like for result in sums for each in result
+        ]
+        blocks = torch.stack([each.unflatten(0, (-1, rays.block)).sum(1) for each in components], 1)
+        return blocks.flatten(2).unflatten(2, states[0].shape[2:])
 
 
 class Product(nn.Module):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.dispatch import _is_traced, _is_tunable
 from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.layers import Dense, Exact
 from gdldsl.runtime.neighbourhood import Neighbourhood
@@ -16,6 +17,9 @@ from gdldsl.runtime.segments import Segments, _per_row, segment_max, segment_sum
 RADIAL_WAVES = 10
 
 _RADIAL_WIDTH = 64
+
+# On the CPU, edges are taken in chunks with so many numbers a component, whose memory is reused.
+_RAY_CHUNK = 131_072
 
 
 class Rays(NamedTuple):
@@ -88,7 +92,8 @@ class Interaction(nn.Module):
     """For each result, the sum over neighbours j and routes of w(length) (x_j times a harmonic).
 
     The sum over a point's neighbours is a matrix product with their harmonics, and comes first. So
-    the couplings are applied once a point, and an edge only weighs the components of x_j.
+    the couplings are applied once a point, and an edge only weighs the components of x_j. A trace
+    gets the terms one by one instead, which a compiler can fuse.
     """
 
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
@@ -103,18 +108,54 @@ class Interaction(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
 
     def forward(self, states: Sequence[Tensor], rays: Rays) -> tuple[Tensor, ...]:
-        pairs, channels, (source, target) = (
-            self.contract.pairs,
-            self.contract.channels,
-            (rays.graph.source, rays.graph.target),
-        )
-        hidden, heard, sums = self.radial(rays.lengths), [spread(x, source) for x in states], []
-        weights = self.weight.split([count * channels for _, _, count in pairs], 1)
-        for (a, degree, count), weight in zip(pairs, weights, strict=True):
-            messages = _weighted(heard[a], (hidden @ weight).unflatten(1, (count, channels)))
-            harmonics = rays.harmonics[degree].unflatten(0, (-1, rays.block))
-            total = harmonics.mT @ messages.flatten(1).unflatten(0, (-1, rays.block))
-            sums.append(total.unflatten(2, messages.shape[1:]).flatten(1, 2))
+        is_unrolled = _is_traced() and self.contract.fibre_signs is None
+        sums = self._unrolled if is_unrolled else self._by_matrices
+        target = rays.graph.target
         owners = Segments(target.index[:: rays.block], target.total)
-        total = segment_sum(self.contract(sums, states[0].shape[2:]), owners)
+        total = segment_sum(sums(states, rays), owners)
         return tuple(total.split(self.contract.sizes, 1))
+
+    def _by_matrices(self, states: Sequence[Tensor], rays: Rays) -> Tensor:
+        """The sums over each block of edges: [blocks, components, ...]."""
+        pairs, channels = self.contract.pairs, self.contract.channels
+        weights = self.weight.split([count * channels for _, _, count in pairs], 1)
+
+        def sums_of(lengths: Tensor, *on_edges: Tensor) -> Tensor:
+            hidden, sums = self.radial(lengths), []
+            for (a, degree, count), weight in zip(pairs, weights, strict=True):
+                messages = _weighted(on_edges[a], (hidden @ weight).unflatten(1, (count, channels)))
+                harmonics = on_edges[len(states) + degree].unflatten(0, (-1, rays.block))
+                total = harmonics.mT @ messages.flatten(1).unflatten(0, (-1, rays.block))
+                sums.append(total.unflatten(2, messages.shape[1:]).flatten(1, 2))
+            return self.contract(sums, states[0].shape[2:])
+
+        fields = [rays.lengths, *(spread(x, rays.graph.source) for x in states), *rays.harmonics]
+        edges = -(-_RAY_CHUNK // (math.prod(states[0].shape[2:]) * rays.block)) * rays.block
+        if rays.lengths.shape[0] <= edges or not _is_tunable(states[0]):
+            return sums_of(*fields)
+        return torch.cat(list(map(sums_of, *(field.split(edges) for field in fields))))
+
+    def _unrolled(self, states: Sequence[Tensor], rays: Rays) -> Tensor:
+        channels, source = self.contract.channels, rays.graph.source
+        by_channels = (x.flatten(2).unflatten(2, (-1, channels)) for x in states)
+        heard = [[spread(each, source) for each in x.unbind(1)] for x in by_channels]
+        like, hidden = heard[0][0], self.radial(rays.lengths)
+        harmonics = [
+            [y[:, None, None].expand_as(like) for y in each.unbind(1)] for each in rays.harmonics
+        ]
+        sums: list[list[list[Tensor]]] = [[[] for _ in range(size)] for size in self.contract.sizes]
+        for route, weight in zip(self.contract.routes, self.weight.split(channels, 1), strict=True):
+            a, degree, result, coupling = route
+            radial = (hidden @ (weight * self.contract.shares[result]))[:, None]
+            for k, total in enumerate(sums[result]):
+                terms = [
+                    c * heard[a][i] * harmonics[degree][j]
+                    for i, j, at, c in coupling.terms
+                    if at == k
+                ]
+                total += [radial * sum(terms[1:], terms[0])] if terms else []
+        components = [
+            sum(each[1:], each[0]) if each else 0 * like for result in sums for each in result
+        ]
+        blocks = torch.stack([each.unflatten(0, (-1, rays.block)).sum(1) for each in components], 1)
+        return blocks.flatten(2).unflatten(2, states[0].shape[2:])
