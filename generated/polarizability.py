@@ -151,6 +151,7 @@ class Contraction(nn.Module):
 _RADIAL_WIDTH = 64
 
 
+# The numbers that stand for the distance of a neighbour.
 RADIAL_WAVES = 10
 
 

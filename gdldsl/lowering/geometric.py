@@ -14,7 +14,7 @@ from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, streams
-from gdldsl.lowering.geometric_layer import RADIAL_WAVES, GeometricUpdate
+from gdldsl.lowering.geometric_layer import GeometricUpdate
 from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
 from gdldsl.lowering.modules import Reach
@@ -22,7 +22,7 @@ from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import Binding, as_tuple, call
 from gdldsl.lowering.program import Content, Program, Value, class_stem
 from gdldsl.lowering.unit import Neighbours, SharedRays, Variable, site_name
-from gdldsl.runtime.layouts import Layout
+from gdldsl.runtime.layouts import RADIAL_WAVES, Layout
 
 NEAREST_SCALE = 4.0  # in standardized steps, about as far as a neighbour lies
 TEMPER = {"sum": 0.0, "attention": 0.0, "mean": 1.0}

@@ -18,9 +18,7 @@ from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.streams import Routes
 from gdldsl.lowering.unit import Need
-from gdldsl.runtime.layouts import Layout
-
-RADIAL_WAVES = 10  # as the runtime has
+from gdldsl.runtime.layouts import RADIAL_WAVES, Layout
 
 
 def _listed(codes: Sequence[str]) -> str:

@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+# The numbers that stand for the distance of a neighbour.
+RADIAL_WAVES = 10
+
 
 class Index(NamedTuple):
     """One index of a tensor, with one entry in each table for each generator of the group.

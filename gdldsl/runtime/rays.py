@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from gdldsl.runtime.dispatch import _is_traced, _is_tunable
 from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.layers import Dense, Exact
+from gdldsl.runtime.layouts import RADIAL_WAVES
 from gdldsl.runtime.neighbourhood import Neighbourhood
 from gdldsl.runtime.products import Contraction, Coupling, Route, _weighted
 from gdldsl.runtime.segments import Segments, _per_row, segment_max, segment_sum, spread
-
-RADIAL_WAVES = 10
 
 _RADIAL_WIDTH = 64
 
