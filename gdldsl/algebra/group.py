@@ -30,10 +30,12 @@ class Group:
         self.fields += [(field.site, field.typed) for field in blueprint.outputs]
         self.grids = convolved_grids(blueprint)
         spaces = (name for name, domain in blueprint.domains.items() if isinstance(domain, Space))
-        motions = {name: lie.motions(blueprint.symmetries, self.domains, name) for name in spaces}
-        self.flowing = {name: each for name, each in motions.items() if each.flows}
+        self.motions = {
+            name: lie.motions(blueprint.symmetries, self.domains, name) for name in spaces
+        }
+        self.flowing = {name: each for name, each in self.motions.items() if each.flows}
         moves = [move for line in blueprint.symmetries for move in line.moves]
-        self.sliding = [name for name in motions if Translate(domain=name) in moves]
+        self.sliding = [name for name in self.motions if Translate(domain=name) in moves]
         self._kinds: dict[Index, couplings.Kind] = {}
         self.flipping = {flip.line for _, typed in self.fields for flip in typed.flips}
         self._factor(self._separable())

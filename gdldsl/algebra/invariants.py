@@ -86,7 +86,7 @@ def fixed_dimension(layout: Layout, subgroup: Sequence[dict[Index, Permutation]]
 
 def has_maps(source: Layout, target: Layout) -> bool:
     """Whether some equivariant map is not zero. True if the group is too large to tell."""
-    if any(index.flows for index in (*source.fibre, *target.fibre)):
+    if permutations.is_flowing(source, target):
         return couplings.has_flowing_maps(source, target)
     indices = _acting([source, target])
     if all(map(permutations.is_permuted, indices)):

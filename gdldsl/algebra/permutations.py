@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from gdldsl.algebra import matrices
 from gdldsl.algebra.generators import Permutation, compose
-from gdldsl.runtime.layouts import Index
+from gdldsl.runtime.layouts import Index, Layout
 
 LISTED_NUMBERS = 5_000_000  # elements times points, when a group is listed
 
@@ -22,6 +22,11 @@ class Cells(Index):
 def is_moved(index: Index) -> bool:
     tables = index.images or index.signs or index.matrices or index.flows
     return bool(index.free or tables or isinstance(index, Cells))
+
+
+def is_flowing(*layouts: Layout) -> bool:
+    """Whether a continuous group moves any of them."""
+    return any(index.flows for layout in layouts for index in layout.fibre)
 
 
 def unmoved(index: Index) -> Index:

@@ -9,8 +9,9 @@ from pydantic import Field
 from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
+from gdldsl.blueprint.localities import Search
 from gdldsl.blueprint.moves import Symmetry, translated_spaces
-from gdldsl.blueprint.networks import External, Linear, Local, Readout
+from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Refine
@@ -90,6 +91,13 @@ class Blueprint(Node):
     @property
     def any_size_grids(self) -> dict[str, Grid]:
         return {n: d for n, d in self.domains.items() if isinstance(d, Grid) and not d.shape}
+
+    @property
+    def searches(self) -> list[Search]:
+        wired = (stage.operation for stage in self.stages if isinstance(stage.operation, Wired))
+        return list(
+            dict.fromkeys(w for each in wired for w in each.within if isinstance(w, Search))
+        )
 
     def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
         """The same model with these shapes for its grids."""

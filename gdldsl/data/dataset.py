@@ -9,7 +9,7 @@ import numpy as np
 from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
-from gdldsl.data.fields import NO_CLASS, Field, output_fields, searches
+from gdldsl.data.fields import NO_CLASS, Field, output_fields
 
 Selection = Mapping[str, Array]
 """For each output, which of its rows count: bool [rows]."""
@@ -88,7 +88,7 @@ class Dataset:
             cells = self.shapes[grid].prod(1) if grid and grid in self.shapes else 1
             elements = elements.clip(means[site.rows] * blueprint.lookup.elements(site) * cells)
         rows_of = {field.name: field.site.rows for field in blueprint.inputs}
-        for search in searches(blueprint):
+        for search in blueprint.searches:
             neighbours = search.k if isinstance(search, Nearest) else NEIGHBOURS
             elements = elements.clip(means[rows_of[search.points]] * neighbours)
         return elements

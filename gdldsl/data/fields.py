@@ -10,9 +10,7 @@ import numpy as np
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, Point
-from gdldsl.blueprint.localities import Search
 from gdldsl.blueprint.model import Blueprint, Input, Output
-from gdldsl.blueprint.networks import Linear, Local
 
 NO_CLASS = -1  # the position of a missing category
 LARGEST_NUMBER = 3e38  # models compute in float32
@@ -92,11 +90,6 @@ def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
     """The names or column numbers that hold the field or edges `name`."""
     source = blueprint.data.get(name, name)
     return source if isinstance(source, tuple) else (source,)
-
-
-def searches(blueprint: Blueprint) -> list[Search]:
-    networks = [s.operation for s in blueprint.stages if isinstance(s.operation, Local | Linear)]
-    return [where for network in networks for where in network.within if isinstance(where, Search)]
 
 
 def _field(blueprint: Blueprint, declared: Input | Output) -> Field:

@@ -16,7 +16,7 @@ from gdldsl.lowering import maps, positions, streams
 from gdldsl.lowering.cells import grids_of, without_cells
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
-from gdldsl.lowering.plan import call
+from gdldsl.lowering.plan import call, joined
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.stage import NetworkStage
 from gdldsl.runtime.layouts import Layout
@@ -111,8 +111,7 @@ class AffineStage(NetworkStage):
             or (target == layout and (self.affine.bias or not kinds))
         ]
         codes = [self._sum(terms, part, target) for target in targets or [layout]]
-        code = codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"
-        return code, Value(tuple(map(Content, targets)))
+        return joined(codes), Value(tuple(map(Content, targets)))
 
     def _check_connected(self, terms: list[Term], target: Layout) -> None:
         heard = {term.piece.name for term in terms if self._connects(term.piece.layout, target)}

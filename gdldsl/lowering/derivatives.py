@@ -1,9 +1,8 @@
 """Lowers `gradient` and `stress`, which the model's own `forward` takes."""
 
-from gdldsl.algebra import lie, matrices
+from gdldsl.algebra import matrices
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress, points_of
-from gdldsl.blueprint.domains import Space
 from gdldsl.blueprint.field_types import Pseudoscalar
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.diagnostics import Code, Refusal
@@ -29,12 +28,7 @@ def derivative(
     codes = [unit.get(program.operand(port.name, port.site)) for port in ports]
     value = Value((Content(program.group.layout(part.site, typed), typed),))
     name = getattr(typed.type, "space", "")
-    space = domains.by_name.get(name)
-    motions = (
-        lie.motions(program.blueprint.symmetries, domains, name)
-        if isinstance(space, Space)
-        else None
-    )
+    motions = program.group.motions.get(name)
     if motions and not (
         motions.keeps_metric if isinstance(operation, Gradient) else motions.keeps_lengths
     ):
@@ -49,10 +43,10 @@ def derivative(
         owners = unit.owners(points_of(program.context, operation.points)[0], None)
         return call(f"{DERIVATIVES}.by_strain", *codes, owners), value
     code = call(f"{DERIVATIVES}.of", *codes)
-    if isinstance(space, Space) and space.minus and not isinstance(typed.type, Pseudoscalar):
+    if motions and motions.space.minus and not isinstance(typed.type, Pseudoscalar):
         signs = [1]
         for _ in domains.components(typed.type):
-            signs = [a * b for a in signs for b in space.signs]
+            signs = [a * b for a in signs for b in motions.space.signs]
         rows = repr(
             matrices.with_entries(len(signs), {(i, i): float(s) for i, s in enumerate(signs)})
         )

@@ -1,6 +1,6 @@
 """Lowers `external`: the user's block on each element, averaged where its features move."""
 
-from gdldsl.algebra.permutations import unmoved
+from gdldsl.algebra.permutations import is_flowing, unmoved
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External, working_site
 from gdldsl.diagnostics import Code, Refusal
@@ -8,7 +8,7 @@ from gdldsl.lowering import hidden
 from gdldsl.lowering.averaging import Averaging
 from gdldsl.lowering.cells import listed
 from gdldsl.lowering.operands import Piece, broadcast, placements
-from gdldsl.lowering.plan import call, quoted
+from gdldsl.lowering.plan import call, joined, quoted
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.stage import NetworkStage
 from gdldsl.runtime.layouts import Layout, learned
@@ -35,7 +35,7 @@ class ExternalStage(NetworkStage):
             message = "a point alone gives a block nothing that a translation leaves unchanged"
             raise Refusal(Code.FORCED_ZERO, message, "pass it through `local`, with a locality")
         layouts = [piece.layout for piece in pieces] + (self.heads(self.part) if lands else [])
-        if any(index.flows for layout in layouts for index in layout.fibre):
+        if is_flowing(*layouts):
             message = (
                 "a block cannot be averaged over the continuous group that moves these features"
             )
@@ -83,5 +83,6 @@ class ExternalStage(NetworkStage):
             )
             raise Refusal(Code.MISMATCH, message, "give the two blocks different names")
         self.unit.constructor.append("block: nn.Module")
-        joined = codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"
-        return call("per_element", quoted(name), self.unit.member("block", "block"), joined, width)
+        return call(
+            "per_element", quoted(name), self.unit.member("block", "block"), joined(codes), width
+        )

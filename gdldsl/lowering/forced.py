@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from gdldsl.algebra import invariants
+from gdldsl.algebra.permutations import is_flowing
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.model import Output, Stage
@@ -54,9 +55,9 @@ def _check(
     """
     inputs = [without_cells(layout, alike) for layouts in heard.values() for layout in layouts]
     layout = without_cells(program.group.layout(site, typed), alike)
-    if any(index.flows for each in inputs for index in each.fibre):
+    if is_flowing(*inputs):
         return
-    if any(index.flows for index in layout.fibre):
+    if is_flowing(layout):
         if not any(invariants.has_maps(each, layout) for each in (Layout((), 1), *inputs)):
             message = (
                 f"the symmetry forces `{name}` to zero: it turns, and nothing that it reads does"
@@ -83,14 +84,9 @@ def _check(
 
 def unplaced_points(program: Program) -> Iterator[Refusal]:
     """Under all translations, a point is heard only through its step from another."""
-    built = (stage.operation for stage in program.blueprint.stages if stage.built)
+    built = [stage.operation for stage in program.blueprint.stages if stage.built]
+    given = {name for each in built for name in each.operands}
     moved_on = {name for each in built if not isinstance(each, Local) for name in each.operands}
-    given = {
-        name
-        for stage in program.blueprint.stages
-        if stage.built
-        for name in stage.operation.operands
-    }
     for field in program.blueprint.inputs:
         kind, name = field.typed.type, field.name
         slides = isinstance(kind, Point) and kind.space in program.group.sliding

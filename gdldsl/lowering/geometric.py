@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gdldsl.algebra.couplings import SCALARS, Kind, fibre_signs
 from gdldsl.algebra.invariants import has_maps
+from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.derivatives import points_of
 from gdldsl.blueprint.field_types import Category, Vector
 from gdldsl.blueprint.localities import Radius
@@ -15,13 +16,13 @@ from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, streams
 from gdldsl.lowering.geometric_layer import GeometricUpdate
-from gdldsl.lowering.layer import Update, normalized
+from gdldsl.lowering.layer import normalized
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
-from gdldsl.lowering.plan import Binding, as_tuple, call
-from gdldsl.lowering.program import Content, Program, Value, class_stem
-from gdldsl.lowering.unit import Neighbours, SharedRays, Variable, site_name
+from gdldsl.lowering.plan import Binding, as_tuple, call, joined
+from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.lowering.unit import Neighbours, SharedRays, Variable
 from gdldsl.runtime.layouts import RADIAL_WAVES, Layout
 
 NEAREST_SCALE = 4.0  # in standardized steps, about as far as a neighbour lies
@@ -87,7 +88,7 @@ class GeometricStage(LocalStage):
         return [self._result(part) for part in self.parts]
 
     def _readable(self, site: Site, pieces: list[Piece]) -> list[Piece]:
-        self._moving = [piece for piece in pieces if any(i.flows for i in piece.layout.fibre)]
+        self._moving = [piece for piece in pieces if is_flowing(piece.layout)]
         layout = self.layouts[site]
         return [p for p in pieces if p not in self._moving or has_maps(p.layout, layout)]
 
@@ -171,15 +172,11 @@ class GeometricStage(LocalStage):
     def _layer(
         self, sites: list[Site], kept: dict[Site, list[Kind]], most: int, hint: str, reach: Reach
     ) -> int:
-        program, rate = self.program, self.local.dropout
+        before, (layer, dropout) = self.program.weights, self._new_layer()
         results: dict[tuple[Site, Kind], str] = {}
-        layer, before = program.unit(self.local.fields), program.weights
-        dropout = layer.member("dropout", call("nn.Dropout", rate)) if rate else None
         for site in sites:
             layer.get(self.states[site])
-            parts = self.local, self.wiring, self.layouts, self.states
-            prefix = f"{site_name(site)}_" if len(sites) > 1 else ""
-            update = GeometricUpdate(Update(program, layer, *parts, site, prefix), self.streams)
+            update = GeometricUpdate(self._update(layer, site, sites), self.streams)
             self._hear_all(update, reach)
             made = update.finish(kept.get(site, self.kinds), dropout)
             results |= {(site, kind): code for kind, code in made.items()}
@@ -191,20 +188,14 @@ class GeometricStage(LocalStage):
             if (site, kind) not in results:
                 self.streams[kind].pop(site, None)
         count = 1 if new else most
-        program.spend((program.weights - before) * (count - 1))
-        summary = f"One layer of `{self.stage.name}`, on {' and on '.join(map(str, sites))}."
-        stem = f"{class_stem(self.stage.name)}Layer"
-        name = program.add_class(layer, stem, summary, list(results.values()))
+        self.program.spend((self.program.weights - before) * (count - 1))
+        name = self._layer_class(layer, sites, list(results.values()))
         states = ", ".join(self._state(site, kind) for site, kind in results)
         if count == 1:
             member = self.unit.member(hint.removesuffix("s"), call(name))
             self.unit.steps.append(Binding(states, call(member, *arguments)))
         else:
-            member = self.unit.member(hint, f"nn.ModuleList({name}() for _ in range({count}))")
-            each = self.unit.variable("layer")
-            self.unit.steps.append(
-                Binding(states, call(each, *arguments), loop=f"{each} in {member}")
-            )
+            self._loop(hint, name, count, states, arguments)
         return count
 
     def _state(self, site: Site, kind: Kind) -> str:
@@ -236,7 +227,7 @@ class GeometricStage(LocalStage):
             if site in self.streams[kind]
         }
         if not self.stage.lands_in:
-            code = f"torch.cat([{', '.join(codes.values())}], -1)" if len(codes) > 1 else scalars
+            code = joined(list(codes.values()))
             return code, Value(tuple(Content(streams.packed(layout, kind)) for kind in codes))
         return self.landed(part, [self._head(codes, layout, head) for head in self.heads(part)])
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from gdldsl.algebra.couplings import SCALARS, Kind
 from gdldsl.algebra.invariants import has_maps
+from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.derivatives import points_of
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Relation
@@ -150,7 +151,7 @@ class GeometricUpdate:
         found, rows = {}, relation.edges
         for kind, update in self.updates.items():
             stem = f"{self.scalars.prefix}{end}_"
-            moving = [piece for piece in colours if any(i.flows for i in piece.layout.fibre)]
+            moving = [piece for piece in colours if is_flowing(piece.layout)]
             terms = streams.embedded(
                 self.program, self.unit, stem, moving, update.layout, kind, rows
             )

@@ -1,6 +1,7 @@
 """Lowers `local`: embed the operands, run the layers, and land in the output's type."""
 
 import itertools
+from collections.abc import Sequence
 
 from gdldsl.algebra.permutations import Cells, unmoved
 from gdldsl.blueprint.field_types import Category
@@ -15,9 +16,9 @@ from gdldsl.lowering.embedding import EmbeddingStage
 from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.modules import Reach, is_plain
 from gdldsl.lowering.operands import Piece
-from gdldsl.lowering.plan import Binding, call
+from gdldsl.lowering.plan import Binding, call, joined
 from gdldsl.lowering.program import Content, Program, Value, class_stem
-from gdldsl.lowering.unit import Variable, site_name
+from gdldsl.lowering.unit import Unit, Variable, site_name
 from gdldsl.runtime.layouts import Layout
 
 HEAD_GAIN = 0.5
@@ -101,9 +102,9 @@ class LocalStage(EmbeddingStage):
             pieces = [piece for port in ports for piece in self.operands.pieces(port)]
             pieces = list(map(self._seen, [*pieces, *self.displacements.along(relation)]))
             if len(pieces) > 1 and all(is_plain(piece.layout) for piece in pieces):
-                joined = f"torch.cat([{', '.join(piece.code for piece in pieces)}], -1)"
+                code = joined([piece.code for piece in pieces])
                 layout = Layout((), sum(piece.layout.channels for piece in pieces))
-                pieces = [Piece(relation.edges, joined, relation.edges, layout)]
+                pieces = [Piece(relation.edges, code, relation.edges, layout)]
             named = map(self.operands.named, pieces)
             self.colours[relation] = [(self.unit.share(piece.code), piece) for piece in named]
 
@@ -124,27 +125,38 @@ class LocalStage(EmbeddingStage):
     def _layers(self, sites: list[Site], count: int, hint: str, reach: Reach) -> None:
         if not sites or not count:
             return
-        layer, before, results = self.program.unit(self.local.fields), self.program.weights, []
+        before, (layer, dropout), results = self.program.weights, self._new_layer(), []
         for site in sites:
             layer.get(self.states[site])
-        rate = self.local.dropout
-        dropout = layer.member("dropout", call("nn.Dropout", rate)) if rate else None
         for site in sites:
-            prefix = f"{site_name(site)}_" if len(sites) > 1 else ""
-            parts = self.local, self.wiring, self.layouts, self.states
-            update = Update(self.program, layer, *parts, site, prefix)
+            update = self._update(layer, site, sites)
             if site in self.stacked:
                 results.append(stack.layer(update, reach, dropout))
             else:
                 self._hear(update, reach)
                 results.append(update.finish(dropout))
         self.program.spend((self.program.weights - before) * (count - 1))
+        name = self._layer_class(layer, sites, results)
+        states = ", ".join(self.unit.get(self.states[site]) for site in sites)
+        self._loop(hint, name, count, states, self.unit.arguments_for(layer))
+
+    def _new_layer(self) -> tuple[Unit, str | None]:
+        """An empty layer, and its dropout if it has one."""
+        layer, rate = self.program.unit(self.local.fields), self.local.dropout
+        return layer, layer.member("dropout", call("nn.Dropout", rate)) if rate else None
+
+    def _update(self, layer: Unit, site: Site, among: Sequence[Site]) -> Update:
+        parts = self.local, self.wiring, self.layouts, self.states
+        return Update(self.program, layer, *parts, site, f"{site_name(site)}_" * (len(among) > 1))
+
+    def _layer_class(self, layer: Unit, sites: Sequence[Site], results: Sequence[str]) -> str:
         summary = f"One layer of `{self.stage.name}`, on {' and on '.join(map(str, sites))}."
         stem = f"{class_stem(self.stage.name)}Layer"
-        name = self.program.add_class(layer, stem, summary, results)
+        return self.program.add_class(layer, stem, summary, results)
+
+    def _loop(self, hint: str, name: str, count: int, states: str, arguments: list[str]) -> None:
         member = self.unit.member(hint, f"nn.ModuleList({name}() for _ in range({count}))")
-        states = ", ".join(self.unit.get(self.states[site]) for site in sites)
-        arguments, each = self.unit.arguments_for(layer), self.unit.variable("layer")
+        each = self.unit.variable("layer")
         self.unit.steps.append(Binding(states, call(each, *arguments), loop=f"{each} in {member}"))
 
     def _hear(self, update: Update, reach: Reach) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.algebra.permutations import Cells
+from gdldsl.algebra.permutations import Cells, is_flowing
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.plan import as_tuple, call, quoted
@@ -121,7 +121,7 @@ def _size(layout: Layout, positions: Iterable[int]) -> int:
 
 def _check_block(source: Layout, target: Layout, kernels: int) -> int:
     dense = kernels * math.prod(_size(side, range(-side.dense, 0)) for side in (source, target))
-    flows = any(index.flows for index in (*source.fibre, *target.fibre))
+    flows = is_flowing(source, target)
     if dense > (most := limits.FLOWING_BLOCK if flows else limits.DENSE_BLOCK):
         message = f"a map between tensors has at most {most:,} entries a channel"
         remedy = "use tensors of lower rank" + ", or a narrower window" * (kernels > 1)

@@ -1,5 +1,6 @@
 """The plan of a generated module: classes whose members and steps are calls of the runtime."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdldsl.diagnostics import Refusal
@@ -62,3 +63,8 @@ def as_tuple(items: "list[str] | tuple[object, ...]") -> str:
 def quoted(name: str) -> str:
     """A name from the spec as a string literal. Names are identifiers, so none needs escaping."""
     return f'"{user(name)}"'
+
+
+def joined(codes: Sequence[str]) -> str:
+    """These tensors' features side by side."""
+    return codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"

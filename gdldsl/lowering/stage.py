@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, working_site
@@ -49,7 +50,7 @@ class NetworkStage:
                 self.group, [Layout((), 1, tuple(self.group.all_indices()))]
             )
         states = [Layout(self.group.axes(site), 1) for site in self.sites]
-        if any(index.flows for layout in self.read for index in layout.fibre):
+        if is_flowing(*self.read):
             # Products of vectors can change sign as an output does, though no input does so.
             outputs = (self.group.layout(o.site, o.typed) for o in self.program.blueprint.outputs)
             states += [

@@ -14,15 +14,11 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps
 from gdldsl.lowering.cells import check_poolable
 from gdldsl.lowering.operands import Operands, slices
-from gdldsl.lowering.plan import as_tuple, call
+from gdldsl.lowering.plan import as_tuple, call, joined
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.resampling import Resampling
 from gdldsl.lowering.unit import Unit
 from gdldsl.runtime.layouts import Layout
-
-
-def _joined(codes: list[str]) -> str:
-    return codes[0] if len(codes) == 1 else f"torch.cat([{', '.join(codes)}], -1)"
 
 
 class TransportStage:
@@ -52,7 +48,7 @@ class TransportStage:
             if len(contents) > 1 and (grid := self.program.unsized_classes(value)):
                 message = f"`category({grid})` has any length, so nothing can stand beside it"
                 raise Refusal(Code.BAD_DOMAINS, message, "pool it by itself")
-            results.append((_joined(codes), value))
+            results.append((joined(codes), value))
         return results
 
     def _carry(self, port: Port, site: Site) -> str:
@@ -93,7 +89,7 @@ class TransportStage:
         value = self.program.value(port)
         if self.by != "max" or all(map(_is_ordered, value.contents)):
             return elementwise(code)
-        return _joined([
+        return joined([
             elementwise(each)
             if _is_ordered(content)
             else ranked("largest_by_norm", each, self._measured(each, content), content.channels)

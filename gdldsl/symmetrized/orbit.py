@@ -35,7 +35,7 @@ class Orbit:
         shapes: Mapping[str, Shape],
         device: torch.device,
     ) -> None:
-        self.group, self.elements, self.order, self.device = group, dict(elements), order, device
+        self.group, self.elements, self.device = group, dict(elements), device
         self.cells: dict[str, Index] = {}
         frames: list[dict[str, Shape]] = [{} for _ in range(order)]
         for name, shape in shapes.items():
@@ -48,7 +48,13 @@ class Orbit:
             self.elements[self.cells[name]] = Index(name, math.prod(shape), tuple(images))
         self.is_one_shape = all(frame == frames[0] for frame in frames)
         blueprint = group.blueprint
-        self.domains = [blueprint.sized(frame).lookup for frame in frames]
+        domains = [blueprint.sized(frame).lookup for frame in frames]
+        fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
+        # For each field, from the users' layout of each copy to that of the tables.
+        self.ways = {
+            f.name: [inwards(each, f.site, f.typed, isinstance(f, Output)) for each in domains]
+            for f in fields
+        }
         self.inputs = {field.name: self._copying(field) for field in blueprint.inputs}
         self.outputs = {field.name: self._averaging(field) for field in blueprint.outputs}
 
@@ -77,12 +83,10 @@ class Orbit:
         )
         return [Average(self.elements, each).to(self.device) for each in (content.layout, *extras)]
 
-    def _inwards(self, field: Input | Output, element: int = 0) -> Rearrangement:
-        return inwards(self.domains[element], field.site, field.typed, isinstance(field, Output))
-
     def copies(self, field: Input, x: Tensor) -> list[Tensor]:
         """g^-1 x for each element g."""
-        (copies, classes), how = self.inputs[field.name], self._inwards(field)
+        (copies, classes), ways = self.inputs[field.name], self.ways[field.name]
+        how = ways[0]
         if x.shape[1:] != how.start:
             expected = ", ".join(map(str, ["rows", *how.start]))
             raise ValueError(f"{field.name}: expected the shape [{expected}], got {list(x.shape)}")
@@ -90,12 +94,11 @@ class Orbit:
         x = F.one_hot(x, classes).to(torch.int8) if classes else x
         x = copies(x.reshape(-1, *copies.shape))
         x = x.unflatten(-1, (-1, classes)).argmax(-1) if classes else x
-        each = enumerate(x.unbind(1))
-        return [_rearranged(copy, self._inwards(field, g).inverse()) for g, copy in each]
+        return [_rearranged(c, way.inverse()) for c, way in zip(x.unbind(1), ways, strict=True)]
 
     def mean(self, field: Output, results: Sequence[Tensor]) -> Tensor:
         """The mean of g y over the elements g and their `results` y."""
-        ways = [self._inwards(field, element) for element in range(self.order)]
+        ways = self.ways[field.name]
         for y, how in zip(results, ways, strict=True):
             if y.shape[1:] != how.start:
                 expected, found = ["rows", *how.start], ["rows", *y.shape[1:]]

@@ -1,6 +1,7 @@
 """The module that runs a network on each copy of its arguments."""
 
 import inspect
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -69,7 +70,8 @@ class Symmetrized(nn.Module):
                 axes = 1 + len(self.group.domains.shape(field.site, field.typed))
                 dims = self.group.domains.dimensions(name)
                 shapes[name] = grid_shape(field.name, named[field.name], axes, dims)
-        tensors = (x for x in (*named.values(), *self.module.parameters()) if isinstance(x, Tensor))
+        given = itertools.chain(named.values(), self.module.parameters())
+        tensors = (x for x in given if isinstance(x, Tensor))
         key = shapes, next((x.device for x in tensors), torch.device("cpu"))
         if self._last is None or self._last[0] != key:
             # Tables made during inference could not be used for training afterwards.

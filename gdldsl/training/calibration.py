@@ -15,7 +15,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field, searches
+from gdldsl.data.fields import Field
 from gdldsl.training.derived import Derived, derived_outputs
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
@@ -115,7 +115,7 @@ def _scale_by_slope(feed: Feed, derived: Derived, slope: Tensor) -> Tensor:
 
 def _length(dataset: Dataset, samples: Array, name: str) -> float:
     """A step in the input `name` that makes a difference, in the data's units."""
-    radii = [s.r for s in searches(dataset.blueprint) if isinstance(s, Radius) and s.points == name]
+    radii = [s.r for s in dataset.blueprint.searches if isinstance(s, Radius) and s.points == name]
     if radii:
         return min(radii) / CUTOFF_IN_LENGTHS
     (field,) = (field for field in dataset.blueprint.inputs if field.name == name)

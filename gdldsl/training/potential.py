@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gdldsl.blueprint.derivatives import Gradient
 from gdldsl.blueprint.field_types import Point, Scalar
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.fields import Field, input_fields, searches, sources
+from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.xyz import check_atomic
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.training.derived import derived_outputs
@@ -31,7 +31,7 @@ def find_potential(blueprint: Blueprint) -> Potential:
 
     # The run may have been trained on a file with other names.
     known = {positions: "positions"}
-    for search in (search for search in searches(blueprint) if search.points == positions):
+    for search in (search for search in blueprint.searches if search.points == positions):
         known |= dict.fromkeys(search.inputs[1:], "cell")
     kinds = [field for field in fields if field.rows and field.classes and field.size == 1]
     if len(kinds) == 1 and _are_elements(kinds[0]):

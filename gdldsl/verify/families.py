@@ -31,7 +31,7 @@ def is_family(blueprint: Blueprint, move: Move) -> bool:
 def is_geometric(blueprint: Blueprint) -> bool:
     """Whether the model has a continuous symmetry, or searches for neighbours."""
     declared = (move for line in blueprint.symmetries for move in line.moves)
-    return any(is_family(blueprint, m) for m in declared) or bool(geometry.searches(blueprint))
+    return any(is_family(blueprint, m) for m in declared) or bool(blueprint.searches)
 
 
 def elements(blueprint: Blueprint, move: Move) -> list[Motion]:

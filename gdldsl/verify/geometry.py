@@ -8,21 +8,15 @@ from torch import Tensor
 
 from gdldsl.blueprint.derivatives import Stress
 from gdldsl.blueprint.field_types import Point, Vector
-from gdldsl.blueprint.localities import Radius, Search
+from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.moves import Translate
-from gdldsl.blueprint.networks import Wired
 from gdldsl.verify.batches import Batch
 
 Arrangement = Literal["cloud", "crowd", "lattice", "line", "pairs"]
 
 CROWDING = 0.4  # nearly all of a crowd are within one radius of each other
 POINTS_A_CELL = 6  # in a cell whose sides are about the radius
-
-
-def searches(blueprint: Blueprint) -> list[Search]:
-    wired = (s.operation for s in blueprint.stages if isinstance(s.operation, Wired))
-    return list(dict.fromkeys(w for each in wired for w in each.within if isinstance(w, Search)))
 
 
 def input_named(blueprint: Blueprint, name: str) -> Input:
@@ -44,7 +38,7 @@ def placed(batch: Batch, field: Input, values: Tensor, arrangement: Arrangement)
     """Arranges and scales points or vectors whose entries are of order 1."""
     blueprint, kind = batch.blueprint, field.typed.type
     assert isinstance(kind, Point | Vector)
-    is_searched = any(search.points == field.name for search in searches(blueprint))
+    is_searched = any(search.points == field.name for search in blueprint.searches)
     if not blueprint.lookup.grid_of(field.site):
         values = _arranged(batch.sample_of(field.site.rows), values, arrangement, is_searched)
     if not (is_searched or isinstance(kind, Point)):
@@ -61,7 +55,7 @@ def cells(batch: Batch, field: Input, square: bool, zero: bool) -> Tensor | None
     """
     blueprint, kind, samples = batch.blueprint, field.typed.type, batch.count(None)
     stresses = (s.operation for s in blueprint.stages if isinstance(s.operation, Stress))
-    radii = [search for search in searches(blueprint) if isinstance(search, Radius)]
+    radii = [search for search in blueprint.searches if isinstance(search, Radius)]
     users: list[Radius | Stress] = [*radii, *stresses]
     users = [user for user in users if user.cell == field.name]
     if not users:
@@ -90,7 +84,7 @@ def cells(batch: Batch, field: Input, square: bool, zero: bool) -> Tensor | None
 
 
 def _radii(blueprint: Blueprint, space: str) -> list[float]:
-    radii = (search for search in searches(blueprint) if isinstance(search, Radius))
+    radii = (search for search in blueprint.searches if isinstance(search, Radius))
     kinds = ((input_named(blueprint, radius.points).typed.type, radius.r) for radius in radii)
     return [r for kind, r in kinds if isinstance(kind, Point | Vector) and kind.space == space]
 

@@ -65,7 +65,7 @@ Redescription = Images | Basis
 
 def redescriptions(blueprint: Blueprint) -> list[Redescription]:
     """Those that leave every output as it is, since nothing else reads what they change."""
-    searches = geometry.searches(blueprint)
+    searches = blueprint.searches
     read = {output.source for output in blueprint.outputs}
     uses = {(s.points, s.cell if isinstance(s, Radius) else None) for s in searches}
     periodic = sorted((points, cell) for points, cell in uses if cell)
