@@ -16,6 +16,7 @@ class Code(Enum):
     LIMIT = "E002"
     ARGUMENT = "E003"
     NOT_SUPPORTED = "E004"
+    MISSING_EXTRA = "E005"
 
     SYNTAX = "E100"
     UNKNOWN_NAME = "E101"
@@ -32,6 +33,7 @@ class Code(Enum):
     NO_PART = "E201"
     MISMATCH = "E202"
     BAD_LOCALITY = "E203"
+    NO_CAP = "E204"
 
     BAD_MOVE = "E300"
     BROKEN_SYMMETRY = "E301"
@@ -45,6 +47,7 @@ class Code(Enum):
     DATA_SPLIT = "E404"
     RUN = "E405"
     TRAINING = "E406"
+    EXPORT = "E407"
 
     UNUSED = "W001"
     UNHEARD = "W002"

@@ -4,9 +4,14 @@ from typing import Annotated
 
 import typer
 
+from gdldsl.cli.ablate import ablate
 from gdldsl.cli.check import check
 from gdldsl.cli.compile import compile_specs
+from gdldsl.cli.editing import fmt, lsp, new
+from gdldsl.cli.explain import explain
+from gdldsl.cli.export import export
 from gdldsl.cli.training import predict, train
+from gdldsl.cli.transfer import transfer
 
 app = typer.Typer(
     add_completion=False,
@@ -15,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("compile")(compile_specs)
-for command in (check, train, predict):
+for command in (check, explain, train, predict, export, transfer, ablate, new, fmt, lsp):
     app.command()(command)
 
 

@@ -1,0 +1,5 @@
+"""`gdlc ablate`."""
+
+
+def ablate() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`gdlc explain`."""
+
+
+def explain() -> None:
+    raise NotImplementedError

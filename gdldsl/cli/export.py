@@ -1,0 +1,5 @@
+"""`gdlc export`."""
+
+
+def export() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`gdlc transfer`."""
+
+
+def transfer() -> None:
+    raise NotImplementedError
