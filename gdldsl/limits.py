@@ -32,5 +32,7 @@ FLOWING_BLOCK = 4_096  # the same under a continuous group, which splits it into
 DEGREE = 4
 COMPONENTS = 256  # of a learned tensor
 NEAREST = 1_024
+FILTER_DEGREE = 64
+ITERATIONS = 10_000
 FREE_INDICES = 8  # of one map in closed form, which has a term for each partition of them
 AVERAGED_ORDER = 3_000

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from gdldsl.analysis.constants import Constants, show
-from gdldsl.analysis.registry import CALLS, PLANNED, a, kind_of, parameters
+from gdldsl.analysis.registry import CALLS, a, kind_of, parameters
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.blueprint.base import Construct, Takes, Variadic
 from gdldsl.blueprint.domains import Domain
@@ -55,7 +55,7 @@ class Binder:
         return Bound(validated(construct, values, spans, expression.span), expression.span, spans)
 
     def _construct(self, expression: tree.Expression, kind: str) -> type[Construct]:
-        choices = [*CALLS[kind], *PLANNED.get(kind, ())]
+        choices = CALLS[kind]
         if not isinstance(expression, tree.Call):
             remedy = f"write a call of {listing(CALLS[kind], 'or')}"
             if isinstance(expression, tree.Name) and expression.text in choices:
@@ -64,8 +64,6 @@ class Binder:
         name, span = expression.function
         if name in CALLS[kind]:
             return CALLS[kind][name]
-        if name in choices:
-            raise not_supported(f"`{name}`", span)
         if other := kind_of(name):
             message = f"expected {a(kind)}, but `{name}` is {a(other)}"
             raise error(Code.WRONG_KIND, message, span, suggest("", CALLS[kind]))
@@ -77,7 +75,7 @@ class Binder:
     ) -> dict[str, list[tree.Expression]]:
         """The expressions given for each parameter."""
         function, names = call.function.text, parameters(construct)
-        slots = [*names, *construct.planned][: construct.positional]
+        slots = names[: construct.positional]
         given: dict[str, list[tree.Expression]] = {}
         keywords = False
         for position, (keyword, value) in enumerate(call.arguments):
@@ -89,15 +87,13 @@ class Binder:
                 raise error(Code.CALL_ARGUMENTS, message, span, "move it to the front")
             else:
                 name = self._slot(construct, slots, position, value)
-            if name in construct.planned:
-                raise not_supported(f"`{function}` with `{name}`", span)
             if not name:
                 message = f"`{function}` takes {len(slots)} positional argument(s)"
                 remedy = f"its parameters are {listing(names)}; give the later ones by keyword"
                 raise error(Code.CALL_ARGUMENTS, message, span, remedy)
             if name not in names:
                 message = f"`{function}` has no parameter `{name}`"
-                remedy = suggest(name, [*names, *construct.planned], suggest("", names))
+                remedy = suggest(name, names, suggest("", names))
                 raise error(Code.CALL_ARGUMENTS, message, span, remedy)
             if name in given and (keyword or not _marker(construct, name, Variadic)):
                 raise error(Code.CALL_ARGUMENTS, f"`{name}` is given twice", span, "remove one")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gdldsl.analysis.calls import Bound
 from gdldsl.analysis.stages import StageBuilder, Target
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.localities import Everywhere, Locality, Radius
+from gdldsl.blueprint.localities import Everywhere, Locality, Radius, Spectrum
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Pool
@@ -22,10 +22,12 @@ class DerivedBlueprint:
         self, builder: StageBuilder, inputs: Sequence[str], localities: Sequence[Locality]
     ) -> None:
         self.builder, self.domains = builder, builder.context.domains
-        # Other lattice vectors can give the same crystal, so a cell is no feature.
-        cells = {where.cell for where in localities if isinstance(where, Radius)}
+        # Other lattice vectors can give the same crystal, and other weights and masses the same
+        # surface, so these are no features.
+        hidden = {where.cell for where in localities if isinstance(where, Radius)}
+        hidden |= {n for where in localities if isinstance(where, Spectrum) for n in where.inputs}
         self.first = Local(
-            fields=tuple(name for name in inputs if name not in cells),
+            fields=tuple(name for name in inputs if name not in hidden),
             within=tuple(dict.fromkeys(localities)),
         )
         if localities:
@@ -64,8 +66,9 @@ class DerivedBlueprint:
 
     def _is_spent(self, part: Part) -> bool:
         """Whether `part` is on edges whose fields the messages have carried."""
-        relations = self.first.wiring(self.builder.context).relations
-        return any(relation.edges == part.site.rows for relation in relations)
+        wiring, rows = self.first.wiring(self.builder.context), part.site.rows
+        is_filtered = part.from_ends and any(f.spectrum.edges == rows for f in wiring.filters)
+        return is_filtered or any(relation.edges == rows for relation in wiring.relations)
 
     def _working_site(self, target: Target, sites: list[Site]) -> Site:
         kind = target.typed.type

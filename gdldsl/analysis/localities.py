@@ -6,9 +6,18 @@ from gdldsl.analysis.moves import check_labels
 from gdldsl.analysis.scope import AlreadyReported, defined
 from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.derivatives import check_cell, input_of, points_of
-from gdldsl.blueprint.localities import Along, Everywhere, Locality, Radius, Search, Window
+from gdldsl.blueprint.field_types import Scalar
+from gdldsl.blueprint.localities import (
+    Along,
+    Everywhere,
+    Locality,
+    Radius,
+    Search,
+    Spectrum,
+    Window,
+)
 from gdldsl.blueprint.operation import Context
-from gdldsl.blueprint.parts import Domains
+from gdldsl.blueprint.parts import Domains, Site
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.syntax import tree
 
@@ -36,6 +45,8 @@ class Localities:
                 self._check_window(locality, domains)
             elif isinstance(locality, Search):
                 self._check_search(locality)
+            elif isinstance(locality, Spectrum):
+                self._check_spectrum(locality)
             else:
                 _check_along(locality, domains)
         except Refusal as refusal:
@@ -44,10 +55,36 @@ class Localities:
             self.symmetries.check_preserved(bound)
         return [locality]
 
-    def _check_search(self, where: Search) -> None:
+    def _require_inputs(self, where: Search | Spectrum) -> None:
         declared = [each.name.text for each in self.binder.scope.written("input")]
         if any(name in declared and name not in self.context.inputs for name in where.inputs):
             raise AlreadyReported
+
+    def _check_spectrum(self, where: Spectrum) -> None:
+        self._require_inputs(where)
+        edges = self.context.domains.edges(where.edges)
+        assert edges is not None
+        nodes, other = edges.ends
+        if nodes != other:
+            message = f"a Laplacian acts on one set, and `{where.edges}` joins two"
+            raise Refusal(Code.BAD_LOCALITY, message, f"use `along({where.edges})`", "edges")
+        for about, name, rows in (
+            ("weights", where.weights, where.edges),
+            ("mass", where.mass, nodes),
+        ):
+            if name:
+                site, typed = input_of(self.context, name, about)
+                if (site, typed.type, typed.channels or 1) != (Site(rows=rows), Scalar(), 1):
+                    message = f"`{about}` must give one number to each element of `{rows}`"
+                    remedy = f"declare `{name}: scalar on {rows}`"
+                    raise Refusal(Code.MISMATCH, message, remedy, about)
+                if typed.flips:
+                    message = f"`{name}` is negated, and a Laplacian takes no negative `{about}`"
+                    raise Refusal(Code.BROKEN_SYMMETRY, message, "take it out of `negate`", about)
+        _check_filter(where)
+
+    def _check_search(self, where: Search) -> None:
+        self._require_inputs(where)
         _, space = points_of(self.context, where.points)
         if isinstance(where, Radius) and where.cell:
             check_cell(self.context, where.cell, where.points)
@@ -79,6 +116,23 @@ class Localities:
                 f"use the width {size - 1} or {size + 1}",
                 "size",
             )
+
+
+def _check_filter(where: Spectrum) -> None:
+    is_normalized, is_polynomial = where.laplacian == "normalized", where.filter == "polynomial"
+    if is_normalized and where.mass:
+        message = "the normalized Laplacian has no masses: it divides by the degrees"
+        raise Refusal(Code.CALL_ARGUMENTS, message, 'write `laplacian="combinatorial"`', "mass")
+    if is_polynomial and where.iterations:
+        message = "a polynomial filter solves nothing, so `iterations` has no meaning here"
+        remedy = 'remove it, or write `filter="rational"`'
+        raise Refusal(Code.CALL_ARGUMENTS, message, remedy, "iterations")
+    if is_polynomial and not is_normalized and not where.bound:
+        raise Refusal(
+            Code.CALL_ARGUMENTS,
+            "a polynomial needs `bound`, since the combinatorial Laplacian's eigenvalues have none",
+            'give `bound=`, twice the largest degree over mass in any graph, or `filter="rational"`',
+        )
 
 
 def _check_everywhere(where: Everywhere, domains: Domains) -> None:

@@ -25,15 +25,11 @@ CALLS = {
     "operation": _members(AnyOperation),
 }
 
-# In the language, and not built yet.
-PLANNED = {
-    "locality": ("spectrum",),
-}
+PLANNED: dict[str, tuple[str, ...]] = {}
 
 
 def kind_of(call: str) -> str | None:
-    kinds = (kind for kind in CALLS if call in CALLS[kind] or call in PLANNED.get(kind, ()))
-    return next(kinds, None)
+    return next((kind for kind in CALLS if call in CALLS[kind]), None)
 
 
 def parameters(construct: type[Construct]) -> list[str]:

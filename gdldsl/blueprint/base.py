@@ -45,9 +45,6 @@ class Construct(Node):
     trailing: ClassVar[str | None] = None
     """A parameter for a constant that follows the variadic arguments."""
 
-    planned: ClassVar[tuple[str, ...]] = ()
-    """Parameters of the language that the compiler does not build yet."""
-
 
 @dataclass(frozen=True)
 class Takes:

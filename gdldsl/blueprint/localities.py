@@ -1,8 +1,8 @@
 """Localities: who an element's neighbours are."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
@@ -75,5 +75,39 @@ class Nearest(Construct):
         return (self.points,)
 
 
+class Spectrum(Construct):
+    """A learned function of the Laplacian of undirected `edges`, the same on every graph.
+
+    The Laplacian is `D^-1/2 (D - W) D^-1/2` if "normalized", and `M^-1 (D - W)` if "combinatorial".
+    A polynomial reaches `degree` hops, and a rational filter all that is connected.
+    """
+
+    call: Literal["spectrum"] = "spectrum"
+    edges: Annotated[Name, Takes(("edges",))]
+    weights: Annotated[Name | None, Takes(("declared field",))] = None
+    mass: Annotated[Name | None, Takes(("declared field",))] = None
+    laplacian: Literal["normalized", "combinatorial"] = "normalized"
+    filter: Literal["polynomial", "rational"] = "polynomial"
+    degree: Annotated[int, Field(ge=1, le=limits.FILTER_DEGREE)] = 2
+    bound: Annotated[float, Field(gt=0)] | None = None
+    iterations: Annotated[int, Field(ge=1, le=limits.ITERATIONS)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _masses_mean_combinatorial(cls, given: Any) -> Any:
+        has_mass = isinstance(given, dict) and given.get("mass")
+        return {"laplacian": "combinatorial"} | given if has_mass else given
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return (self.edges,)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.weights, self.mass)))
+
+
 Search = Radius | Nearest
-Locality = Annotated[Everywhere | Along | Window | Radius | Nearest, Field(discriminator="call")]
+Locality = Annotated[
+    Everywhere | Along | Window | Radius | Nearest | Spectrum, Field(discriminator="call")
+]

@@ -9,7 +9,7 @@ from pydantic import Field
 from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
-from gdldsl.blueprint.localities import Search
+from gdldsl.blueprint.localities import Locality, Search, Spectrum
 from gdldsl.blueprint.moves import Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
@@ -93,11 +93,24 @@ class Blueprint(Node):
         return {n: d for n, d in self.domains.items() if isinstance(d, Grid) and not d.shape}
 
     @property
-    def searches(self) -> list[Search]:
+    def localities(self) -> list[Locality]:
         wired = (stage.operation for stage in self.stages if isinstance(stage.operation, Wired))
-        return list(
-            dict.fromkeys(w for each in wired for w in each.within if isinstance(w, Search))
-        )
+        return list(dict.fromkeys(where for each in wired for where in each.within))
+
+    @property
+    def searches(self) -> list[Search]:
+        return [where for where in self.localities if isinstance(where, Search)]
+
+    @property
+    def spectra(self) -> list[Spectrum]:
+        return [where for where in self.localities if isinstance(where, Spectrum)]
+
+    @property
+    def paired_sets(self) -> list[str]:
+        """The sets on whose pairs of elements some stage holds states."""
+        context, operations = self.context(), (s.operation for s in self.stages if s.built)
+        found = (each.paired_sets(context) for each in operations if isinstance(each, Local))
+        return list(dict.fromkeys(name for names in found for name in names))
 
     def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
         """The same model with these shapes for its grids."""

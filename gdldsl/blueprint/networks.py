@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -46,6 +46,12 @@ def missing_part(context: Context, have: Collection[Site], want: Site) -> Refusa
         if surplus
         else "declare the output on the domains that the expression is on",
     )
+
+
+def _of_laplacians(context: Context, wiring: Wiring, sites: Iterable[Site]) -> list[Port]:
+    """The weights and masses of the spectra that filter these sites."""
+    spectra = (each.spectrum for site in sites for each in wiring.filters_into(site))
+    return context.ports(name for spectrum in spectra for name in spectrum.inputs)
 
 
 class Network(Operation):
@@ -125,7 +131,6 @@ class Local(Wired):
     which elementwise nonlinearities commute, and each linear map is equivariant.
     """
 
-    planned: ClassVar[tuple[str, ...]] = ("order", "lipschitz")
     call: Literal["local"] = "local"
     depth: Annotated[int, Field(ge=1, le=limits.DEPTH)] = 2
     message: Literal["mlp", "linear", "attention"] = "mlp"
@@ -135,6 +140,8 @@ class Local(Wired):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     method: Literal["share", "average"] = "share"
     degree: Annotated[int, Field(ge=0, le=limits.DEGREE)] | None = None
+    order: Annotated[int, Field(ge=1, le=2)] = 1
+    lipschitz: Annotated[float, Field(gt=0)] | None = None
 
     def parts(self, context: Context) -> tuple[Part, ...]:
         if self.message == "attention" and self.aggregate:
@@ -150,7 +157,32 @@ class Local(Wired):
                 message = f"these fields were coarsened, and only `{relation.sender}` has points"
                 remedy = "give the coarser set points of its own, as an input"
                 raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
+        if self.order == 2:
+            self._check_pairs(context, wiring)
         return super().parts(context)
+
+    def paired_sets(self, context: Context) -> list[str]:
+        """With `order=2`, the sets that `within` names, or else all that the fields are on."""
+        wiring = self.wiring(context)
+        sites = [site for site in wiring.sites if not context.domains.edges(site.rows)]
+        named = [site for site in sites if site.rows in wiring.heard_sets(site)]
+        sets = dict.fromkeys(site.rows for site in named or sites)
+        return [name for name in sets if name and self.order == 2]
+
+    def _check_pairs(self, context: Context, wiring: Wiring) -> None:
+        for relation in wiring.relations:
+            if relation.sender != relation.receiver:
+                message = f"`order=2` pairs the elements of one set, and `{relation.edges}` has two"
+                remedy = "put both kinds of element in one set, with a category that tells which"
+                raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
+        for each in wiring.filters:
+            message = "`order=2` takes edges from `within`, and `spectrum` gives a filter instead"
+            remedy = f"write `along({each.spectrum.edges})`, and filter in a stage of its own"
+            raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
+        if not self.paired_sets(context):
+            message = "`order=2` pairs the elements of a set, and this stage is on none"
+            remedy = "for pairs of labels, declare a field `on L, L`"
+            raise Refusal(Code.BAD_DOMAINS, message, remedy, about="order")
 
     def reaches_elements(self, context: Context, site: Site) -> bool:
         on_pairs = any(site.axes.count(grid) > 1 for grid in self.wiring(context).windows)
@@ -164,7 +196,8 @@ class Local(Wired):
         read = {port for site in (*first, *sites) for port in wiring.feeds(site)}
         read |= {port for relation in relations for port in wiring.edge_fields(relation)}
         searched = context.ports(name for r in relations if r.search for name in r.search.inputs)
-        return list(dict.fromkeys([*(port for port in wiring.ports if port in read), *searched]))
+        own = (port for port in wiring.ports if port in read)
+        return list(dict.fromkeys([*own, *searched, *_of_laplacians(context, wiring, second)]))
 
 
 class Affine(Wired):
@@ -198,13 +231,15 @@ class Affine(Wired):
             rows = {*wiring.heard_sets(site), *(end.rows for _, end in wiring.ends(site))}
             read |= {*self.own(wiring, part), *(p for p in wiring.ports if p.site.rows in rows)}
             read |= {port for relation in relations for port in wiring.edge_fields(relation)}
-        return [port for port in wiring.ports if port in read]
+        own, sites = (port for port in wiring.ports if port in read), map(working_site, wanted)
+        return list(dict.fromkeys([*own, *_of_laplacians(context, wiring, sites)]))
 
 
 class Linear(Affine):
     """One affine map, with exactly one parameter for each dimension of the equivariant ones.
 
-    On sets and edges, these are all maps of an element and of the sum of its neighbours.
+    On sets and edges, these are all maps of an element and of the sum of its neighbours. Within
+    a `spectrum`, they are all filters of its kind and degree.
     """
 
     call: Literal["linear"] = "linear"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from gdldsl.blueprint.localities import Along, Everywhere, Locality, Search, Window
+from gdldsl.blueprint.localities import Along, Everywhere, Locality, Search, Spectrum, Window
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
 
@@ -21,6 +21,14 @@ class Relation:
     receiver: str
     backwards: bool
     search: Search | None = None
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A spectrum on the set `rows`: that of its edges, or one that it was coarsened to."""
+
+    spectrum: Spectrum
+    rows: str
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,9 @@ class Wiring:
             name = f"{search.points}_{search.call}" + f"_{number}" * (number > 1)
             self.relations.append(Relation(name, rows, rows, False, search))
             touched.append(rows)
+        spectra = dict.fromkeys(where for where in within if isinstance(where, Spectrum))
+        self.filters = [Filter(s, next(self._relations(s.edges)).sender) for s in spectra]
+        touched += [name for each in self.filters for name in (each.rows, each.spectrum.edges)]
         for where in self.on_elements:
             touched += [self.at_scale(name) for name in where.domains]
         for name in (*touched, *self.windows):
@@ -116,6 +127,9 @@ class Wiring:
     def relations_into(self, site: Site) -> list[Relation]:
         return [relation for relation in self.relations if relation.receiver == site.rows]
 
+    def filters_into(self, site: Site) -> list[Filter]:
+        return [each for each in self.filters if each.rows == site.rows]
+
     def edge_fields(self, relation: Relation) -> list[Port]:
         on_edges = (p for p in self.ports if p.site.rows == relation.edges and not relation.search)
         return [port for port in on_edges if not port.part.from_ends]
@@ -134,6 +148,7 @@ class Wiring:
     def heard_sets(self, site: Site) -> list[str]:
         """The sets that speak to `site`, along edges or as a whole."""
         along_edges = [relation.sender for relation in self.relations_into(site)]
+        along_edges += [each.rows for each in self.filters_into(site)]
         return along_edges + [link.sender for link in self.broadcasts_into(site)]
 
     @property
