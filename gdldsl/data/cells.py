@@ -18,6 +18,7 @@ from gdldsl.diagnostics import Code, GdlError, Span, error
 SEPARATORS = "\t;,|"  # on a tie the earlier one wins, since a comma may be a decimal mark
 SAMPLED_LINES = 200
 _QUOTED = re.compile(r'"[^"]*"')
+_COMMENT = re.compile(r"^[#%].*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,14 @@ class Cells:
         return error(Code.DATA_VALUE, message, self.span(row, column), remedy)
 
 
-def read_cells(path: Path) -> Cells:
-    text = _text(path)
+def read_cells(path: Path, *, spaced: bool = False) -> Cells:
+    """With `spaced`, as in edge lists, spaces may separate too, and `#` or `%` starts a comment."""
+    text = read_text(path)
+    if spaced:
+        text = _COMMENT.sub("", text)
+        last_lines = text.rstrip().rsplit("\n", 2)[-2:]  # the first ones may be a title
+        if not any(mark in line.strip() for line in last_lines for mark in SEPARATORS):
+            text = "\n".join("\t".join(line.split()) for line in text.split("\n"))
     lines = text.split("\n")
     has_quotes = '"' in text
     # A quoted cell may span lines, and then its row is wider than any of them.
@@ -111,9 +118,9 @@ def read_cells(path: Path) -> Cells:
     return Cells(str(path), lines, separator, words, codes[kept], first_lines[kept], widths[kept])
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     content = path.read_bytes()
-    remedy = "save it as CSV in UTF-8, or give an NPZ file (`.npz`) or a TU folder"
+    remedy = "save it in UTF-8, or give the data as an NPZ file (`.npz`)"
     try:
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)

@@ -11,6 +11,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.diagnostics import Code, Refusal, listing
 
 NO_CLASS = -1  # the position of a missing category
 LARGEST_NUMBER = 3e38  # models compute in float32
@@ -90,6 +91,21 @@ def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
     """The names or column numbers that hold the field or edges `name`."""
     source = blueprint.data.get(name, name)
     return source if isinstance(source, tuple) else (source,)
+
+
+def only_set(blueprint: Blueprint, holder: str, most_edges: int = 1) -> str:
+    """The set of a spec for graphs. Raises Refusal where a format, `holder`, cannot fill it."""
+    if len(blueprint.sets) != 1 or len(blueprint.edges) > most_edges:
+        raise Refusal(
+            Code.DATA_FORMAT,
+            f"{holder} holds one set and its edges, but the spec has {len(blueprint.sets)} "
+            f"sets and {len(blueprint.edges)} edges domains",
+            "give the data as an NPZ file",
+        )
+    if blueprint.any_size_grids:
+        message = f"{holder} does not tell the size of {listing(blueprint.any_size_grids)}"
+        raise Refusal(Code.DATA_FORMAT, message, "give the data as an NPZ file")
+    return next(iter(blueprint.sets))
 
 
 def _field(blueprint: Blueprint, declared: Input | Output) -> Field:

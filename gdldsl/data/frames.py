@@ -14,6 +14,7 @@ import numpy as np
 from gdldsl.data.arrays import Array
 from gdldsl.data.values import shown
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
+from gdldsl.extras import require_extra
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -58,10 +59,8 @@ def is_flat(atoms: "Atoms") -> bool:
 
 
 def read_frames(path: Path) -> list[Frame]:
-    try:
-        from ase.io.extxyz import key_val_str_to_dict, read_xyz
-    except ImportError:
-        raise Refusal(Code.NOT_SUPPORTED, "reading XYZ needs ASE", INSTALL_ASE) from None
+    require_extra("atoms", "reading XYZ", Span(str(path)))
+    from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
     def parse(line: str) -> dict[str, Any]:
         return key_val_str_to_dict(_TENSOR_KEYS.sub(_DISGUISE, line))

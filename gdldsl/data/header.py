@@ -1,6 +1,6 @@
 """Where a table's data starts: below any title and header."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -47,6 +47,30 @@ def header_by_content(
         line = cells.line_numbers[start]
         notes.append(f"row {line} is read as data; remove it if it only numbers the columns")
     return cells.starting_at(start, header), tuple(notes)
+
+
+def below_header(cells: Cells, names: Collection[str], values: Collection[str] = ()) -> Cells:
+    """The rows of data, where the header is optional and nothing says which columns are read.
+
+    A header has one of `names`, or stands above the first row with a number or one of `values`.
+    """
+    if not len(cells):
+        return cells
+    wanted, width = set(map(fold, names)), _filled_width(cells)
+    body = cells
+    for row in range(min(len(cells), TITLE_ROWS)):
+        words = cells.row(row)[: cells.widths[row]]
+        if width > 1 and not _is_full(words, width - (not words[0])):
+            body = cells.starting_at(row + 1)
+        elif any(word in values for word in words):
+            return body
+        elif wanted.intersection(map(fold, words)) or not words[0]:
+            return cells.starting_at(row + 1, tuple(words))
+        elif not np.isnan(to_numbers(words)).all():
+            return body
+        else:
+            body = cells.starting_at(row + 1, tuple(words))
+    return cells
 
 
 def _filled_width(cells: Cells) -> int:

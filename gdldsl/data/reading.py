@@ -1,7 +1,7 @@
 """Choosing the reader for a path, and the checks that hold for every format."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,16 @@ import numpy as np
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Translate
+from gdldsl.data.adjacency import is_adjacency_lists, read_adjacency_lists
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import input_fields, output_fields
+from gdldsl.data.fields import Field, input_fields, output_fields
+from gdldsl.data.folders import files_in
+from gdldsl.data.graph6 import is_graph6, read_graph6
+from gdldsl.data.meshes import is_mesh, read_meshes
+from gdldsl.data.node_folder import is_node_folder, read_node_folder
 from gdldsl.data.npz import read_npz
 from gdldsl.data.table import read_table
-from gdldsl.data.tu import read_tu
+from gdldsl.data.tu import is_tu, read_tu
 from gdldsl.data.xyz import is_xyz, read_xyz
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
@@ -23,21 +28,17 @@ ROUNDED_SHARE = 0.05
 def read_dataset(
     path: Path, blueprint: Blueprint, *, targets: bool = True, bound: Collection[str] = ()
 ) -> Dataset:
-    """Reads an NPZ or XYZ file, a TU folder or a table. Raises GdlError.
+    """Reads a file or folder in any format of docs/data.md. Raises GdlError.
 
     Without `targets`, outputs and masks are not looked at. `bound` names the fields whose source
     the user gave for this very file, so that no other may stand in for it.
     """
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
     try:
-        if path.is_dir():
-            dataset = read_tu(path, blueprint, fields)
-        elif path.suffix.lower() == ".npz":
+        if path.suffix.lower() == ".npz" and not path.is_dir():
             dataset = read_npz(path, blueprint, fields, bound)
-        elif is_xyz(path):
-            dataset = read_xyz(path, blueprint, fields)
         else:
-            dataset = read_table(path, blueprint, fields)
+            dataset = _reader(path, blueprint)(path, blueprint, fields)
         _check_edges_stay_in_samples(dataset)
     except Refusal as refusal:
         raise refusal.at(Span(str(path))) from None
@@ -46,13 +47,32 @@ def read_dataset(
             Code.FILE,
             f"cannot read the data: {failure.strerror or failure}",
             Span(str(failure.filename or path)),
-            "give the path of an NPZ, XYZ, CSV or TSV file, or a TU folder",
+            "give the path of a table, an NPZ, XYZ, graph6 or mesh file, or a folder of graphs",
         ) from None
     except MemoryError:
         message = "the data does not fit in memory"
         raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
     _check_phases_survive(dataset)
     return dataset
+
+
+def _reader(
+    path: Path, blueprint: Blueprint
+) -> Callable[[Path, Blueprint, Sequence[Field]], Dataset]:
+    if not path.is_dir() and is_xyz(path):
+        return read_xyz
+    files = files_in(path)
+    if path.is_dir() and any(map(is_tu, files)):
+        return read_tu
+    if any(map(is_mesh, files)):
+        return read_meshes
+    if any(map(is_graph6, files)):
+        return read_graph6
+    if path.is_dir() and is_node_folder(path, blueprint):
+        return read_node_folder
+    if blueprint.sets and any(map(is_adjacency_lists, files)):
+        return read_adjacency_lists
+    return read_tu if path.is_dir() else read_table
 
 
 def _check_phases_survive(dataset: Dataset) -> None:

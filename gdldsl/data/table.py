@@ -22,7 +22,8 @@ def read_table(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dat
         raise Refusal(
             Code.DATA_FORMAT,
             f"a table holds one sample a row, with no room for the set {listing(blueprint.sets)}",
-            "give the data as an NPZ file (`.npz`) or a TU folder",
+            "give an NPZ file (`.npz`), a graph6 file, a mesh, or a folder: in the TU format, or "
+            "with a node table and an edge list",
         )
     _require_rows(cells)
     wanted = {field: sources(blueprint, field.name) for field in fields}
@@ -30,17 +31,19 @@ def read_table(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dat
     notes: tuple[str, ...] = ()
     if names:
         row = header_by_names(cells, names)
-        columns = {field: _named(cells, row, field, given) for field, given in wanted.items()}
+        columns = {
+            field: named_columns(cells, row, field, given) for field, given in wanted.items()
+        }
         check_counts(columns)
         body = cells.starting_at(row + 1, tuple(cells.row(row)[: cells.widths[row]]))
     else:
         columns = {field: list(map(int, given)) for field, given in wanted.items()}
         check_counts(columns)
-        _check_range(cells, columns, int(cells.widths.max()))
+        check_range(cells, columns, int(cells.widths.max()))
         body, notes = header_by_content(cells, columns)
     _require_rows(body)
     width = len(body.header) or int(np.bincount(body.widths).argmax())
-    _check_range(body, columns, width)
+    check_range(body, columns, width)
     body.check_widths(1 + max(map(max, columns.values()), default=0), width)
     arrays, lengths = read_fields(body, columns)
     check_decimal_marks(body, [c for field in fields if not field.classes for c in columns[field]])
@@ -53,7 +56,7 @@ def _require_rows(cells: Cells) -> None:
         raise Refusal(Code.DATA_MISSING, "the table has no rows of data", "give one sample a row")
 
 
-def _named(cells: Cells, row: int, field: Field, given: Sequence[Label]) -> list[int]:
+def named_columns(cells: Cells, row: int, field: Field, given: Sequence[Label]) -> list[int]:
     """The column numbers of `given`, by the header in `row`."""
     header = cells.row(row)
     exact: dict[str, list[int]] = {}
@@ -85,7 +88,7 @@ def _named(cells: Cells, row: int, field: Field, given: Sequence[Label]) -> list
     return columns
 
 
-def _check_range(cells: Cells, columns: Mapping[Field, Sequence[int]], width: int) -> None:
+def check_range(cells: Cells, columns: Mapping[Field, Sequence[int]], width: int) -> None:
     for field, given in columns.items():
         for column in given:
             if not 0 <= column < width:

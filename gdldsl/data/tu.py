@@ -10,7 +10,8 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.cells import Cells, read_cells
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field, sources
+from gdldsl.data.fields import Field, only_set, sources
+from gdldsl.data.folders import files_in
 from gdldsl.data.values import check_decimal_marks, read_field, read_indices
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing
 
@@ -18,19 +19,13 @@ INDICATOR = "graph_indicator"
 ADJACENCY = "A"
 
 
+def is_tu(file: Path) -> bool:
+    return file.name.endswith((f"{INDICATOR}.txt", f"_{ADJACENCY}.txt"))
+
+
 def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
     files = _files(folder)
-    if len(blueprint.sets) != 1 or len(blueprint.edges) > 1:
-        raise Refusal(
-            Code.DATA_FORMAT,
-            f"a TU folder holds one set and its edges, but the spec has {len(blueprint.sets)} "
-            f"sets and {len(blueprint.edges)} edges domains",
-            "give the data as an NPZ file",
-        )
-    if blueprint.any_size_grids:
-        message = f"a TU folder does not tell the size of {listing(blueprint.any_size_grids)}"
-        raise Refusal(Code.DATA_FORMAT, message, "give the data as an NPZ file")
-    (nodes,) = blueprint.sets
+    nodes = only_set(blueprint, "a TU folder")
     indicator = _table(files[INDICATOR], 1)
     if not len(indicator):
         message = "the file lists no nodes"
@@ -55,14 +50,15 @@ def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Data
 def _files(folder: Path) -> dict[str, Path]:
     """The files of the data set, by their names without the common prefix and `.txt`."""
     ending = f"{INDICATOR}.txt"
-    paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    paths = files_in(folder)
     prefixes = [path.name.removesuffix(ending) for path in paths if path.name.endswith(ending)]
     if len(prefixes) != 1:
         raise Refusal(
             Code.DATA_FORMAT,
             f"a TU folder has one file `NAME_{ending}`, but this one has {len(prefixes)}; it holds "
             + (listing(path.name for path in paths) or "nothing"),
-            "give the folder of one TU data set, or the path of an NPZ, CSV or TSV file",
+            "give the folder of one data set: in the TU format, with `nodes.csv` and `edges.csv`, "
+            "with a graph6 file, or with meshes; or else the path of a file",
         )
     return {
         path.stem.removeprefix(prefixes[0]): path

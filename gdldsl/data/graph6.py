@@ -1,0 +1,82 @@
+"""graph6: one undirected graph a line, with a table of labels beside it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array
+from gdldsl.data.cells import read_cells, read_text
+from gdldsl.data.columns import Columns, source_names
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field, only_set
+from gdldsl.data.folders import at_most_one, files_in, name_words, plain_name, tables_called
+from gdldsl.data.header import below_header
+from gdldsl.data.properties import joined_edges
+from gdldsl.diagnostics import Code, Refusal, Span, error
+
+LABEL_WORDS = ("labels", "label", "targets")
+
+
+def is_graph6(path: Path) -> bool:
+    return plain_name(path).suffix in (".g6", ".graph6")
+
+
+def read_graph6(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
+    nodes = only_set(blueprint, "a graph6 file")
+    for field in (field for field in fields if field.rows):
+        message = f"a graph6 file has no values on nodes or edges, which `{field.name}` needs"
+        raise Refusal(Code.DATA_MISSING, message, "give the data as a TU folder or an NPZ file")
+    file = at_most_one(list(filter(is_graph6, files_in(path))), "the graphs") or path
+    lines = enumerate(read_text(file).split("\n"), 1)
+    codes = ((number, line.strip().removeprefix(">>graph6<<")) for number, line in lines)
+    graphs = [_graph(Span(str(file), number, text=code)) for number, code in codes if code]
+    if not graphs:
+        raise Refusal(Code.DATA_MISSING, "the file holds no graphs", "give one a line")
+    sizes, edges = zip(*graphs, strict=True)
+    arrays, notes = _labels(file, blueprint, fields, len(graphs)) if fields else ({}, [])
+    arrays |= dict.fromkeys(blueprint.edges, joined_edges(sizes, edges))
+    parents = {nodes: np.arange(len(sizes)).repeat(sizes)}
+    return Dataset(str(path), blueprint, len(sizes), arrays, parents, notes=tuple(notes))
+
+
+def _graph(line: Span) -> tuple[int, Array]:
+    """The number of nodes, and the edges [2, E] in both directions."""
+    import networkx as nx
+
+    remedy = "give one graph a line; convert sparse6 or digraph6 with nauty's `copyg -g`"
+    if foreign := re.search(r"[^?-~]", line.text):
+        raise error(Code.DATA_FORMAT, f"`{foreign[0]}` is no character of graph6", line, remedy)
+    try:
+        graph = nx.from_graph6_bytes(line.text.encode())
+    except (nx.NetworkXError, IndexError):
+        message = "this line's length does not fit the number of nodes that it starts with"
+        raise error(Code.DATA_FORMAT, message, line, remedy) from None
+    pairs = np.array(list(graph.edges), dtype=np.int64).reshape(-1, 2).T
+    return len(graph), np.hstack([pairs, pairs[::-1]])
+
+
+def _labels(
+    file: Path, blueprint: Blueprint, fields: Sequence[Field], count: int
+) -> tuple[dict[str, Array], list[str]]:
+    tables = tables_called(files_in(file.parent), LABEL_WORDS)
+    stem = name_words(plain_name(file).with_suffix(""))
+    own = [table for table in tables if name_words(table)[: len(stem)] == stem]
+    is_alone = sum(map(is_graph6, files_in(file.parent))) == 1
+    labels = at_most_one(own or tables * is_alone, "the labels")
+    if not labels:
+        raise Refusal(
+            Code.DATA_MISSING,
+            f"a graph6 file holds no labels, and no table beside it gives `{fields[0].name}`",
+            f"add `{plain_name(file).stem}_labels.txt`, with a row for each graph",
+        )
+    cells = read_cells(labels, spaced=True)
+    classes = {str(label) for field in fields for label in field.classes or ()}
+    body = below_header(cells, source_names(blueprint, None), classes)
+    if len(body) != count:
+        message = f"the file has {len(body)} rows, but `{file.name}` has {count} graphs"
+        raise error(Code.DATA_SHAPE, message, Span(str(labels)), "give one row a graph")
+    table = Columns(cells, body, blueprint, None)
+    return table.read(fields), [f"in `{labels.name}`, {note}" for note in table.notes]
