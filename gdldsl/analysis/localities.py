@@ -131,7 +131,7 @@ def _check_filter(where: Spectrum) -> None:
         raise Refusal(
             Code.CALL_ARGUMENTS,
             "a polynomial needs `bound`, since the combinatorial Laplacian's eigenvalues have none",
-            'give `bound=`, twice the largest degree over mass in any graph, or `filter="rational"`',
+            'give `bound=`, twice the largest degree over mass, or use `filter="rational"`',
         )
 
 

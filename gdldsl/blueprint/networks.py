@@ -192,7 +192,8 @@ class Local(Wired):
         wiring = self.wiring(context, wanted)
         sites = [working_site(part) for part in wanted]
         first, second, *_ = wiring.schedule(sites, self.depth)
-        relations = [relation for site in second for relation in wiring.relations_into(site)]
+        hearing = first if self.order == 2 else second
+        relations = [relation for site in hearing for relation in wiring.relations_into(site)]
         read = {port for site in (*first, *sites) for port in wiring.feeds(site)}
         read |= {port for relation in relations for port in wiring.edge_fields(relation)}
         searched = context.ports(name for r in relations if r.search for name in r.search.inputs)

@@ -11,10 +11,11 @@ from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, Linear, working_site
 from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.wiring import Filter
 from gdldsl.diagnostics import Code, Refusal, listing
-from gdldsl.lowering import maps, positions, streams
+from gdldsl.lowering import maps, positions, spectra, streams
 from gdldsl.lowering.cells import grids_of, without_cells
-from gdldsl.lowering.modules import Reach
+from gdldsl.lowering.modules import Module, Reach
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call, joined
 from gdldsl.lowering.program import Content, Program, Value
@@ -30,6 +31,7 @@ class Term(NamedTuple):
     carry: Callable[[str], str]
     is_own: bool = False
     carry_first_below: float = 0  # the move comes first if the piece is this narrow, relatively
+    filter: Filter | None = None  # it takes the place of the map
 
 
 def _calling(function: str, argument: str) -> Callable[[str], str]:
@@ -40,7 +42,7 @@ class AffineStage(NetworkStage):
     def __init__(self, program: Program, stage: Stage, affine: Affine) -> None:
         wiring = affine.wiring(program.context)
         # A shift under a sum would add the number of neighbours, which no affine map sees.
-        sums = wiring.relations or any(map(wiring.broadcasts_into, wiring.sites))
+        sums = wiring.relations or wiring.filters or any(map(wiring.broadcasts_into, wiring.sites))
         super().__init__(program, stage, centre=affine.bias and not sums)
         self.affine, self.wiring = affine, affine.wiring(program.context, self.parts)
         self.reach, self.is_complete = Reach.of(self.wiring), isinstance(affine, Linear)
@@ -133,7 +135,16 @@ class AffineStage(NetworkStage):
     def _terms(self, part: Part) -> Iterator[Term]:
         site, wiring, unit = working_site(part), self.wiring, self.unit
         carry: Callable[[str], str]
-        for port in self.affine.own(wiring, part):
+        filters, own = wiring.filters_into(site), self.affine.own(wiring, part)
+        if len(filters) > 1:
+            message = (
+                "`linear` takes one `spectrum`: two would each have a map of the element itself"
+            )
+            raise Refusal(Code.BAD_LOCALITY, message, "add two `linear` stages, or use `local`")
+        filtered = [port for port in own if filters and port.site.rows == site.rows]
+        for piece in (piece for port in filtered for piece in self.operands.pieces(port)):
+            yield Term(f"filter_{piece.name}", piece, str, filter=filters[0])
+        for port in (port for port in own if port not in filtered):
             for piece in self.operands.pieces(port):
                 carry = partial(unit.spread, source=piece.rows, target=site.rows)
                 yield Term(f"from_{piece.name}", piece, carry, is_own=True)
@@ -158,6 +169,14 @@ class AffineStage(NetworkStage):
                     f"from_{name}_{piece.name}", piece, _calling("spread", f"{graph}.{name}")
                 )
 
+    def _filtered(self, name: str, piece: Piece, where: Filter, target: Layout, gain: float) -> str:
+        for grid in (*grids_of(piece.layout), *grids_of(target)):
+            message = f"`linear` cannot both filter a spectrum and convolve `{grid}`"
+            raise Refusal(Code.BAD_LOCALITY, message, "use a `linear` for each, or `local`")
+        each = Module(self.program, piece.layout, target, self.reach, shared=False)
+        member = spectra.filter_member(self.unit, name, where.spectrum, each, gain)
+        return call(member, piece.code, self.unit.laplacian(where))
+
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
         codes, bias, grids = [], self.affine.bias, self.group.grids
         if self.group.flowing:
@@ -165,7 +184,11 @@ class AffineStage(NetworkStage):
         placed = positions.has_own_weights(self.program, self.unit, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))
         )
-        for name, piece, carry, is_own, carry_first_below in terms:
+        for name, piece, carry, is_own, carry_first_below, where in terms:
+            gain = piece.gain / math.sqrt(len(terms))
+            if where:
+                codes.append(self._filtered(name, piece, where, target, gain))
+                continue
             member = maps.linear(
                 self.program,
                 self.unit,
@@ -175,7 +198,7 @@ class AffineStage(NetworkStage):
                 reach=self.reach,
                 placed=self.is_complete,
                 bias=bias and is_own and not placed,
-                gain=piece.gain / math.sqrt(len(terms)),
+                gain=gain,
             )
             bias = bias and (placed or not is_own)
             if piece.layout.features <= carry_first_below * target.features:

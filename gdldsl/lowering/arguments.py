@@ -8,11 +8,22 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius, Search
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.blueprint.wiring import Relation
+from gdldsl.blueprint.wiring import Filter, Relation
 from gdldsl.lowering import boundary
 from gdldsl.lowering.plan import Binding, as_tuple, call, quoted, user
 from gdldsl.lowering.program import Program
-from gdldsl.lowering.unit import Count, GridShape, Links, Need, Neighbours, Operand, Owners, Unit
+from gdldsl.lowering.unit import (
+    Count,
+    GridShape,
+    Links,
+    Need,
+    Neighbours,
+    Operand,
+    Operator,
+    Owners,
+    Paired,
+    Unit,
+)
 
 LIKE = "self._like"  # an empty buffer, which has the model's dtype and device
 DERIVATIVES = "_derivatives"
@@ -102,6 +113,11 @@ class ModelUnit(Unit):
             return self._open(need.hint, self._grid_shape(need))
         if isinstance(need, Neighbours):
             return self._open(need.hint, self._search(need.search))
+        if isinstance(need, Operator):
+            return self._open(need.hint, self._laplacian(need.filter))
+        if isinstance(need, Paired):
+            samples = self.owners(need.rows, None)
+            return self._open(need.hint, call("pairs_within", quoted(need.rows), samples))
         if isinstance(need, Count):
             return self._count(need)
         if isinstance(need, Owners):
@@ -117,6 +133,24 @@ class ModelUnit(Unit):
         if isinstance(search, Radius):
             return call("within_radius", *arguments, search.r, *cell)
         return call("nearest_points", *arguments, search.k)
+
+    def _laplacian(self, where: Filter) -> str:
+        """On a coarser set, the weights of the edges between two elements add up, as masses do."""
+        spectrum, rows, given = where.spectrum, where.rows, {}
+        for role, name in (("weights", spectrum.weights), ("mass", spectrum.mass)):
+            for port in self.program.context.ports(filter(None, [name])):
+                given[role] = self.get(self.program.operand(port.name, port.site))
+                if role == "mass" and port.site.rows != rows:
+                    given[role] = call(
+                        "segment_sum", given[role], self.owners(port.site.rows, rows)
+                    )
+        names = (
+            name or spectrum.edges for name in (spectrum.edges, spectrum.weights, spectrum.mass)
+        )
+        graph = self.graph(Relation(spectrum.edges, rows, rows, backwards=False))
+        arguments = as_tuple(list(map(quoted, names))), graph, self.owners(rows, None), LIKE
+        normalized = spectrum.laplacian == "normalized" or None
+        return call("laplacian_of", *arguments, **given, normalized=normalized)
 
     def _count(self, need: Count) -> str:
         rows = need.rows

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.localities import Locality, Radius, Search, Window
+from gdldsl.blueprint.localities import Locality, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
@@ -43,6 +43,8 @@ def _locality(where: Locality) -> str:
     if isinstance(where, Search):
         extent = where.r if isinstance(where, Radius) else where.k
         return f"within={where.call}({where.points}, {extent})"
+    if isinstance(where, Spectrum):
+        return f"within=spectrum({where.edges}, {where.filter}, degree={where.degree})"
     size = [str(where.size)] if isinstance(where, Window) else []
     return f"within={where.call}({', '.join([*where.domains, *size])})"
 
@@ -54,6 +56,8 @@ def stage_summary(stage: Stage) -> str:
         arguments += map(_locality, operation.within)
     if isinstance(operation, Local):
         arguments += [f"depth={operation.depth}", f"message={operation.message}"]
+        arguments += ["order=2"] * (operation.order == 2)
+        arguments += [f"lipschitz={operation.lipschitz}"] * bool(operation.lipschitz)
     if isinstance(operation, Pool):
         arguments += [f"over=[{', '.join(operation.over)}]", f"by={operation.by}"]
     if isinstance(operation, Coarsen) and operation.by:

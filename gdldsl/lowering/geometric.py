@@ -14,7 +14,7 @@ from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering import maps, streams
+from gdldsl.lowering import maps, pairs, streams
 from gdldsl.lowering.geometric_layer import GeometricUpdate
 from gdldsl.lowering.layer import normalized
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
@@ -77,6 +77,7 @@ class GeometricStage(LocalStage):
         for site in self.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 self._colour(relation)
+        self._through_pairs()
         last = {site: self._last_kinds(site) for site in self.sites}
         steps: list[Step] = [(sites, {}) for sites in self.schedule[1:-1]]
         final = {} if self.on_edges else last
@@ -150,6 +151,14 @@ class GeometricStage(LocalStage):
                 piece = Piece(name, unit.let(name, f"{rays}.{name}"), relation.edges, layout)
                 self.colours[relation].append((unit.share(piece.code), piece))
 
+    def _marks(self, relation: Relation, site: Site) -> pairs.Marks:
+        marks = super()._marks(relation, site)
+        if not relation.search:
+            return marks
+        rays = self.unit.get(self.rays[relation])
+        lengths = Piece("lengths", f"{rays}.lengths", relation.edges, Layout((), RADIAL_WAVES))
+        return pairs.Marks(marks.name, f"{rays}.graph", marks.colours or [lengths], rays)
+
     def _last_kinds(self, site: Site) -> list[Kind]:
         """Those that leave the stage from `site`."""
         parts, degree = [p for p in self.parts if working_site(p) == site], self.local.degree
@@ -212,6 +221,9 @@ class GeometricStage(LocalStage):
                     update.around(relation, sender, rays)
                 else:
                     update.along(relation, sender, colours, rays)
+        for where in self.wiring.filters_into(update.site):
+            for sender in self.wiring.on_rows(where.rows):
+                update.filter(where, sender)
         for link in self.wiring.broadcasts_into(update.site):
             for sender in self.wiring.on_rows(link.sender):
                 update.everywhere(link, sender)

@@ -11,8 +11,8 @@ from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.derivatives import points_of
 from gdldsl.blueprint.parts import Site
-from gdldsl.blueprint.wiring import Broadcast, Relation
-from gdldsl.lowering import messages, mixing, streams
+from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
+from gdldsl.lowering import messages, mixing, spectra, streams
 from gdldsl.lowering.layer import OUT_GAIN, Update
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
@@ -44,6 +44,10 @@ class GeometricUpdate:
     def mix(self, reach: Reach) -> None:
         for update in (self.scalars, *self.updates.values()):
             mixing.mix(update, reach)
+
+    def filter(self, where: Filter, sender: Site) -> None:
+        for update in (self.scalars, *self._held(sender).values()):
+            update.add(spectra.filtered(update, where, sender))
 
     def everywhere(self, link: Broadcast, sender: Site) -> None:
         scalars, source = self.scalars, self.scalars.layouts[sender]

@@ -62,10 +62,14 @@ class Update:
         self.activation = ACTIVATIONS[local.activation or "silu"]
         self.total = ""
 
+    def of(self, states: Mapping[Site, Need], prefix: str) -> "Update":
+        """That of other `states` with the same layouts."""
+        parts = self.local, self.wiring, self.layouts, states, self.site, self.prefix + prefix
+        return Update(self.program, self.unit, *parts)
+
     def beside(self, states: Mapping[Site, Need], prefix: str) -> "Update":
         """That of other `states`, which may only be mapped linearly, and which `site` may lack."""
-        parts = self.local, self.wiring, self.layouts, states, self.site, self.prefix + prefix
-        update = Update(self.program, self.unit, *parts)
+        update = self.of(states, prefix)
         update.is_linear = True
         return update
 

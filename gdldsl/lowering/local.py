@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import Cells, unmoved
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
@@ -10,7 +11,7 @@ from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering import hidden, maps, messages, mixing, stack
+from gdldsl.lowering import hidden, maps, messages, mixing, pairs, spectra, stack
 from gdldsl.lowering.averaging import Averaging, unconstrained
 from gdldsl.lowering.embedding import EmbeddingStage
 from gdldsl.lowering.layer import Update, normalized
@@ -83,6 +84,7 @@ class LocalStage(EmbeddingStage):
         for site in self.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 self._colour(relation)
+        self._through_pairs()
         for sites, run in itertools.groupby(self.schedule[1:]):
             others = [site for site in sites if site not in self.stacked]
             self._layers(others, len(list(run)), "layers", self.reach)
@@ -108,6 +110,33 @@ class LocalStage(EmbeddingStage):
             named = map(self.operands.named, pieces)
             self.colours[relation] = [(self.unit.share(piece.code), piece) for piece in named]
 
+    def _through_pairs(self) -> None:
+        paired = self.local.paired_sets(self.program.context)
+        for site in (site for site in self.schedule[0] if site.rows in paired):
+            nodes = self._update(self.unit, site, [site]).of(
+                self.states, f"{self._prefix(site)}pair_"
+            )
+            state = pairs.start(
+                nodes, [self._marks(r, site) for r in self.wiring.relations_into(site)]
+            )
+            before, (layer, dropout) = self.program.weights, self._new_layer()
+            update = self._update(layer, site, [site]).of({site: self.unit.share(state)}, "")
+            result = pairs.layer(update, dropout)
+            self.program.spend((self.program.weights - before) * (self.local.depth - 1))
+            summary = f"One layer of `{self.stage.name}`, on pairs of `{site.rows}`."
+            name = self.program.add_class(
+                layer, f"{class_stem(self.stage.name)}PairLayer", summary, [result]
+            )
+            hint, arguments = f"{self._prefix(site)}pair_layers", self.unit.arguments_for(layer)
+            self._loop(hint, name, self.local.depth, state, arguments)
+            self.unit.steps.append(Binding(nodes.own, pairs.to_nodes(nodes, state)))
+
+    def _marks(self, relation: Relation, site: Site) -> pairs.Marks:
+        self._colour(relation)
+        colours = [p for _, p in self.colours[relation] if has_maps(p.layout, self.layouts[site])]
+        graph = "" if relation.search else self.unit.graph(relation)
+        return pairs.Marks(relation.edges, graph, colours)
+
     def _from_ends(self, site: Site) -> list[str]:
         """An edge starts from its own fields, its two ends, and their product."""
         relation = self.wiring.between_ends(site)
@@ -132,6 +161,8 @@ class LocalStage(EmbeddingStage):
             update = self._update(layer, site, sites)
             if site in self.stacked:
                 results.append(stack.layer(update, reach, dropout))
+            elif spectra.is_stack(self.wiring, site):
+                results.append(spectra.stack_layer(update, dropout))
             else:
                 self._hear(update, reach)
                 results.append(update.finish(dropout))
@@ -165,6 +196,9 @@ class LocalStage(EmbeddingStage):
             colours = [p._replace(code=update.unit.get(need)) for need, p in self.colours[relation]]
             for sender in self.wiring.on_rows(relation.sender):
                 messages.along(update, relation, sender, colours)
+        for where in self.wiring.filters_into(update.site):
+            for sender in self.wiring.on_rows(where.rows):
+                update.add(spectra.filtered(update, where, sender))
         for link in self.wiring.broadcasts_into(update.site):
             for sender in self.wiring.on_rows(link.sender):
                 messages.everywhere(update, link, sender)

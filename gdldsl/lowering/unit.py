@@ -10,7 +10,7 @@ from typing import ClassVar
 from gdldsl.algebra.grids import ConvolvedGrid
 from gdldsl.blueprint.localities import Search
 from gdldsl.blueprint.parts import Site
-from gdldsl.blueprint.wiring import Relation
+from gdldsl.blueprint.wiring import Filter, Relation
 from gdldsl.lowering.plan import Binding, ModuleClass, call, user
 
 
@@ -79,6 +79,18 @@ class Links(Need):
 
 
 @dataclass(frozen=True)
+class Operator(Need):
+    filter: Filter
+    annotation: ClassVar[str] = "Laplacian"
+
+
+@dataclass(frozen=True)
+class Paired(Need):
+    rows: str
+    annotation: ClassVar[str] = "NodePairs"
+
+
+@dataclass(frozen=True)
 class GridShape(Need):
     """The sizes of a grid of any size, of which every `stride`-th cell is held."""
 
@@ -131,6 +143,12 @@ class Unit:
 
     def graph(self, relation: Relation) -> str:
         return self.get(Links(relation.edges + "_reversed" * relation.backwards, relation))
+
+    def laplacian(self, where: Filter) -> str:
+        return self.get(Operator(f"{where.spectrum.edges}_laplacian", where))
+
+    def pairs(self, rows: str) -> str:
+        return self.get(Paired(f"pairs_of_{rows}", rows))
 
     def scale(self, grid: str) -> tuple[int, ...]:
         return self.scales.get(grid, ())

@@ -1,0 +1,121 @@
+"""Solves (L + s) x = b for a Laplacian L and shifts s > 0, by sparse products alone."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gdldsl.runtime.laplacian import Laplacian
+from gdldsl.runtime.segments import segment_max, segment_sum, spread
+
+# Asking whether all solves are done waits for the device, so it happens once in so many steps.
+_STEPS_AT_ONCE = 4
+
+
+def _shifted(laplacian: Laplacian, shifts: Tensor, x: Tensor) -> Tensor:
+    """(L + s_k) x_k, for `shifts` [K] and `x` [N, K, W]."""
+    return laplacian.matrix.times(x.flatten(1)).view_as(x).addcmul(shifts[:, None], x)
+
+
+def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor) -> Tensor:
+    """Until the residual is the dtype's epsilon times the first, with Jacobi's preconditioner.
+
+    Each sample and shift has its own step lengths and stops by itself, as if it were alone.
+    """
+    samples, finfo = laplacian.samples, torch.finfo(b.dtype)
+    jacobi = (1 / (laplacian.diagonal[:, None] + shifts)).unsqueeze(-1)
+    # At unit size, no squared residual underflows.
+    size = spread(segment_max(b.abs().amax(-1), samples), samples).clamp(min=finfo.tiny)[..., None]
+    weight = laplacian.mass[:, None] * (laplacian.diagonal[:, None] + shifts)
+    weight = laplacian.mass[:, None] / spread(segment_max(weight, samples), samples)
+
+    def inner(u: Tensor, v: Tensor) -> Tensor:
+        return segment_sum(torch.linalg.vecdot(u, v) * weight, samples)
+
+    def on_nodes(top: Tensor, bottom: Tensor, active: Tensor) -> Tensor:
+        return spread(torch.where(active, top / bottom, 0), samples).unsqueeze(-1)
+
+    r = b / size
+    p = jacobi * r
+    left = inner(r, p)
+    goal = left * finfo.eps**2
+
+    def is_open(x: Tensor, r: Tensor, p: Tensor, left: Tensor, steps: Tensor) -> Tensor:
+        return (left > goal).any() & (steps > 0)
+
+    def advance(x: Tensor, r: Tensor, p: Tensor, left: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
+        for _ in range(_STEPS_AT_ONCE):
+            active, q = left > goal, _shifted(laplacian, shifts, p)
+            length = on_nodes(left, inner(p, q), active)
+            x, r = x.addcmul(length, p), r.addcmul(length, q, value=-1)
+            z, before = jacobi * r, left
+            left = inner(r, z)
+            p = z.addcmul(on_nodes(left, before, active), p)
+        return x, r, p, left, steps - _STEPS_AT_ONCE
+
+    # Exact arithmetic would need N steps at most.
+    steps = torch.full((), 10 * b.shape[0] + 1000, device=b.device)
+    state: tuple[Tensor, ...] = 0 * b, r, p, left, steps
+    if torch.compiler.is_compiling():
+        return torch.while_loop(is_open, advance, state)[0] * size
+    while not b.is_meta and is_open(*state):
+        state = advance(*state)
+    if not b.is_meta and (state[3] > goal).any():
+        raise ValueError(
+            f"a rational filter did not converge in {b.dtype}; use float64, or check that the"
+            " edges are undirected and that the weights and masses have a sensible range"
+        )
+    return state[0] * size
+
+
+class _Solve(torch.autograd.Function):
+    """Its gradient is one more solve, so no step is kept: dx = (L + s)^-1 (db - (dL + ds) x)."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian
+    ) -> Tensor:
+        x = _conjugate_gradients(laplacian, shifts, b)
+        ctx.laplacian = laplacian
+        ctx.save_for_backward(x, shifts, values)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, shifts, values), graph = ctx.saved_tensors, ctx.laplacian.matrix.graph
+        u, d_values = _Solve.apply(grad, shifts, values, ctx.laplacian.transposed()), None
+        if ctx.needs_input_grad[2]:
+            d_values = -(spread(u, graph.target) * spread(x, graph.source)).sum((1, 2))
+        return u, -(u * x).sum((0, 2)), d_values, None
+
+
+def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps: int) -> Tensor:
+    """A fixed number of steps, whose lengths depend on no data, so that it is linear in `b`.
+
+    With Jacobi's preconditioner the eigenvalues lie in (0, 2]. The error shrinks for all of them,
+    and to 2 exp(-1.2 sqrt(steps)) for those above 0.72 / steps.
+    """
+    jacobi, lowest = (1 / (laplacian.diagonal[:, None] + shifts)).unsqueeze(-1), 0.72 / steps
+    centre, radius = 1 + lowest / 2, 1 - lowest / 2
+    x = change = jacobi * b / centre
+    ratio = radius / centre
+    for _ in range(steps - 1):
+        before, ratio = ratio, 1 / (2 * centre / radius - ratio)
+        residual = b - _shifted(laplacian, shifts, x)
+        change = (ratio * before * change).addcmul(jacobi, residual, value=2 * ratio / radius)
+        x = x + change
+    return x
+
+
+def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int | None) -> Tensor:
+    """s_k (L + s_k)^-1 x for `shifts` [K]: [N, ...] -> [N, K, ...]."""
+    values, shape = laplacian.matrix.values, x.shape[1:]
+    shifts = shifts.to(values.dtype)
+    b = x.reshape(x.shape[0], 1, math.prod(shape)).to(values.dtype) * shifts[:, None]
+    with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+        if iterations:
+            solved = _chebyshev_iteration(laplacian, shifts, b, iterations)
+        else:
+            solved = _Solve.apply(b, shifts, values, laplacian)
+    return solved.to(x.dtype).unflatten(-1, shape)
