@@ -52,7 +52,7 @@ class _Sparse:
 
 class _SparseMatrixProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: _Sparse) -> Tensor:
+    def forward(ctx: Any, x: Tensor, matrix: "_Sparse") -> Tensor:
         ctx.matrix = matrix
         return matrix.times_without_gradient(x)
 
