@@ -7,7 +7,6 @@ from gdldsl.diagnostics import Code, Span, error
 MODULES = {
     "atoms": ("ase",),
     "lsp": ("pygls",),
-    "meshes": ("trimesh",),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
 }
 

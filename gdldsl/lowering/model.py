@@ -26,7 +26,12 @@ from gdldsl.lowering.unit import site_name, without_unused
 
 def lower(blueprint: Blueprint) -> Plan:
     """Raises a Refusal that is about a stage or an output."""
-    program = Program(blueprint)
+    return lower_program(Program(blueprint))
+
+
+def lower_program(program: Program) -> Plan:
+    """Leaves in `program` what was derived on the way."""
+    blueprint = program.blueprint
     for field in blueprint.inputs:
         content = Content(program.group.layout(field.part.site, field.typed), field.typed)
         positions = isinstance(field.typed.type, Category)
@@ -72,6 +77,7 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
         assert isinstance(operation, Transport)
         lowered = TransportStage(program, stage, operation)
     codes, values = zip(*lowered.lower(), strict=True)
+    program.lowered[stage.name] = lowered
     if len(codes) > 1:
         named = zip(parts, codes, strict=True)
         codes = tuple(
@@ -94,6 +100,7 @@ def _bind(
         program.values[name, part.site], unit.known[need] = value, unit.variable(need.hint)
         variables.append(unit.known[need])
         shapes.append(descriptions.part_shape(program, part, value))
+        program.shapes[name, part.site] = shapes[-1]
     unit.steps.append(Binding(", ".join(variables), code, ", ".join(shapes)))
 
 
@@ -139,4 +146,5 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
     )
     constants = tuple(program.constants.values())
     classes, warnings = (*program.classes, model), tuple(program.warnings)
-    return Plan(user(blueprint.name), group, constants, tuple(results), classes, warnings)
+    name = user(blueprint.name)
+    return Plan(name, group, constants, tuple(results), classes, warnings, program.shapes)

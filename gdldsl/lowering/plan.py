@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gdldsl.blueprint.parts import Site
 from gdldsl.diagnostics import Refusal
 
 USER_MARK = "__user_"
@@ -48,6 +49,7 @@ class Plan(NamedTuple):
     results: tuple[ResultTuple, ...]
     classes: tuple[ModuleClass, ...]  # the model comes last
     warnings: tuple[Refusal, ...]
+    shapes: dict[tuple[str, Site], str]  # of each part of a stage, in words
 
 
 def call(function: str, *arguments: object, **keywords: object) -> str:

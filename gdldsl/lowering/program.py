@@ -64,6 +64,8 @@ class Program:
         self.blocks: dict[str, tuple[int, int]] = {}  # each external block's features and width
         self.cell_shapes: dict[Index, tuple[int, ...]] = {}
         self.placed: set[str] = set()  # the points whose steps from others some stage reads
+        self.lowered: dict[str, object] = {}  # what lowered each stage that is a module
+        self.shapes: dict[tuple[str, Site], str] = {}  # of the values, in words
         self.weights = 0
         self.warnings: list[Refusal] = []
 
