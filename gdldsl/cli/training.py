@@ -6,10 +6,14 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
-from gdldsl.diagnostics import Code, Refusal, Span, error
+from gdldsl.diagnostics import Span
 
-Data = Annotated[Path, typer.Option(help="An NPZ, XYZ, CSV or TSV file, or a TU folder.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: CUDA if present.")]
+Data = Annotated[
+    Path, typer.Option(help="A data file, a folder of graphs, or a folder of NPZ shards.")
+]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: CUDA if present.")
+]
 
 
 def train(
@@ -23,82 +27,102 @@ def train(
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes splits, weights and batches.")] = 0,
     device: Device = None,
+    devices: Annotated[
+        str | None, typer.Option(metavar="N", help="Devices of this machine: 4, all, or 0,2.")
+    ] = None,
+    precision: Annotated[str, typer.Option(metavar="32|64|bf16", help="bf16 is mixed.")] = "32",
+    compile: Annotated[bool, typer.Option("--compile", help="Use torch.compile.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from a checkpoint.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run at --out.")] = False,
+    checkpoint_every: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Default: 1, growing to 60.")
+    ] = None,
     settings: Settings = None,
     bindings: Bindings = None,
 ) -> None:
-    """Train a spec's model, and write its weights, module and metrics to a run folder."""
-    _refuse_together("--splits", splits, {"--folds": folds, "--valid": valid, "--test": test})
-    _refuse_together("--folds", folds, {"--test": test})
+    """Train a spec's model, and write its weights, module, metrics and logs to a run folder."""
     compiled = compile_and_warn(spec, settings, bindings)
-    blueprint = compiled.blueprint
-    if epochs:
-        options = blueprint.train.model_copy(update={"epochs": epochs})
-        blueprint = blueprint.model_copy(update={"train": options})
 
-    from gdldsl.data.reading import read_dataset
-    from gdldsl.data.splits import make_folds
-    from gdldsl.training.experiment import check_trainable, train_run
-    from gdldsl.training.feed import choose_device
+    from gdldsl.training.experiment import Job, program_of, train_run
     from gdldsl.training.loop import describe
-    from gdldsl.training.run import Program, check_run_folder
+    from gdldsl.training.stopping import Stopped
+    from gdldsl.training.team import Echoed, assemble
 
+    job = Job(
+        data=data,
+        out=out,
+        valid=valid,
+        test=test,
+        folds=folds,
+        splits=splits,
+        epochs=epochs,
+        bound=_bound(bindings),
+        seed=seed,
+        compile=compile,
+        resume=resume,
+        overwrite=overwrite,
+        checkpoint_every=checkpoint_every,
+    )
+    program = program_of(compiled, job, Span(str(spec)))
+    team = assemble(device, devices, precision)
+    # The others end well, since a launcher would kill the leader before it has told why.
     try:
-        check_trainable(blueprint)
-    except Refusal as refusal:
-        raise refusal.at(Span(str(spec))) from None
-    check_run_folder(out, overwrite)
-    chosen_device = choose_device(device)
-    datasets = {}
-    for role, path in {"data": data, "valid": valid, "test": test}.items():
-        if path:
-            datasets[role] = read_dataset(path, blueprint, bound=_bound(bindings))
-            _tell(path, *datasets[role].notes)
-    made, notes = make_folds(**datasets, folds=folds, splits=splits, seed=seed)
-    _tell(data, *notes)
-    program = Program(compiled.text, blueprint, compiled.code)
-    metrics = train_run(program, made, out, device=chosen_device, seed=seed, overwrite=overwrite)
-    over = f", mean of {len(made)} folds" if len(made) > 1 else ""
-    typer.echo(f"test{over}: {describe(metrics['test'])}\nwrote {out}")
+        metrics, has_trained = train_run(program, job, team)
+    except Echoed:
+        return
+    except Stopped as stopped:
+        if not team.leads:
+            return
+        typer.echo(f"{out}: {stopped}", err=True)
+        raise typer.Exit(128 + stopped.number) from None
+    if team.leads:
+        over = f", mean of {count} folds" if (count := len(metrics["folds"])) > 1 else ""
+        typer.echo(f"test{over}: {describe(metrics['test'])}")
+        typer.echo(f"wrote {out}" if has_trained else f"{out} is finished already")
 
 
 def predict(
     run: Annotated[Path, typer.Argument(help="A folder that `gdlc train` wrote.")],
     data: Data,
-    out: Annotated[Path, typer.Option("-o", "--out", help="The .npz, .csv or .tsv to write.")],
+    out: Annotated[
+        Path, typer.Option("-o", "--out", help="A .npz, .csv or .tsv; for shards, also a folder.")
+    ],
     bindings: Bindings = None,
     device: Device = None,
 ) -> None:
     """Predict each output for the rows of a data set, which needs no targets."""
     from gdldsl.analysis import rebind
+    from gdldsl.data.arrays import Rows
     from gdldsl.data.fields import output_fields
     from gdldsl.data.predictions import check_destination, write_predictions
     from gdldsl.data.reading import read_dataset
+    from gdldsl.data.shard_predictions import write_shard_predictions
+    from gdldsl.data.shards import shard_files
     from gdldsl.training.feed import choose_device
     from gdldsl.training.prediction import predict_dataset
     from gdldsl.training.run import open_run
 
-    blueprint, model = open_run(run)
+    blueprint, model = open_run(run, keep_precision=True)
     blueprint = rebind(blueprint, bindings or [])
-    check_destination(out, output_fields(blueprint), data)
-    chosen_device = choose_device(device)
-    dataset = read_dataset(data, blueprint, targets=False, bound=_bound(bindings))
-    _tell(data, *dataset.notes)
-    write_predictions(out, dataset.outputs, predict_dataset(model, dataset, chosen_device))
+    outputs, shards, chosen_device = (
+        output_fields(blueprint),
+        shard_files(data, blueprint),
+        choose_device(device),
+    )
+
+    def predicted(path: Path) -> dict[str, Rows]:
+        dataset = read_dataset(path, blueprint, targets=False, bound=_bound(bindings))
+        for note in dataset.notes if path in (data, *shards[:1]) else ():
+            typer.echo(f"{path}: note: {note}", err=True)
+        return predict_dataset(model, dataset, chosen_device)
+
+    if shards:
+        write_shard_predictions(out, outputs, shards, predicted)
+    else:
+        check_destination(out, outputs, data)
+        write_predictions(out, outputs, predicted(data))
     typer.echo(f"wrote {out}")
-
-
-def _refuse_together(option: str, value: object, others: dict[str, object]) -> None:
-    for other, given in others.items():
-        if value and given:
-            message = f"`{option}` and `{other}` both say how to split the data"
-            raise error(Code.ARGUMENT, message, Span(option), "give only one of them")
 
 
 def _bound(bindings: list[str] | None) -> set[str]:
     return {binding.partition("=")[0].strip() for binding in bindings or []}
-
-
-def _tell(path: Path, *notes: str) -> None:
-    for note in notes:
-        typer.echo(f"{path}: note: {note}", err=True)

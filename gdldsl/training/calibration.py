@@ -1,8 +1,8 @@
 """Fitting a model's fixed scalings to the training data, before any weight is trained."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,9 +12,8 @@ from gdldsl.blueprint.derivatives import Gradient
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import attribute
+from gdldsl.blueprint.names import attribute, batch_argument
 from gdldsl.data.arrays import Array
-from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.training.derived import Derived, derived_outputs
 from gdldsl.training.feed import Batch, Feed
@@ -39,12 +38,15 @@ class _Sample:
         self.feed, self._random = feed, random
         self._passes = feed.passes(chosen, SAMPLED_ELEMENTS)
         self._elements = feed.dataset.elements[chosen].sum()
+        # Gathering again would read every shard again.
+        self._kept = list(map(feed.batch, self._passes)) if len(self._passes) <= 2 else None
 
     def collect(self, read: Callable[[Batch], Tensor]) -> Tensor:
         """Joins the entries [entries, ...] that `read` gives for each pass, thinned out evenly."""
         parts = []
-        for samples in self._passes:
-            entries = read(self.feed.batch(samples))
+        batches = self._kept or map(self.feed.batch, self._passes)
+        for samples, batch in zip(self._passes, batches, strict=True):
+            entries = read(batch)
             share = self.feed.dataset.elements[samples].sum() / self._elements
             if len(entries) > (most := int(KEPT_ELEMENTS * share) + 1):
                 entries = entries[self._random.choice(len(entries), most, replace=False)]
@@ -81,20 +83,26 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
             sample = _Sample(feed, feed.subset.samples(output), random)
             units[output.name] = _fit_output(model, sample, output, rescales)
         if gradients:
-            units[output.name] = _scale_by_slope(feed, gradients[0], units[gradients[0].name])
+            units[output.name] = _scale_by_slope(inputs, gradients[0], units[gradients[0].name])
             for rescale in rescales:
                 rescale.scale.copy_(units[output.name])
         if rescales:
             _fit_inputs(model, inputs)  # a later stage may read this output
         fit_offsets(model, feed, [output])  # less what the untrained weights add
+    return objectives_of(feed, units)
+
+
+def objectives_of(feed: Feed, units: Mapping[str, Tensor]) -> list[Objective]:
+    """`units` has the size of each output that is a number, [channels, 1]."""
+    derived = derived_outputs(feed.dataset.blueprint)
     by_distance = {name for each in derived for name in (each.name, each.of)}
     return [
         Classification(output)
         if output.classes
-        else (Distance if name in by_distance else Regression)(
-            output, units[name].float().to(feed.device)
+        else (Distance if output.name in by_distance else Regression)(
+            output, units[output.name].to(feed.dtype).to(feed.device)
         )
-        for name, output in outputs.items()
+        for output in feed.dataset.outputs
     ]
 
 
@@ -106,27 +114,34 @@ def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tens
     return _unit(target.nan_to_num(), target.nan_to_num(), ~target.isnan())
 
 
-def _scale_by_slope(feed: Feed, derived: Derived, slope: Tensor) -> Tensor:
+def _scale_by_slope(sample: _Sample, derived: Derived, slope: Tensor) -> Tensor:
     """How much a scalar changes whose gradient has the size `slope`: [1, 1]."""
     assert isinstance(derived.operation, Gradient)
-    length = _length(feed.dataset, feed.samples, derived.operation.input)
+    length = _length(sample, derived.operation.input)
     return slope.mean(0, keepdim=True) * length / abs(derived.factor)
 
 
-def _length(dataset: Dataset, samples: Array, name: str) -> float:
+def _length(sample: _Sample, name: str) -> float:
     """A step in the input `name` that makes a difference, in the data's units."""
-    radii = [s.r for s in dataset.blueprint.searches if isinstance(s, Radius) and s.points == name]
+    blueprint = sample.feed.dataset.blueprint
+    radii = [s.r for s in blueprint.searches if isinstance(s, Radius) and s.points == name]
     if radii:
         return min(radii) / CUTOFF_IN_LENGTHS
-    (field,) = (field for field in dataset.blueprint.inputs if field.name == name)
-    owners = dataset.sample_of[field.site.rows]
-    chosen = np.isin(owners, samples)
-    values, owners = dataset.dense(name)[chosen].astype(np.float64), owners[chosen]
-    if isinstance(field.typed.type, Point) and field.site.rows:
+    (field,) = (field for field in blueprint.inputs if field.name == name)
+
+    def read(batch: Batch) -> Tensor:
+        values, rows = cast(Tensor, batch.arguments[name]).cpu().double(), field.site.rows
+        if not (isinstance(field.typed.type, Point) and rows in blueprint.sets):
+            return values
+        owners = torch.arange(len(values))
+        while rows:
+            owners = cast(Tensor, batch.arguments[batch_argument(rows)]).cpu()[owners]
+            rows = blueprint.sets[rows].within
         # Where a sample lies says nothing of its size.
-        _, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
-        values = values - values[firsts[places]]
-    return float(np.sqrt(values.var(0).mean())) or 1.0
+        _, firsts, places = np.unique(owners.numpy(), return_index=True, return_inverse=True)
+        return values - values[firsts[places]]
+
+    return sample.collect(read).var(0, correction=0).mean().sqrt().item() or 1.0
 
 
 def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Field]:

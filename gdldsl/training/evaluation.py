@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gdldsl.training.feed import Feed
+from gdldsl.training.feed import EVALUATED_ELEMENTS, Batch, Feed
 from gdldsl.training.objectives import Metrics, Objective, Tally
+from gdldsl.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -22,26 +23,35 @@ class Evaluation:
 
 
 @torch.no_grad()
-def evaluate(model: nn.Module, feed: Feed, objectives: Sequence[Objective]) -> Evaluation:
+def evaluate(
+    model: nn.Module, feed: Feed, objectives: Sequence[Objective], team: Team | None = None
+) -> Evaluation:
+    """The processes of a `team` divide the batches, and each gets the whole result."""
     model.eval()
-    tallies: dict[str, list[Tally]] = {objective.output.name: [] for objective in objectives}
-    units: dict[str, list[Tensor]] = {name: [] for name in tallies}
-    for batch in feed.in_order():
-        results = batch.results(model)
-        for objective in objectives:
-            name = objective.output.name
-            values, target = results[name].cpu(), batch.targets[name].cpu()
-            tallies[name].append(objective.tally(values, target))
-            compared = (x.cpu() for x in batch.compared(name, results[name]))
-            units[name].append(_units(objective, *compared))
+    team, passes = team or Team(feed.device), feed.passes(feed.samples, EVALUATED_ELEMENTS)
+    with team.together():
+        own = [_judged(model, feed.batch(s), objectives) for s in passes[team.share(len(passes))]]
+    by_batch = [judged for share in team.gathered(own) for judged in share]
     evaluation, weights = Evaluation({}, {}), feed.dataset.blueprint.train.weights
-    for objective in objectives:
-        name = objective.output.name
-        errors, counts = torch.cat(units[name], 1)
+    for objective, judged in zip(objectives, zip(*by_batch, strict=True), strict=True):
+        name, (tallies, units) = objective.output.name, zip(*judged, strict=True)
+        errors, counts = torch.cat(units, 1)
         if len(errors):
             evaluation.errors[name] = weights.get(name, 1.0) * errors / counts.mean()
-            evaluation.metrics[name] = objective.metrics(tallies[name])
+            evaluation.metrics[name] = objective.metrics(tallies)
     return evaluation
+
+
+def _judged(
+    model: nn.Module, batch: Batch, objectives: Sequence[Objective]
+) -> list[tuple[Tally, Tensor]]:
+    results, judged = batch.results(model), []
+    for objective in objectives:
+        name = objective.output.name
+        tally = objective.tally(results[name].cpu(), batch.targets[name].cpu())
+        compared = (x.cpu() for x in batch.compared(name, results[name]))
+        judged.append((tally, _units(objective, *compared)))
+    return judged
 
 
 def _units(objective: Objective, values: Tensor, target: Tensor) -> Tensor:
@@ -61,15 +71,15 @@ class EpochChoice:
     def __init__(self) -> None:
         self.epoch = 0
         self.weights: dict[str, Tensor] = {}
-        self._lowest: dict[str, Tensor] = {}
+        self.lowest: dict[str, Tensor] = {}
 
     def offer(self, epoch: int, model: nn.Module, errors: dict[str, Tensor]) -> None:
         # Paired differences: a target that is hard in every epoch adds no noise.
-        changes = [errors[name] - lowest for name, lowest in self._lowest.items()]
+        changes = [errors[name] - lowest for name, lowest in self.lowest.items()]
         excess = sum(change.mean().item() for change in changes)
         variance = sum(change.var(correction=0).item() / len(change) for change in changes)
         if excess <= 0:
-            self._lowest = errors
+            self.lowest = errors
         if excess <= variance**0.5:
             self.epoch = epoch
             self.weights = {key: value.clone() for key, value in model.state_dict().items()}

@@ -1,106 +1,155 @@
-"""From a compiled spec and its folds to a run folder."""
+"""From a compiled spec and its data to a run folder: `gdlc train`, and `gdldsl.train`."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.networks import External
-from gdldsl.data.splits import Fold
-from gdldsl.diagnostics import Code, Refusal
-from gdldsl.loading import model_class
-from gdldsl.training.loop import Trained, train_fold
-from gdldsl.training.objectives import Metrics
-from gdldsl.training.run import Program, write_run
+from gdldsl.data.splits import Fold, make_folds
+from gdldsl.data.torch_data import opened
+from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.training.checkpoint import Pace, State
+from gdldsl.training.derived import takes_derivatives
+from gdldsl.training.folder import RunFolder, check_run_folder
+from gdldsl.training.loop import Trainer
+from gdldsl.training.recipe import Recipe
+from gdldsl.training.run import Blocks, Program, check_blocks
+from gdldsl.training.session import Session
+from gdldsl.training.stopping import Signals, Stopped
+from gdldsl.training.team import Team
+
+if TYPE_CHECKING:
+    from gdldsl.compiler import Compiled
+
+CONFLICTS = [("splits", "folds"), ("splits", "valid"), ("splits", "test"), ("folds", "test")]
 
 
-def check_trainable(blueprint: Blueprint) -> None:
-    """Raises Refusal for a model that cannot be built or improved without the user's code."""
-    operations = [stage.operation for stage in blueprint.stages]
-    for block in (operation.block for operation in operations if isinstance(operation, External)):
-        raise Refusal(
-            Code.NOT_SUPPORTED,
-            f"the external block `{block}` is your own code, so this spec cannot be trained from "
-            "the command line",
-            f"build the model in Python, with `gdldsl.load(spec)({block}=...)`, and train it there",
-        )
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The options of `gdlc train`. Data is a path, or anything that `opened` takes."""
+
+    data: object
+    out: Path
+    valid: object = None
+    test: object = None
+    folds: int | None = None
+    splits: Path | None = None
+    epochs: int | None = None
+    bound: Collection[str] = ()
+    seed: int = 0
+    compile: bool = False
+    resume: bool = False
+    overwrite: bool = False
+    checkpoint_every: float | None = None
+    blocks: Blocks | None = None
+
+    def __post_init__(self) -> None:
+        for pair in [*CONFLICTS, ("resume", "overwrite")]:
+            if all(getattr(self, n) is not None and getattr(self, n) is not False for n in pair):
+                what = "how to split the data" if pair in CONFLICTS else "what becomes of a run"
+                message = f"`--{pair[0]}` and `--{pair[1]}` both say {what}"
+                raise error(Code.ARGUMENT, message, Span(f"--{pair[0]}"), "give only one of them")
+        for name, least in (("folds", 2), ("epochs", 1), ("seed", 0)):
+            if (value := getattr(self, name)) is not None and value < least:
+                message = f"`{name}` is {value}"
+                raise error(Code.ARGUMENT, message, Span(f"--{name}"), f"give {least} or more")
+
+
+def program_of(compiled: "Compiled", job: Job, spec: Span) -> Program:
+    """Raises GdlError for a model that cannot be built, or has nothing to improve."""
+    blueprint = compiled.blueprint
+    check_blocks(blueprint, job.blocks, spec)
     if not any(stage.lands_in for stage in blueprint.stages):
         message = "this model has no weights to train"
-        raise Refusal(Code.TRAINING, message, "compute an output with `local` or `linear`")
+        raise error(Code.TRAINING, message, spec, "compute an output with `local` or `linear`")
+    if job.epochs:
+        options = blueprint.train.model_copy(update={"epochs": job.epochs})
+        blueprint = blueprint.model_copy(update={"train": options})
+    return Program(compiled.text, blueprint, compiled.code)
 
 
-def train_run(
-    program: Program,
-    folds: Sequence[Fold],
-    out: Path,
-    *,
-    device: torch.device,
-    seed: int = 0,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Trains a model on each fold, writes the run, and returns the content of its metrics.json."""
-    build = model_class(program.code, program.blueprint.name)
-    seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
-    results = []
-    with _progress_bar() as bar:
-        task = bar.add_task("training", total=len(folds), status="")
-        for done, (fold, fold_seed) in enumerate(zip(folds, seeds, strict=True)):
-            if len(folds) > 1:
-                bar.update(task, description=f"fold {done + 1} of {len(folds)}")
-            on_step = partial(_advance, bar, task, done)
-            results.append(train_fold(build, fold, fold_seed, device, on_step))
-    metrics = {
-        "test": _means([result.test for result in results]),
-        "valid": _means([result.valid for result in results]),
-        "folds": [_record(result) for result in results],
-    }
-    write_run(out, program, [result.weights for result in results], metrics, seed, overwrite)
-    return metrics
+def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
+    """The content of the run's metrics.json, and whether there was anything left to do.
+
+    Raises GdlError or Stopped.
+    """
+    signals, may_hold_run = Signals(), job.resume or job.overwrite
+    with signals.handled(), torch.random.fork_rng([]), ExitStack() as held:
+        with team.together():
+            if team.leads:
+                check_run_folder(job.out, may_hold_run)
+        with team.together():
+            folds = _folds(program.blueprint, job, team, held)
+        recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision)
+        _check_agreement(recipe, team)
+        folder, finished, resumed = RunFolder(job.out, program, recipe), None, None
+        with team.together():
+            if team.leads:
+                held.enter_context(folder.claimed(may_hold_run))
+                if job.resume:
+                    finished, resumed = folder.finished_metrics(), folder.resumed()
+        finished, resumed = team.leaders((finished, resumed))
+        if finished:
+            return finished, False
+        if resumed:
+            _tell(team, job.out, f"resuming from {resumed['place']}")
+        if team.size > 1 and len(folds[0].train.samples()) == 1:
+            _tell(team, job.out, "the data is one sample, so only one process has work")
+        compile = job.compile and not takes_derivatives(program.blueprint)
+        if job.compile and not compile:
+            _tell(team, "--compile", "passed over, since torch.compile has no second derivatives")
+        start = partial(Trainer, partial(program.build, job.blocks), team=team, compile=compile)
+        session = Session(folder, team, signals, Pace(job.checkpoint_every), resumed)
+        with _saying_what_is_kept(session, folder):
+            return session.train(start, folds, job.seed), True
 
 
-def _progress_bar() -> Progress:
-    console = Console(stderr=True)
-    return Progress(
-        TextColumn("{task.description}"),
-        BarColumn(bar_width=20),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[status]}", markup=False),
-        console=console,
-        disable=not console.is_terminal,
-        transient=True,
-        refresh_per_second=4,
-    )
+def _folds(blueprint: Blueprint, job: Job, team: Team, held: ExitStack) -> list[Fold]:
+    datasets = {}
+    for role in ("data", "valid", "test"):
+        if (source := getattr(job, role)) is not None or role == "data":
+            is_indexed = role == "data" and job.splits is not None
+            reader = opened(source, blueprint, role, bound=job.bound, keep_order=is_indexed)
+            datasets[role] = held.enter_context(reader)
+            _tell(team, datasets[role].path, *datasets[role].notes)
+    folds, notes = make_folds(**datasets, folds=job.folds, splits=job.splits, seed=job.seed)
+    _tell(team, datasets["data"].path, *notes)
+    return folds
 
 
-def _advance(bar: Progress, task: TaskID, done: int, share: float, status: str) -> None:
-    bar.update(task, completed=done + share, status=status)
+def _check_agreement(recipe: Recipe, team: Team) -> None:
+    if team.size == 1:
+        return
+    text, facts = team.leaders((recipe.blueprint.to_json(), recipe.facts))
+    with team.together():
+        if difference := recipe.difference(Recipe(Blueprint.from_json(text), facts)):
+            message = f"compared with process {team.rank}, the first has {difference}"
+            remedy = "give all the same spec, data and options, and seed any random transforms"
+            raise error(Code.TRAINING, message, Span("gdlc train"), remedy)
 
 
-def _record(result: Trained) -> dict[str, object]:
-    return {
-        "test": result.test,
-        "valid": result.valid,
-        "epoch": result.epoch,
-        "epochs": result.schedule.epochs,
-        "batch_size": result.schedule.batch_size,
-    }
+@contextmanager
+def _saying_what_is_kept(session: Session, folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (GdlError, Stopped) as failure:
+        if not session.kept:
+            raise
+        kept = f"the last good checkpoint, from {session.kept}, is `{folder.checkpoint}`"
+        if isinstance(failure, Stopped):
+            raise Stopped(failure.number, f"{kept}; go on with `--resume`") from None
+        first, *rest = failure.diagnostics
+        advice = ", and go on with `--resume`" * (first.code is Code.FILE)
+        first = replace(first, remedy=f"{first.remedy}{advice}; {kept}")
+        raise type(failure)(first, *rest) from None
 
 
-def _means(folds: Sequence[dict[str, Metrics]]) -> dict[str, Metrics]:
-    """Each figure's mean over the folds that have it: a fold of one class has no `auc`."""
-    figures: dict[str, dict[str, list[float]]] = {}
-    for fold in folds:
-        for output, metrics in fold.items():
-            for name, value in metrics.items():
-                figures.setdefault(output, {}).setdefault(name, []).append(value)
-    return {
-        output: {name: fmean(values) for name, values in metrics.items()}
-        for output, metrics in figures.items()
-    }
+def _tell(team: Team, place: object, *notes: str) -> None:
+    for note in notes if team.leads else ():
+        print(f"{place}: note: {note}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -45,58 +46,89 @@ class Batch:
         return dict(zip(self.rows, [result] if len(self.rows) == 1 else result, strict=True))
 
 
+@dataclass(frozen=True)
+class Loaded:
+    """A `Batch` before it goes to the device."""
+
+    arguments: dict[str, Array]
+    targets: dict[str, Array]
+    rows: dict[str, Array]
+    terms: dict[str, Array]
+
+
 class Feed:
     """Serves the samples of a data set; given a `Subset`, those that it selects, with targets.
 
     The data stays on the host, and nothing here waits for the device.
     """
 
-    def __init__(self, source: Dataset | Subset, device: torch.device) -> None:
+    def __init__(
+        self, source: Dataset | Subset, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
         self.subset = source if isinstance(source, Subset) else None
         self.dataset = source.dataset if isinstance(source, Subset) else source
-        self.device = device
+        self.device, self.dtype = device, dtype
         self.samples = self.subset.samples() if self.subset else np.arange(self.dataset.num_samples)
-        self._gather = Gatherer(self.dataset)
         self._sizes_differ = bool(self.dataset.size_of.any())
-        self._terms = {
+        self._only: Batch | None = None
+
+    @cached_property
+    def _gather(self) -> Gatherer:
+        return Gatherer(self.dataset)
+
+    @cached_property
+    def _terms(self) -> dict[str, Array]:
+        return {
             name: np.bincount(self.dataset.sample_of[rows], None, self.dataset.num_samples).clip(1)
             for name, rows in summed_sets(self.dataset.blueprint).items()
         }
-        self._only: Batch | None = None
+
+    @cached_property
+    def _counts(self) -> dict[str, Array]:
+        """For each output, the known and selected targets of each sample."""
+        assert self.subset
+        data, selection = self.dataset, self.subset.selection
+        known = {name: targets.counts * selection[name] for name, targets in data.targets.items()}
+        return {
+            o.name: np.bincount(data.sample_of[o.rows], known[o.name], data.num_samples)
+            for o in data.outputs
+        }
+
+    def counts(self, samples: Array) -> dict[str, int]:
+        """How many targets of each output a batch of `samples` holds."""
+        return {name: int(counts[samples].sum()) for name, counts in self._counts.items()}
 
     @property
     def targets_per_sample(self) -> float:
         """Of the output that has the fewest, among the samples that have any."""
-        assert self.subset
-        return min(
-            self.dataset.targets[output.name].counts[self.subset.selection[output.name]].sum()
-            / len(self.subset.samples(output))
-            for output in self.dataset.outputs
-        )
+        return min(counts.sum() / np.count_nonzero(counts) for counts in self._counts.values())
 
     @property
     def elements_per_sample(self) -> float:
         return float(self.dataset.elements[self.samples].mean())
 
+    def load(self, samples: Array) -> Loaded:
+        gathered = self._gather(samples)
+        rows = {output.name: gathered.rows[output.rows] for output in self.dataset.outputs}
+        targets = {
+            output.name: self.subset.targets(output, rows[output.name])
+            for output in self.dataset.outputs
+            if self.subset
+        }
+        terms = {name: counts[samples] for name, counts in self._terms.items()}
+        return Loaded(gathered.arguments, targets, rows, terms)
+
     def batch(self, samples: Array) -> Batch:
         """The `samples` must have grids of the same size."""
         if self._only:
             return self._only
-        gathered = self._gather(samples)
-        arguments: dict[str, Tensor | int] = {
-            name: self._tensor(array) for name, array in gathered.arguments.items()
-        }
+        loaded = self.load(samples)
+        arguments: dict[str, Tensor | int] = {**self._tensors(loaded.arguments)}
         if self.dataset.blueprint.sets:
             arguments["num_samples"] = len(samples)
-        rows = {output.name: gathered.rows[output.rows] for output in self.dataset.outputs}
-        targets = {
-            output.name: self._tensor(self.subset.targets(output, rows[output.name]))
-            for output in self.dataset.outputs
-            if self.subset
-        }
         place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
-        terms = {name: self._tensor(counts[samples]) for name, counts in self._terms.items()}
-        batch = Batch(arguments, targets, rows, self.dataset.path, place, terms)
+        targets, terms = self._tensors(loaded.targets), self._tensors(loaded.terms)
+        batch = Batch(arguments, targets, loaded.rows, self.dataset.path, place, terms)
         if len(self.samples) == 1:
             self._only = batch  # one big graph is gathered and sent once
         return batch
@@ -112,7 +144,10 @@ class Feed:
 
     def shuffled(self, random: np.random.Generator, batch_size: int) -> Array:
         """The samples in a random order, in which those of one size stand in runs."""
-        samples = random.permutation(self.samples)
+        return self._mixed(self.samples, random, batch_size)
+
+    def _mixed(self, samples: Array, random: np.random.Generator, batch_size: int) -> Array:
+        samples = random.permutation(samples)
         if not self._sizes_differ:
             return samples
         runs = [
@@ -126,8 +161,13 @@ class Feed:
         """Each sample once, in batches sized for evaluation."""
         return map(self.batch, self.passes(self.samples, EVALUATED_ELEMENTS))
 
+    def _tensors(self, arrays: dict[str, Array]) -> dict[str, Tensor]:
+        return {name: self._tensor(array) for name, array in arrays.items()}
+
     def _tensor(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)
+        if tensor.dtype == torch.float32:
+            tensor = tensor.to(self.dtype)
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         if self.device.type == "mps" and tensor.dtype == torch.float64:

@@ -1,29 +1,42 @@
-"""Training one model on one fold."""
+"""Training one model on one fold, in steps after any of which it can stop and go on."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gdldsl.blueprint.field_types import Category
+from gdldsl.data.arrays import Array
 from gdldsl.data.splits import Fold
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.calibration import calibrate
+from gdldsl.training.adam import Adam
+from gdldsl.training.calibration import calibrate, objectives_of
+from gdldsl.training.checkpoint import State, on_host
+from gdldsl.training.compiling import compiled, reporting_failures
 from gdldsl.training.derived import derived_outputs
 from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
-from gdldsl.training.feed import Batch, Feed
-from gdldsl.training.objectives import Metrics, Objective
-from gdldsl.training.offsets import fit_offsets
-from gdldsl.training.preflight import check_masked_targets, check_sizes
+from gdldsl.training.feed import Feed
+from gdldsl.training.objectives import Metrics, Objective, Regression
+from gdldsl.training.offsets import fit_offsets, keep_float64
+from gdldsl.training.preflight import check_masked_targets, check_sizes, shape_lazy_blocks
 from gdldsl.training.schedule import PLAIN, WITH_DERIVATIVES, Schedule
 from gdldsl.training.soap import Soap
+from gdldsl.training.step import backpropagate, trainable
+from gdldsl.training.streaming import feed_of
+from gdldsl.training.team import Team
 
 GRADIENT_NORM = 1.0
 
-OnStep = Callable[[float, str], None]
-"""Told the share of the work that is done, and how the last epoch went."""
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int  # from 1
+    step: int
+    learning_rate: float
+    loss: float
+    valid: dict[str, Metrics]
 
 
 @dataclass(frozen=True)
@@ -35,68 +48,199 @@ class Trained:
     test: dict[str, Metrics]
 
 
+class Trainer:
+    """Every process of the `team` draws the same batches, and takes its share of each.
+
+    So the weights depend neither on the number of processes nor on where training was resumed.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[], nn.Module],
+        fold: Fold,
+        seed: int,
+        resumed: State | None = None,
+        *,
+        team: Team,
+        compile: bool = False,
+    ) -> None:
+        self.team, self.step, self.choice = team, 0, EpochChoice()
+        self.train, self.valid, self.test = (
+            feed_of(subset, team.device, team.dtype)
+            for subset in (fold.train, fold.valid, fold.test)
+        )
+        blueprint = self.train.dataset.blueprint
+        self.options = blueprint.train
+        self.schedule = Schedule.plan(
+            self.options,
+            len(self.train.samples),
+            self.train.elements_per_sample,
+            self.train.targets_per_sample,
+            WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
+        )
+        torch.manual_seed(seed)
+        self._random = np.random.default_rng(seed)
+        with team.together():
+            self.model = build().to(team.device, team.dtype)
+            keep_float64(self.model)
+            shape_lazy_blocks(self.model, self.train)
+            self.objectives = [] if resumed else self._calibrated()
+        self._weights = trainable(self.model)
+        kind = Soap if self.schedule.optimizer == "soap" else Adam
+        self._optimizer = kind(self._weights, self.options.weight_decay)
+        self._forward = compiled(self.model) if compile else self.model
+        self._total = torch.zeros(
+            (), dtype=team.dtype, device=team.device
+        )  # of this epoch's losses
+        self._shuffler = self._random.bit_generator.state  # as this epoch began
+        self._batches: list[Array] = []
+        if not team.leads:
+            torch.manual_seed(seed + team.rank)  # each share gets dropout of its own
+        if resumed or team.size > 1:
+            self._restore(resumed or team.leaders(self.state()))
+
+    def _calibrated(self) -> list[Objective]:
+        for feed in (self.train, self.valid, self.test):
+            check_sizes(self.model, feed)
+        objectives = calibrate(self.model, self.train, self._random)
+        check_masked_targets(self.model, self.train)
+        return objectives
+
+    @property
+    def epoch(self) -> int:
+        """That of the latest step, from 1."""
+        return -(-self.step // self.schedule.steps_per_epoch)
+
+    def advance(self) -> Epoch | None:
+        """Takes one step. After an epoch's last, it validates and tells how the epoch went."""
+        schedule = self.schedule
+        if not self._batches:
+            self.model.train()
+            order = self.train.shuffled(self._random, schedule.batch_size)
+            self._batches = np.array_split(order, schedule.steps_per_epoch)
+        rate = schedule.learning_rate * schedule.rate(self.step)
+        self._descend(self._batches[self.step % schedule.steps_per_epoch], rate)
+        self.step += 1
+        return None if self.step % schedule.steps_per_epoch else self._end_epoch(rate)
+
+    def _descend(self, samples: Array, rate: float) -> None:
+        """Nothing here waits for the device."""
+        team, train, loss = self.team, self.train, torch.zeros_like(self._total)
+        for weight in self._weights:
+            weight.grad = None
+        with team.together(), reporting_failures(self._forward is not self.model):
+            if len(share := samples[team.share(len(samples))]):
+                batches = list(
+                    map(train.batch, train.passes(share, self.schedule.elements_at_once))
+                )
+                weights, counts = self.options.weights, train.counts(samples)
+                loss += backpropagate(
+                    self._forward, batches, self.objectives, weights, counts, team.autocast
+                )
+        # Which weights a share reaches must not matter, so the others get a gradient of 0.
+        for weight in (weight for weight in self._weights if weight.grad is None):
+            weight.grad = torch.zeros_like(weight)
+        team.add_up([loss, *(cast(Tensor, weight.grad) for weight in self._weights)])
+        self._total += loss
+        nn.utils.clip_grad_norm_(self._weights, GRADIENT_NORM, foreach=team.device.type != "mps")
+        self._optimizer.step(rate)
+
+    def _end_epoch(self, rate: float) -> Epoch:
+        self._require_finite([self._total], f"the training loss in epoch {self.epoch}")
+        if self.team.size > 1:  # a block's running statistics have seen only one share
+            self.model.load_state_dict(self.team.leaders(on_host(self.model.state_dict())))
+        judged = self._judged(self.valid, f"the validation error in epoch {self.epoch}")
+        self.choice.offer(self.epoch, self.model, judged.errors)
+        loss = self._total.item() / self.schedule.steps_per_epoch
+        self._total.zero_()
+        self._shuffler, self._batches = self._random.bit_generator.state, []
+        return Epoch(self.epoch, self.step, rate, loss, judged.metrics)
+
+    def finish(self) -> Trained:
+        self.model.load_state_dict(self.choice.weights)
+        # A constant has no derivative, so training on forces leaves it the least settled.
+        with self.team.together():
+            fit_offsets(self.model, self.train, self.train.dataset.outputs)
+        return Trained(
+            weights=on_host(self.model.state_dict()),
+            schedule=self.schedule,
+            epoch=self.choice.epoch,
+            valid=evaluate(self.model, self.valid, self.objectives, self.team).metrics,
+            test=self._judged(self.test, "the test error").metrics,
+        )
+
+    def state(self) -> State:
+        """All that it takes to go on from here. Raises GdlError where that would be no use."""
+        self._require_finite(
+            [self._total, *self._weights], f"the training loss in epoch {self.epoch}"
+        )
+        units = {o.output.name: o.unit for o in self.objectives if isinstance(o, Regression)}
+        generators = {"cpu": torch.get_rng_state()}
+        if (device := self.team.device).type != "cpu":
+            generators[device.type] = torch.get_device_module(device).get_rng_state(device)
+        state = {
+            "step": self.step,
+            "total": self._total,
+            "weights": self.model.state_dict(),
+            "units": units,
+            "optimizer": self._optimizer.state(),
+            "choice": vars(self.choice),
+            "shuffler": self._shuffler,
+            "generators": self.team.gathered(generators),
+        }
+        return on_host(state)
+
+    def _restore(self, state: State) -> None:
+        self.step, self._shuffler = state["step"], state["shuffler"]
+        self._total.copy_(state["total"])
+        self.model.load_state_dict(state["weights"])
+        self.objectives = objectives_of(self.train, state["units"])
+        self._optimizer.restore(state["optimizer"])
+        vars(self.choice).update(state["choice"])
+        self._random.bit_generator.state = self._shuffler
+        for generators in state["generators"][self.team.rank :][:1]:
+            torch.set_rng_state(generators["cpu"])
+            if (device := self.team.device).type in generators.keys() - {"cpu"}:
+                torch.get_device_module(device).set_rng_state(generators[device.type], device)
+
+    def _judged(self, feed: Feed, what: str) -> Evaluation:
+        evaluation = evaluate(self.model, feed, self.objectives, self.team)
+        self._require_finite(evaluation.errors.values(), what, feed)
+        return evaluation
+
+    def _require_finite(
+        self, tensors: Iterable[Tensor], what: str, feed: Feed | None = None
+    ) -> None:
+        with self.team.together():
+            if not all(tensor.isfinite().all() for tensor in tensors):
+                rate = self.schedule.learning_rate / 10
+                raise error(
+                    Code.TRAINING,
+                    f"{what} is not finite, so training stopped",
+                    Span((feed or self.train).dataset.path),
+                    "look for extreme values in the data, or lower the learning rate, as with "
+                    f"`--overwrite --set learning_rate={rate:g}`",
+                )
+
+
 def train_fold(
-    build: Callable[[], nn.Module], fold: Fold, seed: int, device: torch.device, on_step: OnStep
+    build: Callable[[], nn.Module],
+    fold: Fold,
+    seed: int,
+    device: torch.device,
+    on_step: Callable[[float, str], None],
 ) -> Trained:
-    torch.manual_seed(seed)
-    random = np.random.default_rng(seed)
-    model = build().to(device)
-    train, valid, test = (Feed(subset, device) for subset in (fold.train, fold.valid, fold.test))
-    blueprint = train.dataset.blueprint
-    for feed in (train, valid, test):
-        check_sizes(model, feed)
-    objectives = calibrate(model, train, random)
-    masked = [
-        output
-        for output, declared in zip(train.dataset.outputs, blueprint.outputs, strict=True)
-        if isinstance(declared.typed.type, Category) and declared.typed.type.mask
-    ]
-    check_masked_targets(model, train, masked)
+    """Trains in this process, with no files. `on_step` gets the share done, and a status."""
+    trainer, status = Trainer(build, fold, seed, team=Team(device)), ""
+    while trainer.step < trainer.schedule.steps:
+        if epoch := trainer.advance():
+            status = status_of(epoch)
+        on_step(trainer.step / trainer.schedule.steps, status)
+    return trainer.finish()
 
-    schedule = Schedule.plan(
-        blueprint.train,
-        len(train.samples),
-        train.elements_per_sample,
-        train.targets_per_sample,
-        WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
-    )
-    rate, weights = schedule.learning_rate, blueprint.train.weights
-    parameters, decay = list(model.parameters()), blueprint.train.weight_decay
-    optimizer = (
-        Soap(parameters, decay)
-        if schedule.optimizer == "soap"
-        else torch.optim.AdamW(parameters, weight_decay=decay, fused=True)
-    )
-    choice, step, status = EpochChoice(), 0, ""
-    for epoch in range(1, schedule.epochs + 1):
-        model.train()
-        total = torch.zeros((), device=device)
-        order = train.shuffled(random, schedule.batch_size)
-        for samples in np.array_split(order, schedule.steps_per_epoch):
-            optimizer.param_groups[0]["lr"] = rate * schedule.rate(step)
-            optimizer.zero_grad()
-            batches = list(map(train.batch, train.passes(samples, schedule.elements_at_once)))
-            # Read once an epoch, so that no step waits for the device.
-            total += backpropagate(model, batches, objectives, weights)
-            nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM, foreach=device.type != "mps")
-            optimizer.step()
-            step += 1
-            on_step(step / schedule.steps, status)
-        _require_finite([total], f"the training loss in epoch {epoch}", train, rate)
-        judged = _judged(model, valid, objectives, f"the validation error in epoch {epoch}", rate)
-        choice.offer(epoch, model, judged.errors)
-        status = f"loss {total.item() / schedule.steps_per_epoch:.3g}, {describe(judged.metrics)}"
 
-    model.load_state_dict(choice.weights)
-    # A constant has no derivative, so training on forces leaves it the least settled.
-    fit_offsets(model, train, train.dataset.outputs)
-    return Trained(
-        weights={key: value.cpu().contiguous() for key, value in model.state_dict().items()},
-        schedule=schedule,
-        epoch=choice.epoch,
-        valid=evaluate(model, valid, objectives).metrics,
-        test=_judged(model, test, objectives, "the test error", rate).metrics,
-    )
+def status_of(epoch: Epoch) -> str:
+    return f"loss {epoch.loss:.3g}, {describe(epoch.valid)}"
 
 
 def describe(metrics: dict[str, Metrics]) -> str:
@@ -104,51 +248,3 @@ def describe(metrics: dict[str, Metrics]) -> str:
         f"{output} " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
         for output, figures in metrics.items()
     )
-
-
-def backpropagate(
-    model: nn.Module,
-    batches: Sequence[Batch],
-    objectives: Sequence[Objective],
-    weights: Mapping[str, float] | None = None,
-) -> Tensor:
-    """Adds the gradient of the loss of `batches` as if they were one, and returns that loss."""
-    counts = [
-        torch.stack([o.known(batch.targets[o.output.name]).sum() for batch in batches]).sum()
-        for o in objectives
-    ]
-    shares = [
-        (weights or {}).get(o.output.name, 1.0) / count.clamp(min=1)
-        for o, count in zip(objectives, counts, strict=True)
-    ]
-    totals = []
-    for batch in batches:
-        results = batch.results(model)
-        losses = [
-            o.total(*batch.compared(o.output.name, results[o.output.name])) * share
-            for o, share in zip(objectives, shares, strict=True)
-        ]
-        loss = sum(losses[1:], losses[0])
-        # Naming the weights spares the way back to inputs that the model differentiates by.
-        loss.backward(inputs=list(model.parameters()))
-        totals.append(loss.detach())
-    return sum(totals[1:], totals[0])
-
-
-def _judged(
-    model: nn.Module, feed: Feed, objectives: Sequence[Objective], what: str, rate: float
-) -> Evaluation:
-    evaluation = evaluate(model, feed, objectives)
-    _require_finite(evaluation.errors.values(), what, feed, rate)
-    return evaluation
-
-
-def _require_finite(tensors: Iterable[Tensor], what: str, feed: Feed, rate: float) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors):
-        raise error(
-            Code.TRAINING,
-            f"{what} is not finite, so training stopped and wrote nothing",
-            Span(feed.dataset.path),
-            f"lower the learning rate, as with `--set learning_rate={rate / 10:g}`, and look for "
-            "extreme values in the data",
-        )

@@ -1,12 +1,18 @@
 """A trained model's results for a whole data set."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.reading import read_dataset
+from gdldsl.data.shards import shard_files
+from gdldsl.data.torch_data import stored
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.feed import Feed
 from gdldsl.training.offsets import keep_float64
@@ -17,8 +23,9 @@ def predict_dataset(model: nn.Module, dataset: Dataset, device: torch.device) ->
     """Each output in the row order of the file, with probabilities in place of logits."""
     model.to(device).eval()
     keep_float64(model)
+    dtype = next(model.parameters(), torch.zeros(())).dtype
     predictions: dict[str, Rows] = {}
-    for batch in Feed(dataset, device).in_order():
+    for batch in Feed(dataset, device, dtype).in_order():
         results = batch.results(model)
         for output in dataset.outputs:
             values, rows = results[output.name], batch.rows[output.name]
@@ -35,6 +42,27 @@ def predict_dataset(model: nn.Module, dataset: Dataset, device: torch.device) ->
                 predictions[output.name] = _room(dataset, output, block)
             predictions[output.name][rows] = block
     return predictions
+
+
+def predict_tensors(
+    model: nn.Module, data: object, blueprint: Blueprint, bound: Collection[str]
+) -> dict[str, Tensor]:
+    """`predict_dataset` for a path or a Python data set, on the device that `model` is on."""
+    device, parts = next(model.parameters()).device, []
+    with stored(data, blueprint, "data", bound=bound, keep_order=True, targets=False) as source:
+        path, (blueprint, bound) = source
+        for file in shard_files(path, blueprint) or [path]:
+            dataset = read_dataset(file, blueprint, targets=False, bound=bound)
+            parts.append(predict_dataset(model, dataset, device))
+    tensors = {}
+    for name in parts[0]:
+        arrays = [rows for part in parts if not isinstance(rows := part[name], Ragged)]
+        if len(arrays) < len(parts) or len({array.shape[1:] for array in arrays}) > 1:
+            message = f"the samples' grids differ in size, so `{name}` is not one tensor"
+            remedy = "predict each size by itself, or use `gdlc predict`"
+            raise error(Code.DATA_SHAPE, message, Span(str(path)), remedy)
+        tensors[name] = torch.from_numpy(np.concatenate(arrays))
+    return tensors
 
 
 def _room(dataset: Dataset, output: Field, block: Array) -> Rows:

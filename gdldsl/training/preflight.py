@@ -1,14 +1,20 @@
 """Faults in the data that only the model can show, found before any time goes into training."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.field_types import Category
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.feed import Batch, Feed
+
+
+@torch.no_grad()
+def shape_lazy_blocks(model: nn.Module, feed: Feed) -> None:
+    """A user's `nn.LazyLinear` gets its weights from its first input."""
+    if any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
+        feed.batch(feed.samples[:1]).results(model.eval())
 
 
 @torch.no_grad()
@@ -22,9 +28,11 @@ def check_sizes(model: nn.Module, feed: Feed) -> None:
 
 
 @torch.no_grad()
-def check_masked_targets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
+def check_masked_targets(model: nn.Module, feed: Feed) -> None:
     """Refuses a target that its output's `mask` rules out, since its loss would be infinite."""
     model.eval()
+    declared = zip(feed.dataset.outputs, feed.dataset.blueprint.outputs, strict=True)
+    outputs = [o for o, d in declared if isinstance(d.typed.type, Category) and d.typed.type.mask]
     for batch in feed.in_order() if outputs else ():
         results = batch.results(model)
         for output in outputs:

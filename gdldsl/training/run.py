@@ -1,19 +1,23 @@
 """The run folder. docs/training.md describes its format, which every later release must open."""
 
 import json
-import os
-import shutil
-import tempfile
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.blueprint.networks import External
+from gdldsl.diagnostics import Code, Span, error, listing
 from gdldsl.loading import model_class
+from gdldsl.training.checkpoint import State, unpacked
 
 FORMAT = "gdlc run"
 FORMAT_VERSION = 1
@@ -25,7 +29,10 @@ MODULE = "model.py"
 METRICS = "metrics.json"
 WEIGHTS = "weights.safetensors"
 FOLDS = "folds"
-OWNED = frozenset([MANIFEST, SPEC, BLUEPRINT, MODULE, METRICS, WEIGHTS, FOLDS])
+CHECKPOINT = "checkpoint.safetensors"
+
+Blocks = Mapping[str, nn.Module]
+"""The user's modules, by the names that `external` gives them."""
 
 
 @dataclass(frozen=True)
@@ -36,112 +43,98 @@ class Program:
     blueprint: Blueprint
     code: str
 
-
-def check_run_folder(folder: Path, overwrite: bool) -> None:
-    """Raises GdlError unless a run can be written to `folder` with no loss that was not asked."""
-    span, elsewhere = Span(str(folder)), "give `--out` a new or empty folder"
-    try:
-        folder = Path(os.path.realpath(folder))
-        if folder.exists() and not folder.is_dir():
-            raise error(Code.RUN, "this is a file, and a run is a folder", span, elsewhere)
-        if folder.exists() and any(folder.iterdir()):
-            if _version(folder) is None:
-                raise error(Code.RUN, "this folder is not empty, and is not a run", span, elsewhere)
-            if not overwrite:
-                remedy = f"pass `--overwrite` to replace it, or {elsewhere}"
-                raise error(Code.RUN, "this folder already holds a run", span, remedy)
-        if os.path.ismount(folder) or folder == Path.cwd():
-            message = "a run replaces its folder, which cannot be the current one or a mount point"
-            raise error(Code.RUN, message, span, "give `--out` a folder within it")
-        with tempfile.TemporaryDirectory(dir=next(p for p in folder.parents if p.exists())):
-            pass
-    except OSError as failure:
-        raise _unwritable(span, failure) from None
+    def build(self, blocks: Blocks | None = None) -> nn.Module:
+        """A new model, with copies of the `blocks`."""
+        return model_class(self.code, self.blueprint.name)(**deepcopy(dict(blocks or {})))
 
 
-def write_run(
-    folder: Path,
-    program: Program,
-    weights: Sequence[Mapping[str, Tensor]],
-    metrics: Mapping[str, object],
-    seed: int,
-    overwrite: bool,
-) -> None:
-    """Writes all of the run or nothing. `weights` has one state_dict for each fold."""
-    names = [WEIGHTS, *(f"{FOLDS}/{fold}.safetensors" for fold in range(2, len(weights) + 1))]
-    manifest = {"format": FORMAT, "version": FORMAT_VERSION, "seed": seed, "weights": names}
-    texts = {
-        MANIFEST: json.dumps(manifest, indent=2) + "\n",
-        METRICS: json.dumps(metrics, indent=2) + "\n",
-        SPEC: program.text,
-        BLUEPRINT: program.blueprint.to_json(),
-        MODULE: program.code,
-    }
-    files = {name: text.encode() for name, text in texts.items()}
-    files |= {n: safetensors.torch.save(dict(w)) for n, w in zip(names, weights, strict=True)}
-    check_run_folder(folder, overwrite)  # again, since training takes long
-    try:
-        _replace_folder(Path(os.path.realpath(folder)), files)
-    except OSError as failure:
-        raise _unwritable(Span(str(folder)), failure) from None
+def check_blocks(blueprint: Blueprint, blocks: Blocks | None, span: Span) -> None:
+    """Raises GdlError unless `blocks` are those that the spec names."""
+    operations = [stage.operation for stage in blueprint.stages]
+    wanted = [operation.block for operation in operations if isinstance(operation, External)]
+    for block in (
+        block for block in wanted if not isinstance((blocks or {}).get(block), nn.Module)
+    ):
+        raise error(
+            Code.NOT_SUPPORTED,
+            f"the external block `{block}` is your own code, which only Python can supply",
+            span,
+            f'pass `blocks={{"{block}": module}}` to `gdldsl.train` and `gdldsl.open_run`',
+        )
+    for block in (block for block in blocks or {} if block not in wanted):
+        message = f"the spec has no external block `{block}`"
+        raise error(Code.ARGUMENT, message, span, f"it has {listing(wanted) or 'none'}")
 
 
-def open_run(folder: Path) -> tuple[Blueprint, nn.Module]:
-    """The run's blueprint, and its model in evaluation mode. This executes the run's module."""
-    version = _version(folder)
-    if version is None:
+def open_run(
+    folder: Path, blocks: Blocks | None = None, *, keep_precision: bool = False
+) -> tuple[Blueprint, nn.Module]:
+    """The run's blueprint, and its model in evaluation mode. This executes the run's module.
+
+    The model is in float32, unless it is to `keep_precision`.
+    """
+    manifest = read_manifest(folder)
+    if manifest is None:
         message = f"this is not a run: it has no readable `{MANIFEST}`"
         raise error(Code.RUN, message, Span(str(folder)), "give the `--out` of `gdlc train`")
-    if version > FORMAT_VERSION:
-        message = f"the run has format {version}, and this gdlc reads up to {FORMAT_VERSION}"
-        raise error(Code.RUN, message, Span(str(folder)), "upgrade gdldsl")
-    path = folder / BLUEPRINT
-    try:
+    check_version(folder, manifest["version"])
+    with reading(folder / BLUEPRINT) as path:
         blueprint = Blueprint.from_json(path.read_text(encoding="utf-8"))
-        path = folder / MODULE
-        model = model_class(path.read_text(encoding="utf-8"), blueprint.name)()
-        path = folder / WEIGHTS
-        model.load_state_dict(safetensors.torch.load(path.read_bytes()))
-    except Exception as failure:  # a damaged module can raise anything
-        cause = getattr(failure, "strerror", None) or " ".join(str(failure).split())[:200]
-        message = f"cannot load this part of the run: {cause}"
-        raise error(Code.RUN, message, Span(str(path)), "restore it, or train again") from None
+    check_blocks(blueprint, blocks, Span(str(folder)))
+    with reading(folder / MODULE) as path, torch.random.fork_rng([]):
+        model = Program("", blueprint, path.read_text(encoding="utf-8")).build(blocks)
+    with reading(folder / (WEIGHTS if is_finished(manifest) else CHECKPOINT)) as path:
+        weights = safetensors.torch.load(path.read_bytes()) if path.name == WEIGHTS else _best(path)
+        if keep_precision and any(tensor.dtype == torch.float64 for tensor in weights.values()):
+            model.double()
+        model.load_state_dict(weights)
     return blueprint, model.eval()
 
 
-def _version(folder: Path) -> int | None:
-    """The format version of the run in `folder`; None if it holds no run."""
+def _best(checkpoint: Path) -> dict[str, Tensor]:
+    """The first fold's weights, as far as they have come."""
+    state = unpacked(checkpoint)
+    note = "this run is not finished, so the best weights of its checkpoint are used"
+    print(f"{checkpoint.parent}: note: {note}", file=sys.stderr)
+    if state["folds"]:
+        return state["folds"][0]["weights"]
+    return state["trainer"]["choice"]["weights"] or state["trainer"]["weights"]
+
+
+def read_metrics(folder: Path) -> State:
+    if not is_finished(read_manifest(folder)):
+        return {}
+    with reading(folder / METRICS) as path:
+        return json.loads(path.read_bytes())
+
+
+def read_manifest(folder: Path) -> State | None:
+    """None if `folder` holds no run."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest: Any = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
         return None
     is_run = isinstance(manifest, dict) and manifest.get("format") == FORMAT
-    return manifest["version"] if is_run and isinstance(manifest.get("version"), int) else None
+    return manifest if is_run and isinstance(manifest.get("version"), int) else None
 
 
-def _replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".gdlc-", dir=folder.parent))
-    new, old = scratch / "new", scratch / "old"
+def is_finished(manifest: State | None) -> bool:
+    return manifest is not None and manifest.get("weights") != []
+
+
+def check_version(folder: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        message = f"the run has format {version}, and this gdlc reads up to {FORMAT_VERSION}"
+        raise error(Code.RUN, message, Span(str(folder)), "upgrade gdldsl")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Blames any failure on the file `path` of a run."""
     try:
-        for name, content in files.items():
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            (new / name).write_bytes(content)
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    except BaseException:
-        if old.exists():
-            old.rename(folder)
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
-    # What the user put beside the old run is not ours to delete.
-    for entry in list(old.iterdir()) if old.exists() else ():
-        if entry.name not in OWNED:
-            entry.rename(folder / entry.name)
-    shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _unwritable(span: Span, failure: OSError) -> GdlError:
-    message = f"cannot write the run: {failure.strerror}"
-    return error(Code.FILE, message, span, "choose a folder that you can write to")
+        yield path
+    except Exception as failure:  # a damaged module can raise anything
+        cause = getattr(failure, "strerror", None) or " ".join(str(failure).split())[:200]
+        message = f"cannot load this part of the run: {cause}"
+        remedy = "restore it, or train again with `--overwrite`"
+        raise error(Code.RUN, message, Span(str(path)), remedy) from None

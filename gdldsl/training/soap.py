@@ -1,6 +1,7 @@
 """SOAP: Adam in the eigenbasis of each weight matrix's gradient statistics (Vyas et al., 2024)."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +16,8 @@ class _Stack:
 
     def __init__(self, weights: list[Tensor]) -> None:
         self.weights, first = weights, weights[0]
-        self.shape = len(weights), first.numel() // first.shape[-1], first.shape[-1]
+        columns = first.shape[-1] if first.dim() else 1
+        self.shape = len(weights), first.numel() // columns, columns
         self.mean, self.square = first.new_zeros(self.shape), first.new_zeros(self.shape)
         turns = min(self.shape[1:]) > 1
         sides = [side for side in (1, 2) if turns and self.shape[side] <= LARGEST_SIDE]
@@ -43,8 +45,7 @@ class _Stack:
 
     def changes(self, step: int) -> tuple[Tensor, ...]:
         """For each weight, the direction to descend along at `step`, from 0."""
-        found = [torch.zeros_like(w) if w.grad is None else w.grad for w in self.weights]
-        gradient = torch.stack(found).view(self.shape)
+        gradient = torch.stack([cast(Tensor, w.grad) for w in self.weights]).view(self.shape)
         for side, moment in self.moments.items():
             factor = gradient if side == 1 else gradient.mT
             moment.baddbmm_(factor, factor.mT, beta=DECAY, alpha=1 - DECAY)
@@ -57,23 +58,44 @@ class _Stack:
         change = (self._turned(self.mean) / (1 - MOMENTUM ** (step + 1)) / spread).clamp(-3, 3)
         return self._turned(change, back=True).view(-1, *self.weights[0].shape).unbind()
 
+    def state(self) -> dict[str, Any]:
+        moments, bases = list(self.moments.values()), [basis.mT for basis in self.bases.values()]
+        return {"mean": self.mean, "square": self.square, "moments": moments, "bases": bases}
 
-class Soap(torch.optim.Optimizer):
+    def restore(self, state: dict[str, Any]) -> None:
+        self.mean.copy_(state["mean"])
+        self.square.copy_(state["square"])
+        for moment, stored in zip(self.moments.values(), state["moments"], strict=True):
+            moment.copy_(stored)
+        # Column by column in memory, as they were: the order changes how products round.
+        bases = [stored.to(self.mean.device).mT for stored in state["bases"]]
+        self.bases = dict(zip(self.moments, bases, strict=False))  # none before the first step
+
+
+class Soap:
     """On small networks that are fitted very closely, it needs several times fewer steps."""
 
-    def __init__(self, weights: Iterable[Tensor], weight_decay: float = 0.0) -> None:
-        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, weights: Sequence[Tensor], weight_decay: float = 0.0) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = {}
-        for weight in self.param_groups[0]["params"]:
+        for weight in weights:
             if weight.numel():
                 by_shape.setdefault(weight.shape, []).append(weight)
         self.stacks, self.steps = list(map(_Stack, by_shape.values())), 0
+        self.weight_decay = weight_decay
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        rate, decay = (self.param_groups[0][key] for key in ("lr", "weight_decay"))
+    def step(self, rate: float) -> None:
+        """Every weight must have a gradient."""
         for stack in self.stacks:
-            if decay:
-                torch._foreach_mul_(stack.weights, 1 - rate * decay)
+            if self.weight_decay:
+                torch._foreach_mul_(stack.weights, 1 - rate * self.weight_decay)
             torch._foreach_add_(stack.weights, stack.changes(self.steps), alpha=-rate)
         self.steps += 1
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "stacks": [stack.state() for stack in self.stacks]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for stack, stored in zip(self.stacks, state["stacks"], strict=True):
+            stack.restore(stored)

@@ -5,14 +5,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import gdldsl
 from gdldsl.compiler import compile_text
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.reading import read_dataset
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.calibration import calibrate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import backpropagate
 from gdldsl.training.objectives import Classification, Regression
+from gdldsl.training.step import backpropagate
 
 SETS = """model M {
   domain items = set()
@@ -112,10 +113,12 @@ def test_weights_follow_the_seed_and_never_the_test_targets(fit):
     assert not torch.equal(first, weights(one_graph(), 2))
 
 
-def test_a_diverging_loss_stops_and_writes_nothing(fit, tmp_path):
-    with pytest.raises(GdlError, match=r"(?s)is not finite.*learning_rate"):
+def test_a_diverging_loss_stops_and_keeps_a_finite_checkpoint(fit):
+    with pytest.raises(GdlError, match=r"(?s)is not finite.*learning_rate.*last good checkpoint"):
         fit(ONE_GRAPH, one_graph(), "--epochs 20 --set learning_rate=1e14")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.npz", "spec.gdl"]
+    run = gdldsl.open_run("run")
+    assert run.metrics == {}
+    assert all(weight.isfinite().all() for weight in run.model.parameters())
 
 
 MASKED = """model M {

@@ -14,9 +14,10 @@ from gdldsl.runtime.scaling import Standardize
 from gdldsl.training import calibration
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import backpropagate, train_fold
+from gdldsl.training.loop import train_fold
 from gdldsl.training.objectives import Regression
 from gdldsl.training.prediction import predict_dataset
+from gdldsl.training.step import backpropagate
 
 CPU = torch.device("cpu")
 BLUEPRINT = analyse_text(

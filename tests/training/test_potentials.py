@@ -18,12 +18,13 @@ from gdldsl.compiler import compile_file
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits import make_folds
 from gdldsl.diagnostics import GdlError
+from gdldsl.training.adam import Adam
 from gdldsl.training.calibration import calibrate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import backpropagate
 from gdldsl.training.objectives import Distance
 from gdldsl.training.run import open_run
 from gdldsl.training.soap import Soap
+from gdldsl.training.step import backpropagate
 
 # No field has ASE's name, and the slope has the sign opposite to a force's.
 SPEC = """model M {
@@ -178,10 +179,9 @@ def test_soap_beats_adam_where_the_steep_directions_are_oblique():
         weight = torch.zeros(16, 8, requires_grad=True)
         optimizer = build([weight], weight_decay=0)
         for step in range(400):
-            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 400)
-            optimizer.zero_grad()
+            weight.grad = None
             (torch.randn(8, 16) @ mixing @ (weight - wanted)).square().sum().backward()
-            optimizer.step()
+            optimizer.step(0.1 * (1 - step / 400))
         return (mixing @ (weight - wanted)).square().sum().item()
 
-    assert final_loss(Soap) < 0.1 * final_loss(torch.optim.AdamW)
+    assert final_loss(Soap) < 0.1 * final_loss(Adam)

@@ -10,6 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 from gdldsl.diagnostics import GdlError
+from gdldsl.training import folder
 
 SPEC = """model Sign {
   input x: scalar
@@ -20,9 +21,9 @@ X = np.linspace(-1, 1, 60)
 ARRAYS = {"x": X, "y": (X > 0).astype(int)}
 
 
-def contents(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+def contents(run):
+    files = (path for path in Path(run).rglob("*") if path.is_file())
+    return {path.relative_to(run).as_posix(): path.read_bytes() for path in files}
 
 
 def test_folds_give_means_and_weights_that_load_without_gdldsl(fit):
@@ -61,7 +62,9 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_survive(fit):
     assert contents("run") == before
     fit(SPEC, ARRAYS, "--overwrite")
     after = contents("run")
-    assert set(before) - set(after) == {"folds/2.safetensors"}
+    assert {name for name in set(before) - set(after) if "tfevents" not in name} == {
+        "folds/2.safetensors"
+    }
     assert after["notes.txt"] == b"mine"
     assert after["metrics.json"] != before["metrics.json"]
 
@@ -76,18 +79,24 @@ def test_a_foreign_folder_is_never_replaced(fit):
 
 def test_a_full_disk_leaves_the_old_run_whole(fit, monkeypatch):
     fit(SPEC, ARRAYS)
-    before, write = contents("run"), Path.write_bytes
+    before, write = contents("run"), folder.write_through
 
-    def write_until_full(path, content):
-        if path.suffix == ".safetensors":
+    def write_until_full(file, content):
+        write(file, content[:10])
+        if "weights" in file.name:
             raise OSError(28, "No space left on device")
-        return write(path, content)
+        write(file, content[10:])
 
-    monkeypatch.setattr(Path, "write_bytes", write_until_full)
-    with pytest.raises(GdlError, match="No space left"):
-        fit(SPEC, ARRAYS, "--overwrite --seed 1")
-    assert contents("run") == before
-    assert sorted(path.name for path in Path().iterdir()) == ["data.npz", "run", "spec.gdl"]
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "write_through", write_until_full)
+        with pytest.raises(GdlError, match=r"(?s)No space left.*--resume.*last good checkpoint"):
+            fit(SPEC, ARRAYS, "--overwrite --seed 1")
+    after = contents("run")
+    assert not [name for name in after if "partial" in name]
+    for name in ("run.json", "weights.safetensors", "metrics.json", "model.py", "blueprint.json"):
+        assert after[name] == before[name]
+    fit(SPEC, ARRAYS, "--resume --seed 1")
+    assert contents("run")["weights.safetensors"] != before["weights.safetensors"]
 
 
 @pytest.mark.parametrize(

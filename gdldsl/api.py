@@ -1,0 +1,207 @@
+"""What `import gdldsl` offers. Each function imports the heavy parts only once it is called."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from gdldsl.diagnostics import Code, Refusal, Span, error
+
+if TYPE_CHECKING:
+    from ase.calculators.calculator import Calculator
+    from torch import Tensor, nn
+    from torch.utils.data import Dataset
+
+    from gdldsl.blueprint.model import Blueprint
+    from gdldsl.compiler import Compiled
+
+Place: TypeAlias = str | os.PathLike[str]
+Spec: TypeAlias = Place
+"""The path of a spec, or its text."""
+Settings: TypeAlias = Mapping[str, object] | None
+"""Values for constants and `train` options, as `--set` gives them."""
+Bindings: TypeAlias = Mapping[str, str | int | Sequence[str | int]] | None
+"""Where fields are in the data, as `--bind` says."""
+Data: TypeAlias = "Place | Dataset[Any] | Iterable[Any]"
+
+
+def load(spec: Spec, settings: Settings = None) -> type[nn.Module]:
+    """Compiles a spec, and returns its model's class."""
+    return _compiled(spec, settings).model_class()
+
+
+def compile(spec: Spec, settings: Settings = None, *, check: bool = True) -> str:
+    """The source of the standalone module that `gdlc compile` writes.
+
+    Raises AssertionError if the symmetry check fails. Without `check`, torch is not imported.
+    """
+    compiled = _compiled(spec, settings)
+    if check:
+        from gdldsl.compiler import model_of
+        from gdldsl.verify import check_model
+
+        report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
+        if not report.passed:
+            raise AssertionError(report.render())
+    return compiled.code
+
+
+def assert_symmetric(module: nn.Module, spec: Spec, settings: Settings = None) -> None:
+    """Raises AssertionError, with the checker's report, unless `module` has the spec's symmetry."""
+    from gdldsl import verify
+
+    verify.assert_symmetric(module, _analysed(spec, settings)[0])
+
+
+def symmetrize(module: nn.Module, spec: Spec, settings: Settings = None) -> nn.Module:
+    """`module`, averaged over the spec's finite group: x -> mean of g module(g^-1 x).
+
+    `module` takes and returns the spec's fields. It must itself respect the order of any sets.
+    """
+    from gdldsl.symmetrized import Symmetrized
+
+    blueprint, span = _analysed(spec, settings)
+    try:
+        return Symmetrized(module, blueprint)
+    except Refusal as refusal:
+        raise refusal.at(span) from None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder, opened. `metrics` is its metrics.json; an unfinished run has none."""
+
+    folder: Path
+    model: nn.Module = field(repr=False)
+    metrics: dict[str, Any] = field(repr=False)
+    _blueprint: Blueprint = field(repr=False)
+
+    def predict(self, data: Data, *, bind: Bindings = None) -> dict[str, Tensor]:
+        """Each output for all rows of `data`, in order, with probabilities in place of logits."""
+        from gdldsl.analysis import rebind
+        from gdldsl.training.prediction import predict_tensors
+
+        blueprint = rebind(self._blueprint, _assignments(bind))
+        return predict_tensors(self.model, data, blueprint, set(bind or {}))
+
+
+def open_run(folder: Place, *, blocks: Mapping[str, nn.Module] | None = None) -> Run:
+    """Opens what `train` or `gdlc train` wrote. This executes the run's module.
+
+    The model is on the CPU, in evaluation mode, with copies of any `external` `blocks`.
+    """
+    from gdldsl.training import run
+
+    blueprint, model = run.open_run(Path(folder), blocks, keep_precision=True)
+    return Run(Path(folder), model, run.read_metrics(Path(folder)), blueprint)
+
+
+def train(
+    spec: Spec,
+    data: Data,
+    out: Place,
+    *,
+    valid: Data | None = None,
+    test: Data | None = None,
+    folds: int | None = None,
+    splits: Place | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    devices: int | str | None = None,
+    precision: int | str = 32,
+    compile: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+    checkpoint_every: float | None = None,
+    settings: Settings = None,
+    bind: Bindings = None,
+    blocks: Mapping[str, nn.Module] | None = None,
+) -> Run:
+    """`gdlc train`, also on a PyTorch Geometric or torch data set, and with `external` `blocks`.
+
+    Copies of the blocks are trained, and are part of the run's model.
+    """
+    from gdldsl.training.experiment import Job, program_of, train_run
+    from gdldsl.training.team import assemble
+
+    compiled = _compiled(spec, settings, bind)
+    job = Job(
+        data=data,
+        out=Path(out),
+        valid=valid,
+        test=test,
+        folds=folds,
+        splits=Path(splits) if splits else None,
+        epochs=epochs,
+        bound=set(bind or {}),
+        seed=seed,
+        compile=compile,
+        resume=resume,
+        overwrite=overwrite,
+        checkpoint_every=checkpoint_every,
+        blocks=blocks,
+    )
+    program = program_of(compiled, job, Span("<spec>" if _is_text(spec) else str(spec)))
+    train_run(program, job, assemble(device and str(device), devices, precision))
+    return open_run(out, blocks=blocks)
+
+
+def calculator(run: Place) -> Calculator:
+    """An ASE calculator for the potential that was trained into the folder `run`."""
+    from gdldsl.extras import require_extra
+
+    require_extra("atoms", "a calculator", Span(str(run)))
+    from gdldsl.training.calculator import RunCalculator
+
+    return RunCalculator(Path(run))
+
+
+def _is_text(spec: Spec) -> bool:
+    return isinstance(spec, str) and ("{" in spec or "\n" in spec) and not os.path.isfile(spec)
+
+
+def _compiled(spec: Spec, settings: Settings, bind: Bindings = None) -> Compiled:
+    from gdldsl.compiler import compile_file, compile_text
+
+    overrides = _assignments(settings), _assignments(bind)
+    compiled = (
+        compile_text(str(spec), *overrides)
+        if _is_text(spec)
+        else compile_file(Path(spec), *overrides)
+    )
+    for warning in compiled.warnings:
+        warnings.warn(warning.render(), stacklevel=3)
+    return compiled
+
+
+def _analysed(spec: Spec, settings: Settings) -> tuple[Blueprint, Span]:
+    from gdldsl.analysis import analyse
+    from gdldsl.syntax.parser import parse
+    from gdldsl.syntax.source import Source
+
+    source = Source(str(spec), "<spec>") if _is_text(spec) else Source.read(Path(spec))
+    analysed = analyse(parse(source), _assignments(settings))
+    return analysed.blueprint, analysed.spans[""]
+
+
+def _assignments(values: Settings) -> list[str]:
+    """`NAME=VALUE` for each. A spec writes values as JSON does."""
+
+    def plain(value: Any) -> object:
+        if isinstance(value, range):
+            return list(value)
+        if hasattr(value, "tolist"):  # numpy's and torch's
+            return value.tolist()
+        message = f"a {type(value).__name__} cannot be a value in a spec"
+        raise error(Code.ARGUMENT, message, Span("settings"), "give a number, text or a list")
+
+    return [
+        f"{name}={json.dumps(value, ensure_ascii=False, default=plain)}"
+        for name, value in (values or {}).items()
+    ]

@@ -1,0 +1,218 @@
+"""A folder of NPZ files as one data set, of which only a summary stays in memory."""
+
+import re
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.arrays import Array, Ragged, in_blocks
+from gdldsl.data.dataset import Dataset, Selection, Subset, Targets
+from gdldsl.data.graph6 import is_graph6
+from gdldsl.data.meshes import is_mesh
+from gdldsl.data.node_folder import is_node_folder
+from gdldsl.data.reading import read_dataset
+from gdldsl.data.tu import is_tu
+from gdldsl.diagnostics import Code, Span, error, listing
+
+INDEX_BYTES = 24  # for each row, to gather it into batches
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file, in groups: the rows of a domain that share their sample and their masks."""
+
+    path: Path
+    stamp: tuple[int, int]
+    size: int  # in memory, in bytes
+    fingerprint: str
+    rows: Mapping[str | None, int]  # of each domain
+    sample_of: Mapping[str | None, Array]  # each group's, for the samples and the outputs' domains
+    targets: Mapping[str, Targets]
+    masks: Mapping[str, Selection]
+    elements: Array
+    shapes: Mapping[str, Array]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Shards(Dataset):
+    """It has no arrays, and the shards' groups for rows: enough to split it, and plan batches."""
+
+    shards: Sequence[Shard] = ()
+    bound: Collection[str] = ()
+
+    @cached_property
+    def firsts(self) -> dict[str | None, Array]:
+        """For each domain, where each shard's true rows begin among all: [shards + 1]."""
+        return {d: np.cumsum([0, *(s.rows[d] for s in self.shards)]) for d in self.shards[0].rows}
+
+    @cached_property
+    def sample_of(self) -> dict[str | None, Array]:
+        placed = list(zip(self.shards, self.firsts[None], strict=False))
+        return {
+            domain: np.concatenate([shard.sample_of[domain] + first for shard, first in placed])
+            for domain in self.shards[0].sample_of
+        }
+
+    @cached_property
+    def elements(self) -> Array:
+        return np.concatenate([shard.elements for shard in self.shards])
+
+    @cached_property
+    def targets(self) -> dict[str, Targets]:
+        return {
+            name: Targets(*np.hstack([[*vars(s.targets[name]).values()] for s in self.shards]))
+            for name in self.shards[0].targets
+        }
+
+    def shard_of(self, samples: Array) -> Array:
+        return np.searchsorted(self.firsts[None], samples, side="right") - 1
+
+    def part(self, subset: Subset, index: int) -> Subset:
+        """What `subset` selects of one shard, which this reads."""
+        shard = self.shards[index]
+        dataset = read_dataset(shard.path, self.blueprint, bound=self.bound)
+        if _stamp(shard.path) != shard.stamp:
+            message, remedy = "this shard changed during training", "leave the data as it is"
+            raise error(Code.FILE, message, Span(str(shard.path)), remedy)
+        selection = {}
+        for output in self.outputs:
+            first = np.searchsorted(self.sample_of[output.rows], self.firsts[None][index])
+            groups = _groups(dataset, output.rows)[1]
+            selection[output.name] = subset.selection[output.name][first + groups]
+        return Subset(dataset, selection)
+
+
+def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
+    """The NPZ files of a folder, `2` before `10`; none if the data is in another format."""
+    files = [file for file in path.glob("*") if not file.name.startswith(".")]
+    shards = [file for file in files if file.suffix.lower() == ".npz"]
+    is_other = any(is_tu(file) or is_mesh(file) or is_graph6(file) for file in files)
+    if not shards or is_other or is_node_folder(path, blueprint):
+        return []
+
+    def natural(file: Path) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name), file.name
+
+    return sorted(shards, key=natural)
+
+
+def read_for_training(path: Path, blueprint: Blueprint, bound: Collection[str] = ()) -> Dataset:
+    """`read_dataset`, but a folder of shards is checked and summarized one file at a time."""
+    files = shard_files(path, blueprint) or [path]
+    if len(files) == 1:
+        return read_dataset(files[0], blueprint, bound=bound)
+    shards = [_summary(file, read_dataset(file, blueprint, bound=bound)) for file in files]
+    first = shards[0]
+    for shard in shards:
+        if (own := _mask_names(shard)) != (wanted := _mask_names(first)):
+            message = (
+                f"this shard has {listing(own) or 'no masks'}, "
+                f"but `{first.path.name}` has {listing(wanted) or 'none'}"
+            )
+            remedy = "give all shards the same masks, or none"
+            raise error(Code.DATA_SPLIT, message, Span(str(shard.path)), remedy)
+    return Shards(
+        str(path),
+        blueprint,
+        sum(shard.rows[None] for shard in shards),
+        arrays={},
+        shapes={grid: np.concatenate([s.shapes[grid] for s in shards]) for grid in first.shapes},
+        masks={
+            role: {name: np.concatenate([s.masks[role][name] for s in shards]) for name in names}
+            for role, names in first.masks.items()
+        },
+        notes=first.notes,
+        shards=shards,
+        bound=bound,
+    )
+
+
+def _mask_names(shard: Shard) -> list[str]:
+    return sorted(f"{name}_{role}_mask" for role, names in shard.masks.items() for name in names)
+
+
+def _groups(dataset: Dataset, domain: str | None) -> tuple[Array, Array]:
+    """The first row of each group, and the group of each row. Groups are in order of sample."""
+    keys = dataset.sample_of[domain]
+    for output in (output for output in dataset.outputs if output.rows == domain):
+        masks = [masks[output.name] for masks in dataset.masks.values() if output.name in masks]
+        if masks:  # a row has one role at most
+            roles = sum(role * mask for role, mask in enumerate(masks, 1))
+            keys = np.unique(keys * (len(masks) + 1) + roles, return_inverse=True)[1]
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts, groups
+
+
+def _summary(path: Path, dataset: Dataset) -> Shard:
+    domain_of = {output.name: output.rows for output in dataset.outputs}
+    grouped = {domain: _groups(dataset, domain) for domain in (None, *domain_of.values())}
+    targets = {}
+    for name, of_rows in dataset.targets.items():
+        firsts, groups = grouped[domain_of[name]]
+        maxima = np.full(len(firsts), -np.inf)
+        np.maximum.at(maxima, groups, of_rows.maxima)
+        counts, sums = (np.bincount(groups, x) for x in (of_rows.counts, of_rows.sums))
+        targets[name] = Targets(counts, sums, maxima)
+    rows = {domain: len(samples) for domain, samples in dataset.sample_of.items()}
+    return Shard(
+        path=path,
+        stamp=_stamp(path),
+        size=sum(dataset.dense(n).nbytes for n in dataset.arrays)
+        + INDEX_BYTES * sum(rows.values()),
+        fingerprint=fingerprint(dataset),
+        rows=rows,
+        sample_of={d: dataset.sample_of[d][firsts] for d, (firsts, _) in grouped.items()},
+        targets=targets,
+        masks={
+            role: {name: mask[grouped[domain_of[name]][0]] for name, mask in masks.items()}
+            for role, masks in dataset.masks.items()
+        },
+        elements=dataset.elements,
+        shapes=dataset.shapes,
+        notes=dataset.notes,
+    )
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def joined(
+    blueprint: Blueprint, parts: Sequence[Mapping[str, Array]], samples: Sequence[int]
+) -> dict[str, Array]:
+    """Several batches as one. Each has its `<set>_batch` arrays, and so many `samples`."""
+    counts: dict[str | None, Sequence[int]] = {None: samples}
+    counts |= {name: [len(part[batch_argument(name)]) for part in parts] for name in blueprint.sets}
+    firsts = {domain: np.cumsum([0, *each[:-1]]) for domain, each in counts.items()}
+    arrays = {name: [part[name] for part in parts] for name in parts[0]}
+    shifts = {batch_argument(name): firsts[each.within] for name, each in blueprint.sets.items()}
+    for name, edges in blueprint.edges.items():
+        shifts[name] = np.stack([firsts[end] for end in edges.ends], 1)[:, :, None]
+    for name, shift in shifts.items():
+        arrays[name] = [indices + by for indices, by in zip(arrays[name], shift, strict=True)]
+    return {n: np.concatenate(each, int(n in blueprint.edges)) for n, each in arrays.items()}
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """Changes with the values that the spec reads, and not with the file's name or age."""
+    if isinstance(dataset, Shards):
+        return checksum(np.frombuffer(s.fingerprint.encode(), np.uint8) for s in dataset.shards)
+    arrays = [rows for _, rows in sorted({**dataset.arrays, **dataset.shapes}.items())]
+    values = [rows.values if isinstance(rows, Ragged) else rows for rows in arrays]
+    return checksum([*values, *(parents for _, parents in sorted(dataset.parents.items()))])
+
+
+def checksum(arrays: Iterable[Array]) -> str:
+    total = 0
+    for array in arrays:
+        for _, block in in_blocks(array):
+            total = zlib.crc32(block.tobytes(), total)
+    return f"{total:08x}"

@@ -1,0 +1,52 @@
+"""The plot of a run's learning curves."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gdldsl.files import write_whole
+from gdldsl.training.logs import Row
+
+CURVES = "curves.png"
+COLUMNS = 3
+
+
+def draw_curves(folder: Path, history: Sequence[Row], chosen: Sequence[int]) -> None:
+    """A panel for the loss and for each metric. `chosen` has each finished fold's epoch."""
+    names = ["loss", *dict.fromkeys(n for row in history for n in row if n.startswith("valid/"))]
+    folds = sorted({int(row["fold"]) for row in history})
+    columns = 2 if len(names) == 4 else min(len(names), COLUMNS)
+    rows = math.ceil(len(names) / columns)
+    figure = Figure((4 * columns, 3 * rows + 0.4), layout="constrained")
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, columns, place, xlabel="epoch")
+        for fold in folds:
+            curve = {r["epoch"]: r[name] for r in history if r["fold"] == fold and name in r}
+            colour, label = f"C{fold - 1}", f"fold {fold}" if len(folds) > 1 else None
+            axes.plot(list(curve), list(curve.values()), color=colour, linewidth=1, label=label)
+            for epoch in (epoch for epoch in chosen[fold - 1 : fold] if epoch in curve):
+                label = "chosen epoch" if fold == 1 else None
+                axes.plot(
+                    epoch, curve[epoch], "o", color=colour, mec="black", label=label, zorder=3
+                )
+        values = [row[name] for row in history if name in row]
+        if name.endswith(("loss", "/mae", "/rmse")) and 0 < 10 * min(values) < max(values):
+            axes.set_yscale("log")
+        title = (
+            "training loss" if name == "loss" else "validation: {1}, {2}".format(*name.split("/"))
+        )
+        axes.set_title(title, fontsize="medium")
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    if handles:
+        figure.legend(handles, labels, loc="outside lower center", ncols=3 * columns, frameon=False)
+    image = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        figure.savefig(image, format="png")
+    write_whole(folder / CURVES, image.getvalue())

@@ -1,0 +1,119 @@
+"""Several processes, and mixed precision, on Lightning Fabric.
+
+The model is not wrapped in DistributedDataParallel, which needs every process to run it and to
+reach every weight in each step. Here a share may be empty, and one sum joins all gradients.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, cast
+
+import torch
+from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from torch import Tensor, distributed
+
+from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.training.team import T, Team, launched
+
+
+class FabricTeam(Team):
+    def __init__(self, device: torch.device, devices: int | str | None, precision: str) -> None:
+        logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+        processes, machines = launched()
+        chosen, count = _devices(device, devices, processes // machines)
+        if processes > 1 and count * machines != processes:
+            message = f"{processes} processes were started on {machines} machine(s)"
+            raise _refusal(message, "start as many on each machine, and leave `--devices` out")
+        if processes == 1 and count > 1 and not hasattr(sys.modules["__main__"], "__file__"):
+            message = "each further process runs the script again, and there is no script"
+            raise _refusal(message, "call `gdldsl.train` from a file, or use `gdlc train`")
+        if "SLURM_NTASKS" in os.environ:
+            os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(count))  # `srun -n` sets none
+        try:
+            self._fabric = Fabric(
+                accelerator=device.type,
+                devices=chosen,
+                num_nodes=machines,
+                precision=cast(Any, precision),
+                plugins=None if processes > 1 else LightningEnvironment(),
+            )
+            self._fabric.launch()
+        except (MisconfigurationException, RuntimeError, ValueError) as failure:
+            message = f"cannot start the processes: {' '.join(str(failure).split())}"
+            raise _refusal(message, "start one for each device of each machine") from None
+        super().__init__(self._fabric.device, precision)
+        self.rank, self.size = self._fabric.global_rank, self._fabric.world_size
+        # What is not a gradient goes from host to host, so that nothing waits for a device.
+        self._hosts = distributed.new_group(backend="gloo") if self.size > 1 else None
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return self._fabric.autocast()
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        if self._hosts:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            with _connected():
+                flat = cast(Tensor, self._fabric.all_reduce(flat, reduce_op="sum"))
+            parts = flat.split([tensor.numel() for tensor in tensors])
+            sums = [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)]
+            torch._foreach_copy_(list(tensors), sums)
+
+    def highest(self, *numbers: int) -> list[int]:
+        found = torch.tensor(numbers, dtype=torch.int64)
+        if self._hosts:
+            with _connected():
+                distributed.all_reduce(found, distributed.ReduceOp.MAX, self._hosts)
+        return found.tolist()
+
+    def gathered(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self._hosts:
+            with _connected():
+                distributed.all_gather_object(values, value, self._hosts)
+        return values
+
+    def leaders(self, value: T) -> T:
+        values = [value]
+        if self._hosts:
+            with _connected():
+                distributed.broadcast_object_list(values, 0, self._hosts)
+        return values[0]
+
+
+def _devices(
+    device: torch.device, devices: int | str | None, default: int
+) -> tuple[int | list[int], int]:
+    """This machine's devices as Fabric takes them, and their number."""
+    words = str(default if devices is None else devices).lower().replace(",", " ").split()
+    if words in (["all"], ["auto"]):
+        words = [str(torch.cuda.device_count() if device.type == "cuda" else default)]
+    is_list = len(words) > 1 and device.type == "cuda"
+    if not (all(map(str.isdecimal, words)) and (is_list or (len(words) == 1 and int(words[0])))):
+        message = f"`{devices}` does not say which devices to use"
+        raise _refusal(message, "give their number, `all`, or a list of CUDA devices such as `0,2`")
+    count = len(words) if is_list else int(words[0])
+    if count > 1 and (device.index is not None or device.type == "mps"):
+        message = f"{count} processes cannot share the one device `{device}`"
+        raise _refusal(message, "use `--device cuda` or `--device cpu`")
+    if device.index is not None:
+        return [device.index], 1
+    return (list(map(int, words)) if is_list else count), count
+
+
+def _refusal(message: str, remedy: str) -> GdlError:
+    return error(Code.ARGUMENT, message, Span("--devices"), remedy)
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as failure:
+        message = f"lost touch with another process: {' '.join(str(failure).split())[:200]}"
+        remedy = "see why it ended, and start them all again with `--resume`"
+        raise error(Code.TRAINING, message, Span("gdlc train"), remedy) from None

@@ -1,0 +1,38 @@
+"""All that decides a run's weights. `--resume` goes on only with the same."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.shards import checksum, fingerprint
+from gdldsl.data.splits import Fold
+
+
+@dataclass(frozen=True)
+class Recipe:
+    blueprint: Blueprint
+    facts: Mapping[str, int | str]  # a run of an earlier release has only its seed
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, folds: Sequence[Fold], seed: int, precision: str) -> "Recipe":
+        subsets = [subset for fold in folds for subset in (fold.train, fold.valid, fold.test)]
+        datasets = {id(subset.dataset): subset.dataset for subset in subsets}
+        data = "-".join(map(fingerprint, datasets.values()))
+        splits = checksum(rows for subset in subsets for rows in subset.selection.values())
+        facts = {"seed": seed, "precision": precision, "data": data, "splits": splits}
+        return cls(blueprint, facts)
+
+    def difference(self, stored: "Recipe") -> str:
+        """The first thing in which `stored` is different, in words; else nothing."""
+        before, now = stored.blueprint.train.model_dump(), self.blueprint.train.model_dump()
+        before, now = before | dict(stored.facts), now | dict(self.facts)
+        # Where the data is bound does not matter, if it is the same.
+        same = {"train": self.blueprint.train, "data": self.blueprint.data}
+        if stored.blueprint.model_copy(update=same).to_json() != self.blueprint.to_json():
+            return "another spec, or other constants"
+        for name in (name for name in now if before.get(name, now[name]) != now[name]):
+            if name in ("data", "splits"):
+                return f"other {name}"
+            old, new = ("its default" if v is None else v for v in (before[name], now[name]))
+            return f"`{name}` as {old}, not {new}"
+        return ""

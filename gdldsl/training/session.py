@@ -1,0 +1,149 @@
+"""Training all folds into a run folder, with checkpoints and logs on the way."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from statistics import fmean
+
+import numpy as np
+
+from gdldsl.data.splits import Fold
+from gdldsl.diagnostics import GdlError
+from gdldsl.training.checkpoint import Pace, State
+from gdldsl.training.folder import RunFolder
+from gdldsl.training.logs import Logs
+from gdldsl.training.loop import Trainer, status_of
+from gdldsl.training.objectives import Metrics
+from gdldsl.training.progress import progress_bar
+from gdldsl.training.stopping import Signals, Stopped
+from gdldsl.training.team import Team
+
+StartFold = Callable[[Fold, int, State | None], Trainer]
+"""Given a fold, its seed, and its trainer's state if it is resumed."""
+
+
+class Session:
+    """Every process runs one. Only the leader's touches the `folder`, which it has claimed."""
+
+    def __init__(
+        self, folder: RunFolder, team: Team, signals: Signals, pace: Pace, resumed: State | None
+    ) -> None:
+        self._folder, self._team, self._signals, self._pace = folder, team, signals, pace
+        self._resumed = resumed
+        self._done: list[State] = resumed["folds"] if resumed else []
+        self._logs: Logs | None = None
+        self.kept = resumed["place"] if resumed else ""  # how far the checkpoint has come
+
+    def train(self, start: StartFold, folds: Sequence[Fold], seed: int) -> State:
+        """Returns the content of metrics.json."""
+        try:
+            self._train_folds(start, folds, seed)
+            records = [{k: v for k, v in fold.items() if k != "weights"} for fold in self._done]
+            means = {role: _means([each[role] for each in records]) for role in ("test", "valid")}
+            metrics = {**means, "folds": records}
+            with self._team.together():
+                if self._logs:
+                    self._draw()
+                    self._folder.finish([fold["weights"] for fold in self._done], metrics)
+            return metrics
+        except (GdlError, Stopped):
+            with suppress(GdlError):
+                self._draw()
+            raise
+        finally:
+            if self._logs:
+                self._logs.close()
+
+    def _train_folds(self, start: StartFold, folds: Sequence[Fold], seed: int) -> None:
+        seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
+        state = None
+        if self._resumed:
+            state = self._resumed["trainer"]
+            self._open_logs()
+        with progress_bar(self._team.leads) as bar:
+            task = bar.add_task("training", total=len(folds), completed=len(self._done), status="")
+            for done in range(len(self._done), len(folds)):
+                name = f"fold {done + 1} of {len(folds)}" if len(folds) > 1 else ""
+                bar.update(task, description=name or "training")
+                trainer, state = start(folds[done], seeds[done], state), None
+                if not self.kept:
+                    self._open_logs()
+                    self._save(trainer, name)
+                with self._signals.put_off():
+                    while trainer.step < trainer.schedule.steps:
+                        if status := self._advance(trainer, name):
+                            bar.update(task, status=status)
+                        bar.update(task, completed=done + trainer.step / trainer.schedule.steps)
+                self._done.append(_record(trainer))
+                self._save(None, name)
+
+    def _advance(self, trainer: Trainer, name: str) -> str:
+        """One step, and what follows it. Returns a status if an epoch ended."""
+        if epoch := trainer.advance():
+            with self._team.together():
+                if self._logs:
+                    self._logs.add(len(self._done) + 1, epoch)
+        is_due = self._team.leads and self._pace.is_due
+        caught, due = self._team.highest(self._signals.caught, is_due)
+        if caught or due:
+            self._save(trainer, name)
+        if caught:
+            raise Stopped(caught)
+        return status_of(epoch) if epoch else ""
+
+    def _open_logs(self) -> None:
+        with self._team.together():
+            if self._team.leads:
+                if not self._resumed:
+                    self._folder.begin()
+                self._logs = Logs(self._folder.path, (self._resumed or {}).get("history", []))
+
+    def _save(self, trainer: Trainer | None, name: str) -> None:
+        """`trainer` is None between two folds."""
+        state = trainer.state() if trainer else None  # this waits for the device, whatever the disk
+        began, place = time.monotonic(), "the end"
+        if trainer:
+            place = f"step {trainer.step} of {trainer.schedule.steps}"
+        place += f" ({name})" if name else ""
+        with self._team.together():
+            if self._logs:
+                history = self._logs.history
+                self._folder.save(
+                    {"place": place, "folds": self._done, "trainer": state, "history": history}
+                )
+                self.kept = place
+                self._logs.flush()
+        self.kept = place
+        self._pace.written(began)
+
+    def _draw(self) -> None:
+        if self._logs and self._logs.history:
+            from gdldsl.training.curves import draw_curves  # slow to import
+
+            chosen = [fold["epoch"] for fold in self._done]
+            draw_curves(self._folder.path, self._logs.history, chosen)
+
+
+def _record(trainer: Trainer) -> State:
+    result = trainer.finish()
+    return {
+        "test": result.test,
+        "valid": result.valid,
+        "epoch": result.epoch,
+        "epochs": result.schedule.epochs,
+        "batch_size": result.schedule.batch_size,
+        "weights": result.weights,
+    }
+
+
+def _means(folds: Sequence[dict[str, Metrics]]) -> dict[str, Metrics]:
+    """Each figure's mean over the folds that have it: a fold of one class has no `auc`."""
+    figures: dict[str, dict[str, list[float]]] = {}
+    for fold in folds:
+        for output, metrics in fold.items():
+            for name, value in metrics.items():
+                figures.setdefault(output, {}).setdefault(name, []).append(value)
+    return {
+        output: {name: fmean(values) for name, values in metrics.items()}
+        for output, metrics in figures.items()
+    }

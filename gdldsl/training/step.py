@@ -1,0 +1,54 @@
+"""The loss of a step, and its gradient."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.training.feed import Batch
+from gdldsl.training.objectives import Objective
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def backpropagate(
+    model: nn.Module,
+    batches: Sequence[Batch],
+    objectives: Sequence[Objective],
+    weights: Mapping[str, float] | None = None,
+    counts: Mapping[str, int] | None = None,
+    autocast: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Tensor:
+    """Adds the gradient of the loss of `batches` as if they were one, and returns that loss.
+
+    Where they are only a part of the step, `counts` has each output's known targets in all of it.
+    """
+    shares, parameters = [], trainable(model)
+    for objective in objectives:
+        name = objective.output.name
+        count = (
+            torch.tensor(counts[name])  # a number on the host, which any device can multiply by
+            if counts
+            else torch.stack([objective.known(b.targets[name]).sum() for b in batches]).sum()
+        )
+        shares.append((weights or {}).get(name, 1.0) / count.clamp(min=1).to(parameters[0].dtype))
+    totals = []
+    for batch in batches:
+        with autocast():
+            results = batch.results(model)
+        losses = [
+            o.total(*batch.compared(o.output.name, _widened(results[o.output.name]))) * share
+            for o, share in zip(objectives, shares, strict=True)
+        ]
+        loss = sum(losses[1:], losses[0])
+        # Naming the weights spares the way back to inputs that the model differentiates by.
+        loss.backward(inputs=parameters)
+        totals.append(loss.detach())
+    return sum(totals[1:], totals[0])
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.float() if values.dtype == torch.bfloat16 else values

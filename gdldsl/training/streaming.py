@@ -1,0 +1,71 @@
+"""Batches from a folder of shards, of which only a few are in memory at a time."""
+
+import math
+
+import numpy as np
+import torch
+
+from gdldsl.data.arrays import Array, alike
+from gdldsl.data.dataset import Subset
+from gdldsl.data.shards import Shards, joined
+from gdldsl.training.feed import Feed, Loaded
+
+WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
+
+
+def feed_of(source: Subset, device: torch.device, dtype: torch.dtype = torch.float32) -> Feed:
+    return (ShardFeed if isinstance(source.dataset, Shards) else Feed)(source, device, dtype)
+
+
+class ShardFeed(Feed):
+    """An epoch takes the shards in a random order, and mixes the samples of a window of them."""
+
+    dataset: Shards
+    subset: Subset
+
+    def __init__(self, source: Subset, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(source, device, dtype)
+        self._held: dict[int, Feed] = {}  # the least recently used comes first
+        self._room = 1
+
+    def shuffled(self, random: np.random.Generator, batch_size: int) -> Array:
+        by_shard = alike(self.dataset.shard_of(self.samples))
+        self._room = max(WINDOW_BYTES // max(shard.size for shard in self.dataset.shards), 2)
+        if len(by_shard) <= self._room:
+            return super().shuffled(random, batch_size)
+        order = random.permutation(len(by_shard))
+        windows = np.array_split(order, math.ceil(len(order) / self._room))
+        samples = (self.samples[np.concatenate([by_shard[i] for i in each])] for each in windows)
+        return np.concatenate([self._mixed(each, random, batch_size) for each in samples])
+
+    def passes(self, samples: Array, elements: float) -> list[Array]:
+        return super().passes(np.sort(samples), elements)  # so that each shard is read once
+
+    def load(self, samples: Array) -> Loaded:
+        """The samples come shard by shard."""
+        owners = self.dataset.shard_of(samples)
+        pieces = {int(owners[places[0]]): samples[places] for places in alike(owners)}
+        held_first = sorted(pieces, key=lambda index: index not in self._held)
+        loaded = {index: self._piece(index, pieces[index]) for index in held_first}
+        parts, counts = [loaded[index] for index in pieces], [len(s) for s in pieces.values()]
+        return Loaded(
+            joined(self.dataset.blueprint, [part.arguments for part in parts], counts),
+            _stacked([part.targets for part in parts]),
+            _stacked([part.rows for part in parts]),
+            _stacked([part.terms for part in parts]),
+        )
+
+    def _piece(self, index: int, samples: Array) -> Loaded:
+        feed = self._held.pop(index, None)
+        while len(self._held) >= self._room:
+            del self._held[next(iter(self._held))]
+        feed = self._held[index] = feed or Feed(self.dataset.part(self.subset, index), self.device)
+        firsts = self.dataset.firsts
+        loaded = feed.load(samples - firsts[None][index])
+        for output in self.dataset.outputs:
+            loaded.rows[output.name] = loaded.rows[output.name] + firsts[output.rows][index]
+        return loaded
+
+
+def _stacked(parts: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
