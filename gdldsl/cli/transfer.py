@@ -1,5 +1,86 @@
 """`gdlc transfer`."""
 
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
 
-def transfer() -> None:
-    raise NotImplementedError
+import typer
+
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
+from gdldsl.diagnostics import Code, Refusal, Span, error
+
+
+class Space(StrEnum):
+    CIRCLE = "circle"
+    SPHERE = "sphere"
+    TORUS = "torus"
+
+
+def transfer(
+    spec: SpecArgument,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Use these safetensors weights, not random ones."),
+    ] = None,
+    perturb: Annotated[
+        bool, typer.Option("--perturb", help="Drop and add edges, and drop nodes, of --data.")
+    ] = False,
+    data: Annotated[Path | None, typer.Option(help="The graph to perturb.")] = None,
+    space: Annotated[
+        list[Space] | None,
+        typer.Option(help="Sample this space at growing sizes. Repeatable. Default: the sphere."),
+    ] = None,
+    graphon: Annotated[
+        bool, typer.Option("--graphon", help="Draw from a block model and a smooth kernel.")
+    ] = False,
+    nodes: Annotated[
+        int | None, typer.Option(min=128, max=8192, help="About the size of the largest graph.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, help="Seed of the weights, graphs and signals.")
+    ] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the errors, as PNG, SVG or PDF.")
+    ] = None,
+    settings: Settings = None,
+    bindings: Bindings = None,
+) -> None:
+    """Measure whether a model means the same on different graphs of one thing.
+
+    Exits 1 if an error exceeds its bound.
+    """
+    if perturb and not data:
+        remedy = "give it with `--data PATH`"
+        raise error(Code.ARGUMENT, "there is no graph to perturb", Span("--perturb"), remedy)
+    compiled = compile_and_warn(spec, settings, bindings)
+
+    from gdldsl.data.reading import read_dataset
+    from gdldsl.transfer.plot import check_plot_path, write_plot
+    from gdldsl.transfer.studies import measure_transfer
+
+    if plot:
+        check_plot_path(plot)
+    dataset = None
+    if data:
+        bound = {binding.partition("=")[0].strip() for binding in bindings or []}
+        dataset = read_dataset(data, compiled.blueprint, targets=False, bound=bound)
+        for note in dataset.notes:
+            typer.echo(f"{data}: note: {note}", err=True)
+    try:
+        report = measure_transfer(
+            compiled,
+            weights=weights,
+            perturbed=dataset,
+            spaces=space or ([] if data or graphon else [Space.SPHERE]),
+            graphons=graphon,
+            nodes=nodes,
+            seed=seed,
+        )
+    except Refusal as refusal:
+        raise refusal.at(Span(str(spec))) from None
+    typer.echo(report.to_json() if as_json else report.render())
+    if plot:
+        write_plot(report, plot)
+    if not report.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,57 @@
+"""From a spec and what is asked to a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gdldsl.compiler import Compiled
+from gdldsl.data.dataset import Dataset
+from gdldsl.diagnostics import Refusal, Span
+from gdldsl.transfer.graphons import GRAPHONS, graphon_family
+from gdldsl.transfer.growth import study_growth
+from gdldsl.transfer.obstacles import size_dependence
+from gdldsl.transfer.perturbation import study_perturbation
+from gdldsl.transfer.report import Report
+from gdldsl.transfer.sampling import space_family
+from gdldsl.transfer.subject import Subject
+from gdldsl.verify.loading import load_weights
+from gdldsl.verify.weights import instantiate, load
+
+PAIRED_NODES = 256  # of the largest graph, by default, where states are on pairs
+
+
+def measure_transfer(
+    compiled: Compiled,
+    *,
+    weights: Path | None = None,
+    perturbed: Dataset | None = None,
+    spaces: Sequence[str] = (),
+    graphons: bool = False,
+    nodes: int | None = None,
+    seed: int = 0,
+) -> Report:
+    """Raises Refusal for a spec that is not of one graph, and GdlError for a bad file."""
+    blueprint, studies = compiled.blueprint, []
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = instantiate(compiled.model_class())
+    if weights:
+        load(model, load_weights(weights), Span(str(weights)))
+    subject = Subject(blueprint, model)
+    nodes = nodes or (PAIRED_NODES if blueprint.paired_sets else None)
+    # Each study has its own random numbers, so that asking for another does not change it.
+    if perturbed:
+        try:
+            studies.append(study_perturbation(subject, perturbed, np.random.default_rng(seed)))
+        except Refusal as refusal:
+            raise refusal.at(Span(perturbed.path)) from None
+    for name in (*dict.fromkeys(spaces), *(GRAPHONS if graphons else ())):
+        rng, build = (
+            np.random.default_rng(seed),
+            graphon_family if name in GRAPHONS else space_family,
+        )
+        studies.append(study_growth(subject, build(name, subject.demand, nodes, rng), rng))
+    source = f"weights of {weights}" if weights else "random weights"
+    return Report(blueprint.name, source, seed, studies, list(size_dependence(blueprint)))
