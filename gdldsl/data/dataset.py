@@ -78,7 +78,7 @@ class Dataset:
     def elements(self) -> Array:
         """[samples]: the elements of each one's largest field, with sets at their mean size.
 
-        The pairs that a search finds count as such a field.
+        The pairs that a search finds, and those of `order=2`, count as such a field.
         """
         blueprint = self.blueprint
         means = {name: len(rows) / self.num_samples for name, rows in self.sample_of.items()}
@@ -91,6 +91,10 @@ class Dataset:
         for search in blueprint.searches:
             neighbours = search.k if isinstance(search, Nearest) else NEIGHBOURS
             elements = elements.clip(means[rows_of[search.points]] * neighbours)
+        for name in blueprint.paired_sets:
+            elements = elements.clip(
+                np.square(np.bincount(self.sample_of[name])).sum() / self.num_samples
+            )
         return elements
 
     @cached_property

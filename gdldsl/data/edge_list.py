@@ -8,7 +8,6 @@ import pandas as pd
 
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.networks import Wired
 from gdldsl.data.arrays import Array
 from gdldsl.data.cells import Cells, read_cells
 from gdldsl.data.columns import Columns, source_names
@@ -93,8 +92,7 @@ def _lacks_reverse(edges: Array) -> Array:
 def _is_undirected(path: Path, blueprint: Blueprint, name: str, is_once: bool) -> bool:
     if said := {"directed", "undirected"}.intersection(name_words(path)):
         return "undirected" in said
-    wired = (s.operation for s in blueprint.stages if isinstance(s.operation, Wired))
-    if any(getattr(where, "edges", None) == name for each in wired for where in each.within):
+    if any(spectrum.edges == name for spectrum in blueprint.spectra):
         return True
     # A vector along an edge would not be the same for its reverse.
     on_edges = (field for field in blueprint.inputs if field.site.rows == name)

@@ -17,6 +17,7 @@ from gdldsl.data.graph6 import is_graph6, read_graph6
 from gdldsl.data.meshes import is_mesh, read_meshes
 from gdldsl.data.node_folder import is_node_folder, read_node_folder
 from gdldsl.data.npz import read_npz
+from gdldsl.data.structure import check_structure
 from gdldsl.data.table import read_table
 from gdldsl.data.tu import is_tu, read_tu
 from gdldsl.data.xyz import is_xyz, read_xyz
@@ -40,6 +41,7 @@ def read_dataset(
         else:
             dataset = _reader(path, blueprint)(path, blueprint, fields)
         _check_edges_stay_in_samples(dataset)
+        check_structure(dataset)
     except Refusal as refusal:
         raise refusal.at(Span(str(path))) from None
     except OSError as failure:

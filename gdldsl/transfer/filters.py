@@ -61,7 +61,7 @@ class FilterProbe:
             signal = _unit(rng.normal(size=(space.band, values.shape[2])))
             self._signals[module] = signal, np.einsum("koi,ki->ko", values, signal)
         self._control_signal = _unit(rng.normal(size=(space.band, 16)))
-        self._control_weights = rng.uniform(-1, 1, size=(space.band, 1))
+        self._control_weights = (-1.0) ** np.arange(space.band)[:, None]
 
     @property
     def facts(self) -> dict[str, float]:
@@ -92,7 +92,7 @@ class FilterProbe:
         }
 
     def _control_error(self, sampled: Sampled) -> float:
-        """Of the filter that multiplies the j-th eigenvector by the j-th of fixed weights."""
+        """Of the filter that multiplies the j-th eigenvector by (-1)^j."""
         space, signal, weights = self.space, self._control_signal, self._control_weights
         _, modes = sampled.graph.lowest_modes(space.band, sampled.measure)
         given = modes.T @ (sampled.sample(space.function(signal)) * sampled.measure[:, None])

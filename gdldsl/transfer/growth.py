@@ -8,7 +8,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.transfer.filters import FilterProbe
 from gdldsl.transfer.graphs import Family, Graph, norm
 from gdldsl.transfer.network import NetworkBound
-from gdldsl.transfer.obstacles import filters_lack_a_limit, network_lacks_a_limit
+from gdldsl.transfer.obstacles import filters_lack_a_limit, network_lacks_a_limit, size_dependence
 from gdldsl.transfer.report import Row, Study
 from gdldsl.transfer.signals import Signals
 from gdldsl.transfer.subject import Subject
@@ -35,7 +35,7 @@ def study_growth(subject: Subject, family: Family, rng: np.random.Generator) -> 
         if bound.obstacle:
             notes.append(f"No bound for the network: {bound.obstacle}.")
     rows: list[Row] = []
-    wanted = exact.outputs if exact else None
+    wanted, first = exact.outputs if exact else None, None
     for sampled in family.graphs:
         graph = sampled.graph
         run = subject.run(signals.arguments(graph, sampled.sample(space.modes[:, : space.band])))
@@ -50,6 +50,11 @@ def study_growth(subject: Subject, family: Family, rng: np.random.Generator) -> 
         if exact and probe and bound and not bound.obstacle:
             (size,) = (norm(values, space.measure) for values in exact.outputs.values())
             row["model_bound"] = ratio(bound(space, sampled, exact, run, probe.profiles), size)
+        if any(size_dependence(subject.blueprint)):
+            first = first or run.sizes
+            row["state_growth"] = max(
+                (run.sizes.get(m, 0) / s for m, s in first.items() if s), default=1.0
+            )
         wanted = wanted if exact else on_space
         rows.append(row)
     return Study(family.title, rows, probe.facts if probe else {}, notes)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.networks import Affine, Wired
@@ -34,6 +35,9 @@ class NetworkBound:
         blueprint, earlier = subject.blueprint, None
         if len(blueprint.outputs) > 1:
             return "the spec has several outputs"
+        for field in (*blueprint.inputs, *blueprint.outputs):
+            if not isinstance(field.typed.type, Scalar | Category):
+                return f"`{field.name}` is geometric, and its layers multiply features"
         for stage in (stage for stage in blueprint.stages if stage.built):
             operation, name = stage.operation, f"`{stage.name}`"
             within = operation.within if isinstance(operation, Wired) else ()

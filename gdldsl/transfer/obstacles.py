@@ -22,15 +22,19 @@ def filters_lack_a_limit(subject: Subject) -> str | None:
 def network_lacks_a_limit(subject: Subject) -> str | None:
     """Why the network cannot be run on the space itself, if so."""
     blueprint = subject.blueprint
-    on_edges = {field.name for field in blueprint.inputs if field.site.rows == subject.edges}
+    of_graphs = {field.name for field in blueprint.inputs if field.site.rows == subject.edges}
+    of_graphs |= {spectrum.mass for spectrum in blueprint.spectra if spectrum.mass}
     for stage in (stage for stage in blueprint.stages if stage.built):
         operation = stage.operation
-        if isinstance(operation, Wired) and operation.wiring(blueprint.context()).relations:
-            return f"`{stage.name}` passes messages"
+        if isinstance(operation, Wired):
+            wiring = operation.wiring(blueprint.context())
+            attends = isinstance(operation, Local) and operation.message == "attention"
+            if wiring.relations or (attends and wiring.everywhere):
+                return f"`{stage.name}` passes messages"
         if isinstance(operation, Pool) and subject.edges in operation.over:
             return f"`{stage.name}` pools the edges"
-        if read := on_edges.intersection(operation.operands):
-            return f"`{stage.name}` reads {listing(sorted(read))} on the edges"
+        if read := of_graphs.intersection(operation.operands):
+            return f"`{stage.name}` reads {listing(sorted(read))}, which only a graph has"
     if blueprint.paired_sets:
         return "it has states on pairs"
     if any(size_dependence(blueprint)):
@@ -58,6 +62,9 @@ def _sums(blueprint: Blueprint, operation: object) -> Iterator[tuple[str, str]]:
         yield "neighbours in D - W", '`mass=` or `laplacian="normalized"`'
     remedy = '`local(..., aggregate="mean")`'
     if isinstance(operation, Local):
+        if operation.order == 2:
+            yield "all nodes for each pair", '`order=1, aggregate="mean"`'
+            return
         if operation.message == "attention" or operation.aggregate in ("mean", "max"):
             return
         remedy = '`aggregate="mean"`'

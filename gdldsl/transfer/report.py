@@ -10,6 +10,7 @@ Row = dict[str, float | str]
 
 BOUNDED = ("filter", "model")
 ROUNDING = 1e-7  # by which an error may pass its bound, as eigenvectors are not exact
+GROWTH = 4  # of states, beyond what the noise of a small graph explains
 WIDTH = 100
 
 
@@ -34,6 +35,10 @@ class Study:
         return [float(row[column]) for row in self.rows if column in row]
 
     @property
+    def growth(self) -> float:
+        return self.series("state_growth")[-1] if "state_growth" in self.columns else 1
+
+    @property
     def exceeded(self) -> list[str]:
         """Those of BOUNDED whose error is over the bound in some row."""
         return [
@@ -47,6 +52,8 @@ class Study:
     def falls(self) -> dict[str, bool]:
         """For each error, whether it is at least halved from the smallest graph to the largest."""
         series = {name: self.series(f"{name}_error") for name in (*BOUNDED, "control")}
+        if self.growth > GROWTH:  # then a fall says nothing
+            del series["model"]
         return {
             name: errors[-1] <= max(errors[0] / 2, ROUNDING)
             for name, errors in series.items()
@@ -78,6 +85,11 @@ class Study:
             if found:
                 aside = ", with one weight for each eigenvector," * (name == "control")
                 yield f"The error of the {name}{aside} {' and '.join(found)}."
+        if self.growth > GROWTH:
+            yield (
+                f"The model does not transfer: its states grow {self.growth:.3g}-fold with the "
+                "graph. Its output can settle only because norms or activations saturate."
+            )
         if self.constants:
             yield (
                 "The filter bound is {lipschitz:.3g} x sqrt({modes}) x laplacian error + "
@@ -116,6 +128,8 @@ class Report:
 def _shown(column: str, value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or "-"
+    if column == "state_growth":
+        return f"{value:.3g}"
     if column in ("share", "same_class"):
         return f"{value:.{int(column != 'share')}%}"
     return f"{value:,}" if isinstance(value, int) or not math.isfinite(value) else f"{value:.2e}"

@@ -43,6 +43,11 @@ class Call(NamedTuple):
 class Run:
     outputs: dict[str, Array] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
+    sizes: dict[nn.Module, float] = field(default_factory=dict)  # of each part's result
+
+    def weigh(self, module: nn.Module, given: object, result: object) -> None:
+        if isinstance(result, Tensor) and result.is_floating_point() and result.numel():
+            self.sizes[module] = float(torch.linalg.vector_norm(result)) / result.numel() ** 0.5
 
 
 @torch.no_grad()
@@ -110,6 +115,8 @@ class Subject:
         with ExitStack() as hooks:
             for module in self.filters:
                 hooks.enter_context(module.register_forward_hook(partial(_watch, run, space)))
+            for module in self.model.modules():
+                hooks.enter_context(module.register_forward_hook(run.weigh))
             try:
                 result = self.model(**tensors, num_samples=samples)
             except ValueError as failure:  # how a generated module refuses its arguments
