@@ -1,0 +1,84 @@
+"""What all samples of an orbit share: a hash, and a few numbers that agree within a tolerance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdldsl.data.arrays import Array
+from gdldsl.orbits.colouring import Things
+from gdldsl.orbits.factors import Factors
+from gdldsl.orbits.hashing import bits, mixed, totals, uniform
+from gdldsl.orbits.samples import Samples
+from gdldsl.orbits.spaces import QUADRATIC_SLOPE
+
+NUMBERS = 5
+ROUNDS = 3  # of refinement, and as many again with edges
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    hashes: Array  # [samples]
+    numbers: Array  # [samples, NUMBERS], within 1 of each other in an orbit
+
+
+def fingerprints(samples: Samples, factors: Factors, chosen: Array) -> Fingerprints:
+    """Sums over the listed moves of what the other factors leave alone.
+
+    A number is the mean over a field's entries of a wave in their values, whose phase and
+    direction follow from the entry's hash.
+    """
+    hashes, numbers = np.zeros(len(chosen), np.uint64), np.zeros((len(chosen), NUMBERS))
+    slack = 0.0
+    for places in samples.chunks(chosen):
+        batch = samples.batch(chosen[places])
+        for element in factors.listed:
+            things = Things(element.on_batch(batch), samples, factors)
+            colours = things.first_colours()
+            for _ in range(ROUNDS * (1 + bool(batch.edges))):
+                things.refine(colours, things.facts)
+            hashes[places] += things.hashes(colours, things.facts)
+            waves, slack = _waves(things, colours)
+            numbers[places] += waves / len(factors.listed)
+    return Fingerprints(hashes, numbers / (slack or 1))
+
+
+def exact_hashes(samples: Samples, targets: bool = False) -> Array:
+    """[samples]: equal where the inputs, or the inputs and `targets`, are written alike."""
+    everything = np.arange(samples.dataset.num_samples)
+    hashes = np.zeros(len(everything), np.uint64)
+    for places in samples.chunks(everything):
+        batch = samples.batch(places, targets)
+        owners = {rows: batch.sample_of(rows).numpy() for rows in batch.row_domains}
+        ranks = {rows: np.arange(len(o)) - np.searchsorted(o, o) for rows, o in owners.items()}
+        blueprint = batch.blueprint
+        columns = [(f.site.rows, bits(batch.fields[f.name].numpy())) for f in blueprint.inputs]
+        for name, elements in blueprint.sets.items():
+            columns.append((name, ranks[elements.within][batch.parents[name].numpy()]))
+        for name, edges in blueprint.edges.items():
+            ends = zip(edges.ends, batch.edges[name].numpy(), strict=True)
+            columns += [(name, ranks[rows][end]) for rows, end in ends]
+        for rows, values in columns:
+            entries = mixed(*np.indices(values.shape, sparse=True)[1:], values)
+            by_row = mixed(ranks[rows], entries.sum(tuple(range(1, values.ndim))))
+            hashes[places] = mixed(hashes[places], totals(owners[rows], by_row, len(places)))
+    return hashes
+
+
+def _waves(things: Things, colours: Array) -> tuple[Array, float]:
+    """[samples, NUMBERS], and how much they can differ between samples that count as equal."""
+    numbers, slack = np.zeros((things.count, NUMBERS)), 0.0
+    references = things.references(colours)
+    for facts in things.facts:
+        table, scale = facts.table, facts.table.scale
+        if scale is None or scale.is_discrete:
+            continue
+        values, hashes = facts.invariants(references), facts.hashes(colours)
+        size = values.shape[-1]
+        for index in range(NUMBERS):
+            slopes = 2 * uniform(mixed(table.name, index, np.arange(size))) - 1
+            angles = values @ slopes[:, None] + 2 * np.pi * uniform(mixed(index, hashes))
+            sums = table.sums(np.cos(angles), things.count)
+            numbers[:, index] += (sums / table.counts(things.count).clip(1))[:, 0]
+        slope = size**0.5 * (QUADRATIC_SLOPE if facts.motions else 1)
+        slack += slope * float((scale.tolerance / scale.spread).max())
+    return numbers, slack

@@ -1,0 +1,144 @@
+"""A data set's samples as batches that a group element can move, targets and all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar
+from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.moves import Matrix, Rotate, is_continuous, translated_spaces
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.arrays import Array, Ragged, alike
+from gdldsl.data.batches import Gatherer
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field, input_fields
+from gdldsl.verify.batches import Batch
+
+CHUNK_NUMBERS = 2**19
+TARGET_TOLERANCE = 1e-3  # these three are shares of a channel's spread
+TURNED_TOLERANCE = 3e-5  # a turned copy was computed, and then written with few digits
+COPIED_TOLERANCE = 1e-6
+ROUNDING = 4 * float(np.finfo(np.float32).eps)  # of a channel's largest value
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Of each channel of a field of numbers: [channels, 1, 1], to broadcast as in `Table`."""
+
+    spread: Array
+    tolerance: Array
+    is_discrete: bool  # no two of its values are within the tolerance, even after a move
+
+
+class Samples:
+    """In `blueprint` the outputs are inputs too, so that categories move as positions."""
+
+    def __init__(self, dataset: Dataset, tolerance: float = TARGET_TOLERANCE) -> None:
+        self.dataset, spec = dataset, dataset.blueprint
+        self.targets = [output.name for output in spec.outputs]
+        inputs = (*spec.inputs, *map(_as_input, spec.outputs))
+        self.blueprint = spec.model_copy(update={"inputs": inputs})
+        self.fields = {field.name: field for field in (*input_fields(spec), *dataset.outputs)}
+        self.scales = {
+            f.name: self._scale(f, tolerance) for f in inputs if not self.fields[f.name].classes
+        }
+        self._gather = Gatherer(dataset)
+        self._numbers = sum(_values(array).size for array in dataset.arrays.values())
+
+    def batch(self, samples: Array, targets: bool = False) -> Batch:
+        """Numbers are float64. The `samples` must have grids of the same size."""
+        dataset, gathered = self.dataset, self._gather(samples)
+        arrays = dict(gathered.arguments)
+        for output in dataset.outputs if targets else ():
+            arrays[output.name] = dataset.arrays[output.name][gathered.rows[output.rows]]
+        blueprint = self.blueprint if targets else dataset.blueprint
+        shapes = {name: sides[samples[0]].tolist() for name, sides in dataset.shapes.items()}
+        fields = {
+            f.name: torch.from_numpy(arrays[f.name].astype(float if f.name in self.scales else int))
+            for f in blueprint.inputs
+        }
+        return Batch(
+            blueprint.sized(shapes),
+            ("",) * len(samples),
+            {name: torch.from_numpy(arrays[batch_argument(name)]) for name in blueprint.sets},
+            {name: torch.from_numpy(arrays[name]) for name in blueprint.edges},
+            fields,
+        )
+
+    def chunks(self, *columns: Array) -> Iterator[Array]:
+        """Places in the `columns` of samples, few at a time and with one size in each column."""
+        size_of = self.dataset.size_of
+        sizes = np.ravel_multi_index(
+            [size_of[column] for column in columns], [size_of.max() + 1] * len(columns)
+        )
+        count = max(CHUNK_NUMBERS * self.dataset.num_samples // max(self._numbers, 1), 1)
+        for places in alike(sizes):
+            yield from (places[start : start + count] for start in range(0, len(places), count))
+
+    def _scale(self, declared: Input, target_tolerance: float) -> Scale:
+        field, kind, spec = self.fields[declared.name], declared.typed.type, self.blueprint
+        array = self.dataset.arrays[field.name]
+        stored = _values(array)
+        values = _by_channel(stored, field)
+        largest = np.fmax.reduce(np.abs(values), 1, initial=0).astype(float)
+        spread = _spread(values)
+        if isinstance(kind, Point) and kind.space in translated_spaces(spec.symmetries):
+            within = _spread(_by_channel(self._from_first(field, stored), field))
+            spread = np.where(within > 0, within, spread)
+        spread = np.where(spread > 0, spread, np.where(largest > 0, largest, 1))
+        space = None if isinstance(kind, Scalar | Pseudoscalar | Category) else kind.space
+        share = TURNED_TOLERANCE if space in _turned_spaces(spec) else COPIED_TOLERANCE
+        tolerance = (target_tolerance if field.is_target else share) * spread
+        tolerance += ROUNDING * largest * (stored.dtype != np.float64)
+        is_copied = space is None or spec.lookup.is_axis(space)
+        is_discrete = is_copied and not field.is_target and _are_apart(values, tolerance)
+        return Scale(spread[:, None, None], tolerance[:, None, None], is_discrete)
+
+    def _from_first(self, field: Field, points: Array) -> Array:
+        """Each point less the first of its sample: where a sample lies says nothing of its size."""
+        if field.any_size:
+            return points
+        _, firsts, owners = np.unique(self.dataset.sample_of[field.rows], True, True)
+        grid = (slice(1),) * field.grid_axes
+        first = points[(slice(None), *(slice(1),) * (field.class_axis - 1), ..., *grid)]
+        return points - first[firsts[owners]]
+
+
+def _as_input(output: Output) -> Input:
+    """A missing category, -1, moves as a last class that stays put."""
+    typed, kind = output.typed, output.typed.type
+    if isinstance(kind, Category):
+        kind = kind.model_copy(update={"extra": (*kind.extra, MISSING)})
+    return Input(name=output.name, site=output.site, typed=typed.model_copy(update={"type": kind}))
+
+
+def _values(array: Array | Ragged) -> Array:
+    return array.values[None] if isinstance(array, Ragged) else array
+
+
+def _by_channel(values: Array, field: Field) -> Array:
+    if field.channel_axis is None:
+        return values.reshape(1, -1)
+    return np.moveaxis(values, field.channel_axis, 0).reshape(values.shape[field.channel_axis], -1)
+
+
+def _spread(values: Array) -> Array:
+    known = np.ma.masked_invalid(values)
+    return known.std(1, dtype=float).filled(0) if values.size else np.zeros(len(values))
+
+
+def _are_apart(values: Array, tolerance: Array) -> bool:
+    gaps = np.diff(np.sort(np.abs(values), 1))
+    return not ((gaps > 0) & (gaps <= tolerance[:, None])).any()
+
+
+def _turned_spaces(blueprint: Blueprint) -> set[str]:
+    moves = (move for line in blueprint.symmetries for move in line.moves)
+    return {
+        getattr(move, "domain")  # noqa: B009
+        for move in moves
+        if isinstance(move, Rotate | Matrix) or is_continuous(move, blueprint.domains)
+    } - {name for name in blueprint.domains if blueprint.lookup.is_axis(name)}

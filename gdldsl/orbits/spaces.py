@@ -1,0 +1,128 @@
+"""The endless part of a space's group: translations, and the flows exp(A) of a Lie algebra."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.linalg import null_space
+
+from gdldsl.algebra import lattices, lie
+from gdldsl.blueprint.moves import Symmetry, Translate
+from gdldsl.blueprint.parts import Domains
+from gdldsl.data.arrays import Array
+from gdldsl.orbits.hashing import totals
+
+STARTS = 4  # a half turn is a saddle of the error, so one start is not enough
+STEPS = 30
+QUADRATIC_SLOPE = 4.0  # the most that an invariant grows by for a step at arguments of size 1
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Tensors of one rank that are to be moved onto others, in units of their tolerance."""
+
+    pairs: Array  # [entries]
+    moving: Array  # [entries, components]
+    wanted: Array
+    rank: int
+
+
+class Motions:
+    """What `lines` do to the space `name`, apart from their single linear moves."""
+
+    def __init__(self, lines: Sequence[Symmetry], domains: Domains, name: str) -> None:
+        self.size = size = domains.dimensions(name)
+        motions = lie.motions(lines, domains, name)
+        self.flows = np.array(motions.flows).reshape(-1, size, size)
+        moves = (move for line in lines for move in line.moves)
+        steps = [move.by for move in moves if isinstance(move, Translate) and move.domain == name]
+        self.is_translated = bool(steps)
+        self.lattice = None
+        if steps and all(steps):
+            self.lattice = lattices.lattice([s for s in steps if s], motions.turns, motions.flows)
+        if len(self.flows):
+            # One generic covector and one generic bilinear form that the flows leave alone.
+            unit = np.eye(size)
+            self.covector = _generic([flow.T for flow in self.flows])
+            forms = [np.kron(flow.T, unit) + np.kron(unit, flow.T) for flow in self.flows]
+            self.form = _generic(forms).reshape(size, size)
+
+    def invariants(self, values: Array, rank: int, reference: Array | None = None) -> Array:
+        """[..., components] -> [..., invariants]. A `reference` vector moves with the `values`."""
+        lowered = turned(values, self.form, rank)
+        found = [(values * lowered).sum(-1)]
+        if rank == 1:
+            found.append(values @ self.covector)
+            found += [] if reference is None else [(reference * lowered).sum(-1)]
+        return np.stack(found, -1)
+
+    def align(self, parts: Sequence[Paired], count: int) -> Array:
+        """For each of `count` pairs, the element that moves its parts closest: [count, n, n].
+
+        Gauss-Newton steps stay within the group, whichever it is.
+        """
+        random = np.random.default_rng(0)
+        best, least = np.tile(np.eye(self.size), (count, 1, 1)), np.full(count, np.inf)
+        for start in range(STARTS):
+            matrices = self._exp(random.normal(size=(count, len(self.flows))) * min(start, 1))
+            for _ in range(STEPS):
+                step, error = self._step(parts, matrices)
+                better = error < least
+                best[better], least[better] = matrices[better], error[better]
+                if np.abs(step).max(initial=0) < 1e-9:
+                    break
+                matrices = self._exp(step) @ matrices
+            parts = [_of_pairs(part, least > 1) for part in parts]
+            if not any(len(part.pairs) for part in parts):
+                break
+            least[least <= 1] = -1  # settled
+        return best
+
+    def _step(self, parts: Sequence[Paired], matrices: Array) -> tuple[Array, Array]:
+        """The next step in the algebra, and the mean squared error before it."""
+        count, flows = len(matrices), len(self.flows)
+        products, entries = np.zeros((count, flows + 1, flows + 1)), np.zeros(count)
+        for part in parts:
+            moved = turned(part.moving, matrices[part.pairs], part.rank)
+            slopes = [
+                sum(_on_index(moved, flow, index) for index in range(part.rank))
+                for flow in self.flows
+            ]
+            columns = np.stack([*slopes, part.wanted - moved], 1)
+            products += totals(part.pairs, columns @ columns.swapaxes(1, 2), count)
+            entries += np.bincount(part.pairs, minlength=count)
+        inverse = np.linalg.pinv(products[:, :-1, :-1], 1e-12, hermitian=True)
+        step = (inverse @ products[:, :-1, -1:])[..., 0]
+        step /= np.linalg.norm(step, axis=1, keepdims=True).clip(1)
+        return step, products[:, -1, -1] / entries.clip(1)
+
+    def _exp(self, coordinates: Array) -> Array:
+        return torch.matrix_exp(torch.from_numpy(np.tensordot(coordinates, self.flows, 1))).numpy()
+
+
+def turned(values: Array, matrices: Array, rank: int) -> Array:
+    """Applies `matrices` [..., n, n] to each index of the flat tensors `values` [..., n^rank]."""
+    for index in range(rank):
+        values = _on_index(values, matrices, index)
+    return values
+
+
+def _on_index(values: Array, matrices: Array, index: int) -> Array:
+    size = matrices.shape[-1]
+    after = values.shape[-1] // size ** (index + 1)
+    split = values.reshape(*values.shape[:-1], size**index, size, after)
+    return np.einsum("...ij,...ajb->...aib", matrices, split).reshape(values.shape)
+
+
+def _generic(conditions: Sequence[Array]) -> Array:
+    """A unit vector that all `conditions` take to zero, or zero if there is none."""
+    basis = null_space(np.concatenate(conditions))
+    vector = basis @ np.random.default_rng(0).uniform(1, 2, basis.shape[1])
+    return vector / (math.hypot(*vector) or 1)
+
+
+def _of_pairs(part: Paired, chosen: Array) -> Paired:
+    kept = chosen[part.pairs]
+    return Paired(part.pairs[kept], part.moving[kept], part.wanted[kept], part.rank)
