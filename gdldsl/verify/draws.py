@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.field_types import Category, Point, Vector
 from gdldsl.blueprint.model import Blueprint, Input
-from gdldsl.verify import families, geometry
+from gdldsl.verify import families, geometry, spectra
 from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch, concatenate
 
@@ -79,10 +79,10 @@ def draw_batch(blueprint: Blueprint, style: Style, samples: int) -> Batch:
                 owners = everyone if style is SINGLE else torch.cat([everyone, owners])
         batch.parents[name] = owners.sort().values
     for name, edges in blueprint.edges.items():
-        batch.edges[name] = _draw_edges(batch, style, *edges.ends)
+        batch.edges[name] = spectra.undirected(batch, name, _draw_edges(batch, style, *edges.ends))
     for field in blueprint.inputs:
         batch.fields[field.name] = _draw_field(batch, style, field)
-    return batch
+    return spectra.with_laplacians(batch)
 
 
 def _between(bounds: tuple[int, int], count: int) -> Tensor:
