@@ -155,6 +155,14 @@ FLOWING_PARTS = [
         SPATIAL,
     ),
 ]
+SPECTRA = [
+    "spectrum(e)",
+    "spectrum(e, weights=w, degree=3)",
+    'spectrum(e, weights=w, mass=m, filter="rational")',
+    'spectrum(e, mass=m, filter="rational", degree=1, iterations=4)',
+    "spectrum(e, mass=m, bound=50)",
+]
+WEIGHED = ["domain e = edges(a)", "input w: scalar on e", "input m: scalar on a"]
 STRUCTURES = [
     # (declarations, rows, localities)
     ([], [], []),
@@ -170,6 +178,8 @@ STRUCTURES = [
         ["a", "a", "p", "e"],
         ["along(e)", "everywhere(a, within=p)", "everywhere(p)"],
     ),
+    (["domain a = set()", *WEIGHED], ["a", "a", "e"], [*SPECTRA, "[along(e), spectrum(e)]"]),
+    (["domain p = set()", "domain a = set(within=p)", *WEIGHED], ["a", "a", "p"], SPECTRA),
 ]
 
 
@@ -259,7 +269,11 @@ def wild_spec(rng, parts=FINITE_PARTS):
             return rng.choice([coarse, f"refine(local({coarse}, within=window(G, 3), width=4))"])
         if choice < 0.45:
             method = ['method="average"'] * (rng.random() < 0.15)
-            return f"local({operands}, {', '.join(_options(rng, localities) + method)})"
+            options = _options(rng, localities) + method + ["order=2"] * (rng.random() < 0.15)
+            if rng.random() < 0.2:
+                options = [o for o in options if not o.startswith(("message", "aggregate"))]
+                options.append(f"lipschitz={rng.choice([0.5, 3])}")
+            return f"local({operands}, {', '.join(options)})"
         if choice < 0.6:
             within = f", within={rng.choice(localities)}" if localities else ""
             return f"linear({operands}, width=8{within * rng.randint(0, 1)})"

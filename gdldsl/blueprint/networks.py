@@ -129,6 +129,9 @@ class Local(Wired):
     Every element runs the same layers and hears its neighbours through a symmetric aggregate, so
     permuting a set permutes the result. Finite moves permute the numbers of a hidden state, with
     which elementwise nonlinearities commute, and each linear map is equivariant.
+
+    `order=2` adds states on pairs, which are as strong as 3-WL. `lipschitz` caps the Euclidean norm
+    of a change of the result by that multiple of the change of the fields, for any weights.
     """
 
     call: Literal["local"] = "local"

@@ -166,6 +166,12 @@ class LocalStage(EmbeddingStage):
             else:
                 self._hear(update, reach)
                 results.append(update.finish(dropout))
+        self._repeat(layer, sites, results, hint, count, before)
+
+    def _repeat(
+        self, layer: Unit, sites: list[Site], results: list[str], hint: str, count: int, before: int
+    ) -> None:
+        """Runs `count` of `layer`, whose weights are those spent since `before`."""
         self.program.spend((self.program.weights - before) * (count - 1))
         name = self._layer_class(layer, sites, results)
         states = ", ".join(self.unit.get(self.states[site]) for site in sites)
@@ -206,6 +212,8 @@ class LocalStage(EmbeddingStage):
     def _result(self, part: Part) -> tuple[str, Value]:
         site, (typed,) = working_site(part), part.contents
         code, layout = self.unit.get(self.states[site]), self.layouts[site]
+        if self.local.dropout and spectra.is_stack(self.wiring, site):
+            code = call(self.unit.member("dropout", call("nn.Dropout", self.local.dropout)), code)
         if not self.stage.lands_in and not self.averaging:
             return code, Value((Content(layout),))
         if (

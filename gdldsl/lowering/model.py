@@ -8,10 +8,11 @@ from gdldsl.blueprint.model import Blueprint, Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local
 from gdldsl.blueprint.parts import Part
 from gdldsl.blueprint.scales import Combination, Transport
-from gdldsl.diagnostics import Refusal
+from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
 from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
+from gdldsl.lowering.capped import CappedStage
 from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
 from gdldsl.lowering.forced import check_landing, check_output, unplaced_points
@@ -68,7 +69,10 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     lowered: LocalStage | AffineStage | ExternalStage | TransportStage
     if isinstance(operation, Local):
         kind = GeometricStage if is_geometric(program, stage, operation) else LocalStage
-        lowered = kind(program, stage, operation)
+        if operation.lipschitz and kind is GeometricStage:
+            message = "no cap can be guaranteed: layers multiply the features of points and vectors"
+            raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
+        lowered = (CappedStage if operation.lipschitz else kind)(program, stage, operation)
     elif isinstance(operation, Affine):
         lowered = AffineStage(program, stage, operation)
     elif isinstance(operation, External):

@@ -67,6 +67,7 @@ class Operands:
 
     def __init__(self, program: Program, unit: Unit, centre: bool = True) -> None:
         self.program, self.unit, self.centre = program, unit, centre
+        self.scaling, self.scalings = "Standardize", dict[str, str]()  # each result's module
         self._pieces: dict[Port, list[Piece]] = {}
 
     def name(self, port: Port) -> str:
@@ -132,9 +133,11 @@ class Operands:
         return piece._replace(code=self.unit.let(piece.name + suffix, piece.code))
 
     def standardized(self, piece: Piece, channels: int, centre: bool) -> Piece:
-        module = call("Standardize", channels, centre=centre or None)
-        code = call(self.unit.member(f"standardize_{piece.name}", module), piece.code)
-        return self.named(piece._replace(code=code), "_scaled")
+        module = call(self.scaling, channels, centre=centre or None)
+        member = self.unit.member(f"standardize_{piece.name}", module)
+        piece = self.named(piece._replace(code=call(member, piece.code)), "_scaled")
+        self.scalings[piece.code] = member
+        return piece
 
     def _on_orbits(self, point: Piece, space: str, channels: int) -> list[Piece]:
         """A point modulo the lattice: its phases along it, and its place across it."""

@@ -44,19 +44,21 @@ def _low_pass(spectrum: Spectrum) -> tuple[float, ...]:
     return tuple((-1) ** k * (2 if k else 1) * math.comb(2 * n, n - k) / 4**n for k in range(n + 1))
 
 
-def filtered(
-    update: Update, where: Filter, sender: Site, code: str = "", smooths: bool = False
-) -> str:
-    """g(L) of the state of `sender`, or of `code` in its place."""
-    code, source, unit = code or update.state(sender), update.layouts[sender], update.unit
-    stem = f"{where.spectrum.edges}_" * (len(update.wiring.filters) > 1)
-    if source != update.layout:
-        code = update.linear(f"{stem}to_filter", source)(code)
+def state_filter(update: Update, where: Filter, smooths: bool = False) -> str:
+    """A new filter from the layout of the state to itself."""
     features = update.layout._replace(axes=())
     maps = Module(update.program, features, features, ITSELF, shared=True)
-    name, gain = f"{update.prefix}{stem}filter", LEARNED_GAIN if smooths else 1
-    member = filter_member(unit, name, where.spectrum, maps, gain, smooths)
-    return call(member, code, unit.laplacian(where))
+    name = update.prefix + f"{where.spectrum.edges}_" * (len(update.wiring.filters) > 1) + "filter"
+    gain = LEARNED_GAIN if smooths else 1
+    return filter_member(update.unit, name, where.spectrum, maps, gain, smooths)
+
+
+def filtered(update: Update, where: Filter, sender: Site) -> str:
+    """g(L) of the state of `sender`."""
+    code, source = update.state(sender), update.layouts[sender]
+    if source != update.layout:
+        code = update.linear("to_filter", source)(code)
+    return call(state_filter(update, where), code, update.unit.laplacian(where))
 
 
 def is_stack(wiring: Wiring, site: Site) -> bool:
@@ -67,6 +69,6 @@ def is_stack(wiring: Wiring, site: Site) -> bool:
 def stack_layer(update: Update, dropout: str | None) -> str:
     local, (where,) = update.local, update.wiring.filters_into(update.site)
     code = call(dropout, update.own) if dropout else update.own
-    code = filtered(update, where, update.site, code, smooths=True)
+    code = call(state_filter(update, where, smooths=True), code, update.unit.laplacian(where))
     code = normalized(local, code, update.layout) if local.norm else code
     return update.let("updated", call(ACTIVATIONS[local.activation or "leaky_relu"], code))

@@ -26,7 +26,7 @@ class NetworkStage:
         self.parts = [part for part in stage.parts if part.site in stage.built]
         self.ports = stage.operation.reads(program.context, self.parts)
         self.read = [layout for port in self.ports for layout in self.operands.layouts(port)]
-        self.reach = ITSELF
+        self.reach, self.rescaling = ITSELF, "Rescale"
         self.sites = [working_site(part) for part in self.parts]
         for port in (port for port in self.ports if port.name in stage.operation.operands):
             self.unit.get(program.operand(port.name, port.site))
@@ -93,7 +93,7 @@ class NetworkStage:
         code, *extra = heads
         if not isinstance(typed.type, Category):
             centre = centre and is_invariant(content.layout)
-            module = call("Rescale", content.channels, centre=centre or None)
+            module = call(self.rescaling, content.channels, centre=centre or None)
             return call(self.unit.member("rescale", module), code), Value((content,))
         if part.by_element or extra:
             code, by_channel = (

@@ -21,7 +21,11 @@ _POLE_RANGE = 100.0
 
 
 class _Filter(nn.Module):
-    """`maps` take features of the shape `inputs`. `prior` has a multiple of x to add to each."""
+    """`maps` take features of the shape `inputs`.
+
+    With a `prior`, A_k is prior[k] + maps[k] / K: a step of training then moves g about as far from
+    that filter at any degree.
+    """
 
     def __init__(
         self, maps: Iterable[nn.Module], inputs: tuple[int, ...], prior: Sequence[float] = ()
@@ -30,7 +34,8 @@ class _Filter(nn.Module):
         self.maps, self.inputs, self.prior = nn.ModuleList(maps), inputs, prior
 
     def mapped(self, k: int, x: Tensor) -> Tensor:
-        return self.maps[k](x).add(x, alpha=self.prior[k]) if self.prior else self.maps[k](x)
+        y: Tensor = self.maps[k](x)
+        return (self.prior[k] * x).add(y, alpha=1 / len(self.maps)) if self.prior else y
 
     def functions(self, eigenvalues: Tensor) -> Tensor:
         """Each f_k: [n] -> [n, K]."""
@@ -114,7 +119,8 @@ class PolynomialFilter(_Filter):
         if dense and x.dim() == 2 and twice.is_tuned_for(x):
             weights = torch.stack(dense)
             if self.prior:
-                weights = weights + x.new_tensor(self.prior)[:, None, None] * torch.eye(x.shape[1])
+                prior = x.new_tensor(self.prior)[:, None].expand(-1, x.shape[1]).diag_embed()
+                weights = prior + weights / len(dense)
             return _DenseClenshaw.apply(x, weights, twice)
         terms = [self.mapped(k, x) for k in range(len(self.maps))]
         total = _clenshaw([term.flatten(1) for term in terms], twice)

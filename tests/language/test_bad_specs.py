@@ -10,6 +10,7 @@ from tests.support import spec
 
 SET = "domain a = set()\ninput x: scalar on a\n"
 GRAPH = SET + "domain e = edges(a)\n"
+TWO_SETS = SET + "domain b = set()\ndomain e = edges(a, b)\n"
 OUT = "\ninput i: scalar\noutput o: scalar"
 LABELS = 'domain L = labels(["p", "q", "r"])\n'
 PLANE = "domain S = space(2)\n"
@@ -139,7 +140,18 @@ CASES = [
     ("domain L = labels(30000)\nsymmetry @E002 shift(L)" + OUT, "20,000"),
     # not built yet
     (PLANE + "symmetry @E004 translate(S, by=[1, 0]) & mirror(S)" + OUT, "joined"),
-    (GRAPH + "locality n = @E004 spectrum(e)" + OUT, "not supported yet"),
+    # spectra and pairs
+    (GRAPH + 'locality n = @E106 spectrum(e, laplacian="combinatorial")' + OUT, "needs `bound`"),
+    (GRAPH + 'locality n = spectrum(e, mass=@E106 x, laplacian="normalized")' + OUT, "no masses"),
+    (GRAPH + "locality n = spectrum(e, iterations=@E106 5)" + OUT, "solves nothing"),
+    (GRAPH + "locality n = spectrum(e, weights=@E202 x)" + OUT, "`x: scalar on e`"),
+    (GRAPH + "locality n = spectrum(e, mass=@E107 o, bound=2)" + OUT, "not an input"),
+    (GRAPH + "symmetry negate(x)\nlocality n = spectrum(e, mass=@E301 x)" + OUT, "negated"),
+    (TWO_SETS + "locality n = spectrum(@E203 e)" + OUT, "joins two"),
+    (TWO_SETS + "stage h = local(x, within=@E203 along(e), order=2)" + OUT, "one set"),
+    (GRAPH + "stage h = local(x, within=@E203 spectrum(e), order=2)" + OUT, "along(e)"),
+    ("stage h = local(i, order=@E200 2)" + OUT, "on none"),
+    (SET + "stage h = local(x, order=@E002 3)" + OUT, "at most 2"),
     # several in one run, and none that only follows from another
     (
         "domain a = @E105 sett()\ninput x: scalar on a\ninput z: scalar on @E101 b\n"

@@ -8,23 +8,15 @@ from gdldsl import GdlError
 from gdldsl.analysis import rebind
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import analyse_text, compile_file, compile_text
-from gdldsl.syntax.parser import parse
-from gdldsl.syntax.source import Source
 from tests.support import BUILT, SPECS, spec
 
 MUTAG = (SPECS / "mutag.gdl").read_text()
 
 
 @pytest.mark.parametrize("path", sorted(SPECS.glob("*.gdl")), ids=lambda path: path.stem)
-def test_every_example_parses_and_is_built_or_not_supported_yet(path):
-    assert parse(Source.read(path)).declarations
-    if path.stem in BUILT:
-        assert compile_file(path).warnings == ()
-    else:
-        with pytest.raises(GdlError) as caught:
-            compile_file(path)
-        assert {d.code.value for d in caught.value.diagnostics} == {"E004"}
-        assert all(d.span.line for d in caught.value.diagnostics)
+def test_every_example_is_built_without_warnings(path):
+    assert path.stem in BUILT
+    assert compile_file(path).warnings == ()
 
 
 @pytest.mark.parametrize(
