@@ -63,6 +63,21 @@ FINITE_PARTS = [
         [],
         ["point(S)", "point(S)", "vector(S)"],
     ),
+    (
+        ["domain S = space(2)", "symmetry translate(S, by=[1, 0]) & mirror(S) & negate(x0)"],
+        [],
+        ["point(S)", "point(S)", "vector(S)"],
+    ),
+    (
+        [
+            "domain S = space(3)",
+            "domain L = labels(3)",
+            "symmetry translate(S, by=[0, 0, 0.5]) & rotate(S, order=3) & shift(L)",
+            "symmetry translate(S, by=[1, 0, 0])",
+        ],
+        ["L"],
+        ["point(S)", "point(S)", "vector(S)", "category(L)"],
+    ),
 ]
 TURNED = ["vector(G)", "pseudoscalar(G)", "tensor(G, 2, symmetric=true)", "category(G)"]
 GRID_PARTS = [

@@ -63,6 +63,12 @@ def commute(one: Move, other: Move, domains: Domains) -> bool:
     assert not isinstance(one, moves.Negate)
     if isinstance(domains.by_name[one.domain], Grid) and moves.Shift in (type(one), type(other)):
         return type(one) is type(other)
+    for step, turn in ((one, other), (other, one)):
+        if isinstance(step, moves.Translate) and step.by:
+            linear = of_move(turn, domains)[0].matrices.values()
+            size = max(map(abs, step.by))
+            unit = tuple(x / size for x in step.by)
+            return all(matrices.close((matrices.apply(m, unit),), (unit,)) for m in linear)
     return of_move(one, domains)[0].commutes_with(of_move(other, domains)[0])
 
 
@@ -83,6 +89,8 @@ def of_move(move: Move, domains: Domains, listed: Collection[str] = ()) -> list[
         return [Generator({name: images}, {}) for images in _permutations(move, domains)]
     if moves.is_continuous(move, domains.by_name):
         return []
+    if isinstance(move, moves.Translate):
+        return [Generator({}, {})] if move.by else []
     linear = _matrices(move, domains.dimensions(name))
     if isinstance(domain, Grid) and name in listed:
         return [Generator({name: cells(domain, m)}, {name: m}) for m in linear]

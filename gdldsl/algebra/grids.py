@@ -101,7 +101,7 @@ def _periods(blueprint: Blueprint, name: str, grid: Grid) -> tuple[int, int]:
             if not isinstance(line.moves[0], Approx) or len(line.moves) > 1:
                 period = math.gcd(period, step)
             if len(line.moves) > 1:
-                cycle = math.lcm(cycle or 1, step * _order(blueprint, line))
+                cycle = math.lcm(cycle or 1, step * order_beside_steps(blueprint, line))
     if cycle and grid.wrap:
         if not grid.shape:
             message = f"a shift joined to another move depends on the length of the ring `{name}`"
@@ -113,8 +113,8 @@ def _periods(blueprint: Blueprint, name: str, grid: Grid) -> tuple[int, int]:
     return period, cycle
 
 
-def _order(blueprint: Blueprint, line: Symmetry) -> int:
-    """A multiple of the order of what a line does besides shifting grids."""
+def order_beside_steps(blueprint: Blueprint, line: Symmetry) -> int:
+    """A multiple of the order of what a line does besides shifting grids and translating."""
     (generator,) = generators.of_lines([line], blueprint.lookup)
     linear = (Index("", len(m), matrices=(m,)) for m in generator.matrices.values())
     moves = [*generator.permutations.values(), *(permutations.cover(each)[0] for each in linear)]

@@ -1,17 +1,20 @@
 """A model's group, and its action on each type."""
 
 from collections.abc import Collection, Iterable
+from fractions import Fraction
 
+from gdldsl import limits
 from gdldsl.algebra import couplings, generators, lattices, lie, matrices, permutations
 from gdldsl.algebra.generators import Generator
-from gdldsl.algebra.grids import convolved_grids
+from gdldsl.algebra.grids import convolved_grids, order_beside_steps
 from gdldsl.blueprint.domains import Grid, Space
-from gdldsl.blueprint.field_types import Category, Pseudoscalar, Pseudovector, Scalar, Tensor
+from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Pseudovector, Scalar, Tensor
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Permute, Translate
+from gdldsl.blueprint.moves import Permute, Symmetry, Translate
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site, Typed
+from gdldsl.diagnostics import Code, Refusal
 from gdldsl.runtime.layouts import Index, Layout
 
 SMALL_ORDER = 24
@@ -63,7 +66,9 @@ class Group:
             kept = {name: p for name, p in generator.permutations.items() if name not in free}
             for name, grid in self.grids.items():
                 kept |= {name: grid.phases(generator, lines[generator.line])} if grid.cycle else {}
-            if kept or generator.matrices or generator.line in self.flipping:
+            line = lines[generator.line]
+            is_joined_step = len(line.moves) > 1 and any(self._step(line, s) for s in self.motions)
+            if kept or generator.matrices or generator.line in self.flipping or is_joined_step:
                 self.generators.append(generator._replace(permutations=kept))
         self._axes: dict[str, Index] = {}
 
@@ -177,15 +182,50 @@ class Group:
         return axis._replace(signs=_if_negative(signs))
 
     def lattice(self, space: str) -> lattices.Lattice:
-        moves = (move for line in self.blueprint.symmetries for move in line.moves)
-        steps = [m.by for m in moves if isinstance(m, Translate) and m.domain == space and m.by]
+        """That of the translations which do nothing else: of a joined one, a power."""
+        steps = [
+            tuple(x * order_beside_steps(self.blueprint, line) for x in step)
+            for line in self.blueprint.symmetries
+            if (step := self._step(line, space))
+        ]
         found = lattices.lattice(steps, self.turns(space))
-        assert found is not None
+        if found is None:
+            message = f"the translations of `{space}` repeat only after too many steps"
+            raise Refusal(Code.LIMIT, message, "join them to moves of a lower order")
         return found
+
+    def _step(self, line: Symmetry, space: str) -> matrices.Vector:
+        """What a line adds to the points of `space`, or () if it has no such move."""
+        steps = [
+            m.by for m in line.moves if isinstance(m, Translate) and m.domain == space and m.by
+        ]
+        return tuple(map(sum, zip(*steps, strict=True)))
+
+    def waves(self, space: str) -> tuple[Index, list[tuple[int, Fraction]]]:
+        """How the group permutes the waves of a point; and each one's number and phase."""
+        lines, still = self.blueprint.symmetries, (0.0,) * self.domains.dimensions(space)
+        steps = [self._step(lines[g.line], space) or still for g in self.generators]
+        found = lattices.phased(self.lattice(space), steps)
+        if found is None:
+            message = f"a point of `{space}` has at most {limits.MATRIX_GROUP_POINTS:,} phases"
+            raise Refusal(Code.LIMIT, message, "join `translate` to moves of a lower order")
+        waves, images = found
+        is_moved = any(image != tuple(range(len(waves))) for image in images)
+        return Index(f"{space}_waves", len(waves), tuple(images) * is_moved), waves
+
+    def as_read(self, layout: Layout, typed: Typed | None) -> list[Layout]:
+        """`layout`, and for a point under a joined translation that of its waves as well."""
+        if not typed or not isinstance(typed.type, Point) or typed.type.space in self.sliding:
+            return [layout]
+        space, lines = typed.type.space, self.blueprint.symmetries
+        if not any(len(line.moves) > 1 and self._step(line, space) for line in lines):
+            return [layout]
+        return [layout, Layout(layout.axes, typed.channels or 1, (self.waves(space)[0],))]
 
     def all_indices(self) -> list[Index]:
         """Indices on which only the identity does nothing."""
-        indices = [i for site, typed in self.fields for i in self.layout(site, typed).indices]
+        read = (self.as_read(self.layout(site, typed), typed) for site, typed in self.fields)
+        indices = [index for layouts in read for layout in layouts for index in layout.indices]
         for name, domain in self.domains.by_name.items():
             indices += [self.axis(name)] if self.domains.is_axis(name) else []
             indices += [self.components(name)] if isinstance(domain, Space | Grid) else []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from gdldsl import limits
 from gdldsl.algebra import matrices
 from gdldsl.algebra.generators import Permutation
 from gdldsl.algebra.matrices import Matrix, Vector
@@ -21,6 +22,13 @@ class Lattice(NamedTuple):
     waves: list[Vector]  # closed under the group and under negation
     images: list[Permutation]  # of the waves, under each generator
     across: Matrix | None  # the equivariant projection along the lattice; None where it is zero
+
+    def delayed(self, wave: int, phase: Fraction) -> Vector:
+        """A wave at a phase, as a sum of all: w(t + p) = cos p w(t) + sin p w(-t) for cos + sin."""
+        opposite = tuple(-x for x in self.waves[wave])
+        other = min(range(len(self.waves)), key=lambda i: math.dist(self.waves[i], opposite))
+        terms = {wave: math.cos(math.tau * phase), other: math.sin(math.tau * phase)}
+        return tuple(terms.get(i, 0.0) for i in range(len(self.waves)))
 
 
 def invariant_metric(size: int, generators: Sequence[Matrix]) -> Matrix:
@@ -73,6 +81,27 @@ def lattice(
         return None
     across = (numpy.eye(size) - basis.T @ duals).tolist()
     return Lattice(*waves, tuple(map(tuple, across)) if len(basis) < size else None)
+
+
+def phased(
+    lattice: Lattice, steps: Sequence[Vector]
+) -> tuple[list[tuple[int, Fraction]], list[Permutation]] | None:
+    """Each wave at the phases that generators which also make `steps` give it; None if too many.
+
+    Such a generator takes the wave `k` at the phase `p` to its image `k'` at `p - k' . step`.
+    """
+    found = [(wave, Fraction(0)) for wave in range(len(lattice.waves))]
+    numbers, tables = {pair: i for i, pair in enumerate(found)}, [list[int]() for _ in steps]
+    for wave, phase in found:
+        for images, step, table in zip(lattice.images, steps, tables, strict=True):
+            (delay,) = matrices.apply((lattice.waves[images[wave]],), step)
+            image = images[wave], (phase - Fraction(delay).limit_denominator(10**6)) % 1
+            if numbers.setdefault(image, len(found)) == len(found):
+                found.append(image)
+            table.append(numbers[image])
+        if len(found) > limits.MATRIX_GROUP_POINTS:
+            return None
+    return found, list(map(tuple, tables))
 
 
 def _integer_basis(rows: list[list[Fraction]]) -> list[list[Fraction]]:

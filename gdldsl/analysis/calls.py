@@ -28,11 +28,6 @@ class Bound(NamedTuple):
         return refusal.at(self.spans.get(refusal.about, self.span))
 
 
-def not_supported(what: str, span: Span) -> GdlError:
-    remedy = "docs/language.md lists what gdlc builds today"
-    return error(Code.NOT_SUPPORTED, f"{what} is not supported yet", span, remedy)
-
-
 class Binder:
     def __init__(self, scope: Scope, constants: Constants) -> None:
         self.scope, self.constants = scope, constants

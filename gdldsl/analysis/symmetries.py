@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from gdldsl.algebra import generators, lattices, lie, matrices
-from gdldsl.analysis.calls import Binder, Bound, not_supported
+from gdldsl.analysis.calls import Binder, Bound
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.fields import Field
 from gdldsl.analysis.moves import check_labels, check_movable, checked_moves
@@ -24,6 +24,10 @@ from gdldsl.blueprint.moves import (
 from gdldsl.blueprint.parts import Domains, Flip
 from gdldsl.diagnostics import Code, Diagnostic, GdlError, Refusal, Span, error
 from gdldsl.syntax import tree
+
+
+def _exact_shift(move: Move) -> Move:
+    return move.move if isinstance(move, Approx) and isinstance(move.move, Shift) else move
 
 
 class Symmetries:
@@ -73,6 +77,8 @@ class Symmetries:
             raise AlreadyReported
         located = [(bound, move) for bound, moves in checked for move in moves]
         if len(located) > 1:
+            # Joined to another move, a shift is built exactly, which `approx` allows.
+            located = [(bound, _exact_shift(move)) for bound, move in located]
             self._check_joined(located)
         flips = [
             (name, self._flip(defined(self.fields, name), bound))
@@ -91,10 +97,6 @@ class Symmetries:
         singles = []
         for bound, move in located:
             found = generators.of_move(move, self.domains)
-            if isinstance(move, Translate):
-                raise not_supported("`translate` joined to another move", bound.span)
-            if isinstance(move, Approx) and isinstance(move.move, Shift):
-                raise not_supported("`approx(shift(...))` joined to another move", bound.span)
             if len(found) != 1:
                 raise error(
                     Code.BAD_MOVE,
@@ -106,6 +108,11 @@ class Symmetries:
             if not isinstance(move, Negate):
                 singles.append((bound, move))
         for (first, one), (second, other) in itertools.combinations(singles, 2):
+            steps = [move for move in (one, other) if self._is_step(move)]
+            if one.domain != other.domain and len(steps) == 2 and Translate in map(type, steps):
+                message = "`translate` can be joined only to moves that return to where they began"
+                remedy = "put what steps together into one space, as points"
+                raise error(Code.BAD_MOVE, message, second.span, remedy)
             if one.domain == other.domain and not generators.commute(one, other, self.domains):
                 raise GdlError(
                     Diagnostic(
@@ -116,6 +123,10 @@ class Symmetries:
                         ((first.span, "moves the same domain"),),
                     )
                 )
+
+    def _is_step(self, move: Move) -> bool:
+        on_grid = isinstance(move, Shift) and isinstance(self.domains.by_name[move.domain], Grid)
+        return on_grid or isinstance(move, Translate)
 
     def _flip(self, field: Field, bound: Bound) -> Flip:
         line, at = len(self.lines), bound.value.at
@@ -156,9 +167,9 @@ class Symmetries:
             added = [
                 g.matrices[name] for g in self.generators if g.line == line and name in g.matrices
             ]
-            (first, *_), before = symmetry.moves, len(steps)
-            if isinstance(first, Translate) and first.domain == name and first.by and not slides:
-                steps.append(first.by)
+            own = (m for m in symmetry.moves if isinstance(m, Translate) and m.domain == name)
+            before = len(steps)
+            steps += [move.by for move in own if move.by and not slides]
             linear += added
             if added and not flows and matrices.orbit(matrices.identity(size), linear) is None:
                 raise error(

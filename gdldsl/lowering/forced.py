@@ -18,7 +18,8 @@ from gdldsl.runtime.layouts import Layout
 def check_output(program: Program, output: Output) -> None:
     blueprint, layout = program.blueprint, program.group.layout
     needed = needed_sites(program.context, blueprint.stages, [output])
-    heard = {f.name: [layout(f.site, f.typed)] for f in blueprint.inputs if f.name in needed}
+    inputs = (field for field in blueprint.inputs if field.name in needed)
+    heard = {f.name: program.group.as_read(layout(f.site, f.typed), f.typed) for f in inputs}
     remedy = "add an input that this move changes, or check that its line names all that moves"
     _check(program, output.name, output.site, output.typed, heard, remedy)
 
@@ -30,7 +31,7 @@ def check_landing(program: Program, stage: Stage) -> None:
     assert stage.lands_in and isinstance(typed, Typed)
     heard: dict[str, list[Layout]] = {}
     for port in stage.operation.reads(program.context, [part]):
-        heard.setdefault(port.name, []).extend(c.layout for c in program.value(port).contents)
+        heard.setdefault(port.name, []).extend(program.layouts(port))
     remedy = "give this stage a field that the move changes; `local` before `pool` keeps that"
     operation = stage.operation
     windows = operation.wiring(program.context).windows if isinstance(operation, Wired) else {}

@@ -75,7 +75,7 @@ class Operands:
 
     def layouts(self, port: Port) -> list[Layout]:
         """Those of `pieces(port)`, as far as the group's action on them goes."""
-        return [content.layout for content in self.program.value(port).contents]
+        return self.program.layouts(port)
 
     def pieces(self, port: Port) -> list[Piece]:
         if port not in self._pieces:
@@ -143,19 +143,19 @@ class Operands:
         """A point modulo the lattice: its phases along it, and its place across it."""
         lattice = self.program.group.lattice(space)
 
-        def mapped(hint: str, rows: Sequence[Sequence[float]]) -> str:
+        def mapped(hint: str, rows: Sequence[Sequence[float]], code: str = point.code) -> str:
             matrix = repr(tuple(tuple(x + 0.0 for x in row) for row in rows))
             constant = self.program.constant((space, hint), f"{space}_{hint}", matrix)
             member = self.unit.member(f"{hint}_of_{point.name}", call("FixedMap", constant))
-            return call(member, point.code)
+            return call(member, code)
 
-        count = len(lattice.waves)
-        moved = any(image != tuple(range(count)) for image in lattice.images)
-        layout = Layout(point.layout.axes, channels * count)
-        if moved:
-            phases = Index(f"{space}_waves", count, tuple(lattice.images))
-            layout = Layout(point.layout.axes, channels, (phases,))
+        index, waves = self.program.group.waves(space)
+        layout = Layout(point.layout.axes, channels * index.size)
+        if index.images:
+            layout = Layout(point.layout.axes, channels, (index,))
         code = call("waves", mapped("phases", lattice.waves))
+        if any(phase for _, phase in waves):
+            code = mapped("delays", [lattice.delayed(*each) for each in waves], code)
         pieces = [self.named(Piece(f"{point.name}_waves", code, point.rows, layout), "")]
         if lattice.across:
             across = point._replace(

@@ -76,6 +76,11 @@ class Program:
     def value(self, port: Port) -> Value:
         return self.values[port.name, port.site]
 
+    def layouts(self, port: Port) -> list[Layout]:
+        """All that tells what the group did to the port's values."""
+        contents = self.value(port).contents
+        return [each for c in contents for each in self.group.as_read(c.layout, c.typed)]
+
     def operand(self, name: str, site: Site) -> Operand:
         alone = len(self.context.parts[name]) == 1
         return Operand(name if alone else f"{name}_{site_name(site)}", name, site)

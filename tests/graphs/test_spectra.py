@@ -91,12 +91,12 @@ def test_first_and_second_derivatives_match_finite_differences(options):
     model.y.filter_x.requires_grad_(False)
     name, parameter = next(reversed(dict(model.named_parameters()).items()))
     name, parameter = ("y.filter_x.poles", randn(3)) if "rational" in options else (name, parameter)
+    leaves = given["x"], parameter, given["w"].chunk(2)[0], given["m"]
 
-    def run(x, parameter, half=given["w"].chunk(2)[0], m=given["m"]):
+    def run(x, parameter, half=leaves[2], m=leaves[3]):
         fields = given | {"x": x, "w": half.repeat(2), "m": m}
         return torch.func.functional_call(model, {name: parameter}, (), fields)
 
-    leaves = given["x"], parameter, given["w"].chunk(2)[0], given["m"]
     for count in (2, 4):  # with fixed weights and masses, the tuned kernels run
         inputs = [each.clone().requires_grad_() for each in leaves[:count]]
         assert torch.autograd.gradcheck(run, inputs, fast_mode=True)

@@ -138,8 +138,14 @@ CASES = [
         "`local` before `pool`",
     ),
     ("domain L = labels(30000)\nsymmetry @E002 shift(L)" + OUT, "20,000"),
-    # not built yet
-    (PLANE + "symmetry @E004 translate(S, by=[1, 0]) & mirror(S)" + OUT, "joined"),
+    (PLANE + "symmetry translate(S, by=[0, 1]) & @E300 mirror(S)" + OUT, "their order"),
+    (PLANE + "symmetry @E300 translate(S) & mirror(S)" + OUT, "a family"),
+    (
+        PLANE
+        + "domain T = space(1)\nsymmetry translate(S, by=[0, 1]) & @E300 translate(T, by=[1])"
+        + OUT,
+        "one space",
+    ),
     # spectra and pairs
     (GRAPH + 'locality n = @E106 spectrum(e, laplacian="combinatorial")' + OUT, "needs `bound`"),
     (GRAPH + 'locality n = spectrum(e, mass=@E106 x, laplacian="normalized")' + OUT, "no masses"),
