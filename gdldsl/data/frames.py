@@ -19,7 +19,6 @@ from gdldsl.extras import require_extra
 if TYPE_CHECKING:
     from ase import Atoms
 
-INSTALL_ASE = "install it with `pip install 'gdldsl[atoms]'`"
 # ASE refuses 6 numbers under these keys, and reorders 9, so they pass it under another name.
 _TENSOR_KEYS = re.compile(r"(?<!\S)(?=(stress|virial)\s*=)")
 _DISGUISE = "gdlc_"

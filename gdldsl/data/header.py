@@ -52,7 +52,7 @@ def header_by_content(
 def below_header(cells: Cells, names: Collection[str], values: Collection[str] = ()) -> Cells:
     """The rows of data, where the header is optional and nothing says which columns are read.
 
-    A header has one of `names`, or stands above the first row with a number or one of `values`.
+    A header has one of `names`, or is the first full row above any number and any of `values`.
     """
     if not len(cells):
         return cells
@@ -61,14 +61,14 @@ def below_header(cells: Cells, names: Collection[str], values: Collection[str] =
     for row in range(min(len(cells), TITLE_ROWS)):
         words = cells.row(row)[: cells.widths[row]]
         if width > 1 and not _is_full(words, width - (not words[0])):
-            body = cells.starting_at(row + 1)
+            body = body if body.header else cells.starting_at(row + 1)
         elif any(word in values for word in words):
             return body
         elif wanted.intersection(map(fold, words)) or not words[0]:
             return cells.starting_at(row + 1, tuple(words))
         elif not np.isnan(to_numbers(words)).all():
             return body
-        else:
+        elif not body.header or width == 1:
             body = cells.starting_at(row + 1, tuple(words))
     return cells
 

@@ -26,8 +26,12 @@ def read_masks(archive: Archive, dataset: Dataset) -> dict[str, Selection]:
             else:
                 others.append(output)
         if others and common in archive.names:
-            mask = _mask(archive, common, dataset, split_domain(dataset, others))
-            masks[role] |= select(dataset, others, mask)
+            if archive.numbers(common).shape == (dataset.num_samples,):
+                mask = _mask(archive, common, dataset, None)
+                masks[role] |= {each.name: mask[dataset.sample_of[each.rows]] for each in others}
+            else:
+                mask = _mask(archive, common, dataset, split_domain(dataset, others))
+                masks[role] |= select(dataset, others, mask)
     for first, second in combinations(ROLES, 2):
         for name in (name for name in masks[first] if name in masks[second]):
             for row in np.flatnonzero(masks[first][name] & masks[second][name])[:1]:

@@ -1,7 +1,7 @@
 """OFF and OBJ files, with every vertex in its place and every polygon whole."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +17,7 @@ class Mesh:
 
     positions: Array
     faces: Sequence[Sequence[int]]
-    properties: Mapping[str, Array] = field(default_factory=dict)
+    properties: dict[str, Array] = field(default_factory=dict)
 
 
 def read_off(path: Path) -> Mesh:

@@ -47,7 +47,7 @@ def read_meshes(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Da
     for file in files_in(files[0].parent):
         if plain_name(file).suffix in (".csv", ".tsv"):
             tables.setdefault(plain_name(file).stem, []).append(file)
-    sizes, samples, notes = [], [], {}
+    sizes, samples, notes = [], [], []
     for file in files:
         try:
             mesh = read_mesh(file)
@@ -57,11 +57,13 @@ def read_meshes(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Da
             raise refusal.at(Span(str(file))) from None
         sizes.append(len(mesh.positions))
         samples.append(sample)
-        notes |= dict.fromkeys(own)
+        notes += own
     arrays = {f.name: np.concatenate([sample[f.name] for sample in samples]) for f in fields}
     arrays |= {name: joined_edges(sizes, [s[name] for s in samples]) for name in blueprint.edges}
     parents = {vertices: np.arange(len(sizes)).repeat(sizes)}
-    return Dataset(str(path), blueprint, len(sizes), arrays, parents, notes=tuple(notes))
+    return Dataset(
+        str(path), blueprint, len(sizes), arrays, parents, notes=tuple(dict.fromkeys(notes))
+    )
 
 
 def _sample(
@@ -92,20 +94,20 @@ def _geometry(
     mesh: Mesh, wanted: set[str], blueprint: Blueprint
 ) -> tuple[dict[str, Array], dict[str, Array], Array, list[str]]:
     """What the vertices and the edges offer, the edges, and notes."""
-    corners, positions, notes = triangles(mesh), mesh.positions, []
+    corners, positions = triangles(mesh), mesh.positions
     normals = vertex_normals(positions, corners)
     on_vertices = {"positions": positions, "normals": normals}
     if not normals.any() and (blueprint.edges or wanted.intersection(DERIVED[1:])):
         message = "the mesh has no face with any area, so its vertices have no edges or normals"
         raise Refusal(Code.DATA_MISSING, message, "export its faces too")
     if not normals.any():
-        return on_vertices | mesh.properties, {}, np.zeros((2, 0), np.int64), notes
+        return on_vertices | mesh.properties, {}, np.zeros((2, 0), np.int64), []
     edges, weights, areas = cotangents(positions, corners)
     on_vertices |= dict.fromkeys(AREAS, areas)
     if wanted.isdisjoint(WEIGHTS):
         edges = sides(mesh)
-    if unused := len(positions) - len(np.unique(corners)):
-        notes.append(f"{unused:,} vertices are in no face; they keep their rows, and have no edges")
+    unused = len(positions) - len(np.unique(corners))
+    notes = ["vertices in no face keep their rows, and have no edges"] * bool(unused)
     lengths = np.linalg.norm(positions[edges[0]] - positions[edges[1]], axis=1)
     on_edges = dict.fromkeys(WEIGHTS, weights) | {"length": lengths}
     return on_vertices | mesh.properties, on_edges, edges, notes

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,11 @@ from gdldsl.diagnostics import Code, Refusal
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2"}
 _TYPES |= {"int": "i4", "uint": "u4", "float": "f4", "double": "f8"}
-_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ORDERS: dict[str, Literal["<", ">"] | None] = {
+    "ascii": None,
+    "binary_little_endian": "<",
+    "binary_big_endian": ">",
+}
 
 Layout = Mapping[str, list[np.dtype[Any]]]
 """Each property's type; for a list, that of its length and then that of its items."""

@@ -19,6 +19,7 @@ from gdldsl.transfer.graphs import Continuum, Sampled
 from gdldsl.transfer.subject import Call, response
 
 PROBES = 200  # eigenvalues at which a filter is looked at: so many evenly, as many geometrically
+BASES = 4
 
 
 class Profile:
@@ -62,6 +63,10 @@ class FilterProbe:
             self._signals[module] = signal, np.einsum("koi,ki->ko", values, signal)
         self._control_signal = _unit(rng.normal(size=(space.band, 16)))
         self._control_weights = (-1.0) ** np.arange(space.band)[:, None]
+        # Where eigenvalues repeat, the space has many eigenbases, and none is the right one.
+        lowest = space.eigenvalues[: space.band]
+        mixing = rng.normal(size=(BASES, space.band, space.band)) * (lowest == lowest[:, None])
+        self._bases = np.linalg.qr(mixing)[0]
 
     @property
     def facts(self) -> dict[str, float]:
@@ -92,12 +97,13 @@ class FilterProbe:
         }
 
     def _control_error(self, sampled: Sampled) -> float:
-        """Of the filter that multiplies the j-th eigenvector by (-1)^j."""
+        """Of the filter that multiplies the j-th eigenvector by (-1)^j, in the worst basis."""
         space, signal, weights = self.space, self._control_signal, self._control_weights
         _, modes = sampled.graph.lowest_modes(space.band, sampled.measure)
         given = modes.T @ (sampled.sample(space.function(signal)) * sampled.measure[:, None])
         filtered = modes @ (weights[: len(given)] * given)
-        return sampled.distance(space.function(weights * signal), filtered)
+        exact = (basis @ (weights * (basis.T @ signal)) for basis in self._bases)
+        return max(sampled.distance(space.function(each), filtered) for each in exact)
 
 
 def _unit(coefficients: Array) -> Array:

@@ -35,9 +35,10 @@ class NetworkBound:
         blueprint, earlier = subject.blueprint, None
         if len(blueprint.outputs) > 1:
             return "the spec has several outputs"
-        for field in (*blueprint.inputs, *blueprint.outputs):
-            if not isinstance(field.typed.type, Scalar | Category):
-                return f"`{field.name}` is geometric, and its layers multiply features"
+        types = {field.name: field.typed.type for field in blueprint.inputs}
+        for field, kind in (types | {o.name: o.typed.type for o in blueprint.outputs}).items():
+            if not isinstance(kind, Scalar | Category):
+                return f"`{field}` is geometric, and its layers multiply features"
         for stage in (stage for stage in blueprint.stages if stage.built):
             operation, name = stage.operation, f"`{stage.name}`"
             within = operation.within if isinstance(operation, Wired) else ()

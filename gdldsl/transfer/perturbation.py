@@ -42,14 +42,18 @@ class Changes:
         keys, pair_of = np.unique(self._keys(edges), return_inverse=True)
         self.pairs, self.turn_of_edge = len(keys), rng.permutation(len(keys))[pair_of]
         self.turn_of_node = rng.permutation(len(batch))
-        self.is_undirected = np.array_equal(*(np.unique(e, axis=1) for e in (edges, edges[::-1])))
+        self.is_undirected = np.array_equal(
+            np.unique(edges, axis=1), np.unique(edges[::-1], axis=1)
+        )
         # Rows are sorted by sample, so a node's partner is drawn from a range.
         first = rng.integers(len(batch), size=int(ATTEMPTS * max(SHARES) * self.pairs) + ATTEMPTS)
-        second = rng.integers(*(np.searchsorted(batch, batch[first], s) for s in ("left", "right")))
+        second = rng.integers(
+            batch.searchsorted(batch[first]), batch.searchsorted(batch[first] + 1)
+        )
         drawn = np.stack([first, second])
         drawn = drawn[:, np.sort(np.unique(self._keys(drawn), return_index=True)[1])]
         self.new = drawn[:, (drawn[0] != drawn[1]) & ~np.isin(self._keys(drawn), keys)]
-        self.models = rng.integers(edges.shape[1], size=self.new.shape[1])
+        self.models = rng.integers(edges.shape[1], size=[self.new.shape[1]])
 
     def _keys(self, edges: Array) -> Array:
         return edges.min(0) * len(self.nodes) + edges.max(0)

@@ -50,12 +50,12 @@ class Study:
 
     @property
     def falls(self) -> dict[str, bool]:
-        """For each error, whether it is at least halved from the smallest graph to the largest."""
-        series = {name: self.series(f"{name}_error") for name in (*BOUNDED, "control")}
+        """For each of BOUNDED, whether its error on the largest graph is at most half its worst."""
+        series = {name: self.series(f"{name}_error") for name in BOUNDED}
         if self.growth > GROWTH:  # then a fall says nothing
             del series["model"]
         return {
-            name: errors[-1] <= max(errors[0] / 2, ROUNDING)
+            name: errors[-1] <= max(max(errors) / 2, ROUNDING)
             for name, errors in series.items()
             if self.grows and len(errors) > 1
         }
@@ -76,15 +76,19 @@ class Study:
 
     def _findings(self) -> Iterator[str]:
         falls = self.falls
-        for name in (*BOUNDED, "control"):
+        for name in BOUNDED:
             found = ["falls" if falls[name] else "does not fall"] if name in falls else []
             if f"{name}_bound" in self.columns:
                 found.append(
                     "EXCEEDS the bound" if name in self.exceeded else "stays under the bound"
                 )
             if found:
-                aside = ", with one weight for each eigenvector," * (name == "control")
-                yield f"The error of the {name}{aside} {' and '.join(found)}."
+                yield f"The error of the {name} {' and '.join(found)}."
+        if self.grows and (control := self.series("control_error")):
+            yield (
+                f"The control, with one weight for each eigenvector, errs by {control[-1]:.2g} on "
+                "the largest graph."
+            )
         if self.growth > GROWTH:
             yield (
                 f"The model does not transfer: its states grow {self.growth:.3g}-fold with the "
