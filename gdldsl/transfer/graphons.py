@@ -12,7 +12,8 @@ from gdldsl.data.arrays import Array
 from gdldsl.transfer.graphs import Continuum, Family, Sampled, orthonormal
 from gdldsl.transfer.kernels import FEWEST_NODES, LEVELS, Demand
 
-NODES = 2048
+NODES, MOST_NODES = 2048, 4096
+DRAWS = 4  # the sizes of communities vary much from one to the next
 DEGREE = 0.25
 BAND = 5
 COSINES = 32
@@ -50,17 +51,19 @@ def graphon_family(
 ) -> Family:
     """The node with the i-th smallest x stands for the i-th of equal intervals."""
     graphon, coarsest = GRAPHONS[name], 4 ** (LEVELS - 1)
-    largest = max((nodes or NODES) // coarsest, 1) * coarsest
+    largest = max(min(nodes or NODES, MOST_NODES) // coarsest, 1) * coarsest
     points = np.arange(0.5, 2 * largest) / (2 * largest)
     measure, rank = np.full(len(points), 1 / len(points)), len(graphon.strengths)
     # Whatever is orthogonal to the graphon's own functions has the eigenvalue `scale`.
     functions = np.hstack([graphon.functions(points), _cosines(points, COSINES)[:, rank:]])
     eigenvalues = demand.scale * (1 - np.pad(graphon.strengths, (0, COSINES - rank)))
     space = Continuum(measure, orthonormal(functions, measure), eigenvalues, demand.scale, BAND)
-    graphs = []
-    for size in (largest // 4**level for level in reversed(range(LEVELS))):
-        if size >= FEWEST_NODES:
-            is_linked = rng.random((size, size)) < graphon(np.sort(rng.random(size)))
-            graph = demand.graph(np.stack(np.triu(is_linked, 1).nonzero()), size, DEGREE)
-            graphs.append(Sampled(graph, (points * size).astype(np.int64), measure))
-    return Family(f"Random graphs of {graphon.title}", space, graphs)
+
+    def draw(size: int) -> Sampled:
+        is_linked = rng.random((size, size)) < graphon(np.sort(rng.random(size)))
+        graph = demand.graph(np.stack(np.triu(is_linked, 1).nonzero()), size, DEGREE)
+        return Sampled(graph, (points * size).astype(np.int64), measure)
+
+    sizes = [largest // 4**level for level in reversed(range(LEVELS))]
+    draws = [[draw(size) for size in sizes if size >= FEWEST_NODES] for _ in range(DRAWS)]
+    return Family(f"Random graphs of {graphon.title}, mean of {DRAWS}", space, draws)

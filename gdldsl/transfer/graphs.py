@@ -138,8 +138,8 @@ class Sampled:
 
 @dataclass(frozen=True)
 class Family:
-    """Ever larger graphs of one space, which `title` describes."""
+    """One space, which `title` describes. Each of the `draws` has ever larger graphs of it."""
 
     title: str
     space: Continuum
-    graphs: list[Sampled]
+    draws: list[list[Sampled]]

@@ -1,12 +1,12 @@
 """A model on ever larger graphs of one space or graphon."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.transfer.filters import FilterProbe
-from gdldsl.transfer.graphs import Family, Graph, norm
+from gdldsl.transfer.graphs import Family, Graph, Sampled, norm
 from gdldsl.transfer.network import NetworkBound
 from gdldsl.transfer.obstacles import filters_lack_a_limit, network_lacks_a_limit, size_dependence
 from gdldsl.transfer.report import Row, Study
@@ -15,49 +15,58 @@ from gdldsl.transfer.subject import Subject
 
 
 def study_growth(subject: Subject, family: Family, rng: np.random.Generator) -> Study:
-    space, notes = family.space, []
-    signals, probe, exact, bound = Signals(subject, space, rng), None, None, None
-    if why := filters_lack_a_limit(subject):
-        notes.append(f"No filter errors: {why}.")
-    elif subject.filters:
-        highest = max(each.graph.highest for each in family.graphs)
-        probe = FilterProbe(subject.filters, space, highest, rng)
-    if why := network_lacks_a_limit(subject):
-        notes.append(
-            f"No exact network or bound: {why}. Each graph is held against the one before."
-        )
-    else:
-        points = Graph(np.zeros((2, 0), np.int64), np.zeros(0), space.measure)
-        exact, bound = (
-            subject.run(signals.arguments(points, space.modes), space),
-            NetworkBound(subject),
-        )
-        if bound.obstacle:
-            notes.append(f"No bound for the network: {bound.obstacle}.")
+    growth = _Growth(subject, family, rng)
     rows: list[Row] = []
-    wanted, first = exact.outputs if exact else None, None
-    for sampled in family.graphs:
-        graph = sampled.graph
-        run = subject.run(signals.arguments(graph, sampled.sample(space.modes[:, : space.band])))
-        row: Row = {"nodes": len(graph), "edges": graph.edges.shape[1] // 2}
-        row |= probe.errors(sampled, run.calls) if probe else {}
-        on_space = {
-            each.name: (sampled.interpolate if each.rows else np.asarray)(run.outputs[each.name])
-            for each in subject.outputs
-        }
-        if wanted:
-            row["model_error"] = relative_error(subject, wanted, on_space, space.measure)
-        if exact and probe and bound and not bound.obstacle:
-            (size,) = (norm(values, space.measure) for values in exact.outputs.values())
-            row["model_bound"] = ratio(bound(space, sampled, exact, run, probe.profiles), size)
-        if any(size_dependence(subject.blueprint)):
-            first = first or run.sizes
-            row["state_growth"] = max(
-                (run.sizes.get(m, 0) / s for m, s in first.items() if s), default=1.0
-            )
-        wanted = wanted if exact else on_space
-        rows.append(row)
-    return Study(family.title, rows, probe.facts if probe else {}, notes)
+    for alike in zip(*map(growth.rows, family.draws), strict=True):
+        means = {name: float(np.mean([row[name] for row in alike])) for name in alike[0]}
+        rows.append({n: round(v) if n in ("nodes", "edges") else v for n, v in means.items()})
+    return Study(family.title, rows, growth.probe.facts if growth.probe else {}, growth.notes)
+
+
+class _Growth:
+    """What all graphs of a family are held against. `notes` say what is lacking, and why."""
+
+    def __init__(self, subject: Subject, family: Family, rng: np.random.Generator) -> None:
+        self.subject, self.space, self.notes = subject, family.space, []
+        self.signals = Signals(subject, self.space, rng)
+        self.probe, self.exact, self.bound = None, None, NetworkBound(subject)
+        if why := filters_lack_a_limit(subject):
+            self.notes.append(f"No filter errors: {why}.")
+        elif subject.filters:
+            highest = max(each.graph.highest for draw in family.draws for each in draw)
+            self.probe = FilterProbe(subject.filters, self.space, highest, rng)
+        if why := network_lacks_a_limit(subject):
+            instead = "Each graph is held against the one before."
+            self.notes.append(f"No exact network or bound: {why}. {instead}")
+            return
+        points = Graph(np.zeros((2, 0), np.int64), np.zeros(0), self.space.measure)
+        self.exact = subject.run(self.signals.arguments(points, self.space.modes), self.space)
+        if self.bound.obstacle:
+            self.notes.append(f"No bound for the network: {self.bound.obstacle}.")
+
+    def rows(self, graphs: Sequence[Sampled]) -> Iterator[dict[str, float]]:
+        subject, space, probe, exact = self.subject, self.space, self.probe, self.exact
+        wanted, first = exact.outputs if exact else None, None
+        for sampled in graphs:
+            graph, modes = sampled.graph, sampled.sample(space.modes[:, : space.band])
+            run = subject.run(self.signals.arguments(graph, modes))
+            row = {"nodes": len(graph), "edges": graph.edges.shape[1] / 2}
+            row |= probe.errors(sampled, run.calls) if probe else {}
+            on_nodes = (each.name for each in subject.outputs if each.rows)
+            found = run.outputs | {n: sampled.interpolate(run.outputs[n]) for n in on_nodes}
+            if wanted:
+                row["model_error"] = relative_error(subject, wanted, found, space.measure)
+            if exact and probe and not self.bound.obstacle:
+                (size,) = (norm(values, space.measure) for values in exact.outputs.values())
+                row["model_bound"] = ratio(
+                    self.bound(space, sampled, exact, run, probe.profiles), size
+                )
+            if any(size_dependence(subject.blueprint)):
+                first = first or run.sizes
+                growths = (run.sizes.get(part, 0) / size for part, size in first.items() if size)
+                row["state_growth"] = max(growths, default=1.0)
+            wanted = wanted if exact else found
+            yield row
 
 
 def relative_error(

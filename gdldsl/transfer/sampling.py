@@ -56,7 +56,7 @@ def space_family(name: str, demand: Demand, nodes: int | None, rng: np.random.Ge
     return Family(
         title,
         Continuum(measure, orthonormal(functions, measure), eigenvalues, rest, band),
-        [Sampled(graph, own, measure) for graph, own in zip(graphs, cells, strict=True)],
+        [[Sampled(graph, own, measure) for graph, own in zip(graphs, cells, strict=True)]],
     )
 
 

@@ -26,7 +26,7 @@ def lowest(sampled, count):
 )
 def test_a_mesh_has_the_spectrum_and_area_of_its_unit_space(name, eigenvalues, area):
     family = space_family(name, Demand(MESHES, knee=eigenvalues[-1]), 1024, None)
-    finest = family.graphs[-1]
+    finest = family.draws[0][-1]
     assert family.space.eigenvalues[: family.space.band].tolist() == eigenvalues
     assert lowest(finest, len(eigenvalues)) == pytest.approx(eigenvalues, rel=0.02, abs=1e-8)
     assert finest.graph.mass.sum() == pytest.approx(area, rel=1e-4)
@@ -39,7 +39,7 @@ def test_random_graphs_have_the_spectrum_of_their_kernel(name, fields):
     build = graphon_family if name in GRAPHONS else space_family
     family = build(name, Demand(spectrum, bound=8), 1024, np.random.default_rng(0))
     wanted = family.space.eigenvalues[:3]
-    assert lowest(family.graphs[-1], 3) == pytest.approx(wanted, rel=0.15, abs=1e-6)
+    assert lowest(family.draws[0][-1], 3) == pytest.approx(wanted, rel=0.15, abs=1e-6)
 
 
 @pytest.mark.parametrize("graphon", GRAPHONS.values(), ids=GRAPHONS)
@@ -51,7 +51,7 @@ def test_a_graphon_gives_probabilities(graphon):
 def test_interpolation_is_the_adjoint_of_sampling_and_keeps_norms():
     rng = np.random.default_rng(0)
     family = space_family("sphere", Demand(MESHES), 512, rng)
-    sampled, measure = family.graphs[0], family.space.measure
+    sampled, measure = family.draws[0][0], family.space.measure
     on_space, on_graph = rng.normal(size=len(measure)), rng.normal(size=len(sampled.graph))
     spread = sampled.interpolate(on_graph)
     inner = sampled.measure @ (sampled.sample(on_space) * on_graph)
