@@ -1,5 +1,91 @@
 """`gdlc ablate`."""
 
+import itertools
+from pathlib import Path
+from typing import Annotated
 
-def ablate() -> None:
-    raise NotImplementedError
+import typer
+
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
+from gdldsl.cli.training import Data, Device
+from gdldsl.diagnostics import Code, Span, error
+from gdldsl.files import write_whole
+
+LONGEST = 86_400  # seconds
+
+
+def ablate(
+    spec: SpecArgument,
+    data: Data,
+    test: Annotated[Path | None, typer.Option(help="Test on this, not on held-out orbits.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("-o", "--out", help="The folder for the results. Default: ablations/SPEC."),
+    ] = None,
+    seconds: Annotated[float, typer.Option(help="The time of each training.")] = 5.0,
+    sizes: Annotated[
+        str | None, typer.Option(metavar="N,N,...", help="Training samples. Default: up to all.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="How often to repeat it all.")] = 3,
+    seed: Annotated[int, typer.Option(min=0, max=2**31, help="The first seed.")] = 0,
+    copies: Annotated[
+        int, typer.Option(min=2, max=1024, help="The most moves to average over in a test.")
+    ] = 16,
+    bound: Annotated[bool, typer.Option(help="Give a PAC-Bayes bound for classes.")] = True,
+    device: Device = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    settings: Settings = None,
+    bindings: Bindings = None,
+) -> None:
+    """Is the symmetry worth it? Train the model and three twins without it, for equal times."""
+    counts = _sizes(sizes)
+    if not 0 < seconds <= LONGEST:
+        message = f"`--seconds` is {seconds:g}"
+        raise error(Code.ARGUMENT, message, Span("--seconds"), f"give over 0, up to {LONGEST:,}")
+    compiled, where = compile_and_warn(spec, settings, bindings), Span(str(spec))
+
+    from gdldsl.ablation.plot import curves
+    from gdldsl.ablation.study import Plan, Study
+    from gdldsl.ablation.timed import one_thread
+    from gdldsl.ablation.twin import twin_of
+    from gdldsl.data.reading import read_dataset
+    from gdldsl.training.experiment import Job, program_of
+    from gdldsl.training.feed import choose_device
+
+    out = out or Path("ablations", spec.stem)
+    program_of(compiled, Job(data=data, out=out), where)  # refuses what cannot be trained
+    plan = Plan(
+        seconds=seconds,
+        seeds=range(seed, seed + seeds),
+        sizes=counts,
+        copies=copies,
+        bounds=bound,
+        device=choose_device(device),
+    )
+    named = {binding.partition("=")[0].strip() for binding in bindings or []}
+    datasets = [
+        read_dataset(path, compiled.blueprint, bound=named) for path in (data, test) if path
+    ]
+    for dataset in datasets:
+        for note in dataset.notes:
+            typer.echo(f"{dataset.path}: note: {note}", err=True)
+    twin = twin_of(compiled, settings or (), datasets, where)
+    study = Study(compiled, twin, datasets[0], datasets[1] if test else None, plan)
+    write_whole(out / "ablated.gdl", compiled.text.encode())  # fails now, if the folder is no good
+    started = itertools.count(1)
+    with one_thread():
+        found = study.run(
+            lambda what: typer.echo(f"[{next(started)}/{study.trainings}] {what}", err=True)
+        )
+    typer.echo(found.to_json() if as_json else found.render())
+    write_whole(out / "ablation.json", f"{found.to_json()}\n".encode())
+    write_whole(out / "curves.png", curves(found))
+    typer.echo(f"wrote {out / 'ablation.json'} and {out / 'curves.png'}", err=True)
+
+
+def _sizes(text: str | None) -> list[int]:
+    words = (text or "").replace(",", " ").split()
+    if text is not None and not (words and all(w.isdecimal() and int(w) > 1 for w in words)):
+        message = f"`{text}` is not a list of whole numbers from 2"
+        raise error(Code.ARGUMENT, message, Span("--sizes"), "write them as in `--sizes 100,1000`")
+    return list(map(int, words))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Sequence
 
 import networkx
@@ -53,6 +54,11 @@ class Tangle:
         links = coo_array((np.ones(len(pairs)), (np.arange(len(pairs)) % size**2, pairs)))
         orbits = connected_components(links, directed=False)[1].reshape(size, size)
         self.relations = mixed(orbits) | np.uint64(1)  # the orbit of each pair of labels
+
+    def draw(self, seed: int) -> list[int]:
+        """A uniformly random element."""
+        rank = random.Random(seed).randrange(int(self._group.order()))
+        return list(self._group.coset_unrank(rank, af=True))
 
     def has(self, image: Array) -> bool:
         return bool(self._group.contains(self._permutation(image.tolist())))

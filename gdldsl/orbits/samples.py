@@ -39,7 +39,7 @@ class Samples:
     def __init__(self, dataset: Dataset, tolerance: float = TARGET_TOLERANCE) -> None:
         self.dataset, spec = dataset, dataset.blueprint
         self.targets = [output.name for output in spec.outputs]
-        inputs = (*spec.inputs, *map(_as_input, spec.outputs))
+        inputs = (*spec.inputs, *map(as_input, spec.outputs))
         self.blueprint = spec.model_copy(update={"inputs": inputs})
         self.fields = {field.name: field for field in (*input_fields(spec), *dataset.outputs)}
         self.scales = {
@@ -107,7 +107,7 @@ class Samples:
         return points - first[firsts[owners]]
 
 
-def _as_input(output: Output) -> Input:
+def as_input(output: Output) -> Input:
     """A missing category, -1, moves as a last class that stays put."""
     typed, kind = output.typed, output.typed.type
     if isinstance(kind, Category):

@@ -9,6 +9,7 @@ import torch
 from scipy.linalg import null_space
 
 from gdldsl.algebra import lattices, lie
+from gdldsl.algebra.matrices import orbit
 from gdldsl.blueprint.moves import Symmetry, Translate
 from gdldsl.blueprint.parts import Domains
 from gdldsl.data.arrays import Array
@@ -41,7 +42,10 @@ class Motions:
         self.is_translated = bool(steps)
         self.lattice = None
         if steps and all(steps):
-            self.lattice = lattices.lattice([s for s in steps if s], motions.turns, motions.flows)
+            given = [step for step in steps if step]
+            self.lattice = lattices.lattice(given, motions.turns, motions.flows)
+            images = orbit(given, motions.turns)
+            self.steps = np.array(images[0] if images else given)  # they generate the lattice
         if len(self.flows):
             # One generic covector and one generic bilinear form that the flows leave alone.
             unit = np.eye(size)

@@ -1,0 +1,108 @@
+"""Training for a given time."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from gdldsl.data.arrays import Array
+from gdldsl.training.adam import Adam
+from gdldsl.training.derived import derived_outputs
+from gdldsl.training.evaluation import EpochChoice, evaluate
+from gdldsl.training.feed import Feed
+from gdldsl.training.loop import GRADIENT_NORM
+from gdldsl.training.objectives import Objective
+from gdldsl.training.schedule import PLAIN, WARM_UP_SHARE, WITH_DERIVATIVES, Schedule
+from gdldsl.training.soap import Soap
+from gdldsl.training.step import backpropagate, trainable
+
+CHECKS = 4  # times that the validation set may choose the weights
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int
+    seconds: float
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Threads that wait for each other would add to the process's time, more so under load."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def clock(device: torch.device) -> float:
+    """On the CPU, this process's own time, which other work on the machine does not add to."""
+    if device.type == "cpu":
+        return time.process_time()
+    torch.get_device_module(device).synchronize()
+    return time.perf_counter()
+
+
+def train_for(
+    seconds: float,
+    model: nn.Module,
+    objectives: Sequence[Objective],
+    train: Feed,
+    valid: Feed,
+    random: np.random.Generator,
+) -> Effort:
+    """As `gdlc train` would, with the learning rate following the time in place of the steps.
+
+    Only the passes and the optimizer count. Gathering and moving data do not, since a loader
+    could do that on another core, nor does validation.
+    """
+    blueprint, device = train.dataset.blueprint, train.device
+    options, weights = blueprint.train, trainable(model)
+    schedule = Schedule.plan(
+        options,
+        len(train.samples),
+        train.elements_per_sample,
+        train.targets_per_sample,
+        WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
+    )
+    optimizer = (Soap if schedule.optimizer == "soap" else Adam)(weights, options.weight_decay)
+    choice, spent, steps, checks = EpochChoice(), 0.0, 0, 0
+    for samples in _endless(train, schedule, random):
+        batches = list(map(train.batch, train.passes(samples, schedule.elements_at_once)))
+        model.train()
+        start = clock(device)
+        model.zero_grad()
+        backpropagate(model, batches, objectives, options.weights)
+        for weight in (weight for weight in weights if weight.grad is None):
+            weight.grad = torch.zeros_like(weight)
+        nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
+        optimizer.step(schedule.learning_rate * _rate(spent / seconds))
+        # The first step pays for tables that are made once, and has a learning rate of 0.
+        spent += (clock(device) - start) * bool(steps)
+        steps += 1
+        if spent * CHECKS >= seconds * (checks + 1):
+            checks = int(spent * CHECKS / seconds)
+            choice.offer(steps, model, evaluate(model, valid, objectives).errors)
+        if spent >= seconds:
+            break
+    if choice.weights:
+        model.load_state_dict(choice.weights)
+    return Effort(steps - 1, spent)
+
+
+def _endless(train: Feed, schedule: Schedule, random: np.random.Generator) -> Iterator[Array]:
+    while True:
+        order = train.shuffled(random, schedule.batch_size)
+        yield from np.array_split(order, schedule.steps_per_epoch)
+
+
+def _rate(share: float) -> float:
+    """A linear rise, then half a cosine."""
+    falling = (share - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
+    return share / WARM_UP_SHARE if falling < 0 else (1 + math.cos(math.pi * falling)) / 2
