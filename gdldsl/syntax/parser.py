@@ -29,13 +29,18 @@ def _lark() -> Lark:
 
 def parse(source: Source) -> tree.Model:
     """Raises GdlError with one diagnostic for each statement that cannot be read."""
-    return TreeBuilder(source).model(_run(source, _tokens(source), _lark().parse_interactive()))
+    return TreeBuilder(source).model(parse_tokens(source, read_tokens(source)))
+
+
+def parse_tokens(source: Source, tokens: list[Token]) -> Tree[Token]:
+    """The grammar's own tree, which knows where each statement starts."""
+    return _run(source, tokens, _lark().parse_interactive())
 
 
 def parse_setting(source: Source) -> tree.Declaration:
     """`NAME = EXPR`, as `--set` and `--bind` take it."""
     parser = _primed("model M { train {")
-    *tokens, end = _tokens(source)
+    *tokens, end = read_tokens(source)
     closing = [Token.new_borrow_pos("RBRACE", "", end)] * 2
     settings = TreeBuilder(source).model(_run(source, [*tokens, *closing, end], parser, 2)).train
     if len(settings) != 1:
@@ -51,7 +56,7 @@ def _primed(opening: str) -> InteractiveParser:
     return parser
 
 
-def _tokens(source: Source) -> list[Token]:
+def read_tokens(source: Source) -> list[Token]:
     """All tokens, then `$END`. An UNREADABLE token stands for the rest of its line."""
     tokens: list[Token] = []
     text = source.text
