@@ -8,7 +8,7 @@ import typer
 
 from gdldsl.diagnostics import GdlError, Span
 
-KINDS = "board, graph, image, labels, molecule, points, sequence or set."
+KINDS = "board, graph, image, labels, mesh, molecule, points, sequence or set."
 STANDARD_INPUT = Path("-")
 
 

@@ -1,0 +1,81 @@
+"""One version of an open spec, and what the compiler makes of it."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from gdldsl import limits
+from gdldsl.analysis import analyse
+from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
+from gdldsl.editor.formatter import BYTE_ORDER_MARK, plain_lines
+from gdldsl.editor.outline import Outline, Statement
+from gdldsl.lowering.model import lower_program
+from gdldsl.lowering.program import Program
+from gdldsl.syntax.parser import parse
+from gdldsl.syntax.source import Source
+
+PATH = "<editor>"
+SALVAGE_ROUNDS = 8
+# An output that depends on nothing of the author's, since analysis needs one.
+SPARE = "input spare__: scalar output spared__: scalar = spare__"
+
+
+class Derived(NamedTuple):
+    diagnostics: tuple[Diagnostic, ...]
+    program: Program | None = None  # as far as lowering got
+    group: str = ""
+
+
+def derive(text: str) -> Derived:
+    """All of compiling but the writing of code, which finds no error."""
+    try:
+        blueprint, spans, warnings = analyse(parse(Source(text, PATH)))
+    except GdlError as failure:
+        return Derived(failure.diagnostics)
+    program, group = Program(blueprint), ""
+    try:
+        plan = lower_program(program)
+        refusals, group = plan.warnings, plan.group
+    except Refusal as refusal:
+        refusals = (refusal,)
+    located = (found for each in refusals for found in each.at(spans[each.about]).diagnostics)
+    return Derived((*warnings, *located), program, group)
+
+
+class Document:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.lines = plain_lines(text).split("\n")
+        # A space in place of the mark keeps the columns.
+        marked = text.startswith(BYTE_ORDER_MARK)
+        self.plain = " " * marked + "\n".join(self.lines)[marked:]
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.plain[: limits.SPEC_CHARACTERS].split("\n"))
+
+    @cached_property
+    def derived(self) -> Derived:
+        return derive(self.plain)
+
+    @cached_property
+    def program(self) -> Program | None:
+        """That of the spec, or else of its statements that no error touches."""
+        if self.derived.program:
+            return self.derived.program
+        statements = list(filter(_parses, self.outline.statements[: limits.STATEMENTS]))
+        for _ in range(SALVAGE_ROUNDS):
+            lines = [f"model M {{ {SPARE}", *(each.text for each in statements), "}"]
+            diagnostics, program, _ = derive("\n".join(lines))
+            if program:
+                return program
+            faulty = {each.span.line for each in diagnostics}
+            statements = [each for line, each in enumerate(statements, 2) if line not in faulty]
+        return None
+
+
+def _parses(statement: Statement) -> bool:
+    with suppress(GdlError):
+        parse(Source(f"model M {{ {statement.text} }}", PATH))
+        return True
+    return False
