@@ -17,7 +17,6 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.orbits.factors import Factors, generators_of
-from gdldsl.orbits.listing import elements
 from gdldsl.orbits.spaces import Motions
 from gdldsl.verify.actions import Action, CellMotion, Motion, Step
 
@@ -113,7 +112,7 @@ class Moves:
             for action in generators_of(blueprint, line)
             if not any(_slides(blueprint, step) for step in action.steps)
         ]
-        return elements(blueprint, generators, MOST_EXACT)
+        return factors.elements(generators, MOST_EXACT)
 
     def _on_labels(self, random: np.random.Generator) -> Iterator[Step]:
         domains = self.blueprint.lookup

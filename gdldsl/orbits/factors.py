@@ -15,8 +15,8 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Move, Negate, Permute, Shift, Symmetry, Translate
 from gdldsl.blueprint.moves import is_continuous as is_flow
 from gdldsl.data.arrays import Array
+from gdldsl.orbits import listing
 from gdldsl.orbits.hashing import mixed
-from gdldsl.orbits.listing import elements
 from gdldsl.orbits.spaces import Motions
 from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.generators import exact_power, line_actions
@@ -80,7 +80,7 @@ class Factors:
         self.tangles: list[Tangle] = []
         self.unsearched: dict[Symmetry, str] = {}  # lines that are left out, and why
         spaces = (name for name, domain in blueprint.domains.items() if isinstance(domain, Space))
-        self.spaces = {name: Motions(lines, blueprint.lookup, name) for name in spaces}
+        self.spaces = {name: Motions(blueprint, lines, name) for name in spaces}
         self._flips = [
             (blueprint.symmetries[flip.line], flip.axis)
             for field in (*blueprint.inputs, *blueprint.outputs)
@@ -94,6 +94,9 @@ class Factors:
     def axes(self) -> list[str]:
         """The labels and grids whose elements are searched for their places."""
         return [*self.free, *self.rings, *(name for t in self.tangles for name in t.domains)]
+
+    def elements(self, generators: Sequence[Action], most: int) -> list[Action] | None:
+        return listing.elements(self.blueprint, generators, most, self.spaces)
 
     def _takes_whole(self, line: Symmetry, lines: Sequence[Symmetry]) -> bool:
         """Gives the line to the factor that it generates, if there is one."""
@@ -141,7 +144,7 @@ class Factors:
             is_plain = len(sizes) == len(names) and all(a not in names for _, a in self._flips)
             if is_plain and sum(sizes.values()) <= MOST_TANGLED_LABELS:
                 generators = self._generators(own)
-                if elements(self.blueprint, generators, MOST_LISTED_ON_LABELS) is None:
+                if self.elements(generators, MOST_LISTED_ON_LABELS) is None:
                     self.tangles.append(Tangle(sizes, generators))
                     lines = [line for line in lines if line not in own]
         return lines
@@ -150,7 +153,7 @@ class Factors:
         large = f"with it, the moves that must be tried in turn are over {MOST_LISTED:,}"
         self.unsearched |= {line: large for line, axis in self._flips if axis in self.free}
         lines = [line for line in lines if line not in self.unsearched]
-        while (found := elements(self.blueprint, self._generators(lines), MOST_LISTED)) is None:
+        while (found := self.elements(self._generators(lines), MOST_LISTED)) is None:
             self.unsearched[lines.pop()] = large
         return found
 

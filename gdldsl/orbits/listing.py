@@ -1,20 +1,27 @@
 """The elements of a small group, as words in its generators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint, Output
-from gdldsl.verify.actions import Action
+from gdldsl.data.arrays import Array
+from gdldsl.orbits.spaces import Motions
+from gdldsl.verify.actions import Action, first_component
 
 PROBE_SIDE = 3  # of a grid of any size
 
 
-def elements(blueprint: Blueprint, generators: Sequence[Action], most: int) -> list[Action] | None:
+def elements(
+    blueprint: Blueprint, generators: Sequence[Action], most: int, spaces: Mapping[str, Motions]
+) -> list[Action] | None:
     """One shortest word for each thing that the group does to the fields, the empty word first.
 
-    None if there are more than `most`. Words are told apart by what they do to random values.
+    None if there are more than `most`. Words are told apart by what they do to random values, up
+    to the translations of the `spaces`.
     """
     if not generators:
         return [Action("", ())]
@@ -24,23 +31,29 @@ def elements(blueprint: Blueprint, generators: Sequence[Action], most: int) -> l
         Output(name=field.name, site=field.site, typed=field.typed, source=field.name)
         for field in (*blueprint.inputs, *blueprint.outputs)
     ]
-    random = torch.Generator().manual_seed(0)
-    shapes = [sized.lookup.shape(field.site, field.typed, logits=True) for field in fields]
-    probes, weights = (
-        [torch.randn(1, *shape, generator=random, dtype=torch.float64) for shape in shapes]
-        for _ in range(2)
-    )
+
+    def features(field: Output, moved: Tensor) -> Array:
+        values, kind = moved.numpy(), field.typed.type
+        if not (isinstance(kind, Point) and spaces[kind.space].is_translated):
+            return values.ravel()
+        motions, steps = spaces[kind.space], np.diff(values, axis=0).ravel()
+        points = np.moveaxis(values, first_component(sized.lookup, field), -1)
+        return np.append(steps, motions.waves(points)) if motions.lattice else steps
 
     def key(values: Sequence[Tensor]) -> float:
-        return round(sum(float((x * w).sum()) for x, w in zip(values, weights, strict=True)), 8)
+        joined = np.concatenate(list(map(features, fields, values)))
+        return round(float(joined @ np.cos(np.arange(len(joined)) ** 1.5)), 8)
 
+    random = np.random.default_rng(0)
+    shapes = (sized.lookup.shape(field.site, field.typed, logits=True) for field in fields)
+    probes = [torch.from_numpy(random.normal(size=(2, *shape))) for shape in shapes]
     words, seen, frontier = [Action("", ())], {key(probes)}, [(Action("", ()), probes)]
     while frontier:
         word, values = frontier.pop(0)
         for generator in generators:
             moved = [generator.on_output(sized, f, x) for f, x in zip(fields, values, strict=True)]
-            if key(moved) not in seen:
-                seen.add(key(moved))
+            if (found := key(moved)) not in seen:
+                seen.add(found)
                 name = f"{word.name}, then {generator.name}" if word.name else generator.name
                 words.append(Action(name, word.steps + generator.steps))
                 frontier.append((words[-1], moved))

@@ -9,9 +9,10 @@ import torch
 from scipy.linalg import null_space
 
 from gdldsl.algebra import lattices, lie
+from gdldsl.algebra.group import order_beside_steps
 from gdldsl.algebra.matrices import orbit
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Symmetry, Translate
-from gdldsl.blueprint.parts import Domains
 from gdldsl.data.arrays import Array
 from gdldsl.orbits.hashing import totals
 
@@ -33,25 +34,37 @@ class Paired:
 class Motions:
     """What `lines` do to the space `name`, apart from their single linear moves."""
 
-    def __init__(self, lines: Sequence[Symmetry], domains: Domains, name: str) -> None:
-        self.size = size = domains.dimensions(name)
-        motions = lie.motions(lines, domains, name)
+    def __init__(self, blueprint: Blueprint, lines: Sequence[Symmetry], name: str) -> None:
+        self.size = size = blueprint.lookup.dimensions(name)
+        motions = lie.motions(lines, blueprint.lookup, name)
         self.flows = np.array(motions.flows).reshape(-1, size, size)
-        moves = (move for line in lines for move in line.moves)
-        steps = [move.by for move in moves if isinstance(move, Translate) and move.domain == name]
-        self.is_translated = bool(steps)
-        self.lattice = None
-        if steps and all(steps):
-            given = [step for step in steps if step]
-            self.lattice = lattices.lattice(given, motions.turns, motions.flows)
-            images = orbit(given, motions.turns)
-            self.steps = np.array(images[0] if images else given)  # they generate the lattice
+        moves = {
+            line: own
+            for line in lines
+            if (own := [m for m in line.moves if isinstance(m, Translate) and m.domain == name])
+        }
+        self.is_translated, self.lattice = bool(moves), None
+        if moves and all(move.by for own in moves.values() for move in own):
+            # Of a translation that is joined to other moves, the power that does nothing else.
+            steps = [
+                tuple(order_beside_steps(blueprint, line) * np.sum([m.by or () for m in own], 0))
+                for line, own in moves.items()
+            ]
+            self.lattice = lattices.lattice(steps, motions.turns, motions.flows)
+            images = orbit(steps, motions.turns)
+            self.steps = np.array(images[0] if images else steps)  # they generate the lattice
         if len(self.flows):
             # One generic covector and one generic bilinear form that the flows leave alone.
             unit = np.eye(size)
             self.covector = _generic([flow.T for flow in self.flows])
             forms = [np.kron(flow.T, unit) + np.kron(unit, flow.T) for flow in self.flows]
             self.form = _generic(forms).reshape(size, size)
+
+    def waves(self, points: Array) -> Array:
+        """[..., n] -> the cosines and sines of their phases, which the lattice leaves alone."""
+        assert self.lattice
+        phases = 2 * np.pi * points @ np.array(self.lattice.waves).T
+        return np.concatenate([np.cos(phases), np.sin(phases)], -1)
 
     def invariants(self, values: Array, rank: int, reference: Array | None = None) -> Array:
         """[..., components] -> [..., invariants]. A `reference` vector moves with the `values`."""

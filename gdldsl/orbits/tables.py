@@ -116,9 +116,8 @@ class Tables:
             scales = [table.scale for table in points if table.scale]
             spread = max(scale.spread.max() for scale in scales)
             tolerance = max(scale.tolerance.max() for scale in scales)
-            waves = 2 * np.pi * np.array(lattice.waves)
-            phases = np.hstack([np.cos(centres @ waves.T), np.sin(centres @ waves.T)])
-            self._add(f"phases of {space}", phases, 1, tolerance * np.linalg.norm(waves))
+            waves, rate = factors.spaces[space].waves(centres), np.linalg.norm(lattice.waves)
+            self._add(f"phases of {space}", waves, 1, tolerance * 2 * np.pi * rate)
             if lattice.across:
                 across = centres @ np.array(lattice.across).T
                 self._add(f"place in {space}", across, spread, tolerance, space)

@@ -175,3 +175,12 @@ def test_the_files_own_masks_leak_or_not(tmp_path):
     assert (leak.verdict, leak.count, leak.examples[0].samples) == ("warning", 1, (0, 4))
     x[4] = -5
     assert check_data(dataset(tmp_path, body, x=x, y=x**2, **masks)).findings[-1].verdict == "holds"
+
+
+def test_a_translation_that_is_joined_to_a_change_of_sign(tmp_path):
+    x = np.arange(-20, 20)[:, None] / 4 + 0.1
+    body = """domain s = space(1) symmetry translate(s, by=[1]) & negate(y)
+    input x: point(s) output y: scalar"""
+    for rate, verdict in ((np.pi, "holds"), (2 * np.pi, "fails")):
+        report = check_data(dataset(tmp_path, body, x=x, y=np.sin(rate * x[:, 0])))
+        assert (report.orbits, report.findings[0].verdict) == (4, verdict)
