@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gdldsl import limits
-from gdldsl.analysis.registry import CALLS, PLANNED, parameters
+from gdldsl.analysis.registry import CALLS, parameters
 from gdldsl.compiler import compile_text, model_of
 from gdldsl.diagnostics import Code
 from gdldsl.verify import check_model
@@ -44,7 +44,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_call_and_parameter():
     calls = {name: construct for kind in CALLS.values() for name, construct in kind.items()}
-    names = [*calls, *(name for planned in PLANNED.values() for name in planned)]
+    names = list(calls)
     names += [name for c in calls.values() for name in parameters(c)[c.positional :]]
     assert not [
         name for name in names if name != "pairs" and not re.search(rf"\b{name}\b", LANGUAGE)

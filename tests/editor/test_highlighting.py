@@ -1,4 +1,4 @@
-"""The TextMate grammar against the parser. Its rules are flat, and mean the same to `re`."""
+"""The TextMate grammar against the parser. Its patterns mean the same to `re`."""
 
 import json
 import re
@@ -30,18 +30,22 @@ ROLES = {
 }
 
 
-def highlighted(text):
+def scoped(rules, line, at=0):
     """As TextMate reads a line: the earliest match wins, and of those the first rule."""
-    scopes = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        at = 0
-        while found := [(m, r) for r in RULES if (m := re.compile(r["match"]).search(line, at))]:
-            match, rule = min(found, key=lambda pair: pair[0].start())
-            for group, named in ({"0": rule} if "name" in rule else rule["captures"]).items():
-                place = number, match.start(int(group)) + 1, match[int(group)]
-                scopes[place] = named["name"].removesuffix(".gdl")
-            at = match.end()
-    return scopes
+    while found := [(m, r) for r in rules if (m := re.compile(r["match"]).search(line, at))]:
+        match, rule = min(found, key=lambda pair: pair[0].start())
+        for group, each in ({"0": rule} if "name" in rule else rule["captures"]).items():
+            start, end = match.span(int(group))
+            if "name" in each:
+                yield start + 1, line[start:end], each["name"].removesuffix(".gdl")
+            else:
+                yield from scoped(each["patterns"], line[:end], start)
+        at = match.end()
+
+
+def highlighted(text):
+    lines = enumerate(text.split("\n"), 1)
+    return {(n, at, word): scope for n, line in lines for at, word, scope in scoped(RULES, line)}
 
 
 def parsed(text):
