@@ -1,5 +1,7 @@
 """What an earlier release stored must open whole. The fixtures are never regenerated."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -45,3 +47,14 @@ def test_stored_weights_mean_the_same_to_todays_compiler(folder, source):
         if f"{name}.probabilities" in expected:
             name, found = f"{name}.probabilities", found.softmax(1)
         np.testing.assert_allclose(found, expected[name], atol=1e-4)
+
+
+def test_a_stored_checkpoint_is_resumed_to_the_stored_run(tmp_path):
+    folder = ROOT / "tests" / "fixtures" / "format-1-checkpoint"
+    shutil.copytree(folder / "unfinished", tmp_path / "run")
+    spec, data = folder / "run" / "spec.gdl", folder / "data.npz"
+    run = gdldsl.train(spec, data, tmp_path / "run", device="cpu", precision=64, resume=True)
+    expected = load_file(folder / "run" / "weights.safetensors")
+    torch.testing.assert_close(dict(run.model.state_dict()), expected, rtol=0, atol=1e-7)
+    kept = (folder / "unfinished" / "log.csv").read_text()
+    assert (run.folder / "log.csv").read_text().startswith(kept)  # with its clock, so not redone

@@ -30,10 +30,7 @@ def draw_curves(folder: Path, history: Sequence[Row], chosen: Sequence[int]) -> 
             colour, label = f"C{fold - 1}", f"fold {fold}" if len(folds) > 1 else None
             axes.plot(list(curve), list(curve.values()), color=colour, linewidth=1, label=label)
             for epoch in (epoch for epoch in chosen[fold - 1 : fold] if epoch in curve):
-                label = "chosen epoch" if fold == 1 else None
-                axes.plot(
-                    epoch, curve[epoch], "o", color=colour, mec="black", label=label, zorder=3
-                )
+                axes.plot(epoch, curve[epoch], "o", color=colour, mec="black", zorder=3)
         values = [row[name] for row in history if name in row]
         if name.endswith(("loss", "/mae", "/rmse")) and 0 < 10 * min(values) < max(values):
             axes.set_yscale("log")
@@ -43,6 +40,8 @@ def draw_curves(folder: Path, history: Sequence[Row], chosen: Sequence[int]) -> 
         axes.set_title(title, fontsize="medium")
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
+    if chosen:
+        figure.axes[0].plot([], "o", color="white", mec="black", label="chosen epoch")
     handles, labels = figure.axes[0].get_legend_handles_labels()
     if handles:
         figure.legend(handles, labels, loc="outside lower center", ncols=3 * columns, frameon=False)

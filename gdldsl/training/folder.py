@@ -82,7 +82,7 @@ class RunFolder:
         run.check_version(self.path, manifest["version"])
         with run.reading(self.path / run.BLUEPRINT) as path:
             blueprint = Blueprint.from_json(path.read_text(encoding="utf-8"))
-        self._require_same(Recipe(blueprint, manifest))
+        self._require_same(Recipe(blueprint, {k: v for k, v in manifest.items() if k != "weights"}))
         return run.read_metrics(self.path)
 
     def resumed(self) -> State | None:

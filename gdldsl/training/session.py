@@ -41,7 +41,7 @@ class Session:
             records = [{k: v for k, v in fold.items() if k != "weights"} for fold in self._done]
             means = {role: _means([each[role] for each in records]) for role in ("test", "valid")}
             metrics = {**means, "folds": records}
-            with self._team.together():
+            with self._signals.put_off(), self._team.together():
                 if self._logs:
                     self._draw()
                     self._folder.finish([fold["weights"] for fold in self._done], metrics)

@@ -10,6 +10,11 @@ MOMENTUM, DECAY = 0.95, 0.99
 REFRESH = 20  # steps between two searches for the bases
 LARGEST_SIDE = 512  # a longer side of a matrix keeps its own basis
 
+# Where the gradients have not yet spanned a matrix's side, rounding would choose the eigenvectors,
+# and then the steps. float64 is for runs that can be repeated, so there a fixed ramp on the
+# diagonal chooses them, and a direction with next to no gradient takes next to no step.
+RAMP, LEAST_SPREAD = 1e-4, 1e-3  # beside the trace, and the largest spread
+
 
 class _Stack:
     """Weights of one shape, as matrices [n, rows, columns] that are updated together."""
@@ -25,6 +30,7 @@ class _Stack:
             side: first.new_zeros(len(weights), *[self.shape[side]] * 2) for side in sides
         }
         self.bases: dict[int, Tensor] = {}
+        self.is_steadied = first.dtype == torch.float64
 
     def _turned(self, x: Tensor, back: bool = False) -> Tensor:
         for side, basis in self.bases.items():
@@ -35,6 +41,10 @@ class _Stack:
     def _refresh(self) -> None:
         """One step of orthogonal iteration, which keeps each direction beside its second moment."""
         for side, moment in self.moments.items():
+            if self.is_steadied:
+                trace, count = moment.diagonal(0, 1, 2).sum(1, keepdim=True), self.shape[side]
+                ramp = torch.arange(count, 0, -1, dtype=moment.dtype, device=moment.device) / count
+                moment = moment + ((RAMP * trace + 1e-16) * ramp).diag_embed()
             if side not in self.bases:
                 self.bases[side] = torch.linalg.eigh(moment.double())[1].flip(2).to(moment.dtype)
                 continue
@@ -54,6 +64,8 @@ class _Stack:
         self.mean.lerp_(gradient, 1 - MOMENTUM)
         self.square.lerp_(self._turned(gradient).square(), 1 - DECAY)
         spread = (self.square / (1 - DECAY ** (step + 1))).sqrt() + 1e-8
+        if self.is_steadied:
+            spread = spread + LEAST_SPREAD * spread.amax((1, 2), keepdim=True)
         # Just after a basis changes, a direction's second moment can be far too small.
         change = (self._turned(self.mean) / (1 - MOMENTUM ** (step + 1)) / spread).clamp(-3, 3)
         return self._turned(change, back=True).view(-1, *self.weights[0].shape).unbind()

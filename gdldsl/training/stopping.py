@@ -36,7 +36,7 @@ class Signals:
             yield
         finally:
             for number, handler in before.items():
-                signal.signal(number, handler)
+                signal.signal(number, handler or signal.SIG_DFL)
 
     @contextmanager
     def put_off(self) -> Iterator[None]:

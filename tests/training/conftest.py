@@ -6,6 +6,13 @@ import typer
 from typer.testing import CliRunner
 
 from gdldsl.cli.training import predict, train
+from gdldsl.training.session import Session
+
+
+@pytest.fixture(autouse=True)
+def without_plots(monkeypatch):
+    """A plot takes longer than most of these runs. test_resuming.py has runs that draw theirs."""
+    monkeypatch.setattr(Session, "_draw", lambda _: None)
 
 
 @pytest.fixture

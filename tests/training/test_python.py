@@ -1,0 +1,149 @@
+"""The Python API."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+import gdldsl
+from gdldsl.compiler import analyse_text
+from gdldsl.data import torch_data
+from gdldsl.data.shards import Shards
+from tests.support import ROOT
+from tests.training import cases
+
+MOLECULES = """model M {
+  domain atoms = set()
+  domain bonds = edges(atoms)
+  input element: category(3) on atoms
+  input length: scalar on bonds
+  output toxic: category(2) = pool(local(element, length, within=along(bonds)), over=atoms)
+}"""
+
+
+def read(data, spec, **options):
+    options = {"bound": (), "keep_order": False} | options
+    with torch_data.opened(data, analyse_text(spec), "data", **options) as dataset:
+        return dataset
+
+
+def molecule(elements, bonds, toxic):
+    from torch_geometric.data import Data
+
+    bonds, x = torch.tensor(bonds).T, torch.eye(3)[elements]
+    return Data(x, bonds, torch.ones(bonds.shape[1], 1), torch.tensor([toxic]))
+
+
+def test_the_manuals_examples_run_in_turn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall("```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    assert sum("assert" in example for example in examples) >= 4
+    exec("\n".join(examples), {})
+
+
+def test_compiling_needs_no_torch_and_training_not_its_compiler(tmp_path):
+    script = """import sys, gdldsl
+spec = "model M { input x: scalar  output y: scalar }"
+assert "class M(" in gdldsl.compile(spec, check=False) and "torch" not in sys.modules
+gdldsl.train(spec, [(x, x) for x in range(9)], sys.argv[1], epochs=1, device="cpu")
+assert not {"torch._dynamo", "lightning_fabric"} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)
+
+
+def test_pytorch_geometrics_names_and_one_hot_categories_are_understood():
+    first, second = molecule([2, 0], [[0, 1]], 1), molecule([1, 1, 2], [[2, 0], [1, 2]], 0)
+    dataset = read([first, second], MOLECULES)
+    assert {name: array.tolist() for name, array in dataset.arrays.items()} == {
+        "element": [2, 0, 1, 1, 2],
+        "length": [1, 1, 1],
+        "toxic": [1, 0],
+        "bonds": [[0, 4, 3], [1, 2, 4]],
+    }
+    assert dataset.parents["atoms"].tolist() == [0, 0, 1, 1, 1]
+
+
+def test_one_graph_of_several_types_brings_its_masks():
+    from torch_geometric.data import HeteroData
+
+    graph = HeteroData()
+    graph["users"].x, graph["films"].x = torch.ones(2, 1), torch.zeros(3, 2)
+    graph["films"].y, graph["films"].val_mask = torch.arange(3.0), torch.tensor([0, 1, 0]).bool()
+    graph["users", "likes", "films"].edge_index = torch.tensor([[0, 1], [2, 2]])
+    spec = """model M { domain users = set()  domain films = set()
+      domain likes = edges(users, films)
+      input age: scalar on users  input look: scalar[2] on films
+      locality liked = along(likes)  output score: scalar on films }"""
+    dataset = read(graph, spec)
+    assert dataset.arrays["age"].tolist() == [1, 1]
+    assert dataset.arrays["likes"].tolist() == [[0, 1], [2, 2]]
+    assert dataset.masks["valid"]["score"].tolist() == [False, True, False]
+
+
+def test_large_data_sets_and_grids_of_several_sizes_become_shards(tmp_path, monkeypatch):
+    spec = "model M { domain g = grid(dims=1)  input x: scalar on g  output y: scalar on g }"
+    signals = [(torch.randn(4 + index % 2),) * 2 for index in range(20)]
+    assert read(signals, spec).shapes["g"].ravel().tolist() == [4] * 10 + [5] * 10
+    monkeypatch.setattr(torch_data, "SHARD_BYTES", 2000)
+    dataset = read(iter(signals), spec)
+    assert isinstance(dataset, Shards)
+    assert len(dataset.shards) > 4
+    run = gdldsl.train(spec, signals, tmp_path, epochs=1, device="cpu")
+    assert run.predict(signals[::2])["y"].shape == (10, 4)
+    with pytest.raises(gdldsl.GdlError, match=r"sample 1 .*other shapes"):
+        run.predict(signals)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"links": np.array([[0], [9]])}, "sample 2 .*`links` holds 9"),
+        ({"side": np.zeros(9)}, "sample 2 .*`side` has 9 rows"),
+        ({"total": "high"}, "sample 2 .*not an array of numbers"),
+        ({"total": np.inf}, r"<data>: error.*`total\[2\]` is inf"),
+    ],
+)
+def test_a_bad_sample_is_named(change, message):
+    samples = cases.graphs(4)
+    samples[2] |= change
+    with pytest.raises(gdldsl.GdlError, match=message):
+        read(samples, cases.GRAPHS)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([], "no samples"),
+        (DataLoader(TensorDataset(torch.ones(2))), r"`\.dataset`"),
+        ([{"x": 1.0, "target": 2.0}], r"(?s)no `y`, but `x` and `target`.*bind="),
+    ],
+)
+def test_what_is_no_data_set_is_refused(data, message):
+    with pytest.raises(gdldsl.GdlError, match=message):
+        read(data, cases.BLOCK)
+
+
+def test_blocks_are_copied_trained_and_needed_to_open_the_run(tmp_path):
+    block = torch.nn.Sequential(torch.nn.LazyLinear(4), torch.nn.Linear(4, 4).requires_grad_(False))
+    state, numbers = torch.get_rng_state(), [(x, x * x) for x in range(12)]
+    run = gdldsl.train(cases.BLOCK, numbers, tmp_path, blocks={"mine": block}, device="cpu")
+    assert torch.equal(torch.get_rng_state(), state)
+    (trained,) = (m for m in run.model.modules() if isinstance(m, torch.nn.Sequential))
+    assert block[0].has_uninitialized_params()
+    assert trained[0].weight.shape == (4, 1)
+    assert torch.equal(trained[1].weight, block[1].weight)
+    with pytest.raises(gdldsl.GdlError, match=r"(?s)external block `mine`.*blocks="):
+        gdldsl.open_run(tmp_path)
+
+
+def test_mixed_precision_stays_near_float32(tmp_path):
+    found = [
+        gdldsl.train(cases.GRAPHS, cases.graphs(12), tmp_path / str(p), precision=p, device="cpu")
+        for p in (32, "bf16")
+    ]
+    exact, mixed = (run.metrics["test"]["total"]["mae"] for run in found)
+    assert mixed != exact
+    assert mixed == pytest.approx(exact, rel=0.1)
