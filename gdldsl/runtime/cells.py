@@ -1,5 +1,6 @@
 """The cells of a grid. A tensor holds them along one axis, in row-major order."""
 
+import functools
 import math
 
 import torch
@@ -84,7 +85,8 @@ class Coordinates(nn.Module):
     def forward(self, shape: Shape) -> Tensor:
         steps = [torch.arange(1 - size, size, 2, device=self.like.device) for size in shape]
         halves = torch.stack(torch.meshgrid(*steps, indexing="ij"), -1)
-        return halves.view(1, -1, len(shape)).to(self.like.dtype) / max(shape)
+        longest = functools.reduce(torch.sym_max, shape)
+        return halves.view(1, -1, len(shape)).to(self.like.dtype) / longest
 
 
 class Phases(nn.Module):

@@ -92,12 +92,13 @@ class Interaction(nn.Module):
 
     The sum over a point's neighbours is a matrix product with their harmonics, and comes first. So
     the couplings are applied once a point, and an edge only weighs the components of x_j. A trace
-    gets the terms one by one instead, which a compiler can fuse.
+    gets the terms one by one instead, which a compiler can fuse, unless `unrolls` is turned off.
     """
 
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
         super().__init__()
         self.contract, width = Contraction(routes, channels, signs), _RADIAL_WIDTH
+        self.unrolls = not signs
         self.radial = nn.Sequential(
             Dense(RADIAL_WAVES, width, gain=1.4),
             nn.SiLU(),
@@ -107,8 +108,7 @@ class Interaction(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
 
     def forward(self, states: Sequence[Tensor], rays: Rays) -> tuple[Tensor, ...]:
-        is_unrolled = _is_traced() and self.contract.fibre_signs is None
-        sums = self._unrolled if is_unrolled else self._by_matrices
+        sums = self._unrolled if self.unrolls and _is_traced() else self._by_matrices
         target = rays.graph.target
         owners = Segments(target.index[:: rays.block], target.total)
         total = segment_sum(sums(states, rays), owners)
@@ -130,7 +130,7 @@ class Interaction(nn.Module):
 
         fields = [rays.lengths, *(spread(x, rays.graph.source) for x in states), *rays.harmonics]
         edges = -(-_RAY_CHUNK // (math.prod(states[0].shape[2:]) * rays.block)) * rays.block
-        if rays.lengths.shape[0] <= edges or not _is_tunable(states[0]):
+        if not _is_tunable(states[0]) or rays.lengths.shape[0] <= edges:
             return sums_of(*fields)
         return torch.cat(list(map(sums_of, *(field.split(edges) for field in fields))))
 

@@ -23,6 +23,9 @@ from gdldsl.runtime.lattice_images import _images_near_cell, _small_cell_error
 from gdldsl.runtime.neighbourhood import Neighbourhood, _padded_pairs
 from gdldsl.runtime.segments import Segments, _segment_sizes
 
+# `nearest_points` reaches this many times the squared distance of the k-th nearest.
+_NEAREST_SLACK = (1 + 1e-4) ** 2
+
 
 def _finite_points(field: str, points: Tensor) -> Tensor:
     """`points` in float64, outside autograd."""
@@ -94,13 +97,18 @@ def _open_pairs(points: Tensor, owners: Segments, r: float) -> tuple[Tensor, Ten
     return _padded_pairs([(source, target)], points)
 
 
+def _radius_fade(steps: Tensor, r: float) -> Tensor:
+    """(1 - (s / r)^6)^3 for `steps` [E, d] of length s, with a triple zero at `r`: [E, 1]."""
+    return (1 - (steps / r).square().sum(1, keepdim=True).pow(3)).clamp(min=0).pow(3)
+
+
 def within_radius(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
 ) -> Neighbourhood:
     """For each of `points` [N, d], all other points and periodic images closer than `r`.
 
     `cell` [samples, d * d] has each sample's lattice vectors one after another, a zero vector for
-    an open axis. The fade at distance s is (1 - (s / r)^6)^3, which has a triple zero at `r`.
+    an open axis.
     """
     if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(within_radius)(field, points, owners, r, cell)
@@ -123,8 +131,7 @@ def within_radius(
         real = source != target
         steps = _image_steps(points.index_select(0, origins), offsets, source, target)
         source, target = origins.index_select(0, source), origins.index_select(0, target)
-    squares = (steps / r).square().sum(1, keepdim=True)
-    fade = (1 - squares.pow(3)).clamp(min=0).pow(3) * real[:, None]
+    fade = _radius_fade(steps, r) * real[:, None]
     return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, block)
 
 
@@ -179,18 +186,26 @@ def _nearest_pairs(
     return found, last
 
 
+def _nearest_fade(ratios: Tensor) -> Tensor:
+    """The fade at `ratios` times the squared distance D^2 of the k-th nearest.
+
+    With t going from 0 at D to 1 at (1 + 1e-4) D, it is 1 - 10 t^3 + 15 t^4 - 6 t^5. That is 1 up
+    to D, and so flat there that a tie broken by rounding still weighs 1.
+    """
+    t = ((ratios - 1) / (_NEAREST_SLACK - 1)).clamp(0, 1)
+    return (1 - t).pow(3) * (1 + t * (3 + 6 * t))
+
+
 def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neighbourhood:
     """For each of `points` [N, d], every other within (1 + 1e-4) D, D that of the k-th nearest.
 
-    With t going from 0 at D to 1 at (1 + 1e-4) D, linearly in the squared distance, the fade is
-    1 - 10 t^3 + 15 t^4 - 6 t^5. It is 1 up to D, and so flat there that a tie broken by rounding
-    still weighs 1. In a sample with fewer than k others, D is the distance to the farthest.
+    In a sample with fewer than k others, D is the distance to the farthest.
     """
     if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(nearest_points)(field, points, owners, k)
     fixed = _finite_points(field, points)
-    count, slack = points.shape[0], (1 + 1e-4) ** 2
-    found, last = _nearest_pairs(fixed, owners, k, slack)
+    count = points.shape[0]
+    found, last = _nearest_pairs(fixed, owners, k, _NEAREST_SLACK)
     source, target, block = _padded_pairs(found, fixed)
     steps = _pair_differences(points, source, target)
 
@@ -200,8 +215,7 @@ def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neig
     exact, centres = points.double(), target[band]
     squares = _pair_differences(exact, source[band], centres).square().sum(1)
     limits = _pair_differences(exact, last[centres], centres).square().sum(1)
-    t = ((squares / limits - 1) / (slack - 1)).clamp(0, 1)
-    weights = (1 - t).pow(3) * (1 + t * (3 + 6 * t))
-    fade = (source != target).to(points.dtype).index_copy(0, band, weights.to(points.dtype))
+    weights = _nearest_fade(squares / limits).to(points.dtype)
+    fade = (source != target).to(points.dtype).index_copy(0, band, weights)
     graph = Graph(torch.stack([source, target]), count, count)
     return Neighbourhood(graph, steps, fade[:, None], block)

@@ -1,0 +1,89 @@
+"""From a model to the bytes of a file that is known to agree with it."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.export.agreement import check_agreement, deviations, eager_results
+from gdldsl.export.formats import FORMATS
+from gdldsl.export.program import program_of
+from gdldsl.export.signature import arguments
+from gdldsl.export.traceable import Traceable, fix_iterations
+from gdldsl.export.tracing import trace
+from gdldsl.export.trials import data_trials, drawn_trials
+
+ITERATIONS = 64
+
+
+class Exported(NamedTuple):
+    """The deviations are shares of an output's largest value, the worst over all `trials`."""
+
+    content: bytes
+    trials: int
+    deviation: float  # of the file from the model
+    iterations: int | None  # given to the solves that had no count; None if there are none
+    truncation: float  # the deviation that this count causes: on the user's data, if there is any
+
+
+@contextmanager
+def _refusing(traceable: Traceable, action: str) -> Iterator[None]:
+    """Silences the libraries, and turns whatever they raise into a Refusal."""
+    silenced = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Refusal:
+        raise
+    except Exception as failure:
+        stage, cause = traceable.stage_of(failure), failure
+        while isinstance(cause.__cause__, Exception):
+            cause = cause.__cause__
+        reason = str(cause).strip().partition("\n")[0][:300] or type(cause).__name__
+        subject = f"the stage `{stage}`" if stage else "the model"
+        remedy = "docs/export.md lists what each format cannot hold"
+        raise Refusal(
+            Code.EXPORT, f"{subject} cannot be {action}: {reason}", remedy, stage or ""
+        ) from failure
+    finally:
+        logging.disable(silenced)
+
+
+@torch.random.fork_rng([])
+def export_model(
+    blueprint: Blueprint,
+    model: nn.Module,
+    format_name: str,
+    iterations: int = ITERATIONS,
+    data: Path | None = None,
+    blocks: Mapping[str, nn.Module] | None = None,
+) -> Exported:
+    """Raises Refusal if the format cannot hold the model. `model` is left as it is."""
+    torch.default_generator.manual_seed(0)
+    trials = list(drawn_trials(blueprint))
+    own = list(data_trials(blueprint, data)) if data else []
+    traceable, chosen = Traceable(blueprint, model, blocks or {}), FORMATS[format_name]
+    fixed, truncation = copy.deepcopy(model), 0.0
+    if has_solves := fix_iterations(fixed, iterations):
+        fix_iterations(traceable.model, iterations)
+        found = (eager_results(blueprint, m, own or trials, torch.float64) for m in (fixed, model))
+        truncation = max(error for each in deviations(*found) for error in each.values())
+
+    given, outputs = arguments(blueprint), [output.name for output in blueprint.outputs]
+    with _refusing(traceable, "traced"):
+        graph = trace(traceable, given, chosen.decompositions())
+    with _refusing(traceable, f"written as {format_name}"):
+        content = chosen.write(program_of(graph, traceable.model, list(given), outputs), blueprint)
+    with _refusing(traceable, f"run from {format_name}"):
+        deviation = check_agreement(blueprint, fixed, chosen.read(content), trials + own)
+    count = iterations if has_solves else None
+    return Exported(content, len(trials + own), deviation, count, truncation)

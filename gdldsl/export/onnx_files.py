@@ -1,0 +1,76 @@
+"""ONNX: the operations that it lacks, the names in its files, and running them."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions
+from torch.export import ExportedProgram
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.export.signature import Size, arguments, field_shape
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
+aten = torch.ops.aten
+
+
+def _index_add(x: Tensor, axis: int, index: Tensor, values: Tensor) -> Tensor:
+    """It would become a ScatterND, in which onnxruntime's threads race on repeated indices."""
+    shape = [1] * values.dim()
+    shape[axis] = index.shape[0]
+    return x.scatter_add(axis, index.view(shape).expand_as(values), values)
+
+
+def onnx_decompositions() -> dict[Any, Callable[..., Any]]:
+    """ONNX has no operations for derivatives."""
+    table = {op: rule for op, rule in core_aten_decompositions().items() if "backward" in str(op)}
+    return table | {aten.index_add.default: _index_add}
+
+
+def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:
+    """Calls the open sizes after the spec's domains, rather than `s0` and so on."""
+    shapes = {name: a.shape for name, a in arguments(blueprint).items()}
+    shapes |= {output.name: field_shape(blueprint, output) for output in blueprint.outputs}
+    for value in (*graph.input, *graph.output):
+        shape = shapes[value.name]
+        sizes = () if isinstance(shape, Size) else shape
+        for axis, size in zip(value.type.tensor_type.shape.dim, sizes, strict=True):
+            if isinstance(size, Size):
+                axis.dim_param = size.name
+    # Shapes within the graph would name the old symbols. A runtime infers them again.
+    graph.ClearField("value_info")
+
+
+def write_onnx(program: ExportedProgram, blueprint: Blueprint) -> bytes:
+    written = torch.onnx.export(
+        program,
+        input_names=list(arguments(blueprint)),
+        output_names=[output.name for output in blueprint.outputs],
+        verbose=False,
+    )
+    assert written is not None
+    model = written.model_proto
+    _name_sizes(model.graph, blueprint)
+    for each in (model.graph, *model.graph.node):
+        each.ClearField("metadata_props")  # the exporter's notes on where each node came from
+    return model.SerializeToString()
+
+
+def read_onnx(content: bytes) -> Callable[[Mapping[str, Any]], dict[str, Tensor]]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # its errors come as exceptions as well
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(given: Mapping[str, Any]) -> dict[str, Tensor]:
+        found = session.run(names, {name: np.asarray(value) for name, value in given.items()})
+        return dict(zip(names, map(torch.from_numpy, found), strict=True))
+
+    return run

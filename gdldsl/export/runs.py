@@ -1,0 +1,85 @@
+"""Exports a run folder to a file."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+from torch import nn
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.networks import External
+from gdldsl.compiler import analyse_file
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, suggest
+from gdldsl.export.exporter import ITERATIONS, Exported, export_model
+from gdldsl.export.formats import FORMATS
+from gdldsl.extras import require_extra
+from gdldsl.files import write_whole
+from gdldsl.training.run import SPEC, open_run
+
+
+def destination(run: Path, out: Path | None, format_name: str | None) -> tuple[Path, str]:
+    """The file and its format. Either follows from the other, and by default it is `RUN.pt2`."""
+    chosen = format_name and format_name.lower().lstrip(".")
+    if chosen and chosen not in FORMATS:
+        message = f"there is no format `{format_name}`"
+        raise error(Code.ARGUMENT, message, Span("--format"), suggest(chosen, FORMATS))
+    if out is None:
+        folder, chosen = run if run.name not in ("", "..") else run.resolve(), chosen or "pt2"
+        return folder.parent / f"{folder.name}.{chosen}", chosen
+    ending = out.suffix.lower().lstrip(".")
+    if not chosen and ending not in FORMATS:
+        remedy = "end the name in `.pt2` or `.onnx`, or pass `--format`"
+        raise error(Code.ARGUMENT, "this name tells no format", Span(str(out)), remedy)
+    if chosen and ending in FORMATS and ending != chosen:
+        message = f"this name ends in `.{ending}`, and the format is `{chosen}`"
+        raise error(Code.ARGUMENT, message, Span(str(out)), "change one of them")
+    return out, chosen or ending
+
+
+def _check_free(out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise error(Code.FILE, "this is a folder", Span(str(out)), "give `-o` the name of a file")
+    if out.exists() and not overwrite:
+        remedy = "pass `--overwrite` to replace it, or give `-o` another name"
+        raise error(Code.FILE, "this file already exists", Span(str(out)), remedy)
+
+
+def _read_spec(run: Path) -> tuple[list[str], Mapping[str, Span]]:
+    """The `external` stages of the run's spec, and the places of its names. It may have none."""
+    try:
+        blueprint, spans, _ = analyse_file(run / SPEC)
+    except GdlError:
+        return [], {}
+    return [s.name for s in blueprint.stages if isinstance(s.operation, External)], spans
+
+
+def export_run(
+    run: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    format: str | None = None,
+    iterations: int = ITERATIONS,
+    data: str | PathLike[str] | None = None,
+    blocks: Mapping[str, nn.Module] | None = None,
+    overwrite: bool = False,
+) -> tuple[Blueprint, Exported]:
+    """What `gdlc export` does. `blocks` are the modules for a spec's `external` stages."""
+    folder = Path(run)
+    path, format_name = destination(folder, Path(out), format)
+    _check_free(path, overwrite)
+    if format_name == "onnx":
+        require_extra("onnx", "an export to ONNX", Span(str(path)))
+    external, spans = _read_spec(folder)
+    try:
+        if external and not blocks:
+            message = f"the stage `{external[0]}` is a block of your own, which no run holds"
+            remedy = "in Python, call `gdldsl.export.export_run(run, out, blocks={...})`"
+            raise Refusal(Code.EXPORT, message, remedy, external[0])
+        blueprint, model = open_run(folder)
+        source = Path(data) if data else None
+        exported = export_model(blueprint, model, format_name, iterations, source, blocks)
+    except Refusal as refusal:
+        raise refusal.at(spans.get(refusal.about, Span(str(folder)))) from refusal.__cause__
+    _check_free(path, overwrite)  # again, since an export takes long
+    write_whole(path, exported.content)
+    return blueprint, exported

@@ -1,0 +1,106 @@
+"""The inputs on which a written file must agree with the model: of other sizes, and awkward."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gdldsl.blueprint.localities import Radius
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.reading import read_dataset
+from gdldsl.export.signature import SAMPLES, NeighbourList, arguments, grid_sides, neighbour_lists
+from gdldsl.export.traceable import Arguments
+from gdldsl.runtime.search import nearest_points, within_radius
+from gdldsl.runtime.segments import Segments
+from gdldsl.training.feed import Feed
+from gdldsl.verify import draws, reach
+from gdldsl.verify.sizes import MOST_REMAINDERS, spelling
+
+DATA_BATCHES = 4
+
+
+class Trial(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+
+
+def _listed(blueprint: Blueprint, listed: NeighbourList, given: Arguments) -> dict[str, Tensor]:
+    """What the searches find when they reach a little further, shuffled."""
+    name, points = listed.points.name, given[listed.points.name].double().flatten(1)
+    samples = torch.arange(len(points))
+    for rows in filter(None, blueprint.lookup.lineage(listed.points.site.rows)):
+        samples = given[batch_argument(rows)][samples]
+    owners, found = Segments(samples, given[SAMPLES]), []
+    cell = given[listed.cell].double() if listed.cell else None
+    for search in listed.searches:
+        if isinstance(search, Radius):
+            vectors = None if cell is None else cell.flatten(1)
+            near = within_radius(name, points, owners, 1.05 * search.r, vectors)
+        else:
+            near = nearest_points(name, points, owners, search.k + 1)
+        source, target = near.graph.source.index, near.graph.target.index
+        columns = [source[:, None], target[:, None]]
+        if cell is not None:
+            offsets = near.steps - (points[source] - points[target])
+            shifts = offsets[:, None] @ cell.pinverse()[samples[target]]
+            columns.append(shifts[:, 0].round().long())
+        found.append(torch.cat(columns, 1)[near.fade[:, 0] > 0])
+    pairs = torch.cat(found).unique(dim=0)
+    pairs = pairs[torch.randperm(len(pairs))]
+    images = {listed.shifts: pairs[:, 2:].contiguous()} if listed.shifts else {}
+    return {listed.pairs: pairs[:, :2].T.contiguous(), **images}
+
+
+def _trial(blueprint: Blueprint, name: str, given: dict[str, Any]) -> Trial:
+    """`given` are the arguments of `forward`."""
+    given |= {
+        k: v.float() for k, v in given.items() if torch.is_tensor(v) and v.is_floating_point()
+    }
+    for listed in neighbour_lists(blueprint):
+        given |= _listed(blueprint, listed, given)
+    return Trial(name, {name: given[name] for name in arguments(blueprint)})
+
+
+def _with_sides(blueprint: Blueprint, side: int, growth: int) -> Blueprint:
+    """Each grid of any size gets `side` units along its first axis, and `growth` more on each."""
+    sides = {name: grid_sides(blueprint, name) for name in blueprint.any_size_grids}
+    return blueprint.sized(
+        {
+            name: [(side + growth * axis) * size.unit for axis, size in enumerate(sizes)]
+            for name, sizes in sides.items()
+        }
+    )
+
+
+def drawn_trials(blueprint: Blueprint) -> Iterator[Trial]:
+    """Draws from torch's global generator. The first trial is an ordinary one."""
+    usual, tiny = _with_sides(blueprint, 5, 1), _with_sides(blueprint, 1, 0)
+    batches = {
+        "3 random samples": draws.draw_few(usual, 3),
+        "a batch of awkward samples": draws.draw_mixture(usual, 4, empties=True),
+        "the smallest sample": draws.draw_batch(tiny, draws.SINGLE, 1),
+    }
+    if blueprint.sets:
+        batches["an empty sample"] = draws.draw_batch(usual, draws.EMPTY, 1)
+    if grids := blueprint.any_size_grids:
+        # The blocks of a coarsening fit in another way for each remainder.
+        remainders = math.lcm(2, *(reach.coarsening(blueprint, name) for name in grids))
+        for side in range(2, 2 + min(remainders, MOST_REMAINDERS)):
+            sized = _with_sides(blueprint, side, 3)
+            batches[f"grids of {spelling(sized, grids)}"] = draws.draw_few(sized, 2)
+    for name, batch in batches.items():
+        owners = {batch_argument(rows): each for rows, each in batch.parents.items()}
+        given = batch.fields | batch.edges | owners
+        yield _trial(blueprint, name, {**given, SAMPLES: batch.count(None)})
+
+
+def data_trials(blueprint: Blueprint, path: Path) -> Iterator[Trial]:
+    """The first batches of a user's data set."""
+    feed = Feed(read_dataset(path, blueprint, targets=False), torch.device("cpu"))
+    for batch in itertools.islice(feed.in_order(), DATA_BATCHES):
+        yield _trial(blueprint, f"the data in {path}", dict(batch.arguments))
