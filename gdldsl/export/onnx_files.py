@@ -25,10 +25,19 @@ def _index_add(x: Tensor, axis: int, index: Tensor, values: Tensor) -> Tensor:
     return x.scatter_add(axis, index.view(shape).expand_as(values), values)
 
 
+def _determinant(gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of positive definite matrices, by elimination. Nothing reads the two other results."""
+    total, rest = gram[..., 0, 0], gram
+    while rest.shape[-1] > 1:
+        rest = rest[..., 1:, 1:] - rest[..., 1:, :1] * rest[..., :1, 1:] / rest[..., :1, :1]
+        total = total * rest[..., 0, 0]
+    return total, gram, gram
+
+
 def onnx_decompositions() -> dict[Any, Callable[..., Any]]:
     """ONNX has no operations for derivatives."""
     table = {op: rule for op, rule in core_aten_decompositions().items() if "backward" in str(op)}
-    return table | {aten.index_add.default: _index_add}
+    return table | {aten.index_add.default: _index_add, aten._linalg_det.default: _determinant}
 
 
 def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:
@@ -46,13 +55,18 @@ def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:
 
 
 def write_onnx(program: ExportedProgram, blueprint: Blueprint) -> bytes:
+    from onnxscript import optimizer
+
     written = torch.onnx.export(
         program,
         input_names=list(arguments(blueprint)),
         output_names=[output.name for output in blueprint.outputs],
+        optimize=False,  # its rewrites double an export's time, and runtimes have their own
         verbose=False,
     )
     assert written is not None
+    optimizer.fold_constants(written.model)
+    optimizer.remove_unused_nodes(written.model)
     model = written.model_proto
     _name_sizes(model.graph, blueprint)
     for each in (model.graph, *model.graph.node):

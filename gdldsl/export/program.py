@@ -10,6 +10,8 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
 
 aten = torch.ops.aten
 
@@ -59,7 +61,7 @@ def program_of(
     names = _weight_names(values, model)
     arguments = traced.graph.find_nodes(op="placeholder")
     mode = detect_fake_mode([node.meta["val"] for node in arguments])
-    assert mode is not None and mode.shape_env is not None
+    assert mode is not None
 
     graph, copies, weights = fx.Graph(), dict[fx.Node, fx.Node](), dict[str, Tensor]()
 
@@ -89,6 +91,7 @@ def program_of(
     shapes = [((), dict.fromkeys(inputs, 0)), dict.fromkeys(outputs, 0)]
     call = ModuleCallSignature([], [], *map(pytree.tree_structure, shapes), list(inputs))
     examples = [node.meta["val"] for node in graph.nodes if node.meta.get("val") is not None]
-    ranges = {size: mode.shape_env.var_to_range[size] for size in free_symbols(examples)}
+    # The trace has narrower ranges, from choices of strides and kernels that the graph lacks.
+    ranges = dict.fromkeys(free_symbols(examples), ValueRanges(0, int_oo))
     signature = specs.ExportGraphSignature(given, returned)
     return ExportedProgram({}, graph, signature, weights, ranges, [ModuleCallEntry("", call)])

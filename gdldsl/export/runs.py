@@ -75,7 +75,7 @@ def export_run(
             message = f"the stage `{external[0]}` is a block of your own, which no run holds"
             remedy = "in Python, call `gdldsl.export.export_run(run, out, blocks={...})`"
             raise Refusal(Code.EXPORT, message, remedy, external[0])
-        blueprint, model = open_run(folder)
+        blueprint, model = open_run(folder, blocks)
         source = Path(data) if data else None
         exported = export_model(blueprint, model, format_name, iterations, source, blocks)
     except Refusal as refusal:

@@ -31,7 +31,7 @@ def _box_means(image: Tensor, widths: list[int], strides: list[int]) -> Tensor:
 
 
 def _is_symbolic(shape: Shape) -> bool:
-    return any([isinstance(size, torch.SymInt) for size in shape])
+    return any(isinstance(size, torch.SymInt) for size in shape)
 
 
 def _midway(a: Tensor, b: Tensor) -> Tensor:

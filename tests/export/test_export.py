@@ -1,0 +1,220 @@
+"""Exported files are run by onnxruntime and torch, on inputs that the export never saw."""
+
+import io
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from typer.testing import CliRunner
+
+from gdldsl import GdlError
+from gdldsl.cli.app import app
+from gdldsl.compiler import compile_text
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.export import exporter
+from gdldsl.export.exporter import export_model
+from gdldsl.export.formats import FORMATS
+from tests.support import ROOT, spec, undirected
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+FIXTURES = ROOT / "tests" / "fixtures"
+GRIDS = FIXTURES / "format-1-grids"
+BOTH = pytest.mark.parametrize("format_name", FORMATS)
+
+
+def gdlc(*arguments):
+    return CliRunner().invoke(app, ["export", *map(str, arguments)], catch_exceptions=False)
+
+
+def exported(body, format_name, blocks=None, **options):
+    compiled = compile_text(spec(body))
+    torch.manual_seed(0)
+    model = compiled.model_class()(**blocks or {}).eval().requires_grad_(False)
+    return model, export_model(compiled.blueprint, model, format_name, blocks=blocks, **options)
+
+
+def run(format_name, content, **given):
+    return FORMATS[format_name].read(content)(given)
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4, check_dtype=False)
+
+
+def test_a_stored_run_predicts_from_onnx_what_it_did(tmp_path):
+    result = gdlc(GRIDS / "run", "-o", tmp_path / "m.ONNX", "--data", GRIDS / "data.npz")
+    assert "input  wind: float32[num_samples, 2, pixels_0, pixels_1]" in result.output
+    onnx.checker.check_model(tmp_path / "m.ONNX")
+    session = onnxruntime.InferenceSession(tmp_path / "m.ONNX")
+    assert session.get_inputs()[0].shape == ["num_samples", 2, "pixels_0", "pixels_1"]
+    data, expected = np.load(GRIDS / "data.npz"), np.load(GRIDS / "predictions.npz")
+    found = session.run(["push", "heat"], {name: data[name] for name in ("wind", "piece")})
+    np.testing.assert_allclose(found[0], expected["push"], atol=1e-4)
+    np.testing.assert_allclose(found[1], expected["heat"], atol=1e-4)
+
+
+ALONE = """
+import sys, numpy as np, torch
+sys.modules["gdldsl"] = None
+model, data, expected = torch.export.load(sys.argv[1]).module(), *map(np.load, sys.argv[2:])
+names = "push", "team", "length", "links", "nodes_batch"
+given = {name: torch.from_numpy(data[name]) for name in names}
+found = model(**given, num_samples=len(expected["winner"]))
+for name in ("twist", "strain"):
+    np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+"""
+
+
+def test_a_program_runs_without_gdlc(tmp_path):
+    stored = FIXTURES / "format-1-graph"
+    shutil.copytree(stored / "run", tmp_path / "run")
+    gdlc(tmp_path / "run")
+    files = tmp_path / "run.pt2", stored / "data.npz", stored / "predictions.npz"
+    subprocess.run([sys.executable, "-c", ALONE, *files], check=True, cwd=tmp_path)
+
+
+# The names are also those of operations in a graph.
+TIED = """
+domain ring = labels(5)
+symmetry shift(ring)
+input input: scalar[2] on ring
+input mm: scalar on ring
+output add: scalar[3] on ring = linear(input, mm, within=everywhere(ring))
+"""
+
+
+@BOTH
+def test_shared_weights_become_plain_matrices(format_name):
+    model, (content, *_) = exported(TIED, format_name)
+    if format_name == "onnx":
+        graph = onnx.load_from_string(content).graph
+        operations, shapes = {n.op_type for n in graph.node}, [w.dims for w in graph.initializer]
+    else:
+        program = torch.export.load(io.BytesIO(content))
+        operations = {str(node.target) for node in program.graph.nodes}
+        shapes = [weight.shape for weight in program.state_dict.values()]
+    assert not [name for name in operations if "index" in name or "Gather" in name]
+    assert [10, 15] in map(list, shapes)
+    assert max(weight.numel() for weight in model.parameters()) == 30
+    # With strides that the trace did not have.
+    given = {"input": torch.randn(2, 5, 7).permute(2, 1, 0), "mm": torch.randn(7, 5)}
+    close(run(format_name, content, **given)["add"], model(**given))
+
+
+GRAPH = """
+domain nodes = set()
+domain links = edges(nodes)
+stage state = local(within=along(links), depth=1, width=4{})
+output y: scalar = pool(state, over=nodes, by="max")
+"""
+
+
+@pytest.mark.parametrize(("format_name", "option"), [("onnx", ""), ("pt2", ", order=2")])
+def test_every_size_is_open(format_name, option):
+    model, (content, *_) = exported(GRAPH.format(option), format_name)
+    read = FORMATS[format_name].read(content)
+    for owners, pairs, samples in [([0], [], 1), ([], [], 2), ([2, 0, 2, 0], [0, 2, 3, 1], 5)]:
+        links, batch = torch.tensor(pairs).long().view(-1, 2).T, torch.tensor(owners).long()
+        given = {"links": links, "nodes_batch": batch, "num_samples": samples}
+        close(read(given)["y"], model(**given))
+
+
+@pytest.mark.parametrize("by", ["mean", "max", "attention"])
+def test_one_file_coarsens_every_size(by):
+    body = f"""
+    domain line = grid(dims=1)
+    symmetry mirror(line)
+    symmetry shift(line, by=3)
+    input x: scalar on line
+    output y: scalar on line = linear(refine(coarsen(x, by=3, aggregate="{by}")))
+    """
+    model, (content, *_) = exported(body, "pt2")
+    read = FORMATS["pt2"].read(content)
+    for x in (torch.randn(1, length) for length in range(1, 14)):
+        close(read({"x": x})["y"], model(x))
+
+
+def test_the_reported_truncation_is_that_of_so_many_steps():
+    body = """
+    domain nodes = set()
+    domain links = edges(nodes)
+    input x: scalar on nodes
+    output y: scalar on nodes = linear(x, within=spectrum(links, filter="rational", degree=1))
+    """
+    (model, rough), (_, fine) = (exported(body, "pt2", iterations=n) for n in (2, 24))
+    links, x = undirected([(i, i + 1) for i in range(29)]), torch.randn(30)
+    given = {"x": x, "links": links, "nodes_batch": torch.zeros(30).long(), "num_samples": 1}
+    for each in (rough, fine):
+        error = (run("pt2", each.content, **given)["y"] - model(**given)).abs().max()
+        assert 0.03 < error / model(**given).abs().max() / each.truncation < 30
+    assert fine.truncation < 1e-2 < 1e-1 < rough.truncation
+
+
+EXTERNAL = """
+input x: scalar[2]
+stage mine = external("block", x, width=2)
+output y: scalar = mine
+"""
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+class Sized(nn.Module):
+    """A trace sees only the first branch."""
+
+    def forward(self, x):
+        return x if x.shape[0] > 1 else 1.01 * x
+
+
+def test_a_block_is_exported_with_its_weights():
+    model, (content, *_) = exported(EXTERNAL, "pt2", {"block": nn.Linear(2, 2)})
+    x = torch.randn(4, 2)
+    close(run("pt2", content, x=x)["y"], model(x))
+
+
+@pytest.mark.parametrize(
+    ("block", "about", "message"),
+    [(Branching, "mine", "the stage `mine` cannot be traced"), (Sized, "y", "the smallest sample")],
+)
+def test_what_a_trace_cannot_hold_is_refused(block, about, message):
+    with pytest.raises(Refusal, match=message) as caught:
+        exported(EXTERNAL, "pt2", {"block": block()})
+    assert (caught.value.code, caught.value.about) == (Code.EXPORT, about)
+
+
+def test_a_failure_keeps_the_old_file(tmp_path, monkeypatch):
+    def with_other_weights(blueprint, model, blocks):
+        return traceable(blueprint, type(model)(), blocks)
+
+    traceable, out = exporter.Traceable, tmp_path / "m.pt2"
+    monkeypatch.setattr(exporter, "Traceable", with_other_weights)
+    out.write_text("old")
+    with pytest.raises(GdlError, match="already exists"):
+        gdlc(GRIDS / "run", "-o", out)
+    with pytest.raises(GdlError, match=r"spec.gdl:15:10: error.E407.: the exported `push` is off"):
+        gdlc(GRIDS / "run", "-o", out, "--overwrite")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--format", "onx"], "did you mean `onnx`"),
+        (["-o", "m.bin"], "tells no format"),
+        (["-o", "m.pt2", "--format", "ONNX"], "ends in `.pt2`"),
+        (["-o", ".", "--format", "pt2"], "is a folder"),
+        ([], "not a run"),
+    ],
+)
+def test_bad_arguments(arguments, message, tmp_path):
+    with pytest.raises(GdlError, match=message):
+        gdlc(tmp_path / "missing", *arguments)
