@@ -1,5 +1,58 @@
 """`gdlc explain`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def explain() -> None:
-    raise NotImplementedError
+import typer
+
+from gdldsl.cli.common import Settings, SpecArgument, compile_and_warn
+from gdldsl.diagnostics import Code, Span, error
+from gdldsl.files import write_whole
+
+
+def explain(
+    spec: SpecArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the facts as JSON.")] = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write one page with pictures and the check's results."),
+    ] = None,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw and check these safetensors weights."),
+    ] = None,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="State costs at this size: atoms=500, pixels=64x48."),
+    ] = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Leave the check out of the page.")
+    ] = False,
+    settings: Settings = None,
+) -> None:
+    """Show what was derived from a spec, and why: its group, stages, parameters and cost."""
+    compiled = compile_and_warn(spec, settings)
+    for read in filter(None, (spec, weights)):
+        if html and (html.is_dir() or html.resolve() == read.resolve()):
+            message = f"the page would replace this {'folder' if html.is_dir() else 'input'}"
+            raise error(Code.ARGUMENT, message, Span(str(html)), "name a file, such as `page.html`")
+
+    from gdldsl.explain.sizes import stated_sizes
+
+    sizes = stated_sizes(compiled.blueprint, size or [])
+
+    from gdldsl.explain import explanation, text
+    from gdldsl.explain.built import Built
+    from gdldsl.verify.loading import load_weights
+
+    built = Built(compiled, None if weights is None else load_weights(weights))
+    facts = explanation.explain(built, sizes)
+    if html:
+        from gdldsl.explain.page import render_page
+        from gdldsl.explain.verdicts import verdicts_of
+
+        page = render_page(built, facts, None if no_check else verdicts_of(built))
+        write_whole(html, page.encode())
+        typer.echo(f"wrote {html}", err=as_json)
+    if as_json or not html:
+        typer.echo(facts.to_json() if as_json else text.render(facts))

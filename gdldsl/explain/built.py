@@ -1,0 +1,76 @@
+"""A spec with all that the compiler made of it: the lowering's records, the plan and the model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.blueprint.model import Stage
+from gdldsl.blueprint.names import attribute
+from gdldsl.blueprint.parts import Part
+from gdldsl.compiler import Compiled
+from gdldsl.diagnostics import Span
+from gdldsl.lowering.model import lower_program
+from gdldsl.lowering.plan import ModuleClass, user
+from gdldsl.lowering.program import Program
+from gdldsl.verify.weights import load
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """The same spec gets the same explanation, and the caller's random numbers are left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+class Placeholder(nn.Module):
+    """Stands for an `external` block. It reads all of its input, and adds to no count."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sin().mean(-1, keepdim=True).repeat(1, self.width)
+
+
+class Built:
+    """`model` has a placeholder for each `external` block. `stages` are those that are computed."""
+
+    def __init__(self, compiled: Compiled, weights: Mapping[str, Tensor] | None = None) -> None:
+        self.compiled, self.blueprint, self.weights = compiled, compiled.blueprint, weights
+        self.program = Program(self.blueprint)
+        self.plan = lower_program(self.program)
+        self.stages = [stage for stage in self.blueprint.stages if stage.built]
+        with seeded():
+            self.model = self.instance()
+        if weights is not None:
+            own = {k: v for k, v in weights.items() if not k.startswith(self._block_prefixes())}
+            load(self.model, own, Span(self.blueprint.name))
+
+    def instance(self) -> nn.Module:
+        blocks = {name: Placeholder(width) for name, (_, width) in self.program.blocks.items()}
+        return self.compiled.model_class()(**blocks).eval().requires_grad_(False)
+
+    def _block_prefixes(self) -> tuple[str, ...]:
+        named = self.model.named_modules(remove_duplicate=False)
+        return tuple(f"{path}." for path, each in named if isinstance(each, Placeholder))
+
+    def modules(self, model: nn.Module | None = None) -> dict[str, nn.Module]:
+        """By stage. Arithmetic and derivatives have none."""
+        children = dict((self.model if model is None else model).named_children())
+        names = (stage.name for stage in self.stages)
+        return {name: children[attribute(name)] for name in names if attribute(name) in children}
+
+    def planned(self, module: nn.Module) -> Iterator[tuple[nn.Module, ModuleClass]]:
+        """The modules within `module` that the plan spells out, each with its class there."""
+        classes = {each.name: each for each in self.plan.classes}
+        for inner in module.modules():
+            if found := classes.get(user(type(inner).__name__)):
+                yield inner, found
+
+
+def built_parts(stage: Stage) -> list[Part]:
+    return [part for part in stage.parts if part.site in stage.built]

@@ -1,0 +1,100 @@
+"""What a tensor of the model holds, and how the group acts on it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gdldsl.algebra import permutations
+from gdldsl.algebra.naming import identify
+from gdldsl.blueprint.field_types import Category, Tensor
+from gdldsl.blueprint.model import Stage
+from gdldsl.blueprint.networks import working_site
+from gdldsl.blueprint.parts import Part, Typed
+from gdldsl.explain.symmetry import group_words
+from gdldsl.explain.words import counted
+from gdldsl.lowering import streams
+from gdldsl.lowering.descriptions import part_shape
+from gdldsl.lowering.program import Content, Program
+from gdldsl.runtime.layouts import Index, Layout
+
+
+@dataclass(frozen=True)
+class Features:
+    """One part of a field or stage. `shape` is the tensor's; `numbers` are one element's."""
+
+    on: tuple[str, ...]
+    type: str
+    representation: str
+    shape: str
+    numbers: int
+
+
+def features_of(program: Program, name: str, part: Part) -> Features:
+    value = program.values[name, part.site]
+    types = (_type(c) if isinstance(c, Typed) else "learned" for c in part.contents)
+    words = _representation(program, value.contents)
+    shape = part_shape(program, part, value)
+    return Features(part.site.domains, " + ".join(types), words, shape, value.features)
+
+
+def state_of(program: Program, stage: Stage) -> str | None:
+    """The representation between the layers of a `local`."""
+    lowered = program.lowered.get(stage.name)
+    layouts = getattr(lowered, "layouts", None)
+    if not layouts:
+        return None
+    wanted = [working_site(part) for part in stage.parts if part.site in stage.built]
+    state = layouts[next(site for site in [*wanted, *layouts] if site in layouts)]
+    moving = (streams.packed(state, kind) for kind in getattr(lowered, "kinds", ()))
+    words = _representation(program, map(Content, [state, *moving]))
+    averaging = getattr(lowered, "averaging", None)
+    return f"{words}, once for each of {averaging.order:,} group elements" if averaging else words
+
+
+def _type(typed: Typed) -> str:
+    kind, arguments = typed.type, []
+    if isinstance(kind, Category):
+        classes = kind.classes
+        arguments = [str(len(classes) if isinstance(classes, tuple) else classes)]
+    elif kind.call != "scalar":
+        arguments = [kind.space, *([str(kind.rank)] if isinstance(kind, Tensor) else [])]
+    channels = f"[{typed.channels}]" if typed.channels else ""
+    return kind.call + f"({', '.join(arguments)})" * bool(arguments) + channels
+
+
+def _representation(program: Program, contents: Iterable[Content]) -> str:
+    terms = []
+    for content in contents:
+        terms.append(_layout(program, content.layout))
+        terms += [counted(content.channels * content.extra, "invariant")] * bool(content.extra)
+    return " + ".join(terms)
+
+
+def _layout(program: Program, layout: Layout) -> str:
+    moved = [index for index in layout.fibre if permutations.is_moved(index)]
+    signed = [f"signs along `{axis.name}`" for axis in layout.axes if axis.signs]
+    if not moved and not signed:
+        return counted(layout.features, "invariant")
+    factors = " ⊗ ".join([*(_index(program, index) for index in moved), *signed])
+    return f"{layout.channels:,} x {factors}" + " (symmetric)" * bool(layout.symmetric)
+
+
+def _index(program: Program, index: Index) -> str:
+    if index.flows:
+        kind = program.group.kind_at(index)
+        name = f"harmonic of degree {kind.degree}" if kind.is_irreducible else "tensor"
+        name += f" of rank {kind.degree}" * (not kind.is_irreducible)
+        return f"{'vector' if kind.degree == 1 else name} ({index.size})"
+    if index.name == "sign" and index.size == 1:
+        return "sign"
+    if index.name in program.blueprint.domains and index.name != "fibre":
+        return f"one number for each of `{index.name}`"
+    if index.name == "fibre":
+        return _permuted(index.images)
+    return f"vector ({index.size})"
+
+
+def _permuted(images: Sequence[tuple[int, ...]]) -> str:
+    (name, order), size = identify(images), len(images[0])
+    if order == size and len(permutations.point_orbits(images)) == 1:
+        return f"regular representation of {group_words(name, order)} ({size})"
+    return f"permutation representation of {group_words(name, order)} ({size})"

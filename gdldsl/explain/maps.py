@@ -1,0 +1,84 @@
+"""The linear maps of a built model, and what each would be if the group tied no weights.
+
+A generated module holds its own copy of the runtime, so a map is known by its attributes.
+"""
+
+import ast
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from gdldsl.explain.built import Built
+from gdldsl.lowering.plan import USER_MARK
+from gdldsl.runtime.sharing import Sharing
+
+
+class LinearMap(NamedTuple):
+    """It writes `outputs` numbers for an element, each from `fan_in` on average, a bias included."""
+
+    path: str
+    module: Any
+    fan_in: Fraction | int
+    outputs: int
+
+    @property
+    def is_tied(self) -> bool:
+        return hasattr(self.module, "linear")
+
+    @property
+    def is_convolution(self) -> bool:
+        return hasattr(self.module, "window")
+
+
+def parameters(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters())
+
+
+def linear_maps(built: Built, stage: nn.Module) -> Iterator[LinearMap]:
+    """Those that the plan makes for a stage. An `external` block is not looked into."""
+    paths = {module: path for path, module in stage.named_modules()}
+    for owner, planned in built.planned(stage):
+        for member in planned.members:
+            held: Any = getattr(owner, member.name, None)
+            # A filter, and a window with a kernel for each cell, hold their maps one level down.
+            inner = [*held.maps] if hasattr(held, "response") else [getattr(held, "linear", None)]
+            for module in (held, *inner):
+                if isinstance(module, nn.Embedding):
+                    yield LinearMap(paths[module], module, *module.weight.shape)
+                elif isinstance(module, nn.Linear):
+                    fan_in = module.in_features + (module.bias is not None)
+                    yield LinearMap(paths[module], module, fan_in, module.out_features)
+                elif module is not None and hasattr(getattr(module, "linear", None), "tying"):
+                    yield _tied(built, paths[module], module, member.code)
+
+
+def _tied(built: Built, path: str, module: Any, code: str) -> LinearMap:
+    """`code` constructs the map, and says along which axes an element reads others."""
+    given = {n.arg: n.value for n in ast.walk(ast.parse(code)) if isinstance(n, ast.keyword)}
+    across = [_name(each) for each in getattr(given.get("across"), "elts", ())]
+    graphs = {}
+    if isinstance(named := given.get("graphs"), ast.Dict):
+        constants = {each.name: each.code for each in built.plan.constants}
+        for key, value in zip(named.keys, named.values, strict=True):
+            graphs[_name(key)] = ast.literal_eval(constants[ast.unparse(value)])
+
+    source, target = module.linear.source, module.linear.target
+    fan_in = Fraction(math.prod(index.size for index in source.indices))
+    for here, _ in Sharing(source, target, {*across, *graphs}, False).pairs:
+        fan_in /= source.axes[here].size
+    for axis in source.axes:
+        if axis.name in graphs:
+            joined = {(a, b) for pair in graphs[axis.name] for a, b in (pair, pair[::-1]) if a != b}
+            fan_in *= Fraction(axis.size + len(joined), axis.size**2)
+    if window := getattr(module, "window", None):
+        fan_in *= window.width**window.vectors.size
+    outputs = math.prod(index.size for index in target.indices)
+    return LinearMap(path, module, fan_in + (module.bias is not None), outputs)
+
+
+def _name(node: ast.expr | None) -> str:
+    assert node is not None
+    return str(ast.literal_eval(node)).removeprefix(USER_MARK)

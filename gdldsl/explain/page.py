@@ -1,0 +1,79 @@
+"""An explanation as one HTML page, which loads nothing and runs no script."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from gdldsl.explain import text
+from gdldsl.explain.built import Built
+from gdldsl.explain.explanation import Explanation
+from gdldsl.explain.pictures import flow
+from gdldsl.explain.pictures.gallery import Gallery
+from gdldsl.explain.reach import reach_words
+from gdldsl.explain.words import counted, rounded
+
+STAGES = 48  # that get a place in the graph, and a section
+
+
+class Verdict(NamedTuple):
+    name: str
+    verdict: str
+    figure: str
+    tried: str
+
+
+def prose(words: str) -> Markup:
+    """Escapes `words`, and then sets what stands in backticks as code."""
+    pieces = re.split(r"`([^`]*)`", words)
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if i % 2 else escape(_typeset(piece))
+        for i, piece in enumerate(pieces)
+    )
+
+
+def _typeset(words: str) -> str:
+    words = re.sub(r"(?<=[\d ])x(?![\w(])", "\N{MULTIPLICATION SIGN}", words)
+    return words.replace("^2", "²").replace("^3", "³")
+
+
+def render_page(built: Built, explanation: Explanation, verdicts: Sequence[Verdict] | None) -> str:
+    """`verdicts` is None where the check was not run."""
+    stages = explanation.stages[:STAGES]
+    gallery = Gallery(built, stages)
+    omitted = [f"{count:,} x {kind}" for kind, count in gallery.left_out.items() if count]
+    notes = list(explanation.notes)
+    if omitted:
+        notes.append(f"to keep the page small, these pictures are left out: {', '.join(omitted)}")
+    if more := len(explanation.stages) - len(stages):
+        notes.append(f"the last {counted(more, 'stage')} stand in the table only")
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "prose": prose,
+        "rounded": rounded,
+        "saving": text.saving,
+        "place": text.place,
+        "rows": text.stage_rows,
+        "reach": reach_words,
+        "number": "{:,}".format,
+    }
+    return environment.get_template("page.html.jinja").render(
+        e=explanation,
+        stages=stages,
+        pictures=gallery.pictures,
+        flow=flow.flow(explanation, stages),
+        box=(flow.WIDTH, flow.HEIGHT),
+        verdicts=verdicts,
+        notes=notes,
+        has_weights=built.weights is not None,
+        spec=built.compiled.text,
+    )

@@ -1,0 +1,1 @@
+"""The pictures of the page, drawn from the built model itself."""

@@ -1,0 +1,81 @@
+"""Chooses the pictures of a page, within limits that keep it quick and small."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from torch import nn
+
+from gdldsl.blueprint.derivatives import points_of
+from gdldsl.blueprint.model import Stage
+from gdldsl.blueprint.networks import Wired
+from gdldsl.explain.built import Built, seeded
+from gdldsl.explain.explanation import StageFacts
+from gdldsl.explain.maps import LinearMap, linear_maps
+from gdldsl.explain.pictures import curves, fields, weights
+from gdldsl.explain.pictures.drawing import Picture
+
+MOST, MOST_A_STAGE = 10, 3  # of each kind
+
+
+class Gallery:
+    """`left_out` counts, for each kind, the pictures beyond a limit or too costly to draw."""
+
+    def __init__(self, built: Built, shown: Sequence[StageFacts]) -> None:
+        self.built = built
+        self.pictures: dict[str, list[Picture]] = defaultdict(list)
+        self.drawn: Counter[tuple[str, str]] = Counter()
+        self.left_out: Counter[str] = Counter()
+        self.patterns: set[object] = set()
+        stages, modules = list(zip(built.stages, shown, strict=False)), built.modules()
+        with seeded():
+            for stage in (stage for stage, _ in stages if stage.name in modules):
+                maps = [m for m in linear_maps(built, modules[stage.name]) if m.is_tied]
+                self._weights(stage.name, maps)
+                self._filters(stage, modules[stage.name])
+            wanted = [w for each in stages if (w := fields.wanted_field(built, *each))]
+            found = dict(fields.receptive_fields(built, wanted[:MOST]))
+        self.left_out["receptive field"] = len(wanted) - len(found)
+        for name, picture in found.items():
+            self.pictures[name].append(picture)
+
+    def _admits(self, kind: str, stage: str, is_drawable: bool = True) -> bool:
+        has_room = self.drawn[kind, ""] < MOST and self.drawn[kind, stage] < MOST_A_STAGE
+        self.left_out[kind] += not (has_room and is_drawable)
+        return has_room and is_drawable
+
+    def _add(self, kind: str, stage: str, picture: Picture | None) -> None:
+        if picture:
+            self.pictures[stage].append(picture)
+            self.drawn.update([(kind, ""), (kind, stage)])
+
+    def _weights(self, stage: str, maps: list[LinearMap]) -> None:
+        """Each pattern is drawn once, at the first map that has it."""
+        for each in maps:
+            linear = each.module.linear
+            sides = ((side.axes, side.fibre) for side in (linear.source, linear.target))
+            pattern = *sides, linear.tying.taps, each.module.weight.shape[:2]
+            if pattern not in self.patterns:
+                self.patterns.add(pattern)
+                if self._admits("sharing pattern", stage, weights.is_drawable(each)):
+                    self._add("sharing pattern", stage, weights.sharing(each))
+        for each in [each for each in maps if each.is_convolution][:1]:
+            if self._admits("set of kernels", stage, weights.is_drawable(each)):
+                self._add("set of kernels", stage, weights.kernels(each))
+
+    def _filters(self, stage: Stage, module: nn.Module) -> None:
+        operation, kind = stage.operation, "filter response"
+        searches = (
+            operation.wiring(self.built.program.context).searches
+            if isinstance(operation, Wired)
+            else []
+        )
+        for path, each in module.named_modules():
+            if hasattr(each, "response") and self._admits(
+                kind, stage.name, curves.is_drawable(each)
+            ):
+                self._add(kind, stage.name, curves.response(path, each))
+            elif hasattr(each, "radial") and self._admits(kind, stage.name, len(searches) == 1):
+                _, space = points_of(self.built.program.context, searches[0].points)
+                dimensions = self.built.program.domains.dimensions(space)
+                picture = curves.radial(path, each, module.surroundings, dimensions)
+                self._add(kind, stage.name, picture)

@@ -1,0 +1,85 @@
+"""The factors of a model's group, and the means by which the model respects each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gdldsl.algebra import permutations
+from gdldsl.algebra.grids import ConvolvedGrid
+from gdldsl.algebra.naming import identify
+from gdldsl.explain.built import Built
+from gdldsl.explain.words import counted
+from gdldsl.verify.generators import line_name
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    means: str
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    name: str
+    lines: tuple[str, ...]
+    factors: tuple[Factor, ...]
+
+
+def symmetry_of(built: Built) -> Symmetry:
+    lines = tuple(map(line_name, built.blueprint.symmetries))
+    return Symmetry(built.plan.group, lines, tuple(_factors(built)))
+
+
+def group_words(name: str, order: int | None) -> str:
+    return name or (f"a group of order {order:,}" if order else "a large finite group")
+
+
+def _factors(built: Built) -> Iterator[Factor]:
+    group = built.program.group
+    for name in built.blueprint.sets:
+        yield Factor(
+            f"all orders of `{name}`",
+            "Every element runs the same weights, and elements meet only in aggregates that "
+            "ignore order.",
+        )
+    for name in sorted(group.free):
+        yield Factor(
+            f"S{group.axis(name).size} on `{name}`",
+            "In closed form: a map has one matrix for each way in which its indices can be equal, "
+            "however many labels there are.",
+        )
+    name, order = identify(permutations.joint_cover(group.all_indices()))
+    if order != 1:
+        yield Factor(
+            f"{group_words(name, order)}, from {counted(len(group.generators), 'generator')}",
+            "Weights are tied along its orbits. It only permutes learned features, so any "
+            "elementwise nonlinearity commutes with it.",
+        )
+    for grid in group.grids.values():
+        yield from _on_grid(grid)
+    for name, motions in group.flowing.items():
+        yield Factor(
+            f"a continuous group of dimension {len(motions.flows)} on `{name}`",
+            "What it moves is only mapped linearly, multiplied through invariant couplings, or "
+            "scaled by an invariant gate.",
+        )
+    for name in sorted(built.program.context.translated):
+        if name in group.sliding:
+            yield Factor(f"translations of `{name}`", "Only the steps between points are read.")
+        else:
+            means = "A point is read by its phases along the lattice, and by its steps from others."
+            yield Factor(f"a lattice in `{name}`", means)
+
+
+def _on_grid(grid: ConvolvedGrid) -> Iterator[Factor]:
+    if grid.is_shifted:
+        means = "Every cell runs the same kernels."
+        if grid.period:
+            means += f" A stride divides {grid.period}; beyond that, windows are dilated instead."
+        if not grid.grid.wrap:
+            means += " It holds for content that is a receptive field away from the border."
+        yield Factor(f"shifts of `{grid.name}`", means)
+    if grid.is_rough:
+        yield Factor(
+            f"approximate turns of `{grid.name}`",
+            "Kernels are band-limited, so they nearly turn where cells do not go to cells.",
+        )

@@ -1,0 +1,21 @@
+"""Numbers as a reader takes them in."""
+
+from collections.abc import Iterable
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def rounded(number: float) -> str:
+    """Three digits, as in 768, 12.3k and 4.1G."""
+    number = float(f"{number:.3g}")
+    for suffix in ("", "k", "M", "G", "T"):
+        if number < 1000:
+            return f"{number:.3g}{suffix}"
+        number /= 1000
+    return f"{number * 1e15:.2e}"
+
+
+def box(sides: Iterable[int]) -> str:
+    return " x ".join(f"{side:,}" for side in sides)
