@@ -16,6 +16,7 @@ import torch
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.operation import Port
+from gdldsl.blueprint.wiring import Wiring
 from gdldsl.explain.built import Built, built_parts, seeded
 from gdldsl.explain.maps import parameters
 from gdldsl.explain.sizes import NEIGHBOURS, Sizes, sides, unit
@@ -111,22 +112,31 @@ def work_of(built: Built, sizes: Sizes) -> int:
     for stage in built.stages:
         operation, parts = stage.operation, built_parts(stage)
         weights = parameters(modules[stage.name]) if stage.name in modules else 0
-        for port in (
-            *operation.reads(program.context, parts),
-            *(Port(stage.name, p) for p in parts),
-        ):
-            value, elements = program.value(port), domains.elements(working_site(port.part))
-            grid = program.unsized_classes(value)
+        averaging = getattr(program.lowered.get(stage.name), "averaging", None)
+        own = (Port(stage.name, part) for part in parts)
+        for port in (*operation.reads(program.context, parts), *own):
+            value, rows = program.value(port), sizes.of(port.site.rows)
+            elements, grid = (
+                domains.elements(working_site(port.part)),
+                program.unsized_classes(value),
+            )
             numbers = value.features * (sizes.of(grid) if grid and not port.part.by_element else 1)
             if isinstance(operation, Local):
-                # Attention and maxima hold numbers for each pair that hears one another.
-                wiring = operation.wiring(program.context)
-                if operation.message == "attention" or operation.aggregate == "max":
-                    taps = (n ** domains.dimensions(name) for name, n in wiring.windows.items())
-                    heard = elements if wiring.whole_axes else max(taps, default=1)
-                    numbers += (operation.width or DEFAULT_WIDTH) * heard
-            work += sizes.of(port.site.rows) * elements * (weights + 100 * numbers)
+                heard = _compared(operation, operation.wiring(program.context), elements)
+                numbers += (operation.width or DEFAULT_WIDTH) * heard
+                rows **= operation.order
+            work += (
+                rows * elements * (averaging.order if averaging else 1) * (weights + 100 * numbers)
+            )
     return work
+
+
+def _compared(local: Local, wiring: Wiring, elements: int) -> int:
+    """Attention and maxima hold numbers for each of the labels or cells that an element hears."""
+    if local.message != "attention" and local.aggregate != "max":
+        return 1
+    taps = (width ** wiring.domains.dimensions(grid) for grid, width in wiring.windows.items())
+    return elements if wiring.whole_axes else max(taps, default=1)
 
 
 def _fitted(

@@ -50,7 +50,7 @@ def test_a_group_too_large_to_be_regular_is_not_called_so():
         input x: category(L)
         output y: category(L) = local(x, width=8)"""
     )
-    assert "permutation representation of A7" in found["y"].state
+    assert "permutation representation of a group of order 2,520 (42)" in found["y"].state
 
 
 def test_each_factor_of_the_group_is_named():

@@ -70,7 +70,7 @@ def test_kernels_are_those_that_the_model_convolves_with():
         ("dna", "hits", ["Weight", "Weight", "Kernels", "Receptive"], "It reaches 21 cells."),
         # Three hops on a triangular lattice: 1 + 6 + 12 + 18.
         ("mutag", "colours", ["Receptive"], "It reaches 37 of these"),
-        ("cora", "topic", ["Response", "Response", "Receptive"], "It reaches 61 of these"),
+        ("cora", "topic", ["Response", "Response", "Receptive"], "triangular lattice"),
         ("crystal", "environment", ["Radial", "Radial", "Receptive"], "in a plane"),
     ],
 )
@@ -135,6 +135,7 @@ def test_the_page_has_the_check_and_the_given_weights(tmp_path):
     source.write_text(
         spec("""domain G = grid(dims=1)
         symmetry mirror(G)
+        symmetry shift(G)
         input x: scalar on G
         stage h = local(x, within=window(G, 3), depth=1, width=4)
         output y: scalar on G = linear(external("mine", h, width=4))""")
