@@ -26,6 +26,7 @@ from gdldsl.orbits.partition import labelled_samples
 from gdldsl.training.calibration import calibrate
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
+from gdldsl.training.loop import describe
 from gdldsl.training.objectives import Objective
 from gdldsl.training.offsets import fit_offsets
 from gdldsl.training.preflight import check_masked_targets, check_sizes
@@ -88,13 +89,13 @@ class Study:
         return len(VARIANTS) * (len(self.sizes) * len(self.plan.seeds) + self.has_bounds)
 
     def run(self, tell: Callable[[str], None]) -> Ablation:
-        """`tell` hears of each training as it starts."""
+        """`tell` hears of each training as it ends."""
         runs = []
         for seed, whole in self.splits.items():
             for size in self.sizes:
                 for variant in VARIANTS:
-                    tell(f"{variant} on {size:,} samples, seed {seed}")
-                    runs.append(self._run(variant, whole.sized(size), seed))
+                    runs.append(run := self._run(variant, whole.sized(size), seed))
+                    tell(f"{variant}, {size:,} samples, seed {seed}: valid {describe(run.valid)}")
         certificates = self._certificates(tell) if self.has_bounds else {}
         notes = [*self.notes, *self._notes_on_moves()]
         if (fewest := min(runs, key=lambda run: run.steps)).steps < FEWEST_STEPS:
@@ -151,13 +152,13 @@ class Study:
         if not len(unseen):
             self.notes.append("there is no bound, since all training samples share one orbit")
         for variant in VARIANTS if len(unseen) else ():
-            tell(f"the bound for {variant}")
             model, _, _ = self._trained(variant, Split(seen, split.valid, split.test), seed)
             gaussian, feed = Gaussian(model), self._feed(variant, unseen)
             bound = certify(gaussian, self._feed(variant, split.valid), feed, random)
             is_free = variant in ("twin", "augmented")
             gap = symmetrization_gap(gaussian, feed, self.moves, random) if is_free else 0.0
             found[variant] = Certificate(bound, gap)
+            tell(f"{variant}: error at most {bound.error:.1%}")
         return found
 
     def _notes_on_moves(self) -> list[str]:

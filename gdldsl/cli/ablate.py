@@ -72,10 +72,11 @@ def ablate(
     twin = twin_of(compiled, settings or (), datasets, where)
     study = Study(compiled, twin, datasets[0], datasets[1] if test else None, plan)
     write_whole(out / "ablated.gdl", compiled.text.encode())  # fails now, if the folder is no good
-    started = itertools.count(1)
+    typer.echo(f"{study.trainings} trainings of {seconds:g} s", err=True)
+    done = itertools.count(1)
     with one_thread():
         found = study.run(
-            lambda what: typer.echo(f"[{next(started)}/{study.trainings}] {what}", err=True)
+            lambda what: typer.echo(f"[{next(done)}/{study.trainings}] {what}", err=True)
         )
     typer.echo(found.to_json() if as_json else found.render())
     write_whole(out / "ablation.json", f"{found.to_json()}\n".encode())

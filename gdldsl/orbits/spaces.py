@@ -84,11 +84,15 @@ class Motions:
         best, least = np.tile(np.eye(self.size), (count, 1, 1)), np.full(count, np.inf)
         for start in range(STARTS):
             matrices = self._exp(random.normal(size=(count, len(self.flows))) * min(start, 1))
+            # Tensors give the error false minima, which vectors alone do not have.
+            vectors = [part for part in parts if part.rank == 1]
+            for _ in range(STEPS // 2 if start % 2 and 0 < len(vectors) < len(parts) else 0):
+                matrices = self._exp(self._step(vectors, matrices)[0]) @ matrices
             for _ in range(STEPS):
                 step, error = self._step(parts, matrices)
                 better = error < least
                 best[better], least[better] = matrices[better], error[better]
-                if np.abs(step).max(initial=0) < 1e-9:
+                if np.abs(step).max(initial=0) < 1e-8:
                     break
                 matrices = self._exp(step) @ matrices
             parts = [_of_pairs(part, least > 1) for part in parts]
