@@ -17,13 +17,14 @@ model Net {{
   domain links = edges(nodes)
   symmetry permute(nodes)
   input x: scalar[{width}] on nodes
-  stage h = local(x, within=along(links), depth={depth}, width={width}, message="{message}")
+  stage h = local(x, {hearing}, depth={depth}, width={width})
   output y: category({classes}) on nodes = linear(h)
 }}
 """
 
 # Relative to each tensor's norm, with room for float32 sums over many nodes.
 TOLERANCE = 1e-3
+KEPT_LAPLACIAN = "kept Laplacian"
 
 
 class Contender:
@@ -52,7 +53,9 @@ class Contender:
 
 def generated(message: str, batches: Sequence[Batch]) -> Contender:
     """Gets the raw edge list at every step, and finds out for itself what it can reuse."""
-    spec = SPEC.format(message=message, width=WIDTH, depth=DEPTH, classes=CLASSES)
+    hearing = f'within=along(links), message="{message}"'
+    hearing = "within=spectrum(links, degree=3)" if message == "chebyshev" else hearing
+    spec = SPEC.format(hearing=hearing, width=WIDTH, depth=DEPTH, classes=CLASSES)
     model = compile_text(spec).model_class()().to(batches[0].x.device)
 
     def predict(batch: Batch) -> Tensor:
@@ -67,6 +70,10 @@ def peer(
     """Starts from the weights of `ours`. A graph that stays is converted to `form` only once."""
     model = Network(message, WIDTH, DEPTH, CLASSES).to(batches[0].x.device)
     model.load_state_dict(model.translate(dict(ours.named_parameters())))
+    if form == KEPT_LAPLACIAN:
+        form = "edge list"
+        for layer in model.layers:
+            layer.keep_laplacian(batches[0].edges, len(batches[0].x))
     if compiled and form in SPARSE_FORMATS:
         # The compiler cannot take the sparse product, so it gets everything around it.
         for layer in model.layers:
@@ -85,11 +92,15 @@ def peer(
 def peers(
     message: str, with_compiler: bool, ours: nn.Module, batches: Sequence[Batch]
 ) -> dict[str, Contender]:
-    found = {form: peer(message, form, False, ours, batches) for form in FORMATS}
+    forms = list(FORMATS)
+    if message == "chebyshev":  # `ChebConv` takes only edge lists
+        forms = [form for form in forms if form not in SPARSE_FORMATS]
+        forms += [KEPT_LAPLACIAN] * (len(batches) == 1)
+    found = {form: peer(message, form, False, ours, batches) for form in forms}
     if with_compiler:
         # Otherwise earlier comparisons would use up the allowed recompilations.
         torch.compiler.reset()
-        for form in FORMATS:
+        for form in forms:
             # Only linear messages are a sparse product. The others unpack it into an edge list.
             if message == "linear" or form not in SPARSE_FORMATS:
                 found[f"{form}, compiled"] = peer(message, form, True, ours, batches)

@@ -109,12 +109,13 @@ def main() -> None:
     for workload in args.workloads:
         if workload == "large":
             title, repeats = f"{args.nodes:,} nodes, {args.edges:,} edges", args.repeats
-            batches = [random_batch(1, args.nodes, args.edges, args.device)]
+            sizes, count = (1, args.nodes, args.edges), 1
         else:
             title, repeats = f"{args.graphs} graphs of {args.small_nodes} nodes", 6 * args.repeats
-            sizes = args.graphs, args.small_nodes, args.small_edges
-            batches = [random_batch(*sizes, args.device) for _ in range(8)]
+            sizes, count = (args.graphs, args.small_nodes, args.small_edges), 8
         for message in args.messages:
+            directed = message != "chebyshev"
+            batches = [random_batch(*sizes, args.device, directed) for _ in range(count)]
             summary.append(compare(title, message, batches, repeats, not args.no_compile))
         counted = "not part" if workload == "large" else "part"
         print(f"{title}: preparing the graph, which is {counted} of the steps above")

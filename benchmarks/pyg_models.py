@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import GATv2Conv, GraphConv, MessagePassing
+from torch_geometric.nn import ChebConv, GATv2Conv, GraphConv, MessagePassing
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import index_sort, softmax, to_torch_csr_tensor
 
@@ -14,6 +14,7 @@ from gdldsl.runtime.layers import soft_layer_norm
 
 # For each parameter of the peer, the generated parameters that make it up, joined on the last axis.
 Origins = dict[str, list[str]]
+LOW_PASS = (0.3125, -0.46875, 0.1875, -0.03125)  # (1 - eigenvalue / 2)^3
 
 
 def finish(h: Tensor, total: Tensor, out: nn.Module) -> Tensor:
@@ -112,7 +113,42 @@ class AttentionLayer(nn.Module):
         return finish(h, self.own(h) + self.heard(self.conv(h, edge_index)), self.out)
 
 
-LAYERS = {"linear": LinearLayer, "mlp": MLPLayer, "attention": AttentionLayer}
+class NearLowPass(nn.Linear):
+    """The weight of one Chebyshev polynomial, held as gdlc holds it."""
+
+    def __init__(self, width: int, prior: float) -> None:
+        super().__init__(width, width, bias=False)
+        self.prior = nn.Buffer(prior * torch.eye(width), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.prior + self.weight / len(LOW_PASS))
+
+
+class ChebyshevLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = ChebConv(width, width, len(LOW_PASS), bias=False)
+        self.conv.lins = nn.ModuleList(NearLowPass(width, prior) for prior in LOW_PASS)
+        terms = range(len(LOW_PASS))
+        self.origins = {f"conv.lins.{k}.weight": [f"filter.maps.{k}.weight"] for k in terms}
+
+    def keep_laplacian(self, edges: Tensor, nodes: int) -> None:
+        """`ChebConv` has no cache. This gives it one, sorted by target."""
+        index, values = self.conv.__norm__(edges, nodes, None, "sym", dtype=torch.float32)
+        order = index_sort(index[1], max_value=nodes)[1]
+        kept = index[:, order], values[order]
+        self.conv.__norm__ = lambda *_, **__: kept
+
+    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
+        return F.leaky_relu(self.conv(h, edge_index), 0.1)
+
+
+LAYERS = {
+    "linear": LinearLayer,
+    "mlp": MLPLayer,
+    "attention": AttentionLayer,
+    "chebyshev": ChebyshevLayer,
+}
 
 
 class Network(nn.Module):

@@ -25,11 +25,24 @@ def random_edges(nodes: int, count: int) -> Tensor:
     return torch.stack([pairs // nodes, pairs % nodes])
 
 
-def random_batch(graphs: int, nodes: int, edges: int, device: torch.device) -> Batch:
-    """`graphs` directed graphs, each with exactly this many nodes and edges."""
+def undirected_edges(nodes: int, count: int) -> Tensor:
+    """A ring and random chords, both ways: libraries differ on isolated nodes and self-loops."""
+    steps = torch.arange(nodes)
+    ring, chords = torch.stack([steps, steps.roll(1)]), random_edges(nodes, count)
+    chords = chords.sort(0).values.unique(dim=1)
+    chords = chords[:, (chords[1] - chords[0] + 1) % nodes > 2]
+    pairs = torch.cat([ring, chords[:, torch.randperm(chords.shape[1])]], 1)[:, : count // 2]
+    return torch.cat([pairs, pairs.flip(0)], 1)[:, torch.randperm(2 * pairs.shape[1])]
+
+
+def random_batch(
+    graphs: int, nodes: int, edges: int, device: torch.device, directed: bool = True
+) -> Batch:
+    """`graphs` graphs, each with exactly this many nodes and edges."""
+    draw = random_edges if directed else undirected_edges
     tensors = (
         torch.randn(graphs * nodes, WIDTH),
-        torch.cat([random_edges(nodes, edges) + i * nodes for i in range(graphs)], 1),
+        torch.cat([draw(nodes, edges) + i * nodes for i in range(graphs)], 1),
         torch.randint(CLASSES, (graphs * nodes,)),
         torch.arange(graphs).repeat_interleave(nodes),
     )

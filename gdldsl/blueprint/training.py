@@ -13,7 +13,8 @@ Weight = Annotated[float, Field(ge=0)]
 class TrainOptions(Node):
     """Training derives an option that is None from the data and the outputs.
 
-    `weights` has those of outputs in the loss, which a spec writes as `OUTPUT_weight`.
+    `weight_decay` shrinks the weights beside each step; `penalty` adds that multiple of half their
+    squares to the loss. `weights` has those of outputs in the loss, written as `OUTPUT_weight`.
     """
 
     epochs: Count | None = None
@@ -21,4 +22,5 @@ class TrainOptions(Node):
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     optimizer: Literal["adam", "soap"] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    penalty: Annotated[float, Field(ge=0)] = 0.0
     weights: dict[Name, Weight] = Field(default_factory=dict)
