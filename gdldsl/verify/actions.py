@@ -84,6 +84,31 @@ class Action:
     def stretch(self) -> float:
         return math.prod(step.stretch for step in self.steps if isinstance(step, Motion))
 
+    @property
+    def keeps_features(self) -> bool:
+        """Whether it changes no learned feature, but at most the order of rows."""
+        return all(isinstance(step, Rows | Redescription) for step in self.steps)
+
+    def within(self, batch: Batch, kept: Orders) -> "Action":
+        """The same action on `batch.take(kept)`, whose rows keep their order."""
+        marks = {rows: torch.zeros(batch.count(rows), dtype=torch.bool) for rows in kept}
+        marks = {rows: mark.index_fill(0, kept[rows], True) for rows, mark in marks.items()}
+        steps = list(self.steps)
+        for index, step in enumerate(steps):
+            if isinstance(step, Rows):
+                orders = dict(step.orders)
+                for rows in set(orders) & set(marks):
+                    mark, order = marks[rows], orders[rows]
+                    orders[rows], marks[rows] = mark.cumsum(0)[order[mark[order]]] - 1, mark[order]
+                steps[index] = Rows(orders)
+        return Action(self.name, tuple(steps))
+
+    def on_rows(self, rows: str | None, values: Tensor) -> Tensor:
+        for step in self.steps:
+            if isinstance(step, Rows) and rows in step.orders:
+                values = values[step.orders[rows]]
+        return values
+
     def on_batch(self, batch: Batch) -> Batch:
         for step in self.steps:
             if isinstance(step, Rows):

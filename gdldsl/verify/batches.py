@@ -41,6 +41,13 @@ class Batch:
         """The rows to `take` for one sample alone."""
         return {rows: (self.sample_of(rows) == sample).nonzero()[:, 0] for rows in self.row_domains}
 
+    def rows_in(self, samples: Tensor) -> Orders:
+        """The rows to `take` for these samples, in this order."""
+        place = torch.full((len(self.kinds),), -1)
+        place[samples] = torch.arange(len(samples))
+        places = {rows: place[self.sample_of(rows)].sort(stable=True) for rows in self.row_domains}
+        return {rows: order[sorted_ >= 0] for rows, (sorted_, order) in places.items()}
+
     def take(self, orders: Orders) -> "Batch":
         """The chosen rows, with parents and edge ends renumbered. Other domains keep their rows."""
 

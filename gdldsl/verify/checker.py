@@ -11,13 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.diagnostics import Code, Span, error
+from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.verify.binding import adapter
+from gdldsl.verify.counterexamples import explained, reference_to, save_counterexample
+from gdldsl.verify.crashes import ordinary_failure
 from gdldsl.verify.rebuilding import Resize, at_full_size, miniature
-from gdldsl.verify.report import Finding, Property, Report
+from gdldsl.verify.report import TOLERANCE, Approximation, Finding, Property, Report
 from gdldsl.verify.schedule import Schedule
-from gdldsl.verify.sizes import Sizes, spelling
+from gdldsl.verify.sizes import Sizes, sized_blueprints, spelling
 from gdldsl.verify.subject import Subject, describe
-from gdldsl.verify.weights import Build, Redraw, instantiate, load
+from gdldsl.verify.thorough import Thorough
+from gdldsl.verify.weights import Build, Redraw, instantiate, load, rounded_libraries
+
+LIBRARY_TOLERANCE = 1e-5
+"""Where e3nn, escnn or the like has rounded its constants to float32, which no user can undo."""
 
 
 def check_model(
@@ -28,56 +35,77 @@ def check_model(
     weights: Mapping[str, Tensor] | None = None,
     resize: Resize | None = None,
     sizes: Sizes | None = None,
+    thorough: bool = False,
 ) -> Report:
     """Tests the module that `build()` makes, with random weights or else the given state dict.
 
     `resize` compiles a blueprint to a model class. With it, the model is rebuilt where a shift
     needs a larger canvas or a grid is very large, and is held to the receptive field of its spec.
     `sizes` replaces the shapes at which grids of any size are tried, as in
-    `{"pixels": [(8, 8), (8, 9)]}`.
+    `{"pixels": [(8, 8), (8, 9)]}`. `thorough` adds the costly inputs and properties, and explains
+    the first failure with a submodule and a small counterexample.
 
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
-    with _isolated(seed):
-        subject = _prepare(blueprint, build)
+    with isolated(seed):
+        subject = prepare(blueprint, build)
         if weights is not None:
             load(subject.module, weights, subject.where)
         tested = (resize and miniature(subject, resize)) or subject
         redraw = Redraw(tested.module) if weights is None else None
         schedule = Schedule(tested, redraw, resize, sizes or {})
-        findings = schedule.run(training=False)
-        measured = schedule.measure()
-        findings += schedule.run(training=True)
+        extra = Thorough(schedule) if thorough else None
+        findings = extra.before_any_call() if extra else []
+        measured: list[Approximation] = []
+        try:
+            findings += schedule.run(training=False)
+        except GdlError:
+            if all(finding.holds for finding in findings):
+                raise
+            schedule.notes.append("with what it remembers, `forward` ran on no further input")
+        else:
+            measured = schedule.measure()
+            findings += extra.in_evaluation(findings) if extra else []
+            findings += schedule.run(training=True)
+            findings += extra.in_training(findings) if extra else []
         if tested is not subject:
             found, note = at_full_size(subject, tested)
             findings += found
             schedule.notes.append(note)
 
-    shifts, notes = schedule.shifts, [*schedule.notes, *schedule.shifts.notes]
+        shifts = schedule.shifts
+        untested = {line.move for line in shifts.inconclusive}
+        worst = _worst_cases(f for f in findings if not (f.holds and f.move in untested))
+        worst, example = explained(worst, subject) if thorough else (worst, None)
+
+    notes = [*_calling_notes(subject), *schedule.notes, *shifts.notes]
     if refused := ", ".join(dict.fromkeys(schedule.refused)):
         notes.append(f"`forward` refused these sizes with a ValueError: {refused}")
-    untested = {line.move for line in shifts.inconclusive}
     return Report(
         blueprint.name,
         seed,
-        _worst_cases(f for f in findings if not (f.holds and f.move in untested)),
+        tuple(replace(finding, case=None) for finding in worst),
         tuple(dict.fromkeys(notes)),
         tuple(shifts.inconclusive),
         tuple(measured),
         tuple(dict.fromkeys(schedule.tested)),
         tuple(dict.fromkeys(spelling(canvas.blueprint, canvas.frames) for canvas in shifts.used)),
+        tuple(extra.warnings if extra else ()),
+        example,
+        subject.tolerance,
     )
 
 
 def assert_symmetric(module: nn.Module, blueprint: Blueprint) -> None:
-    """Raises AssertionError with the report unless a copy of `module` passes the check.
+    """Raises AssertionError with the report unless a copy of `module` passes the thorough check.
 
-    It warns of a line that could not be tested.
+    A counterexample is saved in a new temporary folder. What is inconclusive or weak is a warning.
     """
-    report = check_model(blueprint, lambda: copy.deepcopy(module))
+    __tracebackhide__ = True  # pytest then points at the user's line
+    report = check_model(blueprint, lambda: copy.deepcopy(module), thorough=True)
     if not report.passed:
-        raise AssertionError(report.render())
-    if report.inconclusive:
+        raise AssertionError(save_counterexample(report, module=reference_to(module)).render())
+    if report.inconclusive or report.warnings:
         warnings.warn(report.render(), stacklevel=3)
 
 
@@ -89,8 +117,8 @@ def symmetry_error(
     Given another blueprint than its own, this shows which further moves a model is sensitive to.
     Raises GdlError if there is no finite result to measure, or no canvas for a shift.
     """
-    with _isolated(seed):
-        subject = _prepare(blueprint, build)
+    with isolated(seed):
+        subject = prepare(blueprint, build)
         schedule = Schedule(subject, Redraw(subject.module), resize, {})
         findings = schedule.run(training=False)
     for line in schedule.shifts.inconclusive:
@@ -104,7 +132,7 @@ def symmetry_error(
 
 
 @contextmanager
-def _isolated(seed: int) -> Iterator[None]:
+def isolated(seed: int) -> Iterator[None]:
     """Seeds torch for a while, and keeps it to one thread.
 
     The tensors are small, and on a busy machine threads that wait for each other cost far more
@@ -120,18 +148,39 @@ def _isolated(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _prepare(blueprint: Blueprint, build: Build) -> Subject:
+def prepare(blueprint: Blueprint, build: Build) -> Subject:
     try:
         module = instantiate(build)
         if not isinstance(module, nn.Module):
             raise TypeError(f"it gives a `{type(module).__name__}`, not a `torch.nn.Module`")
+        libraries = rounded_libraries(module)
         module.cpu().double()
     except (Exception, SystemExit) as failure:
         name = getattr(build, "__name__", "")
         where = Span(name if name.isidentifier() else blueprint.name)
         message = f"cannot build the model: {describe(failure)}"
         raise error(Code.ARGUMENT, message, where) from failure
-    return Subject(blueprint, module)
+    subject = Subject(blueprint, module)
+    subject.tolerance = LIBRARY_TOLERANCE if libraries else TOLERANCE
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        # A copy learns the shapes, so that the module itself has still seen no input.
+        shaped = Subject(blueprint, copy.deepcopy(module).eval())
+        if unfit := ordinary_failure(shaped, sized_blueprints(blueprint, {})[0]):
+            raise error(Code.ARGUMENT, str(unfit), subject.where, adapter(blueprint))
+        module.load_state_dict(shaped.module.state_dict(), strict=False)
+    return subject
+
+
+def _calling_notes(subject: Subject) -> Iterator[str]:
+    if note := subject.binding.note():
+        yield note
+    if subject.is_promoted:
+        yield "`forward` uses float32 tensors even after `.double()`, so it was given float64 ones"
+    if subject.tolerance > TOLERANCE:
+        yield (
+            "a library's layers hold constants that were rounded to float32, so moves that mix "
+            f"features may err by {subject.tolerance:.0e}"
+        )
 
 
 def _worst_cases(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -29,7 +29,7 @@ def work(subject: Subject, blueprint: Blueprint) -> float:
         products = max(map(domains.elements, sites)) * weights
     numbers = sum(math.prod(domains.shape(f.site, f.typed, logits=True)) for f in fields)
     rows = max(5 * (len(blueprint.sets) + len(blueprint.edges)), 1)
-    rows *= 5 if has_pairs(blueprint) else 1
+    rows *= 5 if blueprint.paired_sets else 1
     return rows * (products + 100 * numbers)
 
 
@@ -37,11 +37,6 @@ def affordable_samples(subject: Subject, blueprint: Blueprint, budget: float = W
     """Many for a small model, to meet rare faults."""
     most = MOST_SAMPLES if subject.takes_batches else 16
     return min(int(budget / work(subject, blueprint)), most)
-
-
-def has_pairs(blueprint: Blueprint) -> bool:
-    """Whether some stage has a state for each pair of elements, at a cost of their number cubed."""
-    return any(isinstance(s.operation, Local) and s.operation.order > 1 for s in blueprint.stages)
 
 
 def grids(blueprint: Blueprint) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.verify import draws
 from gdldsl.verify.batches import Batch, concatenate
+from gdldsl.verify.cases import Case
 from gdldsl.verify.generators import generators
 from gdldsl.verify.report import Finding
 from gdldsl.verify.subject import CallFailed, Subject
@@ -27,13 +28,13 @@ def crash(subject: Subject, sized: Blueprint, failure: CallFailed) -> Finding:
     unexplained = Finding("finite output", False, mode=subject.mode, detail=str(failure))
     ordinary = draws.draw_batch(sized, draws.ORDINARY, 2)
     if _failure(subject, ordinary):
-        return unexplained
+        return replace(unexplained, case=Case(subject, subject.state(), ordinary))
     mixture = draws.draw_mixture(sized, 4, subject.sees_empties)
     for index, kind in enumerate(mixture.kinds):
-        if again := _failure(
-            subject, concatenate([ordinary, mixture.take(mixture.rows_of(index))])
-        ):
-            return replace(unexplained, sample=kind, detail=str(again))
+        batch = concatenate([ordinary, mixture.take(mixture.rows_of(index))])
+        if again := _failure(subject, batch):
+            case = Case(subject, subject.state(), batch)
+            return replace(unexplained, sample=kind, detail=str(again), case=case)
     return unexplained
 
 

@@ -1,6 +1,6 @@
 """Random inputs: ordinary samples, and the awkward ones on which equivariant code goes wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -34,6 +34,7 @@ LOOPS = Style("a sample with loops and repeated edges", sizes=(2, 3), wiring="lo
 SPARSE = Style("a sample with isolated elements", degrees=(0, 1))
 SINGLE = Style("a sample with one element and no edges", sizes=(1, 1), degrees=(0, 0))
 LARGE = Style("a large sample", sizes=(33, 40), degrees=(0, 3), arrangement="crowd")
+HUGE = Style("a sample of hundreds of elements", sizes=(257, 300), degrees=(0, 3))
 GAPS = Style("a sample with empty sets or parents", sizes=(0, 3), empty_parents=True)
 EMPTY = Style("an empty sample", sizes=(0, 0))
 LATTICE = Style("a sample on a lattice", sizes=(9, 12), arrangement="lattice")
@@ -80,9 +81,32 @@ def draw_batch(blueprint: Blueprint, style: Style, samples: int) -> Batch:
         batch.parents[name] = owners.sort().values
     for name, edges in blueprint.edges.items():
         batch.edges[name] = spectra.undirected(batch, name, _draw_edges(batch, style, *edges.ends))
-    for field in blueprint.inputs:
-        batch.fields[field.name] = _draw_field(batch, style, field)
-    return spectra.with_laplacians(batch)
+    return with_values(batch, style)
+
+
+def with_values(batch: Batch, style: Style) -> Batch:
+    """The sets and edges of `batch`, as they were drawn, with new fields."""
+    fields = {field.name: _draw_field(batch, style, field) for field in batch.blueprint.inputs}
+    return spectra.with_laplacians(replace(batch, fields=fields))
+
+
+def rewired(batch: Batch) -> Batch:
+    """As many rows of each domain, with the samples reversed and each edge between other ends."""
+    batch = batch.take(batch.rows_in(batch.sample_of(None).flip(0)))
+    following = {
+        name: _pick(batch, name, sample, _places(sample) + 1)[0]
+        for name, sample in ((name, batch.sample_of(name)) for name in batch.parents)
+    }
+    edges = {
+        name: torch.stack([following[e][batch.edges[name][i]] for i, e in enumerate(domain.ends)])
+        for name, domain in batch.blueprint.edges.items()
+    }
+    return replace(batch, edges=edges)
+
+
+def _places(sample: Tensor) -> Tensor:
+    """Each row's number within its sample."""
+    return torch.arange(len(sample)) - torch.searchsorted(sample, sample)
 
 
 def _between(bounds: tuple[int, int], count: int) -> Tensor:
@@ -109,7 +133,7 @@ def _draw_edges(batch: Batch, style: Style, source: str, target: str) -> Tensor:
     sources = torch.arange(len(sample)).repeat_interleave(_between(style.degrees, len(sample)))
     if style.wiring == "loops":
         sources = sources.repeat_interleave(2)
-    own_places = sources - torch.searchsorted(sample, sample[sources])
+    own_places = _places(sample)[sources]
     places = {"random": None, "ring": own_places + 1, "loops": own_places - own_places % 2}
     targets, possible = _pick(batch, target, sample[sources], places[style.wiring])
     return torch.stack([sources[possible], targets])

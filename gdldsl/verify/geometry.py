@@ -13,7 +13,7 @@ from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.moves import Translate
 from gdldsl.verify.batches import Batch
 
-Arrangement = Literal["cloud", "crowd", "lattice", "line", "pairs"]
+Arrangement = Literal["cloud", "crowd", "sparse", "lattice", "line", "pairs"]
 
 CROWDING = 0.4  # nearly all of a crowd are within one radius of each other
 POINTS_A_CELL = 6  # in a cell whose sides are about the radius
@@ -96,6 +96,8 @@ def _arranged(owners: Tensor, values: Tensor, arrangement: Arrangement, searched
     between = (1,) * (values.ndim - 2)
     if arrangement == "crowd" and searched:
         return values * CROWDING
+    if arrangement == "sparse" and searched:  # as dense as a cloud of ten
+        return values * max(len(values) / 10, 1) ** (1 / n)
     if arrangement == "line":
         return values * (torch.arange(n) == (owners % n)[:, None]).reshape(len(values), *between, n)
     if arrangement == "pairs":

@@ -1,14 +1,15 @@
 """Reads the files that `gdlc check` is given."""
 
-import importlib.util
-import sys
 from pathlib import Path
 
 from torch import Tensor
 
 from gdldsl.diagnostics import Code, Span, error, suggest
+from gdldsl.verify.replay import run_file
 from gdldsl.verify.subject import describe
 from gdldsl.verify.weights import Build
+
+RUN_WEIGHTS = "weights.safetensors"
 
 
 def load_builder(reference: str) -> Build:
@@ -21,12 +22,8 @@ def load_builder(reference: str) -> Build:
     if not path.is_file():
         raise error(Code.FILE, "there is no such file", where)
 
-    spec = importlib.util.spec_from_file_location(f"_checked_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))  # as for a script, so that it finds its siblings
     try:
-        spec.loader.exec_module(module)
+        module = run_file(path)
     except (Exception, SystemExit) as failure:
         raise error(Code.FILE, f"running this file raised {describe(failure)}", where) from failure
 
@@ -39,9 +36,15 @@ def load_builder(reference: str) -> Build:
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:
+    """From a safetensors file, or from the folder of a run."""
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
+    if path.is_dir():
+        if not (path / RUN_WEIGHTS).is_file():
+            remedy = "give the `--out` of a finished `gdlc train`, or a safetensors file"
+            raise error(Code.FILE, f"this folder has no `{RUN_WEIGHTS}`", Span(str(path)), remedy)
+        path /= RUN_WEIGHTS
     if not path.is_file():
         raise error(Code.FILE, "there is no such file", Span(str(path)))
     try:

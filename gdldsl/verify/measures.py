@@ -33,7 +33,7 @@ def zeroed(values: Tensor) -> Tensor:
 
 
 def magnitude(values: Tensor) -> float:
-    return float(zeroed(values).abs().max()) if values.numel() else 0.0
+    return float(zeroed(values.detach()).abs().max()) if values.numel() else 0.0
 
 
 def worst_row(entries: Tensor) -> tuple[float, int]:
@@ -52,6 +52,13 @@ def relative_error(found: Tensor, expected: Tensor, scale: float) -> tuple[float
     scale = max(scale, magnitude(found)) or 1.0
     errors = (zeroed(found) / scale - zeroed(expected) / scale).abs()
     return worst_row(errors.masked_fill(found.isfinite() != expected.isfinite(), 1.0))
+
+
+def agree(found: Tensor, expected: Tensor, most: float) -> bool:
+    """Whether the same entries are finite, and none differs by more than `most`."""
+    if found.shape != expected.shape or not torch.equal(found.isfinite(), expected.isfinite()):
+        return False
+    return magnitude(zeroed(found) - zeroed(expected)) <= most
 
 
 def non_finite(values: Tensor, *contents: Typed | Hidden) -> Tensor:

@@ -2,19 +2,27 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from gdldsl.verify.cases import Case
 
 TOLERANCE = 1e-10
 """The largest relative error that counts as rounding in float64."""
 
 Property = Literal[
+    "history independence",
     "symmetry",
     "symmetry in distribution",
     "symmetric tensor",
     "batch independence",
+    "supercell",
     "finite output",
     "non-constant output",
+    "finite derivatives",
+    "right derivatives",
+    "precision far from the origin",
 ]
 
 
@@ -32,6 +40,8 @@ class Finding:
     stage: str | None = None  # the first that breaks, where that can be seen
     detail: str | None = None
     size: str | None = None  # of a grid of any size, or of a canvas
+    submodule: str | None = None  # the first that breaks, in a module without stages
+    case: "Case | None" = field(default=None, compare=False, repr=False)
 
     def title(self) -> str:
         return f"{self.property}: {self.move}" if self.move else self.property
@@ -41,6 +51,7 @@ class Finding:
         places = (
             self.detail,
             self.stage and f"first in stage `{self.stage}`",
+            self.submodule and f"first in submodule `{self.submodule}`",
             self.output and f"at output `{self.output}`",
             self.mode and f"in {self.mode} mode",
             self.sample and f"on {self.sample}",
@@ -75,6 +86,24 @@ class Approximation:
 
 
 @dataclass(frozen=True)
+class Counterexample:
+    """The first failure, on as small an input as was found."""
+
+    title: str
+    size: str  # of the input, in words
+    error: float | None
+    arguments: tuple[str, ...]  # those short enough to show
+    replay: str | None = None  # the command, once it is saved
+    case: "Case | None" = field(default=None, compare=False, repr=False)
+
+    def render(self) -> str:
+        error = f", relative error {self.error:.1e}" if self.error else ""
+        lines = [f"  smallest input found for {self.title}: {self.size}{error}"]
+        lines += [f"    {argument}" for argument in self.arguments]
+        return "\n".join([*lines, f"  replay: {self.replay}"] if self.replay else lines)
+
+
+@dataclass(frozen=True)
 class Report:
     """The same model, spec and `seed` give the same report."""
 
@@ -86,6 +115,9 @@ class Report:
     approximations: tuple[Approximation, ...] = ()
     sizes: tuple[str, ...] = ()  # at which grids of any size were tested
     canvases: tuple[str, ...] = ()  # on which the shifts of open grids held
+    warnings: tuple[Finding, ...] = ()  # numerical weaknesses, which fail no check
+    counterexample: Counterexample | None = None
+    tolerance: float = TOLERANCE
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -125,15 +157,23 @@ class Report:
             lines.append(f"  {'holds' if finding.holds else 'FAILS'}  {size:7}  {finding.title()}")
             if not finding.holds:
                 lines.append(f"{'':20}{finding.describe()}")
+        for finding in self.warnings:
+            lines += [f"  {'warning':16}{finding.title()}", f"{'':20}{finding.describe()}"]
         for line in self.inconclusive:
             lines += [f"  {'inconclusive':16}symmetry: {line.move}", f"{'':20}{line.reason}"]
         lines += [f"  {'measured':16}{rough.describe()}" for rough in self.approximations]
         for title, sizes in (("sizes", self.sizes), ("canvases", self.canvases)):
             lines += [f"  {title}: {', '.join(sizes)}"] if sizes else []
         lines += [f"  note: {note}" for note in self.notes]
+        lines += ["", self.counterexample.render()] if self.counterexample else []
         return "\n".join(lines)
 
     def to_json(self) -> str:
         worst = self.worst_error if math.isfinite(self.worst_error) else None
-        head = {"passed": self.passed, "worst_error": worst, "tolerance": TOLERANCE}
-        return json.dumps(head | asdict(self), indent=2)
+        head = {"passed": self.passed, "worst_error": worst}
+        example = self.counterexample and replace(self.counterexample, case=None)
+        body = asdict(
+            replace(self, counterexample=example),
+            dict_factory=lambda fields: {key: value for key, value in fields if key != "case"},
+        )
+        return json.dumps(head | body, indent=2)

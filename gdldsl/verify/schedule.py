@@ -11,11 +11,12 @@ from gdldsl.diagnostics import Code, error
 from gdldsl.verify import costs, crashes, draws, families, sizes
 from gdldsl.verify.approximation import approximations
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.binding import adapter
 from gdldsl.verify.distribution import symmetry_in_distribution
 from gdldsl.verify.generators import generators, random_product
 from gdldsl.verify.open_shifts import Attempt, OpenShifts
 from gdldsl.verify.rebuilding import Resize
-from gdldsl.verify.report import Approximation, Finding
+from gdldsl.verify.report import TOLERANCE, Approximation, Finding
 from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.trial import Trial
 from gdldsl.verify.weights import Redraw
@@ -40,15 +41,21 @@ class Schedule:
     ) -> None:
         self.subject, self.redraw, self.declared = subject, redraw, subject.blueprint
         self.sizes = sizes.sized_blueprints(self.declared, given)
+        self.is_sized = bool(given)
         self.spare_sizes = [] if given else sizes.round_blueprints(self.declared)
         self.shifts = OpenShifts(subject, resize)
         self.dropouts = [m for m in subject.module.modules() if isinstance(m, Dropout)]
+        # One sample may be one row, which has no statistics to normalize by.
+        norms = (m for m in subject.module.modules() if isinstance(m, nn.BatchNorm1d))
+        self.lone_norms = [] if subject.takes_batches else list(norms)
         self.gain = 1.0
         self.first: Trial | None = None  # of this mode, at the first size that works
         self.has_other_noise = False  # random in training, even with its dropout layers off
         self.tested: list[str] = []
         self.refused: list[str] = []
         self.notes: list[str] = []
+        if self.lone_norms:
+            self.notes.append("batch normalization kept its running statistics in training mode")
         if not subject.takes_batches:
             self.notes.append("`forward` takes no `_batch`, so it got one non-empty sample a call")
         elif self.declared.sets and not subject.sees_empties:
@@ -61,7 +68,7 @@ class Schedule:
             return findings
         sized = self.first.blueprint
         if not self.has_other_noise:
-            findings += self.shifts.run(sized, self._settled)
+            findings += self.shifts.run(sized, self.settled)
         try:
             return findings + self._with_noise(sized) if training else findings
         except CallFailed as failure:
@@ -78,7 +85,7 @@ class Schedule:
         for sized in self._sizes():
             size = sizes.spelling(sized, self.declared.any_size_grids) or None
             try:
-                found = self._further(sized) if self.first else self._thorough(sized, training)
+                found = self._further(sized) if self.first else self._at_first_size(sized, training)
                 self.tested += [size] if size else []
             except CallFailed as failure:
                 failures.append((sized, failure))
@@ -94,7 +101,7 @@ class Schedule:
         # A module that never runs is a bad argument, not a faulty model.
         ordinary = [crashes.ordinary_failure(subject, sized) for sized, _ in failures]
         if not training and all(ordinary):
-            remedy = "it is called after `.double()`, with the layout in docs/checking.md"
+            remedy = f"if it is meant for other arguments, {adapter(self.declared)}"
             raise error(Code.ARGUMENT, str(ordinary[0]), subject.where, remedy) from ordinary[0]
         return findings or [crashes.crash(subject, *failures[0])]
 
@@ -104,13 +111,13 @@ class Schedule:
             if self.first is None:
                 yield sized
 
-    def _set_up(self, training: bool, factor: float) -> None:
+    def set_up(self, training: bool, factor: float, redraw: bool = True) -> None:
         self.gain *= factor
-        if self.redraw:
+        if self.redraw and redraw:
             self.redraw(self.gain)
         self.subject.module.train(training)
-        for dropout in self.dropouts:
-            dropout.eval()
+        for layer in [*self.dropouts, *self.lone_norms]:
+            layer.eval()
 
     def _work(self, sized: Blueprint) -> float:
         """Of one sample, if it is on grids. Nothing else makes one sample too large to repeat."""
@@ -122,14 +129,14 @@ class Schedule:
         samples = costs.affordable_samples(self.subject, sized) // thrift
         return draws.draw_mixture(sized, samples, self.subject.sees_empties)
 
-    def _thorough(self, sized: Blueprint, training: bool) -> list[Finding]:
+    def _at_first_size(self, sized: Blueprint, training: bool) -> list[Finding]:
         """One trial as a rule. An output is constant only if it is so in every one."""
         findings: list[Finding] = []
         constant = {output.name for output in sized.outputs}
         self.subject.saves_memory = self._work(sized) > PAIR_WORK
         factor = 1.0
         for remaining in reversed(range(WEIGHT_DRAWS)):
-            self._set_up(training, factor)
+            self.set_up(training, factor)
             trial = Trial(self.subject, self._draw(sized, 1))
             if training and trial.is_random:
                 self.has_other_noise, self.first = True, trial
@@ -168,7 +175,7 @@ class Schedule:
                 found += trial.batch_independence(briefly=True)
             return trial, [*found, *trial.symmetric_tensors()]
 
-        return self._settled(attempt)
+        return self.settled(attempt)
 
     def _symmetry(self, trial: Trial, thrift: int) -> list[Finding]:
         """Each generator and a random product, or as much of that as a large grid allows."""
@@ -183,18 +190,21 @@ class Schedule:
         actions = generators(trial.batch)
         return list(trial.symmetry([*actions, random_product(actions)] if actions else []))
 
-    def _settled(self, attempt: Attempt) -> list[Finding]:
+    def settled(self, attempt: Attempt) -> list[Finding]:
+        """Tries again with smaller weights while the errors may be rounding."""
         for remaining in reversed(range(WEIGHT_DRAWS)):
             trial, found = attempt()
             if not (remaining and self._is_rounding(trial, found)):
                 break
-            self._set_up(self.subject.module.training, 0.6)
+            self.set_up(self.subject.module.training, 0.6)
         return found
 
     def _is_rounding(self, trial: Trial, found: list[Finding]) -> bool:
         """Large weights can magnify rounding past the tolerance. A fault outlives smaller ones."""
         worst = max((f.error or math.inf for f in found if not f.holds), default=0.0)
-        return bool(self.redraw) and 0 < worst < LARGEST_ROUNDING and worst < 10 * trial.rounding()
+        if not (self.redraw and 0 < worst < LARGEST_ROUNDING):
+            return False
+        return self.subject.tolerance > TOLERANCE or worst < 10 * trial.rounding()
 
     def _with_noise(self, sized: Blueprint) -> list[Finding]:
         """Dropout is exact only in distribution, so it gets a statistical test of its own."""
@@ -208,6 +218,8 @@ class Schedule:
             self.notes.append("the grids are too large to test the random numbers of training mode")
             return []
         self.subject.module.train()
+        for norm in self.lone_norms:
+            norm.eval()
         copies = min(max(8 * costs.affordable_samples(self.subject, sized), LEAST_COPIES), 2048)
         at_once = min(copies, max(int(SINGLE_WORK / (self._work(sized) or 1)), 2))
         findings = list(symmetry_in_distribution(self.subject, sized, copies, at_once))

@@ -55,6 +55,23 @@ def round_blueprints(blueprint: Blueprint) -> list[Blueprint]:
     return [blueprint.sized({n: (side,) * grid.dimensions for n, grid in grids}) for side in sides]
 
 
+def square_blueprints(blueprint: Blueprint) -> list[Blueprint]:
+    """Equal sides with every remainder by 8, in the steps that a torus allows."""
+    grids = blueprint.any_size_grids.items()
+    return [
+        blueprint.sized(
+            {n: (side * side_unit(blueprint, n),) * grid.dimensions for n, grid in grids}
+        )
+        for side in (range(8, 18) if grids else ())
+    ]
+
+
+def side_unit(blueprint: Blueprint, name: str) -> int:
+    """Subsampling a torus keeps its shifts only if the stride divides each side."""
+    is_shifted = blueprint.lookup.grid(name).wrap and reach.shifts(blueprint, name)
+    return reach.stride(blueprint, name) if is_shifted else 1
+
+
 def spelling(sized: Blueprint, grids: Iterable[str]) -> str:
     """Such as `8 x 9`, with the grids' names where there are several."""
     shapes = {name: " x ".join(map(str, sized.lookup.grid(name).shape)) for name in grids}
@@ -78,8 +95,7 @@ def _check_given(blueprint: Blueprint, name: str, shapes: Sequence[Sequence[int]
 def _shapes(blueprint: Blueprint, name: str) -> list[Shape]:
     grid, factor = blueprint.lookup.grid(name), reach.coarsening(blueprint, name)
     axes = range(grid.dimensions)
-    # Subsampling a torus keeps its shifts only if the stride divides each side.
-    unit = reach.stride(blueprint, name) if grid.wrap and reach.shifts(blueprint, name) else 1
+    unit = side_unit(blueprint, name)
     # Every weight of a window has to meet a cell, and the coarsest grid needs two a side.
     spans = (reach.window(stage, name) * reach.scale(stage, name) for stage in blueprint.stages)
     least, most = SIDES[grid.dimensions]

@@ -13,7 +13,6 @@ from gdldsl.verify import families, fitting, measures
 from gdldsl.verify.actions import Action, Motion, Rows
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas
-from gdldsl.verify.periodic import Redescription
 from gdldsl.verify.report import TOLERANCE
 from gdldsl.verify.subject import Subject
 
@@ -39,7 +38,8 @@ def first_broken(
 
     Raises Undecided.
     """
-    features_stay = all(isinstance(step, Rows | Redescription) for step in action.steps)
+    features_stay = action.keeps_features
+    tolerance = TOLERANCE if features_stay else subject.tolerance
     # Vectors and tensors among the features move by a linear map, which need not be orthogonal.
     is_fitted = not features_stay and families.is_geometric(batch.blueprint)
     before = _record(subject, batch)
@@ -63,22 +63,22 @@ def first_broken(
         if scale < measures.NOISE:
             continue
         if features_stay:
-            follows = _agree(found, expected, marks, scale)
+            follows = _agree(found, expected, marks, scale * tolerance)
         else:
             invariants = _invariants(found / scale), _invariants(expected / scale)
-            follows = _agree(*invariants, marks, measures.magnitude(invariants[1]))
+            follows = _agree(*invariants, marks, measures.magnitude(invariants[1]) * tolerance)
         if is_fitted and not follows:
             if not fitting.has_enough_rows(expected):
                 raise Undecided(f"stage `{stage}` has too many features to tell if it breaks")
-            follows = _agree(found, fitting.nearest_image(expected, found), marks, scale)
+            image = fitting.nearest_image(expected, found)
+            follows = _agree(found, image, marks, scale * tolerance)
         if not follows:
             return stage
     return None
 
 
-def _agree(found: Tensor, expected: Tensor, marks: Tensor, scale: float) -> bool:
-    error, _ = measures.relative_error(found.where(marks, 0.0), expected.where(marks, 0.0), scale)
-    return error <= TOLERANCE
+def _agree(found: Tensor, expected: Tensor, marks: Tensor, most: float) -> bool:
+    return measures.agree(found.where(marks, 0.0), expected.where(marks, 0.0), most)
 
 
 def _record(subject: Subject, batch: Batch, bare: bool = False) -> States:

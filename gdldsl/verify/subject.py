@@ -1,9 +1,11 @@
 """The module under test, called as the language documents."""
 
-import inspect
+import copy
+import re
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -11,11 +13,23 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute, batch_argument
-from gdldsl.diagnostics import Code, Span, error, listing
+from gdldsl.diagnostics import Span, listing
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.binding import bind
 from gdldsl.verify.measures import hide_masked
+from gdldsl.verify.replay import Data, in_order, promoted
+from gdldsl.verify.report import TOLERANCE
 
 Outputs = dict[str, Tensor]
+Arguments = dict[str, Tensor | int]
+
+
+@dataclass(frozen=True)
+class State:
+    """A module's weights, and whether each submodule is training. The module itself is ""."""
+
+    weights: Mapping[str, Tensor]
+    modes: Mapping[str, bool]
 
 
 class CallFailed(Exception):
@@ -51,29 +65,25 @@ class Subject:
     def __init__(self, blueprint: Blueprint, module: nn.Module) -> None:
         self.blueprint, self.module = blueprint, module
         self.where = Span(type(module).__name__)
-        parameters = inspect.signature(module.forward).parameters.values()
-        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        data = [*(field.name for field in blueprint.inputs), *blueprint.edges]
-        offered = [*data, *map(batch_argument, blueprint.sets), "num_samples"]
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self.accepted = set(offered) if takes_any else {p.name for p in named}
-        self.required = {p.name for p in named if p.default is p.empty}
-
-        remedy = f"its arguments are passed by keyword, from {listing(offered)}"
-        if missing := [name for name in data if name not in self.accepted]:
-            raise error(Code.ARGUMENT, f"`forward` lacks {listing(missing)}", self.where, remedy)
-        if unknown := sorted(self.required - set(offered)):
-            message = f"`forward` requires {listing(unknown)}, which the spec does not declare"
-            raise error(Code.ARGUMENT, message, self.where, remedy)
+        self.binding = bind(blueprint, module.forward, self.where)
+        self.accepted, self.required = set(self.binding.names.values()), self.binding.required
 
         outermost = [name for name, domain in blueprint.sets.items() if not domain.within]
         self.takes_batches = self.accepted.issuperset(map(batch_argument, outermost))
         self.sees_empties = self.takes_batches and "num_samples" in self.accepted
+        self.sees_empties &= not self.binding.packed
+        # PyTorch Geometric's `batch` is sorted, and many of its layers rely on that.
+        self.needs_sorted = self.binding.names.get("batch", "batch") != "batch"
         sized = {field.site.rows for field in blueprint.inputs}
         optional = {"num_samples", *(batch_argument(name) for name in outermost if name in sized)}
         self.optional = (optional & self.accepted) - self.required
         self.needs_gradients = False
         self.saves_memory = False  # by recording no gradients in training mode either
+        self.is_promoted = False  # it makes float32 tensors, and is given float64 ones instead
+        self.tolerance = TOLERANCE  # for moves that mix features
+        self.pristine: nn.Module | None = None  # a copy that has never been called
+        self.reused: Arguments | None = None  # unless None, the last call's tensors serve the next
+        self.keeps_buffers = True
 
     @property
     def mode(self) -> str:
@@ -84,74 +94,119 @@ class Subject:
         found = {name: getattr(self.module, attribute(name), None) for name in stages}
         return {name: module for name, module in found.items() if isinstance(module, nn.Module)}
 
+    def state(self) -> State:
+        weights = self.module.state_dict().items()
+        return State(
+            {key: values.clone() for key, values in weights if isinstance(values, Tensor)},
+            {name: child.training for name, child in self.module.named_modules()},
+        )
+
+    def restore(self, state: State, strict: bool = False) -> None:
+        self.module.train()  # some layers freeze their weights on entering evaluation mode
+        self.module.load_state_dict(state.weights, strict)
+        self.module.train(state.modes[""])
+        for name, child in self.module.named_modules():
+            child.training = state.modes.get(name, child.training)
+
     def follow(self, other: "Subject") -> None:
         """Takes the weights and the modes of a module with the same structure."""
-        self.module.train()  # some layers freeze their weights on entering evaluation mode
-        self.module.load_state_dict(other.module.state_dict())
-        self.module.train(other.module.training)
-        modes = {name: child.training for name, child in other.module.named_modules()}
-        for name, child in self.module.named_modules():
-            child.training = modes.get(name, child.training)
+        self.restore(other.state(), strict=True)
         self.saves_memory = other.saves_memory
+
+    def fresh(self, state: State) -> "Subject":
+        """A copy in `state` that remembers no call."""
+        assert self.pristine is not None
+        other = copy.copy(self)
+        other.module = copy.deepcopy(self.pristine)
+        other.restore(state)
+        return other
 
     def __call__(self, batch: Batch, bare: bool = False) -> Outputs:
         """The outputs by name. `bare` leaves out the arguments that one sample can do without."""
+        return self._results(batch, bare, graph=False)
+
+    def differentiable(self, batch: Batch) -> Outputs:
+        """The outputs with their autograd graph, which reaches back to the batch's fields."""
+        with torch.enable_grad():
+            return self._results(batch, False, graph=True)
+
+    def arguments(self, batch: Batch, bare: bool = False) -> Arguments:
+        """Under the names that `forward` has. They are copies, since a module may write to them."""
+        tensors = batch.fields | batch.edges
+        tensors |= {batch_argument(name): parents for name, parents in batch.parents.items()}
+        offered: Arguments = {
+            name: value.clone(memory_format=torch.contiguous_format)
+            for name, value in tensors.items()
+        }
+        offered["num_samples"] = batch.count(None)
+        left_out = self.optional if bare else ()
+        return {k: offered[own] for k, own in self.binding.names.items() if own not in left_out}
+
+    def _results(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         if self.takes_batches:
-            return self._call(batch, bare)
+            return self._call(batch, bare, graph)
         selections = [batch.rows_of(sample) for sample in range(batch.count(None))]
-        results = [self._call(batch.take(rows), bare) for rows in selections]
+        results = [self._call(batch.take(rows), bare, graph) for rows in selections]
         outputs = {}
         for output in self.blueprint.outputs:
             order = torch.cat([rows[output.site.rows] for rows in selections]).argsort()
             outputs[output.name] = torch.cat([result[output.name] for result in results])[order]
         return outputs
 
-    def _call(self, batch: Batch, bare: bool) -> Outputs:
-        tensors = batch.fields | batch.edges
-        tensors |= {batch_argument(name): parents for name, parents in batch.parents.items()}
-        # Copies, since a module may write to its arguments.
-        arguments: dict[str, Tensor | int] = {
-            name: value.clone(memory_format=torch.contiguous_format)
-            for name, value in tensors.items()
-        }
-        arguments["num_samples"] = batch.count(None)
-        passed = self.accepted - self.optional if bare else self.accepted
+    def _call(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
+        """Finds out on the way whether `forward` needs gradients, or makes float32 tensors."""
         try:
-            result = self._forward({k: value for k, value in arguments.items() if k in passed})
+            result = self._forward(self.arguments(batch, bare), graph)
         except (Exception, SystemExit) as failure:
-            raise CallFailed(f"`forward` raised {describe(failure)}") from failure
-        return self._outputs(batch, result)
-
-    def _forward(self, arguments: Mapping[str, Tensor | int]) -> object:
-        if not (self.needs_gradients or (self.module.training and not self.saves_memory)):
-            try:
-                with torch.no_grad(), self._keeping_buffers():
-                    return self.module(**arguments)
-            except RuntimeError as failure:
-                if "grad" not in str(failure):
-                    raise
+            text = str(failure) if isinstance(failure, RuntimeError) else ""
+            if "grad" in text and not self.needs_gradients:
                 self.needs_gradients = True  # it differentiates inside `forward`
-        with torch.enable_grad(), self._keeping_buffers():
+            elif re.search("(?i)float|dtype|scalar type", text) and not self.is_promoted:
+                self.is_promoted = True
+            else:
+                raise CallFailed(f"`forward` raised {describe(failure)}") from failure
+            return self._call(batch, bare, graph)
+        outputs = self._outputs(batch, result)
+        for name, values in outputs.items():
+            if values.dtype == torch.float32 and not self.is_promoted:
+                self.is_promoted = True
+                return self._call(batch, bare, graph)
+            if values.dtype != torch.float64:
+                raise CallFailed(f"`{name}` is {values.dtype} after `.double()`")
+        return {
+            o.name: hide_masked(values if graph else values.detach().clone(), o.typed)
+            for o, values in zip(self.blueprint.outputs, outputs.values(), strict=True)
+        }
+
+    def _forward(self, arguments: Arguments, graph: bool) -> object:
+        if self.reused is not None:
+            with torch.no_grad():
+                for name, value in arguments.items():
+                    if isinstance(value, Tensor):
+                        kept = self.reused.setdefault(name, value)
+                        assert isinstance(kept, Tensor)
+                        arguments[name] = kept.copy_(value)
+        graph |= self.needs_gradients or (self.module.training and not self.saves_memory)
+        precision = promoted() if self.is_promoted else nullcontext()
+        with torch.set_grad_enabled(graph), self._keeping_buffers(), precision:
+            if self.binding.packed:
+                return self.module(Data(arguments))
             return self.module(**arguments)
 
     @contextmanager
     def _keeping_buffers(self) -> Iterator[None]:
         """Training updates running statistics, and two calls must start from the same ones."""
-        buffers = self.module.buffers() if self.module.training or self.needs_gradients else ()
+        buffers = self.module.buffers() if self.module.training and self.keeps_buffers else ()
         saved = [(buffer, buffer.clone()) for buffer in buffers if buffer.is_floating_point()]
         try:
             yield
         finally:
             for buffer, values in saved:
-                buffer.detach().copy_(values)
+                buffer.data.copy_(values)
 
     def _outputs(self, batch: Batch, result: object) -> Outputs:
         names = [output.name for output in self.blueprint.outputs]
-        if hasattr(result, "_asdict") and set(result._asdict()) == set(names):
-            result = result._asdict()
-        if isinstance(result, Mapping):
-            result = [result.get(name) for name in names]
-        results = list(result) if isinstance(result, tuple | list) else [result]
+        results = in_order(result, names)
         tensors = [values for values in results if isinstance(values, Tensor)]
         if not len(results) == len(tensors) == len(names):
             raise CallFailed(f"`forward` must return one tensor for each of {listing(names)}")
@@ -160,9 +215,7 @@ class Subject:
         for output, values in zip(self.blueprint.outputs, tensors, strict=True):
             row = batch.blueprint.lookup.shape(output.site, output.typed, logits=True)
             shape = [batch.count(output.site.rows), *row]
-            if list(values.shape) != shape:
+            if list(values.shape) not in (shape, [shape[0], 1, *row]):
                 raise CallFailed(f"`{output.name}` has the shape {list(values.shape)}, not {shape}")
-            if values.dtype != torch.float64:
-                raise CallFailed(f"`{output.name}` is {values.dtype} after `.double()`")
-            outputs[output.name] = hide_masked(values.detach().clone(), output.typed)
+            outputs[output.name] = values.reshape(shape)
         return outputs

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 
@@ -11,12 +12,14 @@ from gdldsl.verify import draws, families, measures, stages
 from gdldsl.verify.actions import Action, Rows, symmetrized
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas
+from gdldsl.verify.cases import Case
 from gdldsl.verify.report import TOLERANCE, Finding, Property
-from gdldsl.verify.subject import CallFailed, Outputs, Subject
+from gdldsl.verify.subject import CallFailed, Outputs, State, Subject
 from gdldsl.verify.weights import rounded_differently
 
 RUN_ALONE = (draws.ORDINARY, draws.SINGLE, draws.ZERO, draws.EMPTY)
 NEARLY_ZERO, HUGE = 1e-6, 1e6
+FLOAT32_ROUNDING = (1e-9, 1e-6)
 LEAST_SCALE = 1e-3  # of an output's size in the trial that this one stands beside
 
 
@@ -46,6 +49,10 @@ class Trial:
             self.scales = {
                 n: max(s, LEAST_SCALE * beside.scales[n]) for n, s in self.scales.items()
             }
+
+    @cached_property
+    def state(self) -> State:
+        return self.subject.state()
 
     def finiteness(self) -> Finding:
         return self._non_finite(self.batch, self.reference) or Finding("finite output", True)
@@ -82,7 +89,8 @@ class Trial:
             expected = symmetrized(self.blueprint.lookup, output, values)
             if expected is not None:
                 error, _ = measures.relative_error(values, expected, self.scales[name])
-                yield Finding("symmetric tensor", error <= TOLERANCE, None, error, name, self.mode)
+                holds = error <= self.subject.tolerance
+                yield Finding("symmetric tensor", holds, None, error, name, self.mode)
 
     def batch_independence(self, briefly: bool) -> Iterator[Finding]:
         """`briefly` runs just one ordinary sample alone."""
@@ -90,14 +98,19 @@ class Trial:
         if not briefly:
             orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
             shuffle = Action("samples reordered and interleaved", (Rows(orders),))
+            if self.subject.needs_sorted:
+                shuffle = Action("samples reordered", (Rows(batch.rows_in(orders[None])),))
             yield from self._compare("batch independence", shuffle)
         for style in RUN_ALONE[:1] if briefly else RUN_ALONE:
             if style.name in batch.kinds:
-                alone = (Rows(batch.rows_of(batch.kinds.index(style.name))),)
-                yield from self._compare("batch independence", Action("a sample alone", alone))
+                yield from self.alone(batch.kinds.index(style.name))
         if self.subject.optional and self.blueprint.sets and not briefly:
             action = Action("a sample without `_batch`", (Rows(batch.rows_of(1)),))
             yield from self._compare("batch independence", action, bare=True)
+
+    def alone(self, sample: int) -> Iterator[Finding]:
+        action = Action("a sample alone", (Rows(self.batch.rows_of(sample)),))
+        yield from self._compare("batch independence", action)
 
     def rounding(self) -> float:
         """The relative change in the result when the weights change in their last bits.
@@ -122,9 +135,9 @@ class Trial:
             if failure.is_refusal and moved.blueprint.domains != self.blueprint.domains:
                 raise  # of the turned shape, which is a size like any other
             sample = moved.kinds[0] if moved.count(None) == 1 else None
-            yield Finding(
-                about, False, action.name, mode=self.mode, sample=sample, detail=str(failure)
-            )
+            finding = Finding(about, False, action.name, mode=self.mode, sample=sample)
+            case = Case(self.subject, self.state, moved, bare=bare)
+            yield replace(finding, detail=str(failure), case=case)
             return
         if fault := self._non_finite(moved, outputs):
             yield fault
@@ -141,7 +154,7 @@ class Trial:
                 found, expected = found.where(marks, 0.0), expected.where(marks, 0.0)
             error, row = measures.relative_error(found, expected, self.scales[name])
             sample = moved.kinds[moved.sample_of(output.site.rows)[row]] if error else None
-            holds = error <= TOLERANCE
+            holds = error <= (TOLERANCE if action.keeps_features else self.subject.tolerance)
             findings.append(Finding(about, holds, action.name, error, name, self.mode, sample))
         if findings:
             worst = max(findings, key=lambda finding: finding.error or 0.0)
@@ -150,7 +163,12 @@ class Trial:
     def _explained(self, failure: Finding, action: Action, bare: bool) -> Finding:
         if self.is_random:
             return replace(failure, detail="`forward` draws random numbers")
-        if (size := self.scales[failure.output or ""]) < NEARLY_ZERO:
+        size = self.scales[failure.output or ""]
+        case = Case(self.subject, self.state, self.batch, failure.output, size, action, bare)
+        failure = replace(failure, case=replace(case, canvas=self.canvas))
+        if FLOAT32_ROUNDING[0] < (failure.error or 0.0) < FLOAT32_ROUNDING[1]:
+            failure = replace(failure, detail="about the rounding of a float32 constant or cast")
+        if size < NEARLY_ZERO:
             detail = f"the output is at most {size:.0e}, so it may be a zero and its rounding"
             failure = replace(failure, detail=detail)
         modules, stage = self.subject.stage_modules(), None
@@ -183,6 +201,7 @@ class Trial:
                     sample=batch.kinds[batch.sample_of(output.site.rows)[row]],
                     stage=stage,
                     detail="NaN or infinity",
+                    case=Case(self.subject, self.state, batch, output.name),
                 )
         return None
 

@@ -1,7 +1,9 @@
 """Builds the module under test and gives it weights."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +26,21 @@ def instantiate(build: Build) -> nn.Module:
     features: Mapping[str, int] = getattr(build, "external_features", {})
     widths: Mapping[str, int] = getattr(build, "external_widths", {})
     return build(**{block: StandIn(size, widths[block]) for block, size in features.items()})
+
+
+def rounded_libraries(module: nn.Module, library: str | None = None) -> set[str]:
+    """The installed packages whose layers in `module` hold constants rounded to float32."""
+    package = type(module).__module__.partition(".")[0]
+    if package != "torch":
+        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+        library = package if {"site-packages", "dist-packages"} & set(folders) else None
+    found = {name for child in module.children() for name in rounded_libraries(child, library)}
+    buffers = module.named_buffers(recurse=False)
+    constants = (b for name, b in buffers if b.is_floating_point() and "running" not in name)
+    # Small multiples of a power of 2 are exact, and so is what needs the digits of float64.
+    if library and any((b == b.float()).all() and (256 * b).frac().any() for b in constants):
+        found.add(library)
+    return found
 
 
 def load(module: nn.Module, weights: Mapping[str, Tensor], where: Span) -> None:
@@ -55,11 +72,14 @@ class Redraw:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
+        # Among weights that learn, a frozen one is a constant such as a stencil.
+        learns = any(parameter.requires_grad for parameter in module.parameters())
         self.laws = [
             (parameter, *_law(owner, parameter.detach()))
             for owner in module.modules()
             for parameter in owner.parameters(recurse=False)
             if parameter.numel() and (parameter.is_floating_point() or parameter.is_complex())
+            if parameter.requires_grad or not learns
         ]
 
     @torch.no_grad()

@@ -88,8 +88,8 @@ def test_a_module_may_differentiate_inside_forward():
 
 
 class Misnamed(nn.Module):
-    def forward(self, vector):
-        return vector
+    def forward(self):
+        return torch.ones(1, 2)
 
 
 class Demanding(nn.Module):
@@ -106,7 +106,7 @@ class Demanding(nn.Module):
         (dict, "not a `torch.nn.Module`"),
         (lambda: Formula(lambda **_: 1 / 0), r"ZeroDivisionError.*test_modules.py:\d+"),
         (lambda: Formula(lambda v, **_: v[:, 0]), r"shape \[2\], not \[2, 2\]"),
-        (lambda: Formula(lambda v, **_: v.float()), "torch.float32 after"),
+        (lambda: Formula(lambda v, **_: v.long()), "torch.int64 after"),
         (lambda: Formula(lambda v, **_: (v, v)), "one tensor for each of `w`"),
     ],
 )

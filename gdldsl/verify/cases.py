@@ -1,0 +1,101 @@
+"""A failure with all that it takes to make it happen again."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+
+from gdldsl.blueprint.model import Output
+from gdldsl.verify import draws, measures
+from gdldsl.verify.actions import Action
+from gdldsl.verify.batches import Batch, Orders
+from gdldsl.verify.canvas import Canvas
+from gdldsl.verify.report import TOLERANCE
+from gdldsl.verify.subject import CallFailed, State, Subject
+
+NO_MOVE = Action("no move", ())
+
+
+@dataclass(frozen=True)
+class Past:
+    """A call that a module had before the one under test."""
+
+    name: str
+    new_values: bool = False
+    new_structure: bool = False
+    in_place: bool = False  # both calls get the same tensors
+    state: State | None = None  # the weights that it had then
+    retrained: bool = False  # those were replaced in training mode
+
+    def batch(self, later: Batch) -> Batch:
+        """Its input, which has the shapes of the `later` one."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            if self.new_structure:
+                later = draws.rewired(later)
+            return draws.with_values(later, draws.ORDINARY) if self.new_values else later
+
+
+@dataclass(frozen=True)
+class Case:
+    """With a `scale`, `output` does not follow `action`. Without, it is not finite or not there."""
+
+    subject: Subject
+    state: State
+    batch: Batch
+    output: str | None = None
+    scale: float | None = None
+    action: Action = NO_MOVE
+    bare: bool = False
+    canvas: Canvas | None = None
+    past: Past | None = None
+
+    @property
+    def field(self) -> Output:
+        outputs = self.batch.blueprint.outputs
+        return next((output for output in outputs if output.name == self.output), outputs[0])
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCE if self.action.keeps_features else self.subject.tolerance
+
+    def take(self, kept: Orders) -> "Case":
+        action = self.action.within(self.batch, kept)
+        return replace(self, batch=self.batch.take(kept), action=action)
+
+    def used(self) -> Subject:
+        """A copy of the module with its past behind it."""
+        assert self.past
+        used = self.subject.fresh(self.past.state or self.state)
+        used.reused = {} if self.past.in_place else None
+        used(self.past.batch(self.batch))
+        if self.past.retrained:
+            used.restore(self.state)
+        elif self.past.state:
+            used.module.load_state_dict(self.state.weights, strict=False)
+        return used
+
+    def subjects(self) -> tuple[Subject, Subject]:
+        """For the reference and for the moved input. The caller has put `subject` in `state`."""
+        if self.past:
+            return self.subject.fresh(self.state), self.used()
+        return self.subject, self.subject
+
+    def outcome(self) -> tuple[str, float]:
+        """What goes wrong, and by how much: "error", "not finite", or the kind of exception."""
+        field, blueprint = self.field, self.batch.blueprint
+        try:
+            first, second = self.subjects()
+            reference = None if self.scale is None else first(self.batch)[field.name]
+            found = second(self.action.on_batch(self.batch), self.bare)[field.name]
+        except CallFailed as failure:
+            return type(failure.__cause__).__name__, math.inf
+        if measures.non_finite(found, field.typed).any():
+            return "not finite", math.inf
+        if reference is None:
+            return "error", 0.0
+        expected = self.action.on_output(blueprint, field, reference)
+        if self.canvas:
+            marks = self.canvas.compared(self.action, field)
+            found, expected = found.where(marks, 0.0), expected.where(marks, 0.0)
+        return "error", measures.relative_error(found, expected, self.scale or 0.0)[0]

@@ -1,0 +1,150 @@
+"""Weaknesses that break no symmetry in exact arithmetic: bad derivatives, and lost digits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.moves import Translate
+from gdldsl.verify import families, geometry, measures
+from gdldsl.verify.actions import Action, Motion
+from gdldsl.verify.batches import Batch
+from gdldsl.verify.report import Finding
+from gdldsl.verify.subject import CallFailed, Outputs, Subject, describe
+
+STEEPEST = 1e9  # a derivative, over the result. A length clamped at 1e-12 gives more.
+STEPS = (1e-7, 1e-9, 1e-5)  # of a finite difference. One may cross a kink, but hardly all.
+MISMATCH = 0.01
+FAR = 1e6  # in the spread of the points. Float64 then keeps 10 digits of them, but 4 of squares.
+LOST = 1000.0  # times what the rounding of the inputs causes
+
+
+def finite_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
+    """By inputs and weights. With points and vectors also the second, which forces need."""
+    if not (detail := _bad_derivative(subject, batch)):
+        return
+    ordinary, blamed = torch.arange(2), None  # two, for batch normalization
+    for kind in dict.fromkeys(batch.kinds):
+        samples = torch.cat([ordinary, torch.tensor([batch.kinds.index(kind)])]).unique()
+        if again := _bad_derivative(subject, batch.take(batch.rows_in(samples))):
+            detail, blamed = again, kind
+            break
+    yield Finding("finite derivatives", False, mode=subject.mode, sample=blamed, detail=detail)
+
+
+def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
+    """Autograd's derivative along a random direction of the weights, against finite differences.
+
+    For forces, this is the second derivative that training relies on.
+    """
+    weights = [weight for weight in subject.module.parameters() if weight.requires_grad]
+    outputs = subject.differentiable(batch)
+    errors = {}
+    for name, values in outputs.items() if weights else ():
+        factors = torch.randn_like(values)
+        try:
+            gradients = _gradients((measures.zeroed(values) * factors).sum(), weights)
+        except RuntimeError:
+            return  # as `finite_derivatives` reports
+        errors[name] = factors, gradients
+    for name, (factors, gradients) in errors.items():
+        least = 1.0
+        for step in STEPS:
+            direction = [torch.randn_like(weight) for weight in weights]
+            slope = sum(
+                float((g.conj() * d).real.sum()) for g, d in zip(gradients, direction, strict=True)
+            )
+            ahead, behind = (_along(subject, batch, weights, direction, s) for s in (step, -step))
+            change = (measures.zeroed(ahead[name]) - measures.zeroed(behind[name])) * factors
+            measured = float(change.sum()) / (2 * step)
+            floor = 1e-4 * measures.magnitude(ahead[name]) + measures.NOISE
+            least = min(least, abs(slope - measured) / max(abs(slope), abs(measured), floor))
+            if least <= MISMATCH:
+                break
+        else:
+            detail = f"autograd's derivative by the weights is {least:.0%} off finite differences"
+            yield Finding(
+                "right derivatives", False, None, least, name, subject.mode, detail=detail
+            )
+
+
+def far_from_the_origin(subject: Subject, batch: Batch) -> Iterator[Finding]:
+    """A long translation may cost what it rounds off the points, and not much more."""
+    blueprint = batch.blueprint
+    moves = (line.moves[0] for line in blueprint.symmetries if len(line.moves) == 1)
+    for move in (move for move in moves if isinstance(move, Translate) and move.by is None):
+        offset = torch.randn(blueprint.lookup.dimensions(move.domain), dtype=torch.float64)
+        offset *= FAR * geometry.spread_in(blueprint, move.domain) / offset.norm()
+        away, back = (Action("", (Motion(move.domain, offset=s * offset),)) for s in (1, -1))
+        moved = away.on_batch(batch)
+        reference, rounded, found = map(subject, (batch, back.on_batch(moved), moved))
+        for output in blueprint.outputs:
+            name, scale = output.name, measures.magnitude(reference[output.name])
+            returned = back.on_output(blueprint, output, found[name])
+            error = measures.relative_error(returned, reference[name], scale)[0]
+            rounding = measures.relative_error(rounded[name], reference[name], scale)[0]
+            if error > LOST * max(rounding, FAR * 1e-16):
+                detail = (
+                    f"{FAR:.0e} spreads away it errs by {error:.0e}, and rounding the points "
+                    f"explains {rounding:.0e}; subtract points before multiplying them"
+                )
+                about = Finding("precision far from the origin", False, None, error, name)
+                yield replace(about, mode=subject.mode, detail=detail)
+
+
+def _along(
+    subject: Subject, batch: Batch, weights: list[Tensor], direction: list[Tensor], step: float
+) -> Outputs:
+    saved = [weight.detach().clone() for weight in weights]
+    try:
+        with torch.no_grad():
+            torch._foreach_add_(weights, direction, alpha=step)
+        return subject(batch)
+    finally:
+        with torch.no_grad():
+            torch._foreach_copy_(weights, saved)
+
+
+def _gradients(loss: Tensor, variables: list[Tensor], again: bool = False) -> list[Tensor]:
+    if not (loss.requires_grad and variables):
+        return [torch.zeros_like(variable) for variable in variables]
+    options = {"retain_graph": True, "create_graph": again, "materialize_grads": True}
+    return list(torch.autograd.grad(loss, variables, None, **options))
+
+
+def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
+    blueprint = batch.blueprint
+    # Where a Laplacian's weight or degree is 0, it has a derivative from one side at most.
+    weights = {spectrum.weights for spectrum in blueprint.spectra}
+    inputs = {
+        name: values.clone().requires_grad_()
+        for name, values in batch.fields.items()
+        if values.is_floating_point() and name not in weights
+    }
+    named = inputs | {n: w for n, w in subject.module.named_parameters() if w.requires_grad}
+    has_forces = any(isinstance(stage.operation, Derivative) for stage in blueprint.stages)
+    orders = (
+        ["first", "second"] if families.is_geometric(blueprint) and not has_forces else ["first"]
+    )
+    try:
+        results = list(
+            subject.differentiable(replace(batch, fields=batch.fields | inputs)).values()
+        )
+    except CallFailed:
+        return None  # it writes to its arguments, or leaves autograd
+    scale = max(1.0, *map(measures.magnitude, results))
+    for order in orders:
+        loss = sum((r.where(r.isfinite(), 0.0) * torch.randn_like(r)).sum() for r in results)
+        try:
+            results = _gradients(torch.as_tensor(loss), list(named.values()), order != orders[-1])
+        except RuntimeError as failure:
+            return f"the {order} derivative raised {describe(failure)}"
+        for name, values in zip(named, results, strict=True):
+            if not values.isfinite().all():
+                return f"the {order} derivative by `{name}` is NaN or infinite"
+            if (size := measures.magnitude(values.abs())) > STEEPEST * scale:
+                return f"the {order} derivative by `{name}` reaches {size:.0e}"
+        results = results[: len(inputs)]
+    return None
