@@ -22,7 +22,6 @@ MESSAGES = """model Messages {
   domain vertices = set()
   domain links = edges(vertices)
   input signal: scalar[3] on vertices
-  input area: scalar on vertices
   input conductance: scalar on links
   output filtered: scalar[3] on vertices = local(
     signal, conductance, within=along(links), aggregate="mean", depth=8, width=16,

@@ -7,6 +7,7 @@ from pathlib import Path
 from gdldsl.diagnostics import Code, Refusal, listing
 
 TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat")
+LABEL_WORDS = ("labels", "label", "targets")
 
 
 def files_in(path: Path) -> list[Path]:

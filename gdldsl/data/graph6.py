@@ -12,12 +12,17 @@ from gdldsl.data.cells import read_cells, read_text
 from gdldsl.data.columns import Columns, source_names
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, only_set
-from gdldsl.data.folders import at_most_one, files_in, name_words, plain_name, tables_called
+from gdldsl.data.folders import (
+    LABEL_WORDS,
+    at_most_one,
+    files_in,
+    name_words,
+    plain_name,
+    tables_called,
+)
 from gdldsl.data.header import below_header
 from gdldsl.data.properties import joined_edges
 from gdldsl.diagnostics import Code, Refusal, Span, error
-
-LABEL_WORDS = ("labels", "label", "targets")
 
 
 def is_graph6(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Meshes: each file is a sample, and its vertices are the elements of the spec's set."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,13 +13,13 @@ from gdldsl.data.columns import Columns, source_names
 from gdldsl.data.cotangents import cotangents
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import LARGEST_NUMBER, Field, only_set, sources
-from gdldsl.data.folders import at_most_one, files_in, plain_name
+from gdldsl.data.folders import LABEL_WORDS, at_most_one, files_in, plain_name, tables_called
 from gdldsl.data.header import below_header
 from gdldsl.data.mesh_files import Mesh, read_obj, read_off
 from gdldsl.data.ply import read_ply
 from gdldsl.data.polygons import sides, triangles, vertex_normals
 from gdldsl.data.properties import Properties, joined_edges
-from gdldsl.diagnostics import Code, Refusal, Span, error
+from gdldsl.diagnostics import Code, Refusal, Span, error, listing
 
 READERS = {".off": read_off, ".obj": read_obj, ".ply": read_ply}
 AREAS = ("area", "mass")
@@ -47,23 +48,51 @@ def read_meshes(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Da
     for file in files_in(files[0].parent):
         if plain_name(file).suffix in (".csv", ".tsv"):
             tables.setdefault(plain_name(file).stem, []).append(file)
-    sizes, samples, notes = [], [], []
+    own = [field for field in fields if field.rows]
+    arrays, notes = _labels(files, blueprint, fields) if len(own) < len(fields) else ({}, [])
+    sizes, samples = [], []
     for file in files:
         try:
             mesh = read_mesh(file)
             table = at_most_one(tables.get(plain_name(file).stem, []), "the mesh's table")
-            sample, own = _sample(mesh, table, blueprint, vertices, fields)
+            sample, told = _sample(mesh, table, blueprint, vertices, own)
         except Refusal as refusal:
             raise refusal.at(Span(str(file))) from None
         sizes.append(len(mesh.positions))
         samples.append(sample)
-        notes += own
-    arrays = {f.name: np.concatenate([sample[f.name] for sample in samples]) for f in fields}
+        notes += told
+    arrays |= {f.name: np.concatenate([sample[f.name] for sample in samples]) for f in own}
     arrays |= {name: joined_edges(sizes, [s[name] for s in samples]) for name in blueprint.edges}
     parents = {vertices: np.arange(len(sizes)).repeat(sizes)}
     return Dataset(
         str(path), blueprint, len(sizes), arrays, parents, notes=tuple(dict.fromkeys(notes))
     )
+
+
+def _labels(
+    files: Sequence[Path], blueprint: Blueprint, fields: Sequence[Field]
+) -> tuple[dict[str, Array], list[str]]:
+    """The fields on the sample, from a table whose first column names each mesh."""
+    path = at_most_one(tables_called(files_in(files[0].parent), LABEL_WORDS), "the labels")
+    if not path:
+        names = listing(field.name for field in fields if not field.rows)
+        remedy = "add `labels.csv`, with a row for each mesh that starts with its file's name"
+        raise Refusal(Code.DATA_MISSING, f"no table beside the meshes gives {names}", remedy)
+    cells = read_cells(path, spaced=True)
+    body = below_header(
+        cells, source_names(blueprint, None), {n for f in files for n in (f.name, f.stem)}
+    )
+    rows_of = defaultdict(list)
+    for row, name in enumerate(body.words[body.codes[:, 0]]):
+        rows_of[name.lower()].append(row)
+    rows = [rows_of[file.name.lower()] or rows_of[plain_name(file).stem] for file in files]
+    for file, found in zip(files, rows, strict=True):
+        if len(found) != 1:
+            message = f"{len(found)} rows start with `{file.name}`"
+            raise error(Code.DATA_SHAPE, message, Span(str(path)), "give one row a mesh")
+    table = Columns(cells, body, blueprint, None)
+    arrays = {name: array[np.ravel(rows)] for name, array in table.read(fields, [0]).items()}
+    return arrays, [f"in `{path.name}`, {note}" for note in table.notes]
 
 
 def _sample(
@@ -83,10 +112,9 @@ def _sample(
         columns = Columns(cells, body, blueprint, vertices)
         arrays |= columns.read(lacking)
         notes += [f"in the table beside a mesh, {note}" for note in columns.notes]
-    levels = {None: Properties("mesh", {}), vertices: Properties("vertex", on_vertices)}
+    levels = {True: Properties("vertex", on_vertices), False: Properties("edge", on_edges)}
     for field in (field for field in fields if field.name not in arrays):
-        level = levels.get(field.rows, Properties("edge", on_edges))
-        arrays[field.name] = level.read(blueprint, field)
+        arrays[field.name] = levels[field.rows == vertices].read(blueprint, field)
     return arrays, notes
 
 

@@ -93,10 +93,9 @@ class FilterProbe:
             "consistency_error": float(consistency),
             "filter_error": max(found),
             "filter_bound": float(bound),
-            "control_error": self._control_error(sampled),
         }
 
-    def _control_error(self, sampled: Sampled) -> float:
+    def control_error(self, sampled: Sampled) -> float:
         """Of the filter that multiplies the j-th eigenvector by (-1)^j, in the worst basis."""
         space, signal, weights = self.space, self._control_signal, self._control_weights
         _, modes = sampled.graph.lowest_modes(space.band, sampled.measure)

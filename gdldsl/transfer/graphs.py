@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import eigsh
 
 from gdldsl.data.arrays import Array
 
 DENSE_NODES = 400  # up to which eigenvectors come from a dense matrix
+FACTORED_NODES = 5_000  # up to which any sparse graph is cheap to factor
+RESTARTS = 500
 
 
 def norm(values: Array, measure: Array) -> float:
@@ -49,7 +51,8 @@ class Graph:
     def lowest_modes(self, count: int, measure: Array) -> tuple[Array, Array]:
         """Up to `count` eigenvalues of the largest connected part, and their eigenvectors.
 
-        These are [N, count], and orthonormal in `measure`, a multiple of the mass.
+        These are [N, count], and orthonormal in `measure`, a multiple of the mass. Raises
+        ArpackNoConvergence for some large graphs.
         """
         _, parts = connected_components(self.laplacian, directed=False)
         nodes = np.flatnonzero(parts == np.bincount(parts).argmax())
@@ -59,8 +62,10 @@ class Graph:
         start = np.random.default_rng(0).normal(size=len(nodes))
         if len(nodes) <= DENSE_NODES:
             values, vectors = linalg.eigh(matrix.toarray())
-        elif self.normalized or matrix.nnz > 16 * len(nodes):  # factors of these would fill in
-            values, vectors = eigsh(matrix, count, which="SA", v0=start, ncv=80, tol=1e-8)
+        elif _fills_in(matrix.tocsr()):
+            values, vectors = eigsh(
+                matrix, count, which="SA", v0=start, ncv=80, maxiter=RESTARTS, tol=1e-8
+            )
         else:
             shift = -np.median(matrix.diagonal()) / len(nodes)
             values, vectors = eigsh(matrix.tocsc(), count, sigma=shift, v0=start)
@@ -68,6 +73,15 @@ class Graph:
         modes = np.zeros((len(self), len(order)))
         modes[nodes] = vectors[:, order] / roots[:, None]
         return values[order].clip(0), modes
+
+
+def _fills_in(matrix: sparse.csr_array) -> bool:
+    """Whether its factors would be nearly dense. A mesh has a narrow band, and so sparse ones."""
+    size = matrix.shape[0]
+    if size <= FACTORED_NODES:
+        return bool(matrix.nnz > 16 * size)
+    places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    return bool(np.ptp(places[np.stack(matrix.nonzero())], axis=0).max() > 10 * np.sqrt(size))
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,9 @@ class _Growth:
             graph, modes = sampled.graph, sampled.sample(space.modes[:, : space.band])
             run = subject.run(self.signals.arguments(graph, modes))
             row = {"nodes": len(graph), "edges": graph.edges.shape[1] / 2}
-            row |= probe.errors(sampled, run.calls) if probe else {}
+            if probe:
+                row |= probe.errors(sampled, run.calls)
+                row["control_error"] = probe.control_error(sampled)
             on_nodes = (each.name for each in subject.outputs if each.rows)
             found = run.outputs | {n: sampled.interpolate(run.outputs[n]) for n in on_nodes}
             if wanted:

@@ -1,9 +1,11 @@
 """A model on the user's graph, and after some edges are dropped or added, or nodes dropped."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import ArpackNoConvergence
 
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
@@ -12,7 +14,7 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.transfer.filters import FilterProbe
-from gdldsl.transfer.graphs import Continuum, Graph, Sampled
+from gdldsl.transfer.graphs import FACTORED_NODES, Continuum, Graph, Sampled
 from gdldsl.transfer.growth import relative_error
 from gdldsl.transfer.report import Row, Study
 from gdldsl.transfer.subject import Subject
@@ -97,16 +99,22 @@ def study_perturbation(subject: Subject, dataset: Dataset, rng: np.random.Genera
     if subject.filters and not subject.has_one_laplacian:
         notes.append("No filter errors: the spectra have different Laplacians.")
     elif subject.filters:
-        eigenvalues, modes = graph.lowest_modes(BAND, measure)
-        space = Continuum(measure, modes, eigenvalues, graph.highest, len(eigenvalues))
-        highest = max(sampled.graph.highest for *_, sampled in cases)
-        probe = FilterProbe(subject.filters, space, highest, rng)
+        try:
+            eigenvalues, modes = graph.lowest_modes(BAND, measure)
+            space = Continuum(measure, modes, eigenvalues, graph.highest, len(eigenvalues))
+            highest = max(sampled.graph.highest for *_, sampled in cases)
+            probe = FilterProbe(subject.filters, space, highest, rng)
+        except ArpackNoConvergence:
+            notes.append("No filter errors: the graph's lowest eigenvectors did not converge.")
     rows: list[Row] = []
     for name, share, arguments, sampled in cases:
         run, stays = subject.run(arguments, samples=len(samples)), sampled.cell_of >= 0
         kept = {o.name: before.outputs[o.name][stays if o.rows else ...] for o in subject.outputs}
         row: Row = {"change": name, "share": share}
         row |= probe.errors(sampled, run.calls) if probe else {}
+        if probe and len(graph) <= FACTORED_NODES:
+            with suppress(ArpackNoConvergence):
+                row["control_error"] = probe.control_error(sampled)
         row["model_error"] = relative_error(subject, kept, run.outputs, measure[stays])
         if alike := [
             np.mean(kept[o.name].argmax(o.class_axis) == run.outputs[o.name].argmax(o.class_axis))

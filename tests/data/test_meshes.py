@@ -92,6 +92,14 @@ def test_targets_come_from_properties_or_a_table_and_a_folder_has_a_sample_a_fil
     assert dataset.sample_of["links"].tolist() == [0] * 10 + [1] * 10
 
 
+def test_a_table_labels_each_mesh_by_its_name(read):
+    spec = SPEC.replace("heat: scalar on vertices", 'shape: category(["cup", "mug"])')
+    files = {"a.off": OFF, "b.obj": OBJ, "labels.csv": "file,shape\nb,cup\nc,cup\nA.off,mug\n"}
+    assert read(files, spec, targets=True).arrays["shape"].tolist() == [1, 0]
+    with pytest.raises(GdlError, match=r"0 rows start with `d\.off`"):
+        read({"d.off": OFF}, spec, targets=True)
+
+
 @pytest.mark.parametrize("kind", ["off", "obj", "ply"])
 def test_a_sphere_from_another_writer_has_its_area_normals_and_eigenvalue(read, kind):
     sphere = trimesh.creation.icosphere(3)

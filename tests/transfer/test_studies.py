@@ -124,6 +124,16 @@ def test_eigenvectors_are_those_of_the_largest_part():
     assert values == pytest.approx([0, 1, 3], abs=1e-12) and not modes[:2].any()
 
 
+@pytest.mark.parametrize(
+    ("graph", "second"),
+    [(nx.cycle_graph(6000), 2 - 2 * np.cos(2 * np.pi / 6000)), (nx.complete_graph(450), 450)],
+)
+def test_large_graphs_have_their_known_eigenvalues(graph, second):
+    edges, ones = np.array(graph.to_directed().edges).T, np.ones(len(graph))
+    values, _ = Graph(edges, np.ones(edges.shape[1]), ones).lowest_modes(2, ones)
+    assert values == pytest.approx([0, second], rel=1e-6, abs=1e-9)
+
+
 @pytest.fixture
 def gdlc(monkeypatch, capsys):
     def run(*arguments):
