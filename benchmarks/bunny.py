@@ -17,7 +17,7 @@ from gdldsl.data.meshes import read_mesh
 from gdldsl.data.polygons import triangles
 
 SURFACE = Path(__file__).parent.parent / "specs" / "surface.gdl"
-# Eight hops of the coarse mesh reach about four times as far as the heat does.
+# Eight hops of the coarse mesh reach well beyond the spread of the heat.
 MESSAGES = """model Messages {
   domain vertices = set()
   domain links = edges(vertices)
