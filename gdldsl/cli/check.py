@@ -1,13 +1,19 @@
 """`gdlc check`."""
 
+import json
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gdldsl.cli.common import Settings, SpecArgument, compile_and_warn
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
+
+if TYPE_CHECKING:
+    from gdldsl.blueprint.model import Blueprint
+    from gdldsl.orbits import DataReport
 
 
 def check(
@@ -18,8 +24,16 @@ def check(
     ] = None,
     weights: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Use these safetensors weights, not random ones."),
+        typer.Option(
+            metavar="FILE", help="Use the weights of this safetensors file or run folder."
+        ),
     ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Test the spec against this data too.")
+    ] = None,
+    data_tolerance: Annotated[
+        float, typer.Option(min=0, help="Real targets agree within this share of their spread.")
+    ] = 1e-3,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, help="Seed of the weights, inputs and moves.")
     ] = 0,
@@ -29,26 +43,70 @@ def check(
             metavar="[GRID=]HxW", help="Test a grid of any size at this size. Repeatable."
         ),
     ] = None,
+    precision: Annotated[
+        bool,
+        typer.Option("--precision", help="Measure the symmetry error at float32, TF32, bfloat16."),
+    ] = False,
+    device: Annotated[
+        str | None,
+        typer.Option(help="cpu, cuda, cuda:N or mps: where to measure --precision. Implies it."),
+    ] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where a failing input goes. Default: a temporary one."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     settings: Settings = None,
+    bindings: Bindings = None,
 ) -> None:
-    """Test a model against the symmetries of a spec. Exits 1 if a property does not hold."""
-    compiled = compile_and_warn(spec, settings)
+    """Test a model against a spec, for all seven desiderata. Exits 1 if a promise is broken."""
+    compiled = compile_and_warn(spec, settings, bindings)
 
+    from gdldsl.audit import audit_model
     from gdldsl.compiler import model_of
-    from gdldsl.verify import check_model
+    from gdldsl.verify import save_counterexample
     from gdldsl.verify.loading import load_builder, load_weights
     from gdldsl.verify.sizes import parse_sizes
 
-    sizes = parse_sizes(compiled.blueprint, size or [])
+    sizes, precision_on = parse_sizes(compiled.blueprint, size or []), None
+    if precision or device:
+        from gdldsl.training.feed import choose_device
+
+        precision_on = choose_device(device or "cpu")
+    found = data and _check_data(compiled.blueprint, data, bindings or [], seed, data_tolerance)
     # What a user's code prints must not end up in the report.
     with redirect_stdout(sys.stderr):
-        state = None if weights is None else load_weights(weights)
-        build = compiled.model_class() if module is None else load_builder(module)
-        resize = model_of if module is None else None
-        report = check_model(
-            compiled.blueprint, build, seed=seed, weights=state, resize=resize, sizes=sizes
+        audit = audit_model(
+            compiled.blueprint,
+            weights=None if weights is None else load_weights(weights),
+            build=compiled.model_class() if module is None else load_builder(module),
+            seed=seed,
+            resize=model_of if module is None else None,
+            sizes=sizes,
+            precision_on=precision_on,
         )
-    typer.echo(report.to_json() if as_json else report.render())
-    if not report.passed:
+    report = save_counterexample(audit.report, save, module, None if module else compiled.code)
+    audit = replace(audit, report=report)
+
+    passed, blocks, document = audit.passed, [audit.render()], audit.to_dict()
+    if found:
+        # The first line is the verdict, so data that fails comes first.
+        blocks.insert(len(blocks) if found.passed else 0, found.render())
+        passed &= found.passed
+        document |= {"passed": passed, "data": found.to_dict()}
+    typer.echo(json.dumps(document, indent=2) if as_json else "\n\n".join(blocks))
+    if not passed:
         raise typer.Exit(1)
+
+
+def _check_data(
+    blueprint: "Blueprint", path: Path, bindings: list[str], seed: int, tolerance: float
+) -> "DataReport":
+    from gdldsl.data.reading import read_dataset
+    from gdldsl.orbits import check_data
+
+    bound = {binding.partition("=")[0].strip() for binding in bindings}
+    dataset = read_dataset(path, blueprint, bound=bound)
+    for note in dataset.notes:
+        typer.echo(f"{path}: note: {note}", err=True)
+    return check_data(dataset, seed=seed, tolerance=tolerance)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 
 import pytest
 import torch
@@ -22,6 +23,8 @@ SPEC = """model Pooled {
   output y: scalar on items = local(x, width=size)
 }"""
 
+ODD = "model Odd { symmetry negate(x, y) input x: scalar output y: scalar = local(x, width=8) }"
+
 MODELS = """
 from torch import nn
 
@@ -40,6 +43,10 @@ class Wrong(nn.Module):
 class Raises(nn.Module):
     def forward(self, x):
         raise KeyError("oops")
+
+class Leaks(nn.Module):
+    def forward(self, x):
+        return x + x.sum()
 """
 
 
@@ -52,19 +59,42 @@ def run(tmp_path, monkeypatch):
         "models.py": MODELS,
         "squashing.py": "from torch import tanh as squash",
         "unparsed.py": "def f(:",
+        "odd.gdl": ODD,
+        "odd.csv": "a,y\n" + "".join(f"{x},{-x}\n" for x in range(-20, 21)),
+        "even.csv": "a,y\n" + "".join(f"{x},{x * x}\n" for x in range(-20, 21)),
         "exits.py": "raise SystemExit(0)",
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     app = typer.Typer()
     app.command()(check)
-    return lambda *options: CliRunner().invoke(app, ["pooled.gdl", *options])
+    return lambda *options, spec="pooled.gdl": CliRunner().invoke(app, [spec, *options])
 
 
 def test_exit_codes(run):
     right, wrong = (run("--module", f"models.py:{name}") for name in ("Right", "Wrong"))
     assert (right.exit_code, wrong.exit_code) == (0, 1)
     assert "fails symmetry: permute(items)" in wrong.stdout
+
+
+def test_a_broken_locality_exits_with_1(run):
+    result = run("--module", "models.py:Leaks")
+    assert (result.exit_code, "fails locality" in result.stdout.splitlines()[0]) == (1, True)
+
+
+def test_a_failing_input_is_saved_with_its_script(run, tmp_path):
+    assert "kept/replay.py" in run("--module", "models.py:Wrong", "--save", "kept").stdout
+    assert (tmp_path / "kept" / "case.safetensors").is_file()
+
+
+def test_data_and_precision_join_the_report(run):
+    result = run("--data", "odd.csv", "--bind", "x=a", "--precision", "--json", spec="odd.gdl")
+    document = json.loads(result.stdout)
+    assert (result.exit_code, document["passed"], document["data"]["passed"]) == (0, True, True)
+    assert (len(document["desiderata"]), len(document["precisions"])) == (7, 3)
+    result = run("--data", "even.csv", "--bind", "x=a", "--json", spec="odd.gdl")
+    assert (result.exit_code, json.loads(result.stdout)["passed"]) == (1, False)
 
 
 def test_json_stays_clear_of_what_a_module_prints(run):
@@ -96,6 +126,8 @@ def test_sizes_are_given_with_or_without_the_name_of_the_grid():
         (["--module", "unparsed.py:f"], "SyntaxError"),
         (["--module", "exits.py:f"], "SystemExit"),
         (["--module", "models.py:Raises"], "KeyError: 'oops' (models.py:18)"),
+        (["--device", "abacus"], "no device `abacus`"),
+        (["--data", "absent.csv"], "cannot read the data"),
         (["--size", "8x"], "not a size"),
         (["--size", "8"], "no grid of any size"),
         (["--weights", "absent.safetensors"], "no such file"),

@@ -1,0 +1,131 @@
+"""The audit's entry point: which experiments stand for each desideratum."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from gdldsl.audit import caps, continuity, jumps, lookalikes, separation, trainability
+from gdldsl.audit.deformation import stable_under_deformation
+from gdldsl.audit.findings import Audit, Check, Desideratum, Precision, counted
+from gdldsl.audit.ignored import hears_every_input
+from gdldsl.audit.locality import reach_is_kept
+from gdldsl.audit.precision import symmetry_errors
+from gdldsl.audit.probe import Probe, Untestable
+from gdldsl.audit.undeclared import no_further_symmetry
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.verify import Report, check_model
+from gdldsl.verify.checker import isolated, prepare
+from gdldsl.verify.rebuilding import Resize, miniature
+from gdldsl.verify.sizes import Sizes
+from gdldsl.verify.subject import CallFailed, describe
+from gdldsl.verify.weights import Build, load
+
+Experiment = Callable[[Probe], Iterator[Check]]
+
+EXPERIMENTS: dict[str, dict[str, Experiment]] = {
+    "trainability": {"gradients": trainability.gradients_reach_all},
+    "continuity": {
+        "lower bound": continuity.lipschitz_constant,
+        "jumps": jumps.no_jumps,
+        "caps": caps.caps_hold,
+    },
+    "tunability": {"weights": continuity.weights_steer, "caps": caps.caps_steer},
+    "completeness": {
+        "undeclared symmetries": no_further_symmetry,
+        "different orbits": lookalikes.tells_orbits_apart,
+        "ignored inputs": hears_every_input,
+        "graphs": lookalikes.weisfeiler_lehman,
+    },
+    "invariance": {},
+    "locality": {"outside the reach": reach_is_kept, "deformation": stable_under_deformation},
+    "task separation": {
+        "outputs": separation.outputs_read_their_inputs,
+        "stages": separation.stages_read_their_operands,
+    },
+}
+
+
+def audit_model(
+    blueprint: Blueprint,
+    build: Build,
+    *,
+    seed: int = 0,
+    weights: Mapping[str, Tensor] | None = None,
+    resize: Resize | None = None,
+    sizes: Sizes | None = None,
+    precision_on: torch.device | None = None,
+) -> Audit:
+    """Tests all seven desiderata. The arguments and errors are those of `check_model`.
+
+    Give `resize` for a generated model, and only for one. With `precision_on`, the symmetry error
+    is also measured in lower precision on that device.
+    """
+    report = check_model(
+        blueprint, build, seed=seed, weights=weights, resize=resize, sizes=sizes, thorough=True
+    )
+    probe = prepare_probe(blueprint, build, seed, weights, resize, sizes or {})
+    findings = [
+        _invariance(report) if name == "invariance" else examine(probe, name, seed)
+        for name in EXPERIMENTS
+    ]
+    precisions: list[Precision] = []
+    if precision_on and isinstance(probe, Probe):
+        with isolated(seed):
+            precisions += symmetry_errors(probe, precision_on)
+    return Audit(report, tuple(findings), tuple(precisions))
+
+
+def prepare_probe(
+    blueprint: Blueprint,
+    build: Build,
+    seed: int,
+    weights: Mapping[str, Tensor] | None,
+    resize: Resize | None,
+    sizes: Sizes,
+) -> Probe | Exception:
+    """The model to experiment on, or the reason why there is none."""
+    with isolated(seed):
+        subject = prepare(blueprint, build)
+        if weights is not None:
+            load(subject.module, weights, subject.where)
+        subject = (resize and miniature(subject, resize)) or subject
+        try:
+            return Probe(subject, weights is not None, resize, sizes)
+        except (Untestable, CallFailed) as reason:
+            return reason
+
+
+def examine(probe: Probe | Exception, name: str, seed: int) -> Desideratum:
+    """An experiment that the module will not go through is inconclusive, and the others go on."""
+    if not isinstance(probe, Probe):
+        return Desideratum(name, (Check("all", "inconclusive", str(probe), "an ordinary sample"),))
+    checks: list[Check] = []
+    for title, experiment in EXPERIMENTS[name].items():
+        with isolated(seed):
+            try:
+                for check in experiment(probe):
+                    checks.append(check)
+            except (Untestable, CallFailed) as reason:
+                checks.append(Check(title, "inconclusive", str(reason), "to run the experiment"))
+            except RuntimeError as failure:  # autograd's, outside `forward`
+                checks.append(Check(title, "inconclusive", describe(failure), "to differentiate"))
+    return Desideratum(name, tuple(checks))
+
+
+def _invariance(report: Report) -> Desideratum:
+    tried = (
+        f"{counted(len(report.findings), 'comparison')} in float64, on ordinary and awkward samples"
+    )
+    if report.passed:
+        figure = f"the worst relative error is {report.worst_error:.1e}"
+        checks = [Check("symmetry", "holds", figure, tried, report.worst_error)]
+    else:
+        checks = [
+            Check(f.title(), "fails", f.describe(), tried, f.error) for f in report.failures[:1]
+        ]
+    checks += [
+        Check(line.move, "inconclusive", line.reason, "a canvas") for line in report.inconclusive
+    ]
+    checks += [Check(f.title(), "warning", f.describe(), tried, f.error) for f in report.warnings]
+    return Desideratum("invariance", tuple(checks))

@@ -1,0 +1,113 @@
+"""The symmetry error in the number formats that models are trained and served in."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
+
+from gdldsl.audit import changes
+from gdldsl.audit.findings import Precision
+from gdldsl.audit.probe import Probe
+from gdldsl.audit.watching import Watcher
+from gdldsl.verify import measures
+from gdldsl.verify.actions import Action
+from gdldsl.verify.batches import Batch
+from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.subject import CallFailed, Outputs, Subject
+
+# The positions of the two factors of each product that tensor cores take.
+FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2), "convolution": (0, 1)}
+
+
+def to_tf32(values: Tensor) -> Tensor:
+    """Rounds float32 to the nearest number with 10 of its 23 bits after the point."""
+    if values.dtype != torch.float32 or values.layout != torch.strided:
+        return values
+    return ((values.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+
+class EmulatedTf32(Watcher):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        factors = FACTORS.get(func.overloadpacket.__name__.removesuffix("_"), ())
+        rounded = (to_tf32(value) if i in factors else value for i, value in enumerate(args))
+        return func(*rounded, **(kwargs or {}))
+
+
+@contextmanager
+def _tensor_cores(allowed: bool) -> Iterator[None]:
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
+
+
+def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
+    """With the same weights, inputs and moves in each format."""
+    batch = probe.draw(2)
+    actions = generators(batch)
+    actions += [random_product(actions)] if actions else []
+    is_cuda = device.type == "cuda"
+    formats: dict[str, AbstractContextManager[object]] = {
+        "float32": _tensor_cores(False) if is_cuda else nullcontext(),
+        "TF32" if is_cuda else "TF32 (emulated)": _tensor_cores(True)
+        if is_cuda
+        else EmulatedTf32(),
+        "bfloat16 (autocast)": torch.autocast(device.type, torch.bfloat16),
+    }
+    module = copy.deepcopy(probe.module).float().to(device).eval()
+    module.register_forward_pre_hook(
+        lambda _, *given: tree_map(lambda x: x.to(device) if hasattr(x, "to") else x, given),
+        with_kwargs=True,
+    )
+    module.register_forward_hook(lambda _, __, result: tree_map_only(Tensor, _widened, result))
+    images = [action.on_batch(batch) for action in actions]
+    for name, context in formats.items():
+        if not actions:
+            yield Precision(name, str(device), None, "no declared move holds without a canvas")
+            continue
+        subject = Subject(probe.declared, module)
+        try:
+            with context:
+                before, *after = (subject(_narrowed(each)) for each in (batch, *images))
+        except CallFailed as failure:
+            yield Precision(name, str(device), None, str(failure))
+            continue
+        if subject.is_promoted:
+            yield Precision(name, str(device), None, "the module does not run in this format")
+            continue
+        if any(measures.non_finite(before[o.name], o.typed).any() for o in batch.blueprint.outputs):
+            yield Precision(name, str(device), None, "the outputs are not finite")
+            continue
+        errors = [
+            (_error(batch, action, before, found), action.name)
+            for action, found in zip(actions, after, strict=True)
+        ]
+        error, move = max(errors, key=lambda case: case[0])
+        yield Precision(name, str(device), error, f"worst under {move}" if error else "exact")
+
+
+def _error(batch: Batch, action: Action, before: Outputs, after: Outputs) -> float:
+    return max(
+        measures.relative_error(
+            after[output.name],
+            action.on_output(batch.blueprint, output, before[output.name]),
+            measures.magnitude(before[output.name]),
+        )[0]
+        for output in batch.blueprint.outputs
+    )
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.cpu().double()
+
+
+def _narrowed(batch: Batch) -> Batch:
+    fields = {name: v.float() for name, v in batch.fields.items() if v.is_floating_point()}
+    return changes.with_fields(batch, fields)

@@ -1,0 +1,199 @@
+"""The module under audit: its weights, its results stage by stage, and what a sample costs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.audit.composition import is_module
+from gdldsl.audit.watching import Written
+from gdldsl.blueprint.model import Blueprint, Stage
+from gdldsl.verify import costs, draws, measures, sizes
+from gdldsl.verify.batches import Batch, concatenate
+from gdldsl.verify.rebuilding import Resize
+from gdldsl.verify.subject import CallFailed, Outputs, Subject
+from gdldsl.verify.weights import Redraw
+
+WORK = 2e8  # multiplications in one call, which sets how many samples it gets
+MOST_SAMPLES = 8
+WORK_A_NUMBER = 60  # writing one number to memory takes about as long as this many multiplications
+SLOW_WORK = 5e8  # of one sample, above which searches take fewer steps
+MOST_WORK = 2.5e10  # above which none is made
+HUGE = 1e4  # products of products can swell a result; the weights shrink until it is below this
+
+States = dict[str, tuple[Tensor, ...]]
+"""Each stage's result on its built sites, `[rows, axes..., features]`."""
+
+
+class Untestable(Exception):
+    """Why an experiment cannot be made."""
+
+
+class Probe:
+    """Runs `subject` in evaluation mode, at the first size of its grids that it takes.
+
+    With `keeps_weights` they are a trained model's, and else they are drawn. `resize` is there only
+    for a generated model.
+    """
+
+    def __init__(
+        self, subject: Subject, keeps_weights: bool, resize: Resize | None, given: sizes.Sizes
+    ) -> None:
+        self.subject, self.module, self.resize = subject, subject.module, resize
+        self.declared, self.has_given_sizes = subject.blueprint, bool(given)
+        self.redraw = None if keeps_weights else Redraw(self.module)
+        self.gain = 1.0
+        self.new_weights()
+        usual = sizes.sized_blueprints(self.declared, given)
+        self.blueprint = self.first_running([*usual, *sizes.round_blueprints(self.declared)])
+        sample = draws.draw_batch(self.blueprint, draws.ORDINARY, 1)
+        with Written() as written:
+            subject(sample)
+        self.work = max(costs.work(subject, self.blueprint), WORK_A_NUMBER * written.numbers)
+        self.samples = max(min(int(WORK / self.work), MOST_SAMPLES), 1)
+        for _ in range(6 if self.redraw else 0):
+            outputs = subject(self.draw(2)).values()
+            is_huge = any(v.isnan().any() or measures.magnitude(v) > HUGE for v in outputs)
+            if not is_huge and any(map(measures.varies, outputs)):
+                break
+            self.gain *= 0.6 if is_huge else 1.25
+            self.new_weights()
+
+    def first_running(self, choices: Sequence[Blueprint]) -> Blueprint:
+        reason = "one sample costs too much"
+        for sized in (each for each in choices if costs.work(self.subject, each) <= MOST_WORK):
+            try:
+                self.subject(draws.draw_batch(sized, draws.ORDINARY, 1))
+            except CallFailed as failure:
+                reason = str(failure)
+            else:
+                return sized
+        raise Untestable(reason)
+
+    def new_weights(self) -> None:
+        if self.redraw:
+            self.redraw(self.gain)
+            for name, buffer in self.module.named_buffers():
+                if name.endswith("running_mean"):
+                    buffer.normal_(0, 0.1)  # a larger one would silence the ReLU behind it
+        self.module.eval()
+
+    def steps(self, wanted: int) -> int:
+        """As many of a search's steps as the model's cost allows."""
+        return max(round(wanted * min(SLOW_WORK / self.work, 1)), 2)
+
+    def draw(self, least: int = 1) -> Batch:
+        return draws.draw_batch(self.blueprint, draws.ORDINARY, max(self.samples, least))
+
+    def __call__(self, batch: Batch) -> Outputs:
+        return _finite(self.subject(batch), self.declared)
+
+    def differentiable(self, batch: Batch) -> Outputs:
+        return _finite(self.subject.differentiable(batch), self.declared)
+
+    def each(self, samples: Sequence[Batch]) -> list[Tensor]:
+        """All outputs of each of these single samples, as one vector."""
+        batch = concatenate(samples)
+        outputs = self(batch)
+        owners = {o.name: batch.sample_of(o.site.rows) for o in self.declared.outputs}
+        return [
+            torch.cat([v[owners[name] == index].flatten() for name, v in outputs.items()])
+            for index in range(len(samples))
+        ]
+
+    def watch(self, batch: Batch, pinned: States | None = None) -> tuple[States, Outputs]:
+        """The results of the stages that are submodules, and the outputs.
+
+        Later stages get the `pinned` results in place of the real ones.
+        """
+        calls: dict[str, list[object]] = {}
+
+        def keep(name: str, module: nn.Module, arguments: object, result: object) -> object:
+            results = result if isinstance(result, tuple) else (result,)
+            copies = tuple(r.detach().clone() if isinstance(r, Tensor) else r for r in results)
+            calls.setdefault(name, []).append(copies)
+            if not pinned or name not in pinned:
+                return None
+            # The graph stays, for outputs that are derivatives.
+            held = tuple(r - r.detach() + p for r, p in zip(results, pinned[name], strict=True))
+            return held if isinstance(result, tuple) else held[0]
+
+        with ExitStack() as hooks:
+            for name, module in self.subject.stage_modules().items():
+                hooks.enter_context(module.register_forward_hook(partial(keep, name)))
+            outputs = self(batch)
+        states: States = {}
+        for stage in self.declared.stages:
+            results, *again = calls.get(stage.name, [()])
+            assert isinstance(results, tuple)
+            if results and not again and _has_layout(batch, stage, results):
+                states[stage.name] = tuple(r.where(r > measures.MASKED, 0.0) for r in results)
+        return states, outputs
+
+    def shows_all_stages(self, states: States) -> bool:
+        """Whether the module is composed as a generated one is, so that each stage can be seen."""
+        return all(stage.name in states for stage in self.declared.stages if is_module(stage))
+
+    @contextmanager
+    def keeping_weights(self) -> Iterator[None]:
+        """Puts the weights, the running statistics and evaluation mode back afterwards."""
+        tensors = [*self.module.parameters(), *self.module.buffers()]
+        saved = [(tensor, tensor.detach().clone()) for tensor in tensors]
+        try:
+            yield
+        finally:
+            self.module.train()  # some layers freeze their weights on entering evaluation mode
+            for tensor, values in saved:
+                tensor.detach().copy_(values)
+            self.module.eval()
+
+    @contextmanager
+    def scaled_weights(self, factor: float) -> Iterator[None]:
+        with self.keeping_weights():
+            self.module.train()
+            for parameter in self.module.parameters():
+                if parameter.is_floating_point():
+                    parameter.detach().mul_(factor)
+            self.module.eval()
+            yield
+
+
+def differences(before: Tensor, after: Tensor) -> Tensor:
+    """The change of each entry, relative to the largest entry of either."""
+    scale = max(measures.magnitude(before), measures.magnitude(after), measures.NOISE / 1e-9)
+    return (after - before).abs() / scale
+
+
+def change(before: Sequence[Tensor], after: Sequence[Tensor]) -> float:
+    """The largest relative change in any of these results."""
+    pairs = zip(before, after, strict=True)
+    return max((measures.magnitude(differences(*pair)) for pair in pairs), default=0.0)
+
+
+def _finite(outputs: Outputs, blueprint: Blueprint) -> Outputs:
+    """Masked logits become zeros, so that they take no part in any size."""
+    for output in blueprint.outputs:
+        values = outputs[output.name]
+        if measures.non_finite(values, output.typed).any():
+            raise Untestable(f"`{output.name}` was not finite")
+        if measures.has_mask(output.typed):
+            outputs[output.name] = values.where(values > measures.MASKED, 0.0)
+    return outputs
+
+
+def _has_layout(batch: Batch, stage: Stage, results: tuple[object, ...]) -> bool:
+    """A submodule may merely share a stage's name."""
+    domains = batch.blueprint.lookup
+    return len(results) == len(stage.built) and all(
+        isinstance(values, Tensor)
+        and values.is_floating_point()
+        and values.ndim == len(site.axes) + 2
+        and len(values) == batch.count(site.rows)
+        and all(
+            size == domains.axis(name).size or name == domains.grid_of(site)
+            for name, size in zip(site.axes, values.shape[1:-1], strict=True)
+        )
+        for site, values in zip(stage.built, results, strict=True)
+    )

@@ -1,0 +1,274 @@
+"""Symmetries that the spec does not declare, and the model has all the same."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from sympy.combinatorics import Permutation, PermutationGroup
+
+from gdldsl.audit import changes
+from gdldsl.audit.findings import Check, counted, some
+from gdldsl.audit.probe import Probe, Untestable, change
+from gdldsl.blueprint import moves
+from gdldsl.blueprint.domains import Grid, Labels, Space
+from gdldsl.blueprint.field_types import Category, Scalar
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry
+from gdldsl.verify import draws, measures, reach
+from gdldsl.verify.actions import Action, CellMotion, Motion
+from gdldsl.verify.batches import Batch
+from gdldsl.verify.generators import exact_power, line_actions, line_name
+from gdldsl.verify.subject import CallFailed, Outputs
+
+MOST_LABELS = 64  # in a domain whose permutations are tried
+MOST_FIELDS = 8
+
+
+class Candidate(NamedTuple):
+    """A change of the input, and what the outputs would become in each way of being symmetric."""
+
+    changed: Batch
+    expected: dict[str, Callable[[Outputs], Outputs]]
+
+
+def no_further_symmetry(probe: Probe) -> Iterator[Check]:
+    batch = _telling(probe)
+    outputs = probe(batch)
+    if not any(map(measures.varies, outputs.values())):
+        raise Untestable("the outputs are constant")
+    found, tried = [], []
+    for changed, expected in itertools.chain(_moves(batch), _values(batch)):
+        if _is_same_input(batch, changed):
+            continue
+        try:
+            results = probe(changed)
+        except (CallFailed, Untestable):
+            continue
+        tried += expected
+        found += [
+            name for name, image in expected.items() if _agree(probe, results, image(outputs))
+        ]
+    for grid in _unshifted(batch.blueprint):
+        tried.append(f"shift({grid})")
+        found += tried[-1:] * _ignores_position(probe, batch, grid)
+    how = f"{counted(len(tried), 'move')} outside the declared group: {some(tried, 6)}"
+    if not tried:
+        how = "nothing, as every candidate is in the declared group"
+    if found:
+        yield Check(
+            "undeclared symmetries", "warning", f"it also has {some(found, 6)}", how, len(found)
+        )
+    else:
+        yield Check("undeclared symmetries", "holds", "none", how, 0)
+
+
+def _telling(probe: Probe) -> Batch:
+    """Enough samples, and large enough ones, that none is symmetric by chance."""
+    style = draws.Style("a generic sample", sizes=(6, 8), degrees=(1, 3))
+    return draws.draw_batch(probe.blueprint, style, max(2, probe.samples**2 // 2))
+
+
+def _agree(probe: Probe, found: Outputs, expected: Outputs) -> bool:
+    same_shapes = all(found[name].shape == values.shape for name, values in expected.items())
+    return (
+        same_shapes
+        and change(list(expected.values()), list(found.values())) <= probe.subject.tolerance
+    )
+
+
+def _is_same_input(batch: Batch, other: Batch) -> bool:
+    before, after = batch.fields | batch.edges, other.fields | other.edges
+    return all(torch.equal(values, after[name]) for name, values in before.items())
+
+
+def _moves(batch: Batch) -> Iterator[Candidate]:
+    blueprint = batch.blueprint
+    group = DeclaredGroup(blueprint)
+    for move, is_finite in dict.fromkeys(_single_moves(blueprint)):
+        line = Symmetry(moves=(move,))
+        action = line_actions(blueprint, line)[0]
+        if is_finite and group.may_hold(action):
+            continue
+
+        def image(outputs: Outputs, action: Action = action) -> Outputs:
+            return {
+                o.name: action.on_output(blueprint, o, outputs[o.name]) for o in blueprint.outputs
+            }
+
+        expected: dict[str, Callable[[Outputs], Outputs]] = {line_name(line): image}
+        if isinstance(move, Negate):
+            expected[
+                f"negate({', '.join([*move.fields, *(o.name for o in blueprint.outputs)])})"
+            ] = _times(-1)
+        yield Candidate(action.on_batch(batch), expected)
+
+
+def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
+    """Each with whether it is for `DeclaredGroup` to say if the spec implies it."""
+    declared = [
+        m.move if isinstance(m, Approx) else m for line in blueprint.symmetries for m in line.moves
+    ]
+    for name, domain in blueprint.domains.items():
+        own = [move for move in declared if getattr(move, "domain", None) == name]
+        if isinstance(domain, Labels) and 1 < domain.size <= MOST_LABELS:
+            labels = domain.labels
+            yield from (
+                (moves.Cycle(domain=name, cycles=(pair,)), True)
+                for pair in (labels[:2], labels[-2:])
+            )
+            if domain.size > 2:
+                yield moves.Shift(domain=name), True
+                ends = tuple(zip(labels[: domain.size // 2], labels[::-1], strict=False))
+                yield moves.Cycle(domain=name, cycles=ends), True
+        elif isinstance(domain, Grid):
+            yield from ((moves.Mirror(domain=name, axis=a), True) for a in range(domain.dimensions))
+            if domain.dimensions > 1:
+                yield (
+                    moves.Rotate(domain=name, plane=(0, 1) if domain.dimensions > 2 else None),
+                    True,
+                )
+                if len(set(domain.shape[-2:])) == 1:
+                    yield moves.Transpose(domain=name), True
+        elif isinstance(domain, Space):
+            yield moves.Mirror(domain=name), True
+            if not any(isinstance(m, moves.Translate) and m.by is None for m in own):
+                yield moves.Translate(domain=name), False
+            if max(domain.plus, domain.minus) > 1 and not any(
+                moves.is_continuous(m, blueprint.domains) for m in own
+            ):
+                yield moves.Rotate(domain=name), False
+    scalars = [
+        f
+        for f in changes.heard(blueprint, changes.free_reals(blueprint))
+        if isinstance(f.typed.type, Scalar)
+    ]
+    yield from ((Negate(fields=(field.name,)), True) for field in scalars[:MOST_FIELDS])
+
+
+class DeclaredGroup:
+    """What the declared moves do to labels, to the axes of grids, to signs and to orientations.
+
+    It is the group's image in a permutation group, so a move outside it is surely not declared.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.starts: dict[str, int] = {}
+        self.size = 0
+        sizes = {field.name: 2 for field in blueprint.inputs}
+        for name, domain in blueprint.domains.items():
+            if isinstance(domain, Labels) and domain.size <= MOST_LABELS:
+                sizes[name] = domain.size
+            elif isinstance(domain, Grid | Space):
+                sizes[name] = 2 * domain.dimensions if isinstance(domain, Grid) else 2
+        for name, size in sizes.items():
+            self.starts[name], self.size = self.size, self.size + size
+        lines = ((line, exact_power(blueprint, line)) for line in blueprint.symmetries)
+        actions = (
+            action for line, power in lines for action in line_actions(blueprint, line, power)
+        )
+        # A sign that changes at some labels may be completed to the whole field by other moves.
+        signs = (
+            m for line in blueprint.symmetries for m in line.moves if isinstance(m, Negate) and m.at
+        )
+        whole = (Action("", (Negate(fields=(name,)),)) for move in signs for name in move.fields)
+        self.group = PermutationGroup([self._image(a) for a in (Action("", ()), *actions, *whole)])
+
+    def may_hold(self, action: Action) -> bool:
+        return bool(self.group.contains(self._image(action)))
+
+    def _image(self, action: Action) -> Permutation:
+        image = list(range(max(self.size, 1)))
+
+        def reorder(name: str, order: list[int]) -> None:
+            if (start := self.starts.get(name)) is not None:
+                image[start : start + len(order)] = [image[start + index] for index in order]
+
+        for step in action.steps:
+            if isinstance(step, Negate):
+                for name in step.fields:
+                    reorder(name, [1, 0])
+            elif isinstance(step, CellMotion):
+                sides = (
+                    (old, side ^ (new in step.flips))
+                    for new, old in enumerate(step.order)
+                    for side in (0, 1)
+                )
+                reorder(step.domain, [2 * axis + side for axis, side in sides])
+            elif isinstance(step, Motion) and step.source is not None:
+                reorder(step.domain, step.source.tolist())
+            elif isinstance(step, Motion) and step.matrix is not None and step.matrix.det() < 0:
+                reorder(step.domain, [1, 0])
+        return Permutation(image)
+
+
+def _times(factor: float) -> Callable[[Outputs], Outputs]:
+    return lambda outputs: {name: factor * values for name, values in outputs.items()}
+
+
+def _values(batch: Batch) -> Iterator[Candidate]:
+    """Changes that the language has no move for."""
+    blueprint, same = batch.blueprint, _times(1)
+    reals = changes.heard(blueprint, changes.free_reals(blueprint))[:MOST_FIELDS]
+    flows = any(
+        isinstance(move, moves.Flow) for line in blueprint.symmetries for move in line.moves
+    )
+    for field in reals:
+        name, values = field.name, batch.fields[field.name]
+        if not flows or isinstance(field.typed.type, Scalar):
+            expected = {
+                f"scaling `{name}`": same,
+                f"scaling `{name}` with the outputs": _times(0.83),
+            }
+            yield Candidate(changes.with_fields(batch, {name: 0.83 * values}), expected)
+        if isinstance(field.typed.type, Scalar):
+            yield Candidate(
+                changes.with_fields(batch, {name: values + 0.37}), {f"adding to `{name}`": same}
+            )
+    for field in changes.heard(blueprint, blueprint.inputs)[:MOST_FIELDS]:
+        kind, values = field.typed.type, batch.fields[field.name]
+        if isinstance(kind, Category) and not kind.domain and values.numel():
+            classes = blueprint.lookup.classes(kind)
+            first = int(values.flatten()[0])
+            second = (first + 1) % len(classes)
+            swapped = values.where(values != first, second).where(values != second, first)
+            title = f"swapping {classes[first]!r} and {classes[second]!r} in `{field.name}`"
+            yield Candidate(changes.with_fields(batch, {field.name: swapped}), {title: same})
+    for name in changes.carrying(blueprint):
+        edges = blueprint.edges[name]
+        if len(set(edges.ends)) == 1 and all(
+            spectrum.edges != name for spectrum in blueprint.spectra
+        ):
+            turned = replace(batch, edges=batch.edges | {name: batch.edges[name].flip(0)})
+            yield Candidate(turned, {f"reversing `{name}`": same})
+
+
+def _unshifted(blueprint: Blueprint) -> list[str]:
+    grids = (name for name, domain in blueprint.domains.items() if isinstance(domain, Grid))
+    on = {name for field in blueprint.inputs for name in field.site.axes}
+    return [name for name in grids if name in on and not reach.shifts(blueprint, name)]
+
+
+def _ignores_position(probe: Probe, batch: Batch, grid: str) -> bool:
+    """Whether the response to two cells on a blank grid merely follows them when they shift."""
+    blueprint, shape = batch.blueprint, batch.blueprint.lookup.grid(grid).shape
+    step = reach.coarsening(blueprint, grid)
+    if shape[-1] < 2 + step:
+        return False
+    kept, first = torch.zeros(shape, dtype=torch.bool), (shape[-1] - step - 2) // 2
+    kept[tuple(side // 2 for side in shape[:-1])][first : first + 2] = True
+    on_grid = [field.name for field in blueprint.inputs if grid in field.site.axes]
+    on_grid = [name for name in on_grid if name not in changes.masks(blueprint)] or on_grid
+    marked, blank = (
+        changes.with_fields(batch, {name: batch.fields[name] * cells for name in on_grid})
+        for cells in (kept, torch.zeros_like(kept))
+    )
+    by = (0,) * (len(shape) - 1) + (step,)
+    shift = Action("", (CellMotion(grid, tuple(range(len(shape))), by=by),))
+    before, after, ground = probe(marked), probe(shift.on_batch(marked)), probe(blank)
+    expected = {
+        o.name: ground[o.name] + shift.on_output(blueprint, o, before[o.name] - ground[o.name])
+        for o in blueprint.outputs
+    }
+    return _agree(probe, after, expected) and not _agree(probe, before, ground)
