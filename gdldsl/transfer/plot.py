@@ -6,6 +6,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from gdldsl.diagnostics import Code, Span, error
@@ -38,13 +39,13 @@ def write_plot(report: Report, path: Path) -> None:
     columns = min(len(panels), PANELS_IN_A_ROW)
     lines = -(-len(panels) // columns)
     figure = Figure((2 + 4 * columns, 0.4 + 3.8 * lines), layout="constrained")
-    legend = {}
+    legend: dict[object, Line2D] = {}
     for place, (title, rows) in enumerate(panels, 1):
         axes = figure.add_subplot(lines, columns, place)
         _draw(axes, rows)
         axes.set_title(textwrap.fill(str(title), 40), fontsize="medium")
         legend |= {line.get_label(): line for line in axes.lines}
-    figure.legend(handles=list(legend.values()), loc="outside right center", frameon=False)
+    figure.legend(handles=list(legend.values()), loc="outside right lower", frameon=False)
     figure.suptitle(report.heading, parse_math=False)
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)

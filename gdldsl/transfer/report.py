@@ -11,6 +11,7 @@ Row = dict[str, float | str]
 BOUNDED = ("filter", "model")
 ROUNDING = 1e-7  # by which an error may pass its bound, as eigenvectors are not exact
 GROWTH = 4  # of states, beyond what the noise of a small graph explains
+FALL = 0.8  # for each size after the first, so about a half over four
 WIDTH = 100
 
 
@@ -50,12 +51,12 @@ class Study:
 
     @property
     def falls(self) -> dict[str, bool]:
-        """For each of BOUNDED, whether its error on the largest graph is at most half its worst."""
+        """For each of BOUNDED, whether its last error is well below its worst."""
         series = {name: self.series(f"{name}_error") for name in BOUNDED}
         if self.growth > GROWTH:  # then a fall says nothing
             del series["model"]
         return {
-            name: errors[-1] <= max(max(errors) / 2, ROUNDING)
+            name: errors[-1] <= max(max(errors) * FALL ** (len(errors) - 1), ROUNDING)
             for name, errors in series.items()
             if self.grows and len(errors) > 1
         }
@@ -83,7 +84,7 @@ class Study:
                     "EXCEEDS the bound" if name in self.exceeded else "stays under the bound"
                 )
             if found:
-                yield f"The error of the {name} {' and '.join(found)}."
+                yield f"The error of the {name} {', and '.join(found)}."
         if self.grows and (control := self.series("control_error")):
             yield (
                 f"The control, with one weight for each eigenvector, errs by {control[-1]:.2g} on "

@@ -39,7 +39,8 @@ def space_family(name: str, demand: Demand, nodes: int | None, rng: np.random.Ge
     measure = np.outer(first.weights, second.weights).ravel()
     measure /= measure.sum()
     top = min(space.frequencies, shapes[-1][0] // 3)
-    modes = sorted(space.modes(*(a.angle(a.places) for a in axes), top), key=lambda m: m.eigenvalue)
+    found = space.modes(first.angle(first.places), second.angle(second.places), top)
+    modes = sorted(found, key=lambda mode: mode.eigenvalue)
     functions = np.column_stack([np.outer(mode.first, mode.second).ravel() for mode in modes])
     own = np.array([mode.eigenvalue for mode in modes], dtype=np.float64)
     if demand.takes_meshes:
