@@ -19,8 +19,9 @@ class Recipe:
         datasets = {id(subset.dataset): subset.dataset for subset in subsets}
         data = "-".join(map(fingerprint, datasets.values()))
         splits = checksum(rows for subset in subsets for rows in subset.selection.values())
-        facts = {"seed": seed, "precision": precision, "data": data, "splits": splits}
-        return cls(blueprint, facts)
+        return cls(
+            blueprint, {"seed": seed, "precision": precision, "data": data, "splits": splits}
+        )
 
     def difference(self, stored: "Recipe") -> str:
         """The first thing in which `stored` is different, in words; else nothing."""

@@ -98,6 +98,9 @@ def launched() -> tuple[int, int]:
     found = os.environ
     if "TORCHELASTIC_RUN_ID" in found:
         return int(found["WORLD_SIZE"]), int(found["GROUP_WORLD_SIZE"])
-    if "SLURM_NTASKS" in found and found.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
+    # A job's own script or shell knows the number of tasks too, but only `srun` starts them.
+    is_script = found.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in found
+    is_shell = found.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    if "SLURM_NTASKS" in found and not (is_script or is_shell):
         return int(found["SLURM_NTASKS"]), int(found.get("SLURM_NNODES", 1))
     return 1, 1

@@ -53,6 +53,8 @@ def test_two_processes_under_torchrun_reach_the_weights_of_one(tmp_path):
     [
         ({"SLURM_NTASKS": "8", "SLURM_NNODES": "2", "SLURM_JOB_NAME": "fit"}, (8, 2)),
         ({"SLURM_NTASKS": "8", "SLURM_JOB_NAME": "interactive"}, (1, 1)),
+        ({"SLURM_NTASKS": "8", "ENVIRONMENT": "BATCH"}, (1, 1)),
+        ({"SLURM_NTASKS": "8", "ENVIRONMENT": "BATCH", "SLURM_STEP_ID": "0"}, (8, 1)),
         (
             {
                 "SLURM_NTASKS": "2",

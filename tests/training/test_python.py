@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -147,3 +148,15 @@ def test_mixed_precision_stays_near_float32(tmp_path):
     exact, mixed = (run.metrics["test"]["total"]["mae"] for run in found)
     assert mixed != exact
     assert mixed == pytest.approx(exact, rel=0.1)
+
+
+def test_steps_go_through_torch_compile_and_its_failure_is_reported(tmp_path, monkeypatch):
+    def without_compiler(graph, inputs):
+        raise OSError("no C++ compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=without_compiler))
+    spec, numbers = "model M { input x: scalar  output y: scalar }", [(x, x) for x in range(9)]
+    with pytest.raises(gdldsl.GdlError, match=r"(?s)no C\+\+ compiler.*leave `--compile` out"):
+        gdldsl.train(spec, numbers, tmp_path, epochs=1, device="cpu", compile=True)
+    # It may be left out when resuming.
+    assert gdldsl.train(spec, numbers, tmp_path, epochs=1, device="cpu", resume=True).metrics
