@@ -117,11 +117,12 @@ def _stage(
 ) -> StageFacts:
     name, operation, parts = stage.name, stage.operation, built_parts(stage)
     read = operation.reads(built.program.context, parts)
+    paragraphs = (inspect.getdoc(type(operation)) or "").split("\n\n")
     return StageFacts(
         name=name,
         call=operation.call,
         definition=_definition(stage),
-        why=" ".join((inspect.getdoc(type(operation)) or "").split()),
+        why=" ".join(" ".join(paragraphs[:2]).split()),
         reads=tuple(dict.fromkeys(port.name for port in read)),
         parts=tuple(features_of(built.program, name, part) for part in parts),
         state=state_of(built.program, stage),

@@ -30,7 +30,7 @@ class Features:
 
 def features_of(program: Program, name: str, part: Part) -> Features:
     value = program.values[name, part.site]
-    types = (_type(c) if isinstance(c, Typed) else "learned" for c in part.contents)
+    types = (_type(c) if isinstance(c, Typed) else "learned features" for c in part.contents)
     words = _representation(program, value.contents)
     shape = part_shape(program, part, value)
     return Features(part.site.domains, " + ".join(types), words, shape, value.features)
@@ -64,32 +64,35 @@ def _type(typed: Typed) -> str:
 def _representation(program: Program, contents: Iterable[Content]) -> str:
     terms = []
     for content in contents:
-        terms.append(_layout(program, content.layout))
+        terms.append(_layout(program, content.layout, content.typed is None))
         terms += [counted(content.channels * content.extra, "invariant")] * bool(content.extra)
     return " + ".join(terms)
 
 
-def _layout(program: Program, layout: Layout) -> str:
+def _layout(program: Program, layout: Layout, is_learned: bool) -> str:
     moved = [index for index in layout.fibre if permutations.is_moved(index)]
     signed = [f"signs along `{axis.name}`" for axis in layout.axes if axis.signs]
     if not moved and not signed:
         return counted(layout.features, "invariant")
-    factors = " ⊗ ".join([*(_index(program, index) for index in moved), *signed])
+    factors = " ⊗ ".join([*(_index(program, index, is_learned) for index in moved), *signed])
     return f"{layout.channels:,} x {factors}" + " (symmetric)" * bool(layout.symmetric)
 
 
-def _index(program: Program, index: Index) -> str:
+def _index(program: Program, index: Index, is_learned: bool) -> str:
     if index.flows:
         kind = program.group.kind_at(index)
-        name = f"harmonic of degree {kind.degree}" if kind.is_irreducible else "tensor"
-        name += f" of rank {kind.degree}" * (not kind.is_irreducible)
+        name = (
+            f"degree-{kind.degree} harmonic"
+            if kind.is_irreducible
+            else f"rank-{kind.degree} tensor"
+        )
         return f"{'vector' if kind.degree == 1 else name} ({index.size})"
     if index.name == "sign" and index.size == 1:
         return "sign"
-    if index.name in program.blueprint.domains and index.name != "fibre":
-        return f"one number for each of `{index.name}`"
-    if index.name == "fibre":
+    if is_learned and not index.free:
         return _permuted(index.images)
+    if index.name in program.blueprint.domains:
+        return f"permutation representation on `{index.name}`"
     return f"vector ({index.size})"
 
 

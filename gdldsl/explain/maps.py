@@ -17,7 +17,7 @@ from gdldsl.runtime.sharing import Sharing
 
 
 class LinearMap(NamedTuple):
-    """It writes `outputs` numbers for an element, each from `fan_in` on average, a bias included."""
+    """It writes `outputs` numbers for an element, each from `fan_in` on average, with a bias."""
 
     path: str
     module: Any

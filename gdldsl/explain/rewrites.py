@@ -16,7 +16,7 @@ REWRITES = {
     r"(sum|mean)_neighbours\(": (
         "Linear messages became one sparse product, with the weights applied on the nodes."
     ),
-    r"PolynomialFilter\(": "A polynomial runs by Clenshaw's recurrence: one sparse product a degree.",
+    r"PolynomialFilter\(": "A polynomial is Clenshaw's recurrence: one sparse product a degree.",
     r"RationalFilter\(": "All poles of a filter are solved together, by sparse products alone.",
     r"through_thirds\(": "The sum over third elements is a matrix product, so no triple is stored.",
     r"Interaction\(": (
@@ -30,7 +30,9 @@ REWRITES = {
     r"residual=True": "The residual is folded into the centre of the kernel.",
     r"convolve_together\(": "The convolutions of several operands became one.",
     r"dilation=": "Windows are dilated, since subsampling would break the declared shifts.",
-    r"\w*narrow(_\d+)? = (Dense|EquivariantLinear)\(": "The map across the labels goes through fewer channels, to keep it affordable.",
+    r"\w*narrow(_\d+)? = (Dense|EquivariantLinear)\(": (
+        "The map across the labels goes through fewer channels, to keep it affordable."
+    ),
     r"onto=": "Maps accumulate into one sum, which spares a pass over it.",
     r"self\.\w+\(by_component\(": (
         "A map of irreducible features treats all components alike (Schur's lemma), so it is one "

@@ -57,8 +57,9 @@ def _factors(built: Built) -> Iterator[Factor]:
     for grid in group.grids.values():
         yield from _on_grid(grid)
     for name, motions in group.flowing.items():
+        mirrors = ", with its mirrors" * (-1 in group.kind(name, 1).orientations)
         yield Factor(
-            f"a continuous group of dimension {len(motions.flows)} on `{name}`",
+            f"a continuous group of dimension {len(motions.flows)} on `{name}`{mirrors}",
             "What it moves is only mapped linearly, multiplied through invariant couplings, or "
             "scaled by an invariant gate.",
         )

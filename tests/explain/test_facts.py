@@ -29,12 +29,12 @@ OTHERS = [
         ("digits", "parts", "16 x regular representation of C4 (4)"),
         ("flow", "next_velocity", "1 x vector (2)"),
         ("flow", "vorticity", "1 x sign"),
-        ("poker", "features", "64 x one number for each of `suits`"),
+        ("poker", "features", "64 x permutation representation on `suits`"),
         ("mutag", "colours", "64 invariants"),
         (
             "potential",
             "environment",
-            "32 invariants + 32 x vector (3) + 32 x harmonic of degree 2 (5)",
+            "32 invariants + 32 x vector (3) + 32 x degree-2 harmonic (5)",
         ),
     ],
 )
@@ -57,7 +57,7 @@ def test_each_factor_of_the_group_is_named():
     names = [factor.name for factor in explained(example("potential"))[1].group.factors]
     assert names == [
         "all orders of `atoms`",
-        "a continuous group of dimension 3 on `world`",
+        "a continuous group of dimension 3 on `world`, with its mirrors",
         "translations of `world`",
     ]
 

@@ -45,7 +45,7 @@ def _at(point: Point) -> str:
 
 
 def dots(points: Iterable[Point]) -> str:
-    """Strokes of no length, whose caps are squares or discs. It is the shortest way to write one."""
+    """Strokes of no length, whose caps are squares or discs: the shortest way to write these."""
     return "".join(f"M{_at(point)}h.01" for point in points)
 
 
@@ -110,10 +110,11 @@ def chart(title: str, caption: str, ticks: Sequence[str], axis: str, curves: Ten
     places = torch.linspace(left, right, len(curves)).tolist()
     for number, values in enumerate(curves.T.tolist()):
         path = line(zip(places, map(height, values), strict=True))
-        picture.strokes.append(Stroke("curve", path, 1.8, colour=colour(number)))
+        picture.strokes.append(Stroke("curve", path, 1.8, colour=colour(number, 0.66)))
     return picture
 
 
-def colour(number: int) -> str:
-    """Hues a golden angle apart, light enough for black figures, on either background."""
-    return f"hsl({(212 + 137.508 * number) % 360:.0f} {(70, 58)[number % 2]}% {(62, 74, 52)[number % 3]}%)"
+def colour(number: int, lightness: float | None = None) -> str:
+    """Hues a golden angle apart, by default light enough for black figures to stand on them."""
+    lightness = lightness or (0.72, 0.84, 0.64)[number % 3]
+    return f"oklch({lightness} 0.135 {(255 + 137.508 * number) % 360:.0f})"

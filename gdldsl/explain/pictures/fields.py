@@ -34,6 +34,10 @@ class Wanted(NamedTuple):
     part: Part
     domain: str
 
+    @property
+    def title(self) -> str:
+        return f"Receptive field of `{self.stage.name}`"
+
 
 def wanted_field(built: Built, stage: Stage, facts: StageFacts) -> Wanted | None:
     """One for a network that widens the field, if an input lies on its grid or set."""
@@ -155,7 +159,7 @@ def _on_grid(
         strokes = shaded(tiles.centres, _shades(image.flatten()), tiles.cell, "cell")
         yield (
             each.stage.name,
-            Picture("Receptive field", caption, tiles.width, tiles.height, strokes),
+            Picture(each.title, caption, tiles.width, tiles.height, strokes),
         )
 
 
@@ -191,7 +195,7 @@ def _on_patch(
             f"How much each of `{name}` moves the ringed one, on {where}. "
             f"It reaches {int(influence.count_nonzero()):,} of these {len(places)}."
         )
-        picture = Picture("Receptive field", caption, SIDE, height)
+        picture = Picture(each.title, caption, SIDE, height)
         if not is_spatial:
             pairs = ((centres[a], centres[b]) for a, b in joined.T.tolist() if a < b)
             picture.strokes.append(Stroke("rule", "".join(map(line, pairs)), 1))

@@ -14,7 +14,12 @@ from gdldsl.explain.maps import LinearMap, linear_maps
 from gdldsl.explain.pictures import curves, fields, weights
 from gdldsl.explain.pictures.drawing import Picture
 
-MOST, MOST_A_STAGE = 10, 3  # of each kind
+MOST, MOST_A_STAGE = 10, 4  # of each kind
+
+
+def _clutter(each: LinearMap) -> tuple[bool, int]:
+    colours = each.module.weight.shape[:2].numel()
+    return colours >= weights.NUMBERED, -colours
 
 
 class Gallery:
@@ -49,8 +54,8 @@ class Gallery:
             self.drawn.update([(kind, ""), (kind, stage)])
 
     def _weights(self, stage: str, maps: list[LinearMap]) -> None:
-        """Each pattern is drawn once, at the first map that has it."""
-        for each in maps:
+        """Each pattern is drawn once, the richest first among those that are easy to read."""
+        for each in sorted(maps, key=_clutter):
             linear = each.module.linear
             sides = ((side.axes, side.fibre) for side in (linear.source, linear.target))
             pattern = *sides, linear.tying.taps, each.module.weight.shape[:2]

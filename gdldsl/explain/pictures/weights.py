@@ -24,6 +24,7 @@ from gdldsl.explain.words import box, counted
 from gdldsl.runtime.layouts import Layout
 
 CELLS, TILES, KERNELS = 72, 8, 4  # a picture's side; its tiles in a row; its rows of kernels
+NUMBERED = 100  # with fewer colours than this, large cells show their number too
 MOST_WORK, MOST_WEIGHTS = 4e9, 2e7
 
 
@@ -83,7 +84,9 @@ def tied_entries(each: LinearMap) -> Tensor:
 def sharing(each: LinearMap) -> Picture | None:
     """None where there is next to nothing to see."""
     entries, linear = tied_entries(each), each.module.linear
-    tiles = Tiles.of(entries.shape, 30)
+    is_row = len(_window(each)) == 1
+    # Windows of one row are stacked, which keeps their cells large.
+    tiles = Tiles.of((len(entries), 1, *entries.shape[1::2]) if is_row else entries.shape, 30)
     classes: dict[float, list[Point]] = defaultdict(list)
     negative = []
     for centre, value in zip(tiles.centres, entries.flatten().tolist(), strict=True):
@@ -97,10 +100,11 @@ def sharing(each: LinearMap) -> Picture | None:
     total = math.prod([*places, *_window(each)])
     caption = (
         f"From one channel to one: {counted(free, 'free weight')} for {total:,} entries. "
-        f"Rows are {_meaning(linear.target)}; columns, {_meaning(linear.source)}."
+        f"It maps {_meaning(linear.source)} ({'the rows of a tile' if is_row else 'columns'}) "
+        f"to {_meaning(linear.target)} ({'tiles' if is_row else 'rows'})"
     )
-    caption += f" Each tile is a {box(_window(each))} window." * each.is_convolution
-    is_numbered = tiles.cell >= 16 and len(classes) < 100
+    caption += f", through a window of {box(_window(each))} cells" * each.is_convolution + "."
+    is_numbered = tiles.cell >= 16 and len(classes) < NUMBERED
     caption += " A dash marks a minus sign." * (bool(negative) and not is_numbered)
     caption += " Only the first rows and columns are drawn." * (list(entries.shape[:2]) != places)
     picture = Picture(f"Weight sharing in `{each.path}`", caption, tiles.width, tiles.height)
