@@ -97,9 +97,9 @@ def explain(built: Built, sizes: Sizes) -> Explanation:
     totals = Totals(
         sum(stage.parameters for stage in stages),
         _sum(stage.ordinary for stage in stages),
-        _sum(stage.unshared and stage.unshared.total for stage in stages),
-        _sum(stage.multiply_adds and stage.multiply_adds.total for stage in stages),
-        _sum(stage.aggregated and stage.aggregated.total for stage in stages),
+        _sum(stage.unshared for stage in stages),
+        _sum(stage.multiply_adds for stage in stages),
+        _sum(stage.aggregated for stage in stages),
     )
     facts = tuple(inputs), tuple(stages), tuple(outputs)
     return Explanation(
@@ -107,8 +107,8 @@ def explain(built: Built, sizes: Sizes) -> Explanation:
     )
 
 
-def _sum(counts: Iterable[int | None]) -> int | None:
-    listed = list(counts)
+def _sum(counts: Iterable[Count | int | None]) -> int | None:
+    listed = [each.total if isinstance(each, Count) else each for each in counts]
     return None if None in listed else sum(filter(None, listed))
 
 

@@ -198,7 +198,7 @@ def _one_layer(context: Context, wiring: Wiring, site: Site) -> Steps:
     for relation in relations:
         search = relation.search
         if isinstance(search, Radius):
-            steps |= Counter({("distance", (search.points,)): search.r})  # type: ignore[arg-type]
+            steps |= Counter({("distance", (search.points,)): search.r})
         else:
             steps[("nearest", (search.points,)) if search else ("hops", carrying)] = 1
     for spectrum in (each.spectrum for each in wiring.filters_into(site)):

@@ -38,7 +38,8 @@ def draw(blueprint: Blueprint, sizes: Sizes) -> dict[str, Any]:
     for field in blueprint.inputs:
         shape = sizes.of(field.site.rows), *domains.shape(field.site, field.typed)
         if isinstance(field.typed.type, Category):
-            arguments[field.name] = torch.randint(*domains.components(field.typed.type), shape)
+            (classes,) = domains.components(field.typed.type)
+            arguments[field.name] = torch.randint(classes, shape)
         elif field.site.rows in blueprint.edges:
             arguments[field.name] = torch.ones(shape)
         else:

@@ -101,7 +101,7 @@ class Tally(TorchDispatchMode):
     def _enter(self, name: str, _: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         arguments = tuple(self._with_pairs(a) if hasattr(a, "fade") else a for a in arguments)
         self.stage = name
-        self.marks.append(torch.autograd._get_sequence_nr())
+        self.marks.append(torch._C._autograd._get_sequence_nr())
         return arguments
 
     def _with_pairs(self, near: Any) -> Any:
@@ -120,7 +120,7 @@ class Tally(TorchDispatchMode):
     ) -> None:
         """Counts the weights of a stage that shares none. Other than maps' count as they are."""
         self.stage, cells = None, self._cells(name)
-        self.marks.append(torch.autograd._get_sequence_nr())
+        self.marks.append(torch._C._autograd._get_sequence_nr())
         rows = min(len(each) for each in (result if isinstance(result, tuple) else [result]))
         is_averaged = getattr(self.built.program.lowered[name], "averaging", None)
         others = parameters(module) - sum(parameters(each.module) for each in maps)
