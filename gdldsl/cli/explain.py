@@ -48,11 +48,15 @@ def explain(
     built = Built(compiled, None if weights is None else load_weights(weights))
     facts = explanation.explain(built, sizes)
     if html:
+        from gdldsl.audit import audit_model
+        from gdldsl.compiler import model_of
         from gdldsl.explain.page import render_page
-        from gdldsl.explain.verdicts import verdicts_of
 
-        page = render_page(built, facts, None if no_check else verdicts_of(built))
-        write_whole(html, page.encode())
+        verdicts, build = None, compiled.model_class()
+        if not no_check:
+            audit = audit_model(compiled.blueprint, build, weights=built.weights, resize=model_of)
+            verdicts = audit.findings
+        write_whole(html, render_page(built, facts, verdicts).encode())
         typer.echo(f"wrote {html}", err=as_json)
     if as_json or not html:
         typer.echo(facts.to_json() if as_json else text.render(facts))

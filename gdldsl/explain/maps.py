@@ -4,6 +4,7 @@ A generated module holds its own copy of the runtime, so a map is known by its a
 """
 
 import ast
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -12,7 +13,9 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from gdldsl.explain.built import Built
+from gdldsl.lowering.modules import Pairs
 from gdldsl.lowering.plan import USER_MARK
+from gdldsl.runtime.layouts import Layout
 from gdldsl.runtime.sharing import Sharing
 
 
@@ -69,14 +72,23 @@ def _tied(built: Built, path: str, module: Any, code: str) -> LinearMap:
     fan_in = Fraction(math.prod(index.size for index in source.indices))
     for here, _ in Sharing(source, target, {*across, *graphs}, False).pairs:
         fan_in /= source.axes[here].size
-    for axis in source.axes:
-        if axis.name in graphs:
-            joined = {(a, b) for pair in graphs[axis.name] for a, b in (pair, pair[::-1]) if a != b}
-            fan_in *= Fraction(axis.size + len(joined), axis.size**2)
+    for name, pairs in graphs.items():
+        fan_in *= _joined_share(name, pairs, source, target)
     if window := getattr(module, "window", None):
         fan_in *= window.width**window.vectors.size
     outputs = math.prod(index.size for index in target.indices)
     return LinearMap(path, module, fan_in + (module.bias is not None), outputs)
+
+
+def _joined_share(name: str, pairs: Pairs, source: Layout, target: Layout) -> Fraction:
+    """The share of entries in which each label that is read is near one that is written."""
+    read, written = ([a.size for a in side.axes if a.name == name] for side in (source, target))
+    near = [{label} for label in range(read[0])]
+    for a, b in pairs:
+        near[a].add(b)
+        near[b].add(a)
+    heard = (set().union(*each) for each in itertools.product(near, repeat=len(written)))
+    return Fraction(sum(len(each) ** len(read) for each in heard), math.prod(read + written))
 
 
 def _name(node: ast.expr | None) -> str:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from gdldsl.audit import Desideratum
 from gdldsl.explain import text
 from gdldsl.explain.built import Built
 from gdldsl.explain.explanation import Explanation
@@ -17,13 +17,6 @@ from gdldsl.explain.reach import reach_words
 from gdldsl.explain.words import counted, rounded
 
 STAGES = 48  # that get a place in the graph, and a section
-
-
-class Verdict(NamedTuple):
-    name: str
-    verdict: str
-    figure: str
-    tried: str
 
 
 def prose(words: str) -> Markup:
@@ -40,7 +33,9 @@ def _typeset(words: str) -> str:
     return words.replace("^2", "²").replace("^3", "³")
 
 
-def render_page(built: Built, explanation: Explanation, verdicts: Sequence[Verdict] | None) -> str:
+def render_page(
+    built: Built, explanation: Explanation, verdicts: Sequence[Desideratum] | None
+) -> str:
     """`verdicts` is None where the check was not run."""
     stages = explanation.stages[:STAGES]
     gallery = Gallery(built, stages)

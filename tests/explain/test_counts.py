@@ -123,6 +123,15 @@ def test_without_symmetry_a_linear_stage_has_just_the_ordinary_weights(within, e
     assert tied.parameters * 6 == tied.ordinary
 
 
+def test_so_has_one_on_pairs_of_joined_labels():
+    stage = stages(
+        """domain L = labels(4)
+        input x: scalar on L, L
+        output y: scalar on L, L = linear(x, within=along(L, [[0, 1], [1, 2], [2, 3]]))"""
+    )["y"]
+    assert stage.ordinary == stage.parameters < 16 * 17
+
+
 def test_with_nothing_shared_each_element_has_its_own_weights():
     stage = stages(GRAPH + "output y: scalar on nodes = local(x, within=along(links))", "nodes=37")
     assert stage["y"].ordinary == stage["y"].parameters

@@ -8,9 +8,10 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 from gdldsl import GdlError
+from gdldsl.audit import Check, Desideratum
 from gdldsl.cli.app import app
 from gdldsl.explain.maps import linear_maps
-from gdldsl.explain.page import STAGES, Verdict, render_page
+from gdldsl.explain.page import STAGES, render_page
 from gdldsl.explain.pictures import flow, weights
 from gdldsl.explain.pictures.gallery import MOST, Gallery
 from tests.explain.support import example, explained
@@ -89,7 +90,7 @@ def test_strings_from_the_spec_stay_text_and_the_page_loads_nothing():
     symmetry cycle(M, ["<i>", "<u>"])
     input x: category(L) on M
     output y: category(["{label}", "z"])"""
-    verdicts = [Verdict("<u>", "fails", f"at {other}", label)]
+    verdicts = [Desideratum("<u>", (Check("<u>", "fails", f"at {other}", label),))]
     html = render_page(*explained(body), verdicts)
     page = Page(html)
     assert not {"script", "img", "u", "link", "iframe"} & set(page.tags)
