@@ -5,7 +5,7 @@ import functools
 import os
 import warnings
 from collections.abc import Sequence
-from statistics import median
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import torch
@@ -14,11 +14,21 @@ import torch_geometric
 from benchmarks.contenders import Contender, assert_agreement, generated, peers
 from benchmarks.preparation import preparation_seconds
 from benchmarks.pyg_models import LAYERS
-from benchmarks.report import machine, milliseconds, positive, print_table
+from benchmarks.report import (
+    Figure,
+    machine,
+    milliseconds,
+    parser_for,
+    positive,
+    print_table,
+    publish,
+)
 from benchmarks.timing import interleaved_seconds, peak_bytes, seconds
 from benchmarks.workloads import Batch, random_batch
 
 OURS = "gdlc"
+AIMS = {"linear": 3, "attention": 3, "mlp": 5, "chebyshev": 4}
+SMALL_AIM = 1.5
 
 
 class Result(NamedTuple):
@@ -42,7 +52,7 @@ def race(contenders: dict[str, Contender], repeats: int, device: torch.device) -
 
 def compare(
     title: str, message: str, batches: Sequence[Batch], repeats: int, with_compiler: bool
-) -> list[str]:
+) -> Figure:
     """Prints every contender's figures, and returns a row of the summary."""
     print(f"{title}, {message} messages", flush=True)
     ours = generated(message, batches)
@@ -66,19 +76,13 @@ def compare(
     ]
     print_table(["Model", "Median step", "Range", "Steps", "Peak memory"], rows)
     fastest = min(rivals, key=lambda name: median(results[name].seconds))
-    best = median(results[fastest].seconds)
-    return [
-        title,
-        message,
-        milliseconds(median(own.seconds)),
-        f"{milliseconds(best)} ({fastest})",
-        f"{best / median(own.seconds):.2f}",
-        f"{own.peak_bytes / min(results[name].peak_bytes for name in rivals):.2f}",
-    ]
+    times = median(own.seconds), median(results[fastest].seconds)
+    memory = own.peak_bytes / results["edge list"].peak_bytes
+    return Figure(f"{title}: {message}", *times, f"PyG, {fastest}", memory)
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     workloads = ["large", "small"]
     parser.add_argument("--messages", nargs="+", choices=LAYERS, default=list(LAYERS))
     parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads)
@@ -88,7 +92,6 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--small-nodes", type=positive, default=25, help="of each small graph")
     parser.add_argument("--small-edges", type=positive, default=100, help="of each small graph")
     parser.add_argument("--repeats", type=positive, default=5, help="steps; 6 times more if small")
-    parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
     parser.add_argument("--no-compile", action="store_true", help="leave out the compiled peers")
     args = parser.parse_args()
@@ -108,21 +111,28 @@ def main() -> None:
     summary = []
     for workload in args.workloads:
         if workload == "large":
-            title, repeats = f"{args.nodes:,} nodes, {args.edges:,} edges", args.repeats
+            title, repeats = f"{args.edges:,} edges", args.repeats
             sizes, count = (1, args.nodes, args.edges), 1
         else:
-            title, repeats = f"{args.graphs} graphs of {args.small_nodes} nodes", 6 * args.repeats
+            title, repeats = f"{args.graphs} small graphs", 6 * args.repeats
             sizes, count = (args.graphs, args.small_nodes, args.small_edges), 8
+        found = []
         for message in args.messages:
             directed = message != "chebyshev"
             batches = [random_batch(*sizes, args.device, directed) for _ in range(count)]
-            summary.append(compare(title, message, batches, repeats, not args.no_compile))
+            figure = compare(title, message, batches, repeats, not args.no_compile)
+            found.append(figure._replace(aim=AIMS[message] if workload == "large" else None))
+        if workload == "small":
+            means = (
+                geometric_mean(times) for times in zip(*(each[1:3] for each in found), strict=True)
+            )
+            found.append(Figure(f"{title}: geometric mean", *means, "PyG", aim=SMALL_AIM))
+        summary += found
         counted = "not part" if workload == "large" else "part"
         print(f"{title}: preparing the graph, which is {counted} of the steps above")
         prepared = preparation_seconds(batches[0], repeats).items()
         print_table(["Structure", "Median"], [[name, milliseconds(t)] for name, t in prepared])
-    header = ["Workload", "Messages", OURS, "Fastest peer", "Times as fast", "Memory / least peer"]
-    print_table(header, summary)
+    publish(summary, args.figures)
 
 
 if __name__ == "__main__":

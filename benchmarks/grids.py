@@ -1,7 +1,5 @@
 """A training step on grids, beside a plain channels-last CNN and escnn."""
 
-import argparse
-import functools
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from benchmarks.grid_peers import EscnnClassifier, PlainClassifier, PlainFlow, PlainSegment
-from benchmarks.report import machine, milliseconds, positive, print_table
+from benchmarks.escnn_twin import EscnnStack, assert_agreement, copy_weights
+from benchmarks.grid_peers import PlainClassifier, PlainFlow, PlainSegment
+from benchmarks.report import Figure, machine, milliseconds, parser_for, positive, publish
 from benchmarks.timing import Step, interleaved_seconds, seconds
 from gdldsl.compiler import compile_text
 
@@ -26,6 +25,7 @@ STACK = """model Stack {
   stage state = local(image, within=window(pixels, 3), depth=4, width=64)
   output kind: category(10) = linear(pool(state, over=pixels, by="max"))
 }"""
+AIM = 1.15
 DIGITS = [[32, 32], [64, 64], [128, 128]]
 Build = Callable[[], nn.Module]
 
@@ -34,7 +34,6 @@ class Workload(NamedTuple):
     spec: str
     shapes: list[tuple[int, ...]]
     plain: Build
-    escnn: Build | None = None
 
 
 def workloads() -> dict[str, Workload]:
@@ -46,13 +45,11 @@ def workloads() -> dict[str, Workload]:
             STACK,
             [(32, 3, 32, 32)],
             lambda: PlainClassifier(3, [[64] * 4], 3, 0),
-            lambda: EscnnClassifier(3, [[64] * 4], 3, 0, turns=4, mirrors=True),
         ),
         "digits": Workload(
             text("digits"),
             [(64, 1, 28, 28)],
             lambda: PlainClassifier(1, DIGITS, 3, 64),
-            lambda: EscnnClassifier(1, DIGITS, 3, 64, turns=4),
         ),
         "segment": Workload(text("segment"), [(8, 3, 64, 64)], PlainSegment),
         "flow": Workload(text("flow"), [(32, 32, 32), (32, 2, 32, 32)], PlainFlow),
@@ -72,37 +69,35 @@ def training_step(model: nn.Module, inputs: list[Tensor]) -> Step:
     return step
 
 
-def compare(name: str, work: Workload, repeats: int, device: torch.device) -> list[str]:
+def compare(name: str, work: Workload, repeats: int, device: torch.device) -> list[Figure]:
     inputs = [torch.randn(shape, device=device) for shape in work.shapes]
     # A class that is loaded afresh has solved for none of its kernels yet.
     fresh = [compile_text(work.spec).model_class() for _ in range(5)]
     build = median(seconds(each, device) for each in fresh)
-    models = {"gdlc": fresh[0](), "plain": work.plain().to(memory_format=torch.channels_last)}  # type: ignore[call-overload]
-    if work.escnn and importlib.util.find_spec("escnn"):
-        models["escnn"] = work.escnn()
+    print(f"{name}: built in {milliseconds(build)}", flush=True)
+    models = {"gdlc": fresh[0](), "plain CNN": work.plain().to(memory_format=torch.channels_last)}  # type: ignore[call-overload]
+    if name == "stack" and importlib.util.find_spec("escnn"):
+        models["escnn"] = twin = EscnnStack(3, 64, 4, 10)
+        copy_weights(twin, models["gdlc"])
+        assert_agreement(twin, models["gdlc"], inputs[0].cpu())
     steps = {key: training_step(model.to(device), inputs) for key, model in models.items()}
     interleaved_seconds(steps, 3, device)
     times = interleaved_seconds(steps, repeats, device)
-
-    def ratio(peer: str) -> str:
-        pairs = zip(times["gdlc"], times.get(peer, ()), strict=False)
-        return f"{median(a / b for a, b in pairs):.2f}" if peer in times else ""
-
-    typical = [milliseconds(median(times[k])) if k in times else "" for k in (*models, "escnn")]
-    return [name, *typical[:3], ratio("plain"), ratio("escnn"), milliseconds(build)]
+    own, work_done = median(times.pop("gdlc")), f"Group convolutions: {name}"
+    return [
+        Figure(work_done, own, median(found), peer, aim=AIM if peer == "escnn" else None)
+        for peer, found in times.items()
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    known = workloads()
+    parser, known = parser_for(__doc__), workloads()
     parser.add_argument("--workloads", nargs="+", choices=list(known), default=list(known))
-    parser.add_argument("--repeats", type=positive, default=60, help="timed steps of each model")
-    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--repeats", type=positive, default=40, help="timed steps of each model")
     args = parser.parse_args()
     print(machine(args.device), flush=True)
-    run = functools.partial(compare, repeats=args.repeats, device=args.device)
-    header = ["Workload", "gdlc", "Plain CNN", "escnn", "/ plain", "/ escnn", "Building"]
-    print_table(header, [run(name, known[name]) for name in args.workloads])
+    found = (compare(name, known[name], args.repeats, args.device) for name in args.workloads)
+    publish([figure for figures in found for figure in figures], args.figures)
 
 
 if __name__ == "__main__":

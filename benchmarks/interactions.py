@@ -11,7 +11,7 @@ from e3nn import o3
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from benchmarks.report import machine, milliseconds, positive, print_table
+from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import Step, interleaved_seconds
 from gdldsl.compiler import compile_text
 from gdldsl.runtime.graph import Graph
@@ -20,6 +20,7 @@ from gdldsl.runtime.search import within_radius
 from gdldsl.runtime.segments import Segments
 
 CUTOFF, NEIGHBOURS = 5.0, 20
+AIMS = {1: 2, 2: 4}
 SPEC = """model Layers {{
   domain atoms = set()
   domain world = space(3)
@@ -154,7 +155,7 @@ def compiled(model: nn.Module, states: object, points: Tensor) -> Callable[[Tens
     return lambda points: traced(weights, states, points)
 
 
-def compare(degree: int, args: argparse.Namespace) -> list[str]:
+def compare(degree: int, args: argparse.Namespace) -> list[Figure]:
     torch.manual_seed(0)
     side = CUTOFF * (args.atoms * 4.19 / NEIGHBOURS / 1.2) ** (1 / 3)
     points = side * torch.rand(args.atoms, 3)
@@ -166,7 +167,7 @@ def compare(degree: int, args: argparse.Namespace) -> list[str]:
     ]
     variants = {"gdlc": forces_of(ours, states)}
     if not args.no_compile:
-        variants["gdlc compiled"] = compiled(ours, states, points)
+        variants["gdlc, compiled"] = compiled(ours, states, points)
     for name in ("script", "eager", "compiled")[: 3 - args.no_compile]:
         e3nn.set_optimization_defaults(jit_mode="script" if name == "script" else "eager")
         theirs = Theirs(ours, degree, args.channels)
@@ -184,19 +185,20 @@ def compare(degree: int, args: argparse.Namespace) -> list[str]:
     def step(forces: Callable[[Tensor], Tensor]) -> Step:
         return lambda: forces(points).square().mean().backward()  # type: ignore[no-untyped-call]
 
-    steps, cpu = {name: step(forces) for name, forces in variants.items()}, torch.device("cpu")
-    interleaved_seconds(steps, 3, cpu)
-    times = {
-        name: median(each) for name, each in interleaved_seconds(steps, args.repeats, cpu).items()
-    }
-    own = [times.pop(name) for name in list(times) if name.startswith("gdlc")]
-    peers = "; ".join(f"{name} {milliseconds(each)}" for name, each in times.items())
-    speeds = [f"{milliseconds(each)}: {min(times.values()) / each:.2f} times" for each in own]
-    return [f"l <= {degree}", f"{len(theirs.source):,}", peers, *speeds]
+    steps = {name: step(forces) for name, forces in variants.items()}
+    interleaved_seconds(steps, 3, args.device)
+    found = interleaved_seconds(steps, args.repeats, args.device)
+    times = {name: median(each) for name, each in found.items()}
+    own = {name: times.pop(name) for name in found if name.startswith("gdlc")}
+    best, work = min(times, key=times.__getitem__), f"l <= {degree} with forces"
+    return [
+        Figure(work + name[4:], each, times[best], f"e3nn, {best}", aim=AIMS.get(degree))
+        for name, each in own.items()
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--atoms", type=positive, default=1_000)
     parser.add_argument("--channels", type=positive, default=32)
     parser.add_argument("--degrees", type=positive, nargs="+", default=[1, 2])
@@ -204,9 +206,10 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch.jit")
-    print(machine(torch.device("cpu")), flush=True)
-    header = ["Degrees", "Edges", "e3nn", "gdlc", "gdlc, compiled"][: 5 - args.no_compile]
-    print_table(header, [compare(degree, args) for degree in args.degrees])
+    print(machine(args.device), flush=True)
+    if args.device.type != "cpu":
+        torch.set_default_device(args.device)
+    publish([each for degree in args.degrees for each in compare(degree, args)], args.figures)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,49 @@
 """What the benchmarks' command lines and printouts share."""
 
 import argparse
+import json
 import os
 import platform
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
+
+
+class Figure(NamedTuple):
+    """gdlc beside its fastest peer. `memory` is gdlc's peak over that of the peer's default."""
+
+    work: str
+    seconds: float
+    peer_seconds: float
+    peer: str
+    memory: float | None = None
+    aim: float | None = None
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--figures", type=Path, help="also write the figures here, as JSON")
+    return parser
+
+
+def publish(figures: Sequence[Figure], path: Path | None = None) -> None:
+    rows = [
+        [
+            each.work,
+            *map(milliseconds, (each.seconds, each.peer_seconds)),
+            each.peer,
+            f"{each.peer_seconds / each.seconds:.2f}",
+            f"{each.aim:g}" if each.aim else "",
+            f"{each.memory:.2f}" if each.memory else "",
+        ]
+        for each in figures
+    ]
+    print_table(["Work", "gdlc", "Peer", "Its best", "Times as fast", "Aim", "Memory"], rows)
+    if path:
+        path.write_text(json.dumps(figures))
 
 
 def positive(text: str) -> int:
