@@ -1,4 +1,8 @@
-"""The wall time from an edit to its diagnostics, between a real client and `gdlc lsp`."""
+"""The wall time from an edit to its diagnostics, between a real client and `gdlc lsp`.
+
+The server sends early diagnostics if lowering is slow. So a hover follows each answer: it waits for
+lowering, and bounds the time to the last diagnostic.
+"""
 
 import argparse
 import asyncio
@@ -41,9 +45,11 @@ async def measure(paths: list[Path], repeats: int) -> None:
     client.initialized(types.InitializedParams())
     print(f"start-up: {milliseconds(time.perf_counter() - start)}")
     times: dict[str, list[float]] = {}
+    complete: dict[str, list[float]] = {}
     for path in paths:
         # It is opened empty, so that the first sight of each spec is timed too.
-        uri, times[path.name] = path.resolve().as_uri(), []
+        uri, times[path.name], complete[path.name] = path.resolve().as_uri(), [], []
+        hover = types.HoverParams(types.TextDocumentIdentifier(uri), types.Position(0, 0))
         item = types.TextDocumentItem(uri, "gdl", 0, "")
         client.text_document_did_open(types.DidOpenTextDocumentParams(item))
         await answers.get()
@@ -54,6 +60,8 @@ async def measure(paths: list[Path], repeats: int) -> None:
             client.text_document_did_change(types.DidChangeTextDocumentParams(edited, [whole]))
             answer = await answers.get()
             times[path.name].append(time.perf_counter() - start)
+            await client.text_document_hover_async(hover)
+            complete[path.name].append(time.perf_counter() - start)
             errors = [d for d in answer.diagnostics if d.severity == types.DiagnosticSeverity.Error]
             if answer.version != version or bool(errors) == good:
                 raise SystemExit(f"{path}: a wrong answer to edit {version}: {answer}")
@@ -61,13 +69,14 @@ async def measure(paths: list[Path], repeats: int) -> None:
     client.exit(None)
     await client.stop()
     rows = [
-        [name, *map(milliseconds, (found[0], median(found[::3]), max(found)))]
+        [name, *map(milliseconds, (median(found[::3]), max(found), max(complete[name])))]
         for name, found in times.items()
     ]
-    print_table(["Spec", "First edit", "Median of good edits", "Slowest"], rows)
+    print_table(["Spec", "Median of good edits", "Slowest", "Slowest with lowering"], rows)
     every = [seconds for found in times.values() for seconds in found]
     good = [seconds for found in times.values() for seconds in found[::3]]
-    print(f"{len(every)} edits: slowest {milliseconds(max(every))};", end=" ")
+    print(f"{len(every)} edits: slowest {milliseconds(max(every))},", end=" ")
+    print(f"with lowering {milliseconds(max(map(max, complete.values())))};", end=" ")
     print(f"median of those that leave a good spec {milliseconds(median(good))}")
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.analysis import analyse
+from gdldsl.analysis import Analysed, analyse
 from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
 from gdldsl.editor.formatter import BYTE_ORDER_MARK, plain_lines
 from gdldsl.editor.outline import Outline, Statement
@@ -26,22 +26,6 @@ class Derived(NamedTuple):
     group: str = ""
 
 
-def derive(text: str) -> Derived:
-    """All of compiling but the writing of code, which finds no error."""
-    try:
-        blueprint, spans, warnings = analyse(parse(Source(text, PATH)))
-    except GdlError as failure:
-        return Derived(failure.diagnostics)
-    program, group = Program(blueprint), ""
-    try:
-        plan = lower_program(program)
-        refusals, group = plan.warnings, plan.group
-    except Refusal as refusal:
-        refusals = (refusal,)
-    located = (found for each in refusals for found in each.at(spans[each.about]).diagnostics)
-    return Derived((*warnings, *located), program, group)
-
-
 class Document:
     def __init__(self, text: str) -> None:
         self.text = text
@@ -55,8 +39,32 @@ class Document:
         return Outline(self.plain[: limits.SPEC_CHARACTERS].split("\n"))
 
     @cached_property
+    def analysed(self) -> Analysed | GdlError:
+        try:
+            return analyse(parse(Source(self.plain, PATH)))
+        except GdlError as failure:
+            return failure
+
+    @property
+    def early_diagnostics(self) -> tuple[Diagnostic, ...]:
+        """Those that need no lowering, which takes seconds for a large group."""
+        found = self.analysed
+        return found.diagnostics if isinstance(found, GdlError) else found.warnings
+
+    @cached_property
     def derived(self) -> Derived:
-        return derive(self.plain)
+        """All of compiling but the writing of code, which finds no error."""
+        if isinstance(self.analysed, GdlError):
+            return Derived(self.early_diagnostics)
+        (blueprint, spans, warnings), program, group = self.analysed, None, ""
+        try:
+            program = Program(blueprint)
+            plan = lower_program(program)
+            refusals, group = plan.warnings, plan.group
+        except Refusal as refusal:
+            refusals = (refusal,)
+        located = (found for each in refusals for found in each.at(spans[each.about]).diagnostics)
+        return Derived((*warnings, *located), program, group)
 
     @cached_property
     def program(self) -> Program | None:
@@ -66,7 +74,7 @@ class Document:
         statements = list(filter(_parses, self.outline.statements[: limits.STATEMENTS]))
         for _ in range(SALVAGE_ROUNDS):
             lines = [f"model M {{ {SPARE}", *(each.text for each in statements), "}"]
-            diagnostics, program, _ = derive("\n".join(lines))
+            diagnostics, program, _ = Document("\n".join(lines)).derived
             if program:
                 return program
             faulty = {each.span.line for each in diagnostics}

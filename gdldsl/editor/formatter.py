@@ -167,8 +167,7 @@ def _hugged(node: Brackets) -> list[Word]:
         return []
     words = list(_words([node]))
     head = words[: next(at for at, word in enumerate(words) if word is last.opener) + 1]
-    plain = all(map(_is_flat, [head, [last.closer, node.closer], *node.items[:-1]]))
-    return head[1:] if plain else []
+    return head[1:] if _is_flat(head) and _is_flat([last.closer, node.closer]) else []
 
 
 def _lead(nodes: Sequence[Node], start: int, stop: int, tail: int) -> int:

@@ -30,6 +30,8 @@ def hover(document: Document, place: Place) -> Entry | None:
     if word is None or word.kind != "name":
         return None
     if declared := declaration_at(document.outline, place):
+        if declared.keyword == "locality" and (entry := call_entry(declared.call)):
+            return Entry(written(declared), entry.prose)
         facts = _facts(document.program, word.text) if document.program else ()
         return Entry(written(declared), "\n\n".join(facts))
     if _is_keyword(document.outline, place) or place.previous == "model":

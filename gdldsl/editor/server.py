@@ -1,6 +1,8 @@
 """The language server. It turns the protocol's positions and messages into the editor's own."""
 
 import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
 from lsprotocol import types
@@ -8,7 +10,7 @@ from pygls.lsp.server import LanguageServer
 
 from gdldsl.diagnostics import Code, Diagnostic, GdlError, Span
 from gdldsl.editor.completion import Suggestion, complete
-from gdldsl.editor.document import PATH, Document, derive
+from gdldsl.editor.document import PATH, Document
 from gdldsl.editor.formatter import format_text
 from gdldsl.editor.hover import declaration_at, hover
 from gdldsl.editor.outline import Place, Position
@@ -17,6 +19,8 @@ from gdldsl.editor.starting import STARTERS, starter
 
 # Long enough to read the edits that queued up behind a slow analysis, and skip all but the last.
 SETTLING_SECONDS = 0.005
+# If lowering takes longer, what analysis found is sent ahead.
+LOWERING_SECONDS = 0.05
 Kind = types.CompletionItemKind
 KINDS = {
     "keyword": Kind.Keyword,
@@ -35,7 +39,8 @@ class Server(LanguageServer):
         # Whole texts, since pygls would apply an edit by Python's lines, which also end at U+2028.
         super().__init__("gdlc", version("gdldsl"), types.TextDocumentSyncKind.Full)
         self.documents: dict[str, Document] = {}
-        self.pending: dict[str, asyncio.TimerHandle] = {}
+        self.pending: dict[str, asyncio.Task[None]] = {}
+        self.lowering = ThreadPoolExecutor(max_workers=1)
 
     def document(self, uri: str) -> Document:
         text = self.workspace.get_text_document(uri).source
@@ -60,9 +65,27 @@ class Server(LanguageServer):
         if uri in self.pending:
             self.pending.pop(uri).cancel()
 
-    def publish(self, uri: str) -> None:
-        document, edition = self.document(uri), self.workspace.get_text_document(uri).version
-        found = [self._diagnostic(uri, document, each) for each in document.derived.diagnostics]
+    async def report(self, uri: str) -> None:
+        """Publishes the diagnostics of the present text. The next edit cancels this."""
+        await asyncio.sleep(SETTLING_SECONDS)
+        document = self.document(uri)
+        early = document.early_diagnostics
+        if any(each.is_error for each in early):
+            self._publish(uri, document, early)
+            return
+        job = asyncio.wrap_future(self.lowering.submit(lambda: document.derived.diagnostics))
+        try:
+            _, late = await asyncio.wait([job], timeout=LOWERING_SECONDS)
+            if late:
+                self._publish(uri, document, early)
+            if await job != early or not late:
+                self._publish(uri, document, job.result())
+        finally:
+            job.cancel()
+
+    def _publish(self, uri: str, document: Document, diagnostics: Sequence[Diagnostic]) -> None:
+        found = [self._diagnostic(uri, document, each) for each in diagnostics]
+        edition = self.workspace.get_text_document(uri).version
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, found, edition))
 
     def _diagnostic(self, uri: str, document: Document, found: Diagnostic) -> types.Diagnostic:
@@ -91,7 +114,7 @@ server = Server()
 def serve() -> None:
     # Pays for the imports and schemas now, so that no edit does.
     for kind in STARTERS:
-        derive(starter(kind))
+        _ = Document(starter(kind)).derived
     server.start_io()
 
 
@@ -100,9 +123,7 @@ def serve() -> None:
 def edited(params: types.DidOpenTextDocumentParams | types.DidChangeTextDocumentParams) -> None:
     uri = params.text_document.uri
     server.cancel(uri)
-    server.pending[uri] = asyncio.get_running_loop().call_later(
-        SETTLING_SECONDS, server.publish, uri
-    )
+    server.pending[uri] = asyncio.create_task(server.report(uri))
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
@@ -114,9 +135,9 @@ def closed(params: types.DidCloseTextDocumentParams) -> None:
 
 
 @server.feature(types.TEXT_DOCUMENT_HOVER)
-def hovered(params: types.HoverParams) -> types.Hover | None:
+async def hovered(params: types.HoverParams) -> types.Hover | None:
     document, place, _ = server.place(params)
-    entry = hover(document, place)
+    entry = await asyncio.wrap_future(server.lowering.submit(hover, document, place))
     if entry is None or place.word is None:
         return None
     return types.Hover(_markdown(entry), server.range(document, place.word.start, place.word.end))

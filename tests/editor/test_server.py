@@ -1,11 +1,13 @@
 """The server as a process of its own, behind a real client."""
 
+import asyncio
 import itertools
 import sys
 
 import pytest
 import pytest_lsp
 from lsprotocol import types
+from pygls.protocol import default_converter
 from pytest_lsp import ClientServerConfig, LanguageClient, client_capabilities
 
 from tests.support import SPECS, spec
@@ -20,9 +22,18 @@ WIDE = (
 )
 
 
-@pytest_lsp.fixture(
-    scope="module", config=ClientServerConfig([sys.executable, "-m", "gdldsl", "lsp", "--stdio"])
-)
+def listening_client():
+    made = LanguageClient(converter_factory=default_converter)
+    made.published = asyncio.Queue()
+    made.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda p: made.published.put_nowait(p))
+    made.feature(types.WINDOW_SHOW_MESSAGE)(lambda params: made.messages.append(params))
+    return made
+
+
+COMMAND = [sys.executable, "-m", "gdldsl", "lsp", "--stdio"]
+
+
+@pytest_lsp.fixture(scope="module", config=ClientServerConfig(COMMAND, listening_client))
 async def client(lsp_client: LanguageClient):
     capabilities = client_capabilities("visual-studio-code")
     await lsp_client.initialize_session(types.InitializeParams(capabilities))
@@ -32,9 +43,7 @@ async def client(lsp_client: LanguageClient):
 
 
 async def published(client, uri):
-    while (
-        found := await client.wait_for_notification("textDocument/publishDiagnostics")
-    ).uri != uri:
+    while (found := await asyncio.wait_for(client.published.get(), 120)).uri != uri:
         pass
     return found
 
@@ -84,7 +93,8 @@ async def test_an_error_comes_with_its_code_and_remedy_and_goes_when_fixed(clien
     ids=["empty", "syntax", "lowering", "warning of lowering", "long"],
 )
 async def test_each_phase_reports(client, text, codes):
-    _, found = await opened(client, text)
+    document, found = await opened(client, text)
+    found = found or (await published(client, document.uri)).diagnostics  # if lowering was late
     assert [each.code for each in found] == codes
     assert [each.severity for each in found] == [1 + code.startswith("W") for code in codes]
 
@@ -104,6 +114,20 @@ async def test_a_burst_of_edits_ends_with_the_diagnostics_of_the_last(client):
     while (found := await published(client, document.uri)).version != len(MUTAG):
         pass
     assert not found.diagnostics
+
+
+async def test_edits_are_answered_while_a_costly_spec_is_lowered(client):
+    body = "domain a = set()  domain S = space(3)  symmetry rotate(S)  input p: point(S) on a\n"
+    text = spec(body + "output y: vector(S) on a = local(within=radius(p, 3), degree=4, depth=4)")
+    document, found = await opened(client, text)
+    assert not found
+    shape = client.text_document_hover_async(types.HoverParams(document, at(text, "y:")))
+    shape = asyncio.ensure_future(shape)
+    await asyncio.sleep(0)
+    change(client, document, 1, text + "}")
+    assert (await published(client, document.uri)).diagnostics[0].code == "E100"
+    assert not shape.done()
+    assert "`[a, 3]`" in (await shape).contents.value
 
 
 async def test_hover_gives_type_and_shape(client):
