@@ -46,7 +46,7 @@ class SampleReader:
         if hasattr(sample, "node_stores"):
             if hasattr(sample, "num_graphs"):
                 raise Refusal(Code.DATA_FORMAT, "this is a batch", "give its `.to_data_list()`")
-            entries = {}
+            entries: dict[str, Any] = {}
             for store in sample.stores:
                 kind = store._key[1] if isinstance(store._key, tuple) else store._key
                 entries |= {f"{kind}.{key}" if kind else key: v for key, v in store.items()}

@@ -140,9 +140,12 @@ class Trainer:
         # Which weights a share reaches must not matter, so the others get a gradient of 0.
         for weight in (weight for weight in self._weights if weight.grad is None):
             weight.grad = torch.zeros_like(weight)
-        team.add_up([loss, *(cast(Tensor, weight.grad) for weight in self._weights)])
+        gradients = [cast(Tensor, weight.grad) for weight in self._weights]
+        team.add_up([loss, *gradients])
         self._total += loss
         nn.utils.clip_grad_norm_(self._weights, GRADIENT_NORM, foreach=team.device.type != "mps")
+        if penalty := self.options.penalty:
+            torch._foreach_add_(gradients, [w.detach() for w in self._weights], alpha=penalty)
         self._optimizer.step(rate)
 
     def _end_epoch(self, rate: float) -> Epoch:

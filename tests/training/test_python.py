@@ -14,6 +14,7 @@ import gdldsl
 from gdldsl.compiler import analyse_text
 from gdldsl.data import torch_data
 from gdldsl.data.shards import Shards
+from gdldsl.training.schedule import Schedule
 from tests.support import ROOT
 from tests.training import cases
 
@@ -160,3 +161,20 @@ def test_steps_go_through_torch_compile_and_its_failure_is_reported(tmp_path, mo
         gdldsl.train(spec, numbers, tmp_path, epochs=1, device="cpu", compile=True)
     # It may be left out when resuming.
     assert gdldsl.train(spec, numbers, tmp_path, epochs=1, device="cpu", resume=True).metrics
+
+
+def test_the_penalty_is_torch_adams_weight_decay(tmp_path):
+    numbers, settings = [(x, x) for x in range(12)], {"penalty": 0.3, "weight_decay": 0}
+    block = cases.Branches()
+    options = {"settings": settings, "blocks": {"mine": block}, "epochs": 1, "device": "cpu"}
+    run = gdldsl.train(cases.BLOCK, numbers, tmp_path, **options)
+    # The loss does not reach this weight, so only the penalty moves it.
+    weight, schedule = block.unused.weight, Schedule(epochs=1, batch_size=2, steps_per_epoch=5)
+    start, optimizer = weight.clone(), torch.optim.Adam([weight], weight_decay=0.3)
+    for step in range(schedule.steps):
+        weight.grad = torch.zeros_like(weight)
+        optimizer.param_groups[0]["lr"] = schedule.learning_rate * schedule.rate(step)
+        optimizer.step()
+    (found,) = (w for name, w in run.model.named_parameters() if name.endswith("unused.weight"))
+    assert (weight - start).abs().min() > 1e-3
+    torch.testing.assert_close(found, weight, rtol=0, atol=1e-6)
