@@ -1,6 +1,6 @@
 """Training one model on one fold, in steps after any of which it can stop and go on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -137,16 +137,9 @@ class Trainer:
                 loss += backpropagate(
                     self._forward, batches, self.objectives, weights, counts, team.autocast
                 )
-        # Which weights a share reaches must not matter, so the others get a gradient of 0.
-        for weight in (weight for weight in self._weights if weight.grad is None):
-            weight.grad = torch.zeros_like(weight)
-        gradients = [cast(Tensor, weight.grad) for weight in self._weights]
-        team.add_up([loss, *gradients])
+        team.add_up([loss, *_gradients(self._weights)])
         self._total += loss
-        nn.utils.clip_grad_norm_(self._weights, GRADIENT_NORM, foreach=team.device.type != "mps")
-        if penalty := self.options.penalty:
-            torch._foreach_add_(gradients, [w.detach() for w in self._weights], alpha=penalty)
-        self._optimizer.step(rate)
+        update(self._optimizer, self._weights, rate, self.options.penalty)
 
     def _end_epoch(self, rate: float) -> Epoch:
         self._require_finite([self._total], f"the training loss in epoch {self.epoch}")
@@ -224,6 +217,22 @@ class Trainer:
                     "look for extreme values in the data, or lower the learning rate, as with "
                     f"`--overwrite --set learning_rate={rate:g}`",
                 )
+
+
+def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penalty: float) -> None:
+    """Clips the gradients, adds that of the `penalty`, and takes the optimizer's step."""
+    gradients = _gradients(weights)
+    nn.utils.clip_grad_norm_(weights, GRADIENT_NORM, foreach=weights[0].device.type != "mps")
+    if penalty:
+        torch._foreach_add_(gradients, [weight.detach() for weight in weights], alpha=penalty)
+    optimizer.step(rate)
+
+
+def _gradients(weights: Sequence[Tensor]) -> list[Tensor]:
+    """Which weights a share reaches must not matter, so the others get a gradient of 0."""
+    for weight in (weight for weight in weights if weight.grad is None):
+        weight.grad = torch.zeros_like(weight)
+    return [cast(Tensor, weight.grad) for weight in weights]
 
 
 def train_fold(

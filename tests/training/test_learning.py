@@ -159,3 +159,4 @@ def test_batches_and_losses_never_read_from_the_device(tmp_path):
     unit = torch.ones(1, 1, device=meta)
     backpropagate(model, [batch], [Classification(positive), Regression(total, unit)])
     assert all(parameter.grad is not None for parameter in model.parameters())
+    backpropagate(model, [batch], [Classification(positive)], counts={"positive": 5})
