@@ -61,6 +61,13 @@ def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
     return concatenate(batches)
 
 
+def draw_awkward(blueprint: Blueprint, each: int) -> Batch:
+    """`each` samples of the kinds whose faults show only now and then, and more with ties."""
+    styles = [TIES, TIES, TIES, EQUAL, *([LOOPS, SPARSE] if blueprint.edges else [])]
+    styles += [LATTICE, PAIRS] if families.is_geometric(blueprint) else []
+    return concatenate([draw_batch(blueprint, style, each) for style in styles])
+
+
 def draw_few(blueprint: Blueprint, samples: int) -> Batch:
     """Just `samples` samples: ordinary ones, and after the first some with ties."""
     tied = (samples + 2) // 4

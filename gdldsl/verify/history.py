@@ -22,6 +22,7 @@ def history_independence(subject: Subject, batch: Batch) -> Iterator[Finding]:
     if not torch.equal(random_state, torch.get_rng_state()):
         return  # it draws random numbers, which the other comparisons report
     subject.is_promoted, subject.needs_gradients = other.is_promoted, other.needs_gradients
+    subject.is_watched = False
 
     pasts = [Past("other values of the same size", new_values=True)]
     if batch.blueprint.sets:

@@ -16,7 +16,7 @@ from gdldsl.verify.subject import CallFailed, Outputs, Subject, describe
 
 STEEPEST = 1e9  # a derivative, over the result. A length clamped at 1e-12 gives more.
 STEPS = (1e-7, 1e-9, 1e-5)  # of a finite difference. One may cross a kink, but hardly all.
-MISMATCH = 0.01
+MISMATCH = 1e-3
 FAR = 1e6  # in the spread of the points. Float64 then keeps 10 digits of them, but 4 of squares.
 LOST = 1000.0  # times what the rounding of the inputs causes
 
@@ -64,7 +64,7 @@ def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
             if least <= MISMATCH:
                 break
         else:
-            detail = f"autograd's derivative by the weights is {least:.0%} off finite differences"
+            detail = f"autograd's derivative by the weights is {least:.1%} off finite differences"
             yield Finding(
                 "right derivatives", False, None, least, name, subject.mode, detail=detail
             )

@@ -101,6 +101,15 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
     return case, groups
 
 
+def load(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Those that still fit, since a repair may have changed a layer."""
+    own = module.state_dict()
+    shapes = {key: v.shape for key, v in own.items() if not nn.parameter.is_lazy(v)}
+    fitting = {key: v for key, v in weights.items() if shapes.get(key, v.shape) == v.shape}
+    if changed := {*module.load_state_dict(fitting, strict=False).missing_keys}:
+        print(f"no saved weights fit {', '.join(sorted(changed))}")
+
+
 def replay(build: Callable[[], nn.Module], path: Path) -> bool:
     """Whether the model now passes the saved case."""
     case, saved = read(path)
@@ -108,7 +117,7 @@ def replay(build: Callable[[], nn.Module], path: Path) -> bool:
     def model(weights: str) -> nn.Module:
         torch.manual_seed(case["seed"])
         module = build().double()
-        module.load_state_dict(saved.get(weights, {}), strict=False)
+        load(module, saved.get(weights, {}))
         module.train(case["training"])
         for name, child in module.named_modules():
             child.training = case["modes"].get(name, child.training)
@@ -139,7 +148,7 @@ def replay(build: Callable[[], nn.Module], path: Path) -> bool:
     if "earlier weights" in saved:
         if case["retrained"]:
             module.train()
-        module.load_state_dict(saved["weights"], strict=False)
+        load(module, saved["weights"])
         if case["retrained"]:
             module.eval()
     found = call(module, "input", tensors).detach()

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute, batch_argument
@@ -39,6 +41,19 @@ class CallFailed(Exception):
     def is_refusal(self) -> bool:
         """A ValueError is how a module says that it does not take an input."""
         return isinstance(self.__cause__, ValueError)
+
+
+class _CastWatch(TorchFunctionMode):
+    """Sees the customary `x.float()` of an argument, which means no more than "as the weights"."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        super().__init__()
+        self.arguments, self.saw_one = arguments.values(), False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.float and args[0].dtype == torch.float64:
+            self.saw_one |= any(args[0] is argument for argument in self.arguments)
+        return func(*args, **kwargs or {})
 
 
 def describe(failure: BaseException) -> str:
@@ -80,6 +95,7 @@ class Subject:
         self.needs_gradients = False
         self.saves_memory = False  # by recording no gradients in training mode either
         self.is_promoted = False  # it makes float32 tensors, and is given float64 ones instead
+        self.is_watched = True  # for such casts, until a call has returned
         self.tolerance = TOLERANCE  # for moves that mix features
         self.pristine: nn.Module | None = None  # a copy that has never been called
         self.reused: Arguments | None = None  # unless None, the last call's tensors serve the next
@@ -155,8 +171,11 @@ class Subject:
 
     def _call(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         """Finds out on the way whether `forward` needs gradients, or makes float32 tensors."""
+        arguments = self.arguments(batch, bare)
+        watch = _CastWatch(arguments)
         try:
-            result = self._forward(self.arguments(batch, bare), graph)
+            with watch if self.is_watched else nullcontext():
+                result = self._forward(arguments, graph)
         except (Exception, SystemExit) as failure:
             text = str(failure) if isinstance(failure, RuntimeError) else ""
             if "grad" in text and not self.needs_gradients:
@@ -166,9 +185,9 @@ class Subject:
             else:
                 raise CallFailed(f"`forward` raised {describe(failure)}") from failure
             return self._call(batch, bare, graph)
-        outputs = self._outputs(batch, result)
+        outputs, self.is_watched = self._outputs(batch, result), False
         for name, values in outputs.items():
-            if values.dtype == torch.float32 and not self.is_promoted:
+            if (watch.saw_one or values.dtype == torch.float32) and not self.is_promoted:
                 self.is_promoted = True
                 return self._call(batch, bare, graph)
             if values.dtype != torch.float64:

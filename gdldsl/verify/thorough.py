@@ -94,6 +94,8 @@ class Thorough:
 
     def _further_inputs(self, sized: Blueprint) -> Iterator[Callable[[], Batch]]:
         declared, work = self.schedule.declared, self._work(sized)
+        if each := min(int(ROUND_WORK / work / 8), 16):
+            yield partial(draws.draw_awkward, sized, each)
         if sized.sets and work * 50 <= SAMPLES_WORK:
             counts = range(1, LARGEST_SMALL_SET + 1)
             styles = [draws.Style("a small sample", sizes=(n, n)) for n in counts]
