@@ -151,8 +151,10 @@ class _Follows:
 
     def _layouts(self, before: Tensor, after: Tensor) -> Iterable[tuple[Tensor, Tensor, bool]]:
         """Both as `[rows, features]`, and whether a misfit then shows that the tensor is broken."""
-        blueprint = self.batch.blueprint
-        if before.shape == after.shape and before.numel():
+        # Any convolution is linear in all cells together, so cells are never taken for features.
+        yield from (on_cells := list(self._on_cells(before, after)))
+        has_cells = any(is_decisive for _, _, is_decisive in on_cells)
+        if not has_cells and before.shape == after.shape and before.numel():
             yield before.reshape(len(before), -1), after.reshape(len(after), -1), not self.canvas
             for dim in range(1, before.ndim - 1):
                 moved = before
@@ -160,6 +162,10 @@ class _Follows:
                     if step.source is not None and len(step.source) == before.shape[dim]:
                         moved = moved.index_select(dim, step.source)
                 yield moved.flatten(0, dim).flatten(1), after.flatten(0, dim).flatten(1), False
+
+    def _on_cells(self, before: Tensor, after: Tensor) -> Iterator[tuple[Tensor, Tensor, bool]]:
+        """With channels first or last. A tensor without channels may have no cells either."""
+        blueprint = self.batch.blueprint
         for grid in filter(self.action.cell_motions, costs.grids(blueprint)):
             sides = blueprint.lookup.grid(grid).shape
             n = len(sides)
@@ -175,7 +181,8 @@ class _Follows:
                 axes = tuple(range(first, first + n)), tuple(range(n))
                 old, new = (values.movedim(*axes)[cells].flatten(0, 1) for values in (moved, after))
                 if len(old):
-                    yield old.reshape(len(old), -1), new.reshape(len(new), -1), True
+                    rows = len(old)
+                    yield old.reshape(rows, -1), new.reshape(rows, -1), before.ndim > n + 1
 
 
 def _has_values(before: Tensor, after: Tensor, most: float) -> bool:

@@ -141,6 +141,8 @@ class Trial:
             return
         if fault := self._non_finite(moved, outputs):
             yield fault
+            if self.finiteness().holds:
+                return  # it would rank above every real difference
 
         findings = []
         for output in self.blueprint.outputs:

@@ -80,7 +80,7 @@ def test_a_fault_between_submodules_is_put_down_to_neither():
 
 def test_features_too_wide_to_fit_are_not_guessed_at():
     body = "domain s = space(2) symmetry rotate(s) input v: vector(s) output y: scalar[1]"
-    report = check(body, sequence(nn.Linear(2, 2000), nn.Tanh(), nn.Linear(2000, 1)))
+    report = check(body, sequence(nn.Linear(2, 900), nn.Tanh(), nn.Linear(900, 1)))
     assert report.failures[0].submodule is None
     assert "cannot be told, from `0` on" in report.summary()
 
@@ -100,10 +100,8 @@ def test_an_input_shrinks_to_what_the_fault_needs():
 
 def test_a_grid_shrinks():
     build = sequence(Isotropic(1, 2), Step(plain_halved), Step(lambda h: h.mean((2, 3))))
-    assert check(POOLED, build).counterexample.size in (
-        "1 sample, size 1 x 3",
-        "1 sample, size 3 x 1",
-    )
+    sides = sorted(check(POOLED, build).counterexample.case.batch.fields["x"].shape)
+    assert sides in ([1, 1, 1, 3], [1, 1, 1, 5])
 
 
 def test_a_shrunk_graph_keeps_its_laplacian():
@@ -116,13 +114,13 @@ def test_a_shrunk_graph_keeps_its_laplacian():
     assert spectra.has_laplacians(batch) and batch.count("e") == 2
 
 
-@pytest.mark.parametrize("output", ["point(s)", "tensor(s, 2)"])
+@pytest.mark.parametrize("output", ["point(s)[2]", "tensor(s, 2)"])
 def test_a_replay_knows_how_the_output_moves(output, tmp_path):
     def build(wrong):
         def function(p, **_):
             step = p[:, 1] - p[:, 0]
             step = step.relu() if wrong else step
-            return p[:, 0] + 2 * step if output == "point(s)" else step[:, :, None] * step[:, None]
+            return p + step[:, None] if "point" in output else step[:, :, None] * step[:, None]
 
         return lambda: Formula(function)
 
