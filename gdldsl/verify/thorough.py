@@ -21,7 +21,7 @@ from gdldsl.verify.subject import CallFailed, describe
 from gdldsl.verify.supercells import doubled_cell
 from gdldsl.verify.trial import Trial
 
-SAMPLES = 500  # each is run twice, so a fault in one input of 100 escapes once in 20,000 checks
+SAMPLES = 500  # a fault in one input of 100 then escapes fewer than one check in 100
 SAMPLES_WORK = 4e9  # for all of them
 ROUND_WORK = 5e8  # for those in one call
 SIZES_WORK = 2e9  # for all further sizes of a grid

@@ -1,4 +1,4 @@
-"""Planted faults. Each is written once, with a switch `wrong`, so its twin differs in that alone."""
+"""Planted faults. Each has a switch `wrong`, so that its twin differs in that alone."""
 
 import math
 from collections.abc import Callable
@@ -78,7 +78,8 @@ LEGS = """domain legs = labels(["left", "right"]) input angle: scalar on legs in
 symmetry cycle(legs, ["left", "right"]) & negate(roll) output y: scalar on legs"""
 NESTED = """domain bags = set() domain items = set(within=bags) input x: scalar on items
 output y: scalar on bags = local(pool(local(x), over=items))"""
-JET = "domain s = space(1, 3) symmetry rotate(s) symmetry boost(s) input p: vector(s) output y: scalar"
+JET = """domain s = space(1, 3) symmetry rotate(s) symmetry boost(s)
+input p: vector(s) output y: scalar"""
 
 
 def alone(rows, batch):

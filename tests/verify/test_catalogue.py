@@ -86,8 +86,10 @@ def test_splits_that_leak(tmp_path, leaks):
     body = """domain board = grid(3, 3) symmetry rotate(board) symmetry mirror(board)
     input mark: category(3) on board output wins: category(2)"""
     boards, wins = final_boards()
-    held = np.arange(len(boards)) % 5 == 0 if leaks else boards[:, 1, 1] == 2
-    data = dataset(tmp_path, body, mark=boards, wins=wins, train_mask=~held, test_mask=held)
+    # No move changes the centre, so a split by its mark keeps each orbit whole.
+    part = np.arange(len(boards)) % 3 if leaks else boards[:, 1, 1]
+    masks = {f"{role}_mask": part == n for n, role in enumerate(["train", "valid", "test"])}
+    data = dataset(tmp_path, body, mark=boards, wins=wins, **masks)
     splits = [finding for finding in check_data(data).findings if finding.property == "split"]
     assert any(finding.count for finding in splits) == leaks
 
@@ -99,5 +101,5 @@ def test_a_jump_at_the_cutoff(weigh, verdict):
         module.forward = lambda pos: (weigh(squares(pos)) * others(pos) / (1 + squares(pos))).sum(1)
         return module
 
-    checks = (check for each in audit_model(spec(NEAR), build).desiderata for check in each.checks)
+    checks = (check for each in audit_model(spec(NEAR), build).findings for check in each.checks)
     assert [check.verdict for check in checks if check.name == "jumps"] == [verdict]

@@ -106,7 +106,8 @@ def test_a_grid_shrinks():
 
 def test_a_shrunk_graph_keeps_its_laplacian():
     body = """domain n = set() domain e = edges(n) input x: scalar on n input w: scalar on e
-    input m: scalar on n output y: scalar on n = local(x, within=spectrum(e, weights=w, mass=m, bound=4))"""
+    input m: scalar on n
+    output y: scalar on n = local(x, within=spectrum(e, weights=w, mass=m, bound=4))"""
     report = check(
         body, lambda: Formula(lambda x, e, w, **_: total(w * (e[0] < e[1]), e[1], len(x)))
     )

@@ -92,6 +92,7 @@ def test_right_models_pass(body, build):
     report = check(body, build)
     assert report.passed and not report.warnings, report.render()
     assert (report.tolerance > 1e-10) == (build is Convolution)
+    assert report.worst_error < (1e-7 if build is Convolution else 1e-13)
 
 
 @pytest.mark.parametrize(
