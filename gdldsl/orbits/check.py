@@ -91,7 +91,9 @@ class _Check:
         orders = {Symmetry(moves=(Permute(domain=name),)): name for name in blueprint.sets}
         shares = conflicts.attribute(self.samples, moved, self.random)
         for line, (agreeing, blamed) in shares.items():
-            if line in orders or not (line or orders):
+            # The order of a set is implied, and worth a finding if it is all there is to say.
+            is_told = len(agreeing) + len(blamed) > 0 or shares.keys() <= {None, *orders}
+            if line in orders or not (line or (orders and is_told)):
                 continue
             name = line_name(line) if line else ", ".join(map(line_name, orders))
             finding = self._by_pairs(name, line, moved, repeats, agreeing, blamed)

@@ -83,22 +83,22 @@ class Motions:
         random = np.random.default_rng(0)
         best, least = np.tile(np.eye(self.size), (count, 1, 1)), np.full(count, np.inf)
         for start in range(STARTS):
-            matrices = self._exp(random.normal(size=(count, len(self.flows))) * min(start, 1))
+            pairs = np.flatnonzero(least > 1)
+            own = [_of_pairs(part, least > 1) for part in parts]
+            matrices = self._exp(random.normal(size=(len(pairs), len(self.flows))) * min(start, 1))
             # Tensors give the error false minima, which vectors alone do not have.
-            vectors = [part for part in parts if part.rank == 1]
-            for _ in range(STEPS // 2 if start % 2 and 0 < len(vectors) < len(parts) else 0):
+            vectors = [part for part in own if part.rank == 1]
+            for _ in range(STEPS // 2 if start % 2 and 0 < len(vectors) < len(own) else 0):
                 matrices = self._exp(self._step(vectors, matrices)[0]) @ matrices
             for _ in range(STEPS):
-                step, error = self._step(parts, matrices)
-                better = error < least
-                best[better], least[better] = matrices[better], error[better]
-                if np.abs(step).max(initial=0) < 1e-8:
+                if not len(pairs):
                     break
-                matrices = self._exp(step) @ matrices
-            parts = [_of_pairs(part, least > 1) for part in parts]
-            if not any(len(part.pairs) for part in parts):
-                break
-            least[least <= 1] = -1  # settled
+                step, error = self._step(own, matrices)
+                better = error < least[pairs]
+                best[pairs[better]], least[pairs[better]] = matrices[better], error[better]
+                goes_on = np.abs(step).max(1) > 1e-8
+                pairs, own = pairs[goes_on], [_of_pairs(part, goes_on) for part in own]
+                matrices = self._exp(step[goes_on]) @ matrices[goes_on]
         return best
 
     def _step(self, parts: Sequence[Paired], matrices: Array) -> tuple[Array, Array]:
@@ -145,5 +145,6 @@ def _generic(conditions: Sequence[Array]) -> Array:
 
 
 def _of_pairs(part: Paired, chosen: Array) -> Paired:
-    kept = chosen[part.pairs]
-    return Paired(part.pairs[kept], part.moving[kept], part.wanted[kept], part.rank)
+    """The entries of the `chosen` pairs, which are numbered anew."""
+    kept, numbers = chosen[part.pairs], chosen.cumsum() - 1
+    return Paired(numbers[part.pairs[kept]], part.moving[kept], part.wanted[kept], part.rank)
