@@ -110,7 +110,7 @@ def _side_by_side(things: Things, facts: Facts, partners: Array) -> tuple[Array,
     table, half = facts.table, len(facts.table.values) // 2
     values = table.values if facts.named is None else facts.named
     first = values[:half]
-    along = list(np.indices(first.shape, sparse=True))
+    along: list[Array] = list(np.indices(first.shape, sparse=True))
     along[0] = along[0] + half
     for axis, (name, places) in enumerate(
         zip((table.rows, *table.axes), facts.places, strict=True)

@@ -71,12 +71,12 @@ def attribute(
     loose = np.setdiff1d(moved, np.concatenate(list(parts.values())))
     left = chosen[compared.disagree[chosen]]
     agreeing = {line: part[~compared.disagree[part]] for line, part in parts.items()}
-    blamed = {}
+    blamed: dict[Symmetry | None, Array] = {}
     while len(blamed) < len(parts):
         waiting = (line for line in parts if line not in blamed)
-        line = max(waiting, key=lambda k: (np.isin(parts[k], left).sum(), -len(agreeing[k])))
-        blamed[line] = np.intersect1d(np.union1d(parts[line], loose if line else loose[:0]), left)
-        left = np.setdiff1d(left, blamed[line])
+        most = max(waiting, key=lambda k: (np.isin(parts[k], left).sum(), -len(agreeing[k])))
+        blamed[most] = np.intersect1d(np.union1d(parts[most], loose if most else loose[:0]), left)
+        left = np.setdiff1d(left, blamed[most])
     return {line: (agreeing[line], blamed[line]) for line in parts}
 
 

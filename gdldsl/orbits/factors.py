@@ -83,8 +83,8 @@ class Factors:
         self.spaces = {name: Motions(blueprint, lines, name) for name in spaces}
         self._flips = [
             (blueprint.symmetries[flip.line], flip.axis)
-            for field in (*blueprint.inputs, *blueprint.outputs)
-            for flip in field.typed.flips
+            for typed in [f.typed for f in blueprint.inputs] + [f.typed for f in blueprint.outputs]
+            for flip in typed.flips
             if flip.axis and blueprint.symmetries[flip.line] in lines
         ]
         rest = [line for line in lines if not self._takes_whole(line, lines)]

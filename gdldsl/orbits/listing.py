@@ -27,10 +27,8 @@ def elements(
         return [Action("", ())]
     grids = blueprint.any_size_grids
     sized = blueprint.sized({name: [PROBE_SIDE] * grids[name].dimensions for name in grids})
-    fields = [
-        Output(name=field.name, site=field.site, typed=field.typed, source=field.name)
-        for field in (*blueprint.inputs, *blueprint.outputs)
-    ]
+    fields = [Output(name=f.name, site=f.site, typed=f.typed, source=f.name) for f in sized.inputs]
+    fields += sized.outputs
 
     def features(field: Output, moved: Tensor) -> Array:
         values, kind = moved.numpy(), field.typed.type

@@ -102,8 +102,9 @@ class Samples:
         if field.any_size:
             return points
         _, firsts, owners = np.unique(self.dataset.sample_of[field.rows], True, True)
-        grid = (slice(1),) * field.grid_axes
-        first = points[(slice(None), *(slice(1),) * (field.class_axis - 1), ..., *grid)]
+        first = points
+        for axis in set(range(1, points.ndim)) - {field.class_axis}:
+            first = first.take([0], axis)
         return points - first[firsts[owners]]
 
 
@@ -138,7 +139,7 @@ def _are_apart(values: Array, tolerance: Array) -> bool:
 def _turned_spaces(blueprint: Blueprint) -> set[str]:
     moves = (move for line in blueprint.symmetries for move in line.moves)
     return {
-        getattr(move, "domain")  # noqa: B009
+        getattr(move, "domain", "")
         for move in moves
         if isinstance(move, Rotate | Matrix) or is_continuous(move, blueprint.domains)
     } - {name for name in blueprint.domains if blueprint.lookup.is_axis(name)}

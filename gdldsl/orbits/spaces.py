@@ -9,7 +9,7 @@ import torch
 from scipy.linalg import null_space
 
 from gdldsl.algebra import lattices, lie
-from gdldsl.algebra.group import order_beside_steps
+from gdldsl.algebra.grids import order_beside_steps
 from gdldsl.algebra.matrices import orbit
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Symmetry, Translate

@@ -86,7 +86,7 @@ class Tables:
         on_border = ((places == 0) | (places == np.array(shape)[:, None] - 1)).any(0)
         moves = content.any(1) & ~content[:, on_border].any(1)
         firsts = np.stack([np.where(content, along, len(along)).min(1) for along in places], 1)
-        self.origins[grid] = by = firsts // step * step * moves[:, None]
+        self.origins[grid] = by = firsts // step * step * np.reshape(moves, (-1, 1))
         sources = shifted(shape, by)
         for index, table in enumerate(self.tables):
             values = table.values
