@@ -18,20 +18,8 @@ from gdldsl.audit.rules import Operand, Unbounded, bound_of
 from gdldsl.audit.watching import Watcher
 
 # Their results do not depend on their operand's values.
-SHAPE_ONLY = frozenset(
-    [
-        "empty_like",
-        "full_like",
-        "new_empty",
-        "new_empty_strided",
-        "new_full",
-        "new_ones",
-        "new_zeros",
-        "ones_like",
-        "zeros_like",
-        "is_same_size",
-    ]
-)
+SHAPE_ONLY = {f"{kind}_like" for kind in ("empty", "full", "ones", "zeros")}
+SHAPE_ONLY |= {f"new_{kind}" for kind in ("empty", "empty_strided", "full", "ones", "zeros")}
 # These read values, and bypass the dispatcher.
 ESCAPES = frozenset({"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"})
 BRANCHES = "the model branches on its input's values, as a search or a solver does"

@@ -62,7 +62,8 @@ def reach_is_kept(probe: Probe) -> Iterator[Check]:
         verdict = "fails" if "fails" in tally.leaks.values() else "warning"
         figure = next(text for text, own in tally.leaks.items() if own == verdict)
     elif tally.outside:
-        figure = f"{counted(tally.outside, 'element')} moved by at most {tally.worst:.1e}"
+        figure = f"moved by at most {tally.worst:.1e}" if tally.worst else "stayed as they were"
+        figure = f"{counted(tally.outside, 'element')} {figure}"
     elif any(map(_is_limited, sized.stages)):
         verdict = "inconclusive"
         figure = "each output may hear its whole sample, and the stages are not submodules"

@@ -66,7 +66,7 @@ def weisfeiler_lehman(probe: Probe) -> Iterator[Check]:
             or blueprint.sets[edges.source].within
         ):
             continue
-        told = []
+        told: list[str] = []
         for title, limit, *graphs in tests:
             first, second = _on_graphs(blueprint, name, graphs)
             if _are_confused(probe, Pair(title, first, second), in_any_order=True):

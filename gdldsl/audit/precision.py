@@ -1,6 +1,5 @@
 """The symmetry error in the number formats that models are trained and served in."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -49,7 +48,7 @@ def _tensor_cores(allowed: bool) -> Iterator[None]:
 
 
 def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
-    """With the same weights, inputs and moves in each format."""
+    """With the same weights, inputs and moves in each format. It uses the probe's module up."""
     batch = probe.draw(2)
     actions = generators(batch)
     actions += [random_product(actions)] if actions else []
@@ -61,7 +60,7 @@ def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
         else EmulatedTf32(),
         "bfloat16 (autocast)": torch.autocast(device.type, torch.bfloat16),
     }
-    module = copy.deepcopy(probe.module).float().to(device).eval()
+    module = probe.module.float().to(device).eval()
     module.register_forward_pre_hook(
         lambda _, *given: tree_map(lambda x: x.to(device) if hasattr(x, "to") else x, given),
         with_kwargs=True,

@@ -140,13 +140,14 @@ class Probe:
     def keeping_weights(self) -> Iterator[None]:
         """Puts the weights, the running statistics and evaluation mode back afterwards."""
         tensors = [*self.module.parameters(), *self.module.buffers()]
-        saved = [(tensor, tensor.detach().clone()) for tensor in tensors]
+        saved = [(t, t.detach().clone()) for t in tensors if t.layout == torch.strided]
         try:
             yield
         finally:
             self.module.train()  # some layers freeze their weights on entering evaluation mode
             for tensor, values in saved:
-                tensor.detach().copy_(values)
+                if not torch.equal(tensor, values):  # a constant may be a view that takes no writes
+                    tensor.detach().copy_(values)
             self.module.eval()
 
     @contextmanager

@@ -38,7 +38,8 @@ def no_further_symmetry(probe: Probe) -> Iterator[Check]:
     outputs = probe(batch)
     if not any(map(measures.varies, outputs.values())):
         raise Untestable("the outputs are constant")
-    found, tried = [], []
+    found: list[str] = []
+    tried: list[str] = []
     for changed, expected in itertools.chain(_moves(batch), _values(batch)):
         if _is_same_input(batch, changed):
             continue

@@ -43,6 +43,7 @@ def test_the_declared_hops_hold_and_no_others():
 def test_a_depth_that_the_spec_leaves_open_only_warns_but_a_leak_fails():
     assert hops(DEFAULT_HOPS, 3).verdict == "holds"
     assert hops(DEFAULT_HOPS, 5).verdict == "warning"
+    assert hops(f"{NODES} = local(x, within=along(e))", 3).verdict == "warning"
     leak = hops(DEFAULT_HOPS, 3, whole)
     assert (leak.verdict, "no locality connects" in leak.figure) == ("fails", True)
 
