@@ -193,7 +193,9 @@ class Experiment:
     def _far_end(self, tally: Tally, stage: Stage, known: Known) -> None:
         """Whether something moved that only the last useful layer of `stage` could reach."""
         operation = stage.operation
-        if not (isinstance(operation, Wired) and operation.within) or tally.far_end.get(stage.name):
+        if not isinstance(operation, Wired) or tally.far_end.get(stage.name):
+            return
+        if not (operation.within or (isinstance(operation, Local) and operation.order > 1)):
             return
         keys: list[Key | str] = [(stage.name, site) for site in stage.built]
         if not self.gaps:
