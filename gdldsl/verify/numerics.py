@@ -42,7 +42,8 @@ def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
     # An embedding's padding has no gradient by design.
     padded = (m for m in subject.module.modules() if getattr(m, "padding_idx", None) is not None)
     exempt = {id(weight) for layer in padded for weight in layer.parameters(recurse=False)}
-    weights = [w for w in subject.module.parameters() if w.requires_grad and id(w) not in exempt]
+    learned = (weight for weight in subject.module.parameters() if weight.requires_grad)
+    weights: list[Tensor] = [weight for weight in learned if id(weight) not in exempt]
     outputs = subject.differentiable(batch)
     errors = {}
     for name, values in outputs.items() if weights else ():

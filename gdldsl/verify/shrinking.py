@@ -140,7 +140,8 @@ def _cropped(batch: Batch, grid: str, shape: list[int]) -> Batch:
     for field in batch.blueprint.inputs:
         kind = field.typed.type
         if grid in field.site.axes:
-            fields[field.name] = fields[field.name][(..., *map(slice, shape))]
+            for axis, side in enumerate(shape, start=-len(shape)):
+                fields[field.name] = fields[field.name].narrow(axis, 0, side)
         if isinstance(kind, Category) and kind.domain == grid:
             fields[field.name] = fields[field.name] % math.prod(shape)
     return replace(batch, blueprint=batch.blueprint.sized({grid: shape}), fields=fields)

@@ -101,8 +101,7 @@ class Thorough:
             styles = [draws.Style("a small sample", sizes=(n, n)) for n in counts]
             yield partial(_one_of_each, sized, [*styles, draws.LARGE])
         if sized.sets and work * 50 <= SAMPLES_WORK and not sized.paired_sets:
-            arrangement = "crowd" if work <= CROWD_WORK else "sparse"
-            huge = replace(draws.HUGE, arrangement=arrangement)
+            huge = replace(draws.HUGE, arrangement="crowd" if work <= CROWD_WORK else "sparse")
             yield partial(_one_of_each, sized, [draws.ORDINARY, huge])
         elif sized.sets:
             self.notes.append("a set of hundreds of elements costs too much to test")
