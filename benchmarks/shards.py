@@ -22,7 +22,7 @@ def peak_mebibytes(*arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shards", type=int, nargs="+", default=[32, 128])
+    parser.add_argument("--shards", type=int, nargs="+", default=[32, 192])
     random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         spec, data = Path(name, "wide.gdl"), Path(name, "data")

@@ -11,6 +11,7 @@ from gdldsl.data.shards import Shards, joined
 from gdldsl.training.feed import Feed, Loaded
 
 WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
+PASS_BYTES = 2**25  # a count of elements does not tell how wide they are
 
 
 def feed_of(source: Subset, device: torch.device, dtype: torch.dtype = torch.float32) -> Feed:
@@ -27,6 +28,8 @@ class ShardFeed(Feed):
         super().__init__(source, device, dtype)
         self._held: dict[int, Feed] = {}  # the least recently used comes first
         self._room = 1
+        size = sum(shard.size for shard in self.dataset.shards)
+        self._most_elements = PASS_BYTES * self.dataset.elements.sum() / size
 
     def shuffled(self, random: np.random.Generator, batch_size: int) -> Array:
         by_shard = alike(self.dataset.shard_of(self.samples))
@@ -39,7 +42,8 @@ class ShardFeed(Feed):
         return np.concatenate([self._mixed(each, random, batch_size) for each in samples])
 
     def passes(self, samples: Array, elements: float) -> list[Array]:
-        return super().passes(np.sort(samples), elements)  # so that each shard is read once
+        # In order, so that each shard is read once.
+        return super().passes(np.sort(samples), min(elements, self._most_elements))
 
     def load(self, samples: Array) -> Loaded:
         """The samples come shard by shard."""
