@@ -2,7 +2,6 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-BUILT := $(patsubst generated/%.py,specs/%.gdl,$(wildcard generated/*.py))
 
 .PHONY: install demo test lint generated
 
@@ -29,6 +28,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/gdlc fmt --check specs
 
 generated: $(READY)
-	$(BIN)/gdlc compile $(BUILT)
+	$(BIN)/gdlc compile specs/*.gdl

@@ -221,12 +221,13 @@ class Interaction(nn.Module):
 
     The sum over a point's neighbours is a matrix product with their harmonics, and comes first. So
     the couplings are applied once a point, and an edge only weighs the components of x_j. A trace
-    gets the terms one by one instead, which a compiler can fuse.
+    gets the terms one by one instead, which a compiler can fuse, unless `unrolls` is turned off.
     """
 
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
         super().__init__()
         self.contract, width = Contraction(routes, channels, signs), _RADIAL_WIDTH
+        self.unrolls = not signs
         self.radial = nn.Sequential(
             Dense(RADIAL_WAVES, width, gain=1.4),
             nn.SiLU(),
@@ -236,8 +237,7 @@ class Interaction(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
 
     def forward(self, states: Sequence[Tensor], rays: Rays) -> tuple[Tensor, ...]:
-        is_unrolled = _is_traced() and self.contract.fibre_signs is None
-        sums = self._unrolled if is_unrolled else self._by_matrices
+        sums = self._unrolled if self.unrolls and _is_traced() else self._by_matrices
         target = rays.graph.target
         owners = Segments(target.index[:: rays.block], target.total)
         total = segment_sum(sums(states, rays), owners)
@@ -259,7 +259,7 @@ class Interaction(nn.Module):
 
         fields = [rays.lengths, *(spread(x, rays.graph.source) for x in states), *rays.harmonics]
         edges = -(-_RAY_CHUNK // (math.prod(states[0].shape[2:]) * rays.block)) * rays.block
-        if rays.lengths.shape[0] <= edges or not _is_tunable(states[0]):
+        if not _is_tunable(states[0]) or rays.lengths.shape[0] <= edges:
             return sums_of(*fields)
         return torch.cat(list(map(sums_of, *(field.split(edges) for field in fields))))
 
@@ -875,13 +875,18 @@ def _image_steps(points: Tensor, offsets: Tensor, source: Tensor, target: Tensor
     return torch.cat(pieces)
 
 
+def _radius_fade(steps: Tensor, r: float) -> Tensor:
+    """(1 - (s / r)^6)^3 for `steps` [E, d] of length s, with a triple zero at `r`: [E, 1]."""
+    return (1 - (steps / r).square().sum(1, keepdim=True).pow(3)).clamp(min=0).pow(3)
+
+
 def within_radius(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
 ) -> Neighbourhood:
     """For each of `points` [N, d], all other points and periodic images closer than `r`.
 
     `cell` [samples, d * d] has each sample's lattice vectors one after another, a zero vector for
-    an open axis. The fade at distance s is (1 - (s / r)^6)^3, which has a triple zero at `r`.
+    an open axis.
     """
     if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(within_radius)(field, points, owners, r, cell)
@@ -904,8 +909,7 @@ def within_radius(
         real = source != target
         steps = _image_steps(points.index_select(0, origins), offsets, source, target)
         source, target = origins.index_select(0, source), origins.index_select(0, target)
-    squares = (steps / r).square().sum(1, keepdim=True)
-    fade = (1 - squares.pow(3)).clamp(min=0).pow(3) * real[:, None]
+    fade = _radius_fade(steps, r) * real[:, None]
     return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, block)
 
 

@@ -220,12 +220,13 @@ class Interaction(nn.Module):
 
     The sum over a point's neighbours is a matrix product with their harmonics, and comes first. So
     the couplings are applied once a point, and an edge only weighs the components of x_j. A trace
-    gets the terms one by one instead, which a compiler can fuse.
+    gets the terms one by one instead, which a compiler can fuse, unless `unrolls` is turned off.
     """
 
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
         super().__init__()
         self.contract, width = Contraction(routes, channels, signs), _RADIAL_WIDTH
+        self.unrolls = not signs
         self.radial = nn.Sequential(
             Dense(RADIAL_WAVES, width, gain=1.4),
             nn.SiLU(),
@@ -235,8 +236,7 @@ class Interaction(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
 
     def forward(self, states: Sequence[Tensor], rays: Rays) -> tuple[Tensor, ...]:
-        is_unrolled = _is_traced() and self.contract.fibre_signs is None
-        sums = self._unrolled if is_unrolled else self._by_matrices
+        sums = self._unrolled if self.unrolls and _is_traced() else self._by_matrices
         target = rays.graph.target
         owners = Segments(target.index[:: rays.block], target.total)
         total = segment_sum(sums(states, rays), owners)
@@ -258,7 +258,7 @@ class Interaction(nn.Module):
 
         fields = [rays.lengths, *(spread(x, rays.graph.source) for x in states), *rays.harmonics]
         edges = -(-_RAY_CHUNK // (math.prod(states[0].shape[2:]) * rays.block)) * rays.block
-        if rays.lengths.shape[0] <= edges or not _is_tunable(states[0]):
+        if not _is_tunable(states[0]) or rays.lengths.shape[0] <= edges:
             return sums_of(*fields)
         return torch.cat(list(map(sums_of, *(field.split(edges) for field in fields))))
 
@@ -694,6 +694,10 @@ def _nearest_pairs(
     return found, last
 
 
+# `nearest_points` reaches this many times the squared distance of the k-th nearest.
+_NEAREST_SLACK = (1 + 1e-4) ** 2
+
+
 def _block_length(degrees: Tensor) -> int:
     """The largest degree, shortened until the padding adds at most 30 % to the edges."""
     values, counts = torch.stack(degrees.unique(return_counts=True)).tolist()
@@ -729,18 +733,26 @@ def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return x.index_select(0, source) - x.index_select(0, target)
 
 
+def _nearest_fade(ratios: Tensor) -> Tensor:
+    """The fade at `ratios` times the squared distance D^2 of the k-th nearest.
+
+    With t going from 0 at D to 1 at (1 + 1e-4) D, it is 1 - 10 t^3 + 15 t^4 - 6 t^5. That is 1 up
+    to D, and so flat there that a tie broken by rounding still weighs 1.
+    """
+    t = ((ratios - 1) / (_NEAREST_SLACK - 1)).clamp(0, 1)
+    return (1 - t).pow(3) * (1 + t * (3 + 6 * t))
+
+
 def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neighbourhood:
     """For each of `points` [N, d], every other within (1 + 1e-4) D, D that of the k-th nearest.
 
-    With t going from 0 at D to 1 at (1 + 1e-4) D, linearly in the squared distance, the fade is
-    1 - 10 t^3 + 15 t^4 - 6 t^5. It is 1 up to D, and so flat there that a tie broken by rounding
-    still weighs 1. In a sample with fewer than k others, D is the distance to the farthest.
+    In a sample with fewer than k others, D is the distance to the farthest.
     """
     if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(nearest_points)(field, points, owners, k)
     fixed = _finite_points(field, points)
-    count, slack = points.shape[0], (1 + 1e-4) ** 2
-    found, last = _nearest_pairs(fixed, owners, k, slack)
+    count = points.shape[0]
+    found, last = _nearest_pairs(fixed, owners, k, _NEAREST_SLACK)
     source, target, block = _padded_pairs(found, fixed)
     steps = _pair_differences(points, source, target)
 
@@ -750,9 +762,8 @@ def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neig
     exact, centres = points.double(), target[band]
     squares = _pair_differences(exact, source[band], centres).square().sum(1)
     limits = _pair_differences(exact, last[centres], centres).square().sum(1)
-    t = ((squares / limits - 1) / (slack - 1)).clamp(0, 1)
-    weights = (1 - t).pow(3) * (1 + t * (3 + 6 * t))
-    fade = (source != target).to(points.dtype).index_copy(0, band, weights.to(points.dtype))
+    weights = _nearest_fade(squares / limits).to(points.dtype)
+    fade = (source != target).to(points.dtype).index_copy(0, band, weights)
     graph = Graph(torch.stack([source, target]), count, count)
     return Neighbourhood(graph, steps, fade[:, None], block)
 

@@ -45,10 +45,14 @@ class Landing:
             builder.forget_after(before)
             try:
                 x = self.land(_operand(expression), target._replace(site=inner))
-                return builder.add(bound._replace(value=bound.value.model_copy(update={"x": x})))
+                name = builder.add(bound._replace(value=bound.value.model_copy(update={"x": x})))
+                # With only one part left, `refine` may carry it elsewhere.
+                if any(part.site == target.site for part in self.context.parts[name]):
+                    return name
             except GdlError:
-                builder.forget_after(before)
-                name = builder.build(expression)
+                pass
+            builder.forget_after(before)
+            name = builder.build(expression)
         return self.read_out(name, target, expression.span)
 
     def _inner_site(self, transport: Transport, target: Target, call: tree.Call) -> Site | None:

@@ -25,8 +25,6 @@ CALLS = {
     "operation": _members(AnyOperation),
 }
 
-PLANNED: dict[str, tuple[str, ...]] = {}
-
 
 def kind_of(call: str) -> str | None:
     return next((kind for kind in CALLS if call in CALLS[kind]), None)

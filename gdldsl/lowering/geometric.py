@@ -16,7 +16,7 @@ from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, pairs, streams
 from gdldsl.lowering.geometric_layer import GeometricUpdate
-from gdldsl.lowering.layer import normalized
+from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
@@ -150,6 +150,11 @@ class GeometricStage(LocalStage):
             for name, layout in (("lengths", Layout((), RADIAL_WAVES)), ("directions", vectors)):
                 piece = Piece(name, unit.let(name, f"{rays}.{name}"), relation.edges, layout)
                 self.colours[relation].append((unit.share(piece.code), piece))
+
+    def _start_pairs(self, nodes: Update) -> str:
+        state = super()._start_pairs(nodes)
+        GeometricUpdate(nodes, self.streams).compare_ends()
+        return state
 
     def _marks(self, relation: Relation, site: Site) -> pairs.Marks:
         marks = super()._marks(relation, site)

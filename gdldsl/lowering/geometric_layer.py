@@ -12,7 +12,7 @@ from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.derivatives import points_of
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
-from gdldsl.lowering import messages, mixing, spectra, streams
+from gdldsl.lowering import messages, mixing, pairs, spectra, streams
 from gdldsl.lowering.layer import OUT_GAIN, Update
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
@@ -61,6 +61,18 @@ class GeometricUpdate:
             code = call(f"segment_{aggregate}", gated, self.unit.owners(link.sender, owner))
             heard = update.linear(f"all_{link.sender}", source)(code)
             update.add(self.unit.spread(heard, owner, self.site.rows))
+
+    def compare_ends(self) -> None:
+        """For a state on pairs: the invariant products of what the two ends hold."""
+        held, scalars = self._held(self.site), self.scalars
+        routes = Routes(self.program, scalars.layout, list(held), list(held), [SCALARS])
+        if routes.found:
+            factors = (
+                _listed([pairs.from_ends(held[kind], side) for kind in kinds])
+                for side, kinds in (("left_", routes.left), ("right_", routes.right))
+            )
+            member = self.unit.member(f"{scalars.prefix}compare", routes.module("Product"))
+            scalars.add(f"{call(member, *factors)}[0][:, 0].asinh()")
 
     def ranked(self, sender: Site, rays: str) -> str:
         """The rays under attention. A maximum comes on top of their sum."""

@@ -113,23 +113,23 @@ class LocalStage(EmbeddingStage):
     def _through_pairs(self) -> None:
         paired = self.local.paired_sets(self.program.context)
         for site in (site for site in self.schedule[0] if site.rows in paired):
-            nodes = self._update(self.unit, site, [site]).of(
-                self.states, f"{self._prefix(site)}pair_"
-            )
-            state = pairs.start(
-                nodes, [self._marks(r, site) for r in self.wiring.relations_into(site)]
-            )
+            stem = f"{self._prefix(site)}pair_"
+            nodes = self._update(self.unit, site, [site]).of(self.states, stem)
+            state = self._start_pairs(nodes)
             before, (layer, dropout) = self.program.weights, self._new_layer()
             update = self._update(layer, site, [site]).of({site: self.unit.share(state)}, "")
-            result = pairs.layer(update, dropout)
+            results = [pairs.layer(update, dropout)]
             self.program.spend((self.program.weights - before) * (self.local.depth - 1))
             summary = f"One layer of `{self.stage.name}`, on pairs of `{site.rows}`."
-            name = self.program.add_class(
-                layer, f"{class_stem(self.stage.name)}PairLayer", summary, [result]
-            )
-            hint, arguments = f"{self._prefix(site)}pair_layers", self.unit.arguments_for(layer)
-            self._loop(hint, name, self.local.depth, state, arguments)
+            kind = f"{class_stem(self.stage.name)}PairLayer"
+            name = self.program.add_class(layer, kind, summary, results)
+            arguments = self.unit.arguments_for(layer)
+            self._loop(f"{stem}layers", name, self.local.depth, state, arguments)
             self.unit.steps.append(Binding(nodes.own, pairs.to_nodes(nodes, state)))
+
+    def _start_pairs(self, nodes: Update) -> str:
+        relations = self.wiring.relations_into(nodes.site)
+        return pairs.start(nodes, [self._marks(each, nodes.site) for each in relations])
 
     def _marks(self, relation: Relation, site: Site) -> pairs.Marks:
         self._colour(relation)

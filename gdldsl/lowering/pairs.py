@@ -28,12 +28,18 @@ def _pairs(update: Update) -> str:
     return update.unit.pairs(update.site.rows)
 
 
+def from_ends(nodes: Update, stem: str = "") -> str:
+    """For each pair, a map of its first end's state plus one of its second's."""
+    first, second = nodes.linear(f"{stem}first", bias=True), nodes.linear(f"{stem}second")
+    return call("from_ends", first(nodes.own), second(nodes.own), _pairs(nodes))
+
+
 def start(nodes: Update, edges: Sequence[Marks]) -> str:
     """A pair starts from its two ends, whether they are one, and the edges each way."""
     pairs, own = _pairs(nodes), nodes.own
-    ends = nodes.linear("first", bias=True)(own), nodes.linear("second")(own)
+    ends = from_ends(nodes)
     same = call("segment_sum", nodes.linear("same", bias=True)(own), f"{pairs}.diagonal")
-    nodes.total = nodes.let("state", f"{call('from_ends', *ends, pairs)} + {same}")
+    nodes.total = nodes.let("state", f"{ends} + {same}")
     for marks in edges:
         for way, graph in (("along", marks.graph), ("against", f"{marks.graph}.reversed()")):
             stem = f"{way}_{marks.name}"

@@ -164,3 +164,12 @@ def test_message_passing_is_exactly_as_strong_as_weisfeiler_lehman():
     alike = (torch.cdist(y, y, p=float("inf")) < 1e-10 * y.abs().max()).triu(1).nonzero()
     assert expected
     assert set(map(tuple, alike.tolist())) == expected
+
+
+def test_an_output_reads_the_part_that_refine_leaves_where_it_is():
+    model = build(
+        "domain p = set() domain a = set(within=p) input x: scalar on a input s: scalar "
+        "output y: scalar = refine(local(coarsen(local(x, s), to=p)))"
+    )
+    owners = torch.tensor([0, 1])
+    assert model(randn(2), randn(2), a_batch=owners, p_batch=owners).shape == (2,)

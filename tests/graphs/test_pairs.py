@@ -64,3 +64,14 @@ def test_a_sample_past_the_limit_is_refused_before_any_work():
     edges, owners = undirected([[0, 1]]), (torch.arange(100_003) >= 3).long()
     with pytest.raises(ValueError, match=r"a: .* at most 256 elements, got 100000"):
         build(SPEC.format(2))(edges, a_batch=owners)
+
+
+def test_pairs_compare_the_vectors_at_their_ends():
+    model = build(
+        "domain S = space(3) domain a = set() symmetry rotate(S) input v: vector(S) on a "
+        "output y: scalar on a = local(v, order=2, depth=1, width=4)"
+    )
+    v = torch.eye(3, dtype=torch.float64)
+    turned = v[[1, 2, 0]]
+    torch.testing.assert_close(model(turned), model(v))
+    assert not torch.allclose(model(v[[0, 0, 2]])[0], model(v)[0])
