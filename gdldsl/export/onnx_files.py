@@ -35,9 +35,14 @@ def _determinant(gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def onnx_decompositions() -> dict[Any, Callable[..., Any]]:
-    """ONNX has no operations for derivatives."""
+    """Those of derivatives, which ONNX lacks, and some that the exporter gets wrong."""
     table = {op: rule for op, rule in core_aten_decompositions().items() if "backward" in str(op)}
-    return table | {aten.index_add.default: _index_add, aten._linalg_det.default: _determinant}
+    return table | {
+        aten.index_add.default: _index_add,
+        aten._linalg_det.default: _determinant,
+        # The exporter would take the divisor for a constant, where it is the side of a torus.
+        aten.remainder.Scalar: lambda x, divisor: x % x.new_full((), divisor),
+    }
 
 
 def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:

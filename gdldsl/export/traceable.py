@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.codegen import emit
+from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export.neighbours import listed_nearest, listed_radius
 from gdldsl.export.signature import neighbour_lists
 from gdldsl.loading import model_class
@@ -49,9 +50,8 @@ class Traceable:
     ) -> None:
         self.blueprint, self.lists = blueprint, neighbour_lists(blueprint)
         # The comment makes it a module of its own, in which the searches can be replaced.
-        model = model_class(emit(lower(blueprint)) + "# to export\n", blueprint.name)(
-            **copy.deepcopy(dict(blocks))
-        )
+        code = emit(lower(blueprint)) + "# to export\n"
+        model = model_class(code, blueprint.name)(**copy.deepcopy(dict(blocks)))
         model.load_state_dict(trained.state_dict())
         self.model = model.eval().requires_grad_(False)
         keep_float64(model)
@@ -62,7 +62,12 @@ class Traceable:
 
     def __call__(self, arguments: Arguments) -> dict[str, Tensor]:
         def given(field: str, periodic: bool) -> tuple[Any, Any]:
-            (found,) = (e for e in self.lists if (e.points.name, bool(e.cell)) == (field, periodic))
+            found, *more = (
+                e for e in self.lists if (e.points.name, bool(e.cell)) == (field, periodic)
+            )
+            if more:
+                message = f"an export cannot search `{field}` in two different cells"
+                raise Refusal(Code.EXPORT, message, "give the searches one `cell`", field)
             return arguments[found.pairs], found.shifts and arguments[found.shifts]
 
         def within_radius(
