@@ -83,13 +83,14 @@ def program_of(
     for node in traced.graph.nodes:
         if node not in values and node not in copies:
             copies[node] = graph.node_copy(node, copies.__getitem__)
-    results = graph.output_node().args[0]
+    results: Any = graph.output_node().args[0]
     returned = [
         specs.OutputSpec(specs.OutputKind.USER_OUTPUT, _described(n), None) for n in results
     ]
 
-    shapes = [((), dict.fromkeys(inputs, 0)), dict.fromkeys(outputs, 0)]
-    call = ModuleCallSignature([], [], *map(pytree.tree_structure, shapes), list(inputs))
+    takes = pytree.tree_structure(((), dict.fromkeys(inputs, 0)))
+    gives = pytree.tree_structure(dict.fromkeys(outputs, 0))
+    call = ModuleCallSignature([], [], takes, gives, list(inputs))
     examples = [node.meta["val"] for node in graph.nodes if node.meta.get("val") is not None]
     # The trace has narrower ranges, from choices of strides and kernels that the graph lacks.
     ranges = dict.fromkeys(free_symbols(examples), ValueRanges(0, int_oo))

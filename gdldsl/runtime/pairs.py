@@ -40,6 +40,8 @@ def _size_classes(field: str, sizes: Tensor, elements: int) -> list[tuple[Tensor
         largest = torch.cat([sizes, sizes.new_ones(1)]).max().item()
         torch._check(largest >= 1)
         return [(everyone, largest)]  # type: ignore[list-item]
+    if sizes.is_meta:  # it has no values, so any sample may be as large as is allowed
+        return [(everyone, min(elements, _MOST_PAIRED))]
     sides = [elements] if len(sizes) <= 1 else sizes.unique().tolist()
     if max(sides) > _MOST_PAIRED:
         raise ValueError(

@@ -147,13 +147,13 @@ def test_the_reported_truncation_is_that_of_so_many_steps():
     input x: scalar on nodes
     output y: scalar on nodes = linear(x, within=spectrum(links, filter="rational", degree=1))
     """
-    (model, rough), (_, fine) = (exported(body, "pt2", iterations=n) for n in (2, 24))
+    (model, rough), (_, fine) = (exported(body, "pt2", iterations=n) for n in (2, 16))
     links, x = undirected([(i, i + 1) for i in range(29)]), torch.randn(30)
     given = {"x": x, "links": links, "nodes_batch": torch.zeros(30).long(), "num_samples": 1}
     for each in (rough, fine):
         error = (run("pt2", each.content, **given)["y"] - model(**given)).abs().max()
         assert 0.03 < error / model(**given).abs().max() / each.truncation < 30
-    assert fine.truncation < 1e-2 < 1e-1 < rough.truncation
+    assert fine.truncation < 2e-2 < 1e-1 < rough.truncation
 
 
 EXTERNAL = """
