@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-PARTS = {"near": (-15, 15, 2_000), "far": (100, 1100, 10_000)}
+PARTS = {"near": (-15, 15, 2_000), "far": (100, 1100, 10_000), "narrow": (-4.5, 4.5, 2_000)}
 
 
 def main() -> None:
