@@ -5,15 +5,11 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
-
-if TYPE_CHECKING:
-    from gdldsl.blueprint.model import Blueprint
-    from gdldsl.orbits import DataReport
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
 
 
 def check(
@@ -73,7 +69,12 @@ def check(
         from gdldsl.training.feed import choose_device
 
         precision_on = choose_device(device or "cpu")
-    found = data and _check_data(compiled.blueprint, data, bindings or [], seed, data_tolerance)
+    found = None
+    if data:
+        from gdldsl.orbits import check_data
+
+        dataset = read_and_tell(data, compiled.blueprint, bindings)
+        found = check_data(dataset, seed=seed, tolerance=data_tolerance)
     # What a user's code prints must not end up in the report.
     with redirect_stdout(sys.stderr):
         audit = audit_model(
@@ -97,16 +98,3 @@ def check(
     typer.echo(json.dumps(document, indent=2) if as_json else "\n\n".join(blocks))
     if not passed:
         raise typer.Exit(1)
-
-
-def _check_data(
-    blueprint: "Blueprint", path: Path, bindings: list[str], seed: int, tolerance: float
-) -> "DataReport":
-    from gdldsl.data.reading import read_dataset
-    from gdldsl.orbits import check_data
-
-    bound = {binding.partition("=")[0].strip() for binding in bindings}
-    dataset = read_dataset(path, blueprint, bound=bound)
-    for note in dataset.notes:
-        typer.echo(f"{path}: note: {note}", err=True)
-    return check_data(dataset, seed=seed, tolerance=tolerance)

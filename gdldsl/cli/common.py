@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from gdldsl.blueprint.model import Blueprint
     from gdldsl.compiler import Compiled
+    from gdldsl.data.dataset import Dataset
 
 SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="A .gdl file.")]
 Settings = Annotated[
@@ -29,3 +31,19 @@ def compile_and_warn(
     for warning in compiled.warnings:
         print(warning.render(), end="\n\n", file=sys.stderr)
     return compiled
+
+
+def bound_fields(bindings: list[str] | None) -> set[str]:
+    return {binding.partition("=")[0].strip() for binding in bindings or []}
+
+
+def read_and_tell(
+    path: Path, blueprint: "Blueprint", bindings: list[str] | None, targets: bool = True
+) -> "Dataset":
+    """Reads a data set, and prints what the reader noted."""
+    from gdldsl.data.reading import read_dataset
+
+    dataset = read_dataset(path, blueprint, targets=targets, bound=bound_fields(bindings))
+    for note in dataset.notes:
+        print(f"{path}: note: {note}", file=sys.stderr)
+    return dataset

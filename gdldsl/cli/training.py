@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, bound_fields, compile_and_warn
 from gdldsl.diagnostics import Span
 
 Data = Annotated[
@@ -56,7 +56,7 @@ def train(
         folds=folds,
         splits=splits,
         epochs=epochs,
-        bound=_bound(bindings),
+        bound=bound_fields(bindings),
         seed=seed,
         compile=compile,
         resume=resume,
@@ -111,7 +111,7 @@ def predict(
     )
 
     def predicted(path: Path) -> dict[str, Rows]:
-        dataset = read_dataset(path, blueprint, targets=False, bound=_bound(bindings))
+        dataset = read_dataset(path, blueprint, targets=False, bound=bound_fields(bindings))
         for note in dataset.notes if path in (data, *shards[:1]) else ():
             typer.echo(f"{path}: note: {note}", err=True)
         return predict_dataset(model, dataset, chosen_device)
@@ -122,7 +122,3 @@ def predict(
         check_destination(out, outputs, data)
         write_predictions(out, outputs, predicted(data))
     typer.echo(f"wrote {out}")
-
-
-def _bound(bindings: list[str] | None) -> set[str]:
-    return {binding.partition("=")[0].strip() for binding in bindings or []}

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 
@@ -55,18 +55,12 @@ def transfer(
         raise error(Code.ARGUMENT, "there is no graph to perturb", Span("--perturb"), remedy)
     compiled = compile_and_warn(spec, settings, bindings)
 
-    from gdldsl.data.reading import read_dataset
     from gdldsl.transfer.plot import check_plot_path, write_plot
     from gdldsl.transfer.studies import measure_transfer
 
     if plot:
         check_plot_path(plot)
-    dataset = None
-    if data:
-        bound = {binding.partition("=")[0].strip() for binding in bindings or []}
-        dataset = read_dataset(data, compiled.blueprint, targets=False, bound=bound)
-        for note in dataset.notes:
-            typer.echo(f"{data}: note: {note}", err=True)
+    dataset = read_and_tell(data, compiled.blueprint, bindings, targets=False) if data else None
     try:
         report = measure_transfer(
             compiled,
