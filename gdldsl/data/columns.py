@@ -14,6 +14,8 @@ from gdldsl.data.table_fields import check_counts, read_fields
 from gdldsl.data.values import MISSING_WORDS, Block, check_decimal_marks, fold, to_numbers
 from gdldsl.diagnostics import Code, error, listing
 
+TARGET_NAMES = ("label", "labels", "class", "target")
+
 
 class Columns:
     """`body` is the part of `cells` below its header, and has a row for each element of `rows`."""
@@ -25,7 +27,7 @@ class Columns:
         usual = np.bincount(body.widths, minlength=1).argmax()
         self.width = len(self.header) or int(min(usual, filled.max(initial=-1) + 1))
         self.notes: list[str] = []
-        self._declared = fields_on(blueprint, rows)
+        self.declared = fields_on(blueprint, rows)
 
     def called(self, names: Sequence[str]) -> int | None:
         """The column with the first of `names` that the header has."""
@@ -59,12 +61,14 @@ class Columns:
     def _in_order(self, fields: Sequence[Field], keys: Collection[int]) -> dict[Field, list[int]]:
         """The columns that nothing names go to `fields` as declared, if their number fits."""
         taken, unread = set(keys), []
-        for field in (field for field in self._declared if field not in fields):
+        for field in (field for field in self.declared if field not in fields):
             given = sources(self.blueprint, field.name)
             found = {s if isinstance(s, int) else self.called([fold(s)]) for s in given}
             taken |= {column for column in found if column is not None}
             unread += [field.size] * (found == {None})
         free = [c for c in range(self.width) if c not in taken and self.header[c : c + 1] != [""]]
+        if unread or any(field.is_target for field in fields):
+            free.sort(key=lambda c: not set(TARGET_NAMES).isdisjoint(self.header[c : c + 1]))
         needed = sum(field.size for field in fields)
         # Targets that are not asked for may follow the inputs.
         if len(free) not in (needed, needed + sum(unread)):

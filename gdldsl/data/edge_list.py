@@ -17,7 +17,11 @@ from gdldsl.data.header import below_header
 from gdldsl.data.values import UNKNOWN, Block, shown, to_positions
 from gdldsl.diagnostics import Code, error
 
-END_NAMES = (("source", "src", "from"), ("target", "dst", "to", "destination"))
+END_NAMES = [
+    [word + ending for ending in ("", "_id", " id", "id") for word in words]
+    for words in (("source", "src", "from"), ("target", "dst", "to", "destination"))
+]
+NUMBER_NAMES = ("", "id", "index", "edge", "edge_id", "edge id")
 STRAY_SHARE = 0.01  # of citations, which may lead out of the corpus
 
 
@@ -53,12 +57,7 @@ def read_edge_list(
         return table.read(fields) | {name: np.zeros((2, 0), np.int64)}, [
             f"the data has no `{name}`"
         ]
-    ends = [end for end in map(table.called, END_NAMES) if end is not None]
-    if len(ends) < 2:
-        ends = [1, 2] if table.header[:1] == [""] else [0, 1]
-    if table.width <= max(ends):
-        remedy = "give the ids of two nodes in each row, between commas, tabs or spaces"
-        raise error(Code.DATA_SHAPE, "an edge needs two ends", body.span(0), remedy)
+    ends = _ends(table, len(ids.names))
     arrays, notes = table.read(fields, ends), table.notes
     edges = ids.rows(body, ends, STRAY_SHARE if plain_name(path).suffix == ".cites" else 0).T
     kept = np.flatnonzero((edges != UNKNOWN).all(0))
@@ -79,6 +78,29 @@ def read_edge_list(
         if field.is_target:  # or a test edge's twin could be trained on
             values[len(kept) :] = NO_CLASS if field.classes else np.nan
     return arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, notes
+
+
+def _ends(table: Columns, nodes: int) -> list[int]:
+    """The columns of the sources and of the targets."""
+    body = table.body
+    ends = [end for end in map(table.called, END_NAMES) if end is not None]
+    if len(ends) == 2:
+        return ends
+    is_numbered = table.width > 2 and table.header and table.header[0] in NUMBER_NAMES
+    ends = [1, 2] if is_numbered else [0, 1]
+    remedy = "give the ids of two nodes in each row, between commas, tabs or spaces"
+    if table.width < 2:
+        raise error(Code.DATA_SHAPE, "an edge needs two ends", body.span(0), remedy)
+    surplus = table.width - ends[1] - 1 - sum(f.size for f in table.declared)
+    is_square = len(body) == table.width - ends[0] == nodes
+    if surplus > 1 and (is_square or len(body) == 2):
+        shape = "an adjacency matrix" if is_square else "a row of sources and a row of targets"
+        remedy += ", or head the two columns `source` and `target`"
+        raise error(Code.DATA_SHAPE, f"this looks like {shape}", body.span(0), remedy)
+    if table.width > 2 and table.header:
+        source, target = (body.header[end] for end in ends)
+        table.notes.append(f"edges are read from column `{source}` to `{target}`")
+    return ends
 
 
 def _lacks_reverse(edges: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.cells import read_cells, read_text
-from gdldsl.data.columns import Columns, source_names
+from gdldsl.data.columns import TARGET_NAMES, Columns, source_names
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, only_set
 from gdldsl.data.folders import (
@@ -79,7 +79,7 @@ def _labels(
         )
     cells = read_cells(labels, spaced=True)
     classes = {str(label) for field in fields for label in field.classes or ()}
-    body = below_header(cells, source_names(blueprint, None), classes)
+    body = below_header(cells, [*TARGET_NAMES, *source_names(blueprint, None)], classes)
     if len(body) != count:
         message = f"the file has {len(body)} rows, but `{file.name}` has {count} graphs"
         raise error(Code.DATA_SHAPE, message, Span(str(labels)), "give one row a graph")

@@ -62,7 +62,7 @@ def below_header(cells: Cells, names: Collection[str], values: Collection[str] =
         words = cells.row(row)[: cells.widths[row]]
         if width > 1 and not _is_full(words, width - (not words[0])):
             body = body if body.header else cells.starting_at(row + 1)
-        elif any(word in values for word in words):
+        elif any(word in values for word in words) and not _is_pandas_header(cells, row):
             return body
         elif wanted.intersection(map(fold, words)) or not words[0]:
             return cells.starting_at(row + 1, tuple(words))
@@ -107,6 +107,15 @@ def _counts_columns(words: Sequence[str]) -> bool:
     """Whether the row reads `0, 1, 2, ...`, the header that pandas gives unnamed columns."""
     filled = list(filter(None, words))
     return len(filled) > 1 and filled == list(map(str, range(len(filled))))
+
+
+def _is_pandas_header(cells: Cells, row: int) -> bool:
+    """Whether the row reads `,0,1,...`, above a column of the rows' own numbers."""
+    words = list(cells.row(row)[: cells.widths[row]])
+    if words != ["", *map(str, range(len(words) - 1))]:
+        return False
+    numbers = cells.words[cells.codes[row + 1 :, 0]]
+    return len(set(numbers) - {""}) == len(numbers)
 
 
 def _check_first_column(cells: Cells, row: int, columns: Mapping[Field, Sequence[int]]) -> None:

@@ -44,8 +44,8 @@ def read_obj(path: Path) -> Mesh:
     positions: list[list[float]] = []
     faces = []
     for words in lines:
-        while words[-1] == "\\":
-            words[-1:] = lines.next("the rest of a line")
+        while words[0] in ("v", "f") and words[-1].endswith("\\"):
+            words[-1:] = words[-1][:-1].split() + lines.next("the rest of a line")
         if words[0] == "v":
             positions.append(_position(lines, words[1:]))
         elif words[0] == "f":

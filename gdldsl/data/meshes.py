@@ -101,6 +101,9 @@ def _sample(
     named = {f: {str(s).casefold() for s in sources(blueprint, f.name)} for f in fields}
     on_vertices, on_edges, edges, notes = _geometry(mesh, set().union(*named.values()), blueprint)
     arrays = dict.fromkeys(blueprint.edges, edges)
+    # A target that happens to be called `y` is not the PLY file's coordinate.
+    asked = set().union(*(named[field] for field in fields if field.name in blueprint.data))
+    on_vertices = {n: v for n, v in on_vertices.items() if n not in {"x", "y", "z"} - asked}
     offered = set(map(str.casefold, on_vertices))
     lacking = [f for f in fields if f.rows == vertices and not named[f] <= offered]
     if table and lacking:

@@ -15,7 +15,7 @@ from gdldsl.data.edge_list import NodeIds, read_edge_list
 from gdldsl.data.fields import Field, only_set, sources
 from gdldsl.data.folders import at_most_one, files_in, name_words, plain_name, tables_called
 from gdldsl.data.header import below_header
-from gdldsl.data.values import shown
+from gdldsl.data.values import fold, shown
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing
 
 NODE_WORDS = ("content", "nodes", "node", "vertices", "nodelist")
@@ -113,13 +113,29 @@ def _read_split(
     chosen: dict[str, Array] = {}
     for role, files in index_files.items():
         if path := at_most_one(files, f"the {role} index"):
-            body = below_header(read_cells(path, spaced=True), ID_NAMES, ids.known)
-            columns = range(int(body.widths[0])) if len(body) == 1 else [0]
-            rows = ids.rows(body, [c for c in columns if len(body) != 1 or body.row(0)[c]])
-            mask = np.bincount(rows.ravel(), minlength=len(ids.names)) > 0
+            mask = np.bincount(_read_index(path, ids), minlength=len(ids.names)) > 0
             for other, earlier in chosen.items():
                 for row in np.flatnonzero(mask & earlier)[:1]:
                     message = f"the node {shown(ids.names[row])} is in the {other} index too"
                     raise error(Code.DATA_SPLIT, message, Span(str(path)), "give it one role")
             chosen[role] = mask
     return {role: dict.fromkeys(outputs, mask) for role, mask in chosen.items()}
+
+
+def _read_index(path: Path, ids: NodeIds) -> Array:
+    """int64: the nodes that a column or a single row of ids names."""
+    body = below_header(read_cells(path, spaced=True), ID_NAMES, ids.known)
+    header = list(map(fold, body.header))
+    if named := [header.index(name) for name in ID_NAMES if name in header]:
+        columns = named[:1]
+    elif header[:1] == [""]:  # as pandas saves a series
+        columns = [1] if len(header) == 2 else [0]
+    elif len(body) == 1:
+        columns = [column for column in range(int(body.widths[0])) if body.row(0)[column]]
+    else:
+        columns = [0]
+    rows = ids.rows(body, columns).ravel()
+    if len(rows) == len(ids.names) > 2 >= len(np.unique(rows)):
+        message = "this looks like a mask, with one of two values for each node"
+        raise error(Code.DATA_SPLIT, message, Span(str(path)), "list the ids of the nodes instead")
+    return rows

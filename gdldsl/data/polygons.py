@@ -12,7 +12,7 @@ from gdldsl.data.mesh_files import Mesh
 def triangles(mesh: Mesh) -> Array:
     """int64 [triangles, 3], each of three different vertices. A convex face becomes a fan."""
     found = [np.zeros((0, 3), dtype=np.int64)]
-    for faces in _by_size(mesh):
+    for faces in map(_distinct, _by_size(mesh)):
         first = np.broadcast_to(faces[:, :1], faces[:, 2:].shape)
         fans = np.stack([first, faces[:, 1:-1], faces[:, 2:]], axis=-1)
         areas = _vector_areas(mesh.positions[fans])
@@ -45,6 +45,12 @@ def _by_size(mesh: Mesh) -> Iterator[Array]:
     for face in mesh.faces:
         groups[len(face)].append(face)
     return (np.array(faces, dtype=np.int64) for size, faces in groups.items() if size > 2)
+
+
+def _distinct(faces: Array) -> Array:
+    """Exporters repeat a face backwards to show both its sides."""
+    _, first = np.unique(np.sort(faces), axis=0, return_index=True)
+    return faces[np.sort(first)]
 
 
 def _vector_areas(points: Array) -> Array:

@@ -164,3 +164,19 @@ def test_any_soup_of_triangles_gives_a_valid_laplacian(seed):
 def test_bad_meshes_are_located(read, files, message):
     with pytest.raises(GdlError, match=message):
         read(files, targets=True)
+
+
+def test_a_target_called_y_is_not_the_coordinate(read):
+    spec, files = SPEC.replace("heat", "y"), {"m.ply": HEADER.format("ascii", "") + BODY}
+    with pytest.raises(GdlError, match="there is no `y`"):
+        read(files, spec, targets=True)
+    files["m.csv"] = "y\n" + "7\n" * 6
+    assert read(files, spec, targets=True).dense("y").tolist() == [7] * 6
+    stated = spec.replace("}", 'data { y = "y" } }')
+    assert read(files, stated, targets=True).dense("y").tolist() == [p[1] for p in POINTS]
+
+
+def test_the_back_of_a_face_adds_no_area(read):
+    once = read({"m.obj": OBJ}).dense("area")
+    twice = read({"m.obj": OBJ + "f 5 4 3\\\n2\nf 4 6 3\n"}).dense("area")
+    assert twice.tolist() == once.tolist()

@@ -56,6 +56,12 @@ def lists(dataset):
             "citations.csv": ",u,v\n0,0,1\n1,2,1\n",
         },
         {"nodes.csv": "topic,a,b\n1,1,0\n0,0,2.5\n1,3,1\n", "edge_list.txt": "0 1\n2.0 1\n"},
+        {
+            "nodes.csv": "id,label,a,b\n0,1,1,0\n1,0,0,2.5\n2,1,3,1\n",
+            "edges.csv": "id,node_1,node_2\n0,0,1\n1,2,1\n",
+        },
+        FILES | {"g.edges": "year,dst_id,src_id\n12,7,31\n31,7,12\n"},
+        {"nodes.csv": "topic,a,b\n1,1,0\n0,0,2.5\n1,3,1\n", "edges.csv": ",0,1\n0,0,1\n1,2,1\n"},
         {"g.content": "p 1 0 Theory\nq 0 2.5 Cases\nr 3 1 Theory", "g.cites": "p q\nr q"},
     ],
 )
@@ -131,3 +137,25 @@ def test_a_few_citations_may_leave_the_corpus(read):
 def test_bad_folders_are_located(read, change, spec, message):
     with pytest.raises(GdlError, match=message):
         read(FILES | change, spec)
+
+
+NUMBERED = {"nodes.csv": "topic,a,b\n" + "1,1,0\n" * 4, "edges.csv": "0,1\n"}
+
+
+@pytest.mark.parametrize("index", [",0\n0,3\n1,2\n", ",id\n0,3\n1,2\n", "topic,id\n1,3\n0,2\n"])
+def test_an_index_is_read_from_its_column_of_ids(read, index):
+    masks = read(NUMBERED | {"train.csv": index}).masks
+    assert masks["train"]["topic"].tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"edges.csv": "0,1,2,1\n1,2,3,0\n"}, "a row of sources"),
+        ({"edges.csv": "0,1,0,0\n1,0,1,0\n0,1,0,1\n0,0,1,0\n"}, "an adjacency matrix"),
+        ({"train_mask.txt": "0\n0\n1\n1\n"}, "a mask"),
+    ],
+)
+def test_other_layouts_are_not_read_as_ids(read, files, cause):
+    with pytest.raises(GdlError, match=cause):
+        read(NUMBERED | files)
