@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.localities import Everywhere, Locality, Spectrum
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Local, Wired
@@ -31,6 +32,8 @@ def network_lacks_a_limit(subject: Subject) -> str | None:
             attends = isinstance(operation, Local) and operation.message == "attention"
             if wiring.relations or (attends and wiring.everywhere):
                 return f"`{stage.name}` passes messages"
+        if isinstance(operation, Derivative):
+            return f"`{stage.name}` is a derivative by the values at single nodes"
         if isinstance(operation, Pool) and subject.edges in operation.over:
             return f"`{stage.name}` pools the edges"
         if read := of_graphs.intersection(operation.operands):
@@ -64,6 +67,11 @@ def _sums(blueprint: Blueprint, operation: object) -> Iterator[tuple[str, str]]:
     if isinstance(operation, Local):
         if operation.order == 2:
             yield "all nodes for each pair", '`order=1, aggregate="mean"`'
+            return
+        if operation.lipschitz:  # States are averaged, but edge fields only divided by a root.
+            wiring = operation.wiring(blueprint.context())
+            if any(map(wiring.edge_fields, wiring.relations)):
+                yield "the fields of a node's edges", '`aggregate="mean"` in place of `lipschitz`'
             return
         if operation.message == "attention" or operation.aggregate in ("mean", "max"):
             return

@@ -47,7 +47,7 @@ class Run:
 
     def weigh(self, module: nn.Module, given: object, result: object) -> None:
         if isinstance(result, Tensor) and result.is_floating_point() and result.numel():
-            self.sizes[module] = float(torch.linalg.vector_norm(result)) / result.numel() ** 0.5
+            self.sizes[module] = float(result.detach().norm()) / result.numel() ** 0.5
 
 
 @torch.no_grad()

@@ -106,6 +106,22 @@ def test_a_sum_is_named_and_seen_to_grow(output, terms):
     assert report.studies[0].growth > 10 and "does not transfer" in report.render()
 
 
+def test_a_capped_stage_sums_only_edge_fields():
+    capped = "output y: scalar on n = local({}, within=[along(e), everywhere(n)], lipschitz=1)"
+    report = measure(GRAPH + capped.format("x"), nodes=1024)
+    assert report.studies[0].falls["model"] and not report.size_dependence
+    (sentence,) = measure(MESH + capped.format("x, w")).size_dependence
+    assert "in place of `lipschitz`" in sentence
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_gradient_is_compared_without_a_warning():
+    energy = 'output u: scalar = pool(local(x, within=spectrum(e), width=4), over=n, by="mean")\n'
+    report = measure(f"{GRAPH}{energy}output f: scalar[2] on n = gradient(u, x)")
+    assert report.studies[0].rows[-1]["model_error"] > 0
+    assert "is a derivative" in report.studies[0].notes[-1]
+
+
 def test_changes_keep_graphs_apart_undirected_and_simple():
     pairs = np.array(nx.disjoint_union(nx.cycle_graph(30), nx.cycle_graph(70)).edges).T
     edges, batch = np.hstack([pairs, pairs[::-1]]), np.repeat([0, 1], [30, 70])
