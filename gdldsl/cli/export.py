@@ -20,7 +20,7 @@ def export(
     iterations: Annotated[
         int | None,
         typer.Option(
-            min=1, max=limits.ITERATIONS, help="Steps of a rational filter's solves. Default: 64."
+            min=1, max=limits.ITERATIONS, help="Steps of a rational filter's solves. Default: 128."
         ),
     ] = None,
     data: Annotated[Path | None, typer.Option(help="Test the file on this data too.")] = None,

@@ -21,7 +21,7 @@ from gdldsl.export.traceable import Traceable, fix_iterations
 from gdldsl.export.tracing import trace
 from gdldsl.export.trials import data_trials, drawn_trials
 
-ITERATIONS = 64
+ITERATIONS = 128
 
 
 class Exported(NamedTuple):
