@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_tunable
+from gdldsl.runtime.dispatch import _is_traced, _is_tunable
 from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.neighbours import _sorted_edges
 from gdldsl.runtime.segments import segment_sum, spread
@@ -21,6 +21,8 @@ class _Sparse:
         self._transposed: _Sparse | None = None
 
     def transposed(self) -> "_Sparse":
+        if _is_traced():  # a compiled backward pass may store nothing
+            return _Sparse(self.graph.reversed(), self.values)
         if self._transposed is None:
             self._transposed = _Sparse(self.graph.reversed(), self.values)
         return self._transposed

@@ -17,7 +17,7 @@ from gdldsl.runtime.resolvents import resolvents
 from gdldsl.runtime.sparse import _Sparse
 
 # Training can move a pole by this factor either way, and so never onto the spectrum.
-_POLE_RANGE = 100.0
+_POLE_RANGE = 100
 
 
 class _Filter(nn.Module):
