@@ -6,9 +6,11 @@ norms of its maps, and is scaled down if their sum is above its share, whatever 
 
 import itertools
 import math
+from collections.abc import Iterator, Sequence
 
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, working_site
+from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, spectra
@@ -39,10 +41,10 @@ class Norms:
         piece: Piece,
         target: Layout,
         reach: Reach = ITSELF,
-        factor: str = "",
+        factors: Sequence[str] = (),
         **options: bool,
     ) -> str:
-        """A new map of `piece`, whose numbers were multiplied by `factor`."""
+        """A new map of `piece`, whose numbers were multiplied by `factors`."""
         read, written = grids_of(piece.layout), grids_of(target)
         if set(read) - set(written) or len(written) > 1:
             message = "no cap is built for a stage that reads a grid's cells as features"
@@ -57,9 +59,8 @@ class Norms:
             gain=piece.gain,
             **options,
         )
-        factors = [factor] * bool(factor)
-        factors += [f"{self.unit.cells(grid)} ** 0.5" for grid in written if grid not in read]
-        self.codes.append(" * ".join([self._of(linear.member, linear.member), *factors]))
+        repeats = [f"{self.unit.cells(grid)} ** 0.5" for grid in written if grid not in read]
+        self.codes.append(" * ".join([self._of(linear.member, linear.member), *factors, *repeats]))
         return linear(piece.code)
 
     def add_filter(self, member: str) -> None:
@@ -100,42 +101,42 @@ class CappedStage(LocalStage):
         return results
 
     def _embed_all(self, cap: str) -> None:
-        norms, scaled, fixed = Norms(self.program, self.unit), {}, {}
-        for site in self.schedule[0]:
-            scaled[site], fixed[site], stem = [], self._position(site), self._prefix(site)
-            ports = self.wiring.feeds(site)
-            for port, piece in ((a, b) for a in ports for b in self.operands.pieces(a)):
-                for laid in self._laid(piece, site):
-                    if is_discrete(self.program.context, port):
-                        code = self._from(laid, site, gain=len(ports) ** -0.5)(laid.code)
-                        fixed[site].append(self.unit.spread(code, laid.rows, site.rows))
-                    else:
-                        # Laid on pairs of labels, each number stands in several places.
-                        copies = _elements(laid.layout) / _elements(piece.layout)
-                        factor = self._factor(piece) + f" * {copies**0.5}" * (copies > 1)
-                        name, layout = f"{stem}embed_{piece.name}", self.layouts[site]
-                        scaled[site].append(norms.mapped(name, laid, layout, factor=factor))
-            ones = self.operands.ones(site)
-            fixed[site].append(self._from(ones, site, gain=0.5)(ones.code))
-            for relation in self.wiring.relations_into(site):
-                for port in self.wiring.edge_fields(relation) if site in self.schedule[1] else ():
-                    for piece in self.operands.pieces(port):
-                        code = call(
-                            "balanced_sum", piece.code, f"{self.unit.graph(relation)}.target"
-                        )
-                        name, summed = f"{stem}embed_{piece.name}", piece._replace(code=code)
-                        if is_discrete(self.program.context, port):
-                            fixed[site].append(self._from(summed, site)(code))
-                        else:
-                            layout, factor = self.layouts[site], self._factor(piece)
-                            scaled[site].append(norms.mapped(name, summed, layout, factor=factor))
+        """Only the maps of real operands count towards the cap."""
+        norms = Norms(self.program, self.unit)
+        terms = {site: self._first_terms(site, norms) for site in self.schedule[0]}
         shrink = norms.factor(cap)
-        for site, terms in scaled.items():
-            self._start(site, [f"{shrink} * ({' + '.join(terms)})"] * bool(terms) + fixed[site])
+        for site, (scaled, fixed) in terms.items():
+            self._start(site, [f"{shrink} * ({' + '.join(scaled)})"] * bool(scaled) + fixed)
 
-    def _factor(self, piece: Piece) -> str:
-        scaling = self.operands.scalings.get(piece.code)
-        return f"{scaling}.factor()" if scaling else "1"
+    def _first_terms(self, site: Site, norms: Norms) -> tuple[list[str], list[str]]:
+        ones, scaled = self.operands.ones(site), []
+        fixed = [self._from(ones, site, gain=0.5)(ones.code), *self._position(site)]
+        for port, piece, laid in (*self._own_pieces(site), *self._edge_pieces(site)):
+            if is_discrete(self.program.context, port):
+                code = self._from(laid, site, gain=0.7)(laid.code)
+                fixed.append(self.unit.spread(code, laid.rows, site.rows))
+                continue
+            scaling = self.operands.scalings.get(piece.code)
+            factors = [f"{scaling}.factor()"] * bool(scaling)
+            # Laid on pairs of labels, each number stands in several places.
+            copies = _elements(laid.layout) // _elements(piece.layout)
+            factors += [f"{copies} ** 0.5"] * (copies > 1)
+            name = f"{self._prefix(site)}embed_{piece.name}"
+            scaled.append(norms.mapped(name, laid, self.layouts[site], factors=factors))
+        return scaled, fixed
+
+    def _own_pieces(self, site: Site) -> Iterator[tuple[Port, Piece, Piece]]:
+        """Each piece of each operand, and that piece as `site` reads it."""
+        for port in self.wiring.feeds(site):
+            for piece in self.operands.pieces(port):
+                yield from ((port, piece, laid) for laid in self._laid(piece, site))
+
+    def _edge_pieces(self, site: Site) -> Iterator[tuple[Port, Piece, Piece]]:
+        for relation in self.wiring.relations_into(site) if site in self.schedule[1] else ():
+            for port in self.wiring.edge_fields(relation):
+                for piece in self.operands.pieces(port):
+                    code = call("balanced_sum", piece.code, f"{self.unit.graph(relation)}.target")
+                    yield port, piece, piece._replace(code=code, rows=site.rows)
 
     def _capped_layers(self, sites: list[Site], count: int) -> None:
         before, (layer, dropout) = self.program.weights, self._new_layer()
