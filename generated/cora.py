@@ -79,7 +79,8 @@ class Graph:
             with torch.inference_mode(False):
                 ends = edges.clone(memory_format=torch.contiguous_format).unbind()
         else:
-            ends = edges.clone(memory_format=torch.contiguous_format).unbind()
+            # A compiled loop takes no two views of one tensor.
+            ends = edges[0].clone(), edges[1].clone()
         self.source = Segments(ends[0], num_sources)
         self.target = Segments(ends[1], num_targets)
         self.incoming: dict[object, Any] = {}
@@ -173,6 +174,8 @@ class _Sparse:
         self._transposed: _Sparse | None = None
 
     def transposed(self) -> "_Sparse":
+        if _is_traced():  # a compiled backward pass may store nothing
+            return _Sparse(self.graph.reversed(), self.values)
         if self._transposed is None:
             self._transposed = _Sparse(self.graph.reversed(), self.values)
         return self._transposed

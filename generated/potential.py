@@ -156,7 +156,8 @@ class Graph:
             with torch.inference_mode(False):
                 ends = edges.clone(memory_format=torch.contiguous_format).unbind()
         else:
-            ends = edges.clone(memory_format=torch.contiguous_format).unbind()
+            # A compiled loop takes no two views of one tensor.
+            ends = edges[0].clone(), edges[1].clone()
         self.source = Segments(ends[0], num_sources)
         self.target = Segments(ends[1], num_targets)
         self.incoming: dict[object, Any] = {}

@@ -77,7 +77,8 @@ class Graph:
             with torch.inference_mode(False):
                 ends = edges.clone(memory_format=torch.contiguous_format).unbind()
         else:
-            ends = edges.clone(memory_format=torch.contiguous_format).unbind()
+            # A compiled loop takes no two views of one tensor.
+            ends = edges[0].clone(), edges[1].clone()
         self.source = Segments(ends[0], num_sources)
         self.target = Segments(ends[1], num_targets)
         self.incoming: dict[object, Any] = {}
@@ -620,6 +621,8 @@ def _size_classes(field: str, sizes: Tensor, elements: int) -> list[tuple[Tensor
         largest = torch.cat([sizes, sizes.new_ones(1)]).max().item()
         torch._check(largest >= 1)
         return [(everyone, largest)]  # type: ignore[list-item]
+    if sizes.is_meta:  # it has no values, so any sample may be as large as is allowed
+        return [(everyone, min(elements, _MOST_PAIRED))]
     sides = [elements] if len(sizes) <= 1 else sizes.unique().tolist()
     if max(sides) > _MOST_PAIRED:
         raise ValueError(

@@ -119,6 +119,6 @@ def predict(
     if shards:
         write_shard_predictions(out, outputs, shards, predicted)
     else:
-        check_destination(out, outputs, data)
+        check_destination(out, outputs, data, [field.name for field in blueprint.inputs])
         write_predictions(out, outputs, predicted(data))
     typer.echo(f"wrote {out}")

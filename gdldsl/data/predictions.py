@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,10 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def check_destination(path: Path, outputs: Sequence[Field], data: Path) -> None:
-    """Raises GdlError unless `path` names a format that can hold `outputs`, and is not `data`."""
+def check_destination(
+    path: Path, outputs: Sequence[Field], data: Path, inputs: Collection[str] = ()
+) -> None:
+    """Raises GdlError unless `path` can hold `outputs`, and is neither `data` nor holds `inputs`."""
     if os.path.exists(path) and os.path.exists(data) and path.samefile(data):
         message = "the predictions would replace the data"
         raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
@@ -28,6 +30,12 @@ def check_destination(path: Path, outputs: Sequence[Field], data: Path) -> None:
     if suffix != ".npz" and suffix not in SEPARATORS:
         message = "the file's name does not say which format to write"
         raise error(Code.ARGUMENT, message, Span(str(path)), "end it in `.npz`, `.csv` or `.tsv`")
+    if suffix == ".npz" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            held = [name.removesuffix(".npy") for name in archive.namelist()]
+        for name in (name for name in held if name in inputs):
+            message = f"the predictions would replace data: this file holds the input `{name}`"
+            raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
     if suffix in SEPARATORS and len({output.rows for output in outputs}) > 1:
         raise error(
             Code.ARGUMENT,

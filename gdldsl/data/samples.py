@@ -1,6 +1,6 @@
 """One sample of a Python data set as the arrays of an NPZ file."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class SampleReader:
                 raise Refusal(Code.DATA_FORMAT, "this is a batch", "give its `.to_data_list()`")
             entries: dict[str, Any] = {}
             for store in sample.stores:
-                kind = store._key[1] if isinstance(store._key, tuple) else store._key
+                kind = self._name_of(store._key, [each._key for each in sample.stores])
                 entries |= {f"{kind}.{key}" if kind else key: v for key, v in store.items()}
             return entries
         values = list(sample) if isinstance(sample, tuple | list) else [sample]
@@ -58,6 +58,15 @@ class SampleReader:
             message = f"it has {len(values)} values"
             raise Refusal(Code.DATA_FORMAT, message, f"give {listing(names)}, in this order")
         return dict(zip(names, values, strict=False))
+
+    def _name_of(self, key: Any, keys: Sequence[Any]) -> str | None:
+        """A relation goes by its middle name. Where several share that, the ends must fit too."""
+        if not isinstance(key, tuple):
+            return key
+        source, name, target = key
+        is_alone = sum(isinstance(other, tuple) and other[1] == name for other in keys) == 1
+        edges = self._blueprint.edges.get(name)
+        return name if is_alone or (edges and edges.ends == (source, target)) else "__".join(key)
 
     def _find_keys(self, entries: Mapping[str, Any]) -> dict[str, list[str]]:
         domain_of = {field.name: field.rows for field in (*self._inputs, *self._outputs)}
@@ -170,6 +179,8 @@ def _numbers(entries: Mapping[str, Any], key: str) -> Array:
     if key not in entries:
         raise Refusal(Code.DATA_MISSING, f"it has no `{key}`", "give every sample one")
     value = entries[key]
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which numpy lacks
+        value = value.float()
     try:
         # A copy, since a data set may hand out one buffer again and again.
         array = np.array(value.numpy(force=True) if hasattr(value, "detach") else value)

@@ -71,7 +71,9 @@ def stored(
 def _samples(source: Any) -> Iterable[object]:
     if is_sample(source):
         return [source]
-    if hasattr(source, "__len__") and hasattr(source, "__getitem__"):
+    # torch's `IterableDataset` inherits a `__getitem__` that only raises.
+    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
+    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not is_stream:
         return (source[index] for index in range(len(source)))
     if isinstance(source, Iterable) and not hasattr(source, "batch_sampler"):
         return source

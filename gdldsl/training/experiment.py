@@ -1,16 +1,19 @@
 """From a compiled spec and its data to a run folder: `gdlc train`, and `gdldsl.train`."""
 
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.shards import shard_files
 from gdldsl.data.splits import Fold, make_folds
 from gdldsl.data.torch_data import opened
 from gdldsl.diagnostics import Code, GdlError, Span, error
@@ -56,9 +59,11 @@ class Job:
                 message = f"`--{pair[0]}` and `--{pair[1]}` both say {what}"
                 raise error(Code.ARGUMENT, message, Span(f"--{pair[0]}"), "give only one of them")
         for name, least in (("folds", 2), ("epochs", 1), ("seed", 0)):
-            if (value := getattr(self, name)) is not None and value < least:
-                message = f"`{name}` is {value}"
-                raise error(Code.ARGUMENT, message, Span(f"--{name}"), f"give {least} or more")
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, Integral) or int(value) < least:
+                    remedy = f"give a whole number, {least} or more"
+                    raise error(Code.ARGUMENT, f"`{name}` is {value!r}", Span(f"--{name}"), remedy)
+                object.__setattr__(self, name, int(value))  # numpy's are not JSON
 
 
 def program_of(compiled: "Compiled", job: Job, spec: Span) -> Program:
@@ -80,7 +85,7 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
     Raises GdlError or Stopped.
     """
     signals, may_hold_run = Signals(), job.resume or job.overwrite
-    with signals.handled(), torch.random.fork_rng([]), ExitStack() as held:
+    with signals.handled(), torch.random.fork_rng([]), torch.enable_grad(), ExitStack() as held:
         with team.together():
             if team.leads:
                 check_run_folder(job.out, may_hold_run)
@@ -112,6 +117,7 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
 
 def _folds(blueprint: Blueprint, job: Job, team: Team, held: ExitStack) -> list[Fold]:
     datasets = {}
+    _check_held_out(blueprint, job)
     for role in ("data", "valid", "test"):
         if (source := getattr(job, role)) is not None or role == "data":
             is_indexed = role == "data" and job.splits is not None
@@ -121,6 +127,19 @@ def _folds(blueprint: Blueprint, job: Job, team: Team, held: ExitStack) -> list[
     folds, notes = make_folds(**datasets, folds=job.folds, splits=job.splits, seed=job.seed)
     _tell(team, datasets["data"].path, *notes)
     return folds
+
+
+def _check_held_out(blueprint: Blueprint, job: Job) -> None:
+    """A file of held-out data that lies among the shards would be trained on."""
+    if isinstance(job.data, str | os.PathLike):
+        shards = {file.resolve() for file in shard_files(Path(job.data), blueprint)}
+        for role, source in (("valid", job.valid), ("test", job.test)):
+            if isinstance(source, str | os.PathLike) and Path(source).resolve() in shards:
+                message = f"the `--{role}` file is one of the shards that `--data` trains on"
+                remedy = "move it out of that folder, or give `--data` the training file itself"
+                raise error(Code.DATA_SPLIT, message, Span(str(source)), remedy)
+            if isinstance(source, str | os.PathLike) and Path(source) == Path(job.data):
+                print(f"{source}: note: `--{role}` is the training data", file=sys.stderr)
 
 
 def _check_agreement(recipe: Recipe, team: Team) -> None:

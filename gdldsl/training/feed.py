@@ -42,6 +42,8 @@ class Batch:
         except ValueError as failure:  # how a generated module refuses its arguments
             message = f"the model cannot take {self.place or 'this data'}: {failure}"
             remedy = "crop or resample the data to a size that works, or change the spec"
+            if "the block" in str(failure):
+                remedy = "give the `external` block the width that the spec states"
             raise error(Code.DATA_SHAPE, message, Span(self.path), remedy) from None
         return dict(zip(self.rows, [result] if len(self.rows) == 1 else result, strict=True))
 

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
+from typer.testing import CliRunner
 
 import gdldsl
+from gdldsl.cli.app import app
 from gdldsl.compiler import analyse_text
 from gdldsl.data import torch_data
 from gdldsl.data.shards import Shards
@@ -178,3 +180,51 @@ def test_the_penalty_is_torch_adams_weight_decay(tmp_path):
     (found,) = (w for name, w in run.model.named_parameters() if name.endswith("unused.weight"))
     assert (weight - start).abs().min() > 1e-3
     torch.testing.assert_close(found, weight, rtol=0, atol=1e-6)
+
+
+SHOP = """model M {
+  domain users = set()  domain items = set()  domain to = edges(users, items)
+  input age: scalar on users  input price: scalar on items
+  output sold: scalar on items = local(age, price, within=along(to))
+}"""
+LINE = "model M { input x: scalar output y: scalar = linear(x) }"
+
+
+def test_of_two_relations_with_one_name_that_with_the_declared_ends_is_read():
+    from torch_geometric.data import HeteroData
+
+    shop = HeteroData()
+    shop["users"].age, shop["items"].price, shop["items"].sold = torch.randn(3, 2)
+    shop["users", "to", "items"].edge_index = torch.tensor([[0], [1]])
+    shop["items", "to", "users"].edge_index = torch.tensor([[1], [0]])
+    assert read([shop], SHOP).dense("to").tolist() == [[0], [1]]
+
+
+def test_training_takes_a_sized_stream_and_numpys_integers_under_no_grad(tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __len__(self):
+            return 20
+
+        def __iter__(self):
+            return ({"x": x, "y": 2 * x} for x in torch.arange(20, dtype=torch.bfloat16))
+
+    with torch.no_grad():
+        run = gdldsl.train(LINE, Stream(), tmp_path / "run", seed=np.int64(3), epochs=1)
+    assert run.metrics["folds"][0]["epochs"] == 1
+    with pytest.raises(gdldsl.GdlError, match="whole number"):
+        gdldsl.train(LINE, Stream(), tmp_path / "other", folds=2.5)
+
+
+def test_held_out_data_is_neither_trained_on_nor_replaced_by_predictions(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    train, test = folder / "train.npz", folder / "test.npz"
+    for file in (train, test):
+        np.savez(file, x=np.arange(20.0), y=np.arange(20.0))
+    with pytest.raises(gdldsl.GdlError, match="one of the shards"):
+        gdldsl.train(LINE, folder, tmp_path / "run", test=test)
+    gdldsl.train(LINE, train, tmp_path / "run", test=test, epochs=1)
+    arguments = ["predict", tmp_path / "run", "--data", test, "-o", train]
+    assert "holds the input `x`" in str(
+        CliRunner().invoke(app, list(map(str, arguments))).exception
+    )
+    assert set(np.load(train)) == {"x", "y"}
