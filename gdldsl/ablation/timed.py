@@ -15,7 +15,7 @@ from gdldsl.training.adam import Adam
 from gdldsl.training.derived import derived_outputs
 from gdldsl.training.evaluation import EpochChoice, evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import GRADIENT_NORM
+from gdldsl.training.loop import update
 from gdldsl.training.objectives import Objective
 from gdldsl.training.schedule import PLAIN, WARM_UP_SHARE, WITH_DERIVATIVES, Schedule
 from gdldsl.training.soap import Soap
@@ -79,10 +79,7 @@ def train_for(
         start = clock(device)
         model.zero_grad()
         backpropagate(model, batches, objectives, options.weights)
-        for weight in (weight for weight in weights if weight.grad is None):
-            weight.grad = torch.zeros_like(weight)
-        nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
-        optimizer.step(schedule.learning_rate * _rate(spent / seconds))
+        update(optimizer, weights, schedule.learning_rate * _rate(spent / seconds), options.penalty)
         # The first step pays for tables that are made once, and has a learning rate of 0.
         spent += (clock(device) - start) * bool(steps)
         steps += 1
