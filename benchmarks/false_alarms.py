@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import random
+import signal
 import sys
 import time
 from collections import Counter
@@ -41,18 +42,37 @@ def alarms(audit: Audit) -> list[str]:
     ]
 
 
+class OutOfTime(BaseException):
+    """No `Exception`, which the checker would take for the model's own."""
+
+
+def give_up(*_: object) -> None:
+    raise OutOfTime
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("specs", nargs="*", type=Path, help="files to check instead")
     parser.add_argument("--count", type=positive, default=200)
     parser.add_argument("--first", type=int, default=0, help="the number of the first spec")
+    parser.add_argument("--seconds", type=float, default=0, help="pass over a spec that takes more")
     options = parser.parse_args()
+    signal.signal(signal.SIGPROF, give_up)
     given = [(str(path), compile_file(path)) for path in options.specs]
     counts: Counter[tuple[str, str, str]] = Counter()
-    times, failed, constant = [], 0, 0
-    for name, compiled in given or itertools.islice(drawn(options.first), options.count):
+    times, failed, constant, slow = list[float](), 0, 0, 0
+    for name, compiled in given or drawn(options.first):
+        if len(times) == options.count:
+            break
         start = time.process_time()
-        audit = audit_model(compiled.blueprint, compiled.model_class(), resize=model_of)
+        signal.setitimer(signal.ITIMER_PROF, options.seconds)
+        try:
+            audit = audit_model(compiled.blueprint, compiled.model_class(), resize=model_of)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+        except OutOfTime:
+            slow += 1
+            print(f"{name:28}passed over", flush=True)
+            continue
         times.append(time.process_time() - start)
         checks = ((each.name, check) for each in audit.findings for check in each.checks)
         counts.update({(c.verdict, n, c.name.partition(" `")[0]) for n, c in checks})
@@ -64,6 +84,7 @@ def main() -> None:
             print(*(f"FAILS {alarm}" for alarm in found), compiled.text, sep="\n", flush=True)
 
     print(f"\n{failed} of {len(times)} fail; {constant} more have a constant output")
+    print(f"{slow} further specs were passed over for their cost")
     print(f"CPU seconds a spec: {sum(times) / len(times):.1f} on average, {max(times):.1f} at most")
     for (verdict, desideratum, check), count in sorted(counts.items()):
         if verdict in ("warning", "inconclusive"):

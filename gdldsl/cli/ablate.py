@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
 from gdldsl.cli.training import Data, Device
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import write_whole
@@ -48,7 +48,6 @@ def ablate(
     from gdldsl.ablation.study import Plan, Study
     from gdldsl.ablation.timed import one_thread
     from gdldsl.ablation.twin import twin_of
-    from gdldsl.data.reading import read_dataset
     from gdldsl.training.experiment import Job, program_of
     from gdldsl.training.feed import choose_device
 
@@ -62,13 +61,7 @@ def ablate(
         bounds=bound,
         device=choose_device(device),
     )
-    named = {binding.partition("=")[0].strip() for binding in bindings or []}
-    datasets = [
-        read_dataset(path, compiled.blueprint, bound=named) for path in (data, test) if path
-    ]
-    for dataset in datasets:
-        for note in dataset.notes:
-            typer.echo(f"{dataset.path}: note: {note}", err=True)
+    datasets = [read_and_tell(path, compiled.blueprint, bindings) for path in (data, test) if path]
     twin = twin_of(compiled, settings or (), datasets, where)
     study = Study(compiled, twin, datasets[0], datasets[1] if test else None, plan)
     write_whole(out / "ablated.gdl", compiled.text.encode())  # fails now, if the folder is no good

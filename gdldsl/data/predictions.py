@@ -22,7 +22,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 def check_destination(
     path: Path, outputs: Sequence[Field], data: Path, inputs: Collection[str] = ()
 ) -> None:
-    """Raises GdlError unless `path` can hold `outputs`, and is neither `data` nor holds `inputs`."""
+    """Raises GdlError unless `path` can hold `outputs`, is not `data`, and has no `inputs`."""
     if os.path.exists(path) and os.path.exists(data) and path.samefile(data):
         message = "the predictions would replace the data"
         raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
