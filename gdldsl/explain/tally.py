@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from gdldsl.audit.watching import Watcher
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.networks import working_site
 from gdldsl.explain import samples
@@ -27,7 +27,7 @@ PRODUCTS = {aten.mm: 0, aten.bmm: 0, aten.mv: 0, aten.dot: 0, aten.addmm: 1, ate
 SCATTERS = {aten.scatter_add: 3, aten.scatter_reduce: 3, aten.index_add: 3}
 
 
-class Tally(TorchDispatchMode):
+class Tally(Watcher):
     """`counts` has a number for each operation, and `ordinary` the weights of an ordinary network.
 
     The model takes its plain formulas, as on a GPU, so the operations are the same at every size.
@@ -49,10 +49,6 @@ class Tally(TorchDispatchMode):
         for stage in derivatives:
             first.setdefault(stage.operation.operands[0], stage.name)
         self.differentiating = list(first.values())
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # nothing is compiled here, and importing dynamo takes seconds
 
     def run(self) -> "Tally":
         with ExitStack() as stack:

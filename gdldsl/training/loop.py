@@ -235,22 +235,6 @@ def _gradients(weights: Sequence[Tensor]) -> list[Tensor]:
     return [cast(Tensor, weight.grad) for weight in weights]
 
 
-def train_fold(
-    build: Callable[[], nn.Module],
-    fold: Fold,
-    seed: int,
-    device: torch.device,
-    on_step: Callable[[float, str], None],
-) -> Trained:
-    """Trains in this process, with no files. `on_step` gets the share done, and a status."""
-    trainer, status = Trainer(build, fold, seed, team=Team(device)), ""
-    while trainer.step < trainer.schedule.steps:
-        if epoch := trainer.advance():
-            status = status_of(epoch)
-        on_step(trainer.step / trainer.schedule.steps, status)
-    return trainer.finish()
-
-
 def status_of(epoch: Epoch) -> str:
     return f"loss {epoch.loss:.3g}, {describe(epoch.valid)}"
 

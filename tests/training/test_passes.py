@@ -14,10 +14,11 @@ from gdldsl.runtime.scaling import Standardize
 from gdldsl.training import calibration
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import train_fold
+from gdldsl.training.loop import Trainer
 from gdldsl.training.objectives import Regression
 from gdldsl.training.prediction import predict_dataset
 from gdldsl.training.step import backpropagate
+from gdldsl.training.team import Team
 
 CPU = torch.device("cpu")
 BLUEPRINT = analyse_text(
@@ -94,4 +95,4 @@ def test_predictions_keep_the_order_of_the_file():
 def test_a_refused_test_size_is_reported_before_any_step():
     (fold,), _ = make_folds(signals([4] * 20), test=signals([4, 6, 13], "other"))
     with pytest.raises(GdlError, match=r"other: error\[E402\].*sample 2 .*side of 13"):
-        train_fold(Line, fold, 0, CPU, lambda *_: pytest.fail("a step was taken"))
+        Trainer(Line, fold, 0, team=Team(CPU))
