@@ -52,7 +52,7 @@ class FilterProbe:
         rng: np.random.Generator,
     ) -> None:
         self.space = space
-        highest = max(highest, space.rest, *space.eigenvalues)
+        highest = max(highest, space.rest, *space.eigenvalues) or 1.0  # all weights may be 0
         self.profiles = {module: Profile(module, highest) for module in filters}
         self.slope = max(profile.slope for profile in self.profiles.values())
         self.size = max(profile.size for profile in self.profiles.values())

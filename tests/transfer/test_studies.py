@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 from gdldsl.cli import main
 from gdldsl.compiler import compile_text
+from gdldsl.data.reading import read_dataset
 from gdldsl.transfer.filters import Profile
 from gdldsl.transfer.graphs import Graph
 from gdldsl.transfer.kernels import Demand
@@ -194,3 +195,11 @@ def test_the_command_perturbs_a_graph_with_given_weights(gdlc, tmp_path):
 def test_the_command_refuses_with_a_remedy(gdlc, arguments, message):
     code, _, err = gdlc(SPECS / arguments[0], *arguments[1:])
     assert code == 2 and message in err
+
+
+def test_a_laplacian_of_zeros_exceeds_no_bound(tmp_path):
+    (tmp_path / "nodes.csv").write_text("id,m,a,b\n0,1,1,2\n1,1,2,1\n2,1,0,0\n")
+    (tmp_path / "edges.csv").write_text("0,1,0\n1,2,0\n")
+    compiled = compile_text(spec(STACKS["rational"]))
+    dataset = read_dataset(tmp_path, compiled.blueprint, targets=False)
+    assert measure_transfer(compiled, perturbed=dataset).passed
