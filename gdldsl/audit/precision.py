@@ -61,11 +61,15 @@ def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
         "bfloat16 (autocast)": torch.autocast(device.type, torch.bfloat16),
     }
     module = probe.module.float().to(device).eval()
-    module.register_forward_pre_hook(
+    # A scripted module runs hooks, but refuses to register them.
+    torch.nn.Module.register_forward_pre_hook(
+        module,
         lambda _, *given: tree_map(lambda x: x.to(device) if hasattr(x, "to") else x, given),
         with_kwargs=True,
     )
-    module.register_forward_hook(lambda _, __, result: tree_map_only(Tensor, _widened, result))
+    torch.nn.Module.register_forward_hook(
+        module, lambda _, __, result: tree_map_only(Tensor, _widened, result)
+    )
     images = [action.on_batch(batch) for action in actions]
     for name, context in formats.items():
         if not actions:

@@ -65,7 +65,8 @@ def ablate(
     twin = twin_of(compiled, settings or (), datasets, where)
     study = Study(compiled, twin, datasets[0], datasets[1] if test else None, plan)
     write_whole(out / "ablated.gdl", compiled.text.encode())  # fails now, if the folder is no good
-    typer.echo(f"{study.trainings} trainings of {seconds:g} s", err=True)
+    bounds = "; a classifier's bounds take longer, unless `--no-bound`" * bound
+    typer.echo(f"{study.trainings} trainings of {seconds:g} s{bounds}", err=True)
     done = itertools.count(1)
     with one_thread():
         found = study.run(

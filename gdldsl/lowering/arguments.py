@@ -142,7 +142,7 @@ class ModelUnit(Unit):
                 given[role] = self.get(self.program.operand(port.name, port.site))
                 if role == "mass" and port.site.rows != rows:
                     given[role] = call(
-                        "segment_sum", given[role], self.owners(port.site.rows, rows)
+                        "parent_mass", given[role], self.owners(port.site.rows, rows)
                     )
         names = (
             name or spectrum.edges for name in (spectrum.edges, spectrum.weights, spectrum.mass)

@@ -22,7 +22,7 @@ from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import Binding, call
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.uncappable import check_cap, is_discrete
-from gdldsl.lowering.unit import Unit
+from gdldsl.lowering.unit import Unit, Variable
 from gdldsl.runtime.layouts import Layout
 
 NORMS = {"Dense": "dense_norm", "EquivariantLinear": "tied_norm", "Convolution": "kernel_norm"}
@@ -88,9 +88,10 @@ class CappedStage(LocalStage):
         slope = STEEPEST_SLOPES.get(self.local.activation or "", 1.0)
         cap, at = unit.variable("cap"), len(unit.steps)
         self.cap = unit.share(cap)
-        self._embed_all(cap)
-        for sites, run in itertools.groupby(self.schedule[1:]):
-            self._capped_layers(sites, len(list(run)))
+        if of_edges := self._embed_all(cap):
+            self._capped_layers(self.schedule[1], 1, of_edges)
+        for sites, run in itertools.groupby(self.schedule[1 + bool(of_edges) :]):
+            self._capped_layers(sites, len(list(run)), {})
         results = self._heads(cap)
         whole = repr((self.local.lipschitz or 0) / slope**depth)
         if any(member.name == "rescale" for member in unit.members):
@@ -100,18 +101,35 @@ class CappedStage(LocalStage):
         )
         return results
 
-    def _embed_all(self, cap: str) -> None:
-        """Only the maps of real operands count towards the cap."""
-        norms = Norms(self.program, self.unit)
-        terms = {site: self._first_terms(site, norms) for site in self.schedule[0]}
-        shrink = norms.factor(cap)
-        for site, (scaled, fixed) in terms.items():
-            self._start(site, [f"{shrink} * ({' + '.join(scaled)})"] * bool(scaled) + fixed)
+    def _embed_all(self, cap: str) -> dict[Site, Variable]:
+        """Only the maps of real operands count towards the cap.
 
-    def _first_terms(self, site: Site, norms: Norms) -> tuple[list[str], list[str]]:
-        ones, scaled = self.operands.ones(site), []
-        fixed = [self._from(ones, site, gain=0.5)(ones.code), *self._position(site)]
-        for port, piece, laid in (*self._own_pieces(site), *self._edge_pieces(site)):
+        Returns what each site hears of its edges' fields: a hop, which the first layer takes.
+        """
+        norms, own, heard = Norms(self.program, self.unit), {}, {}
+        for site in self.schedule[0]:
+            ones = self.operands.ones(site)
+            start = [self._from(ones, site, gain=0.5)(ones.code), *self._position(site)]
+            scaled, fixed = self._terms(site, self._own_pieces(site), norms)
+            own[site] = scaled, start + fixed
+            heard[site] = self._terms(site, self._edge_pieces(site), norms)
+        shrink, of_edges = norms.factor(cap), {}
+
+        def shrunk(scaled: list[str], fixed: list[str]) -> list[str]:
+            return [f"{shrink} * ({' + '.join(scaled)})"] * bool(scaled) + fixed
+
+        for site in self.schedule[0]:
+            self._start(site, shrunk(*own[site]))
+            if terms := shrunk(*heard[site]):
+                variable = self.unit.let(f"{self._prefix(site)}of_edges", " + ".join(terms))
+                of_edges[site] = self.unit.share(variable)
+        return of_edges
+
+    def _terms(
+        self, site: Site, pieces: Iterator[tuple[Port, Piece, Piece]], norms: Norms
+    ) -> tuple[list[str], list[str]]:
+        scaled, fixed = [], []
+        for port, piece, laid in pieces:
             if is_discrete(self.program.context, port):
                 code = self._from(laid, site, gain=0.7)(laid.code)
                 fixed.append(self.unit.spread(code, laid.rows, site.rows))
@@ -138,7 +156,7 @@ class CappedStage(LocalStage):
                     code = call("balanced_sum", piece.code, f"{self.unit.graph(relation)}.target")
                     yield port, piece, piece._replace(code=code, rows=site.rows)
 
-    def _capped_layers(self, sites: list[Site], count: int) -> None:
+    def _capped_layers(self, sites: list[Site], count: int, of_edges: dict[Site, Variable]) -> None:
         before, (layer, dropout) = self.program.weights, self._new_layer()
         norms, updates = Norms(self.program, layer), []
         for site in sites:
@@ -148,6 +166,8 @@ class CappedStage(LocalStage):
         shrink, results = norms.factor(layer.get(self.cap)), []
         for update in updates:
             code = f"{shrink} * {update.total}"
+            if update.site in of_edges:
+                code += f" + {layer.get(self.cap)} * {layer.get(of_edges[update.site])}"
             code = normalized(self.local, code, update.layout) if self.local.norm else code
             if self.local.activation:
                 code = call(ACTIVATIONS[self.local.activation], code)

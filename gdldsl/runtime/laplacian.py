@@ -43,6 +43,12 @@ class Laplacian(NamedTuple):
         return self.prepared[bound]
 
 
+def parent_mass(mass: Tensor, parents: Segments) -> Tensor:
+    """[N, 1] -> [parents, 1]. An empty parent has no edges, so any mass above 0 serves it."""
+    is_empty = segment_sum(torch.ones_like(mass), parents) == 0
+    return segment_sum(mass, parents) + is_empty
+
+
 def laplacian_of(
     names: tuple[str, str, str],
     graph: Graph,

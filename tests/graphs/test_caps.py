@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gdldsl import GdlError
-from tests.support import build, randn
+from tests.support import build, randn, undirected
 
 GRAPH = "domain a = set() domain e = edges(a) input x: scalar[2] on a "
 STAR = torch.tensor([[0] * 8 + list(range(1, 9)), list(range(1, 9)) + [0] * 8])
@@ -106,3 +106,10 @@ def test_a_cap_that_cannot_hold_is_refused(body, reason):
     fields = GRAPH + "domain S = space(2) input s: scalar input p: point(S) on a "
     with pytest.raises(GdlError, match=rf"E204.*{reason}"):
         build(f"{fields} output y: scalar on a = {body}")
+
+
+def test_a_field_on_edges_reaches_no_further_than_the_depth():
+    model = build(CASES["edges"][0].replace(CAP, f"{CAP}, depth=1"))
+    path, x, w = undirected([[0, 1], [1, 2]]), randn(3, 2), randn(4)
+    moved = model(x, w + torch.tensor([1, 0, 0, 0]), path) != model(x, w, path)
+    assert moved.tolist() == [False, True, False]

@@ -161,5 +161,19 @@ def test_a_coarsened_field_is_filtered_on_the_coarse_graph():
     given, owners = graph(), torch.arange(12) // 3
     by_hand = {"x": given["x"].view(4, 3, 3).mean(1), "m": given["m"].view(4, 3).sum(1)}
     expected = filtering(FILTERS[3])(**given | by_hand | {"e": owners[given["e"]]})
-    found = coarse(**given, a_batch=owners, p_batch=torch.zeros(4, dtype=torch.int64))
-    torch.testing.assert_close(found, expected)
+    found = coarse(**given, a_batch=owners, p_batch=torch.zeros(5, dtype=torch.int64))
+    torch.testing.assert_close(found[:4], expected)
+    assert not found[4].any()  # a parent without elements
+
+
+def test_a_solve_holds_on_a_long_path_of_very_uneven_weights_and_masses():
+    """Here an eigendecomposition is itself too rough, so the reference is a dense solve."""
+    model, edges = filtering(FILTERS[3]), undirected([[i, i + 1] for i in range(399)])
+    w, m, x = (3 * randn(399)).exp().repeat(2), (3 * randn(400)).exp(), randn(400, 3)
+    weights = torch.zeros(400, 400, dtype=torch.float64).index_put_(tuple(edges), w)
+    (module,), stiffness = filters_of(model), weights.sum(1).diag() - weights
+    solved = (
+        torch.linalg.solve(stiffness + (s * m).diag(), s * m[:, None] * x) for s in module.shifts(m)
+    )
+    expected = sum(each(y) for each, y in zip(module.maps, [x, *solved], strict=True))
+    torch.testing.assert_close(model(x, w, m, edges), expected, rtol=0, atol=1e-9)
