@@ -80,8 +80,9 @@ class Canvas:
     def cells(self, action: Action, grid: str, shape: tuple[int, ...], stride: int = 1) -> Tensor:
         """After `action`, marks the cells that the border affects neither before nor after it."""
         frame = self.frames[grid]
-        # A coarse cell's place is known only to within one of them.
-        distance = math.ceil(frame.radius / stride) + (stride > 1)
+        # A coarse cell's place is known only to within one of them. Half the travel keeps out the
+        # cells that come round the end, whose phase under a joined shift is another.
+        distance = math.ceil(max(frame.radius, frame.travel / 2) / stride) + (stride > 1)
         moved = action.on_cells(grid, frame.within(shape, distance), 0, stride)
         return moved & frame.within(tuple(moved.shape), distance)
 

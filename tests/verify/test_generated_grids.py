@@ -72,3 +72,11 @@ def test_weights_that_depend_on_the_size_get_no_miniature(monkeypatch):
     }""").blueprint
     report = check_model(blueprint, model_of(blueprint), resize=model_of)
     assert report.passed and not report.notes
+
+
+def test_cells_that_a_joined_shift_takes_round_the_end_are_not_compared():
+    compiled = compile_text(
+        "model M { domain G = grid(dims=1) symmetry shift(G, by=2) & negate(x) "
+        "input x: scalar on G output y: scalar on G }"
+    )
+    assert check_model(compiled.blueprint, compiled.model_class(), resize=model_of).passed
