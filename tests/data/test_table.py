@@ -71,7 +71,7 @@ def test_column_numbers_need_no_header(read, above):
 
 
 def test_gzip(read):
-    assert values(read(gzip.compress(CLEAN.encode()))) == EXPECTED
+    assert values(read(gzip.compress(CLEAN.encode(), mtime=0))) == EXPECTED
 
 
 def test_prediction_needs_no_target_column(read):
@@ -131,7 +131,7 @@ def test_a_bad_sequence_is_located(read, text, message):
         (HEADER, "no rows of data"),
         ("", "no rows of data"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
     ],
 )
 def test_bad_tables_are_located(read, content, message):
