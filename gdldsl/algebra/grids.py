@@ -74,6 +74,12 @@ def scales(blueprint: Blueprint, name: str) -> Iterator[tuple[int, ...]]:
         yield from (part.scale for part in built if name in part.site.axes)
 
 
+def side_multiple(blueprint: Blueprint, grid: ConvolvedGrid) -> int:
+    """Round a torus, subsampling commutes with shifts only if the blocks close up."""
+    strides = (grid.sampling(scale).stride for scale in scales(blueprint, grid.name))
+    return math.lcm(*strides) if grid.grid.wrap and grid.period else 1
+
+
 def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
     operations = (stage.operation for stage in blueprint.stages if stage.built)
     localities = (where for each in operations if isinstance(each, Wired) for where in each.within)

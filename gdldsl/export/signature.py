@@ -1,9 +1,8 @@
 """The arguments of an exported model: those of `forward`, and lists in place of the searches."""
 
-import math
 from typing import NamedTuple
 
-from gdldsl.algebra.grids import convolved_grids, scales
+from gdldsl.algebra.grids import convolved_grids, side_multiple
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius, Search
 from gdldsl.blueprint.model import Blueprint, Input, Output
@@ -63,10 +62,8 @@ def neighbour_lists(blueprint: Blueprint) -> list[NeighbourList]:
 
 
 def grid_sides(blueprint: Blueprint, name: str) -> tuple[Size, ...]:
-    """Round a torus, subsampling commutes with shifts only if the blocks close up."""
     grid = convolved_grids(blueprint)[name]
-    strides = (grid.sampling(scale).stride for scale in scales(blueprint, name))
-    unit = math.lcm(*strides) if grid.grid.wrap and grid.period else 1
+    unit = side_multiple(blueprint, grid)
     return tuple(Size(f"{name}_{axis}", 1, unit) for axis in range(grid.grid.dimensions))
 
 

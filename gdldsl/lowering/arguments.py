@@ -1,8 +1,6 @@
 """The opening of the model's `forward`: it checks the arguments and prepares sets and graphs."""
 
-import math
-
-from gdldsl.algebra.grids import scales
+from gdldsl.algebra.grids import side_multiple
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius, Search
@@ -76,9 +74,7 @@ class ModelUnit(Unit):
         grid = self.grids[need.grid]
         field = next(field for field in self.inputs.values() if need.grid in field.site.axes)
         axes = 1 + len(self.domains.shape(field.site, field.typed))
-        # Round a torus, subsampling commutes with shifts only if the blocks close up.
-        strides = (grid.sampling(s).stride for s in scales(self.program.blueprint, need.grid))
-        multiple = math.lcm(*strides) if grid.grid.wrap and grid.period else 1
+        multiple = side_multiple(self.program.blueprint, grid)
         sizes = {
             "axes": axes,
             "dims": grid.grid.dims,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdldsl.lowering.layer import Update
+from gdldsl.lowering.messages import on_edges
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call
 
@@ -44,11 +45,8 @@ def start(nodes: Update, edges: Sequence[Marks]) -> str:
         for way, graph in (("along", marks.graph), ("against", f"{marks.graph}.reversed()")):
             stem = f"{way}_{marks.name}"
             terms = [call("spread", nodes.linear(stem, bias=True)(own), f"{graph}.source")]
-            for piece in marks.colours:
-                name = f"{stem}_{piece.name}"
-                terms.append(
-                    nodes.linear(name, piece.layout, gain=piece.gain, shared=False)(piece.code)
-                )
+            if marks.colours:
+                terms.append(on_edges(nodes, marks.colours, f"{stem}_"))
             code = call("faded", " + ".join(terms), marks.rays) if marks.rays else " + ".join(terms)
             nodes.add(call("segment_sum", code, call(f"{pairs}.along", graph)))
     return nodes.total
