@@ -18,7 +18,7 @@ from gdldsl.verify import Report, check_model
 from gdldsl.verify.checker import isolated, prepare
 from gdldsl.verify.rebuilding import Resize, miniature
 from gdldsl.verify.sizes import Sizes
-from gdldsl.verify.subject import CallFailed, describe
+from gdldsl.verify.subject import CPU, CallFailed, describe
 from gdldsl.verify.weights import Build, load
 
 Experiment = Callable[[Probe], Iterator[Check]]
@@ -54,15 +54,23 @@ def audit_model(
     weights: Mapping[str, Tensor] | None = None,
     resize: Resize | None = None,
     sizes: Sizes | None = None,
-    precision_on: torch.device | None = None,
+    device: torch.device = CPU,
+    precision: bool = False,
 ) -> Audit:
     """Tests all seven desiderata. The arguments and errors are those of `check_model`.
 
-    Give `resize` for a generated model, and only for one. With `precision_on`, the symmetry error
-    is also measured in lower precision on that device.
+    Give `resize` for a generated model, and only for one. Invariance is tested on `device`, and
+    with `precision` in lower precision too. The other six are tested on the CPU.
     """
     report = check_model(
-        blueprint, build, seed=seed, weights=weights, resize=resize, sizes=sizes, thorough=True
+        blueprint,
+        build,
+        seed=seed,
+        weights=weights,
+        resize=resize,
+        sizes=sizes,
+        thorough=True,
+        device=CPU if device.type == "mps" else device,  # which has no float64
     )
     probe = prepare_probe(blueprint, build, seed, weights, resize, sizes or {})
     findings = [
@@ -70,9 +78,9 @@ def audit_model(
         for name in EXPERIMENTS
     ]
     precisions: list[Precision] = []
-    if precision_on and isinstance(probe, Probe):
+    if precision and isinstance(probe, Probe):
         with isolated(seed):
-            precisions += symmetry_errors(probe, precision_on)
+            precisions += symmetry_errors(probe, device)
     return Audit(report, tuple(findings), tuple(precisions))
 
 

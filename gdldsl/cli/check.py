@@ -45,7 +45,7 @@ def check(
     ] = False,
     device: Annotated[
         str | None,
-        typer.Option(help="cpu, cuda, cuda:N or mps: where to measure --precision. Implies it."),
+        typer.Option(help="cpu, cuda, cuda:N or mps: where to test symmetry. Implies --precision."),
     ] = None,
     save: Annotated[
         Path | None,
@@ -63,12 +63,13 @@ def check(
     from gdldsl.verify import save_counterexample
     from gdldsl.verify.loading import load_builder, load_weights
     from gdldsl.verify.sizes import parse_sizes
+    from gdldsl.verify.subject import CPU
 
-    sizes, precision_on = parse_sizes(compiled.blueprint, size or []), None
-    if precision or device:
+    sizes, runs_on = parse_sizes(compiled.blueprint, size or []), CPU
+    if device:
         from gdldsl.training.feed import choose_device
 
-        precision_on = choose_device(device or "cpu")
+        runs_on = choose_device(device)
     found = None
     if data:
         from gdldsl.orbits import check_data
@@ -84,7 +85,8 @@ def check(
             seed=seed,
             resize=model_of if module is None else None,
             sizes=sizes,
-            precision_on=precision_on,
+            device=runs_on,
+            precision=precision or bool(device),
         )
     report = save_counterexample(audit.report, save, module, None if module else compiled.code)
     audit = replace(audit, report=report)

@@ -19,7 +19,7 @@ from gdldsl.verify.rebuilding import Resize, at_full_size, miniature
 from gdldsl.verify.report import TOLERANCE, Approximation, Finding, Property, Report
 from gdldsl.verify.schedule import Schedule
 from gdldsl.verify.sizes import Sizes, sized_blueprints, spelling
-from gdldsl.verify.subject import Subject, describe
+from gdldsl.verify.subject import CPU, Subject, describe
 from gdldsl.verify.thorough import Thorough
 from gdldsl.verify.weights import Build, Redraw, instantiate, load, rounded_libraries
 
@@ -36,6 +36,7 @@ def check_model(
     resize: Resize | None = None,
     sizes: Sizes | None = None,
     thorough: bool = False,
+    device: torch.device = CPU,
 ) -> Report:
     """Tests the module that `build()` makes, with random weights or else the given state dict.
 
@@ -43,12 +44,13 @@ def check_model(
     needs a larger canvas or a grid is very large, and is held to the receptive field of its spec.
     `sizes` replaces the shapes at which grids of any size are tried, as in
     `{"pixels": [(8, 8), (8, 9)]}`. `thorough` adds the costly inputs and properties, and explains
-    the first failure with a submodule and a small counterexample.
+    the first failure with a submodule and a small counterexample. The module runs on `device`,
+    which must have float64.
 
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
-    with isolated(seed):
-        subject = prepare(blueprint, build)
+    with isolated(seed, device):
+        subject = prepare(blueprint, build, device)
         if weights is not None:
             load(subject.module, weights, subject.where)
         tested = (resize and miniature(subject, resize)) or subject
@@ -132,7 +134,7 @@ def symmetry_error(
 
 
 @contextmanager
-def isolated(seed: int) -> Iterator[None]:
+def isolated(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seeds torch for a while, and keeps it to one thread.
 
     The tensors are small, and on a busy machine threads that wait for each other cost far more
@@ -141,30 +143,31 @@ def isolated(seed: int) -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+        with torch.random.fork_rng(devices=gpus):
+            (torch.manual_seed if gpus else torch.default_generator.manual_seed)(seed)
             yield
     finally:
         torch.set_num_threads(threads)
 
 
-def prepare(blueprint: Blueprint, build: Build) -> Subject:
+def prepare(blueprint: Blueprint, build: Build, device: torch.device = CPU) -> Subject:
     try:
         module = instantiate(build)
         if not isinstance(module, nn.Module):
             raise TypeError(f"it gives a `{type(module).__name__}`, not a `torch.nn.Module`")
         libraries = rounded_libraries(module)
-        module.cpu().double()
+        module.cpu().double().to(device)
     except (Exception, SystemExit) as failure:
         name = getattr(build, "__name__", "")
         where = Span(name if name.isidentifier() else blueprint.name)
         message = f"cannot build the model: {describe(failure)}"
         raise error(Code.ARGUMENT, message, where) from failure
-    subject = Subject(blueprint, module)
+    subject = Subject(blueprint, module, device)
     subject.tolerance = LIBRARY_TOLERANCE if libraries else TOLERANCE
     if any(map(nn.parameter.is_lazy, module.parameters())):
         # A copy learns the shapes, so that the module itself has still seen no input.
-        shaped = Subject(blueprint, copy.deepcopy(module).eval())
+        shaped = Subject(blueprint, copy.deepcopy(module).eval(), device)
         if unfit := ordinary_failure(shaped, sized_blueprints(blueprint, {})[0]):
             raise error(Code.ARGUMENT, str(unfit), subject.where, adapter(blueprint))
         module.load_state_dict(shaped.module.state_dict(), strict=False)

@@ -17,9 +17,9 @@ def history_independence(subject: Subject, batch: Batch) -> Iterator[Finding]:
     """In evaluation mode. Only copies are called. Raises CallFailed if a fresh one cannot run."""
     state = subject.state()
     other = subject.fresh(state)
-    random_state = torch.get_rng_state()
+    random_state = subject.random_state()
     reference = other(batch)
-    if not torch.equal(random_state, torch.get_rng_state()):
+    if not torch.equal(random_state, subject.random_state()):
         return  # it draws random numbers, which the other comparisons report
     subject.is_promoted, subject.needs_gradients = other.is_promoted, other.needs_gradients
     subject.is_watched = False

@@ -24,9 +24,9 @@ MINIATURE_WORK, MOST_WORK = 1e9, 2.5e10
 
 def rebuilt(subject: Subject, resize: Resize, grids: Mapping[str, Grid]) -> Subject:
     """With the weights and mode of `subject`. Raises RuntimeError if those do not fit."""
-    declared = subject.blueprint
+    declared, device = subject.blueprint, subject.device
     blueprint = declared.model_copy(update={"domains": {**declared.domains, **grids}})
-    copy = Subject(blueprint, instantiate(resize(blueprint)).double())
+    copy = Subject(blueprint, instantiate(resize(blueprint)).double().to(device), device)
     copy.follow(subject)
     return copy
 

@@ -59,7 +59,7 @@ def _tensors(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor) and value.layout == torch.strided:
         is_edges = value.dtype == torch.int64 and value.ndim == 2 and len(value) == 2
         values = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
-        yield torch.atleast_1d(values.T if is_edges else values).detach().clone()
+        yield torch.atleast_1d(values.T if is_edges else values).detach().to("cpu", copy=True)
     elif isinstance(value, Mapping | tuple | list):
         for entry in value.values() if isinstance(value, Mapping) else value:
             yield from _tensors(entry)

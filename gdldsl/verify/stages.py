@@ -87,7 +87,9 @@ def _record(subject: Subject, batch: Batch, bare: bool = False) -> States:
 
     def keep(stage: str, module: nn.Module, arguments: object, result: object) -> None:
         results = result if isinstance(result, tuple) else (result,)
-        calls[stage].append([r.detach().clone() if isinstance(r, Tensor) else r for r in results])
+        calls[stage].append(
+            [r.detach().cpu().clone() if torch.is_tensor(r) else r for r in results]
+        )
 
     modules = subject.stage_modules().items()
     hooks = [module.register_forward_hook(partial(keep, name)) for name, module in modules]

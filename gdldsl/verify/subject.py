@@ -22,6 +22,8 @@ from gdldsl.verify.measures import hide_masked
 from gdldsl.verify.replay import Data, in_order, promoted
 from gdldsl.verify.report import TOLERANCE
 
+CPU = torch.device("cpu")
+
 Outputs = dict[str, Tensor]
 Arguments = dict[str, Tensor | int]
 
@@ -74,11 +76,12 @@ class Subject:
     """Passes a module those optional arguments that its `forward` accepts.
 
     One without `<set>_batch` gets a sample at a time. One without `num_samples` cannot know of
-    empty samples, and `sees_empties` tells the caller to draw none.
+    empty samples, and `sees_empties` tells the caller to draw none. Only the module is on `device`:
+    batches, outputs and states are on the CPU.
     """
 
-    def __init__(self, blueprint: Blueprint, module: nn.Module) -> None:
-        self.blueprint, self.module = blueprint, module
+    def __init__(self, blueprint: Blueprint, module: nn.Module, device: torch.device = CPU) -> None:
+        self.blueprint, self.module, self.device = blueprint, module, device
         self.where = Span(type(module).__name__)
         self.binding = bind(blueprint, module.forward, self.where)
         self.accepted, self.required = set(self.binding.names.values()), self.binding.required
@@ -113,9 +116,14 @@ class Subject:
     def state(self) -> State:
         weights = self.module.state_dict().items()
         return State(
-            {key: values.clone() for key, values in weights if isinstance(values, Tensor)},
+            {key: v.to(CPU, copy=True) for key, v in weights if isinstance(v, Tensor)},
             {name: child.training for name, child in self.module.named_modules()},
         )
+
+    def random_state(self) -> Tensor:
+        """It changes when the module draws random numbers, on the CPU or on its GPU."""
+        own = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
+        return torch.cat([torch.get_rng_state(), *own])
 
     def restore(self, state: State, strict: bool = False) -> None:
         self.module.train()  # some layers freeze their weights on entering evaluation mode
@@ -172,6 +180,7 @@ class Subject:
     def _call(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         """Finds out on the way whether `forward` needs gradients, or makes float32 tensors."""
         arguments = self.arguments(batch, bare)
+        arguments |= {k: v.to(self.device) for k, v in arguments.items() if isinstance(v, Tensor)}
         watch = _CastWatch(arguments)
         try:
             with watch if self.is_watched else nullcontext():
@@ -236,5 +245,5 @@ class Subject:
             shape = [batch.count(output.site.rows), *row]
             if list(values.shape) not in (shape, [shape[0], 1, *row]):
                 raise CallFailed(f"`{output.name}` has the shape {list(values.shape)}, not {shape}")
-            outputs[output.name] = values.reshape(shape)
+            outputs[output.name] = values.reshape(shape).cpu()
         return outputs

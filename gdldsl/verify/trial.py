@@ -39,9 +39,9 @@ class Trial:
     ) -> None:
         self.subject, self.batch, self.blueprint = subject, batch, batch.blueprint
         self.canvas, self.mode = canvas, subject.mode
-        random_state = torch.get_rng_state()
+        random_state = subject.random_state()
         self.reference = subject(batch)
-        self.is_random = not torch.equal(random_state, torch.get_rng_state())
+        self.is_random = not torch.equal(random_state, subject.random_state())
         self.scales: dict[str, float] = {
             name: measures.magnitude(v) for name, v in self.reference.items()
         }

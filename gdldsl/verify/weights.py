@@ -88,10 +88,15 @@ class Redraw:
         for parameter, centre, spread in self.laws:
             # Uniform numbers are several times cheaper to draw than normal ones in float64.
             reach = gain * spread * 3**0.5
-            parameter.uniform_(centre - reach, centre + reach)
+            _draw(parameter, centre - reach, centre + reach)
         for name, buffer in self.module.named_buffers():
             if name.endswith(("running_mean", "running_var")):
-                buffer.uniform_(0.5, 1.5)
+                _draw(buffer, 0.5, 1.5)
+
+
+def _draw(values: Tensor, low: float, high: float) -> None:
+    """On the CPU, so that a seed means the same on every device."""
+    values.copy_(values.cpu().uniform_(low, high))
 
 
 def _law(owner: nn.Module, values: Tensor) -> tuple[float, float]:
