@@ -1,4 +1,4 @@
-"""Several processes, and mixed precision, on Lightning Fabric.
+"""Several processes, on Lightning Fabric.
 
 The model is not wrapped in DistributedDataParallel, which needs every process to run it and to
 reach every weight in each step. Here a share may be empty, and one sum joins all gradients.
@@ -8,8 +8,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, cast
+from contextlib import contextmanager
+from typing import cast
 
 import torch
 from lightning_fabric import Fabric
@@ -39,7 +39,6 @@ class FabricTeam(Team):
                 accelerator=device.type,
                 devices=chosen,
                 num_nodes=machines,
-                precision=cast(Any, precision),
                 plugins=None if processes > 1 else LightningEnvironment(),
             )
             self._fabric.launch()
@@ -50,9 +49,6 @@ class FabricTeam(Team):
         self.rank, self.size = self._fabric.global_rank, self._fabric.world_size
         # What is not a gradient goes from host to host, so that nothing waits for a device.
         self._hosts = distributed.new_group(backend="gloo") if self.size > 1 else None
-
-    def autocast(self) -> AbstractContextManager[object]:
-        return self._fabric.autocast()
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         if self._hosts:

@@ -171,10 +171,10 @@ class Feed:
         if tensor.dtype == torch.float32:
             tensor = tensor.to(self.dtype)
         if self.device.type == "cuda":
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        if self.device.type == "mps" and tensor.dtype == torch.float64:
-            tensor = tensor.float()  # it has no float64
-        return tensor.to(self.device)
+            tensor = tensor.pin_memory()
+        if self.device.type == "mps":  # it has no float64, and no pinned memory to copy from
+            return (tensor.float() if tensor.is_floating_point() else tensor).to(self.device)
+        return tensor.to(self.device, non_blocking=True)
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -119,11 +119,11 @@ class Trainer:
             order = self.train.shuffled(self._random, schedule.batch_size)
             self._batches = np.array_split(order, schedule.steps_per_epoch)
         rate = schedule.learning_rate * schedule.rate(self.step)
-        self._descend(self._batches[self.step % schedule.steps_per_epoch], rate)
+        self.descend(self._batches[self.step % schedule.steps_per_epoch], rate)
         self.step += 1
         return None if self.step % schedule.steps_per_epoch else self._end_epoch(rate)
 
-    def _descend(self, samples: Array, rate: float) -> None:
+    def descend(self, samples: Array, rate: float) -> None:
         """Nothing here waits for the device."""
         team, train, loss = self.team, self.train, torch.zeros_like(self._total)
         for weight in self._weights:

@@ -13,7 +13,7 @@ from gdldsl.training.feed import choose_device
 
 T = TypeVar("T")
 
-# Fabric's names, by the ways in which people write them.
+# The names that a run stores, by the ways in which people write them.
 PRECISIONS = {
     **dict.fromkeys(["32", "32-true", "float32"], "32-true"),
     **dict.fromkeys(["64", "64-true", "float64"], "64-true"),
@@ -46,6 +46,8 @@ class Team:
         return slice(first, last)
 
     def autocast(self) -> AbstractContextManager[object]:
+        if self.precision == "bf16-mixed":
+            return torch.autocast(self.device.type, torch.bfloat16)
         return nullcontext()
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
@@ -86,7 +88,9 @@ def assemble(
     chosen = choose_device(device)
     if chosen.type == "mps" and mode == "64-true":
         raise error(Code.ARGUMENT, "MPS has no float64", Span("--precision"), "use `--device cpu`")
-    if devices in (None, 1, "1") and mode != "bf16-mixed" and launched()[0] == 1:
+    if chosen.type == "cuda" and mode == "bf16-mixed" and not torch.cuda.is_bf16_supported():
+        raise error(Code.ARGUMENT, "this GPU has no bfloat16", Span("--precision"), "choose 32")
+    if devices in (None, 1, "1") and launched()[0] == 1:
         return Team(chosen, mode)  # spares importing Fabric, and with it torch's compiler
     from gdldsl.training.fabric import FabricTeam
 

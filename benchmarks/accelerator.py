@@ -1,0 +1,207 @@
+"""Checks every example on a device, and trains it there in float32 and bfloat16.
+
+No step but the first may wait for the device. `--device simulated` needs no accelerator.
+"""
+
+import argparse
+import csv
+import functools
+import io
+import sys
+import tempfile
+import traceback
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from benchmarks.report import machine, positive, print_table
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.compiler import compile_file, model_of
+from gdldsl.data.fields import output_fields
+from gdldsl.diagnostics import Span
+from gdldsl.training.experiment import Job, program_of, train_run
+from gdldsl.training.loop import Trainer
+from gdldsl.training.session import Session
+from gdldsl.training.team import Team
+from gdldsl.verify import check_model, draws, measures
+from gdldsl.verify.sizes import sized_blueprints
+from gdldsl.verify.subject import Subject
+
+SPECS = Path(__file__).parents[1] / "specs"
+SAMPLES = 12
+SETTINGS = ["batch_size=4", "learning_rate=0.001"]
+AGREEMENT = 1e-8
+PRECISIONS = {"float32": "32-true", "bfloat16": "bf16-mixed"}
+# The runtime's functions whose work depends on the values, and which may therefore wait.
+WAITING = {
+    "within_radius": "search",
+    "nearest_points": "search",
+    "pairs_within": "pairs",
+    "_conjugate_gradients": "solve",
+}
+
+
+class Failed(Exception):
+    pass
+
+
+def on_device(kind, device):
+    """A class like `kind` that computes on `device`, and shows the checker only the host."""
+
+    class Moved(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = kind()
+
+        @functools.wraps(kind.forward)
+        def forward(self, **arguments):
+            state = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
+            state, arguments = tree_map_only(Tensor, lambda x: x.to(device), (state, arguments))
+            results = torch.func.functional_call(self.model, state, kwargs=arguments)
+            return tree_map_only(Tensor, Tensor.cpu, results)
+
+    return Moved
+
+
+def checked(compiled, device):
+    """The check of `gdlc compile`, with each call of the model on `device`."""
+    report = check_model(
+        compiled.blueprint,
+        on_device(compiled.model_class(), device),
+        resize=lambda blueprint: on_device(model_of(blueprint), device),
+    )
+    if not report.passed:
+        raise Failed(report.render())
+    return "passes"
+
+
+def compared(compiled, device):
+    """The worst relative difference from the CPU in float64, over outputs and gradients."""
+    torch.manual_seed(0)
+    batch = draws.draw_mixture(sized_blueprints(compiled.blueprint, {})[0], 4, empties=True)
+    moved, found = on_device(compiled.model_class(), device)().double().eval(), []
+    for module in (moved.model, moved):
+        outputs = list(Subject(compiled.blueprint, module).differentiable(batch).values())
+        loss = sum(measures.zeroed(values).sin().sum() for values in outputs)
+        gradients = torch.autograd.grad(loss, list(moved.parameters()), materialize_grads=True)
+        found.append([*outputs, nn.utils.parameters_to_vector(map(torch.ravel, gradients))])
+    errors = [
+        measures.relative_error(theirs.detach(), ours.detach(), measures.magnitude(ours))[0]
+        for ours, theirs in zip(*found, strict=True)
+    ]
+    if not all(error <= AGREEMENT for error in errors):
+        raise Failed(f"the outputs, and then the gradients, differ from the CPU's by {errors}")
+    return f"{max(errors):.0e}"
+
+
+def draw_data(compiled, path):
+    """Random inputs, and for targets what an untrained model makes of them."""
+    torch.manual_seed(1)
+    blueprint = compiled.blueprint
+    batch = draws.draw_batch(sized_blueprints(blueprint, {})[0], draws.ORDINARY, SAMPLES)
+    results = Subject(blueprint, compiled.model_class()().double().eval())(batch)
+    arrays = batch.fields | batch.edges | {batch_argument(n): p for n, p in batch.parents.items()}
+    for output in output_fields(blueprint):
+        values = results[output.name]
+        if output.classes:  # Gumbel noise makes a draw of each class by its probability
+            noise = -torch.empty_like(values).exponential_().log()
+            values = (values.nan_to_num(-torch.inf) + noise).argmax(output.class_axis)
+        arrays[output.name] = values
+    np.savez(path, **{name: values.numpy() for name, values in arrays.items()})
+
+
+@contextmanager
+def waiting(device, mode):
+    module = torch.get_device_module(device)
+    if not hasattr(module, "set_sync_debug_mode"):
+        yield
+        return
+    before = module.get_sync_debug_mode()
+    module.set_sync_debug_mode(mode)
+    try:
+        yield
+    finally:
+        module.set_sync_debug_mode(before)
+
+
+@contextmanager
+def guarded_steps(compiled, device):
+    """Within, a step that waits for `device` raises. Yields the excused kinds that were met."""
+    module, step, met = sys.modules[compiled.model_class().__module__], Trainer.descend, set()
+
+    def descend(trainer, *arguments):
+        # The first makes what is kept, such as the eigenvectors from which SOAP starts.
+        with waiting(device, "error" if trainer.step else "default"):
+            step(trainer, *arguments)
+
+    def excused(kind, function, *arguments, **options):
+        met.add(kind)
+        with waiting(device, "default"):
+            return function(*arguments, **options)
+
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(Trainer, "descend", descend))
+        patches.enter_context(mock.patch.object(Session, "_draw"))  # slower than these runs
+        for name in WAITING.keys() & vars(module).keys():
+            stand_in = functools.partial(excused, WAITING[name], getattr(module, name))
+            patches.enter_context(mock.patch.object(module, name, stand_in))
+        yield met
+
+
+def trained(compiled, device, precision, epochs, waits):
+    """The training loss in the last epoch of `gdlc train`, over that in the first."""
+    with tempfile.TemporaryDirectory() as folder, guarded_steps(compiled, device) as met:
+        data, run = Path(folder, "data.npz"), Path(folder, "run")
+        draw_data(compiled, data)
+        job = Job(data=data, out=run, epochs=epochs)
+        with redirect_stderr(io.StringIO()):  # its note on the split
+            train_run(program_of(compiled, job, Span("")), job, Team(device, precision))
+        first, *_, last = csv.DictReader((run / "log.csv").read_text().splitlines())
+    waits |= met
+    if not (share := float(last["loss"]) / float(first["loss"])) < 1:
+        raise Failed(f"the loss went from {first['loss']} to {last['loss']}")
+    return f"{share:.3f}"
+
+
+def row(path, device, parts, epochs):
+    compiled, waits = compile_file(path, SETTINGS), set()
+    runs = {"check": (checked,), "cpu": (compared,)}
+    runs |= {name: (trained, precision, epochs, waits) for name, precision in PRECISIONS.items()}
+    cells = []
+    for part in parts:
+        run, *options = runs[part]
+        try:
+            cells.append(run(compiled, device, *options))
+        except Exception:
+            print(f"{path.stem}, {part}: {traceback.format_exc()}", file=sys.stderr)
+            cells.append("FAILED")
+    return [path.stem, *cells, ", ".join(sorted(waits))]
+
+
+def main(arguments=None):
+    titles = {"check": "Check", "cpu": "From the CPU"} | {p: f"Loss left, {p}" for p in PRECISIONS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("specs", nargs="*", type=Path, default=sorted(SPECS.glob("*.gdl")))
+    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, cpu or simulated")
+    parser.add_argument("--only", nargs="+", choices=titles, default=list(titles))
+    parser.add_argument("--epochs", type=positive, default=8)
+    args = parser.parse_args(arguments)
+    if args.device == "simulated":
+        from benchmarks.simulated import DEVICE as device
+
+        args.only = [part for part in args.only if part != "bfloat16"]  # it has no autocast
+    elif (device := torch.device(args.device)).type == "cuda" and not torch.cuda.is_available():
+        parser.error("there is no CUDA device here; try --device cpu or --device simulated")
+    rows = [row(path, device, args.only, max(args.epochs, 2)) for path in args.specs]
+    print(f"{device}: {machine(device)}")
+    print_table(["Spec", *map(titles.get, args.only), "May wait in"], rows)
+    return int(any("FAILED" in cells for cells in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
