@@ -4,6 +4,7 @@ No step but the first may wait for the device. `--device simulated` needs no acc
 """
 
 import argparse
+import copy
 import csv
 import functools
 import io
@@ -16,8 +17,6 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from benchmarks.report import machine, positive, print_table
 from gdldsl.blueprint.names import batch_argument
@@ -50,31 +49,9 @@ class Failed(Exception):
     pass
 
 
-def on_device(kind, device):
-    """A class like `kind` that computes on `device`, and shows the checker only the host."""
-
-    class Moved(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model = kind()
-
-        @functools.wraps(kind.forward)
-        def forward(self, **arguments):
-            state = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
-            state, arguments = tree_map_only(Tensor, lambda x: x.to(device), (state, arguments))
-            results = torch.func.functional_call(self.model, state, kwargs=arguments)
-            return tree_map_only(Tensor, Tensor.cpu, results)
-
-    return Moved
-
-
 def checked(compiled, device):
-    """The check of `gdlc compile`, with each call of the model on `device`."""
-    report = check_model(
-        compiled.blueprint,
-        on_device(compiled.model_class(), device),
-        resize=lambda blueprint: on_device(model_of(blueprint), device),
-    )
+    """The invariance check of `gdlc compile`."""
+    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of, device=device)
     if not report.passed:
         raise Failed(report.render())
     return "passes"
@@ -84,12 +61,13 @@ def compared(compiled, device):
     """The worst relative difference from the CPU in float64, over outputs and gradients."""
     torch.manual_seed(0)
     batch = draws.draw_mixture(sized_blueprints(compiled.blueprint, {})[0], 4, empties=True)
-    moved, found = on_device(compiled.model_class(), device)().double().eval(), []
-    for module in (moved.model, moved):
-        outputs = list(Subject(compiled.blueprint, module).differentiable(batch).values())
+    model, found = compiled.model_class()().double().eval(), []
+    for place in (torch.device("cpu"), device):
+        moved = copy.deepcopy(model).to(place)
+        outputs = list(Subject(compiled.blueprint, moved, place).differentiable(batch).values())
         loss = sum(measures.zeroed(values).sin().sum() for values in outputs)
         gradients = torch.autograd.grad(loss, list(moved.parameters()), materialize_grads=True)
-        found.append([*outputs, nn.utils.parameters_to_vector(map(torch.ravel, gradients))])
+        found.append([*outputs, torch.cat([each.flatten().cpu() for each in gradients])])
     errors = [
         measures.relative_error(theirs.detach(), ours.detach(), measures.magnitude(ours))[0]
         for ours, theirs in zip(*found, strict=True)
@@ -108,9 +86,8 @@ def draw_data(compiled, path):
     arrays = batch.fields | batch.edges | {batch_argument(n): p for n, p in batch.parents.items()}
     for output in output_fields(blueprint):
         values = results[output.name]
-        if output.classes:  # Gumbel noise makes a draw of each class by its probability
-            noise = -torch.empty_like(values).exponential_().log()
-            values = (values.nan_to_num(-torch.inf) + noise).argmax(output.class_axis)
+        if output.classes:  # centred, or one class might win everywhere
+            values = (values - measures.zeroed(values).mean(0)).argmax(output.class_axis)
         arrays[output.name] = values
     np.savez(path, **{name: values.numpy() for name, values in arrays.items()})
 
@@ -158,8 +135,8 @@ def trained(compiled, device, precision, epochs, waits):
     with tempfile.TemporaryDirectory() as folder, guarded_steps(compiled, device) as met:
         data, run = Path(folder, "data.npz"), Path(folder, "run")
         draw_data(compiled, data)
-        job = Job(data=data, out=run, epochs=epochs)
-        with redirect_stderr(io.StringIO()):  # its note on the split
+        job = Job(data=data, valid=data, test=data, out=run, epochs=epochs)
+        with redirect_stderr(io.StringIO()):  # its notes on these roles
             train_run(program_of(compiled, job, Span("")), job, Team(device, precision))
         first, *_, last = csv.DictReader((run / "log.csv").read_text().splitlines())
     waits |= met

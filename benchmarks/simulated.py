@@ -28,6 +28,9 @@ class Backend(backend_registration._DummyBackendModule):
     def get_sync_debug_mode(self):
         return self.mode
 
+    def get_amp_supported_dtype(self):
+        return [torch.bfloat16]  # so that a model can switch autocast off
+
     def get_rng_state(self, device=None):
         return torch.get_rng_state()
 

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.derived import summed_sets
+from gdldsl.training.shelf import Shelf
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
 EVALUATED_ELEMENTS = 2**14
@@ -27,6 +30,9 @@ class Batch:
     path: str
     place: str  # in the file, where its samples differ from others in size
     terms: dict[str, Tensor] = field(default_factory=dict)  # of outputs judged for each element
+    # If it is to come again, how many sources and targets each edges domain has.
+    ends: dict[str, list[int]] = field(default_factory=dict)
+    graphs: dict[tuple[type, str], object] = field(default_factory=dict)
 
     def compared(self, name: str, values: Tensor) -> tuple[Tensor, Tensor]:
         """The `values` of an output and its targets, as the loss sees them."""
@@ -38,7 +44,7 @@ class Batch:
 
     def results(self, model: nn.Module) -> dict[str, Tensor]:
         try:
-            result = model(**self.arguments)
+            result = model(**self.arguments | self._prepared(model))
         except ValueError as failure:  # how a generated module refuses its arguments
             message = f"the model cannot take {self.place or 'this data'}: {failure}"
             remedy = "crop or resample the data to a size that works, or change the spec"
@@ -46,6 +52,20 @@ class Batch:
                 remedy = "give the `external` block the width that the spec states"
             raise error(Code.DATA_SHAPE, message, Span(self.path), remedy) from None
         return dict(zip(self.rows, [result] if len(self.rows) == 1 else result, strict=True))
+
+    def _prepared(self, model: nn.Module) -> dict[str, object]:
+        """The model's own `Graph` for each edge list, which holds what its kernels prepare.
+
+        A wrapper, as from `torch.compile`, has no cache of its own, and so gets the lists.
+        """
+        found = {}
+        for name, sizes in self.ends.items():
+            if cache := vars(model).get(f"_{name}_cache"):
+                # Each generated module has its own copy of the classes.
+                if (key := (type(cache), name)) not in self.graphs:
+                    self.graphs[key] = cache(self.arguments[name], *sizes)
+                found[name] = self.graphs[key]
+        return found
 
 
 @dataclass(frozen=True)
@@ -61,7 +81,8 @@ class Loaded:
 class Feed:
     """Serves the samples of a data set; given a `Subset`, those that it selects, with targets.
 
-    The data stays on the host, and nothing here waits for the device.
+    The data stays on the host, and nothing here waits for the device. A feed that `repeats` its
+    batches keeps them on its `shelf`.
     """
 
     def __init__(
@@ -72,7 +93,7 @@ class Feed:
         self.device, self.dtype = device, dtype
         self.samples = self.subset.samples() if self.subset else np.arange(self.dataset.num_samples)
         self._sizes_differ = bool(self.dataset.size_of.any())
-        self._only: Batch | None = None
+        self.shelf, self.repeats = Shelf(), bool(self.subset) and len(self.samples) == 1
 
     @cached_property
     def _gather(self) -> Gatherer:
@@ -112,28 +133,39 @@ class Feed:
     def load(self, samples: Array) -> Loaded:
         gathered = self._gather(samples)
         rows = {output.name: gathered.rows[output.rows] for output in self.dataset.outputs}
-        targets = {
-            output.name: self.subset.targets(output, rows[output.name])
-            for output in self.dataset.outputs
-            if self.subset
-        }
         terms = {name: counts[samples] for name, counts in self._terms.items()}
-        return Loaded(gathered.arguments, targets, rows, terms)
+        return Loaded(gathered.arguments, self._targets(rows), rows, terms)
+
+    def _targets(self, rows: dict[str, Array]) -> dict[str, Array]:
+        subset, outputs = self.subset, self.dataset.outputs
+        return {o.name: subset.targets(o, rows[o.name]) for o in outputs} if subset else {}
 
     def batch(self, samples: Array) -> Batch:
         """The `samples` must have grids of the same size."""
-        if self._only:
-            return self._only
+        if not self.repeats:
+            return self._sent(samples)
+        own, shared = ((id(source), samples.tobytes()) for source in (self.subset, self.dataset))
+        if batch := self.shelf.get(own):
+            return batch
+        if batch := self.shelf.get(shared):  # one graph's roles differ only in their targets
+            batch = replace(batch, targets=self._tensors(self._targets(batch.rows)))
+        else:
+            batch = self._sent(samples)
+            for name, edges in self.dataset.blueprint.edges.items():
+                owners = (batch.arguments[batch_argument(end)] for end in edges.ends)
+                batch.ends[name] = [len(cast(Tensor, each)) for each in owners]
+        # A feed's only sample is in memory at each step anyway.
+        self.shelf.put([own, shared], batch, is_free=len(self.samples) == 1)
+        return batch
+
+    def _sent(self, samples: Array) -> Batch:
         loaded = self.load(samples)
         arguments: dict[str, Tensor | int] = {**self._tensors(loaded.arguments)}
         if self.dataset.blueprint.sets:
             arguments["num_samples"] = len(samples)
         place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
         targets, terms = self._tensors(loaded.targets), self._tensors(loaded.terms)
-        batch = Batch(arguments, targets, loaded.rows, self.dataset.path, place, terms)
-        if len(self.samples) == 1:
-            self._only = batch  # one big graph is gathered and sent once
-        return batch
+        return Batch(arguments, targets, loaded.rows, self.dataset.path, place, terms)
 
     def passes(self, samples: Array, elements: float) -> list[Array]:
         """`samples` in groups of one size, each with at most `elements` or a single sample."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.training import TrainOptions
 from gdldsl.data.arrays import Array
 from gdldsl.data.splits import Fold
 from gdldsl.diagnostics import Code, Span, error
@@ -15,13 +16,12 @@ from gdldsl.training.adam import Adam
 from gdldsl.training.calibration import calibrate, objectives_of
 from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
-from gdldsl.training.derived import derived_outputs
 from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.offsets import fit_offsets, keep_float64
 from gdldsl.training.preflight import check_masked_targets, check_sizes, shape_lazy_blocks
-from gdldsl.training.schedule import PLAIN, WITH_DERIVATIVES, Schedule
+from gdldsl.training.schedule import Schedule
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate, trainable
 from gdldsl.training.streaming import feed_of
@@ -69,15 +69,8 @@ class Trainer:
             feed_of(subset, team.device, team.dtype)
             for subset in (fold.train, fold.valid, fold.test)
         )
-        blueprint = self.train.dataset.blueprint
-        self.options = blueprint.train
-        self.schedule = Schedule.plan(
-            self.options,
-            len(self.train.samples),
-            self.train.elements_per_sample,
-            self.train.targets_per_sample,
-            WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
-        )
+        self.valid.shelf = self.test.shelf = self.train.shelf
+        self.options, self.schedule = self.train.dataset.blueprint.train, Schedule.of(self.train)
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
         with team.together():
@@ -85,13 +78,12 @@ class Trainer:
             keep_float64(self.model)
             shape_lazy_blocks(self.model, self.train)
             self.objectives = [] if resumed else self._calibrated()
+        self.train.repeats |= self.schedule.repeats_passes(self.train.elements_per_sample)
+        self.valid.repeats = True
         self._weights = trainable(self.model)
-        kind = Soap if self.schedule.optimizer == "soap" else Adam
-        self._optimizer = kind(self._weights, self.options.weight_decay)
+        self._optimizer = optimizer_for(self._weights, self.schedule, self.options)
         self._forward = compiled(self.model) if compile else self.model
-        self._total = torch.zeros(
-            (), dtype=team.dtype, device=team.device
-        )  # of this epoch's losses
+        self._total = torch.zeros((), dtype=team.dtype, device=team.device)  # this epoch's loss
         self._shuffler = self._random.bit_generator.state  # as this epoch began
         self._batches: list[Array] = []
         if not team.leads:
@@ -116,7 +108,9 @@ class Trainer:
         schedule = self.schedule
         if not self._batches:
             self.model.train()
-            order = self.train.shuffled(self._random, schedule.batch_size)
+            # A batch of all samples keeps one order, so that it can be kept.
+            random = self._random if schedule.steps_per_epoch > 1 else np.random.default_rng(0)
+            order = self.train.shuffled(random, schedule.batch_size)
             self._batches = np.array_split(order, schedule.steps_per_epoch)
         rate = schedule.learning_rate * schedule.rate(self.step)
         self.descend(self._batches[self.step % schedule.steps_per_epoch], rate)
@@ -219,10 +213,16 @@ class Trainer:
                 )
 
 
+def optimizer_for(
+    weights: Sequence[Tensor], schedule: Schedule, options: TrainOptions
+) -> Adam | Soap:
+    return (Soap if schedule.optimizer == "soap" else Adam)(weights, options.weight_decay)
+
+
 def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penalty: float) -> None:
     """Clips the gradients, adds that of the `penalty`, and takes the optimizer's step."""
     gradients = _gradients(weights)
-    nn.utils.clip_grad_norm_(weights, GRADIENT_NORM, foreach=weights[0].device.type != "mps")
+    nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
     if penalty:
         torch._foreach_add_(gradients, [weight.detach() for weight in weights], alpha=penalty)
     optimizer.step(rate)

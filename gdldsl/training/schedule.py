@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 from gdldsl.blueprint.training import TrainOptions
+from gdldsl.training.derived import derived_outputs
+from gdldsl.training.feed import Feed
 
 FEWEST_EPOCHS = 10
 FEWEST_STEPS = 300  # what one big graph gets, at one step an epoch
@@ -38,6 +40,14 @@ class Schedule:
     optimizer: str = PLAIN.optimizer
 
     @classmethod
+    def of(cls, feed: Feed) -> "Schedule":
+        """For training on `feed`, as its spec says."""
+        blueprint = feed.dataset.blueprint
+        defaults = WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN
+        sizes = len(feed.samples), feed.elements_per_sample, feed.targets_per_sample
+        return cls.plan(blueprint.train, *sizes, defaults)
+
+    @classmethod
     def plan(
         cls,
         options: TrainOptions,
@@ -68,6 +78,10 @@ class Schedule:
     @property
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
+
+    def repeats_passes(self, elements: float) -> bool:
+        """Whether every epoch has the same passes, given the `elements` of a sample."""
+        return 1 in (self.steps_per_epoch, self.batch_size) or 2 * elements > self.elements_at_once
 
     def rate(self, step: int) -> float:
         """The share of the learning rate at `step`, from 0: a linear rise, then half a cosine."""

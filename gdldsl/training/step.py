@@ -26,15 +26,15 @@ def backpropagate(
 
     Where they are only a part of the step, `counts` has each output's known targets in all of it.
     """
-    shares, parameters = [], trainable(model)
+    shares: list[Tensor | float] = []
+    parameters = trainable(model)
     for objective in objectives:
-        name = objective.output.name
-        count = (
-            torch.tensor(counts[name])  # a number on the host, which any device can multiply by
-            if counts
-            else torch.stack([objective.known(b.targets[name]).sum() for b in batches]).sum()
-        )
-        shares.append((weights or {}).get(name, 1.0) / count.clamp(min=1).to(parameters[0].dtype))
+        weight = (weights or {}).get(name := objective.output.name, 1.0)
+        if counts:
+            shares.append(weight / max(counts[name], 1))
+        else:
+            count = torch.stack([objective.known(b.targets[name]).sum() for b in batches]).sum()
+            shares.append(weight / count.clamp(min=1).to(parameters[0].dtype))
     totals = []
     for batch in batches:
         with autocast():

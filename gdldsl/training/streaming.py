@@ -8,7 +8,7 @@ import torch
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.dataset import Subset
 from gdldsl.data.shards import Shards, joined
-from gdldsl.training.feed import Feed, Loaded
+from gdldsl.training.feed import Batch, Feed, Loaded
 
 WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
 PASS_BYTES = 2**25  # a count of elements does not tell how wide they are
@@ -44,6 +44,10 @@ class ShardFeed(Feed):
     def passes(self, samples: Array, elements: float) -> list[Array]:
         # In order, so that each shard is read once.
         return super().passes(np.sort(samples), min(elements, self._most_elements))
+
+    def batch(self, samples: Array) -> Batch:
+        """None is kept, so that memory holds the window and no more."""
+        return self._sent(samples)
 
     def load(self, samples: Array) -> Loaded:
         """The samples come shard by shard."""

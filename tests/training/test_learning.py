@@ -8,12 +8,9 @@ from safetensors.torch import load_file
 import gdldsl
 from gdldsl.compiler import compile_text
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.reading import read_dataset
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.calibration import calibrate
 from gdldsl.training.feed import Feed
-from gdldsl.training.objectives import Classification, Regression
-from gdldsl.training.step import backpropagate
 
 SETS = """model M {
   domain items = set()
@@ -146,17 +143,3 @@ def test_a_target_that_its_mask_rules_out_is_refused(fit):
     arrays["best"][77] = arrays["legal"][77].argmin()
     with pytest.raises(GdlError, match="`best` in row 77"):
         fit(MASKED, arrays)
-
-
-def test_batches_and_losses_never_read_from_the_device(tmp_path):
-    # A meta tensor has no values, so whatever would wait for a GPU raises here.
-    compiled, meta = compile_text(ONE_GRAPH), torch.device("meta")
-    np.savez(tmp_path / "data.npz", **one_graph())
-    dataset = read_dataset(tmp_path / "data.npz", compiled.blueprint)
-    batch = Feed(Subset(dataset, dataset.labelled), meta).batch(np.array([0]))
-    model = compiled.model_class()().to(meta)
-    positive, total = dataset.outputs
-    unit = torch.ones(1, 1, device=meta)
-    backpropagate(model, [batch], [Classification(positive), Regression(total, unit)])
-    assert all(parameter.grad is not None for parameter in model.parameters())
-    backpropagate(model, [batch], [Classification(positive)], counts={"positive": 5})
