@@ -8,7 +8,7 @@ from gdldsl import loading
 from gdldsl.analysis import Analysed, analyse, rebind
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.codegen import emit
-from gdldsl.diagnostics import Diagnostic, Refusal
+from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
 from gdldsl.lowering import lower
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
@@ -52,11 +52,11 @@ def compile_file(
 
 
 def _compile(source: Source, settings: Sequence[str], bindings: Sequence[str]) -> Compiled:
-    blueprint, spans, warnings = analyse(parse(source), settings)
-    blueprint = rebind(blueprint, bindings)
+    analysed = analyse(parse(source), settings)
+    blueprint = rebind(analysed.blueprint, bindings)
     try:
         plan = lower(blueprint)
     except Refusal as refusal:
-        raise refusal.at(spans[refusal.about]) from None
-    warnings += tuple(d for w in plan.warnings for d in w.at(spans[w.about]).diagnostics)
+        raise GdlError(*analysed.diagnostics([refusal])) from None
+    warnings = analysed.warnings + analysed.diagnostics(plan.warnings)
     return Compiled(source.text, blueprint, emit(plan), plan.group, warnings)

@@ -129,6 +129,10 @@ def listing(names: Iterable[object], conjunction: str = "and") -> str:
     return f" {conjunction} ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
 
 
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """A remedy for a misspelt `word`: the nearest choice, else `otherwise`, else all choices."""
     import difflib

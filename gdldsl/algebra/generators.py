@@ -77,7 +77,7 @@ def of_move(move: Move, domains: Domains, listed: Collection[str] = ()) -> list[
 
     They permute the cells of the `listed` grids only.
     """
-    move = move.move if isinstance(move, moves.Approx) else move
+    move = moves.unwrapped(move)
     if isinstance(move, moves.Negate):
         return [Generator({}, {})]
     name, domain = move.domain, domains.by_name[move.domain]

@@ -10,7 +10,7 @@ from gdldsl.algebra.generators import Generator, Permutation
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.localities import Window
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Approx, Negate, Shift, Symmetry
+from gdldsl.blueprint.moves import Approx, Negate, Shift, Symmetry, unwrapped
 from gdldsl.blueprint.networks import Wired
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.runtime.layouts import Index
@@ -48,8 +48,9 @@ class ConvolvedGrid(NamedTuple):
         stride = math.gcd(self.period, factor)
         return Sampling(stride, factor // stride)
 
-    def shape(self, scale: Sequence[int]) -> tuple[int, ...]:
-        return tuple(-(-size // self.sampling(scale).stride) for size in self.grid.shape)
+    def shape(self, scale: Sequence[int], sides: Sequence[int] = ()) -> tuple[int, ...]:
+        """That of the cells held at a scale. A grid of any size needs its `sides`."""
+        return tuple(-(-size // self.sampling(scale).stride) for size in sides or self.grid.shape)
 
     def phases(self, generator: Generator, line: Symmetry) -> Permutation:
         """How a generator moves a cell's step from the centre, in half cells modulo the cycle.
@@ -63,28 +64,36 @@ class ConvolvedGrid(NamedTuple):
 
 
 def _shifts(line: Symmetry, name: str) -> list[Shift]:
-    exact = (move.move if isinstance(move, Approx) else move for move in line.moves)
+    exact = map(unwrapped, line.moves)
     return [move for move in exact if isinstance(move, Shift) and move.domain == name]
 
 
 def scales(blueprint: Blueprint, name: str) -> Iterator[tuple[int, ...]]:
     """Those of all parts on the grid that are built."""
     for stage in blueprint.stages:
-        built = (part for part in stage.parts if part.site in stage.built)
-        yield from (part.scale for part in built if name in part.site.axes)
+        yield from (part.scale for part in stage.built_parts if name in part.site.axes)
+
+
+def block(blueprint: Blueprint, name: str) -> int:
+    """Every coarsening of the grid fits sides that are multiples of this."""
+    return math.lcm(*map(math.prod, scales(blueprint, name)))
+
+
+def common_stride(blueprint: Blueprint, grid: ConvolvedGrid) -> int:
+    """The least shift that commutes with all of the model's subsampling."""
+    return math.lcm(*(grid.sampling(scale).stride for scale in scales(blueprint, grid.name)))
 
 
 def side_multiple(blueprint: Blueprint, grid: ConvolvedGrid) -> int:
     """Round a torus, subsampling commutes with shifts only if the blocks close up."""
-    strides = (grid.sampling(scale).stride for scale in scales(blueprint, grid.name))
-    return math.lcm(*strides) if grid.grid.wrap and grid.period else 1
+    return common_stride(blueprint, grid) if grid.grid.wrap and grid.period else 1
 
 
 def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
     operations = (stage.operation for stage in blueprint.stages if stage.built)
     localities = (where for each in operations if isinstance(each, Wired) for where in each.within)
     windowed = {where.domain for where in localities if isinstance(where, Window)}
-    rough = [m for line in blueprint.symmetries for m in line.moves if isinstance(m, Approx)]
+    rough = [move for move in blueprint.moves if isinstance(move, Approx)]
     found = {}
     for name, grid in blueprint.domains.items():
         if isinstance(grid, Grid):

@@ -12,7 +12,6 @@ from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Pseudove
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Permute, Symmetry, Translate
-from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.runtime.layouts import Index, Layout
@@ -37,7 +36,7 @@ class Group:
             name: lie.motions(blueprint.symmetries, self.domains, name) for name in spaces
         }
         self.flowing = {name: each for name, each in self.motions.items() if each.flows}
-        moves = [move for line in blueprint.symmetries for move in line.moves]
+        moves = blueprint.moves
         self.sliding = [name for name in self.motions if Translate(domain=name) in moves]
         self._kinds: dict[Index, couplings.Kind] = {}
         self.flipping = {flip.line for _, typed in self.fields for flip in typed.flips}
@@ -52,9 +51,9 @@ class Group:
         moves = (line.moves[0] for line in self.blueprint.symmetries if len(line.moves) == 1)
         permuted = {move.domain for move in moves if isinstance(move, Permute)}
         signed = {flip.axis for _, typed in self.fields for flip in typed.flips}
-        operations = (stage.operation for stage in self.blueprint.stages)
-        localities = (where for o in operations if isinstance(o, Wired) for where in o.within)
-        joined = {where.domains[0] for where in localities if isinstance(where, Along)}
+        joined = {
+            where.domains[0] for where in self.blueprint.localities if isinstance(where, Along)
+        }
         labels = filter(self.domains.is_axis, permuted - signed - joined)
         return frozenset(name for name in labels if self.domains.axis(name).size > 1)
 
@@ -167,6 +166,9 @@ class Group:
         if symmetric or any(map(permutations.is_moved, fibre)):
             return layout
         return Layout(axes, layout.features)
+
+    def output_layouts(self) -> list[Layout]:
+        return [self.layout(output.site, output.typed) for output in self.blueprint.outputs]
 
     def _signed(self, axis: Index, typed: Typed) -> Index:
         flips = [(flip.line, set(flip.at)) for flip in typed.flips if flip.axis == axis.name]

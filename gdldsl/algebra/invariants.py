@@ -63,8 +63,7 @@ def _character(layout: Layout, element: dict[Index, Permutation]) -> float:
 
 
 def _acting(layouts: Iterable[Layout]) -> list[Index]:
-    indices = (index for layout in layouts for index in layout.indices)
-    return [index for index in dict.fromkeys(indices) if permutations.cover(index)]
+    return permutations.acting(index for layout in layouts for index in layout.indices)
 
 
 def unseen_elements(inputs: Iterable[Layout], output: Layout) -> list[dict[Index, Permutation]]:

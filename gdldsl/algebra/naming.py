@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gdldsl.algebra import matrices, permutations
 from gdldsl.algebra.generators import Permutation, compose
-from gdldsl.algebra.grids import ConvolvedGrid, scales
+from gdldsl.algebra.grids import ConvolvedGrid, common_stride
 from gdldsl.algebra.group import Group
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Shift, translated_spaces
@@ -70,13 +70,11 @@ def _motion_words(group: Group, name: str) -> str:
 
 
 def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:
-    moves = (move for line in blueprint.symmetries for move in line.moves)
-    rough = [move.move for move in moves if isinstance(move, Approx) and move.domain == grid.name]
+    rough = [m.move for m in blueprint.moves if isinstance(m, Approx) and m.domain == grid.name]
     if grid.is_rough:
         yield f"its turns of `{grid.name}` are exact only where they take cells to cells"
     if any(isinstance(move, Shift) for move in rough):
-        strides = (grid.sampling(scale).stride for scale in scales(blueprint, grid.name))
-        yield f"shifts of `{grid.name}`, exact by {math.lcm(*strides)}"
+        yield f"shifts of `{grid.name}`, exact by {common_stride(blueprint, grid)}"
     elif grid.is_shifted:
         step = f" by {grid.period}" * (grid.period > 1)
         yield f"shifts of `{grid.name}`{step}" + ", joined to other moves" * bool(grid.cycle)

@@ -60,6 +60,11 @@ def cover(index: Index) -> list[Permutation]:
     return result
 
 
+def acting(indices: Iterable[Index]) -> list[Index]:
+    """The distinct ones among `indices` that the generators move."""
+    return [index for index in dict.fromkeys(indices) if cover(index)]
+
+
 def side_by_side(actions: Iterable[Sequence[Permutation]]) -> list[Permutation]:
     """The generators' action on the disjoint union of the points."""
     joined: list[Permutation] = []

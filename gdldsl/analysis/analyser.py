@@ -1,6 +1,6 @@
 """Runs the phases of analysis in order, and gathers their errors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdldsl import limits
@@ -20,7 +20,7 @@ from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.networks import Local
 from gdldsl.blueprint.parts import Domains, Typed
 from gdldsl.blueprint.scales import as_linear
-from gdldsl.diagnostics import Code, Diagnostic, Span, error
+from gdldsl.diagnostics import Code, Diagnostic, Refusal, Span, error
 from gdldsl.syntax import tree
 
 
@@ -28,6 +28,10 @@ class Analysed(NamedTuple):
     blueprint: Blueprint
     spans: dict[str, Span]  # of the model (under ""), and of each field and stage
     warnings: tuple[Diagnostic, ...]
+
+    def diagnostics(self, refusals: Iterable[Refusal]) -> tuple[Diagnostic, ...]:
+        """What lowering found, each at the field or stage that it is about."""
+        return tuple(d for each in refusals for d in each.at(self.spans[each.about]).diagnostics)
 
 
 def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:

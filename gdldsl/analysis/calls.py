@@ -1,12 +1,13 @@
 """Binds a call's arguments to the parameters that its class declares."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from gdldsl.analysis.constants import Constants, show
-from gdldsl.analysis.registry import CALLS, a, kind_of, parameters
+from gdldsl.analysis.registry import CALLS, a, kind_of, marker, parameters
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.blueprint.base import Construct, Takes, Variadic
 from gdldsl.blueprint.domains import Domain
@@ -24,8 +25,13 @@ class Bound(NamedTuple):
     span: Span
     spans: Mapping[str, Span]
 
-    def locate(self, refusal: Refusal) -> GdlError:
-        return refusal.at(self.spans.get(refusal.about, self.span))
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Turns a Refusal in the block into an error at the argument that it is about."""
+        try:
+            yield
+        except Refusal as refusal:
+            raise refusal.at(self.spans.get(refusal.about, self.span)) from None
 
 
 class Binder:
@@ -52,17 +58,17 @@ class Binder:
     def _construct(self, expression: tree.Expression, kind: str) -> type[Construct]:
         choices = CALLS[kind]
         if not isinstance(expression, tree.Call):
-            remedy = f"write a call of {listing(CALLS[kind], 'or')}"
+            remedy = f"write a call of {listing(choices, 'or')}"
             if isinstance(expression, tree.Name) and expression.text in choices:
                 remedy = f"write `{expression.text}(...)`"
             raise error(Code.WRONG_KIND, f"expected {a(kind)}", expression.span, remedy)
         name, span = expression.function
-        if name in CALLS[kind]:
-            return CALLS[kind][name]
+        if name in choices:
+            return choices[name]
         if other := kind_of(name):
             message = f"expected {a(kind)}, but `{name}` is {a(other)}"
-            raise error(Code.WRONG_KIND, message, span, suggest("", CALLS[kind]))
-        remedy = suggest(name, choices, suggest("", CALLS[kind]))
+            raise error(Code.WRONG_KIND, message, span, suggest("", choices))
+        remedy = suggest(name, choices)
         raise error(Code.UNKNOWN_CALL, f"there is no {kind} `{name}`", span, remedy)
 
     def _arguments(
@@ -88,9 +94,9 @@ class Binder:
                 raise error(Code.CALL_ARGUMENTS, message, span, remedy)
             if name not in names:
                 message = f"`{function}` has no parameter `{name}`"
-                remedy = suggest(name, names, suggest("", names))
+                remedy = suggest(name, names)
                 raise error(Code.CALL_ARGUMENTS, message, span, remedy)
-            if name in given and (keyword or not _marker(construct, name, Variadic)):
+            if name in given and (keyword or not marker(construct, name, Variadic)):
                 raise error(Code.CALL_ARGUMENTS, f"`{name}` is given twice", span, "remove one")
             given.setdefault(name, []).append(value)
         for name in names:
@@ -106,13 +112,13 @@ class Binder:
             return slots[position]
         if construct.trailing and (isinstance(value, tree.List) or self.constants.holds(value)):
             return construct.trailing
-        return slots[-1] if _marker(construct, slots[-1], Variadic) else ""
+        return slots[-1] if marker(construct, slots[-1], Variadic) else ""
 
     def _value(self, construct: type[Construct], name: str, given: list[tree.Expression]) -> object:
-        takes = _marker(construct, name, Takes)
+        takes = marker(construct, name, Takes)
         if takes is None:
             constants = tuple(map(self.constants.evaluate, given))
-            return constants if _marker(construct, name, Variadic) else constants[0]
+            return constants if marker(construct, name, Variadic) else constants[0]
         if takes.literal and not self._names_no_constant(given[0]):
             if isinstance(constant := self.constants.evaluate(given[0]), str):
                 remedy = "write a count, a list of values, or a domain's name without quotes"
@@ -152,13 +158,6 @@ def _as_name(expression: tree.Expression, wanted: str, keyword: str) -> tree.Nam
         remedy = f"declare it with `{keyword}`, and write its name here without quotes"
         raise error(Code.WRONG_KIND, f"expected the name of {wanted}", expression.span, remedy)
     return expression
-
-
-Marker = TypeVar("Marker")
-
-
-def _marker(construct: type[Construct], name: str, kind: type[Marker]) -> Marker | None:
-    return next((m for m in construct.model_fields[name].metadata if isinstance(m, kind)), None)
 
 
 # What each of pydantic's complaints asks for, the most telling first.

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.analysis.calls import Binder, Bound
+from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.base import Label
@@ -23,7 +23,7 @@ class Field(NamedTuple):
     declaration: tree.Declaration
     site: Site
     typed: Typed
-    spans: Bound  # of the type
+    spans: Mapping[str, Span]  # of the type's arguments
 
     @property
     def name(self) -> str:
@@ -39,7 +39,7 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     bound = binder.bind(declaration.value, "domain")
     domain = bound.value
     if isinstance(domain, Labels) and isinstance(domain.values, tuple):
-        _check_labels(domain.values, bound.spans["values"])
+        _check_distinct(domain.values, bound.spans["values"])
     if isinstance(domain, Space) and domain.dimensions > limits.SPACE_DIMENSIONS:
         message = f"a space has at most {limits.SPACE_DIMENSIONS} dimensions"
         raise error(Code.LIMIT, message, bound.span, "make it smaller")
@@ -58,7 +58,7 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     binder.domains[declaration.name.text] = domain
 
 
-def _check_labels(labels: Sequence[Label], span: Span) -> None:
+def _check_distinct(labels: Sequence[Label], span: Span) -> None:
     if not labels:
         raise error(Code.BAD_VALUE, "this list is empty", span, "list at least one value")
     # A table cannot tell 1 from "1".
@@ -84,7 +84,7 @@ def declare_field(binder: Binder, declaration: tree.Declaration) -> Field:
                 "change this number",
             )
     typed = Typed(type=bound.value, channels=channels)
-    field = Field(declaration, _site(binder, signature.domains), typed, bound)
+    field = Field(declaration, _site(binder, signature.domains), typed, bound.spans)
     domains = Domains(binder.domains)
     if math.prod(domains.shape(field.site, typed, logits=True)) > limits.FIELD_NUMBERS:
         message = f"one row of a field holds at most {limits.FIELD_NUMBERS:,} numbers"
@@ -113,13 +113,13 @@ def _site(binder: Binder, names: Sequence[tree.Name]) -> Site:
 
 
 def _check_category(field: Field, category: Category, domains: Domains) -> None:
-    spans = field.spans.spans
+    spans = field.spans
     for option in ("extra", "mask"):
         if field.is_input and option in spans:
             message = f"only an output can have `{option}`"
             raise error(Code.CALL_ARGUMENTS, message, spans[option], f"remove `{option}`")
     if category.extra or isinstance(category.classes, tuple):
-        _check_labels(domains.classes(category), spans.get("extra", spans["classes"]))
+        _check_distinct(domains.classes(category), spans.get("extra", spans["classes"]))
     if domains.is_any_size(category.domain):
         if domains.grid_of(field.site):
             message = f"a field of `category({category.domain})` on a grid needs a fixed size"
@@ -148,7 +148,7 @@ def check_mask(
     category = output.typed.type
     if not isinstance(category, Category) or category.mask is None:
         return
-    mask, span = defined(fields, category.mask), output.spans.spans["mask"]
+    mask, span = defined(fields, category.mask), output.spans["mask"]
     kind = mask.typed.type
     plain = isinstance(kind, Scalar) or (isinstance(kind, Category) and kind.domain not in moved)
     if not mask.is_input or not plain:

@@ -4,8 +4,8 @@ from gdldsl.analysis.stages import StageBuilder, Target
 from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Term, Transport, as_linear
-from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
+from gdldsl.blueprint.scales import Combination, Pool, Term, Transport, as_linear
+from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.syntax import tree
 
 
@@ -24,10 +24,8 @@ class Landing:
         before = len(builder.stages)
         bound = builder.binder.bind(expression, "operation")
         if isinstance(bound.value, External):
-            try:
+            with bound.locating():
                 lands = bound.value.can_land(self.context, target.site, target.typed)
-            except Refusal as refusal:
-                raise bound.locate(refusal) from None
             if not lands:
                 return self.read_out(builder.add(bound), target, expression.span)
         if isinstance(bound.value, Network):
@@ -58,9 +56,7 @@ class Landing:
     def _inner_site(self, transport: Transport, target: Target, call: tree.Call) -> Site | None:
         """Where to land before `transport`, or None if a readout should follow it."""
         arriving = transport.arrivals(self.context, target.site)
-        how = "sum"
-        if isinstance(transport, Pool | Coarsen):
-            how = transport.by if isinstance(transport, Pool) else transport.aggregate
+        how = transport.aggregation or "sum"
         # Under a sum, a readout's bias counts the elements, so it belongs before the sum.
         named = isinstance(_operand(call), tree.Name)
         if len(arriving) != 1 or how == "attention" or (named and how != "sum"):

@@ -38,7 +38,7 @@ class Localities:
             return defined(self.declared, expression.text)
         bound = self.binder.bind(expression, "locality")
         locality, domains = bound.value, self.symmetries.domains
-        try:
+        with bound.locating():
             if isinstance(locality, Everywhere):
                 _check_everywhere(locality, domains)
             elif isinstance(locality, Window):
@@ -49,8 +49,6 @@ class Localities:
                 self._check_spectrum(locality)
             else:
                 _check_along(locality, domains)
-        except Refusal as refusal:
-            raise bound.locate(refusal) from None
         if isinstance(locality, Along) and locality.pairs:
             self.symmetries.check_preserved(bound)
         return [locality]

@@ -23,7 +23,7 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
     if isinstance(move, moves.Approx):
         return _approximate(bound, move.move, domains)
     domain = domains.by_name[move.domain]
-    try:
+    with bound.locating():
         if isinstance(domain, Labels) and not isinstance(move, moves.Permute):
             check_movable(move.domain, domains)
         if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
@@ -31,8 +31,6 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
         _check(move, domains)
         if isinstance(domain, Space):
             _check_signs(move, domain)
-    except Refusal as refusal:
-        raise bound.locate(refusal) from None
     return [move]
 
 

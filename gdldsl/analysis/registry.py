@@ -1,6 +1,8 @@
 """Every call of the language, by kind. The classes are the only description of each."""
 
-from typing import get_args
+from typing import TypeVar, get_args
+
+from pydantic import BaseModel
 
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.domains import Domain
@@ -10,6 +12,8 @@ from gdldsl.blueprint.model import AnyOperation
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.networks import Readout
 from gdldsl.blueprint.scales import Combination
+
+Marker = TypeVar("Marker")
 
 
 def _members(union: object) -> dict[str, type[Construct]]:
@@ -34,6 +38,11 @@ def parameters(construct: type[Construct]) -> list[str]:
     """The names of a call's parameters, in positional order."""
     names = [name for name in construct.model_fields if name != "call"]
     return list(dict.fromkeys([*construct.leading, *names]))
+
+
+def marker(owner: type[BaseModel], parameter: str, kind: type[Marker]) -> Marker | None:
+    """The `Takes` or `Variadic` that a parameter is annotated with."""
+    return next((m for m in owner.model_fields[parameter].metadata if isinstance(m, kind)), None)
 
 
 def a(kind: str) -> str:

@@ -6,12 +6,12 @@ from gdldsl.analysis.calls import validated
 from gdldsl.analysis.constants import Constants, show
 from gdldsl.analysis.scope import Scope, check_once
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.model import Blueprint, Source
-from gdldsl.blueprint.training import TrainOptions
+from gdldsl.blueprint.model import Blueprint, DataSource
+from gdldsl.blueprint.training import OPTIONS, TrainOptions
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
 from gdldsl.syntax import tree
 from gdldsl.syntax.parser import parse_setting
-from gdldsl.syntax.source import Source as Text
+from gdldsl.syntax.source import Source
 
 
 def _weight_options(scope: Scope) -> dict[str, str]:
@@ -20,7 +20,7 @@ def _weight_options(scope: Scope) -> dict[str, str]:
 
 
 def _options(scope: Scope) -> list[str]:
-    return [*(n for n in TrainOptions.model_fields if n != "weights"), *_weight_options(scope)]
+    return [*OPTIONS, *_weight_options(scope)]
 
 
 def read_settings(settings: Sequence[str], scope: Scope) -> dict[str, tree.Expression]:
@@ -29,7 +29,7 @@ def read_settings(settings: Sequence[str], scope: Scope) -> dict[str, tree.Expre
     known = [*constants, *_options(scope)]
     values = {}
     for setting in settings:
-        _, name, value, _ = parse_setting(Text(setting, "--set"))
+        _, name, value, _ = parse_setting(Source(setting, "--set"))
         if name.text not in known:
             message = f"`{name.text}` is neither a `const` of this spec nor a `train` option"
             raise error(Code.UNKNOWN_NAME, message, name.span, suggest(name.text, known))
@@ -83,7 +83,7 @@ def _weight(name: str, value: object, span: Span) -> float:
 
 def data_sources(
     block: Sequence[tree.Declaration], fields: Collection[str], constants: Constants
-) -> dict[str, Source]:
+) -> dict[str, DataSource]:
     sources = {}
     for name, setting in _by_name(block, constants.scope).items():
         assert setting.value is not None
@@ -108,7 +108,7 @@ def _flattened(value: object, span: Span) -> list[Label]:
     raise error(Code.BAD_VALUE, f"{show(value)} is not a source of data", span, remedy)
 
 
-def _source(value: object, span: Span) -> Source:
+def _source(value: object, span: Span) -> DataSource:
     labels = _flattened(value, span)
     return tuple(labels) if isinstance(value, tuple) else labels[0]
 
@@ -130,7 +130,7 @@ def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
 def _bound_value(text: str, span: Span) -> object:
     constants = Constants(Scope(tree.Model(tree.Name("Bind", span), (), (), (), ())), {})
     try:
-        value = parse_setting(Text(f"source={text}", "--bind")).value
+        value = parse_setting(Source(f"source={text}", "--bind")).value
         assert value is not None
         return constants.evaluate(value)
     except GdlError:

@@ -13,7 +13,7 @@ from gdldsl.blueprint.networks import External, Network, Readout
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Combination, Refine, Term
-from gdldsl.diagnostics import Code, Refusal, Span, error
+from gdldsl.diagnostics import Code, Span, error
 from gdldsl.syntax import tree
 
 
@@ -79,14 +79,12 @@ class StageBuilder:
                     operation = Readout(fields=(self.add(bound),))
             fields = tuple(self.at_scales(each, scales, bound.span) for each in operation.fields)
             operation = operation.model_copy(update={"fields": fields})
-        try:
+        with bound.locating():
             if target is None:
                 parts = operation.parts(self.context)
             else:
                 assert isinstance(operation, Network)
                 parts = (operation.landing(self.context, target.site, target.typed),)
-        except Refusal as refusal:
-            raise bound.locate(refusal) from None
         if isinstance(operation, External):
             self._check_external(operation, bound, lands=target is not None)
         if sum(len(part.contents) for part in parts) > limits.CONTENTS:

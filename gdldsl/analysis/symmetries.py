@@ -20,9 +20,10 @@ from gdldsl.blueprint.moves import (
     Symmetry,
     Translate,
     translated_spaces,
+    unwrapped,
 )
 from gdldsl.blueprint.parts import Domains, Flip
-from gdldsl.diagnostics import Code, Diagnostic, GdlError, Refusal, Span, error
+from gdldsl.diagnostics import Code, Diagnostic, GdlError, Span, error
 from gdldsl.syntax import tree
 
 
@@ -64,8 +65,7 @@ class Symmetries:
         }
 
     def _inner_move(self, expression: tree.Expression) -> list[Move]:
-        move = self.binder.bind(expression, "move").value
-        return [move.move if isinstance(move, Approx) else move]
+        return [unwrapped(self.binder.bind(expression, "move").value)]
 
     def _add(self, line: tree.SymmetryLine) -> None:
         checked: list[tuple[Bound, list[Move]]] = []
@@ -138,13 +138,11 @@ class Symmetries:
         if at is None:
             return Flip(line=line)
         axes = [n for n in field.site.axes if isinstance(self.domains.axis(n), Labels)]
-        try:
+        with bound.locating():
             for name in axes:
                 check_movable(name, self.domains)
             if len(axes) == 1:
                 check_labels(at, axes[0], self.domains, "at")
-        except Refusal as refusal:
-            raise bound.locate(refusal) from None
         holding = [name for name in axes if set(at) <= set(self.domains.axis(name).labels)]
         if len(holding) != 1:
             raise error(

@@ -29,8 +29,7 @@ def input_of(context: Context, name: str, about: str) -> tuple[Site, Typed]:
     if name not in context.inputs:
         raise Refusal(Code.WRONG_KIND, f"`{name}` is not an input", "name an input here", about)
     (part,) = context.parts[name]
-    assert isinstance(part.contents[0], Typed)
-    return part.site, part.contents[0]
+    return part.site, part.typed
 
 
 def check_cell(context: Context, cell: str, points: str) -> None:

@@ -10,7 +10,7 @@ from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
-from gdldsl.blueprint.moves import Symmetry, translated_spaces
+from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
@@ -23,7 +23,7 @@ AnyOperation = Annotated[
     Local | Linear | Readout | External | Pool | Coarsen | Refine | Combination | Gradient | Stress,
     Field(discriminator="call"),
 ]
-Source = Label | tuple[Label, ...]
+DataSource = Label | tuple[Label, ...]
 """Where a field's data is: a name, a column number, or several in the field's row-major order."""
 
 
@@ -61,6 +61,10 @@ class Stage(Node):
     built: tuple[Site, ...] = ()
     lands_in: Name | None = None
 
+    @property
+    def built_parts(self) -> list[Part]:
+        return [part for part in self.parts if part.site in self.built]
+
 
 class Blueprint(Node):
     """Stages stand in an order in which they can run."""
@@ -72,7 +76,7 @@ class Blueprint(Node):
     inputs: tuple[Input, ...]
     stages: tuple[Stage, ...]
     outputs: tuple[Output, ...]
-    data: dict[Name, Source]
+    data: dict[Name, DataSource]
     train: TrainOptions
 
     @property
@@ -91,6 +95,10 @@ class Blueprint(Node):
     @property
     def any_size_grids(self) -> dict[str, Grid]:
         return {n: d for n, d in self.domains.items() if isinstance(d, Grid) and not d.shape}
+
+    @property
+    def moves(self) -> list[Move]:
+        return [move for line in self.symmetries for move in line.moves]
 
     @property
     def localities(self) -> list[Locality]:

@@ -147,6 +147,11 @@ class Symmetry(Node):
     moves: tuple[Move, ...]
 
 
+def unwrapped(move: Move) -> ExactMove:
+    """The move itself, or the one within `approx`."""
+    return move.move if isinstance(move, Approx) else move
+
+
 def is_continuous(move: Move, domains: Mapping[str, Domain]) -> bool:
     """Whether it is a continuous family of linear maps."""
     if isinstance(move, Rotate):

@@ -25,10 +25,9 @@ def working_site(part: Part) -> Site:
     """The site that a part is computed on: for logits read off `D`, its own site and `D`."""
     if not part.by_element:
         return part.site
-    (content,) = part.contents
-    assert isinstance(content, Typed) and isinstance(content.type, Category)
-    assert content.type.domain
-    return Site(rows=part.site.rows, axes=(*part.site.axes, content.type.domain)).canonical
+    kind = part.typed.type
+    assert isinstance(kind, Category) and kind.domain
+    return Site(rows=part.site.rows, axes=(*part.site.axes, kind.domain)).canonical
 
 
 def missing_part(context: Context, have: Collection[Site], want: Site) -> Refusal:

@@ -66,6 +66,13 @@ class Part(Node):
     from_ends: bool = False  # on edges, and holding nothing but what their two ends hold
     by_element: bool = False  # logits of `category(D)` that are read off the elements of `D`
 
+    @property
+    def typed(self) -> Typed:
+        """The one content of an input, or of a part that has an output's type."""
+        (content,) = self.contents
+        assert isinstance(content, Typed)
+        return content
+
 
 class Domains:
     """A model's domains by name, and the relations between them."""

@@ -33,6 +33,11 @@ class Transport(Operation):
     def operands(self) -> tuple[str, ...]:
         return (self.x,)
 
+    @property
+    def aggregation(self) -> str | None:
+        """How values that arrive at one element are joined. None if only one arrives."""
+        return None
+
     def arrivals(self, context: Context, site: Site) -> list[Port]:
         routes = ((port, self.destination(context, port.part)) for port in context.ports([self.x]))
         return [port for port, route in routes if route and route[0] == site]
@@ -57,7 +62,7 @@ class Transport(Operation):
         return [port for part in wanted for port in self.arrivals(context, part.site)]
 
 
-def _check_poolable(context: Context, part: Part, over: Collection[str], by: str = "") -> None:
+def _check_aggregate(context: Context, part: Part, over: Collection[str], by: str = "") -> None:
     # The mean of points moves with them, but a set may be empty and then has none.
     has_centre = by == "mean" and part.site.rows not in over
     for content in part.contents:
@@ -87,6 +92,10 @@ class Pool(Transport):
         tuple[Name, ...], Field(min_length=1), Takes(("set", "edges", "labels", "grid"), many=True)
     ]
     by: Literal["sum", "mean", "max", "attention"] = "sum"
+
+    @property
+    def aggregation(self) -> str:
+        return self.by
 
     def removed_rows(self, context: Context, rows: str | None) -> list[str]:
         if rows is None or rows not in self.over:
@@ -119,7 +128,7 @@ class Pool(Transport):
                 raise Refusal(Code.NO_PART, message, remedy, about="over")
         for part in context.parts[self.x]:
             if set(part.site.domains) & set(self.over):
-                _check_poolable(context, part, self.over, self.by)
+                _check_aggregate(context, part, self.over, self.by)
         return super().parts(context)
 
 
@@ -135,6 +144,10 @@ class Coarsen(Transport):
     by: Annotated[int, Field(ge=2)] | None = None
     aggregate: Literal["sum", "mean", "max", "attention"] = "mean"
 
+    @property
+    def aggregation(self) -> str:
+        return self.aggregate
+
     def removed_rows(self, context: Context, rows: str | None) -> list[str]:
         lineage = [name for name in context.domains.lineage(rows) if name]
         return lineage[: lineage.index(self.to)] if self.to and self.to in lineage else []
@@ -148,7 +161,7 @@ class Coarsen(Transport):
             remedy = "for a set within another, write `coarsen(..., to=parent)`"
             raise Refusal(Code.NO_PART, "nothing in this field is on a grid", remedy, about="by")
         for part in moving:
-            _check_poolable(context, part, (), self.aggregate)
+            _check_aggregate(context, part, (), self.aggregate)
             if math.prod(self.scale(context, part)) > limits.COARSENING:
                 message = f"a field is coarsened by at most {limits.COARSENING:,} in all"
                 raise Refusal(Code.LIMIT, message, "`pool` removes the whole grid", about="by")
@@ -174,7 +187,7 @@ class Coarsen(Transport):
                 about="to",
             )
         for part in moving:
-            _check_poolable(context, part, ())
+            _check_aggregate(context, part, ())
         return super().parts(context)
 
 

@@ -24,3 +24,7 @@ class TrainOptions(Node):
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     penalty: Annotated[float, Field(ge=0)] = 0.0
     weights: dict[Name, Weight] = Field(default_factory=dict)
+
+
+OPTIONS = [name for name in TrainOptions.model_fields if name != "weights"]
+"""Those that a spec writes under their own name."""

@@ -1,10 +1,13 @@
-"""The arguments that several commands take."""
+"""What several commands have in common."""
 
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
+
+from gdldsl.diagnostics import GdlError
 
 if TYPE_CHECKING:
     from gdldsl.blueprint.model import Blueprint
@@ -31,6 +34,18 @@ def compile_and_warn(
     for warning in compiled.warnings:
         print(warning.render(), end="\n\n", file=sys.stderr)
     return compiled
+
+
+def for_each(paths: Iterable[Path], handle: Callable[[Path], int]) -> NoReturn:
+    """Goes on past a bad file, and exits with the worst status."""
+    status = 0
+    for path in paths:
+        try:
+            status = max(status, handle(path))
+        except GdlError as failure:
+            typer.echo(failure, err=True)
+            status = 2
+    raise typer.Exit(status)
 
 
 def bound_fields(bindings: list[str] | None) -> set[str]:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Settings, compile_and_warn
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.cli.common import Settings, compile_and_warn, for_each
+from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import write_whole
 
 
@@ -36,14 +36,7 @@ def compile_specs(
             raise error(
                 Code.ARGUMENT, message, Span(str(spec)), "compile them to different folders"
             )
-    status = 0
-    for spec in by_stem.values():
-        try:
-            status = max(status, _compile(spec, out, not no_check, emit, settings))
-        except GdlError as failure:
-            typer.echo(failure, err=True)
-            status = 2
-    raise typer.Exit(status)
+    for_each(by_stem.values(), lambda spec: _compile(spec, out, not no_check, emit, settings))
 
 
 def _compile(

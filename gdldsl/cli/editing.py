@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gdldsl.diagnostics import GdlError, Span
+from gdldsl.cli.common import for_each
+from gdldsl.diagnostics import Span
 
 KINDS = "board, graph, image, labels, mesh, molecule, points, sequence or set."
 STANDARD_INPUT = Path("-")
@@ -40,14 +41,8 @@ def fmt(
     """Format specs in place. Comments stay, and so does the meaning."""
     from gdldsl.editor.spec_files import specs_at
 
-    status = 0
-    for path in [spec for given in paths for spec in specs_at(given)]:
-        try:
-            status = max(status, _format(path, check))
-        except GdlError as failure:
-            typer.echo(failure, err=True)
-            status = 2
-    raise typer.Exit(status)
+    specs = [spec for given in paths for spec in specs_at(given)]
+    for_each(specs, lambda path: _format(path, check))
 
 
 def _format(path: Path, check: bool) -> int:

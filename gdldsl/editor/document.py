@@ -56,15 +56,14 @@ class Document:
         """All of compiling but the writing of code, which finds no error."""
         if isinstance(self.analysed, GdlError):
             return Derived(self.early_diagnostics)
-        (blueprint, spans, warnings), program, group = self.analysed, None, ""
+        analysed, program, group = self.analysed, None, ""
         try:
-            program = Program(blueprint)
+            program = Program(analysed.blueprint)
             plan = lower_program(program)
             refusals, group = plan.warnings, plan.group
         except Refusal as refusal:
             refusals = (refusal,)
-        located = (found for each in refusals for found in each.at(spans[each.about]).diagnostics)
-        return Derived((*warnings, *located), program, group)
+        return Derived(analysed.warnings + analysed.diagnostics(refusals), program, group)
 
     @cached_property
     def program(self) -> Program | None:

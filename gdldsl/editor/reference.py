@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from gdldsl.analysis.registry import CALLS, a, kind_of, parameters
+from gdldsl.analysis.registry import CALLS, a, kind_of, marker, parameters
 from gdldsl.blueprint.base import Construct, Takes, Variadic
-from gdldsl.blueprint.training import TrainOptions
+from gdldsl.blueprint.training import OPTIONS, TrainOptions
 
 KEYWORDS = {
     "model": "The one model of this file. Its name becomes the generated class's.",
@@ -50,11 +50,11 @@ class Parameter(NamedTuple):
 
     @property
     def takes(self) -> Takes | None:
-        return next((each for each in self.field.metadata if isinstance(each, Takes)), None)
+        return marker(self.owner, self.name, Takes)
 
     @property
     def is_variadic(self) -> bool:
-        return any(isinstance(each, Variadic) for each in self.field.metadata)
+        return bool(marker(self.owner, self.name, Variadic))
 
     @property
     def choices(self) -> list[str]:
@@ -100,8 +100,7 @@ def parameters_of(call: str) -> dict[str, Parameter]:
 
 
 def train_options() -> dict[str, Parameter]:
-    names = (name for name in TrainOptions.model_fields if name != "weights")
-    return {name: Parameter(TrainOptions, name) for name in names}
+    return {name: Parameter(TrainOptions, name) for name in OPTIONS}
 
 
 def call_entry(name: str) -> Entry | None:

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.names import attribute
-from gdldsl.blueprint.parts import Part
 from gdldsl.compiler import Compiled
 from gdldsl.diagnostics import Span
 from gdldsl.lowering.model import lower_program
@@ -70,7 +68,3 @@ class Built:
         for inner in module.modules():
             if found := classes.get(user(type(inner).__name__)):
                 yield inner, found
-
-
-def built_parts(stage: Stage) -> list[Part]:
-    return [part for part in stage.parts if part.site in stage.built]

@@ -17,7 +17,7 @@ from gdldsl.blueprint.localities import Spectrum
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.wiring import Wiring
-from gdldsl.explain.built import Built, built_parts, seeded
+from gdldsl.explain.built import Built, seeded
 from gdldsl.explain.maps import parameters
 from gdldsl.explain.sizes import NEIGHBOURS, Sizes, sides, unit
 from gdldsl.explain.tally import Measure, Tally
@@ -110,7 +110,7 @@ def work_of(built: Built, sizes: Sizes) -> int:
     program, modules, work = built.program, built.modules(), 0
     domains = built.blueprint.sized(sizes.grids).lookup
     for stage in built.stages:
-        operation, parts = stage.operation, built_parts(stage)
+        operation, parts = stage.operation, stage.built_parts
         weights = parameters(modules[stage.name]) if stage.name in modules else 0
         averaging = getattr(program.lowered.get(stage.name), "averaging", None)
         own = (Port(stage.name, part) for part in parts)

@@ -10,7 +10,7 @@ from torch import nn
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External
 from gdldsl.blueprint.scales import Combination
-from gdldsl.explain.built import Built, built_parts
+from gdldsl.explain.built import Built
 from gdldsl.explain.costs import Costs, Count, costs_of
 from gdldsl.explain.features import Features, features_of, state_of
 from gdldsl.explain.maps import parameters
@@ -115,7 +115,7 @@ def _sum(counts: Iterable[Count | int | None]) -> int | None:
 def _stage(
     built: Built, stage: Stage, module: nn.Module | None, costs: Costs, reaches: Reaches
 ) -> StageFacts:
-    name, operation, parts = stage.name, stage.operation, built_parts(stage)
+    name, operation, parts = stage.name, stage.operation, stage.built_parts
     read = operation.reads(built.program.context, parts)
     paragraphs = (inspect.getdoc(type(operation)) or "").split("\n\n")
     return StageFacts(

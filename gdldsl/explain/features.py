@@ -9,8 +9,8 @@ from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import working_site
 from gdldsl.blueprint.parts import Part, Typed
+from gdldsl.diagnostics import counted
 from gdldsl.explain.symmetry import group_words
-from gdldsl.explain.words import counted
 from gdldsl.lowering import streams
 from gdldsl.lowering.descriptions import part_shape
 from gdldsl.lowering.program import Content, Program
@@ -42,7 +42,7 @@ def state_of(program: Program, stage: Stage) -> str | None:
     layouts = getattr(lowered, "layouts", None)
     if not layouts:
         return None
-    wanted = [working_site(part) for part in stage.parts if part.site in stage.built]
+    wanted = [working_site(part) for part in stage.built_parts]
     state = layouts[next(site for site in [*wanted, *layouts] if site in layouts)]
     moving = (streams.packed(state, kind) for kind in getattr(lowered, "kinds", ()))
     words = _representation(program, map(Content, [state, *moving]))

@@ -8,13 +8,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gdldsl.audit import Desideratum
+from gdldsl.diagnostics import counted
 from gdldsl.explain import text
 from gdldsl.explain.built import Built
 from gdldsl.explain.explanation import Explanation
 from gdldsl.explain.pictures import flow
 from gdldsl.explain.pictures.gallery import Gallery
 from gdldsl.explain.reach import reach_words
-from gdldsl.explain.words import counted, rounded
+from gdldsl.explain.words import rounded
 
 STAGES = 48  # that get a place in the graph, and a section
 

@@ -13,11 +13,11 @@ from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Combination, Pool, Transport
 from gdldsl.blueprint.wiring import Wiring
-from gdldsl.diagnostics import listing
-from gdldsl.explain.built import Built, built_parts
+from gdldsl.diagnostics import counted, listing
+from gdldsl.explain.built import Built
 from gdldsl.explain.sizes import Sizes
 from gdldsl.explain.spans import Spans
-from gdldsl.explain.words import box, counted
+from gdldsl.explain.words import box
 
 Kind = Literal[
     "all", "within", "connected", "hops", "degrees", "distance", "nearest", "ends", "window"
@@ -64,7 +64,7 @@ class Reaches:
         self.total: dict[tuple[str, Site], Steps] = {}
         self.own: dict[str, Steps] = {}
         for stage in built.stages:
-            for part in built_parts(stage):
+            for part in stage.built_parts:
                 self._add(stage, part)
 
     def _add(self, stage: Stage, part: Part) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from gdldsl import limits
-from gdldsl.algebra.grids import ConvolvedGrid, scales
+from gdldsl.algebra.grids import ConvolvedGrid, block
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
@@ -33,7 +33,7 @@ class Sizes:
 
     def held(self, grid: ConvolvedGrid, scale: tuple[int, ...]) -> tuple[int, ...]:
         """The sides of the cells that the model holds at a scale."""
-        return tuple(-(-side // grid.sampling(scale).stride) for side in self.grids[grid.name])
+        return grid.shape(scale, self.grids[grid.name])
 
     def doubled(self, name: str | None) -> "Sizes":
         if name is None:
@@ -50,11 +50,6 @@ class Sizes:
 
 def unit(name: str) -> str:
     return "neighbour pairs" if name == NEIGHBOURS else f"`{name}`"
-
-
-def block(blueprint: Blueprint, grid: str) -> int:
-    """Every coarsening of the grid fits sides that are multiples of this."""
-    return math.lcm(*map(math.prod, scales(blueprint, grid)))
 
 
 def sides(blueprint: Blueprint, least: Mapping[int, int]) -> dict[str, tuple[int, ...]]:

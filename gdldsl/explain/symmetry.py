@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gdldsl.algebra import permutations
 from gdldsl.algebra.grids import ConvolvedGrid
 from gdldsl.algebra.naming import identify
+from gdldsl.diagnostics import counted
 from gdldsl.explain.built import Built
-from gdldsl.explain.words import counted
 from gdldsl.verify.generators import line_name
 
 

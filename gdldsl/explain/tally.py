@@ -15,7 +15,7 @@ from gdldsl.audit.watching import Watcher
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.networks import working_site
 from gdldsl.explain import samples
-from gdldsl.explain.built import Built, built_parts
+from gdldsl.explain.built import Built
 from gdldsl.explain.maps import LinearMap, linear_maps, parameters
 from gdldsl.explain.sizes import NEIGHBOURS, Sizes
 
@@ -135,7 +135,7 @@ class Tally(Watcher):
     def _cells(self, name: str) -> set[int]:
         """How many cells the stage holds of each grid whose cells share their weights."""
         program, stage = self.built.program, self.stages[name]
-        parts, operation = built_parts(stage), stage.operation
+        parts, operation = stage.built_parts, stage.operation
         parts += [port.part for port in operation.reads(program.context, parts)]
         scales = program.context.scales(operation.operands)
         axes = {axis for part in parts for axis in working_site(part).axes}

@@ -3,10 +3,6 @@
 from collections.abc import Iterable
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def rounded(number: float) -> str:
     """Three digits, as in 768, 12.3k and 4.1G."""
     number = float(f"{number:.3g}")

@@ -1,9 +1,10 @@
 """The first state of `local`: each element's fields and position, mapped to learned features."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from gdldsl.algebra.permutations import Cells
+from gdldsl.algebra.invariants import has_maps
+from gdldsl.algebra.permutations import Cells, is_flowing
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local
 from gdldsl.blueprint.operation import Port
@@ -18,6 +19,13 @@ from gdldsl.lowering.program import Program
 from gdldsl.lowering.stage import NetworkStage
 from gdldsl.lowering.unit import site_name
 from gdldsl.runtime.layouts import Layout
+
+
+class Offer(NamedTuple):
+    """What an element starts from: `terms`, which are learned features already, and `pieces`."""
+
+    terms: list[str]
+    pieces: list[Piece]
 
 
 class EmbeddingStage(NetworkStage):
@@ -54,11 +62,11 @@ class EmbeddingStage(NetworkStage):
         is_single = value.positions and typed is not None and not typed.channels
         return is_single and still and port.site.axes == site.axes and not self.averaging
 
-    def _embed(
-        self, site: Site, further: Sequence[Piece] = (), reach: Reach = ITSELF, gain: float = 1.0
-    ) -> list[str]:
-        """The terms of an element's first state. Their weights depend on its position."""
-        layout, terms, pieces = self.layouts[site], [], [*self.displacements.at(site), *further]
+    def _offered(self, site: Site, reach: Reach = ITSELF) -> Offer:
+        """On edges, the steps along them are among the pieces."""
+        wiring, steps = self.wiring, self.displacements
+        along = list(steps.along(wiring.between_ends(site))) if wiring.ends(site) else []
+        layout, terms, pieces = self.layouts[site], [], [*steps.at(site), *along]
         for port in self.wiring.feeds(site):
             rows, is_listed = port.site.rows, self._is_listed(port, site)
             if is_listed and not reach.windows and not layout.fibre and is_uniform(layout):
@@ -72,7 +80,14 @@ class EmbeddingStage(NetworkStage):
                 pieces.append(Piece(port.name, code, rows, Layout(layout.axes, layout.features)))
             else:
                 pieces += [laid for p in self.operands.pieces(port) for laid in self._laid(p, site)]
-        pieces = self._readable(site, pieces)
+        return Offer(terms, pieces)
+
+    def _embed(
+        self, site: Site, offer: Offer, reach: Reach = ITSELF, gain: float = 1.0
+    ) -> list[str]:
+        """The terms of an element's first state. Their weights depend on its position."""
+        terms, layout = offer.terms, self.layouts[site]
+        pieces = [p for p in offer.pieces if not is_flowing(p.layout) or has_maps(p.layout, layout)]
         bias = not terms and bool(pieces)
         if not terms and not pieces:
             pieces = [self.operands.ones(site)]
@@ -86,9 +101,6 @@ class EmbeddingStage(NetworkStage):
                 above.append(self.unit.spread(linear(piece.code), piece.rows, site.rows))
             bias = False
         return [*terms, *maps.summed(own), *above, *self._position(site)]
-
-    def _readable(self, site: Site, pieces: list[Piece]) -> list[Piece]:
-        return pieces
 
     def _from(
         self, piece: Piece, site: Site, reach: Reach = ITSELF, bias: bool = False, gain: float = 1.0

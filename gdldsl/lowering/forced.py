@@ -27,8 +27,7 @@ def check_output(program: Program, output: Output) -> None:
 def check_landing(program: Program, stage: Stage) -> None:
     """The inputs may tell what a move does, and a stage on the way may have lost it."""
     (part,) = stage.parts
-    (typed,) = part.contents
-    assert stage.lands_in and isinstance(typed, Typed)
+    assert stage.lands_in
     heard: dict[str, list[Layout]] = {}
     for port in stage.operation.reads(program.context, [part]):
         heard.setdefault(port.name, []).extend(program.layouts(port))
@@ -38,7 +37,7 @@ def check_landing(program: Program, stage: Stage) -> None:
     alike = [] if part.by_element else program.group.alike_cells(windows)
     if any(axis.name in alike for each in heard.values() for one in each for axis in one.axes):
         remedy = "a cell sees directions only through a `window`: declare such a locality"
-    _check(program, stage.lands_in, part.site, typed, heard, remedy, alike)
+    _check(program, stage.lands_in, part.site, part.typed, heard, remedy, alike)
 
 
 def _check(

@@ -15,6 +15,7 @@ from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, pairs, streams
+from gdldsl.lowering.embedding import Offer
 from gdldsl.lowering.geometric_layer import GeometricUpdate
 from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
@@ -32,7 +33,7 @@ Step = tuple[list[Site], dict[Site, list[Kind]]]
 
 
 def is_geometric(program: Program, stage: Stage, local: Local) -> bool:
-    ports = local.reads(program.context, [p for p in stage.parts if p.site in stage.built])
+    ports = local.reads(program.context, stage.built_parts)
     layouts = (content.layout for port in ports for content in program.value(port).contents)
     return bool(local.wiring(program.context).searches or streams.degrees(program.group, layouts))
 
@@ -47,7 +48,6 @@ class GeometricStage(LocalStage):
         self.kinds = streams.kinds_up_to(self.group, self._degrees())
         self.streams: dict[Kind, dict[Site, Variable]] = {kind: {} for kind in self.kinds}
         self.rays: dict[Relation, Variable] = {}
-        self._moving: list[Piece] = []
 
     def _degrees(self) -> dict[str, int]:
         """As asked, and never less than the declared types need."""
@@ -55,7 +55,7 @@ class GeometricStage(LocalStage):
         contents = [content for port in fields for content in self.program.value(port).contents]
         needed = [content.layout for content in contents if content.typed]
         needed += [head for part in self.parts if self.stage.lands_in for head in self.heads(part)]
-        outputs = (group.layout(each.site, each.typed) for each in self.program.blueprint.outputs)
+        outputs = group.output_layouts()
         least, read = streams.degrees(group, needed), streams.degrees(group, self.read)
         usual = streams.degrees(group, [*self.read, *(() if self.stage.lands_in else outputs)])
         default = {
@@ -72,8 +72,9 @@ class GeometricStage(LocalStage):
 
     def lower(self) -> list[tuple[str, Value]]:
         for site in self.schedule[0]:
-            self._start(site, self._embed(site))
-            self._start_streams(site, {})
+            offer = self._offered(site)
+            self._start(site, self._embed(site, offer))
+            self._start_streams(site, offer, {})
         for site in self.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 self._colour(relation)
@@ -83,23 +84,17 @@ class GeometricStage(LocalStage):
         final = {} if self.on_edges else last
         self._run([*steps, (self.schedule[-1], final)], "layers", self.reach)
         for site in self.on_edges:
-            self._start(site, self._from_ends(site))
-            self._start_streams(site, self._streams_from_ends(site))
+            offer = self._offered(site)
+            self._start(site, self._from_ends(site, offer))
+            self._start_streams(site, offer, self._streams_from_ends(site))
             self._run([([site], last)], "edge_layers", self.reach._replace(windows={}))
         return [self._result(part) for part in self.parts]
 
-    def _readable(self, site: Site, pieces: list[Piece]) -> list[Piece]:
-        self._moving = [piece for piece in pieces if is_flowing(piece.layout)]
-        layout = self.layouts[site]
-        return [p for p in pieces if p not in self._moving or has_maps(p.layout, layout)]
-
-    def _start_streams(self, site: Site, further: dict[Kind, list[str]]) -> None:
-        """From the pieces that the scalars were just offered."""
+    def _start_streams(self, site: Site, offer: Offer, further: dict[Kind, list[str]]) -> None:
+        moving = [piece for piece in offer.pieces if is_flowing(piece.layout)]
         stem, layout = f"{self._prefix(site)}embed_", self.layouts[site]
         for kind in self.kinds:
-            terms = streams.embedded(
-                self.program, self.unit, stem, self._moving, layout, kind, site.rows
-            )
+            terms = streams.embedded(self.program, self.unit, stem, moving, layout, kind, site.rows)
             if terms := terms + further.get(kind, []):
                 self._hold(site, kind, self.unit.let(self._name(site, kind), " + ".join(terms)))
 
@@ -202,7 +197,7 @@ class GeometricStage(LocalStage):
             if (site, kind) not in results:
                 self.streams[kind].pop(site, None)
         count = 1 if new else most
-        self.program.spend((self.program.weights - before) * (count - 1))
+        self.program.spend_again(before, count)
         name = self._layer_class(layer, sites, list(results.values()))
         states = ", ".join(self._state(site, kind) for site, kind in results)
         if count == 1:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from gdldsl.algebra import permutations
 from gdldsl.algebra.generators import Permutation
 from gdldsl.algebra.group import Group
+from gdldsl.algebra.permutations import acting
 from gdldsl.runtime.layouts import Index, Layout
 
 DEFAULT_WIDTH = 64
@@ -48,9 +49,9 @@ def generated_fibre(
     group: Group, read: Sequence[Layout], whole: Collection[str] = ()
 ) -> tuple[Index, ...]:
     """The fibre for the part of the group that has generators. `whole` axes are fully mixed."""
-    types = _acting(i for layout in read for i in layout.fibre)
-    types += _acting(axis for layout in read for axis in layout.axes if axis.signs)
-    axes = _acting(axis._replace(signs=()) for layout in read for axis in layout.axes)
+    types = acting(i for layout in read for i in layout.fibre)
+    types += acting(axis for layout in read for axis in layout.axes if axis.signs)
+    axes = acting(axis._replace(signs=()) for layout in read for axis in layout.axes)
     if not types and not axes:
         return ()
     most = REGULAR_ORDER
@@ -60,13 +61,8 @@ def generated_fibre(
         most = 1 if _acts_freely(axes) else min(most, MIXED_POSITIONS // positions)
     if regular := permutations.elements(permutations.joint_cover(types + axes), most):
         return _index(regular[1])
-    outputs = (group.layout(each.site, each.typed) for each in group.blueprint.outputs)
-    wanted = _acting(index for layout in outputs for index in layout.fibre)
+    wanted = acting(index for layout in group.output_layouts() for index in layout.fibre)
     return _tuple_orbits(types, [index for index in wanted if index not in axes], axes, most)
-
-
-def _acting(indices: Iterable[Index]) -> list[Index]:
-    return [index for index in dict.fromkeys(indices) if permutations.cover(index)]
 
 
 def _acts_freely(axes: Sequence[Index]) -> bool:

@@ -13,7 +13,7 @@ from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import hidden, maps, messages, mixing, pairs, spectra, stack
 from gdldsl.lowering.averaging import Averaging, unconstrained
-from gdldsl.lowering.embedding import EmbeddingStage
+from gdldsl.lowering.embedding import EmbeddingStage, Offer
 from gdldsl.lowering.layer import Update, normalized
 from gdldsl.lowering.modules import Reach, is_plain
 from gdldsl.lowering.operands import Piece
@@ -77,10 +77,11 @@ class LocalStage(EmbeddingStage):
     def lower(self) -> list[tuple[str, Value]]:
         for site in self.schedule[0]:
             if site in self.stacked:
-                total = " + ".join(self._embed(site, reach=self.reach, gain=stack.FIRST_GAIN))
+                offer = self._offered(site, self.reach)
+                total = " + ".join(self._embed(site, offer, self.reach, stack.FIRST_GAIN))
                 self._start(site, [stack.first(self.unit, self.local, total, self.layouts[site])])
             else:
-                self._start(site, self._embed(site))
+                self._start(site, self._embed(site, self._offered(site)))
         for site in self.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 self._colour(relation)
@@ -90,7 +91,7 @@ class LocalStage(EmbeddingStage):
             self._layers(others, len(list(run)), "layers", self.reach)
         self._layers(self.stacked, self.local.depth - 1, "layers", self.reach)
         for site in self.on_edges:
-            self._start(site, self._from_ends(site))
+            self._start(site, self._from_ends(site, self._offered(site)))
             self._layers([site], 1, "edge_layers", self.reach._replace(windows={}))
         return [self._result(part) for part in self.parts]
 
@@ -119,7 +120,7 @@ class LocalStage(EmbeddingStage):
             before, (layer, dropout) = self.program.weights, self._new_layer()
             update = self._update(layer, site, [site]).of({site: self.unit.share(state)}, "")
             results = [pairs.layer(update, dropout)]
-            self.program.spend((self.program.weights - before) * (self.local.depth - 1))
+            self.program.spend_again(before, self.local.depth)
             summary = f"One layer of `{self.stage.name}`, on pairs of `{site.rows}`."
             kind = f"{class_stem(self.stage.name)}PairLayer"
             name = self.program.add_class(layer, kind, summary, results)
@@ -137,10 +138,9 @@ class LocalStage(EmbeddingStage):
         graph = "" if relation.search else self.unit.graph(relation)
         return pairs.Marks(relation.edges, graph, colours)
 
-    def _from_ends(self, site: Site) -> list[str]:
+    def _from_ends(self, site: Site, offer: Offer) -> list[str]:
         """An edge starts from its own fields, its two ends, and their product."""
-        relation = self.wiring.between_ends(site)
-        terms = self._embed(site, list(self.displacements.along(relation)))
+        relation, terms = self.wiring.between_ends(site), self._embed(site, offer)
         ends: dict[str, list[str]] = {"source": [], "target": []}
         for end, other in self.wiring.ends(site):
             name = list(ends)[end]
@@ -172,7 +172,7 @@ class LocalStage(EmbeddingStage):
         self, layer: Unit, sites: list[Site], results: list[str], hint: str, count: int, before: int
     ) -> None:
         """Runs `count` of `layer`, whose weights are those spent since `before`."""
-        self.program.spend((self.program.weights - before) * (count - 1))
+        self.program.spend_again(before, count)
         name = self._layer_class(layer, sites, results)
         states = ", ".join(self.unit.get(self.states[site]) for site in sites)
         self._loop(hint, name, count, states, self.unit.arguments_for(layer))

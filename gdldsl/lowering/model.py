@@ -52,7 +52,7 @@ def lower_program(program: Program) -> Plan:
 
 def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     operation = stage.operation
-    parts = [part for part in stage.parts if part.site in stage.built]
+    parts = stage.built_parts
     if not parts:
         return
     if isinstance(operation, Combination):

@@ -73,10 +73,6 @@ class Operands:
     def name(self, port: Port) -> str:
         return self.program.operand(port.name, port.site).hint
 
-    def layouts(self, port: Port) -> list[Layout]:
-        """Those of `pieces(port)`, as far as the group's action on them goes."""
-        return self.program.layouts(port)
-
     def pieces(self, port: Port) -> list[Piece]:
         if port not in self._pieces:
             value, name = self.program.value(port), self.name(port)

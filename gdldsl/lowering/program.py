@@ -113,13 +113,17 @@ class Program:
             message = f"a model has at most {limits.PARAMETERS:,} weights, counted before sharing"
             raise Refusal(Code.LIMIT, message, "lower `width` or `depth`")
 
+    def spend_again(self, before: int, count: int) -> None:
+        """There are `count` copies of all that was made since `weights` stood at `before`."""
+        self.spend((self.weights - before) * (count - 1))
+
     def check_size(self, layout: Layout) -> None:
         if math.prod(index.size for index in layout.indices) > limits.FIELD_NUMBERS:
             message = f"one row of a state holds at most {limits.FIELD_NUMBERS:,} numbers"
             raise Refusal(Code.LIMIT, message, "lower `width`, or use fewer labels")
 
     def add_class(self, unit: Unit, stem: str, summary: str, results: Sequence[str]) -> str:
-        made = unit.finish("", summary, results)
+        made = unit.finish(summary, results)
         if not self.classes or self.classes[-1]._replace(name="") != made:
             self.classes.append(made._replace(name=user(self.names.fresh(stem))))
         return self.classes[-1].name

@@ -1,9 +1,8 @@
 """Lowers the step of a field between two scales of its grid."""
 
-import math
 from collections.abc import Callable
 
-from gdldsl.algebra.grids import scales
+from gdldsl.algebra.grids import block
 from gdldsl.blueprint.operation import Port
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.cells import moved
@@ -56,7 +55,7 @@ class Resampling:
         if self.coarse.dilation == self.fine.dilation:
             return []
         name, grid = self.grid.name, self.grid.grid
-        by = math.lcm(*map(math.prod, scales(self.program.blueprint, name)))
+        by = block(self.program.blueprint, name)
         remedy = f"if shifts by multiples of {by} are enough, declare only `shift({name}, by={by})`"
         if grid.wrap and any(size % by for size in grid.shape):
             remedy += f", on a grid whose sides are multiples of {by}"

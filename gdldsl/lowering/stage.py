@@ -7,7 +7,7 @@ from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, working_site
-from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Combination
 from gdldsl.lowering import hidden
 from gdldsl.lowering.cells import without_cells
@@ -23,9 +23,9 @@ class NetworkStage:
         self.program, self.stage, self.group = program, stage, program.group
         self.unit = program.unit(stage.operation.operands)
         self.operands = Operands(program, self.unit, centre)
-        self.parts = [part for part in stage.parts if part.site in stage.built]
+        self.parts = stage.built_parts
         self.ports = stage.operation.reads(program.context, self.parts)
-        self.read = [layout for port in self.ports for layout in self.operands.layouts(port)]
+        self.read = [layout for port in self.ports for layout in program.layouts(port)]
         self.reach, self.rescaling = ITSELF, "Rescale"
         self.sites = [working_site(part) for part in self.parts]
         for port in (port for port in self.ports if port.name in stage.operation.operands):
@@ -52,10 +52,8 @@ class NetworkStage:
         states = [Layout(self.group.axes(site), 1) for site in self.sites]
         if is_flowing(*self.read):
             # Products of vectors can change sign as an output does, though no input does so.
-            outputs = (self.group.layout(o.site, o.typed) for o in self.program.blueprint.outputs)
-            states += [
-                Layout((), 1, (i,)) for each in outputs for i in each.fibre if i.name == "sign"
-            ]
+            fibres = (index for each in self.group.output_layouts() for index in each.fibre)
+            states += [Layout((), 1, (index,)) for index in fibres if index.name == "sign"]
         alike = self.group.alike_cells(self.reach.windows)
         layouts = [without_cells(layout, alike) for layout in (*self.read, *states)]
         return hidden.generated_fibre(self.group, layouts, self.reach.whole - set(self.group.grids))
@@ -76,8 +74,7 @@ class NetworkStage:
 
     def heads(self, part: Part) -> list[Layout]:
         """The layouts that a landing computes: its type's, then that of any extra classes."""
-        (typed,) = part.contents
-        assert isinstance(typed, Typed)
+        typed = part.typed
         content = Content(self.group.layout(part.site, typed), typed)
         main = content.layout
         if part.by_element:
@@ -87,8 +84,7 @@ class NetworkStage:
 
     def landed(self, part: Part, heads: Sequence[str], centre: bool = True) -> tuple[str, Value]:
         """Joins what `heads` computed into the part's value."""
-        (typed,) = part.contents
-        assert isinstance(typed, Typed)
+        typed = part.typed
         content = Content(self.group.layout(part.site, typed), typed)
         code, *extra = heads
         if not isinstance(typed.type, Category):

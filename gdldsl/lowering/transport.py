@@ -9,7 +9,7 @@ from gdldsl.algebra.permutations import is_permuted
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site, Typed
-from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Transport
+from gdldsl.blueprint.scales import Combination, Transport
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps
 from gdldsl.lowering.cells import check_poolable
@@ -25,13 +25,11 @@ class TransportStage:
     def __init__(self, program: Program, stage: Stage, transport: Transport) -> None:
         self.program, self.stage, self.transport = program, stage, transport
         self.unit = program.unit(transport.operands)
-        self.by = None
-        if isinstance(transport, Pool | Coarsen):
-            self.by = transport.by if isinstance(transport, Pool) else transport.aggregate
+        self.by = transport.aggregation
 
     def lower(self) -> list[tuple[str, Value]]:
         results = []
-        for part in (part for part in self.stage.parts if part.site in self.stage.built):
+        for part in self.stage.built_parts:
             codes, contents, site = [], [], part.site
             for port in self.transport.arrivals(self.program.context, site):
                 resampled = (

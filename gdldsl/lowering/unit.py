@@ -194,7 +194,7 @@ class Unit:
     def ordered_parameters(self) -> list[Need]:
         return sorted(self.parameters, key=lambda need: need.annotation != "Tensor")
 
-    def finish(self, name: str, summary: str, results: Sequence[str]) -> ModuleClass:
+    def finish(self, summary: str, results: Sequence[str]) -> ModuleClass:
         several = len(results) > 1
         parameters = (f"{self.known[p]}: {p.annotation}" for p in self.ordered_parameters())
         result = ", ".join(results)
@@ -202,7 +202,7 @@ class Unit:
         if steps and steps[-1].name == result and not steps[-1].loop:
             result = steps.pop().code
         return ModuleClass(
-            name=name,
+            name="",
             summary=summary,
             details=(),
             attributes=(),

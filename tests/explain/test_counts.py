@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 from gdldsl import GdlError
+from gdldsl.algebra.grids import block
 from gdldsl.compiler import analyse_text
 from gdldsl.explain import costs, samples
 from gdldsl.explain.page import render_page
-from gdldsl.explain.sizes import block
 from gdldsl.explain.text import render
 from tests.explain.support import example, explained, stages, torch_counts
 from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, wild_spec

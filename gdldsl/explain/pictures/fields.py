@@ -15,7 +15,7 @@ from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.parts import Part
 from gdldsl.explain import samples
-from gdldsl.explain.built import Built, built_parts
+from gdldsl.explain.built import Built
 from gdldsl.explain.costs import work_of
 from gdldsl.explain.explanation import StageFacts
 from gdldsl.explain.pictures.drawing import SIDE, Picture, Stroke, Tiles, line, shaded
@@ -43,7 +43,7 @@ def wanted_field(built: Built, stage: Stage, facts: StageFacts) -> Wanted | None
     """One for a network that widens the field, if an input lies on its grid or set."""
     domains, inputs = built.program.domains, built.blueprint.inputs
     reached = {step.kind for step in facts.reach} if facts.call in ("local", "linear") else set()
-    for part in built_parts(stage):
+    for part in stage.built_parts:
         name = domains.grid_of(part.site) if "window" in reached else None
         if not name and reached & {"hops", "connected", "distance", "nearest"}:
             name = part.site.rows if any(_links(built, part.site.rows)) else None
@@ -107,7 +107,7 @@ def influences(
         with torch.enable_grad():
             built.model(**arguments)
     for (stage, _, part, _), centre in centres:
-        result, total = results[stage.name][built_parts(stage).index(part)], torch.zeros(count)
+        result, total = results[stage.name][stage.built_parts.index(part)], torch.zeros(count)
         if result.requires_grad:
             result = result.select(0 if on_rows else 1 + part.site.axes.index(domain), centre)
             found = torch.autograd.grad(

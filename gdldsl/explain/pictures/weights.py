@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from gdldsl.algebra.permutations import is_moved
+from gdldsl.diagnostics import counted
 from gdldsl.explain.maps import LinearMap
 from gdldsl.explain.pictures.drawing import (
     Label,
@@ -20,7 +21,7 @@ from gdldsl.explain.pictures.drawing import (
     dots,
     shaded,
 )
-from gdldsl.explain.words import box, counted
+from gdldsl.explain.words import box
 from gdldsl.runtime.layouts import Layout
 
 CELLS, TILES, KERNELS = 72, 8, 4  # a picture's side; its tiles in a row; its rows of kernels
