@@ -16,9 +16,10 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.orbits.factors import Factors, generators_of
+from gdldsl.orbits.factors import Factors
 from gdldsl.orbits.spaces import Motions
 from gdldsl.verify.actions import Action, CellMotion, Motion, Step
+from gdldsl.verify.generators import exact_actions
 
 SLID_SHARE = 1 / 8  # of an open grid's side
 FLOW_ROUNDS = 3  # through a basis of the flows; their product is then close to uniform
@@ -56,7 +57,7 @@ class Moves:
         self._loose = [
             action
             for line in self.factors.unsearched
-            for action in generators_of(blueprint, line)
+            for action in exact_actions(blueprint, line)
             if not any(isinstance(step, CellMotion) and step.by for step in action.steps)
         ]
         self.all = self._all()
@@ -87,9 +88,7 @@ class Moves:
         return self.with_shuffled_places(moved, random)
 
     def on_field(self, action: Action, field: Input | Output, values: Tensor) -> Tensor:
-        """A category holds positions if `field` is an input, and logits if it is an output."""
-        moved = action.on_output(self.blueprint, field, values.cpu())  # type: ignore[arg-type]
-        return moved.to(values)
+        return action.on_field(self.blueprint, field, values.cpu()).to(values)
 
     def with_shuffled_places(self, arguments: Arguments, random: np.random.Generator) -> Arguments:
         for name, rows in self.places.items():
@@ -109,7 +108,7 @@ class Moves:
         generators = [
             action
             for line in blueprint.symmetries
-            for action in generators_of(blueprint, line)
+            for action in exact_actions(blueprint, line)
             if not any(_slides(blueprint, step) for step in action.steps)
         ]
         return factors.elements(generators, MOST_EXACT)

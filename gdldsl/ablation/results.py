@@ -1,12 +1,12 @@
 """What an ablation found, as a table and as JSON."""
 
-import json
 import math
 from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
 from gdldsl.ablation.bound import Bound
 from gdldsl.training.objectives import Metrics
+from gdldsl.verify.wording import as_json, table
 
 VARIANTS = ("model", "twin", "augmented", "averaged")
 PARTS = {"test": "on the test set", "moved": "on the test set, moved by the group"}
@@ -79,8 +79,7 @@ class Ablation:
         document = asdict(self)
         for variant, certificate in self.certificates.items():
             document["certificates"][variant]["bound"]["vacuous"] = certificate.bound.is_vacuous
-        # JSON has no NaN, which a run that diverged gives.
-        return json.dumps(json.loads(json.dumps(document), parse_constant=lambda _: None), indent=2)
+        return as_json(document)
 
     def _bounds(self) -> str:
         rows = [
@@ -109,9 +108,4 @@ def _mean(values: list[float], metric: str) -> str:
 
 
 def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = (
-        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-        for row in (header, *rows)
-    )
-    return "\n  ".join([title, *lines])
+    return "\n".join([title, *table([header, *rows], gap=3, left=1)])

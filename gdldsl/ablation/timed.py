@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,17 +27,6 @@ CHECKS = 4  # times that the validation set may choose the weights
 class Effort:
     steps: int
     seconds: float
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Threads that wait for each other would add to the process's time, more so under load."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def clock(device: torch.device) -> float:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gdldsl.audit import caps, continuity, jumps, lookalikes, separation, trainability
 from gdldsl.audit.deformation import stable_under_deformation
-from gdldsl.audit.findings import Audit, Check, Desideratum, Precision, counted
+from gdldsl.audit.findings import Audit, Check, Desideratum, Precision
 from gdldsl.audit.ignored import hears_every_input
 from gdldsl.audit.locality import reach_is_kept
 from gdldsl.audit.precision import symmetry_errors
@@ -15,11 +15,13 @@ from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.audit.undeclared import no_further_symmetry
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.verify import Report, check_model
-from gdldsl.verify.checker import isolated, prepare
+from gdldsl.verify.isolation import CPU, one_thread, seeded
+from gdldsl.verify.preparation import prepare
 from gdldsl.verify.rebuilding import Resize, miniature
 from gdldsl.verify.sizes import Sizes
-from gdldsl.verify.subject import CPU, CallFailed, describe
-from gdldsl.verify.weights import Build, load
+from gdldsl.verify.subject import CallFailed, describe
+from gdldsl.verify.weights import Build
+from gdldsl.verify.wording import counted
 
 Experiment = Callable[[Probe], Iterator[Check]]
 
@@ -79,7 +81,7 @@ def audit_model(
     ]
     precisions: list[Precision] = []
     if precision and isinstance(probe, Probe):
-        with isolated(seed):
+        with one_thread(), seeded(seed):
             precisions += symmetry_errors(probe, device)
     return Audit(report, tuple(findings), tuple(precisions))
 
@@ -93,11 +95,8 @@ def prepare_probe(
     sizes: Sizes,
 ) -> Probe | Exception:
     """The model to experiment on, or the reason why there is none."""
-    with isolated(seed):
-        subject = prepare(blueprint, build)
-        if weights is not None:
-            load(subject.module, weights, subject.where)
-        subject = (resize and miniature(subject, resize)) or subject
+    with one_thread(), seeded(seed):
+        subject = miniature(prepare(blueprint, build, weights), resize)
         try:
             return Probe(subject, weights is not None, resize, sizes)
         except (Untestable, CallFailed) as reason:
@@ -110,7 +109,7 @@ def examine(probe: Probe | Exception, name: str, seed: int) -> Desideratum:
         return Desideratum(name, (Check("all", "inconclusive", str(probe), "an ordinary sample"),))
     checks: list[Check] = []
     for title, experiment in EXPERIMENTS[name].items():
-        with isolated(seed):
+        with one_thread(), seeded(seed):
             try:
                 for check in experiment(probe):
                     checks.append(check)

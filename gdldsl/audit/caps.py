@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gdldsl.audit import changes, slopes
-from gdldsl.audit.findings import Check, Verdict, counted
+from gdldsl.audit import slopes
+from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.blueprint.model import Blueprint, Stage
 from gdldsl.blueprint.networks import Local
 from gdldsl.verify import draws, measures
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.checker import prepare
+from gdldsl.verify.lookups import structural_inputs
+from gdldsl.verify.preparation import prepare
 from gdldsl.verify.subject import Subject
+from gdldsl.verify.wording import Verdict, counted
 
 LARGE, HUGE = 10.0, 1000.0  # factors of the weights
 STEPS, QUICK_STEPS = 12, 4
@@ -103,12 +105,10 @@ def _settle(probe: Probe) -> None:
     if not probe.resize and any(name.endswith("_u") for name, _ in probe.module.named_buffers()):
         batch = probe.draw(2)
         probe.module.train()
-        probe.subject.keeps_buffers = False
         try:
             for _ in range(SETTLING):
-                probe.subject(batch)
+                probe.subject.update_buffers(batch)
         finally:
-            probe.subject.keeps_buffers = True
             probe.module.eval()
 
 
@@ -135,7 +135,7 @@ def _of_stage(subject: Subject, stage: Stage, batch: Batch) -> slopes.Map:
 
     with module.register_forward_pre_hook(keep, with_kwargs=True):
         subject(batch)
-    names = changes.structural(batch.blueprint) - set(stage.operation.operands)
+    names = structural_inputs(batch.blueprint) - set(stage.operation.operands)
     held = [batch.fields[name].flatten() for name in names]
     real = {
         key: value.detach()
@@ -150,7 +150,7 @@ def _of_stage(subject: Subject, stage: Stage, batch: Batch) -> slopes.Map:
         keywords = {key: given.pop(key) for key in calls[0] if isinstance(key, str)}
         result = module(*given.values(), **keywords)
         results = result if isinstance(result, tuple) else (result,)
-        return [each.where(each > measures.MASKED, 0.0) for each in results]
+        return list(map(measures.zero_masked, results))
 
     def one_sample(tensors: Sequence[Tensor]) -> list[Tensor]:
         return [torch.zeros(len(values), dtype=torch.int64) for values in tensors]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category, Point
-from gdldsl.blueprint.model import Blueprint, Output, Stage
+from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.parts import Hidden, Typed
 from gdldsl.blueprint.scales import Combination
 
@@ -46,6 +46,18 @@ def behind(blueprint: Blueprint, output: Output) -> set[str]:
     """All that `output` may depend on."""
     own = {output.source, *type_inputs(blueprint, [output.typed])}
     return own | ancestors(blueprint)[output.source]
+
+
+def heard(blueprint: Blueprint, fields: Iterable[Input]) -> list[Input]:
+    """Those that some output may depend on."""
+    names = set().union(*(behind(blueprint, output) for output in blueprint.outputs))
+    return [field for field in fields if field.name in names]
+
+
+def carrying(blueprint: Blueprint) -> list[str]:
+    """The edges that are in some locality."""
+    named = {name for where in blueprint.localities for name in getattr(where, "domains", ())}
+    return [name for name in blueprint.edges if name in named]
 
 
 def is_module(stage: Stage) -> bool:

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from gdldsl.audit import caps, changes, slopes
+from gdldsl.audit import caps, slopes
 from gdldsl.audit.bounds import upper_bound
-from gdldsl.audit.findings import Check, Verdict, counted
+from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.audit.rules import Unbounded
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import free_reals
+from gdldsl.verify.wording import Verdict, counted
 
 STEPS, QUICK_STEPS = 12, 3
 STEEP = 1e3  # times the outputs' size: the measurement's small step then moves them by a tenth
@@ -21,7 +23,7 @@ STEERED = 0.8  # the least constant over the greatest
 
 def lipschitz_constant(probe: Probe) -> Iterator[Check]:
     batch = probe.draw()
-    if not changes.free_reals(probe.blueprint):
+    if not free_reals(probe.blueprint):
         size, tried = _constant(probe, batch)
         figure = (
             f"no input is real; one changed category or edge moved the outputs by up to {size:.3g}"
@@ -30,7 +32,7 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
         return
     steps = probe.steps(STEPS // 2 if probe.declared.searches else STEPS)
     found = slopes.steepest(slopes.of_model(probe, batch), steps)
-    least, sample = float(found.max()), changes.samples_of(batch)[int(found.argmax())]
+    least, sample = float(found.max()), batch.sample(int(found.argmax()))
     tried = f"{steps} steps of power iteration and ascent from {counted(len(found), 'sample')}"
     is_steep = least > STEEP * max(float(probe.each([sample])[0].norm()), 1.0)
     figure = f"the Lipschitz constant is at least {least:.3g}"
@@ -49,14 +51,12 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
 
 def model_bound(probe: Probe, sample: Batch) -> float:
     """For any values of the free real inputs on the structure of `sample`. Raises Unbounded."""
-    names = [field.name for field in changes.free_reals(sample.blueprint)]
+    names = [field.name for field in free_reals(sample.blueprint)]
 
     def function(values: Sequence[Tensor]) -> list[Tensor]:
         results: list[object] = []
         with probe.module.register_forward_hook(lambda _, __, result: results.append(result)):
-            probe.subject.differentiable(
-                changes.with_fields(sample, dict(zip(names, values, strict=True)))
-            )
+            probe.subject.differentiable(sample.with_fields(dict(zip(names, values, strict=True))))
         return [leaf for leaf in tree_leaves(results) if isinstance(leaf, Tensor)]
 
     return upper_bound(function, [sample.fields[name] for name in names])
@@ -84,9 +84,8 @@ def weights_steer(probe: Probe) -> Iterator[Check]:
 
 
 def _constant(probe: Probe, batch: Batch) -> tuple[float, str]:
-    if changes.free_reals(batch.blueprint):
+    if free_reals(batch.blueprint):
         found = slopes.steepest(slopes.of_model(probe, batch), QUICK_STEPS, climbs=False)
         return float(found.max()), f"{QUICK_STEPS} steps of power iteration"
-    return slopes.largest_step(
-        probe, batch
-    ), f"one change in each of {counted(batch.count(None), 'sample')}"
+    tried = f"one change in each of {counted(batch.count(None), 'sample')}"
+    return slopes.largest_step(probe, batch), tried

@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.audit import changes, sparse
-from gdldsl.audit.findings import Check, Verdict
+from gdldsl.audit.chains import roomy
+from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.blueprint.domains import Grid
 from gdldsl.verify import draws, smooth
+from gdldsl.verify.lookups import free_reals
+from gdldsl.verify.wording import Verdict
 
 LARGEST_STEP = 0.2  # of `tau`, in cells
 LEAST_SIDE = 8
@@ -20,10 +22,10 @@ SAMPLES = 4
 
 
 def stable_under_deformation(probe: Probe) -> Iterator[Check]:
-    fields, blueprint = changes.free_reals(probe.declared), probe.blueprint
+    fields, blueprint = free_reals(probe.declared), probe.blueprint
     if not any(map(blueprint.lookup.grid_of, (field.site for field in fields))):
         return
-    sized = sparse.roomy(probe)
+    sized = roomy(probe)
     for name, grid in sized.domains.items():
         moved = [field.name for field in fields if name in field.site.axes]
         if not (isinstance(grid, Grid) and moved and min(grid.shape) >= LEAST_SIDE):
@@ -31,11 +33,9 @@ def stable_under_deformation(probe: Probe) -> Iterator[Check]:
         batch = draws.draw_batch(sized, draws.ORDINARY, probe.steps(SAMPLES))
         seeds = torch.randint(2**31, (2,)).tolist()
         drawn = (smooth.with_blobs(batch, {name: min(grid.shape) / 3}, {}, seed) for seed in seeds)
-        first, unrelated = (
-            changes.with_fields(batch, {n: d.fields[n] for n in moved}) for d in drawn
-        )
+        first, unrelated = (batch.with_fields({n: d.fields[n] for n in moved}) for d in drawn)
         tau, steepness = _displacement(grid.shape)
-        bent = changes.with_fields(first, {n: _warped(first.fields[n], tau) for n in moved})
+        bent = first.with_fields({n: _warped(first.fields[n], tau) for n in moved})
         before, after, other = probe(first), probe(bent), probe(unrelated)
         variations = {n: float((other[n] - values).norm()) for n, values in before.items()}
         shares = {

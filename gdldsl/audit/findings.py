@@ -1,15 +1,12 @@
 """What an audit found, as text and as JSON."""
 
-import json
 import textwrap
+import typing
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 from gdldsl.verify import Report
-
-Verdict = Literal["holds", "inconclusive", "warning", "fails"]
-GRAVEST_FIRST: tuple[Verdict, ...] = ("fails", "warning", "inconclusive", "holds")
-WIDTH = 100
+from gdldsl.verify.wording import WIDTH, Verdict, as_json, shown
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,9 @@ class Desideratum:
 
     @property
     def verdict(self) -> Verdict:
-        return min((c.verdict for c in self.checks if c.is_needed), key=GRAVEST_FIRST.index)
+        return min(
+            (c.verdict for c in self.checks if c.is_needed), key=typing.get_args(Verdict).index
+        )
 
     @property
     def figure(self) -> str:
@@ -50,10 +49,10 @@ class Desideratum:
         return {"name": self.name, **head, "checks": [asdict(check) for check in self.checks]}
 
     def lines(self) -> list[str]:
-        lines = [f"  {_shown(self.verdict):14}{self.name}"]
+        lines = [f"  {shown(self.verdict):14}{self.name}"]
         for check in self.checks:
             text = f"{check.name}: {check.figure}"
-            lines += _wrapped(text, f"    {_shown(check.verdict):14}", 20)
+            lines += _wrapped(text, f"    {shown(check.verdict):14}", 20)
             lines += _wrapped(f"tried: {check.tried}", " " * 20, 22)
         return lines
 
@@ -100,28 +99,14 @@ class Audit:
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = json.loads(self.report.to_json())
-        return document | {
+        return self.report.to_dict() | {
             "passed": self.passed,
             "desiderata": [finding.to_dict() for finding in self.findings],
             "precisions": [asdict(precision) for precision in self.precisions],
         }
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=2)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def some(items: list[str], most: int = 4) -> str:
-    """The first few, and how many more there are."""
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
-
-
-def _shown(verdict: Verdict) -> str:
-    return verdict.upper() if verdict == "fails" else verdict
+        return as_json(self.to_dict())
 
 
 def _wrapped(text: str, first: str, indent: int) -> list[str]:

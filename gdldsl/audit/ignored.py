@@ -1,17 +1,18 @@
 """Inputs, channels and edges that no output depends on."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from gdldsl.audit import changes
-from gdldsl.audit.findings import Check, counted, some
-from gdldsl.audit.probe import Probe, change
+from gdldsl.audit.findings import Check
+from gdldsl.audit.probe import SAME, Probe, largest_difference
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import cell_inputs, free_reals
+from gdldsl.verify.numerics import pulled_back
+from gdldsl.verify.wording import counted, some
 
-SAME = 1e-12
 TRIES = 5
 
 
@@ -22,31 +23,29 @@ def hears_every_input(probe: Probe) -> Iterator[Check]:
     for field in blueprint.inputs:
         values, channels = batch.fields[field.name], field.typed.channels or 1
         numbers = changes.channel_numbers(blueprint, field, values)
-        heard = (
-            numbers.expand_as(values)[pulls[field.name] != 0]
-            if field.name in pulls
-            else numbers[:0]
-        )
+        heard = numbers.expand_as(values)[pulls.get(field.name, 0 * values) != 0]
         silent = sorted(set(range(channels)) - set(heard.flatten().tolist()))
         # A gradient of zero is no proof: a step function has none.
         groups = [[channel] for channel in silent] if len(silent) <= 8 else [silent]
-        is_whole = field.name in changes.cells(blueprint)
+        is_whole = field.name in cell_inputs(blueprint)
         deaf = []
         for group in [silent] if is_whole and silent else groups:
             chosen = torch.isin(numbers, torch.tensor(group))
             others = (
                 changes.partly_other(batch, field).where(chosen, values) for _ in range(TRIES)
             )
-            runs = (probe(changes.with_fields(batch, {field.name: other})) for other in others)
-            deaf += group * all(change(outputs, list(run.values())) <= SAME for run in runs)
+            runs = (probe(batch.with_fields({field.name: other})) for other in others)
+            deaf += group * all(
+                largest_difference(outputs, list(run.values())) <= SAME for run in runs
+            )
         count += channels
         if len(deaf) == channels:
             ignored.append(f"`{field.name}`")
         elif deaf:
             ignored.append(f"channel {some(list(map(str, deaf)))} of `{field.name}`")
     for name in blueprint.edges:
-        rewired = replace(batch, edges=batch.edges | {name: _rewired(batch, name)})
-        if change(outputs, list(probe(rewired).values())) <= SAME:
+        rewired = batch.with_edges(name, _rewired(batch, name))
+        if largest_difference(outputs, list(probe(rewired).values())) <= SAME:
             ignored.append(f"the ends of `{name}`")
     tried = f"the gradient by, or a change of, {counted(count, 'channel')}, one by one"
     tried += "; other edges" * bool(blueprint.edges)
@@ -57,17 +56,10 @@ def hears_every_input(probe: Probe) -> Iterator[Check]:
 def _pulls(probe: Probe, batch: Batch) -> dict[str, Tensor]:
     """The gradient of a random sum of the outputs by each free real input."""
     fields = {
-        f.name: batch.fields[f.name].clone().requires_grad_()
-        for f in changes.free_reals(batch.blueprint)
+        f.name: batch.fields[f.name].clone().requires_grad_() for f in free_reals(batch.blueprint)
     }
-    with torch.enable_grad():
-        outputs = (
-            probe.differentiable(changes.with_fields(batch, fields)).values() if fields else ()
-        )
-        total = sum((values * torch.randn_like(values)).sum() for values in outputs)
-    if not (isinstance(total, Tensor) and total.requires_grad):
-        return {}
-    found = torch.autograd.grad(total, list(fields.values()), materialize_grads=True)
+    outputs = probe.differentiable(batch.with_fields(fields)).values() if fields else ()
+    found = pulled_back(outputs, list(fields.values()))
     return {name: g.where(g.abs() > SAME, 0.0) for name, g in zip(fields, found, strict=True)}
 
 

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from gdldsl.audit import changes
-from gdldsl.audit.findings import Check, counted
+from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe
 from gdldsl.blueprint.localities import Radius, Search
 from gdldsl.verify import draws, measures
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import free_reals
+from gdldsl.verify.wording import counted
 
 SMALLEST = 1e-7  # jump, relative to the outputs' size
 HALVINGS = 40
@@ -39,7 +41,7 @@ class Path:
     def at(self, share: float) -> Batch:
         t = self.low + share * (self.high - self.low)
         moved = {name: self.start.fields[name] + t * step for name, step in self.direction.items()}
-        return changes.with_fields(self.start, moved)
+        return self.start.with_fields(moved)
 
     def halve(self, first: Tensor, third: Tensor) -> None:
         """Given the values at a quarter and at three quarters."""
@@ -58,7 +60,7 @@ class Path:
 
 
 def no_jumps(probe: Probe) -> Iterator[Check]:
-    if not changes.free_reals(probe.blueprint):
+    if not free_reals(probe.blueprint):
         return
     paths = list(_paths(probe))
     names = [path.name for path in paths]
@@ -92,8 +94,8 @@ def _paths(probe: Probe) -> Iterator[Path]:
     """A long random path crosses the ties of maxima, and cutoffs that the spec does not name."""
     blueprint = probe.blueprint
     count = 1 if blueprint.searches else min(probe.samples, 6)
-    for sample in changes.samples_of(draws.draw_batch(blueprint, draws.ORDINARY, count)):
-        fields = {f.name: sample.fields[f.name] for f in changes.free_reals(blueprint)}
+    for sample in draws.draw_batch(blueprint, draws.ORDINARY, count).samples():
+        fields = {f.name: sample.fields[f.name] for f in free_reals(blueprint)}
         sizes = {name: float(v.square().mean().sqrt().nan_to_num()) for name, v in fields.items()}
         yield Path("random", sample, {n: sizes[n] * changes.noise(v) for n, v in fields.items()})
     for search in blueprint.searches:
@@ -117,5 +119,5 @@ def _across(sample: Batch, search: Search) -> Path:
     # Off the middle, so that no halving lands on the crossing itself.
     points[moving] = points[0] + (1 - 0.7 * NEAR) * outward
     direction = torch.zeros_like(points).index_put((moving,), 1.9 * NEAR * outward)
-    start = changes.with_fields(sample, {search.points: points.view_as(values)})
+    start = sample.with_fields({search.points: points.view_as(values)})
     return Path(name, start, {search.points: direction.view_as(values)})

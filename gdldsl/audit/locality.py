@@ -11,16 +11,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.audit import changes, composition, sparse
-from gdldsl.audit.findings import Check, Verdict, counted, some
+from gdldsl.audit import changes, composition
+from gdldsl.audit.chains import chains, roomy
+from gdldsl.audit.findings import Check
 from gdldsl.audit.marks import Marked, Marks
-from gdldsl.audit.probe import Probe, States, differences
-from gdldsl.audit.reach import Known, Reach, depth
+from gdldsl.audit.probe import Probe, differences
+from gdldsl.audit.reach import Known, Reach
 from gdldsl.blueprint.model import Blueprint, Input, Stage
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Site
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import depth
+from gdldsl.verify.recording import States
 from gdldsl.verify.subject import Outputs
+from gdldsl.verify.wording import Verdict, counted, some
 
 LEAK = 1e-9  # of a result's size; a search for neighbours or a solver may round differently
 HEARD = 1e-13
@@ -46,9 +50,9 @@ class Change(NamedTuple):
 
 
 def reach_is_kept(probe: Probe) -> Iterator[Check]:
-    sized, tally, count = sparse.roomy(probe), Tally(), 0
+    sized, tally, count = roomy(probe), Tally(), 0
     for _ in range(min(-(-LEAST_CHANGES // probe.samples), probe.steps(LEAST_CHANGES))):
-        batch = sparse.chains(sized, probe.samples)
+        batch = chains(sized, probe.samples)
         before = probe.watch(batch)
         for change in _changes(Marks(batch, is_lenient=not probe.resize)):
             Experiment(probe, before, change).count(tally)
@@ -84,11 +88,11 @@ def _changes(marks: Marks) -> Iterator[Change]:
     for each in (each for each in blueprint.inputs if each.site.domains):
         values = batch.fields[each.name]
         others = changes.other_values(batch, each).where(_one_element(batch, each), values)
-        reach = Reach(marks, (batch, changes.with_fields(batch, {each.name: others})))
+        reach = Reach(marks, (batch, batch.with_fields({each.name: others})))
         seeds = {(each.name, each.part.site): marks.of_field(each, others != values)}
         yield Change(each.name, reach, unmarked | seeds)
     for name, domain in blueprint.edges.items():
-        if name in changes.carrying(blueprint):
+        if name in composition.carrying(blueprint):
             # The first edge of each sample, in both directions, joins its last elements instead.
             edges, owners = batch.edges[name], batch.sample_of(name)
             pairs = edges.sort(0).values if len(set(domain.ends)) == 1 else edges
@@ -96,9 +100,7 @@ def _changes(marks: Marks) -> Iterator[Change]:
             lasts = [
                 torch.searchsorted(batch.sample_of(r), owners, right=True) - 1 for r in domain.ends
             ]
-            other = replace(
-                batch, edges=batch.edges | {name: torch.stack(lasts).where(chosen, edges)}
-            )
+            other = batch.with_edges(name, torch.stack(lasts).where(chosen, edges))
             yield Change(name, Reach(marks, (batch, other), rewired=name), unmarked)
 
 
@@ -186,9 +188,8 @@ class Experiment:
         elif is_stated:
             tally.leaks[f"{text} beyond the declared reach"] = "fails"
         else:
-            tally.leaks[f"{text} beyond the default reach; write `depth=` to hold it to one"] = (
-                "warning"
-            )
+            remedy = "write `depth=` to hold it to one"
+            tally.leaks[f"{text} beyond the default reach; {remedy}"] = "warning"
 
     def _far_end(self, tally: Tally, stage: Stage, known: Known) -> None:
         """Whether something moved that only the last useful layer of `stage` could reach."""

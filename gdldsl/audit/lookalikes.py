@@ -9,17 +9,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.audit import changes
-from gdldsl.audit.findings import Check, some
-from gdldsl.audit.probe import Probe, change
+from gdldsl.audit import changes, composition
+from gdldsl.audit.findings import Check
+from gdldsl.audit.probe import SAME, Probe, largest_difference
 from gdldsl.blueprint.domains import Set
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.verify import draws
 from gdldsl.verify.batches import Batch, concatenate
+from gdldsl.verify.lookups import cell_inputs, free_reals, structural_inputs
+from gdldsl.verify.wording import some
 
-SAME = 1e-12
 MOST_FIELDS = 6
 SEVERAL = draws.Style("a sample of several elements", sizes=(5, 7))
 
@@ -58,7 +59,7 @@ def weisfeiler_lehman(probe: Probe) -> Iterator[Check]:
     ]
     has_points = any(isinstance(field.typed.type, Point) for field in blueprint.inputs)
     for name, edges in blueprint.edges.items():
-        is_carrying = name in changes.carrying(blueprint) or not blueprint.localities
+        is_carrying = name in composition.carrying(blueprint) or not blueprint.localities
         if (
             has_points
             or not is_carrying
@@ -88,7 +89,7 @@ def _are_confused(probe: Probe, pair: Pair, in_any_order: bool = False) -> bool:
     first, second = (list(probe(batch).values()) for batch in (pair.first, pair.second))
     if in_any_order:
         first, second = ([values.sort(0).values for values in each] for each in (first, second))
-    return change(first, second) <= (1e-9 if in_any_order else SAME)
+    return largest_difference(first, second) <= (1e-9 if in_any_order else SAME)
 
 
 def _element_axes(blueprint: Blueprint, field: Input) -> list[int]:
@@ -104,29 +105,24 @@ def _element_axes(blueprint: Blueprint, field: Input) -> list[int]:
 def _swapped(batch: Batch, field: Input, axis: int) -> Tensor:
     """The field with the elements of each sample, or of that axis, moved round by one."""
     values = batch.fields[field.name]
-    if axis:
-        return values.roll(1, axis)
-    owners = batch.sample_of(field.site.rows)
-    firsts = torch.searchsorted(owners, owners)
-    return values[
-        firsts + (torch.arange(len(owners)) - firsts + 1) % torch.bincount(owners)[owners]
-    ]
+    rows = None if axis else field.site.rows
+    return values[draws.next_in_sample(batch, rows)] if rows else values.roll(1, axis)
 
 
 def _same_sums(batch: Batch) -> Iterator[Pair]:
     """Such as (1, 2) and (0, 3)."""
-    for field in changes.heard(batch.blueprint, changes.free_reals(batch.blueprint))[:MOST_FIELDS]:
+    for field in composition.heard(batch.blueprint, free_reals(batch.blueprint))[:MOST_FIELDS]:
         for axis in _element_axes(batch.blueprint, field):
             blend = 0.7 * batch.fields[field.name] + 0.3 * _swapped(batch, field, axis)
             name = f"values of `{field.name}` with the same sum"
-            yield Pair(name, batch, changes.with_fields(batch, {field.name: blend}))
+            yield Pair(name, batch, batch.with_fields({field.name: blend}))
 
 
 def _same_columns(batch: Batch) -> Iterator[Pair]:
     """Each field has the same values, and they meet other fields' values at other elements."""
     blueprint = batch.blueprint
-    fields = [f for f in blueprint.inputs if f.name not in changes.structural(blueprint)]
-    for field in changes.heard(blueprint, fields)[:MOST_FIELDS]:
+    fields = [f for f in blueprint.inputs if f.name not in structural_inputs(blueprint)]
+    for field in composition.heard(blueprint, fields)[:MOST_FIELDS]:
         has_others = any(other.site == field.site and other != field for other in fields)
         for axis in _element_axes(blueprint, field):
             values, moved = batch.fields[field.name], _swapped(batch, field, axis)
@@ -136,7 +132,7 @@ def _same_columns(batch: Batch) -> Iterator[Pair]:
                 continue
             if not torch.equal(moved, values):
                 name = f"the same values of `{field.name}` paired differently"
-                yield Pair(name, batch, changes.with_fields(batch, {field.name: moved}))
+                yield Pair(name, batch, batch.with_fields({field.name: moved}))
 
 
 def _doubled(batch: Batch) -> Iterator[Pair]:
@@ -147,7 +143,7 @@ def _doubled(batch: Batch) -> Iterator[Pair]:
         and not blueprint.searches
         and not any(o.site.rows for o in blueprint.outputs)
     ):
-        one = changes.samples_of(batch)[0]
+        one = batch.sample(0)
         both = concatenate([one, one])
         parents = {n: p if blueprint.sets[n].within else p * 0 for n, p in both.parents.items()}
         fields = {f.name: one.fields[f.name] for f in blueprint.inputs if not f.site.rows}
@@ -167,13 +163,13 @@ def _bent(blueprint: Blueprint) -> Iterator[Pair]:
         return
     far = {
         c: 9 * r * torch.eye(values.shape[-1], dtype=values.dtype)[None]
-        for c in changes.cells(blueprint)
+        for c in cell_inputs(blueprint)
     }
     both = []
     for angle in math.radians(110), math.radians(160):
         plane = values.new_tensor([[0, 0], [1, 0], [math.cos(angle), math.sin(angle)]])
         points = torch.nn.functional.pad(0.65 * r * plane, (0, values.shape[-1] - 2))
-        both.append(changes.with_fields(batch, far | {name: points.view_as(values)}))
+        both.append(batch.with_fields(far | {name: points.view_as(values)}))
     yield Pair("angles between the same distances", *both)
 
 
@@ -189,5 +185,5 @@ def _on_graphs(blueprint: Blueprint, name: str, graphs: list[Tensor]) -> list[Ba
     batch = draws.draw_batch(blueprint, style, 1)
     batch = batch.take({other: torch.arange(0) for other in blueprint.edges if other != name})
     alike = {f.name: batch.fields[f.name] for f in blueprint.inputs if f.site.rows}
-    batch = changes.with_fields(batch, {n: v[:1].expand_as(v) for n, v in alike.items()})
-    return [changes.with_edges(batch, name, graph) for graph in graphs]
+    batch = batch.with_fields({n: v[:1].expand_as(v) for n, v in alike.items()})
+    return [changes.with_other_edges(batch, name, graph) for graph in graphs]

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.networks import working_site
 from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.verify import reach
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.layout import label_axes
 
 
 class Place(NamedTuple):
@@ -49,16 +50,13 @@ class Marks:
         """Reads a scale's stride off a stage's result; False if none gives that many cells."""
         if not (grid := self.domains.grid_of(part.site)):
             return True
-        cells, factor = values.shape[1 + part.site.axes.index(grid)], math.prod(part.scale)
-        for stride in (stride for stride in range(factor, 0, -1) if factor % stride == 0):
-            if math.prod(-(-side // stride) for side in self.domains.grid(grid).shape) == cells:
-                self.strides.setdefault((grid, part.scale), stride)
-                return math.prod(self._sides(grid, part.scale)) == cells
-        return False
+        if not (strides := reach.strides(self.domains, part, values.shape)):
+            return False
+        return self.strides.setdefault((grid, part.scale), strides[-1]) in strides
 
     def of_field(self, field: Input | Output, entries: Tensor, by_element: bool = False) -> Marked:
         """The elements that have a marked entry. `entries` has the layout of the language."""
-        labels = [name for name in field.site.axes if isinstance(self.domains.axis(name), Labels)]
+        labels = label_axes(self.domains, field)
         grid = self.domains.grid_of(field.site)
         axes = [*labels, *([grid] if grid else [])]
         sizes = [self.domains.axis(name).size for name in axes]
@@ -178,9 +176,8 @@ class Marks:
         totals = torch.zeros(count, *values.shape[1:], dtype=torch.int32)
         return totals.index_add(0, index, values.int()) > 0
 
-    def _sides(self, grid: str, scale: tuple[int, ...]) -> list[int]:
-        stride = self.strides.get((grid, scale), 1)
-        return [-(-side // stride) for side in self.domains.grid(grid).shape]
+    def _sides(self, grid: str, scale: tuple[int, ...]) -> tuple[int, ...]:
+        return reach.subsampled(self.domains.grid(grid).shape, self.strides.get((grid, scale), 1))
 
     def _near(
         self,

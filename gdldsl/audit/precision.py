@@ -6,16 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map, tree_map_only
 
-from gdldsl.audit import changes
 from gdldsl.audit.findings import Precision
 from gdldsl.audit.probe import Probe
 from gdldsl.audit.watching import Watcher
 from gdldsl.verify import measures
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.cases import compared
+from gdldsl.verify.generators import generators_and_product
 from gdldsl.verify.subject import CallFailed, Outputs, Subject
 
 # The positions of the two factors of each product that tensor cores take.
@@ -50,8 +49,7 @@ def _tensor_cores(allowed: bool) -> Iterator[None]:
 def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
     """With the same weights, inputs and moves in each format. It uses the probe's module up."""
     batch = probe.draw(2)
-    actions = generators(batch)
-    actions += [random_product(actions)] if actions else []
+    actions = generators_and_product(batch)
     is_cuda = device.type == "cuda"
     formats: dict[str, AbstractContextManager[object]] = {
         "float32": _tensor_cores(False) if is_cuda else nullcontext(),
@@ -61,24 +59,15 @@ def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
         "bfloat16 (autocast)": torch.autocast(device.type, torch.bfloat16),
     }
     module = probe.module.float().to(device).eval()
-    # A scripted module runs hooks, but refuses to register them.
-    torch.nn.Module.register_forward_pre_hook(
-        module,
-        lambda _, *given: tree_map(lambda x: x.to(device) if hasattr(x, "to") else x, given),
-        with_kwargs=True,
-    )
-    torch.nn.Module.register_forward_hook(
-        module, lambda _, __, result: tree_map_only(Tensor, _widened, result)
-    )
     images = [action.on_batch(batch) for action in actions]
     for name, context in formats.items():
         if not actions:
             yield Precision(name, str(device), None, "no declared move holds without a canvas")
             continue
-        subject = Subject(probe.declared, module)
+        subject = Subject(probe.declared, module, device, torch.float32)
         try:
             with context:
-                before, *after = (subject(_narrowed(each)) for each in (batch, *images))
+                before, *after = map(subject, (batch, *images))
         except CallFailed as failure:
             yield Precision(name, str(device), None, str(failure))
             continue
@@ -97,20 +86,8 @@ def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
 
 
 def _error(batch: Batch, action: Action, before: Outputs, after: Outputs) -> float:
-    return max(
-        measures.relative_error(
-            after[output.name],
-            action.on_output(batch.blueprint, output, before[output.name]),
-            measures.magnitude(before[output.name]),
-        )[0]
-        for output in batch.blueprint.outputs
-    )
-
-
-def _widened(values: Tensor) -> Tensor:
-    return values.cpu().double()
-
-
-def _narrowed(batch: Batch) -> Batch:
-    fields = {name: v.float() for name, v in batch.fields.items() if v.is_floating_point()}
-    return changes.with_fields(batch, fields)
+    errors = []
+    for output in batch.blueprint.outputs:
+        pair = compared(batch, action, output, before[output.name], after[output.name])
+        errors.append(measures.relative_error(*pair, measures.magnitude(before[output.name]))[0])
+    return max(errors)

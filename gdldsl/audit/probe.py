@@ -1,20 +1,20 @@
 """The module under audit: its weights, its results stage by stage, and what a sample costs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gdldsl.audit.composition import is_module
 from gdldsl.audit.watching import Written
-from gdldsl.blueprint.model import Blueprint, Stage
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.verify import costs, draws, measures, sizes
 from gdldsl.verify.batches import Batch, concatenate
 from gdldsl.verify.rebuilding import Resize
+from gdldsl.verify.recording import States, watch_stages
 from gdldsl.verify.subject import CallFailed, Outputs, Subject
-from gdldsl.verify.weights import Redraw
+from gdldsl.verify.weights import Redraw, kept
 
 WORK = 2e8  # multiplications in one call, which sets how many samples it gets
 MOST_SAMPLES = 8
@@ -22,9 +22,7 @@ WORK_A_NUMBER = 60  # writing one number to memory takes about as long as this m
 SLOW_WORK = 5e8  # of one sample, above which searches take fewer steps
 MOST_WORK = 2.5e10  # above which none is made
 HUGE = 1e4  # products of products can swell a result; the weights shrink until it is below this
-
-States = dict[str, tuple[Tensor, ...]]
-"""Each stage's result on its built sites, `[rows, axes..., features]`."""
+SAME = 1e-12  # a `largest_difference` up to this is rounding
 
 
 class Untestable(Exception):
@@ -104,33 +102,10 @@ class Probe:
         ]
 
     def watch(self, batch: Batch, pinned: States | None = None) -> tuple[States, Outputs]:
-        """The results of the stages that are submodules, and the outputs.
-
-        Later stages get the `pinned` results in place of the real ones.
-        """
-        calls: dict[str, list[object]] = {}
-
-        def keep(name: str, module: nn.Module, arguments: object, result: object) -> object:
-            results = result if isinstance(result, tuple) else (result,)
-            copies = tuple(r.detach().clone() if isinstance(r, Tensor) else r for r in results)
-            calls.setdefault(name, []).append(copies)
-            if not pinned or name not in pinned:
-                return None
-            # The graph stays, for outputs that are derivatives.
-            held = tuple(r - r.detach() + p for r, p in zip(results, pinned[name], strict=True))
-            return held if isinstance(result, tuple) else held[0]
-
-        with ExitStack() as hooks:
-            for name, module in self.subject.stage_modules().items():
-                hooks.enter_context(module.register_forward_hook(partial(keep, name)))
-            outputs = self(batch)
-        states: States = {}
-        for stage in self.declared.stages:
-            results, *again = calls.get(stage.name, [()])
-            assert isinstance(results, tuple)
-            if results and not again and _has_layout(batch, stage, results):
-                states[stage.name] = tuple(r.where(r > measures.MASKED, 0.0) for r in results)
-        return states, outputs
+        """As `watch_stages`, with zeros for masked logits."""
+        states, outputs = watch_stages(self.subject, batch, pinned=pinned)
+        states = {name: tuple(map(measures.zero_masked, each)) for name, each in states.items()}
+        return states, _finite(outputs, self.declared)
 
     def shows_all_stages(self, states: States) -> bool:
         """Whether the module is composed as a generated one is, so that each stage can be seen."""
@@ -139,15 +114,11 @@ class Probe:
     @contextmanager
     def keeping_weights(self) -> Iterator[None]:
         """Puts the weights, the running statistics and evaluation mode back afterwards."""
-        tensors = [*self.module.parameters(), *self.module.buffers()]
-        saved = [(t, t.detach().clone()) for t in tensors if t.layout == torch.strided]
         try:
-            yield
+            with kept([*self.module.parameters(), *self.module.buffers()]):
+                yield
         finally:
             self.module.train()  # some layers freeze their weights on entering evaluation mode
-            for tensor, values in saved:
-                if not torch.equal(tensor, values):  # a constant may be a view that takes no writes
-                    tensor.detach().copy_(values)
             self.module.eval()
 
     @contextmanager
@@ -167,7 +138,7 @@ def differences(before: Tensor, after: Tensor) -> Tensor:
     return (after - before).abs() / scale
 
 
-def change(before: Sequence[Tensor], after: Sequence[Tensor]) -> float:
+def largest_difference(before: Sequence[Tensor], after: Sequence[Tensor]) -> float:
     """The largest relative change in any of these results."""
     pairs = zip(before, after, strict=True)
     return max((measures.magnitude(differences(*pair)) for pair in pairs), default=0.0)
@@ -180,21 +151,5 @@ def _finite(outputs: Outputs, blueprint: Blueprint) -> Outputs:
         if measures.non_finite(values, output.typed).any():
             raise Untestable(f"`{output.name}` was not finite")
         if measures.has_mask(output.typed):
-            outputs[output.name] = values.where(values > measures.MASKED, 0.0)
+            outputs[output.name] = measures.zero_masked(values)
     return outputs
-
-
-def _has_layout(batch: Batch, stage: Stage, results: tuple[object, ...]) -> bool:
-    """A submodule may merely share a stage's name."""
-    domains = batch.blueprint.lookup
-    return len(results) == len(stage.built) and all(
-        isinstance(values, Tensor)
-        and values.is_floating_point()
-        and values.ndim == len(site.axes) + 2
-        and len(values) == batch.count(site.rows)
-        and all(
-            size == domains.axis(name).size or name == domains.grid_of(site)
-            for name, size in zip(site.axes, values.shape[1:-1], strict=True)
-        )
-        for site, values in zip(stage.built, results, strict=True)
-    )

@@ -18,6 +18,7 @@ from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import depth
 
 TIE = 2e-4  # `nearest` takes in what is this much farther than the last neighbour, or half of it
 ENDLESS = 10_000  # layers, of which only those run that still mark something new
@@ -244,10 +245,6 @@ class Reach:
                 farthest = distances.sort(0).values[min(search.k, len(points)) - 1]
             near |= others & (distances <= farthest * (1 + TIE))
         return near.nonzero().T
-
-
-def depth(operation: Wired) -> int:
-    return operation.depth if isinstance(operation, Local) else 1
 
 
 def _is_sum(operation: Operation) -> bool:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import torch
 
 from gdldsl.audit import changes, composition
-from gdldsl.audit.findings import Check, counted, some
-from gdldsl.audit.probe import Probe, States, change
+from gdldsl.audit.findings import Check
+from gdldsl.audit.probe import Probe, largest_difference
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.verify import measures
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.recording import States
+from gdldsl.verify.wording import counted, some
 
 MOVED = 1e-11  # of a result's size
 DRAWS = 3  # while a declared dependence has not been seen
@@ -35,7 +37,9 @@ def outputs_read_their_inputs(probe: Probe) -> Iterator[Check]:
         before = probe(batch)
         for name, other in _changed_inputs(batch):
             after = probe(other)
-            found |= {(o, name) for o in before if change([before[o]], [after[o]]) > MOVED}
+            found |= {
+                (o, name) for o in before if largest_difference([before[o]], [after[o]]) > MOVED
+            }
         if allowed - optional <= found:
             break
     tried = "a change of each input"
@@ -55,7 +59,11 @@ def stages_read_their_operands(probe: Probe) -> Iterator[Check]:
         runs += [(name, batch, _nudged(before, name)) for name in before]
         for source, other, pinned in runs:
             after, _ = probe.watch(other, pinned)
-            found |= {(name, source) for name in after if change(before[name], after[name]) > MOVED}
+            found |= {
+                (name, source)
+                for name in after
+                if largest_difference(before[name], after[name]) > MOVED
+            }
         if needed <= found:
             break
     tried = f"a change of each input and of {counted(len(before), 'stage')}, the others held still"
@@ -64,10 +72,7 @@ def stages_read_their_operands(probe: Probe) -> Iterator[Check]:
 
 def _changed_inputs(batch: Batch) -> Iterator[tuple[str, Batch]]:
     for field in batch.blueprint.inputs:
-        yield (
-            field.name,
-            changes.with_fields(batch, {field.name: changes.partly_other(batch, field)}),
-        )
+        yield field.name, batch.with_fields({field.name: changes.partly_other(batch, field)})
 
 
 def _nudged(states: States, name: str) -> States:

@@ -10,8 +10,9 @@ from gdldsl.audit import changes
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.blueprint.field_types import Category
 from gdldsl.verify import measures
-from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.layout import symmetrized
+from gdldsl.verify.lookups import free_reals
 
 STEP = 1e-4  # between the two inputs
 STRIDE = 0.15  # of an ascent, as a share of the input's length
@@ -86,17 +87,16 @@ def steepest(f: Map, steps: int, climbs: bool = True) -> Tensor:
 
 def of_model(probe: Probe, batch: Batch, outputs: Sequence[str] | None = None) -> Map:
     """The model's `outputs`, or all, as a function of its free real inputs."""
-    fields, domains = changes.free_reals(batch.blueprint), batch.blueprint.lookup
+    fields, domains = free_reals(batch.blueprint), batch.blueprint.lookup
     results = [o for o in batch.blueprint.outputs if outputs is None or o.name in outputs]
 
     def function(values: Sequence[Tensor]) -> list[Tensor]:
         named = {field.name: x for field, x in zip(fields, values, strict=True)}
-        found = probe.differentiable(changes.with_fields(batch, named))
+        found = probe.differentiable(batch.with_fields(named))
         return [found[output.name] for output in results]
 
     def allowed(direction: Sequence[Tensor]) -> list[Tensor]:
-        means = ((symmetrized(domains, f, d), d) for f, d in zip(fields, direction, strict=True))
-        return [values if mean is None else mean for mean, values in means]
+        return [symmetrized(domains, f, d) for f, d in zip(fields, direction, strict=True)]
 
     return Map(
         function,
@@ -110,14 +110,14 @@ def of_model(probe: Probe, batch: Batch, outputs: Sequence[str] | None = None) -
 
 def largest_step(probe: Probe, batch: Batch) -> float:
     """The most that the outputs moved when a sample had one category changed, or one edge less."""
-    samples, others = changes.samples_of(batch), []
+    samples, others = batch.samples(), []
     fields = [f for f in batch.blueprint.inputs if isinstance(f.typed.type, Category)]
     for field in fields:
         for sample in samples:
             values = sample.fields[field.name]
             chosen = torch.randperm(values.numel()).reshape(values.shape) == 0
             changed = changes.other_values(sample, field).where(chosen, values)
-            others.append(changes.with_fields(sample, {field.name: changed}))
+            others.append(sample.with_fields({field.name: changed}))
     read = [
         name for name in batch.edges if all(o.site.rows != name for o in batch.blueprint.outputs)
     ]

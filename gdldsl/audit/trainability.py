@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gdldsl.audit.findings import Check, counted, some
+from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.verify import draws, measures
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.numerics import pulled_back
+from gdldsl.verify.wording import counted, some
 
 DRAWS = 3  # of inputs and weights, while some parameter has had no gradient
 ROUNDING = 1e-13  # of the largest gradient; a bias before a softmax gets this much
@@ -57,10 +59,5 @@ def _gradients(
     probe: Probe, batch: Batch, parameters: dict[str, torch.nn.Parameter]
 ) -> dict[str, Tensor]:
     probe.module.train()
-    with torch.enable_grad():
-        outputs = probe.differentiable(batch).values()
-        loss = torch.stack([(values * torch.randn_like(values)).sum() for values in outputs]).sum()
-    if not loss.requires_grad:
-        return {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
-    found = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
-    return {name: gradient.to_dense() for name, gradient in zip(parameters, found, strict=True)}
+    found = pulled_back(probe.differentiable(batch).values(), list(parameters.values()))
+    return dict(zip(parameters, found, strict=True))

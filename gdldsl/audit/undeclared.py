@@ -2,27 +2,27 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from sympy.combinatorics import Permutation, PermutationGroup
 
-from gdldsl.audit import changes
-from gdldsl.audit.findings import Check, counted, some
-from gdldsl.audit.probe import Probe, Untestable, change
+from gdldsl.audit import composition
+from gdldsl.audit.declared_group import MOST_LABELS, DeclaredGroup
+from gdldsl.audit.findings import Check
+from gdldsl.audit.probe import Probe, Untestable, largest_difference
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry
+from gdldsl.blueprint.moves import Move, Negate, Symmetry
 from gdldsl.verify import draws, measures, reach
-from gdldsl.verify.actions import Action, CellMotion, Motion
+from gdldsl.verify.actions import Action, CellMotion
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.generators import exact_power, line_actions, line_name
+from gdldsl.verify.generators import line_actions, line_name
+from gdldsl.verify.lookups import all_moves, free_reals, grid_names, mask_inputs, without_approx
 from gdldsl.verify.subject import CallFailed, Outputs
+from gdldsl.verify.wording import counted, some
 
-MOST_LABELS = 64  # in a domain whose permutations are tried
 MOST_FIELDS = 8
 
 
@@ -75,7 +75,8 @@ def _agree(probe: Probe, found: Outputs, expected: Outputs) -> bool:
     same_shapes = all(found[name].shape == values.shape for name, values in expected.items())
     return (
         same_shapes
-        and change(list(expected.values()), list(found.values())) <= probe.subject.tolerance
+        and largest_difference(list(expected.values()), list(found.values()))
+        <= probe.subject.tolerance
     )
 
 
@@ -95,22 +96,19 @@ def _moves(batch: Batch) -> Iterator[Candidate]:
 
         def image(outputs: Outputs, action: Action = action) -> Outputs:
             return {
-                o.name: action.on_output(blueprint, o, outputs[o.name]) for o in blueprint.outputs
+                o.name: action.on_field(blueprint, o, outputs[o.name]) for o in blueprint.outputs
             }
 
         expected: dict[str, Callable[[Outputs], Outputs]] = {line_name(line): image}
         if isinstance(move, Negate):
-            expected[
-                f"negate({', '.join([*move.fields, *(o.name for o in blueprint.outputs)])})"
-            ] = _times(-1)
+            negated = ", ".join([*move.fields, *(output.name for output in blueprint.outputs)])
+            expected[f"negate({negated})"] = _times(-1)
         yield Candidate(action.on_batch(batch), expected)
 
 
 def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
     """Each with whether it is for `DeclaredGroup` to say if the spec implies it."""
-    declared = [
-        m.move if isinstance(m, Approx) else m for line in blueprint.symmetries for m in line.moves
-    ]
+    declared = list(map(without_approx, all_moves(blueprint)))
     for name, domain in blueprint.domains.items():
         own = [move for move in declared if getattr(move, "domain", None) == name]
         if isinstance(domain, Labels) and 1 < domain.size <= MOST_LABELS:
@@ -126,10 +124,8 @@ def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
         elif isinstance(domain, Grid):
             yield from ((moves.Mirror(domain=name, axis=a), True) for a in range(domain.dimensions))
             if domain.dimensions > 1:
-                yield (
-                    moves.Rotate(domain=name, plane=(0, 1) if domain.dimensions > 2 else None),
-                    True,
-                )
+                plane = (0, 1) if domain.dimensions > 2 else None
+                yield moves.Rotate(domain=name, plane=plane), True
                 if len(set(domain.shape[-2:])) == 1:
                     yield moves.Transpose(domain=name), True
         elif isinstance(domain, Space):
@@ -142,66 +138,10 @@ def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
                 yield moves.Rotate(domain=name), False
     scalars = [
         f
-        for f in changes.heard(blueprint, changes.free_reals(blueprint))
+        for f in composition.heard(blueprint, free_reals(blueprint))
         if isinstance(f.typed.type, Scalar)
     ]
     yield from ((Negate(fields=(field.name,)), True) for field in scalars[:MOST_FIELDS])
-
-
-class DeclaredGroup:
-    """What the declared moves do to labels, to the axes of grids, to signs and to orientations.
-
-    It is the group's image in a permutation group, so a move outside it is surely not declared.
-    """
-
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.starts: dict[str, int] = {}
-        self.size = 0
-        sizes = {field.name: 2 for field in blueprint.inputs}
-        for name, domain in blueprint.domains.items():
-            if isinstance(domain, Labels) and domain.size <= MOST_LABELS:
-                sizes[name] = domain.size
-            elif isinstance(domain, Grid | Space):
-                sizes[name] = 2 * domain.dimensions if isinstance(domain, Grid) else 2
-        for name, size in sizes.items():
-            self.starts[name], self.size = self.size, self.size + size
-        lines = ((line, exact_power(blueprint, line)) for line in blueprint.symmetries)
-        actions = (
-            action for line, power in lines for action in line_actions(blueprint, line, power)
-        )
-        # A sign that changes at some labels may be completed to the whole field by other moves.
-        signs = (
-            m for line in blueprint.symmetries for m in line.moves if isinstance(m, Negate) and m.at
-        )
-        whole = (Action("", (Negate(fields=(name,)),)) for move in signs for name in move.fields)
-        self.group = PermutationGroup([self._image(a) for a in (Action("", ()), *actions, *whole)])
-
-    def may_hold(self, action: Action) -> bool:
-        return bool(self.group.contains(self._image(action)))
-
-    def _image(self, action: Action) -> Permutation:
-        image = list(range(max(self.size, 1)))
-
-        def reorder(name: str, order: list[int]) -> None:
-            if (start := self.starts.get(name)) is not None:
-                image[start : start + len(order)] = [image[start + index] for index in order]
-
-        for step in action.steps:
-            if isinstance(step, Negate):
-                for name in step.fields:
-                    reorder(name, [1, 0])
-            elif isinstance(step, CellMotion):
-                sides = (
-                    (old, side ^ (new in step.flips))
-                    for new, old in enumerate(step.order)
-                    for side in (0, 1)
-                )
-                reorder(step.domain, [2 * axis + side for axis, side in sides])
-            elif isinstance(step, Motion) and step.source is not None:
-                reorder(step.domain, step.source.tolist())
-            elif isinstance(step, Motion) and step.matrix is not None and step.matrix.det() < 0:
-                reorder(step.domain, [1, 0])
-        return Permutation(image)
 
 
 def _times(factor: float) -> Callable[[Outputs], Outputs]:
@@ -211,10 +151,8 @@ def _times(factor: float) -> Callable[[Outputs], Outputs]:
 def _values(batch: Batch) -> Iterator[Candidate]:
     """Changes that the language has no move for."""
     blueprint, same = batch.blueprint, _times(1)
-    reals = changes.heard(blueprint, changes.free_reals(blueprint))[:MOST_FIELDS]
-    flows = any(
-        isinstance(move, moves.Flow) for line in blueprint.symmetries for move in line.moves
-    )
+    reals = composition.heard(blueprint, free_reals(blueprint))[:MOST_FIELDS]
+    flows = any(isinstance(move, moves.Flow) for move in all_moves(blueprint))
     for field in reals:
         name, values = field.name, batch.fields[field.name]
         if not flows or isinstance(field.typed.type, Scalar):
@@ -222,12 +160,10 @@ def _values(batch: Batch) -> Iterator[Candidate]:
                 f"scaling `{name}`": same,
                 f"scaling `{name}` with the outputs": _times(0.83),
             }
-            yield Candidate(changes.with_fields(batch, {name: 0.83 * values}), expected)
+            yield Candidate(batch.with_fields({name: 0.83 * values}), expected)
         if isinstance(field.typed.type, Scalar):
-            yield Candidate(
-                changes.with_fields(batch, {name: values + 0.37}), {f"adding to `{name}`": same}
-            )
-    for field in changes.heard(blueprint, blueprint.inputs)[:MOST_FIELDS]:
+            yield Candidate(batch.with_fields({name: values + 0.37}), {f"adding to `{name}`": same})
+    for field in composition.heard(blueprint, blueprint.inputs)[:MOST_FIELDS]:
         kind, values = field.typed.type, batch.fields[field.name]
         if isinstance(kind, Category) and not kind.domain and values.numel():
             classes = blueprint.lookup.classes(kind)
@@ -235,20 +171,19 @@ def _values(batch: Batch) -> Iterator[Candidate]:
             second = (first + 1) % len(classes)
             swapped = values.where(values != first, second).where(values != second, first)
             title = f"swapping {classes[first]!r} and {classes[second]!r} in `{field.name}`"
-            yield Candidate(changes.with_fields(batch, {field.name: swapped}), {title: same})
-    for name in changes.carrying(blueprint):
+            yield Candidate(batch.with_fields({field.name: swapped}), {title: same})
+    for name in composition.carrying(blueprint):
         edges = blueprint.edges[name]
         if len(set(edges.ends)) == 1 and all(
             spectrum.edges != name for spectrum in blueprint.spectra
         ):
-            turned = replace(batch, edges=batch.edges | {name: batch.edges[name].flip(0)})
+            turned = batch.with_edges(name, batch.edges[name].flip(0))
             yield Candidate(turned, {f"reversing `{name}`": same})
 
 
 def _unshifted(blueprint: Blueprint) -> list[str]:
-    grids = (name for name, domain in blueprint.domains.items() if isinstance(domain, Grid))
     on = {name for field in blueprint.inputs for name in field.site.axes}
-    return [name for name in grids if name in on and not reach.shifts(blueprint, name)]
+    return [g for g in grid_names(blueprint) if g in on and not reach.is_shifted(blueprint, g)]
 
 
 def _ignores_position(probe: Probe, batch: Batch, grid: str) -> bool:
@@ -260,16 +195,16 @@ def _ignores_position(probe: Probe, batch: Batch, grid: str) -> bool:
     kept, first = torch.zeros(shape, dtype=torch.bool), (shape[-1] - step - 2) // 2
     kept[tuple(side // 2 for side in shape[:-1])][first : first + 2] = True
     on_grid = [field.name for field in blueprint.inputs if grid in field.site.axes]
-    on_grid = [name for name in on_grid if name not in changes.masks(blueprint)] or on_grid
+    on_grid = [name for name in on_grid if name not in mask_inputs(blueprint)] or on_grid
     marked, blank = (
-        changes.with_fields(batch, {name: batch.fields[name] * cells for name in on_grid})
+        batch.with_fields({name: batch.fields[name] * cells for name in on_grid})
         for cells in (kept, torch.zeros_like(kept))
     )
     by = (0,) * (len(shape) - 1) + (step,)
     shift = Action("", (CellMotion(grid, tuple(range(len(shape))), by=by),))
     before, after, ground = probe(marked), probe(shift.on_batch(marked)), probe(blank)
     expected = {
-        o.name: ground[o.name] + shift.on_output(blueprint, o, before[o.name] - ground[o.name])
+        o.name: ground[o.name] + shift.on_field(blueprint, o, before[o.name] - ground[o.name])
         for o in blueprint.outputs
     }
     return _agree(probe, after, expected) and not _agree(probe, before, ground)

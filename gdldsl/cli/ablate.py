@@ -46,10 +46,10 @@ def ablate(
 
     from gdldsl.ablation.plot import curves
     from gdldsl.ablation.study import Plan, Study
-    from gdldsl.ablation.timed import one_thread
     from gdldsl.ablation.twin import twin_of
     from gdldsl.training.experiment import Job, program_of
     from gdldsl.training.feed import choose_device
+    from gdldsl.verify.isolation import one_thread
 
     out = out or Path("ablations", spec.stem)
     program_of(compiled, Job(data=data, out=out), where)  # refuses what cannot be trained

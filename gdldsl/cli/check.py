@@ -1,6 +1,5 @@
 """`gdlc check`."""
 
-import json
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -61,9 +60,10 @@ def check(
     from gdldsl.audit import audit_model
     from gdldsl.compiler import model_of
     from gdldsl.verify import save_counterexample
+    from gdldsl.verify.isolation import CPU
     from gdldsl.verify.loading import load_builder, load_weights
     from gdldsl.verify.sizes import parse_sizes
-    from gdldsl.verify.subject import CPU
+    from gdldsl.verify.wording import as_json as json_text
 
     sizes, runs_on = parse_sizes(compiled.blueprint, size or []), CPU
     if device:
@@ -97,6 +97,6 @@ def check(
         blocks.insert(len(blocks) if found.passed else 0, found.render())
         passed &= found.passed
         document |= {"passed": passed, "data": found.to_dict()}
-    typer.echo(json.dumps(document, indent=2) if as_json else "\n\n".join(blocks))
+    typer.echo(json_text(document) if as_json else "\n\n".join(blocks))
     if not passed:
         raise typer.Exit(1)

@@ -1,7 +1,6 @@
 """Tests a spec's symmetries against a data set."""
 
 import numpy as np
-import torch
 from scipy.stats import fisher_exact
 
 from gdldsl.blueprint.moves import Permute, Symmetry
@@ -14,9 +13,11 @@ from gdldsl.orbits.conflicts import MOST_BLAMED, SHOWN_EXAMPLES, Compared, compa
 from gdldsl.orbits.factors import Factors
 from gdldsl.orbits.nearby import FEWEST_PAIRS, Nearness, Neighbours
 from gdldsl.orbits.partition import Orbits, labelled_samples, orbits_of
-from gdldsl.orbits.report import DataFinding, DataReport, Example, Verdict
+from gdldsl.orbits.report import DataFinding, DataReport, Example
 from gdldsl.orbits.samples import TARGET_TOLERANCE, Samples
 from gdldsl.verify.generators import line_name
+from gdldsl.verify.isolation import seeded
+from gdldsl.verify.wording import Verdict
 
 FEWEST_REPEATS = 10  # to measure the noise on
 NOISE_FACTOR = 6.0  # median gaps, or four standard deviations of a normal one
@@ -29,8 +30,7 @@ def check_data(dataset: Dataset, seed: int = 0, tolerance: float = TARGET_TOLERA
 
     `seed` is that of `gdlc train`, whose split is looked at for leaks.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return _Check(dataset, seed, tolerance).report()
 
 
@@ -75,13 +75,13 @@ class _Check:
         if not (count := int(repeats.disagree.sum())):
             return [], repeats
         detail = f"{count:,} of {pairs.shape[1]:,} repeats of the same inputs have other targets"
-        shown = examples(samples, still, pairs[:, repeats.disagree])
+        cited = examples(samples, still, pairs[:, repeats.disagree])
         if pairs.shape[1] >= FEWEST_REPEATS:
             for name in conflicts.allow_for_noise(samples, repeats, NOISE_FACTOR):
                 widest = samples.scales[name].tolerance.max()
                 self.notes.append(f"given its noise, `{name}` counts as equal within {widest:.3g}")
             repeats = compare(samples, still, pairs)
-        return [DataFinding("label noise", "warning", detail, None, count, shown)], repeats
+        return [DataFinding("label noise", "warning", detail, None, count, cited)], repeats
 
     def _lines(self, moved: Compared, repeats: Compared) -> list[DataFinding]:
         blueprint, findings = self.dataset.blueprint, []
@@ -140,8 +140,8 @@ class _Check:
             verdict, detail = "warning", f"{detail}; the label noise can explain that many"
         elif not moved.matches.is_exact[blamed].any() and bad < ROUNDED_SHARE * (bad + good):
             verdict, detail = "warning", f"{detail}; their inputs are equal only up to rounding"
-        shown = examples(self.samples, self.factors, moved.pairs[:, blamed])
-        return DataFinding("symmetry", verdict, detail, name, len(blamed), shown)
+        cited = examples(self.samples, self.factors, moved.pairs[:, blamed])
+        return DataFinding("symmetry", verdict, detail, name, len(blamed), cited)
 
     def _by_nearness(self, name: str, near: Nearness) -> DataFinding:
         form = "{:.3g}" if near.output in self.samples.scales else "{:.0%}"
@@ -151,7 +151,7 @@ class _Check:
             f"differs {'by' if near.output in self.samples.scales else 'in'} {moved}, against "
             f"{unmoved} between unmoved neighbours and {chance} by chance"
         )
-        shown = tuple(
+        cited = tuple(
             Example(
                 (a, b),
                 f"{near.move}, nearly",
@@ -160,7 +160,7 @@ class _Check:
             for a, b in near.pairs.T[:SHOWN_EXAMPLES].tolist()
         )
         return DataFinding(
-            "symmetry", "fails" if near.contradicts else "warning", detail, name, 0, shown
+            "symmetry", "fails" if near.contradicts else "warning", detail, name, 0, cited
         )
 
     def _leaks(self) -> list[DataFinding]:
@@ -195,5 +195,5 @@ def _leak(orbits: Orbits, train: Array, held: Array, noun: str) -> DataFinding:
         f"{same:,} of them the very inputs"
     )
     first = int(leaking[0])
-    shown = Example((int(seen[orbits.orbit_of[first]]), first), None, "trained on, and held out")
-    return DataFinding("split", "warning", detail, None, len(leaking), (shown,))
+    cited = Example((int(seen[orbits.orbit_of[first]]), first), None, "trained on, and held out")
+    return DataFinding("split", "warning", detail, None, len(leaking), (cited,))

@@ -12,24 +12,20 @@ from scipy.sparse.csgraph import connected_components
 
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Approx, Move, Negate, Permute, Shift, Symmetry, Translate
+from gdldsl.blueprint.moves import Negate, Permute, Shift, Symmetry, Translate
 from gdldsl.blueprint.moves import is_continuous as is_flow
 from gdldsl.data.arrays import Array
-from gdldsl.orbits import listing
+from gdldsl.orbits import enumeration
 from gdldsl.orbits.hashing import mixed
 from gdldsl.orbits.spaces import Motions
 from gdldsl.verify.actions import Action, Motion
-from gdldsl.verify.generators import exact_power, line_actions
+from gdldsl.verify.generators import exact_actions, exact_power
+from gdldsl.verify.lookups import without_approx
 
 MOST_LISTED = 1024
 MOST_LISTED_ON_LABELS = 24
 MOST_TANGLED_LABELS = 512
 MOST_SIGNED_LABELS = 4  # under `permute` and `negate(at=)`, whose group has 2^n n! elements
-
-
-def generators_of(blueprint: Blueprint, line: Symmetry) -> list[Action]:
-    """Those of the line's exact part. A continuous family gives random elements."""
-    return line_actions(blueprint, line, exact_power(blueprint, line))
 
 
 class Tangle:
@@ -96,11 +92,11 @@ class Factors:
         return [*self.free, *self.rings, *(name for t in self.tangles for name in t.domains)]
 
     def elements(self, generators: Sequence[Action], most: int) -> list[Action] | None:
-        return listing.elements(self.blueprint, generators, most, self.spaces)
+        return enumeration.elements(self.blueprint, generators, most, self.spaces)
 
     def _takes_whole(self, line: Symmetry, lines: Sequence[Symmetry]) -> bool:
         """Gives the line to the factor that it generates, if there is one."""
-        move, domains = _plain(line.moves[0]), self.blueprint.domains
+        move, domains = without_approx(line.moves[0]), self.blueprint.domains
         if len(line.moves) > 1 or isinstance(move, Negate):
             shifted = (domains[m.domain] for m in line.moves if isinstance(m, Shift))
             if any(isinstance(grid, Grid) and not (grid.wrap and grid.shape) for grid in shifted):
@@ -129,7 +125,7 @@ class Factors:
         return [
             Action(a.name, tuple(s for s in a.steps if getattr(s, "domain", "") not in self.free))
             for line in lines
-            for a in generators_of(self.blueprint, line)
+            for a in exact_actions(self.blueprint, line)
         ]
 
     def _without_tangles(self, lines: list[Symmetry]) -> list[Symmetry]:
@@ -156,10 +152,6 @@ class Factors:
         while (found := self.elements(self._generators(lines), MOST_LISTED)) is None:
             self.unsearched[lines.pop()] = large
         return found
-
-
-def _plain(move: Move) -> Move:
-    return move.move if isinstance(move, Approx) else move
 
 
 def _named(line: Symmetry) -> list[str]:

@@ -49,7 +49,7 @@ def exact_hashes(samples: Samples, targets: bool = False) -> Array:
     for places in samples.chunks(everything):
         batch = samples.batch(places, targets)
         owners = {rows: batch.sample_of(rows).numpy() for rows in batch.row_domains}
-        ranks = {rows: np.arange(len(o)) - np.searchsorted(o, o) for rows, o in owners.items()}
+        ranks = {rows: batch.places(rows).numpy() for rows in batch.row_domains}
         blueprint = batch.blueprint
         columns = [(f.site.rows, bits(batch.fields[f.name].numpy())) for f in blueprint.inputs]
         for name, elements in blueprint.sets.items():

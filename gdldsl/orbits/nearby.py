@@ -13,11 +13,11 @@ from torch import Tensor
 
 from gdldsl.blueprint.moves import Symmetry
 from gdldsl.data.arrays import Array, alike
-from gdldsl.orbits.factors import generators_of
 from gdldsl.orbits.samples import Samples
 from gdldsl.orbits.tables import Table, tables_of
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.generators import exact_actions
 
 MOST_MOVED = 1_000
 MOST_SEARCHED = 10_000
@@ -55,7 +55,7 @@ class Neighbours:
 
     def doubts(self, line: Symmetry) -> Nearness | None:
         """The worst output that the line's moves take far from what the neighbours say."""
-        found = (n for a in generators_of(self.asking.blueprint, line) for n in self._doubts(a))
+        found = (n for a in exact_actions(self.asking.blueprint, line) for n in self._doubts(a))
         return max(found, key=lambda n: (n.contradicts, n.moved / n.chance), default=None)
 
     def _doubts(self, action: Action) -> Iterator[Nearness]:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Verdict = Literal["holds", "fails", "warning", "inconclusive"]
+from gdldsl.verify.wording import Verdict, counted, entry, shown
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class DataReport:
     def summary(self) -> str:
         """One line."""
         lines = [finding for finding in self.findings if finding.property == "symmetry"]
-        counts = f"{self.samples:,} sample{'s' * (self.samples != 1)} in {self.orbits:,} orbit"
-        counts += "s" * (self.orbits != 1)
+        counts = f"{counted(self.samples, 'sample')} in {counted(self.orbits, 'orbit')}"
         for verdict, words in (
             ("fails", "contradicts"),
             ("warning", "casts doubt on"),
@@ -63,9 +62,8 @@ class DataReport:
     def render(self) -> str:
         lines = [self.summary(), ""]
         for finding in self.findings:
-            verdict = "FAILS" if finding.verdict == "fails" else finding.verdict
-            lines += [f"  {verdict:16}{finding.title()}", f"{'':20}{finding.detail}"]
-            lines += [f"{'':20}- {example.describe()}" for example in finding.examples]
+            examples = (f"- {example.describe()}" for example in finding.examples)
+            lines.append(entry(shown(finding.verdict), finding.title(), finding.detail, *examples))
         notes = list(self.notes)
         if any(finding.examples for finding in self.findings):
             notes.append("samples are counted from 0, in the order of the file")

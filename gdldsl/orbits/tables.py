@@ -13,6 +13,7 @@ from gdldsl.orbits.factors import Factors
 from gdldsl.orbits.hashing import totals
 from gdldsl.orbits.samples import Samples, Scale
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.layout import label_axes
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ def shifted(shape: tuple[int, ...], by: Array) -> Array:
 def _table(field: Input, batch: Batch, samples: Samples) -> Table:
     domains = batch.blueprint.lookup
     kind, site, grid = field.typed.type, field.site, domains.grid_of(field.site)
-    labels = [name for name in site.axes if name != grid]
+    labels = label_axes(domains, field)
     has_rank = not isinstance(kind, Scalar | Pseudoscalar | Category)
     rank = kind.rank if isinstance(kind, Tensor) else int(has_rank)
     values = batch.fields[field.name].numpy()

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdldsl.data.arrays import Array
+from gdldsl.transfer.demand import FEWEST_NODES, LEVELS, Demand
 from gdldsl.transfer.graphs import Continuum, Family, Sampled, orthonormal
-from gdldsl.transfer.kernels import FEWEST_NODES, LEVELS, Demand
 
 NODES, MOST_NODES = 2048, 4096
 DRAWS = 4  # the sizes of communities vary much from one to the next

@@ -1,10 +1,11 @@
 """What `gdlc transfer` found, as a table or as JSON."""
 
-import json
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+
+from gdldsl.verify.wording import WIDTH, as_json, table
 
 Row = dict[str, float | str]
 
@@ -12,7 +13,6 @@ BOUNDED = ("filter", "model")
 ROUNDING = 1e-7  # by which an error may pass its bound, as eigenvectors are not exact
 GROWTH = 4  # of states, beyond what the noise of a small graph explains
 FALL = 0.8  # for each size after the first, so about a half over four
-WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,9 @@ class Study:
     def lines(self) -> Iterator[str]:
         yield self.title
         # A heading takes two lines, to keep the table narrow.
-        table = [
-            [*(c.split("_") if "_" in c else ["", c]), *(_shown(c, r.get(c)) for r in self.rows)]
-            for c in self.columns
-        ]
-        for cells in zip(
-            *([cell.rjust(max(map(len, c))) for cell in c] for c in table), strict=True
-        ):
-            yield "  " + "  ".join(cells).rstrip()
+        headings = (c.split("_") if "_" in c else ["", c] for c in self.columns)
+        cells = ([_cell(c, row.get(c)) for c in self.columns] for row in self.rows)
+        yield from table([*zip(*headings, strict=True), *cells], gap=2)
         for sentence in (*self._findings(), *self.notes):
             yield textwrap.fill(sentence, WIDTH, initial_indent="  ", subsequent_indent="    ")
 
@@ -125,12 +120,10 @@ class Report:
 
     def to_json(self) -> str:
         studies = [asdict(s) | {"falls": s.falls, "exceeded": s.exceeded} for s in self.studies]
-        text = json.dumps(asdict(self) | {"studies": studies, "passed": self.passed})
-        # JSON has no infinity, to which a polynomial may grow outside its interval.
-        return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2)
+        return as_json(asdict(self) | {"studies": studies, "passed": self.passed})
 
 
-def _shown(column: str, value: float | str | None) -> str:
+def _cell(column: str, value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or "-"
     if column == "state_growth":

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from gdldsl.data.arrays import Array
+from gdldsl.transfer.demand import FEWEST_NODES, LEVELS, Demand
 from gdldsl.transfer.graphs import Continuum, Family, Graph, Sampled, orthonormal
-from gdldsl.transfer.kernels import FEWEST_NODES, LEVELS, Demand
 from gdldsl.transfer.spaces import LINKED_SHARE, SPACES, Torus
 
 GRADING = 0.3  # by which the cells of a mesh are larger or smaller than the mean

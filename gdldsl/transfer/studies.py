@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from gdldsl.compiler import Compiled
 from gdldsl.data.dataset import Dataset
@@ -16,6 +15,7 @@ from gdldsl.transfer.perturbation import study_perturbation
 from gdldsl.transfer.report import Report
 from gdldsl.transfer.sampling import space_family
 from gdldsl.transfer.subject import Subject
+from gdldsl.verify.isolation import seeded
 from gdldsl.verify.loading import load_weights
 from gdldsl.verify.weights import instantiate, load
 
@@ -34,8 +34,7 @@ def measure_transfer(
 ) -> Report:
     """Raises Refusal for a spec that is not of one graph, and GdlError for a bad file."""
     blueprint, studies = compiled.blueprint, []
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         model = instantiate(compiled.model_class())
     if weights:
         load(model, load_weights(weights), Span(str(weights)))
@@ -48,10 +47,8 @@ def measure_transfer(
         except Refusal as refusal:
             raise refusal.at(Span(perturbed.path)) from None
     for name in (*dict.fromkeys(spaces), *(GRAPHONS if graphons else ())):
-        rng, build = (
-            np.random.default_rng(seed),
-            graphon_family if name in GRAPHONS else space_family,
-        )
+        rng = np.random.default_rng(seed)
+        build = graphon_family if name in GRAPHONS else space_family
         studies.append(study_growth(subject, build(name, subject.demand, nodes, rng), rng))
     source = f"weights of {weights}" if weights else "random weights"
     return Report(blueprint.name, source, seed, studies, list(size_dependence(blueprint)))

@@ -15,8 +15,8 @@ from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, only_set, output_fields
 from gdldsl.diagnostics import Code, Refusal
+from gdldsl.transfer.demand import Demand
 from gdldsl.transfer.graphs import Continuum
-from gdldsl.transfer.kernels import Demand
 
 # Where to look for the eigenvalue at which a rational filter has made half of its change.
 SEARCHED = np.geomspace(1e-12, 1e18, 241)

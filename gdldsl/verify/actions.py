@@ -1,11 +1,10 @@
 """How a group element acts on fields, in the layout that the language documents.
 
-A field is `[rows, label axes..., channels, components..., grid axes...]`. An element is a word of
-steps that are applied one after the other, so nothing here composes or represents a group.
+An element is a word of steps that are applied one after the other, so nothing here composes or
+represents a group.
 """
 
 import functools
-import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -13,12 +12,12 @@ import torch
 from torch import Tensor
 
 from gdldsl.blueprint import field_types
-from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Pseudovector, Scalar
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.moves import Negate
 from gdldsl.blueprint.parts import Domains
 from gdldsl.verify.batches import Batch, Orders
+from gdldsl.verify.layout import first_component, label_axes
 from gdldsl.verify.periodic import Redescription
 
 
@@ -123,9 +122,10 @@ class Action:
                 batch = replace(batch, blueprint=reshaped(batch.blueprint, step), fields=fields)
         return batch
 
-    def on_output(self, blueprint: Blueprint, output: Output, values: Tensor) -> Tensor:
+    def on_field(self, blueprint: Blueprint, field: Input | Output, values: Tensor) -> Tensor:
+        """An input category holds positions, an output category logits."""
         for step in self.steps:
-            values = move_field(blueprint.lookup, step, output, values)
+            values = move_field(blueprint.lookup, step, field, values)
             blueprint = reshaped(blueprint, step)
         return values
 
@@ -152,14 +152,12 @@ def reshaped(blueprint: Blueprint, step: Step) -> Blueprint:
 
 
 def move_field(domains: Domains, step: Step, field: Input | Output, values: Tensor) -> Tensor:
-    """`values` after one step. An input category holds positions, an output category logits."""
     if isinstance(step, Rows):
         return values[step.orders[field.site.rows]] if field.site.rows in step.orders else values
     if isinstance(step, Redescription):
         return values
 
-    labels = [name for name in field.site.axes if isinstance(domains.axis(name), Labels)]
-    axes = list(enumerate(labels, start=1))
+    axes = list(enumerate(label_axes(domains, field), start=1))
     if isinstance(step, Negate):
         if field.name not in step.fields:
             return values
@@ -181,32 +179,6 @@ def move_field(domains: Domains, step: Step, field: Input | Output, values: Tens
         if name == step.domain and step.source is not None:
             values = values.index_select(dim, step.source)
     return _moved_values(step, field, first_component(domains, field), values)
-
-
-def spread_over(domains: Domains, output: Output, grid: str, cells: Tensor) -> Tensor:
-    """Marks on the cells of `grid`, as marks that broadcast to `output`. Extra classes have one."""
-    marks, kind = cells if grid in output.site.axes else torch.tensor(True), output.typed.type
-    if isinstance(kind, Category) and kind.domain == grid:
-        classes = torch.cat([cells.flatten(), cells.new_ones(len(kind.extra))])
-        own = domains.grid_of(output.site)
-        marks = marks & classes.reshape(-1, *[1] * (domains.dimensions(own) if own else 0))
-    return marks
-
-
-def symmetrized(domains: Domains, field: Input | Output, values: Tensor) -> Tensor | None:
-    """The mean over all orders of its indices, if `field` is declared a symmetric tensor."""
-    kind = field.typed.type
-    if not (isinstance(kind, field_types.Tensor) and kind.symmetric):
-        return None
-    first = first_component(domains, field)
-    indices = tuple(range(first, first + kind.rank))
-    orders = itertools.permutations(indices)
-    return torch.stack([values.movedim(indices, order) for order in orders]).mean(0)
-
-
-def first_component(domains: Domains, field: Input | Output) -> int:
-    labels = sum(isinstance(domains.axis(name), Labels) for name in field.site.axes)
-    return 1 + labels + bool(field.typed.channels)
 
 
 def _negated(domains: Domains, move: Negate, axes: list[tuple[int, str]], values: Tensor) -> Tensor:

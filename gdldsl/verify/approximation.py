@@ -12,9 +12,10 @@ from gdldsl.blueprint.model import Blueprint, Output
 from gdldsl.blueprint.moves import Approx, Symmetry
 from gdldsl.blueprint.parts import Domains
 from gdldsl.verify import costs, draws, measures, reach, smooth
-from gdldsl.verify.actions import Action, Motion, first_component, spread_over
+from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.canvas import Canvas
 from gdldsl.verify.generators import exact_part, exact_power, line_actions, line_name
+from gdldsl.verify.layout import first_component, spread_over
 from gdldsl.verify.open_shifts import NoCanvas, OpenShifts
 from gdldsl.verify.report import Approximation
 from gdldsl.verify.subject import CallFailed, Subject
@@ -74,7 +75,7 @@ def _measured(
         outputs = subject(action.on_batch(smooth.with_blobs(plain, spreads, turns, seed)))
         for output in sized.outputs:
             values = measures.zeroed(reference[output.name])
-            expected = action.on_output(sized, output, values)
+            expected = action.on_field(sized, output, values)
             for grid, matrix in turns.items():
                 expected = _turned_cells(sized.lookup, output, grid, matrix, expected)
             marks = _compared(sized, output, turns, canvas, action)

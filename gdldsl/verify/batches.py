@@ -1,7 +1,7 @@
 """A batch of samples: everything that a model's `forward` takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -36,6 +36,23 @@ class Batch:
         if rows in self.parents:
             return self.sample_of(self.blueprint.sets[rows].within)[self.parents[rows]]
         return self.sample_of(self.blueprint.edges[rows].source)[self.edges[rows][0]]
+
+    def places(self, rows: str | None) -> Tensor:
+        """Each row's number within its sample, where the rows are sorted by sample."""
+        owners = self.sample_of(rows)
+        return torch.arange(len(owners)) - torch.searchsorted(owners, owners)
+
+    def with_fields(self, fields: Mapping[str, Tensor]) -> "Batch":
+        return replace(self, fields={**self.fields, **fields})
+
+    def with_edges(self, name: str, edges: Tensor) -> "Batch":
+        return replace(self, edges=self.edges | {name: edges})
+
+    def sample(self, index: int) -> "Batch":
+        return self.take(self.rows_of(index))
+
+    def samples(self) -> list["Batch"]:
+        return list(map(self.sample, range(len(self.kinds))))
 
     def rows_of(self, sample: int) -> Orders:
         """The rows to `take` for one sample alone."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,8 +10,9 @@ from torch import Tensor
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Output
 from gdldsl.verify import reach
-from gdldsl.verify.actions import Action, CellMotion, spread_over
+from gdldsl.verify.actions import Action, CellMotion
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.layout import spread_over
 
 LEAST_CONTENT = 2  # cells a side; with less room, a fixed grid does not serve as its own canvas
 
@@ -75,7 +76,7 @@ class Canvas:
                     corner = first.reshape(*first.shape, *[1] * content.ndim)
                     values = torch.where(content & (not blank), values, corner)
                 fields[field.name] = values
-        return replace(batch, fields=fields)
+        return batch.with_fields(fields)
 
     def cells(self, action: Action, grid: str, shape: tuple[int, ...], stride: int = 1) -> Tensor:
         """After `action`, marks the cells that the border affects neither before nor after it."""

@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from gdldsl.blueprint.model import Output
 from gdldsl.verify import draws, measures
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch, Orders
 from gdldsl.verify.canvas import Canvas
-from gdldsl.verify.report import TOLERANCE
+from gdldsl.verify.isolation import seeded
 from gdldsl.verify.subject import CallFailed, State, Subject
 
 NO_MOVE = Action("no move", ())
@@ -29,8 +30,7 @@ class Past:
 
     def batch(self, later: Batch) -> Batch:
         """Its input, which has the shapes of the `later` one."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with seeded(0):
             if self.new_structure:
                 later = draws.rewired(later)
             return draws.with_values(later, draws.ORDINARY) if self.new_values else later
@@ -57,7 +57,7 @@ class Case:
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCE if self.action.keeps_features else self.subject.tolerance
+        return self.subject.tolerance_for(self.action)
 
     def take(self, kept: Orders) -> "Case":
         action = self.action.within(self.batch, kept)
@@ -83,7 +83,7 @@ class Case:
 
     def outcome(self) -> tuple[str, float]:
         """What goes wrong, and by how much: "error", "not finite", or the kind of exception."""
-        field, blueprint = self.field, self.batch.blueprint
+        field = self.field
         try:
             first, second = self.subjects()
             reference = None if self.scale is None else first(self.batch)[field.name]
@@ -94,8 +94,19 @@ class Case:
             return "not finite", math.inf
         if reference is None:
             return "error", 0.0
-        expected = self.action.on_output(blueprint, field, reference)
-        if self.canvas:
-            marks = self.canvas.compared(self.action, field)
-            found, expected = found.where(marks, 0.0), expected.where(marks, 0.0)
-        return "error", measures.relative_error(found, expected, self.scale or 0.0)[0]
+        images = compared(self.batch, self.action, field, reference, found, self.canvas)
+        return "error", measures.relative_error(*images, self.scale or 0.0)[0]
+
+
+def compared(
+    batch: Batch,
+    action: Action,
+    output: Output,
+    reference: Tensor,
+    found: Tensor,
+    canvas: Canvas | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`f(g x)` and `g f(x)`, with zeros where the border of a `canvas` may affect them."""
+    expected = action.on_field(batch.blueprint, output, reference)
+    marks = canvas.compared(action, output) if canvas else torch.tensor(True)
+    return found.where(marks, 0.0), expected.where(marks, 0.0)

@@ -4,27 +4,23 @@ import copy
 import typing
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.diagnostics import Code, GdlError, Span, error
-from gdldsl.verify.binding import adapter
+from gdldsl.diagnostics import Code, GdlError, error
 from gdldsl.verify.counterexamples import explained, reference_to, save_counterexample
-from gdldsl.verify.crashes import ordinary_failure
+from gdldsl.verify.isolation import CPU, one_thread, seeded
+from gdldsl.verify.preparation import prepare
 from gdldsl.verify.rebuilding import Resize, at_full_size, miniature
 from gdldsl.verify.report import TOLERANCE, Approximation, Finding, Property, Report
 from gdldsl.verify.schedule import Schedule
-from gdldsl.verify.sizes import Sizes, sized_blueprints, spelling
-from gdldsl.verify.subject import CPU, Subject, describe
+from gdldsl.verify.sizes import Sizes, spelling
+from gdldsl.verify.subject import Subject
 from gdldsl.verify.thorough import Thorough
-from gdldsl.verify.weights import Build, Redraw, instantiate, load, rounded_libraries
-
-LIBRARY_TOLERANCE = 1e-5
-"""Where e3nn, escnn or the like has rounded its constants to float32, which no user can undo."""
+from gdldsl.verify.weights import Build, Redraw
 
 
 def check_model(
@@ -49,11 +45,9 @@ def check_model(
 
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
-    with isolated(seed, device):
-        subject = prepare(blueprint, build, device)
-        if weights is not None:
-            load(subject.module, weights, subject.where)
-        tested = (resize and miniature(subject, resize)) or subject
+    with one_thread(), seeded(seed, device):
+        subject = prepare(blueprint, build, weights, device)
+        tested = miniature(subject, resize)
         redraw = Redraw(tested.module) if weights is None else None
         schedule = Schedule(tested, redraw, resize, sizes or {})
         extra = Thorough(schedule) if thorough else None
@@ -119,7 +113,7 @@ def symmetry_error(
     Given another blueprint than its own, this shows which further moves a model is sensitive to.
     Raises GdlError if there is no finite result to measure, or no canvas for a shift.
     """
-    with isolated(seed):
+    with one_thread(), seeded(seed):
         subject = prepare(blueprint, build)
         schedule = Schedule(subject, Redraw(subject.module), resize, {})
         findings = schedule.run(training=False)
@@ -131,47 +125,6 @@ def symmetry_error(
             message = f"the error cannot be measured: {finding.describe()}"
             raise error(Code.ARGUMENT, message, subject.where)
     return max((f.error or 0.0 for f in findings if f.property == "symmetry"), default=0.0)
-
-
-@contextmanager
-def isolated(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seeds torch for a while, and keeps it to one thread.
-
-    The tensors are small, and on a busy machine threads that wait for each other cost far more
-    than they save.
-    """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
-        with torch.random.fork_rng(devices=gpus):
-            (torch.manual_seed if gpus else torch.default_generator.manual_seed)(seed)
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def prepare(blueprint: Blueprint, build: Build, device: torch.device = CPU) -> Subject:
-    try:
-        module = instantiate(build)
-        if not isinstance(module, nn.Module):
-            raise TypeError(f"it gives a `{type(module).__name__}`, not a `torch.nn.Module`")
-        libraries = rounded_libraries(module)
-        module.cpu().double().to(device)
-    except (Exception, SystemExit) as failure:
-        name = getattr(build, "__name__", "")
-        where = Span(name if name.isidentifier() else blueprint.name)
-        message = f"cannot build the model: {describe(failure)}"
-        raise error(Code.ARGUMENT, message, where) from failure
-    subject = Subject(blueprint, module, device)
-    subject.tolerance = LIBRARY_TOLERANCE if libraries else TOLERANCE
-    if any(map(nn.parameter.is_lazy, module.parameters())):
-        # A copy learns the shapes, so that the module itself has still seen no input.
-        shaped = Subject(blueprint, copy.deepcopy(module).eval(), device)
-        if unfit := ordinary_failure(shaped, sized_blueprints(blueprint, {})[0]):
-            raise error(Code.ARGUMENT, str(unfit), subject.where, adapter(blueprint))
-        module.load_state_dict(shaped.module.state_dict(), strict=False)
-    return subject
 
 
 def _calling_notes(subject: Subject) -> Iterator[str]:

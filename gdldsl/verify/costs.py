@@ -2,11 +2,11 @@
 
 import math
 
-from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
-from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site
 from gdldsl.verify import reach
+from gdldsl.verify.lookups import depth, grid_names
 from gdldsl.verify.subject import Subject
 
 WORK = 4e7  # multiplications in one call, which sets how many samples it gets
@@ -19,7 +19,7 @@ def work(subject: Subject, blueprint: Blueprint) -> float:
     stages = [s for s in blueprint.stages if s.name in generated and isinstance(s.operation, Wired)]
     parameters = sum(parameter.numel() for parameter in subject.module.parameters())
     fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    if any(reach.window(stage, grid) > 1 for stage in stages for grid in grids(blueprint)):
+    if any(reach.window(stage, grid) > 1 for stage in stages for grid in grid_names(blueprint)):
         by_site = (_on_site(blueprint, stage, site) for stage in stages for site in stage.built)
         products = max(sum(by_site), parameters)
     else:
@@ -39,15 +39,11 @@ def affordable_samples(subject: Subject, blueprint: Blueprint, budget: float = W
     return min(int(budget / work(subject, blueprint)), most)
 
 
-def grids(blueprint: Blueprint) -> list[str]:
-    return [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]
-
-
 def _dense(stage: Stage) -> int:
     """The multiplications of one plain map in each of the stage's layers."""
     operation = stage.operation
     assert isinstance(operation, Wired)
-    return (operation.width or 64) ** 2 * (operation.depth if isinstance(operation, Local) else 1)
+    return (operation.width or 64) ** 2 * depth(operation)
 
 
 def _on_site(blueprint: Blueprint, stage: Stage, site: Site) -> float:

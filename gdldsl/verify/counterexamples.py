@@ -14,13 +14,16 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.files import write_whole
-from gdldsl.verify import costs, measures, replay, sizes, submodules
-from gdldsl.verify.actions import Action, Motion, first_component
+from gdldsl.verify import measures, replay, sizes, submodules
+from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.cases import Case
+from gdldsl.verify.layout import first_component
+from gdldsl.verify.lookups import grid_names
 from gdldsl.verify.report import Counterexample, Finding, Report
 from gdldsl.verify.shrinking import Shrinker
 from gdldsl.verify.subject import CallFailed, Subject
+from gdldsl.verify.wording import counted
 
 LONGEST_ARGUMENT = 200  # characters, in a report
 
@@ -101,14 +104,14 @@ def reference_to(module: nn.Module) -> str | None:
 
 
 def _size(batch: Batch) -> str:
-    samples, grids = batch.count(None), costs.grids(batch.blueprint)
+    samples, grids = batch.count(None), grid_names(batch.blueprint)
     counts = [f"{batch.count(rows)} of `{rows}`" for rows in batch.row_domains if rows]
     cells = [f"size {sizes.spelling(batch.blueprint, grids)}"] if grids else []
-    return ", ".join([f"{samples} sample{'s' * (samples > 1)}", *counts, *cells])
+    return ", ".join([counted(samples, "sample"), *counts, *cells])
 
 
 def _arguments(case: Case) -> tuple[str, ...]:
-    def shown(values: Tensor | int) -> str:
+    def spelled(values: Tensor | int) -> str:
         if isinstance(values, int):
             return str(values)
         if values.numel() < LONGEST_ARGUMENT:
@@ -120,7 +123,7 @@ def _arguments(case: Case) -> tuple[str, ...]:
         return f"a tensor {list(values.shape)}, with {int(values.count_nonzero())} entries not 0"
 
     arguments = case.subject.arguments(case.batch, case.bare and case.scale is None)
-    return tuple(f"{name} = {shown(values)}" for name, values in arguments.items())
+    return tuple(f"{name} = {spelled(values)}" for name, values in arguments.items())
 
 
 def _contents(case: Case) -> tuple[dict[str, dict[str, Tensor]], dict[str, object]]:
@@ -176,10 +179,10 @@ def _move(case: Case) -> dict[str, Tensor]:
     after = len(shape) - first_component(blueprint.lookup, field) - len(axes)
     components = torch.eye(math.prod(axes), dtype=torch.float64).reshape(-1, *axes, *[1] * after)
     factors, products = (
-        torch.stack([linear.on_output(blueprint, field, ones * values) for ones in components])
+        torch.stack([linear.on_field(blueprint, field, ones * values) for ones in components])
         for values in (torch.ones_like(numbers), numbers)
     )
-    offsets = case.action.on_output(blueprint, field, torch.zeros_like(numbers))
+    offsets = case.action.on_field(blueprint, field, torch.zeros_like(numbers))
     return {
         "factors": factors,
         "sources": measures.zeroed(products / factors).round().clamp(0, numbers.numel() - 1).long(),

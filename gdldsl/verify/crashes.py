@@ -23,15 +23,20 @@ def refuses_size(subject: Subject, sized: Blueprint) -> bool:
     return any(failure and failure.is_refusal for failure in failures)
 
 
+def raised(subject: Subject, failure: CallFailed) -> Finding:
+    """To raise is a fault."""
+    return Finding("finite output", False, mode=subject.mode, detail=str(failure))
+
+
 def crash(subject: Subject, sized: Blueprint, failure: CallFailed) -> Finding:
-    """To raise is a fault, and the finding names the kind of sample if one is to blame."""
-    unexplained = Finding("finite output", False, mode=subject.mode, detail=str(failure))
+    """`raised`, with the kind of sample if one is to blame."""
+    unexplained = raised(subject, failure)
     ordinary = draws.draw_batch(sized, draws.ORDINARY, 2)
     if _failure(subject, ordinary):
         return replace(unexplained, case=Case(subject, subject.state(), ordinary))
     mixture = draws.draw_mixture(sized, 4, subject.sees_empties)
     for index, kind in enumerate(mixture.kinds):
-        batch = concatenate([ordinary, mixture.take(mixture.rows_of(index))])
+        batch = concatenate([ordinary, mixture.sample(index)])
         if again := _failure(subject, batch):
             case = Case(subject, subject.state(), batch)
             return replace(unexplained, sample=kind, detail=str(again), case=case)

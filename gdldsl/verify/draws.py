@@ -9,8 +9,9 @@ from torch import Tensor
 from gdldsl.blueprint.field_types import Category, Point, Vector
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.verify import families, geometry, spectra
-from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch, concatenate
+from gdldsl.verify.layout import symmetrized
+from gdldsl.verify.lookups import cell_inputs, mask_inputs
 
 
 @dataclass(frozen=True)
@@ -94,16 +95,13 @@ def draw_batch(blueprint: Blueprint, style: Style, samples: int) -> Batch:
 def with_values(batch: Batch, style: Style) -> Batch:
     """The sets and edges of `batch`, as they were drawn, with new fields."""
     fields = {field.name: _draw_field(batch, style, field) for field in batch.blueprint.inputs}
-    return spectra.with_laplacians(replace(batch, fields=fields))
+    return spectra.with_laplacians(batch.with_fields(fields))
 
 
 def rewired(batch: Batch) -> Batch:
     """As many rows of each domain, with the samples reversed and each edge between other ends."""
     batch = batch.take(batch.rows_in(batch.sample_of(None).flip(0)))
-    following = {
-        name: _pick(batch, name, sample, _places(sample) + 1)[0]
-        for name, sample in ((name, batch.sample_of(name)) for name in batch.parents)
-    }
+    following = {name: next_in_sample(batch, name) for name in batch.parents}
     edges = {
         name: torch.stack([following[e][batch.edges[name][i]] for i, e in enumerate(domain.ends)])
         for name, domain in batch.blueprint.edges.items()
@@ -111,9 +109,9 @@ def rewired(batch: Batch) -> Batch:
     return replace(batch, edges=edges)
 
 
-def _places(sample: Tensor) -> Tensor:
-    """Each row's number within its sample."""
-    return torch.arange(len(sample)) - torch.searchsorted(sample, sample)
+def next_in_sample(batch: Batch, rows: str) -> Tensor:
+    """The row after each one, and after a sample's last its first."""
+    return _pick(batch, rows, batch.sample_of(rows), batch.places(rows) + 1)[0]
 
 
 def _between(bounds: tuple[int, int], count: int) -> Tensor:
@@ -140,7 +138,7 @@ def _draw_edges(batch: Batch, style: Style, source: str, target: str) -> Tensor:
     sources = torch.arange(len(sample)).repeat_interleave(_between(style.degrees, len(sample)))
     if style.wiring == "loops":
         sources = sources.repeat_interleave(2)
-    own_places = _places(sample)[sources]
+    own_places = batch.places(source)[sources]
     places = {"random": None, "ring": own_places + 1, "loops": own_places - own_places % 2}
     targets, possible = _pick(batch, target, sample[sources], places[style.wiring])
     return torch.stack([sources[possible], targets])
@@ -154,22 +152,18 @@ def _draw_field(batch: Batch, style: Style, field: Input) -> Tensor:
         (classes,) = blueprint.lookup.components(kind)
         used = {"ties": min(classes, 2), "zero": 1}.get(style.values, classes)
         return (torch.randint(used, drawn) + torch.randint(classes, ())).expand(shape) % classes
-    cells = geometry.cells(batch, field, style is LATTICE, style is ZERO)
-    if cells is not None:
-        return cells.reshape(shape)
     if style.values == "zero":
         return torch.zeros(shape, dtype=torch.float64)
+    if field.name in cell_inputs(blueprint):
+        return geometry.lattice_vectors(batch, field, style is LATTICE).reshape(shape)
     if style.values == "ties":
         values = torch.randint(-1, 2, shape, dtype=torch.float64)
     else:
         values = torch.randn(drawn, dtype=torch.float64).expand(shape)
-    types = (output.typed.type for output in blueprint.outputs)
-    masks = {other.mask for other in types if isinstance(other, Category)}
-    if field.name in masks:
+    if field.name in (masks := mask_inputs(blueprint)):
         # With no other input, a mask's own values are all that the logits can vary with.
         graded = all(other.name in masks for other in blueprint.inputs)
         return (values > -0.5) * (values + 1 if graded else torch.ones_like(values))
     if isinstance(kind, Point | Vector):
         return geometry.placed(batch, field, values, style.arrangement)
-    symmetric = symmetrized(blueprint.lookup, field, values)
-    return values if symmetric is None else symmetric
+    return symmetrized(blueprint.lookup, field, values)

@@ -15,6 +15,7 @@ from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry
 from gdldsl.verify import families, periodic, reach
 from gdldsl.verify.actions import Action, CellMotion, Motion, Rows, Step
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import without_approx
 
 PRODUCT = "products of the moves"
 PRODUCT_STRETCH = 5.0  # boosts and flows add up, and rounding grows with the square of this
@@ -30,14 +31,14 @@ def generators(batch: Batch) -> list[Action]:
     actions += [Action(f"order of {name}", (_shuffle(batch, name),)) for name in blueprint.edges]
     for line in blueprint.symmetries:
         if not _shifts_open_grid(blueprint, line):
-            actions += _exact_actions(blueprint, line)
+            actions += _titled_actions(blueprint, line)
     return actions + [Action(step.name, (step,)) for step in periodic.redescriptions(blueprint)]
 
 
 def open_shifts(blueprint: Blueprint) -> list[list[Action]]:
     """The generators of each line that shifts an open grid."""
     lines = (line for line in blueprint.symmetries if _shifts_open_grid(blueprint, line))
-    return [_exact_actions(blueprint, line) for line in lines]
+    return [_titled_actions(blueprint, line) for line in lines]
 
 
 def random_product(actions: Sequence[Action], once: Sequence[Action] = ()) -> Action:
@@ -57,6 +58,15 @@ def random_product(actions: Sequence[Action], once: Sequence[Action] = ()) -> Ac
     return product
 
 
+def whole_product(batch: Batch) -> list[Action]:
+    """One action that has each generator once; none if there is no generator."""
+    return [random_product([], actions)] if (actions := generators(batch)) else []
+
+
+def generators_and_product(batch: Batch) -> list[Action]:
+    return [*actions, random_product(actions)] if (actions := generators(batch)) else []
+
+
 def line_name(line: Symmetry) -> str:
     return " & ".join(map(_spelling, line.moves))
 
@@ -73,6 +83,11 @@ def line_actions(blueprint: Blueprint, line: Symmetry, power: int = 1) -> list[A
         for steps in itertools.product(*rough)
     )
     return [Action(line_name(line), word) for word in words if word]
+
+
+def exact_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
+    """Generators of the line's exact part. A continuous family gives random elements."""
+    return line_actions(blueprint, line, exact_power(blueprint, line))
 
 
 def exact_power(blueprint: Blueprint, line: Symmetry) -> int:
@@ -100,8 +115,8 @@ def exact_part(blueprint: Blueprint, line: Symmetry) -> str | None:
     return {1: "quarter turns", 2: "half turns"}.get(4 * power // approx.move.order)
 
 
-def _exact_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
-    actions = line_actions(blueprint, line, exact_power(blueprint, line))
+def _titled_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
+    actions = exact_actions(blueprint, line)
     if not any(isinstance(move, Approx) for move in line.moves):
         return actions
     name = f"{exact_part(blueprint, line)}, the exact part of {line_name(line)}"
@@ -109,7 +124,7 @@ def _exact_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
 
 
 def _shifts_open_grid(blueprint: Blueprint, line: Symmetry) -> bool:
-    unwrapped = (move.move if isinstance(move, Approx) else move for move in line.moves)
+    unwrapped = map(without_approx, line.moves)
     shifted = (blueprint.domains[m.domain] for m in unwrapped if isinstance(m, moves.Shift))
     return any(isinstance(domain, Grid) and not domain.wrap for domain in shifted)
 

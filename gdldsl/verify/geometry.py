@@ -6,21 +6,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.derivatives import Stress
 from gdldsl.blueprint.field_types import Point, Vector
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.moves import Translate
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import all_moves, cell_inputs, input_named
 
 Arrangement = Literal["cloud", "crowd", "sparse", "lattice", "line", "pairs"]
 
 CROWDING = 0.4  # nearly all of a crowd are within one radius of each other
 POINTS_A_CELL = 6  # in a cell whose sides are about the radius
-
-
-def input_named(blueprint: Blueprint, name: str) -> Input:
-    return next(field for field in blueprint.inputs if field.name == name)
 
 
 def spread_in(blueprint: Blueprint, space: str) -> float:
@@ -29,8 +25,7 @@ def spread_in(blueprint: Blueprint, space: str) -> float:
         # Two points are then about a radius apart.
         return math.sqrt(min(radii) * max(radii) / (2 * blueprint.lookup.dimensions(space)))
     # Half the shortest period: points then cover a cell, and tied ones lie on its faces.
-    moves = (move for symmetry in blueprint.symmetries for move in symmetry.moves)
-    periods = (m.by for m in moves if isinstance(m, Translate) and m.domain == space)
+    periods = (m.by for m in all_moves(blueprint) if isinstance(m, Translate) and m.domain == space)
     return min((math.hypot(*by) / 2 for by in periods if by and any(by)), default=1.0)
 
 
@@ -40,7 +35,7 @@ def placed(batch: Batch, field: Input, values: Tensor, arrangement: Arrangement)
     assert isinstance(kind, Point | Vector)
     is_searched = any(search.points == field.name for search in blueprint.searches)
     if not blueprint.lookup.grid_of(field.site):
-        values = _arranged(batch.sample_of(field.site.rows), values, arrangement, is_searched)
+        values = _arranged(batch, field.site.rows, values, arrangement, is_searched)
     if not (is_searched or isinstance(kind, Point)):
         return values
     # No two points of a lattice are then exactly a radius apart, where rounding would decide.
@@ -48,28 +43,20 @@ def placed(batch: Batch, field: Input, values: Tensor, arrangement: Arrangement)
     return values * spread_in(blueprint, kind.space) * irregular
 
 
-def cells(batch: Batch, field: Input, square: bool, zero: bool) -> Tensor | None:
-    """Lattice vectors for each sample, `[samples, n, n]`, if `field` is used as a cell.
+def lattice_vectors(batch: Batch, field: Input, square: bool) -> Tensor:
+    """A cell for each sample, `[samples, n, n]`.
 
     Half are left-handed, a third much skewed, and a quarter have some or all of their axes open.
     """
     blueprint, kind, samples = batch.blueprint, field.typed.type, batch.count(None)
-    stresses = (s.operation for s in blueprint.stages if isinstance(s.operation, Stress))
-    radii = [search for search in blueprint.searches if isinstance(search, Radius)]
-    users: list[Radius | Stress] = [*radii, *stresses]
-    users = [user for user in users if user.cell == field.name]
-    if not users:
-        return None
     assert isinstance(kind, Vector)
     n = blueprint.lookup.dimensions(kind.space)
-    if zero:
-        return torch.zeros(samples, n, n, dtype=torch.float64)
 
     def uniform(low: float, high: float, *shape: int) -> Tensor:
         return torch.empty(samples, *shape, dtype=torch.float64).uniform_(low, high)
 
     # At a constant density, a point has about as many images near it in every sample.
-    owners = batch.sample_of(input_named(blueprint, users[0].points).site.rows)
+    owners = batch.sample_of(input_named(blueprint, cell_inputs(blueprint)[field.name]).site.rows)
     counts = torch.bincount(owners, minlength=samples).clamp(min=1).double()
     sides = (counts / POINTS_A_CELL).pow(1 / n).clamp(min=0.5)[:, None, None]
     sides = sides * max(_radii(blueprint, kind.space), default=2.0)
@@ -89,10 +76,12 @@ def _radii(blueprint: Blueprint, space: str) -> list[float]:
     return [r for kind, r in kinds if isinstance(kind, Point | Vector) and kind.space == space]
 
 
-def _arranged(owners: Tensor, values: Tensor, arrangement: Arrangement, searched: bool) -> Tensor:
-    """`values` has its components last, and its rows sorted by their `owners`."""
+def _arranged(
+    batch: Batch, domain: str | None, values: Tensor, arrangement: Arrangement, searched: bool
+) -> Tensor:
+    """`values` has its components last, and the rows of `domain`."""
     n, rows = values.shape[-1], torch.arange(len(values))
-    places = rows - torch.searchsorted(owners, owners)
+    owners, places = batch.sample_of(domain), batch.places(domain)
     between = (1,) * (values.ndim - 2)
     if arrangement == "crowd" and searched:
         return values * CROWDING

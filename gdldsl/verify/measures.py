@@ -23,6 +23,10 @@ def hide_masked(values: Tensor, *contents: Typed | Hidden) -> Tensor:
     return values.masked_fill(values <= MASKED, -math.inf) if has_mask(*contents) else values
 
 
+def zero_masked(values: Tensor) -> Tensor:
+    return values.where(values > MASKED, 0.0)
+
+
 def has_mask(*contents: Typed | Hidden) -> bool:
     types = (content.type for content in contents if isinstance(content, Typed))
     return any(isinstance(kind, Category) and kind.mask for kind in types)

@@ -1,6 +1,6 @@
 """Weaknesses that break no symmetry in exact arithmetic: bad derivatives, and lost digits."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -13,6 +13,7 @@ from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.report import Finding
 from gdldsl.verify.subject import CallFailed, Outputs, Subject, describe
+from gdldsl.verify.weights import kept
 
 STEEPEST = 1e9  # a derivative, over the result. A length clamped at 1e-12 gives more.
 STEPS = (1e-7, 1e-9, 1e-5)  # of a finite difference. One may cross a kink, but hardly all.
@@ -45,15 +46,15 @@ def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
     learned = (weight for weight in subject.module.parameters() if weight.requires_grad)
     weights: list[Tensor] = [weight for weight in learned if id(weight) not in exempt]
     outputs = subject.differentiable(batch)
-    errors = {}
+    pulled = {}
     for name, values in outputs.items() if weights else ():
         factors = torch.randn_like(values)
         try:
-            gradients = _gradients((measures.zeroed(values) * factors).sum(), weights)
+            gradients = pulled_back([values], weights, [factors])
         except RuntimeError:
             return  # as `finite_derivatives` reports
-        errors[name] = factors, gradients
-    for name, (factors, gradients) in errors.items():
+        pulled[name] = factors, gradients
+    for name, (factors, gradients) in pulled.items():
         least = 1.0
         for step in STEPS:
             direction = [torch.randn_like(weight) for weight in weights]
@@ -86,7 +87,7 @@ def far_from_the_origin(subject: Subject, batch: Batch) -> Iterator[Finding]:
         reference, rounded, found = map(subject, (batch, back.on_batch(moved), moved))
         for output in blueprint.outputs:
             name, scale = output.name, measures.magnitude(reference[output.name])
-            returned = back.on_output(blueprint, output, found[name])
+            returned = back.on_field(blueprint, output, found[name])
             error = measures.relative_error(returned, reference[name], scale)[0]
             rounding = measures.relative_error(rounded[name], reference[name], scale)[0]
             if error > LOST * max(rounding, FAR * 1e-16):
@@ -98,24 +99,28 @@ def far_from_the_origin(subject: Subject, batch: Batch) -> Iterator[Finding]:
                 yield replace(about, mode=subject.mode, detail=detail)
 
 
+def pulled_back(
+    results: Collection[Tensor],
+    variables: Sequence[Tensor],
+    factors: Iterable[Tensor] | None = None,
+    again: bool = False,
+) -> list[Tensor]:
+    """The gradients of the sum of the finite `results` times `factors`, by default random ones."""
+    pairs = zip(results, factors or map(torch.randn_like, results), strict=True)
+    with torch.enable_grad():
+        loss = sum((r.where(r.isfinite(), 0.0) * factor).sum().cpu() for r, factor in pairs)
+    if not (isinstance(loss, Tensor) and loss.requires_grad and variables):
+        return [torch.zeros_like(variable) for variable in variables]
+    options = {"retain_graph": True, "create_graph": again, "materialize_grads": True}
+    return [each.to_dense() for each in torch.autograd.grad(loss, variables, None, **options)]
+
+
 def _along(
     subject: Subject, batch: Batch, weights: list[Tensor], direction: list[Tensor], step: float
 ) -> Outputs:
-    saved = [weight.detach().clone() for weight in weights]
-    try:
-        with torch.no_grad():
-            torch._foreach_add_(weights, direction, alpha=step)
+    with kept(weights):
+        torch._foreach_add_([weight.detach() for weight in weights], direction, alpha=step)
         return subject(batch)
-    finally:
-        with torch.no_grad():
-            torch._foreach_copy_(weights, saved)
-
-
-def _gradients(loss: Tensor, variables: list[Tensor], again: bool = False) -> list[Tensor]:
-    if not (loss.requires_grad and variables):
-        return [torch.zeros_like(variable) for variable in variables]
-    options = {"retain_graph": True, "create_graph": again, "materialize_grads": True}
-    return list(torch.autograd.grad(loss, variables, None, **options))
 
 
 def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
@@ -129,20 +134,15 @@ def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
     }
     named = inputs | {n: w for n, w in subject.module.named_parameters() if w.requires_grad}
     has_forces = any(isinstance(stage.operation, Derivative) for stage in blueprint.stages)
-    orders = (
-        ["first", "second"] if families.is_geometric(blueprint) and not has_forces else ["first"]
-    )
+    orders = ["first"] + ["second"] * (families.is_geometric(blueprint) and not has_forces)
     try:
-        results = list(
-            subject.differentiable(replace(batch, fields=batch.fields | inputs)).values()
-        )
+        results = list(subject.differentiable(batch.with_fields(inputs)).values())
     except CallFailed:
         return None  # it writes to its arguments, or leaves autograd
     scale = max(1.0, *map(measures.magnitude, results))
     for order in orders:
-        loss = sum((r.where(r.isfinite(), 0.0) * torch.randn_like(r)).sum() for r in results)
         try:
-            results = _gradients(torch.as_tensor(loss), list(named.values()), order != orders[-1])
+            results = pulled_back(results, list(named.values()), again=order != orders[-1])
         except RuntimeError as failure:
             return f"the {order} derivative raised {describe(failure)}"
         for name, values in zip(named, results, strict=True):

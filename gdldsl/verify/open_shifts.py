@@ -9,10 +9,11 @@ import torch
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import listing
-from gdldsl.verify import costs, draws, reach, sizes
+from gdldsl.verify import costs, crashes, draws, reach, sizes
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas, Frame, lay_out
 from gdldsl.verify.generators import generators, open_shifts, random_product
+from gdldsl.verify.lookups import grid_names
 from gdldsl.verify.rebuilding import Resize, rebuilt
 from gdldsl.verify.report import Finding, Inconclusive
 from gdldsl.verify.subject import CallFailed, Subject, describe
@@ -40,7 +41,7 @@ class OpenShifts:
     def __init__(self, subject: Subject, resize: Resize | None) -> None:
         self.subject, self.resize, self.declared = subject, resize, subject.blueprint
         self.lines = open_shifts(self.declared)
-        opened = (g for g in costs.grids(self.declared) if not self.declared.lookup.grid(g).wrap)
+        opened = (g for g in grid_names(self.declared) if not self.declared.lookup.grid(g).wrap)
         self.frames: dict[str, Frame] = {}
         for grid in opened:
             if travel := sum(max(action.travel(grid) for action in line) for line in self.lines):
@@ -130,8 +131,7 @@ class OpenShifts:
             except CallFailed as failure:
                 if not (self.resize or self._is_declared(canvas)):
                     raise NoCanvas(f"it needs {where}, on which {failure}") from failure
-                mode = self.subject.mode
-                found = [Finding("finite output", False, mode=mode, detail=str(failure))]
+                found = [crashes.raised(self.subject, failure)]
             size = sizes.spelling(canvas.blueprint, canvas.frames)
             findings += [replace(finding, size=size) for finding in found]
         if all(finding.holds for finding in findings):

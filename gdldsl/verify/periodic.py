@@ -1,6 +1,6 @@
 """Other descriptions of the same crystal, which a `radius` with a cell cannot tell apart."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.verify import geometry
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import input_named
 
 FARTHEST = 3  # cells that a point is moved by, along each axis
 
@@ -36,9 +36,9 @@ class Images:
         _, places = points.unique(dim=0, return_inverse=True)
         random = torch.Generator().manual_seed(self.seed)
         counts = torch.randint(-FARTHEST, FARTHEST + 1, points.shape, generator=random)[places]
-        owners = batch.sample_of(geometry.input_named(batch.blueprint, self.points).site.rows)
+        owners = batch.sample_of(input_named(batch.blueprint, self.points).site.rows)
         points = points + (counts[:, :, None] * vectors[owners]).sum(1)
-        return replace(batch, fields=batch.fields | {self.points: points.reshape(values.shape)})
+        return batch.with_fields({self.points: points.reshape(values.shape)})
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Basis:
         vectors = _vectors(batch, self.cell).clone()
         is_periodic = vectors[:, self.target].any(1, keepdim=True)
         vectors[:, self.target] += vectors[:, self.source] * is_periodic
-        return replace(batch, fields=batch.fields | {self.cell: vectors})
+        return batch.with_fields({self.cell: vectors})
 
 
 Redescription = Images | Basis
@@ -87,7 +87,7 @@ def redescriptions(blueprint: Blueprint) -> list[Redescription]:
             continue
         if points not in read and not anchored:
             found.append(Images(points, cell, int(torch.randint(2**31, ()))))
-        size = geometry.input_named(blueprint, cell).typed.channels or 1
+        size = input_named(blueprint, cell).typed.channels or 1
         if cell not in read and size > 1:
             found.append(Basis(cell, *torch.randperm(size)[:2].tolist()))
     return found

@@ -1,13 +1,15 @@
 """How far a spec's stages reach on a grid, and how coarse they get."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gdldsl.blueprint.localities import Window
 from gdldsl.blueprint.model import Blueprint, Stage
-from gdldsl.blueprint.moves import Approx, Shift
-from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.moves import Shift
+from gdldsl.blueprint.networks import Wired
+from gdldsl.blueprint.parts import Domains, Part
 from gdldsl.blueprint.scales import Coarsen, Refine
+from gdldsl.verify.lookups import all_moves, depth, without_approx
 
 
 def scale(stage: Stage, grid: str) -> int:
@@ -20,18 +22,15 @@ def coarsening(blueprint: Blueprint, grid: str) -> int:
     return math.lcm(*(factor for stage in blueprint.stages for factor in _scales(stage, grid)))
 
 
-def shifts(blueprint: Blueprint, grid: str) -> list[Shift | Approx]:
-    found: list[Shift | Approx] = []
-    for move in (move for symmetry in blueprint.symmetries for move in symmetry.moves):
-        is_shift = isinstance(move.move if isinstance(move, Approx) else move, Shift)
-        if isinstance(move, Shift | Approx) and is_shift and move.domain == grid:
-            found.append(move)
-    return found
+def is_shifted(blueprint: Blueprint, grid: str) -> bool:
+    """Exactly or not."""
+    moves = map(without_approx, all_moves(blueprint))
+    return any(isinstance(move, Shift) and move.domain == grid for move in moves)
 
 
 def steps(blueprint: Blueprint, grid: str) -> list[int]:
     """The `by` of each exact shift."""
-    return [move.by for move in shifts(blueprint, grid) if isinstance(move, Shift)]
+    return [m.by for m in all_moves(blueprint) if isinstance(m, Shift) and m.domain == grid]
 
 
 def stride(blueprint: Blueprint, grid: str) -> int:
@@ -55,10 +54,23 @@ def radius(blueprint: Blueprint, grid: str) -> int:
         if isinstance(operation, Coarsen | Refine):
             added = abs(own - scales.get(operation.x, 1))  # a block's whole width, less a cell
         else:
-            depth = operation.depth if isinstance(operation, Local) else 1
-            added = depth * (window(stage, grid) // 2) * own
+            added = depth(operation) * (window(stage, grid) // 2) * own
         radii[stage.name] = added + max((radii.get(x, 0) for x in operation.operands), default=0)
     return max(radii.values(), default=0)
+
+
+def strides(domains: Domains, part: Part, found: Sequence[int]) -> list[int]:
+    """The subsamplings of a part's grid that give it the shape `found`; 1 if a model dilates."""
+    grid = domains.grid_of(part.site)
+    assert grid
+    shape, cells = domains.grid(grid).shape, found[1 + part.site.axes.index(grid)]
+    factor = math.prod(part.scale)
+    divisors = (each for each in range(1, factor + 1) if factor % each == 0)
+    return [each for each in divisors if math.prod(subsampled(shape, each)) == cells]
+
+
+def subsampled(shape: tuple[int, ...], stride: int) -> tuple[int, ...]:
+    return tuple(math.ceil(side / stride) for side in shape)
 
 
 def _scales(stage: Stage, grid: str) -> Iterator[int]:

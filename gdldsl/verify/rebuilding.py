@@ -7,8 +7,9 @@ from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Negate
 from gdldsl.diagnostics import Refusal
-from gdldsl.verify import costs, draws, reach, sizes
-from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify import costs, crashes, draws, reach, sizes
+from gdldsl.verify.generators import whole_product
+from gdldsl.verify.lookups import all_moves, grid_names
 from gdldsl.verify.report import Finding
 from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.trial import Trial
@@ -31,21 +32,22 @@ def rebuilt(subject: Subject, resize: Resize, grids: Mapping[str, Grid]) -> Subj
     return copy
 
 
-def miniature(subject: Subject, resize: Resize) -> Subject | None:
-    """A copy on small grids, if the model's are large and its weights do not depend on that."""
+def miniature(subject: Subject, resize: Resize | None) -> Subject:
+    """A copy on small grids if the model's are large and its weights fit any; else `subject`."""
     declared = subject.blueprint
-    moves = (move for line in declared.symmetries for move in line.moves)
-    at = (label for move in moves if isinstance(move, Negate) for label in move.at or ())
+    at = (
+        label for move in all_moves(declared) if isinstance(move, Negate) for label in move.at or ()
+    )
     if any(isinstance(label, int) for label in at):
-        return None  # it may number a cell, which a smaller grid lacks
-    shrunk = {name: _shrunk(declared, name) for name in costs.grids(declared)}
+        return subject  # it may number a cell, which a smaller grid lacks
+    shrunk = {name: _shrunk(declared, name) for name in grid_names(declared)}
     grids = {name: grid for name, grid in shrunk.items() if grid != declared.domains[name]}
-    if not grids or costs.work(subject, declared) <= MINIATURE_WORK:
-        return None
+    if not (resize and grids) or costs.work(subject, declared) <= MINIATURE_WORK:
+        return subject
     try:
         return rebuilt(subject, resize, grids)
     except (Refusal, RuntimeError):
-        return None
+        return subject
 
 
 def at_full_size(subject: Subject, small: Subject) -> tuple[list[Finding], str]:
@@ -59,11 +61,9 @@ def at_full_size(subject: Subject, small: Subject) -> tuple[list[Finding], str]:
     subject.module.eval()
     try:
         trial = Trial(subject, draws.draw_few(sized, 1))
-        actions = generators(trial.batch)
-        products = [random_product([], actions)] if actions else []
-        findings = [trial.finiteness(), *trial.symmetry(products)]
+        findings = [trial.finiteness(), *trial.symmetry(whole_product(trial.batch))]
     except CallFailed as failure:
-        findings = [Finding("finite output", False, mode=subject.mode, detail=str(failure))]
+        findings = [crashes.raised(subject, failure)]
     return findings, f"{note}; the declared size got one sample and one product of the moves"
 
 

@@ -1,9 +1,10 @@
 """What a check found, as text and as JSON."""
 
-import json
 import math
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from gdldsl.verify.wording import as_json, entry
 
 if TYPE_CHECKING:
     from gdldsl.verify.cases import Case
@@ -152,28 +153,26 @@ class Report:
 
     def render(self) -> str:
         lines = [self._verdict(), ""]
-        for finding in self.findings:
-            size = "" if finding.error is None else f"{finding.error:.1e}"
-            lines.append(f"  {'holds' if finding.holds else 'FAILS'}  {size:7}  {finding.title()}")
-            if not finding.holds:
-                lines.append(f"{'':20}{finding.describe()}")
-        for finding in self.warnings:
-            lines += [f"  {'warning':16}{finding.title()}", f"{'':20}{finding.describe()}"]
-        for line in self.inconclusive:
-            lines += [f"  {'inconclusive':16}symmetry: {line.move}", f"{'':20}{line.reason}"]
-        lines += [f"  {'measured':16}{rough.describe()}" for rough in self.approximations]
+        for each in self.findings:
+            size = "" if each.error is None else f"{each.error:.1e}"
+            head, details = ("holds", []) if each.holds else ("FAILS", [each.describe()])
+            lines.append(entry(f"{head}  {size}", each.title(), *details))
+        lines += [entry("warning", each.title(), each.describe()) for each in self.warnings]
+        lines += [entry("inconclusive", f"symmetry: {x.move}", x.reason) for x in self.inconclusive]
+        lines += [entry("measured", rough.describe()) for rough in self.approximations]
         for title, sizes in (("sizes", self.sizes), ("canvases", self.canvases)):
             lines += [f"  {title}: {', '.join(sizes)}"] if sizes else []
         lines += [f"  note: {note}" for note in self.notes]
         lines += ["", self.counterexample.render()] if self.counterexample else []
         return "\n".join(lines)
 
-    def to_json(self) -> str:
-        worst = self.worst_error if math.isfinite(self.worst_error) else None
-        head = {"passed": self.passed, "worst_error": worst}
+    def to_dict(self) -> dict[str, Any]:
         example = self.counterexample and replace(self.counterexample, case=None)
         body = asdict(
             replace(self, counterexample=example),
             dict_factory=lambda fields: {key: value for key, value in fields if key != "case"},
         )
-        return json.dumps(head | body, indent=2)
+        return {"passed": self.passed, "worst_error": self.worst_error, **body}
+
+    def to_json(self) -> str:
+        return as_json(self.to_dict())

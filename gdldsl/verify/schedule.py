@@ -13,7 +13,8 @@ from gdldsl.verify.approximation import approximations
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.binding import adapter
 from gdldsl.verify.distribution import symmetry_in_distribution
-from gdldsl.verify.generators import generators, random_product
+from gdldsl.verify.generators import generators_and_product, whole_product
+from gdldsl.verify.lookups import grid_names
 from gdldsl.verify.open_shifts import Attempt, OpenShifts
 from gdldsl.verify.rebuilding import Resize
 from gdldsl.verify.report import TOLERANCE, Approximation, Finding
@@ -121,7 +122,7 @@ class Schedule:
 
     def _work(self, sized: Blueprint) -> float:
         """Of one sample, if it is on grids. Nothing else makes one sample too large to repeat."""
-        return costs.work(self.subject, sized) if costs.grids(sized) else 0.0
+        return costs.work(self.subject, sized) if grid_names(sized) else 0.0
 
     def _draw(self, sized: Blueprint, thrift: int) -> Batch:
         if self._work(sized) * thrift > PAIR_WORK:
@@ -184,11 +185,9 @@ class Schedule:
             note = "on large grids, each move got one sample, and training mode only their product"
             self.notes.append(note)
             if trial.mode == "training":
-                actions = generators(batch)
-                return list(trial.symmetry([random_product([], actions)] if actions else []))
-            trial = Trial(self.subject, batch.take(batch.rows_of(0)), beside=trial)
-        actions = generators(trial.batch)
-        return list(trial.symmetry([*actions, random_product(actions)] if actions else []))
+                return list(trial.symmetry(whole_product(batch)))
+            trial = Trial(self.subject, batch.sample(0), beside=trial)
+        return list(trial.symmetry(generators_and_product(trial.batch)))
 
     def settled(self, attempt: Attempt) -> list[Finding]:
         """Tries again with smaller weights while the errors may be rounding."""

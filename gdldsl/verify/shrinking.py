@@ -7,14 +7,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.derivatives import Stress
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Input
 from gdldsl.verify import costs, sizes, spectra
-from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.cases import Case
+from gdldsl.verify.layout import symmetrized
+from gdldsl.verify.lookups import cell_inputs
 
 WORK = 1e10  # for all tries together, and no fewer or more of them than these
 TRIES = (30, 400)
@@ -84,10 +83,8 @@ class Shrinker:
 
     def _simpler_values(self) -> None:
         blueprint = self.case.batch.blueprint
-        operations = [*blueprint.searches, *(stage.operation for stage in blueprint.stages)]
         # A rounded cell may be so flat that a point has endless images.
-        cells = {user.cell for user in operations if isinstance(user, Radius | Stress)}
-        fields = [field for field in blueprint.inputs if field.name not in cells]
+        fields = [field for field in blueprint.inputs if field.name not in cell_inputs(blueprint)]
         for field in fields:
             any(self._changes(field, simpler) for simpler in _roundings(field))
         for parts in (2, 4, 8, 16, 32):
@@ -98,11 +95,10 @@ class Shrinker:
 
     def _changes(self, field: Input, change: Callable[[Tensor], Tensor]) -> bool:
         batch = self.case.batch
-        values = change(batch.fields[field.name])
-        symmetric = symmetrized(batch.blueprint.lookup, field, values)
-        fields = batch.fields | {field.name: values if symmetric is None else symmetric}
-        return torch.equal(fields[field.name], batch.fields[field.name]) or self._takes(
-            replace(self.case, batch=replace(batch, fields=fields))
+        old = batch.fields[field.name]
+        new = symmetrized(batch.blueprint.lookup, field, change(old))
+        return torch.equal(new, old) or self._takes(
+            replace(self.case, batch=batch.with_fields({field.name: new}))
         )
 
 

@@ -68,7 +68,7 @@ def square_blueprints(blueprint: Blueprint) -> list[Blueprint]:
 
 def side_unit(blueprint: Blueprint, name: str) -> int:
     """Subsampling a torus keeps its shifts only if the stride divides each side."""
-    is_shifted = blueprint.lookup.grid(name).wrap and reach.shifts(blueprint, name)
+    is_shifted = blueprint.lookup.grid(name).wrap and reach.is_shifted(blueprint, name)
     return reach.stride(blueprint, name) if is_shifted else 1
 
 

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Input
-from gdldsl.verify.actions import symmetrized
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.layout import symmetrized
+from gdldsl.verify.lookups import mask_inputs
 
 WIDTHS = (1.2, 2.0)  # the range of a blob's standard deviation, in cells
 MOST_BLOBS = 24
@@ -33,8 +33,7 @@ def with_blobs(
     """
     generator = torch.Generator().manual_seed(seed)
     blueprint, fields = batch.blueprint, dict(batch.fields)
-    types = (output.typed.type for output in blueprint.outputs)
-    masks = {kind.mask for kind in types if isinstance(kind, Category)}
+    masks = mask_inputs(blueprint)
     for grid, spread in spreads.items():
         shape = blueprint.lookup.grid(grid).shape
         painter = _Painter(shape, spread, turns.get(grid), generator)
@@ -50,7 +49,7 @@ def with_blobs(
                 fields[field.name] = torch.ones_like(values)
             elif on_grid:
                 fields[field.name] = _field(batch, field, painter, entries)
-    return replace(batch, fields=fields)
+    return batch.with_fields(fields)
 
 
 class _Painter:
@@ -94,6 +93,4 @@ def _field(batch: Batch, field: Input, painter: _Painter, entries: tuple[int, ..
         scores = painter.blobs((entries[0], *domains.components(kind), *entries[1:]))
         scores[:, 0] += BACKGROUND_LEAD
         return scores.argmax(1)
-    values = painter.blobs(entries)
-    symmetric = symmetrized(domains, field, values)
-    return values if symmetric is None else symmetric
+    return symmetrized(domains, field, painter.blobs(entries))

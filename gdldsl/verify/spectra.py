@@ -38,7 +38,7 @@ def with_laplacians(batch: Batch) -> Batch:
     for spectrum in spectra:
         if not (bound := _bound(spectrum)):
             continue
-        excess = (_reach(batch, spectrum) / (HEADROOM * bound)).clamp(min=1)
+        excess = (_gershgorin(batch, spectrum) / (HEADROOM * bound)).clamp(min=1)
         if spectrum.weights:
             fields[spectrum.weights] /= excess[batch.edges[spectrum.edges]].amax(0)
         elif spectrum.mass:
@@ -55,7 +55,7 @@ def has_laplacians(batch: Batch) -> bool:
             return False
         if spectrum.mass and (batch.fields[spectrum.mass] <= 0).any():
             return False
-        if (bound := _bound(spectrum)) and (_reach(batch, spectrum) > bound).any():
+        if (bound := _bound(spectrum)) and (_gershgorin(batch, spectrum) > bound).any():
             return False
     return True
 
@@ -70,7 +70,7 @@ def _weights(batch: Batch, spectrum: Spectrum) -> Tensor:
     return batch.fields[spectrum.weights] if spectrum.weights else ones
 
 
-def _reach(batch: Batch, spectrum: Spectrum) -> Tensor:
+def _gershgorin(batch: Batch, spectrum: Spectrum) -> Tensor:
     """How far each node's Gershgorin disc extends, `2 degree / mass`."""
     nodes = batch.count(batch.blueprint.edges[spectrum.edges].source)
     degrees = torch.zeros(nodes, dtype=torch.float64)

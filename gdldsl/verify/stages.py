@@ -1,23 +1,16 @@
 """Finds the first stage that breaks, by watching the submodules that stand for stages."""
 
-import math
-from collections import defaultdict
-from functools import partial
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar
 from gdldsl.blueprint.parts import Domains, Part, Typed
-from gdldsl.verify import families, fitting, measures
-from gdldsl.verify.actions import Action, Motion, Rows
+from gdldsl.verify import families, fitting, measures, reach
+from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas
-from gdldsl.verify.report import TOLERANCE
+from gdldsl.verify.recording import watch_stages
 from gdldsl.verify.subject import Subject
-
-States = dict[tuple[str, Part], Tensor]
-"""Each stage's result on each part, `[rows, size of each axis..., features]`, in running order."""
 
 
 class Undecided(Exception):
@@ -25,7 +18,7 @@ class Undecided(Exception):
 
 
 def first_non_finite(subject: Subject, batch: Batch) -> str | None:
-    for (stage, part), values in _record(subject, batch).items():
+    for (stage, part), values in _parts(subject, batch).items():
         if measures.non_finite(values, *part.contents).any():
             return stage
     return None
@@ -39,14 +32,14 @@ def first_broken(
     Raises Undecided.
     """
     features_stay = action.keeps_features
-    tolerance = TOLERANCE if features_stay else subject.tolerance
+    tolerance = subject.tolerance_for(action)
     # Vectors and tensors among the features move by a linear map, which need not be orthogonal.
     is_fitted = not features_stay and families.is_geometric(batch.blueprint)
-    before = _record(subject, batch)
+    before = _parts(subject, batch)
     if is_fitted and not canvas:
         batch, action = fitting.enlarged(subject, batch, action, before.values())
-        before = _record(subject, batch)
-    after = _record(subject, action.on_batch(batch), bare)
+        before = _parts(subject, batch)
+    after = _parts(subject, action.on_batch(batch), bare)
     for key, values in before.items():
         stage, part = key
         if key not in after or not (is_fitted or _is_orthogonal(action, part)):
@@ -81,55 +74,15 @@ def _agree(found: Tensor, expected: Tensor, marks: Tensor, most: float) -> bool:
     return measures.agree(found.where(marks, 0.0), expected.where(marks, 0.0), most)
 
 
-def _record(subject: Subject, batch: Batch, bare: bool = False) -> States:
-    """Leaves out a submodule that merely shares a stage's name, and not its layout."""
-    calls: dict[str, list[list[object]]] = defaultdict(list)
-
-    def keep(stage: str, module: nn.Module, arguments: object, result: object) -> None:
-        results = result if isinstance(result, tuple) else (result,)
-        calls[stage].append(
-            [r.detach().cpu().clone() if torch.is_tensor(r) else r for r in results]
-        )
-
-    modules = subject.stage_modules().items()
-    hooks = [module.register_forward_hook(partial(keep, name)) for name, module in modules]
-    try:
-        subject(batch, bare)
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-    states = {}
-    for stage in subject.blueprint.stages:
-        if len(calls[stage.name]) != 1 or len(calls[stage.name][0]) != len(stage.built):
-            continue
-        for site, values in zip(stage.built, calls[stage.name][0], strict=True):
+def _parts(subject: Subject, batch: Batch, bare: bool = False) -> dict[tuple[str, Part], Tensor]:
+    """The stages' results, but for those whose cells are no subsampling of their grid."""
+    domains, states, found = batch.blueprint.lookup, watch_stages(subject, batch, bare)[0], {}
+    for stage in (stage for stage in subject.blueprint.stages if stage.name in states):
+        for site, values in zip(stage.built, states[stage.name], strict=True):
             part = next(part for part in stage.parts if part.site == site)
-            if isinstance(values, Tensor) and _has_layout(batch, part, values):
-                states[stage.name, part] = measures.hide_masked(values, *part.contents)
-    return states
-
-
-def _has_layout(batch: Batch, part: Part, values: Tensor) -> bool:
-    domains, axes = batch.blueprint.lookup, part.site.axes
-    if values.ndim != len(axes) + 2 or len(values) != batch.count(part.site.rows):
-        return False
-    grid = domains.grid_of(part.site)
-    return all(
-        _stride(domains, part, name, size) if name == grid else size == domains.axis(name).size
-        for name, size in zip(axes, values.shape[1:-1], strict=True)
-    )
-
-
-def _stride(domains: Domains, part: Part, grid: str, cells: int) -> int | None:
-    """The subsampling that leaves this many cells. It is 1 where a model dilates instead."""
-    factor, shape = math.prod(part.scale), domains.grid(grid).shape
-    divisors = (stride for stride in range(1, factor + 1) if factor % stride == 0)
-    return next((s for s in divisors if math.prod(_subsampled(shape, s)) == cells), None)
-
-
-def _subsampled(shape: tuple[int, ...], stride: int) -> tuple[int, ...]:
-    return tuple(math.ceil(side / stride) for side in shape)
+            if not domains.grid_of(site) or reach.strides(domains, part, values.shape):
+                found[stage.name, part] = measures.hide_masked(values, *part.contents)
+    return found
 
 
 def _moved_elements(
@@ -139,10 +92,9 @@ def _moved_elements(
 
     It also marks the elements to compare. There is no result if a shift falls between the cells.
     """
+    values = action.on_rows(part.site.rows, values)
     for step in action.steps:
-        if isinstance(step, Rows) and part.site.rows in step.orders:
-            values = values[step.orders[part.site.rows]]
-        elif isinstance(step, Motion) and step.source is not None:
+        if isinstance(step, Motion) and step.source is not None:
             for dim, name in enumerate(part.site.axes, start=1):
                 if name == step.domain:
                     values = values.index_select(dim, step.source)
@@ -150,11 +102,10 @@ def _moved_elements(
     for dim, grid in enumerate(part.site.axes, start=1):
         if grid != domains.grid_of(part.site):
             continue
-        stride = _stride(domains, part, grid, values.shape[dim])
-        assert stride
+        stride = reach.strides(domains, part, values.shape)[0]
         if any(by % stride for step in action.cell_motions(grid) for by in step.by):
             return None
-        shape = _subsampled(domains.grid(grid).shape, stride)
+        shape = reach.subsampled(domains.grid(grid).shape, stride)
         values = action.on_cells(grid, values.unflatten(dim, shape), dim, stride)
         values = values.flatten(dim, dim + len(shape) - 1)
         if canvas and grid in canvas.frames:

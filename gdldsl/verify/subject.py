@@ -16,13 +16,13 @@ from torch.overrides import TorchFunctionMode
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute, batch_argument
 from gdldsl.diagnostics import Span, listing
+from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.binding import bind
+from gdldsl.verify.isolation import CPU
 from gdldsl.verify.measures import hide_masked
 from gdldsl.verify.replay import Data, in_order, promoted
 from gdldsl.verify.report import TOLERANCE
-
-CPU = torch.device("cpu")
 
 Outputs = dict[str, Tensor]
 Arguments = dict[str, Tensor | int]
@@ -77,11 +77,17 @@ class Subject:
 
     One without `<set>_batch` gets a sample at a time. One without `num_samples` cannot know of
     empty samples, and `sees_empties` tells the caller to draw none. Only the module is on `device`:
-    batches, outputs and states are on the CPU.
+    batches, outputs and states are on the CPU. Its numbers have `dtype`, and theirs float64.
     """
 
-    def __init__(self, blueprint: Blueprint, module: nn.Module, device: torch.device = CPU) -> None:
-        self.blueprint, self.module, self.device = blueprint, module, device
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        module: nn.Module,
+        device: torch.device = CPU,
+        dtype: torch.dtype = torch.float64,
+    ) -> None:
+        self.blueprint, self.module, self.device, self.dtype = blueprint, module, device, dtype
         self.where = Span(type(module).__name__)
         self.binding = bind(blueprint, module.forward, self.where)
         self.accepted, self.required = set(self.binding.names.values()), self.binding.required
@@ -102,11 +108,14 @@ class Subject:
         self.tolerance = TOLERANCE  # for moves that mix features
         self.pristine: nn.Module | None = None  # a copy that has never been called
         self.reused: Arguments | None = None  # unless None, the last call's tensors serve the next
-        self.keeps_buffers = True
+        self._keeps_buffers = True
 
     @property
     def mode(self) -> str:
         return "training" if self.module.training else "evaluation"
+
+    def tolerance_for(self, action: Action) -> float:
+        return TOLERANCE if action.keeps_features else self.tolerance
 
     def stage_modules(self) -> dict[str, nn.Module]:
         stages = (stage.name for stage in self.blueprint.stages if stage.built)
@@ -154,9 +163,18 @@ class Subject:
         with torch.enable_grad():
             return self._results(batch, False, graph=True)
 
+    def update_buffers(self, batch: Batch) -> None:
+        """A call after which, unlike after any other, the running statistics stay changed."""
+        self._keeps_buffers = False
+        try:
+            self(batch)
+        finally:
+            self._keeps_buffers = True
+
     def arguments(self, batch: Batch, bare: bool = False) -> Arguments:
         """Under the names that `forward` has. They are copies, since a module may write to them."""
-        tensors = batch.fields | batch.edges
+        reals = {k: v.to(self.dtype) for k, v in batch.fields.items() if v.is_floating_point()}
+        tensors = batch.fields | reals | batch.edges
         tensors |= {batch_argument(name): parents for name, parents in batch.parents.items()}
         offered: Arguments = {
             name: value.clone(memory_format=torch.contiguous_format)
@@ -169,7 +187,7 @@ class Subject:
     def _results(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         if self.takes_batches:
             return self._call(batch, bare, graph)
-        selections = [batch.rows_of(sample) for sample in range(batch.count(None))]
+        selections = list(map(batch.rows_of, range(batch.count(None))))
         results = [self._call(batch.take(rows), bare, graph) for rows in selections]
         outputs = {}
         for output in self.blueprint.outputs:
@@ -224,7 +242,7 @@ class Subject:
     @contextmanager
     def _keeping_buffers(self) -> Iterator[None]:
         """Training updates running statistics, and two calls must start from the same ones."""
-        buffers = self.module.buffers() if self.module.training and self.keeps_buffers else ()
+        buffers = self.module.buffers() if self.module.training and self._keeps_buffers else ()
         saved = [(buffer, buffer.clone()) for buffer in buffers if buffer.is_floating_point()]
         try:
             yield
@@ -245,5 +263,6 @@ class Subject:
             shape = [batch.count(output.site.rows), *row]
             if list(values.shape) not in (shape, [shape[0], 1, *row]):
                 raise CallFailed(f"`{output.name}` has the shape {list(values.shape)}, not {shape}")
-            outputs[output.name] = values.reshape(shape).cpu()
+            values = values.reshape(shape).cpu()
+            outputs[output.name] = values if self.dtype == torch.float64 else values.double()
         return outputs

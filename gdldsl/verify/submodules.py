@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
-from gdldsl.verify import costs, fitting, measures
+from gdldsl.verify import fitting, measures
 from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.cases import Case
-from gdldsl.verify.recording import Call, record
+from gdldsl.verify.lookups import grid_names
+from gdldsl.verify.recording import Call, watch_submodules
 
-Verdict = bool | None  # whether a tensor follows the move; None if that cannot be told
-Judge = Callable[[Tensor, Tensor], Verdict]
+Follows = bool | None  # whether a tensor follows the move; None if that cannot be told
+Judge = Callable[[Tensor, Tensor], Follows]
 
 
 def first_broken(case: Case) -> tuple[str | None, str | None]:
@@ -28,23 +29,23 @@ def first_broken(case: Case) -> tuple[str | None, str | None]:
     first, second = case.subjects()
     batch, action = case.batch, case.action
     if case.scale is None:
-        calls = record(second, batch, case.bare)
+        calls = watch_submodules(second, batch, case.bare)
         return _within(calls, calls, _is_finite) if calls else (None, None)
-    before = record(first, batch)
+    before = watch_submodules(first, batch)
     if before and not (action.keeps_features or case.canvas):
         tensors = (values.reshape(len(values), -1) for values in _flat_results(before, batch))
         batch, action = fitting.enlarged(first, batch, action, tensors)
-        before = record(first, batch)
-    after = record(second, action.on_batch(batch), case.bare)
+        before = watch_submodules(first, batch)
+    after = watch_submodules(second, action.on_batch(batch), case.bare)
     if not (before and after):
         return None, "which submodule breaks first cannot be told"
-    return _within(before, after, _Follows(case, batch, action))
+    return _within(before, after, _Judge(case, batch, action))
 
 
 def _within(before: Call, after: Call, judge: Judge) -> tuple[str | None, str | None]:
     """The place of the fault in a call whose inputs follow and whose outputs do not."""
 
-    def verdict(old: list[Tensor] | None, new: list[Tensor] | None) -> Verdict:
+    def verdict(old: list[Tensor] | None, new: list[Tensor] | None) -> Follows:
         if old is None or new is None or len(old) != len(new):
             return False
         verdicts = list(map(judge, old, new))
@@ -80,12 +81,12 @@ def _is_finite(before: Tensor, after: Tensor) -> bool:
 def _flat_results(call: Call, batch: Batch) -> Iterator[Tensor]:
     """Those without cells, which only more samples give more rows."""
     for child in call.children:
-        flat = (v for v in child.outputs or [] if v.ndim == 2 or not costs.grids(batch.blueprint))
+        flat = (v for v in child.outputs or [] if v.ndim == 2 or not grid_names(batch.blueprint))
         yield from (v for v in flat if v.is_floating_point() and len(v) >= batch.count(None))
         yield from _flat_results(child, batch)
 
 
-class _Follows:
+class _Judge:
     """Judges a tensor by each layout that its shape allows."""
 
     def __init__(self, case: Case, batch: Batch, action: Action) -> None:
@@ -105,7 +106,7 @@ class _Follows:
             self.numbers.append(numbers.index_copy(0, order, torch.arange(len(order))))
         self.has_own_order = False  # an edge list came out in another order
 
-    def __call__(self, before: Tensor, after: Tensor) -> Verdict:
+    def __call__(self, before: Tensor, after: Tensor) -> Follows:
         domains = [rows for rows in self.batch.row_domains if self.batch.count(rows) == len(before)]
         images = [*(self.action.on_rows(rows, before) for rows in domains), before]
         if not before.is_floating_point():
@@ -127,7 +128,7 @@ class _Follows:
             return None if is_decided else True
         return False if is_decided else None
 
-    def _indices(self, images: list[Tensor], after: Tensor) -> Verdict:
+    def _indices(self, images: list[Tensor], after: Tensor) -> Follows:
         before = images[-1]
         if any(torch.equal(image, after) for image in images) or any(
             torch.equal(old.flatten(), before.flatten())
@@ -166,7 +167,7 @@ class _Follows:
     def _on_cells(self, before: Tensor, after: Tensor) -> Iterator[tuple[Tensor, Tensor, bool]]:
         """With channels first or last. A tensor without channels may have no cells either."""
         blueprint = self.batch.blueprint
-        for grid in filter(self.action.cell_motions, costs.grids(blueprint)):
+        for grid in filter(self.action.cell_motions, grid_names(blueprint)):
             sides = blueprint.lookup.grid(grid).shape
             n = len(sides)
             for first in {before.ndim - n, 1} if before.ndim > n and before.numel() else ():

@@ -1,7 +1,6 @@
 """A crystal described by a cell twice as long has twice the energy, and the same forces."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 
@@ -37,7 +36,7 @@ def doubled_cell(trial: Trial) -> Iterator[Finding]:
     vectors = batch.fields[cell].clone()
     vectors[:, 0] *= 2
     moved = doubled.fields[points] + steps.reshape(doubled.fields[points].shape)
-    found = trial.subject(replace(doubled, fields=doubled.fields | {points: moved, cell: vectors}))
+    found = trial.subject(doubled.with_fields({points: moved, cell: vectors}))
 
     powers = _powers(blueprint, atoms)
     for output in blueprint.outputs:

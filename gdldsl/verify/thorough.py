@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.verify import costs, draws, numerics, sizes
+from gdldsl.verify import costs, crashes, draws, numerics, sizes
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch, concatenate
 from gdldsl.verify.cases import Case
@@ -133,10 +133,8 @@ class Thorough:
             return []
         self.schedule.set_up(True, 1.0, redraw=False)
         before = [buffer.clone() for buffer in subject.module.buffers()]
-        subject.keeps_buffers = False
         with suppress(CallFailed):
-            subject(draws.draw_few(sized, 2))
-        subject.keeps_buffers = True
+            subject.update_buffers(draws.draw_few(sized, 2))
         if all(map(torch.equal, before, subject.module.buffers())):
             return []
         subject.module.eval()
@@ -171,8 +169,8 @@ class Thorough:
                 schedule.refused.append(size)
                 return []
             case = Case(self.subject, self.subject.state(), batch)
-            finding = Finding("finite output", False, mode=self.subject.mode, size=size)
-            return [replace(finding, sample=batch.kinds[-1], detail=str(failure), case=case)]
+            finding = crashes.raised(self.subject, failure)
+            return [replace(finding, sample=batch.kinds[-1], size=size, case=case)]
         schedule.tested += [size] if size else []
         return [replace(finding, size=size) for finding in findings]
 

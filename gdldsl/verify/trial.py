@@ -9,13 +9,14 @@ from functools import cached_property
 import torch
 
 from gdldsl.verify import draws, families, measures, stages
-from gdldsl.verify.actions import Action, Rows, symmetrized
+from gdldsl.verify.actions import Action, Rows
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.canvas import Canvas
-from gdldsl.verify.cases import Case
-from gdldsl.verify.report import TOLERANCE, Finding, Property
+from gdldsl.verify.cases import Case, compared
+from gdldsl.verify.layout import is_symmetric_tensor, symmetrized
+from gdldsl.verify.report import Finding, Property
 from gdldsl.verify.subject import CallFailed, Outputs, State, Subject
-from gdldsl.verify.weights import rounded_differently
+from gdldsl.verify.weights import kept
 
 RUN_ALONE = (draws.ORDINARY, draws.SINGLE, draws.ZERO, draws.EMPTY)
 NEARLY_ZERO, HUGE = 1e-6, 1e6
@@ -84,13 +85,12 @@ class Trial:
             yield from self._compare("symmetry", action)
 
     def symmetric_tensors(self) -> Iterator[Finding]:
-        for output in self.blueprint.outputs:
+        for output in filter(is_symmetric_tensor, self.blueprint.outputs):
             name, values = output.name, self.reference[output.name]
             expected = symmetrized(self.blueprint.lookup, output, values)
-            if expected is not None:
-                error, _ = measures.relative_error(values, expected, self.scales[name])
-                holds = error <= self.subject.tolerance
-                yield Finding("symmetric tensor", holds, None, error, name, self.mode)
+            error, _ = measures.relative_error(values, expected, self.scales[name])
+            holds = error <= self.subject.tolerance
+            yield Finding("symmetric tensor", holds, None, error, name, self.mode)
 
     def batch_independence(self, briefly: bool) -> Iterator[Finding]:
         """`briefly` runs just one ordinary sample alone."""
@@ -118,9 +118,12 @@ class Trial:
         A continuous move rounds the inputs too, so there they change as well.
         """
         changes = []
+        weights = [p.detach() for p in self.subject.module.parameters() if p.is_floating_point()]
         is_rounded = families.is_geometric(self.blueprint)
         for _ in range(3):  # one disturbance may happen to cancel
-            with rounded_differently(self.subject.module):
+            with kept(weights):
+                for weight in weights:
+                    weight.mul_(1 + 1e-14 * torch.randn_like(weight))
                 outputs = self.subject(_disturbed(self.batch) if is_rounded else self.batch)
             for name, values in outputs.items():
                 change, _ = measures.relative_error(values, self.reference[name], self.scales[name])
@@ -149,14 +152,11 @@ class Trial:
             name = output.name
             if max(self.scales[name], measures.magnitude(outputs[name])) < measures.NOISE:
                 continue  # reported as constant; rounding noise has no symmetry to measure
-            expected = action.on_output(self.blueprint, output, self.reference[name])
-            found = outputs[name]
-            if self.canvas:
-                marks = self.canvas.compared(action, output)
-                found, expected = found.where(marks, 0.0), expected.where(marks, 0.0)
+            images = self.reference[name], outputs[name], self.canvas
+            found, expected = compared(self.batch, action, output, *images)
             error, row = measures.relative_error(found, expected, self.scales[name])
             sample = moved.kinds[moved.sample_of(output.site.rows)[row]] if error else None
-            holds = error <= (TOLERANCE if action.keeps_features else self.subject.tolerance)
+            holds = error <= self.subject.tolerance_for(action)
             findings.append(Finding(about, holds, action.name, error, name, self.mode, sample))
         if findings:
             worst = max(findings, key=lambda finding: finding.error or 0.0)
@@ -216,4 +216,4 @@ def _disturbed(batch: Batch) -> Batch:
         for name, values in batch.fields.items()
         if values.is_floating_point()
     }
-    return replace(batch, fields=batch.fields | fields)
+    return batch.with_fields(fields)

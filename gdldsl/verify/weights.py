@@ -1,9 +1,7 @@
 """Builds the module under test and gives it weights."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -26,21 +24,6 @@ def instantiate(build: Build) -> nn.Module:
     features: Mapping[str, int] = getattr(build, "external_features", {})
     widths: Mapping[str, int] = getattr(build, "external_widths", {})
     return build(**{block: StandIn(size, widths[block]) for block, size in features.items()})
-
-
-def rounded_libraries(module: nn.Module, library: str | None = None) -> set[str]:
-    """The installed packages whose layers in `module` hold constants rounded to float32."""
-    package = type(module).__module__.partition(".")[0]
-    if package != "torch":
-        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
-        library = package if {"site-packages", "dist-packages"} & set(folders) else None
-    found = {name for child in module.children() for name in rounded_libraries(child, library)}
-    buffers = module.named_buffers(recurse=False)
-    constants = (b for name, b in buffers if b.is_floating_point() and "running" not in name)
-    # Small multiples of a power of 2 are exact, and so is what needs the digits of float64.
-    if library and any((b == b.float()).all() and (256 * b).frac().any() for b in constants):
-        found.add(library)
-    return found
 
 
 def load(module: nn.Module, weights: Mapping[str, Tensor], where: Span) -> None:
@@ -110,15 +93,12 @@ def _law(owner: nn.Module, values: Tensor) -> tuple[float, float]:
 
 
 @contextmanager
-def rounded_differently(module: nn.Module) -> Iterator[None]:
-    """Disturbs the last bits of every weight for a while."""
-    saved = [(p, p.detach().clone()) for p in module.parameters() if p.is_floating_point()]
-    with torch.no_grad():
-        for parameter, _ in saved:
-            parameter.mul_(1 + 1e-14 * torch.randn_like(parameter))
+def kept(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Puts their values back afterwards."""
+    saved = [(t, t.detach().clone()) for t in tensors if t.layout == torch.strided]
     try:
         yield
     finally:
-        with torch.no_grad():
-            for parameter, values in saved:
-                parameter.copy_(values)
+        for tensor, values in saved:
+            if not torch.equal(tensor, values):  # a constant may be a view that takes no writes
+                tensor.detach().copy_(values)

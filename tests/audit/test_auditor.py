@@ -23,7 +23,7 @@ def test_a_correct_module_gets_seven_verdicts_and_the_same_again():
         SEVEN.split(","), "holds"
     )
     assert all(each.figure and each.tried for each in audit.findings)
-    assert json.loads(audit.report.to_json()).items() <= audit.to_dict().items()
+    assert json.loads(audit.report.to_json()).items() <= json.loads(audit.to_json()).items()
 
 
 def test_only_broken_promises_fail():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gdldsl.blueprint.localities import Spectrum
+from gdldsl.transfer.demand import Demand
 from gdldsl.transfer.graphons import GRAPHONS, graphon_family
 from gdldsl.transfer.graphs import norm
-from gdldsl.transfer.kernels import Demand
 from gdldsl.transfer.sampling import space_family
 
 MESHES = Spectrum(edges="e", weights="w", mass="m", filter="rational")

@@ -10,9 +10,9 @@ from safetensors.torch import save_file
 from gdldsl.cli import main
 from gdldsl.compiler import compile_text
 from gdldsl.data.reading import read_dataset
+from gdldsl.transfer.demand import Demand
 from gdldsl.transfer.filters import Profile
 from gdldsl.transfer.graphs import Graph
-from gdldsl.transfer.kernels import Demand
 from gdldsl.transfer.perturbation import Changes
 from gdldsl.transfer.sampling import space_family
 from gdldsl.transfer.studies import measure_transfer

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from gdldsl.audit import changes
 from gdldsl.audit.probe import Probe
-from gdldsl.audit.reach import depth
 from gdldsl.blueprint.localities import Along, Nearest, Radius, Search, Spectrum
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Wired
-from gdldsl.verify import costs, draws, geometry, reach
+from gdldsl.verify import costs, draws, reach
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import cell_inputs, depth, input_named
 
 MOST_ELEMENTS = 48
 MOST_SIDES = {1: 512, 2: 64, 3: 16}
@@ -42,18 +42,18 @@ def chains(blueprint: Blueprint, samples: int) -> Batch:
     style = draws.Style("a chain", sizes=(size, size), degrees=(1, 1), wiring="ring")
     batch = draws.draw_batch(blueprint, style, samples)
     for name in blueprint.edges:
-        batch = changes.with_edges(batch, name, _links(batch, name))
+        batch = changes.with_other_edges(batch, name, _links(batch, name))
     fields = {search.points: _strung(batch, search) for search in blueprint.searches}
     # No periodic image is within reach.
     width = 4 * max((float(points.abs().max()) for points in fields.values()), default=1.0)
-    for name in changes.cells(blueprint):
+    for name in cell_inputs(blueprint):
         cell = batch.fields[name]
         fields[name] = (width * torch.eye(cell.shape[-1], dtype=cell.dtype)).expand_as(cell)
     for spectrum in blueprint.spectra:
         if spectrum.weights:  # the same in both directions
             values = batch.fields[spectrum.weights]
             fields[spectrum.weights] = values.mean().expand_as(values)
-    return changes.with_fields(batch, fields)
+    return batch.with_fields(fields)
 
 
 def _hops(blueprint: Blueprint) -> int:
@@ -68,8 +68,7 @@ def _hops(blueprint: Blueprint) -> int:
 
 def _places(batch: Batch, rows: str | None) -> tuple[Tensor, Tensor]:
     """Each element's place on its chain, with a gap before the island, and its sample."""
-    owners = batch.sample_of(rows)
-    places = torch.arange(len(owners)) - torch.searchsorted(owners, owners)
+    owners, places = batch.sample_of(rows), batch.places(rows)
     return places + 2 * (places >= torch.bincount(owners)[owners] - ISLAND), owners
 
 
@@ -90,7 +89,7 @@ def _strung(batch: Batch, search: Search) -> Tensor:
     blueprint, values = batch.blueprint, batch.fields[search.points]
     own = [each for each in blueprint.searches if each.points == search.points]
     radii = [each.r for each in own if isinstance(each, Radius)] or [1.0]
-    places, _ = _places(batch, geometry.input_named(blueprint, search.points).site.rows)
+    places, _ = _places(batch, input_named(blueprint, search.points).site.rows)
     along = places.double() * SPACING * min(radii)
     island = places > places.max() - ISLAND
     along += (

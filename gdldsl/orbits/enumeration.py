@@ -10,7 +10,8 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint, Output
 from gdldsl.data.arrays import Array
 from gdldsl.orbits.spaces import Motions
-from gdldsl.verify.actions import Action, first_component
+from gdldsl.verify.actions import Action
+from gdldsl.verify.layout import first_component
 
 PROBE_SIDE = 3  # of a grid of any size
 
@@ -49,7 +50,7 @@ def elements(
     while frontier:
         word, values = frontier.pop(0)
         for generator in generators:
-            moved = [generator.on_output(sized, f, x) for f, x in zip(fields, values, strict=True)]
+            moved = [generator.on_field(sized, f, x) for f, x in zip(fields, values, strict=True)]
             if (found := key(moved)) not in seen:
                 seen.add(found)
                 name = f"{word.name}, then {generator.name}" if word.name else generator.name

@@ -1,0 +1,53 @@
+"""Facts of a blueprint that several checks ask for."""
+
+from gdldsl.blueprint.derivatives import Stress
+from gdldsl.blueprint.domains import Grid
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Radius
+from gdldsl.blueprint.model import Blueprint, Input
+from gdldsl.blueprint.moves import Approx, Move
+from gdldsl.blueprint.networks import Local
+from gdldsl.blueprint.operation import Operation
+
+
+def all_moves(blueprint: Blueprint) -> list[Move]:
+    return [move for line in blueprint.symmetries for move in line.moves]
+
+
+def without_approx(move: Move) -> Move:
+    return move.move if isinstance(move, Approx) else move
+
+
+def grid_names(blueprint: Blueprint) -> list[str]:
+    return [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]
+
+
+def depth(operation: Operation) -> int:
+    return operation.depth if isinstance(operation, Local) else 1
+
+
+def input_named(blueprint: Blueprint, name: str) -> Input:
+    return next(field for field in blueprint.inputs if field.name == name)
+
+
+def mask_inputs(blueprint: Blueprint) -> set[str]:
+    kinds = (output.typed.type for output in blueprint.outputs)
+    return {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}
+
+
+def cell_inputs(blueprint: Blueprint) -> dict[str, str]:
+    """Each input that holds lattice vectors, and the first points that it repeats."""
+    users = reversed([*blueprint.searches, *(stage.operation for stage in blueprint.stages)])
+    return {u.cell: u.points for u in users if isinstance(u, Radius | Stress) and u.cell}
+
+
+def structural_inputs(blueprint: Blueprint) -> set[str]:
+    """The real inputs that cannot take any value: masks, cells, and a Laplacian's numbers."""
+    laplacians = (name for spectrum in blueprint.spectra for name in spectrum.inputs)
+    return {*mask_inputs(blueprint), *cell_inputs(blueprint), *laplacians}
+
+
+def free_reals(blueprint: Blueprint) -> list[Input]:
+    held = structural_inputs(blueprint)
+    reals = (field for field in blueprint.inputs if not isinstance(field.typed.type, Category))
+    return [field for field in reals if field.name not in held]
