@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gdldsl.files import write_whole
-from gdldsl.training.logs import Row
+from gdldsl.training.logs import CURVES, Row
 
-CURVES = "curves.png"
 COLUMNS = 3
 
 

@@ -15,10 +15,12 @@ from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.files import PARTIAL, replacing, write_through, writing
 from gdldsl.training import run
 from gdldsl.training.checkpoint import State, packed, unpacked
+from gdldsl.training.logs import remove_logs
 from gdldsl.training.recipe import Recipe
 from gdldsl.training.run import Program, is_finished, read_manifest
 
 LOCK = ".lock"
+REPLACEMENT = "replacement"
 ELSEWHERE = "give `--out` a new or empty folder"
 
 
@@ -50,6 +52,11 @@ class RunFolder:
     def __init__(self, path: Path, program: Program, recipe: Recipe) -> None:
         self.path, self._program, self._recipe = path, program, recipe
         self.checkpoint = path / run.CHECKPOINT
+
+    @property
+    def logs(self) -> Path:
+        """Where the logs go. Those of a finished run stay as long as its weights do."""
+        return self.path / REPLACEMENT if is_finished(read_manifest(self.path)) else self.path
 
     @contextmanager
     def claimed(self, may_hold_run: bool) -> Iterator[None]:
@@ -117,15 +124,19 @@ class RunFolder:
         header = {"version": run.FORMAT_VERSION, "blueprint": blueprint, "recipe": facts}
         self._replace([(run.CHECKPOINT, packed(header | state))])
 
-    def finish(self, weights: Sequence[Mapping[str, Tensor]], metrics: State) -> None:
-        """`weights` has one state_dict for each fold."""
+    @contextmanager
+    def finishing(self, weights: Sequence[Mapping[str, Tensor]], metrics: State) -> Iterator[None]:
+        """`weights` has one state_dict for each fold. Within, any older run is gone."""
         later = (f"{run.FOLDS}/{fold}.safetensors" for fold in range(2, len(weights) + 1))
         names = [run.WEIGHTS, *later]
         files = [(n, safetensors.torch.save(dict(w))) for n, w in zip(names, weights, strict=True)]
         files += [*self._sources(), (run.METRICS, _json(metrics))]
         # While its files change places, the folder says that it is unfinished.
         self._replace([(run.MANIFEST, self._manifest([])), *files])
+        yield
         with writing(self.path, "the run"):
+            if (self.path / REPLACEMENT).is_dir():
+                remove_logs(self.path / REPLACEMENT)
             for old in self.path.glob(f"{run.FOLDS}/*.safetensors"):
                 if old.stem.isdecimal() and f"{run.FOLDS}/{old.name}" not in names:
                     old.unlink()

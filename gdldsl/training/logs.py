@@ -13,9 +13,23 @@ from gdldsl.training.loop import Epoch
 
 TABLE = "log.csv"
 EVENTS = "tensorboard"
+CURVES = "curves.png"
 EVENT_FILE = "events.out.tfevents.{}.gdlc"
 
 Row = dict[str, float]
+
+
+def remove_logs(folder: Path) -> None:
+    """And each of their folders that this leaves empty."""
+    for file in (folder / TABLE, folder / CURVES, *_event_files(folder)):
+        file.unlink(missing_ok=True)
+    for emptied in (*folder.glob(f"{EVENTS}/fold-*"), folder / EVENTS, folder):
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def _event_files(folder: Path) -> list[Path]:
+    return list(folder.glob(f"{EVENTS}/fold-*/{EVENT_FILE.format('*')}"))
 
 
 class Logs:
@@ -25,13 +39,13 @@ class Logs:
     """
 
     def __init__(self, folder: Path, history: list[Row]) -> None:
-        self._folder, self.history = folder, history
+        self.folder, self.history = folder, history
         self._start = time.time() - (history[-1]["seconds"] if history else 0)
         self._writers: dict[float, RecordWriter] = {}
+        with writing(folder, "the logs"):
+            remove_logs(folder)
         self._write_table()
         with writing(folder / EVENTS):
-            for old in folder.glob(f"{EVENTS}/fold-*/{EVENT_FILE.format('*')}"):
-                old.unlink()
             for row in history:
                 self._write_event(row)
 
@@ -43,15 +57,15 @@ class Logs:
             row |= {f"valid/{output}/{name}": value for name, value in metrics.items()}
         self.history.append(row)
         if row.keys() <= self._columns.keys():
-            with writing(path := self._folder / TABLE), path.open("a", encoding="utf-8") as table:
+            with writing(path := self.folder / TABLE), path.open("a", encoding="utf-8") as table:
                 table.write(self._line(row))
         else:  # the first row, or the first fold that has an `auc`
             self._write_table()
-        with writing(self._folder / EVENTS):
+        with writing(self.folder / EVENTS):
             self._write_event(row)
 
     def flush(self) -> None:
-        with writing(self._folder / EVENTS):
+        with writing(self.folder / EVENTS):
             for writer in self._writers.values():
                 writer.flush()
 
@@ -63,14 +77,14 @@ class Logs:
     def _write_table(self) -> None:
         self._columns = {name: name for row in self.history for name in row}
         lines = [",".join(self._columns) + "\n", *map(self._line, self.history)]
-        write_whole(self._folder / TABLE, "".join(lines).encode())
+        write_whole(self.folder / TABLE, "".join(lines).encode())
 
     def _line(self, row: Row) -> str:
         return ",".join(str(row.get(name, "")) for name in self._columns) + "\n"
 
     def _write_event(self, row: Row) -> None:
         if (fold := row["fold"]) not in self._writers:
-            folder = self._folder.absolute() / EVENTS / f"fold-{fold}"
+            folder = self.folder.absolute() / EVENTS / f"fold-{fold}"
             folder.mkdir(parents=True, exist_ok=True)
             self._writers[fold] = RecordWriter(str(folder / EVENT_FILE.format(int(time.time()))))
             first = Event(wall_time=self._start, file_version="brain.Event:2")

@@ -43,8 +43,7 @@ class Session:
             metrics = {**means, "folds": records}
             with self._signals.put_off(), self._team.together():
                 if self._logs:
-                    self._draw()
-                    self._folder.finish([fold["weights"] for fold in self._done], metrics)
+                    self._finish(self._logs, metrics)
             return metrics
         except (GdlError, Stopped):
             with suppress(GdlError):
@@ -53,6 +52,14 @@ class Session:
         finally:
             if self._logs:
                 self._logs.close()
+
+    def _finish(self, logs: Logs, metrics: State) -> None:
+        with self._folder.finishing([fold["weights"] for fold in self._done], metrics):
+            if logs.folder != self._folder.logs:
+                logs.close()
+                self._logs = Logs(self._folder.logs, logs.history)
+                self._logs.flush()
+            self._draw()
 
     def _train_folds(self, start: StartFold, folds: Sequence[Fold], seed: int) -> None:
         seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
@@ -96,7 +103,7 @@ class Session:
             if self._team.leads:
                 if not self._resumed:
                     self._folder.begin()
-                self._logs = Logs(self._folder.path, (self._resumed or {}).get("history", []))
+                self._logs = Logs(self._folder.logs, (self._resumed or {}).get("history", []))
 
     def _save(self, trainer: Trainer | None, name: str) -> None:
         """`trainer` is None between two folds."""
@@ -121,7 +128,7 @@ class Session:
             from gdldsl.training.curves import draw_curves  # slow to import
 
             chosen = [fold["epoch"] for fold in self._done]
-            draw_curves(self._folder.path, self._logs.history, chosen)
+            draw_curves(self._logs.folder, self._logs.history, chosen)
 
 
 def _record(trainer: Trainer) -> State:

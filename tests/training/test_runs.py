@@ -93,10 +93,11 @@ def test_a_full_disk_leaves_the_old_run_whole(fit, monkeypatch):
             fit(SPEC, ARRAYS, "--overwrite --seed 1")
     after = contents("run")
     assert not [name for name in after if "partial" in name]
-    for name in ("run.json", "weights.safetensors", "metrics.json", "model.py", "blueprint.json"):
-        assert after[name] == before[name]
+    assert before.items() <= after.items()  # its logs too
     fit(SPEC, ARRAYS, "--resume --seed 1")
     assert contents("run")["weights.safetensors"] != before["weights.safetensors"]
+    assert contents("run")["log.csv"] == after["replacement/log.csv"] != before["log.csv"]
+    assert not Path("run/replacement").exists()
 
 
 @pytest.mark.parametrize(
