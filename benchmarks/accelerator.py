@@ -170,8 +170,6 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
     if args.device == "simulated":
         from benchmarks.simulated import DEVICE as device
-
-        args.only = [part for part in args.only if part != "bfloat16"]  # it has no autocast
     elif (device := torch.device(args.device)).type == "cuda" and not torch.cuda.is_available():
         parser.error("there is no CUDA device here; try --device cpu or --device simulated")
     rows = [row(path, device, args.only, max(args.epochs, 2)) for path in args.specs]

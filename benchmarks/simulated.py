@@ -1,9 +1,14 @@
 """A device that computes on the CPU, under the rules of CUDA that the CPU would let pass.
 
 It refuses an operation on tensors of two devices and, on request, any that would make the host
-wait. Unlike the meta device it has values, so searches, solves and whole runs work on it. It says
-nothing of CUDA's own kernels, or of speed. Importing this registers it for the whole process.
+wait. Its autocast is CUDA's. Unlike the meta device it has values, so searches, solves and whole
+runs work on it. It says nothing of CUDA's own kernels, or of speed. Importing this registers it for
+the whole process.
 """
+
+import re
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch.utils import backend_registration
@@ -11,6 +16,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 NAME = "simulated"
 aten = torch.ops.aten
+# These get no tensor to dispatch on.
+MAKERS = ("empty.memory_format", "empty_strided", "eye", "eye.m")
+MAKERS += ("arange", "arange.start", "arange.start_step")
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 # These read a status, or a size, although torch does not tag them so.
 WAITING = (aten._linalg_check_errors, aten._linalg_eigh, aten._linalg_svd, aten.masked_select)
@@ -29,7 +37,7 @@ class Backend(backend_registration._DummyBackendModule):
         return self.mode
 
     def get_amp_supported_dtype(self):
-        return [torch.bfloat16]  # so that a model can switch autocast off
+        return [torch.bfloat16]
 
     def get_rng_state(self, device=None):
         return torch.get_rng_state()
@@ -116,19 +124,40 @@ def _run(operation, *args, **kwargs):
     return tree_map_only(torch.Tensor, placed, result)
 
 
-def _register(library):
-    """The operations that get no tensor to dispatch on, and the copy within `torch.tensor`."""
-    makers = "empty.memory_format empty_strided arange arange.start arange.start_step eye eye.m"
-    for name in makers.split():
-        packet, _, overload = name.partition(".")
-        operation = getattr(getattr(aten, packet), overload or "default")
-        library.impl(name, lambda *a, _op=operation, **k: _run(_op, *a, **k), "PrivateUse1")
-
-    def copy(source, target, non_blocking=False):
-        return _run(aten.copy_.default, target, source, non_blocking)
-
-    library.impl("_copy_from", copy, "PrivateUse1")
-    return library
+def _copy(source, target, non_blocking=False):
+    return _run(aten.copy_.default, target, source, non_blocking)
 
 
-LIBRARY = _register(torch.library.Library("aten", "IMPL"))
+def _autocast(rule, operation, *args, **kwargs):
+    def is_cast(x):
+        return _is_here(x) and x.is_floating_point() and x.dtype != torch.float64
+
+    is_narrow = all(x.dtype == torch.bfloat16 for x in filter(is_cast, _tensors(args, kwargs)))
+    stays_narrow = rule == "LOWER_PRECISION_FP" or (rule == "PROMOTE" and is_narrow)
+    dtype = torch.bfloat16 if stays_narrow else torch.float32
+    with torch.autocast(NAME, enabled=False):
+        if not kwargs.get("dtype"):
+            args, kwargs = tree_map_only(
+                torch.Tensor, lambda x: x.to(dtype) if is_cast(x) else x, (args, kwargs)
+            )
+        return operation(*args, **kwargs)
+
+
+def _register(name, kernel, key):
+    packet, _, overload = name.partition(".")
+    operation = getattr(getattr(aten, packet), overload or "default")
+    LIBRARY.impl(name, partial(kernel, operation), key)
+
+
+LIBRARY, FALLBACKS = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+LIBRARY.impl("_copy_from", _copy, "PrivateUse1")  # within `torch.tensor`
+for maker in MAKERS:
+    _register(maker, _run, "PrivateUse1")
+
+# CUDA casts other operations than the CPU does. Its lists are in a header that torch ships.
+FALLBACKS.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+HEADER = Path(torch.__file__).with_name("include") / "ATen" / "autocast_mode.h"
+for rule in ("LOWER_PRECISION_FP", "FP32", "FP32_SET_OPT_DTYPE", "PROMOTE"):
+    listed = HEADER.read_text().split(f"#define AT_FORALL_{rule}(_)")[1].split("\n\n")[0]
+    for entry in re.findall(r"_\((.*)\)", listed):
+        _register(entry.replace(", ", "."), partial(_autocast, rule), "AutocastPrivateUse1")
