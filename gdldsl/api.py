@@ -14,7 +14,7 @@ from gdldsl.diagnostics import Code, Refusal, Span, error
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import Calculator
-    from torch import Tensor, nn
+    from torch import nn
     from torch.utils.data import Dataset
 
     from gdldsl.blueprint.model import Blueprint
@@ -81,8 +81,11 @@ class Run:
     metrics: dict[str, Any] = field(repr=False)
     _blueprint: Blueprint = field(repr=False)
 
-    def predict(self, data: Data, *, bind: Bindings = None) -> dict[str, Tensor]:
-        """Each output for all rows of `data`, in order, with probabilities in place of logits."""
+    def predict(self, data: Data, *, bind: Bindings = None) -> dict[str, Any]:
+        """Each output for all rows of `data`, in order, with probabilities in place of logits.
+
+        An output is one tensor, or a list of its rows where their grids differ in size.
+        """
         from gdldsl.analysis import rebind
         from gdldsl.training.prediction import predict_tensors
 

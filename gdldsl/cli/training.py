@@ -95,23 +95,19 @@ def predict(
     from gdldsl.data.arrays import Rows
     from gdldsl.data.fields import output_fields
     from gdldsl.data.predictions import check_destination, write_predictions
-    from gdldsl.data.reading import read_dataset
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
     from gdldsl.training.feed import choose_device
-    from gdldsl.training.prediction import predict_dataset
+    from gdldsl.training.prediction import predict_dataset, read_inputs
     from gdldsl.training.run import open_run
 
     blueprint, model = open_run(run, keep_precision=True)
     blueprint = rebind(blueprint, bindings or [])
-    outputs, shards, chosen_device = (
-        output_fields(blueprint),
-        shard_files(data, blueprint),
-        choose_device(device),
-    )
+    outputs, shards = output_fields(blueprint), shard_files(data, blueprint)
+    chosen_device = choose_device(device)
 
     def predicted(path: Path) -> dict[str, Rows]:
-        dataset = read_dataset(path, blueprint, targets=False, bound=bound_fields(bindings))
+        dataset = read_inputs(model, path, blueprint, bound_fields(bindings))
         for note in dataset.notes if path in (data, *shards[:1]) else ():
             typer.echo(f"{path}: note: {note}", err=True)
         return predict_dataset(model, dataset, chosen_device)

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from tokenize import TokenError
 from typing import BinaryIO
 
@@ -57,6 +57,14 @@ class Archive:
             + (listing(self.names) or "no arrays"),
             suggest(str(lacking), self.names, f"add it, or name another: `--bind {name}=ARRAY`"),
         )
+
+
+def write_arrays(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """`numpy.savez` takes names as keywords, and a field may be called `file`."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def require(fine: Array, array: Array, name: str, remedy: str) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import input_fields
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,6 @@ class Gatherer:
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
-        self._inputs = input_fields(dataset.blueprint)
         self._groups = {
             domain: _Grouping(sample_of, dataset.num_samples)
             for domain, sample_of in dataset.sample_of.items()
@@ -55,7 +53,7 @@ class Gatherer:
 
         arguments = {
             f.name: dataset.arrays[f.name][rows[f.rows]].astype(f.model_type, "C", copy=False)
-            for f in self._inputs
+            for f in dataset.inputs
         }
         for name, edges in dataset.blueprint.edges.items():
             ends = zip(dataset.dense(name), edges.ends, strict=True)

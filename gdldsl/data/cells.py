@@ -37,6 +37,12 @@ class Cells:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def usual_width(self) -> int:
+        """The usual number of cells in a row, not counting separators that end every row."""
+        filled = np.flatnonzero((self.words != "")[self.codes].any(0))
+        return int(min(np.bincount(self.widths, minlength=1).argmax(), filled.max(initial=-1) + 1))
+
     def row(self, row: int) -> list[str]:
         return list(self.words[self.codes[row]])
 
@@ -84,7 +90,10 @@ class Cells:
 
 def read_cells(path: Path, *, spaced: bool = False) -> Cells:
     """With `spaced`, as in edge lists, spaces may separate too, and `#` or `%` starts a comment."""
-    text = read_text(path)
+    return cells_of(path, read_text(path), spaced=spaced)
+
+
+def cells_of(path: Path, text: str, *, spaced: bool = False) -> Cells:
     if spaced:
         text = _COMMENT.sub("", text)
         last_lines = text.rstrip().rsplit("\n", 2)[-2:]  # the first ones may be a title
@@ -118,16 +127,21 @@ def read_cells(path: Path, *, spaced: bool = False) -> Cells:
     return Cells(str(path), lines, separator, words, codes[kept], first_lines[kept], widths[kept])
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    """Unpacked, if the file is gzipped."""
     content = path.read_bytes()
-    remedy = "save it in UTF-8, or give the data as an NPZ file (`.npz`)"
     try:
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
-        text = content.decode("utf-8-sig")
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
     except (gzip.BadGzipFile, EOFError, zlib.error):
         message = "this gzip file is damaged or cut short"
         raise error(Code.DATA_FORMAT, message, Span(str(path)), "fetch or pack it again") from None
+
+
+def read_text(path: Path) -> str:
+    content = read_bytes(path)
+    remedy = "save it in UTF-8, or give the data as an NPZ file (`.npz`)"
+    try:
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as failure:
         span = Span(str(path), content.count(b"\n", 0, failure.start) + 1)
         raise error(Code.DATA_FORMAT, "this is not UTF-8 text", span, remedy) from None

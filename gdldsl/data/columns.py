@@ -23,9 +23,7 @@ class Columns:
     def __init__(self, cells: Cells, body: Cells, blueprint: Blueprint, rows: str | None) -> None:
         self.cells, self.body, self.blueprint, self.rows = cells, body, blueprint, rows
         self.header = list(map(fold, body.header))
-        filled = np.flatnonzero((body.words != "")[body.codes].any(0))
-        usual = np.bincount(body.widths, minlength=1).argmax()
-        self.width = len(self.header) or int(min(usual, filled.max(initial=-1) + 1))
+        self.width = len(self.header) or body.usual_width
         self.notes: list[str] = []
         self.declared = fields_on(blueprint, rows)
 

@@ -1,7 +1,7 @@
 """A whole data set in memory, as every reader returns it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
-from gdldsl.data.fields import NO_CLASS, Field, output_fields
+from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
 
 Selection = Mapping[str, Array]
 """For each output, which of its rows count: bool [rows]."""
@@ -34,7 +34,8 @@ class Dataset:
     `arrays` has each input, each edges domain and, if they were read, the outputs. `parents` gives
     each element of each set its sample, or its element of the parent set. `shapes` gives each
     grid of any size its shape in each sample, [samples, axes]. `masks` has the file's own split,
-    by role and then by output. `notes` tell the user how the file was understood.
+    by role and then by output. `notes` tell the user how the file was understood. `widened` names
+    the fields that are float64 only because the model is.
     """
 
     path: str
@@ -45,10 +46,15 @@ class Dataset:
     shapes: Mapping[str, Array] = field(default_factory=dict)
     masks: Mapping[str, Selection] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    widened: frozenset[str] = frozenset()
+
+    @cached_property
+    def inputs(self) -> list[Field]:
+        return [replace(f, is_wide=f.name in self.widened) for f in input_fields(self.blueprint)]
 
     @cached_property
     def outputs(self) -> list[Field]:
-        return output_fields(self.blueprint)
+        return [replace(f, is_wide=f.name in self.widened) for f in output_fields(self.blueprint)]
 
     @cached_property
     def sample_of(self) -> dict[str | None, Array]:

@@ -9,11 +9,12 @@ import pandas as pd
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.cells import Cells, read_cells
+from gdldsl.data.attributes import attribute_cells, has_attributes
+from gdldsl.data.cells import Cells, cells_of, read_text
 from gdldsl.data.columns import Columns, source_names
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.data.folders import name_words, plain_name
-from gdldsl.data.header import below_header
+from gdldsl.data.header import below_header, counts_columns
 from gdldsl.data.values import UNKNOWN, Block, shown, to_positions
 from gdldsl.diagnostics import Code, error
 
@@ -49,17 +50,19 @@ def read_edge_list(
     path: Path, ids: NodeIds, blueprint: Blueprint, name: str, fields: Sequence[Field]
 ) -> tuple[dict[str, Array], list[str]]:
     """The edges `name` [2, E] and the fields on them, and notes. Added reverses come last."""
-    cells = read_cells(path, spaced=True)
-    headings = [*END_NAMES[0], *END_NAMES[1], *source_names(blueprint, name)]
-    body = below_header(cells, headings, ids.known)
+    cells, body = _cells(path, ids, source_names(blueprint, name))
     table = Columns(cells, body, blueprint, name)
     if not len(body):
-        return table.read(fields) | {name: np.zeros((2, 0), np.int64)}, [
-            f"the data has no `{name}`"
-        ]
+        empty = table.read(fields) | {name: np.zeros((2, 0), np.int64)}
+        return empty, [f"the data has no `{name}`"]
     ends = _ends(table, len(ids.names))
     arrays, notes = table.read(fields, ends), table.notes
     edges = ids.rows(body, ends, STRAY_SHARE if plain_name(path).suffix == ".cites" else 0).T
+    if _may_be_header(body, edges):
+        notes.append(
+            f"row {body.line_numbers[0]} of `{path.name}` is read as an edge; remove it if it "
+            "only numbers the columns"
+        )
     kept = np.flatnonzero((edges != UNKNOWN).all(0))
     if strays := len(body) - len(kept):
         notes.append(
@@ -78,6 +81,29 @@ def read_edge_list(
         if field.is_target:  # or a test edge's twin could be trained on
             values[len(kept) :] = NO_CLASS if field.classes else np.nan
     return arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, notes
+
+
+def _cells(path: Path, ids: NodeIds, names: Sequence[str]) -> tuple[Cells, Cells]:
+    """All rows, and those of edges."""
+    if has_attributes(text := read_text(path)):
+        cells = attribute_cells(path, text)
+        return cells, cells.starting_at(1, tuple(cells.row(0)))
+    cells = cells_of(path, text, spaced=True)
+    body = below_header(cells, [*END_NAMES[0], *END_NAMES[1], *names], ids.known)
+    # pandas heads unnamed columns `0,1`. That is no edge unless both are ids.
+    if _starts_by_counting(body) and not {"0", "1"} <= ids.known:
+        body = body.starting_at(1)
+    return cells, body
+
+
+def _starts_by_counting(body: Cells) -> bool:
+    return len(body) > 1 and not body.header and counts_columns(body.row(0))
+
+
+def _may_be_header(body: Cells, edges: Array) -> bool:
+    """A first row `0,1` is surely an edge only if it is the one reverse of another."""
+    same, reverse = ((ends == edges.T).all(1).sum() for ends in (edges[:, 0], edges[::-1, 0]))
+    return _starts_by_counting(body) and bool(same != reverse)
 
 
 def _ends(table: Columns, nodes: int) -> list[int]:

@@ -1,7 +1,7 @@
 """What a blueprint asks of the data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.model import Blueprint, Input, Output
-from gdldsl.diagnostics import Code, Refusal, listing
+from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 NO_CLASS = -1  # the position of a missing category
 LARGEST_NUMBER = 3e38  # models compute in float32
@@ -37,7 +37,9 @@ class Field:
     grid_axes: int = 0
     any_size: bool = False
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
-    is_precise: bool = False  # a target that may have float64 offsets, such as an energy
+    # Any target that may have float64 offsets, such as an energy. Runs' checksums depend on it.
+    is_precise: bool = False
+    is_wide: bool = False  # read for a model in float64
 
     @property
     def size(self) -> int:
@@ -62,12 +64,12 @@ class Field:
 
     @property
     def model_type(self) -> type[np.generic]:
-        return np.int64 if self.classes else np.float32
+        return np.int64 if self.classes else np.float64 if self.is_wide else np.float32
 
     @property
     def stored_type(self) -> np.dtype[Any]:
         """The smallest type that holds its values."""
-        return np.min_scalar_type(-len(self.classes)) if self.classes else np.dtype(np.float32)
+        return np.min_scalar_type(-len(self.classes)) if self.classes else np.dtype(self.model_type)
 
     def sized(self, shapes: Mapping[str, Shape]) -> "Field":
         """The field on grids of these `shapes`."""
@@ -91,6 +93,12 @@ def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
     """The names or column numbers that hold the field or edges `name`."""
     source = blueprint.data.get(name, name)
     return source if isinstance(source, tuple) else (source,)
+
+
+def how_to_bind(field: Field, source: str, offered: Collection[str]) -> str:
+    """The remedy for a `source` that is not among the `offered` names."""
+    binding = f"name its source in the spec's `data` block, or with `--bind {field.name}=NAME`"
+    return f"{suggest(source, offered, ' ').strip()} {binding}".strip()
 
 
 def only_set(blueprint: Blueprint, holder: str, most_edges: int = 1) -> str:

@@ -1,9 +1,7 @@
 """The frames of an extended XYZ file, as ASE parses them, and the names that they offer."""
 
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdldsl.data.arrays import Array
+from gdldsl.data.cells import read_text
 from gdldsl.data.values import shown
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
 from gdldsl.extras import require_extra
@@ -84,14 +83,7 @@ def read_frames(path: Path) -> list[Frame]:
 
 def _texts(path: Path) -> Iterator[tuple[int, str]]:
     """Each frame's second line's number, and its text. ASE would end at a blank line, silently."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            lines = list(file)
-    except (UnicodeError, EOFError, zlib.error) as failure:
-        message = f"cannot read the file as text: {failure}"
-        raise Refusal(Code.DATA_FORMAT, message, "save it in UTF-8, whole") from None
-    start = 0
+    lines, start = list(io.StringIO(read_text(path))), 0
     while start < len(lines):
         count, span = lines[start].strip(), Span(str(path), start + 1)
         if not count:

@@ -43,7 +43,7 @@ def header_by_content(
             _check_first_column(cells, start, columns)
         start += 1
     notes = [f"the data starts in row {line}" for line in cells.line_numbers[start:][:1] if start]
-    if not header and start < len(cells) and _counts_columns(cells.row(start)):
+    if not header and start < len(cells) and counts_columns(cells.row(start)):
         line = cells.line_numbers[start]
         notes.append(f"row {line} is read as data; remove it if it only numbers the columns")
     return cells.starting_at(start, header), tuple(notes)
@@ -97,13 +97,13 @@ def _is_heading(words: Sequence[str], columns: Mapping[Field, Sequence[int]]) ->
         fits += list(fit)
         is_text += list(~fit & ~is_number & ~empty)
         is_empty += list(empty)
-    if _counts_columns(words):
+    if counts_columns(words):
         return not all(fits)
     has_text = any(is_text) or all(is_empty)
     return has_text and 2 * (sum(is_text) + sum(is_empty)) > len(fits)
 
 
-def _counts_columns(words: Sequence[str]) -> bool:
+def counts_columns(words: Sequence[str]) -> bool:
     """Whether the row reads `0, 1, 2, ...`, the header that pandas gives unnamed columns."""
     filled = list(filter(None, words))
     return len(filled) > 1 and filled == list(map(str, range(len(filled))))

@@ -22,7 +22,7 @@ class FieldReader:
         self._size_from: dict[str | None, str] = {}
 
     def read(self, field: Field) -> Array:
-        """[rows, *shape]: positions, or numbers of at most 4 bytes, so that uint8 stays small."""
+        """[rows, *shape]: positions, or numbers no wider than the model's: uint8 stays small."""
         names = self.archive.sources(field.name)
         field = field.sized(self.shapes)
         arrays = [_values(self.archive.numbers(name), name, field) for name in names]
@@ -83,7 +83,7 @@ def _values(array: Array, name: str, field: Field) -> Array:
         require_each(is_fine, array, name, remedy)
     if field.is_precise:
         return array.astype(np.float64)
-    return array.astype(np.float32) if array.itemsize > 4 else array
+    return array.astype(field.model_type) if array.itemsize > 4 else array
 
 
 def _positions(array: Array, name: str, field: Field, count: int) -> Array:

@@ -1,8 +1,6 @@
 """PLY files, as text or binary, whose faces may differ in their number of vertices."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gdldsl.data.arrays import Array
+from gdldsl.data.cells import read_bytes
 from gdldsl.data.mesh_files import Mesh
 from gdldsl.diagnostics import Code, Refusal
 
@@ -26,14 +25,14 @@ Layout = Mapping[str, list[np.dtype[Any]]]
 
 
 def read_ply(path: Path) -> Mesh:
-    content = path.read_bytes()
+    content = read_bytes(path)
     try:
-        elements = _elements(gzip.decompress(content) if path.suffix == ".gz" else content)
+        elements = _elements(content)
         vertices, faces = elements["vertex"], elements.get("face", {"vertex_index": []})
         positions = np.column_stack([vertices[axis] for axis in "xyz"]).astype(np.float64)
         corners = faces["vertex_indices" if "vertex_indices" in faces else "vertex_index"]
         polygons = [list(map(int, face)) for face in corners]
-    except (ValueError, LookupError, TypeError, OverflowError, OSError, EOFError, zlib.error):
+    except (ValueError, LookupError, TypeError, OverflowError):
         raise Refusal(
             Code.DATA_FORMAT,
             "this is no PLY file of vertices `x`, `y`, `z` and faces `vertex_indices`, or its "

@@ -1,6 +1,5 @@
 """Writing predictions as NPZ, CSV or TSV."""
 
-import io
 import os
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.base import Label
+from gdldsl.data.archive import write_arrays
 from gdldsl.data.arrays import Array, Ragged, Rows, alike
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error, listing
-from gdldsl.files import write_whole
+from gdldsl.files import replacing
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -48,28 +48,24 @@ def check_destination(
 
 def write_predictions(path: Path, outputs: Sequence[Field], values: Mapping[str, Rows]) -> None:
     """`values` are in the model's layout, with probabilities in place of logits."""
-    separator = SEPARATORS.get(path.suffix.lower())
-    write_whole(path, _table(outputs, values, separator) if separator else _npz(outputs, values))
+    with replacing(path) as file:
+        if separator := SEPARATORS.get(path.suffix.lower()):
+            file.write(_table(outputs, values, separator))
+        else:
+            write_arrays(file, _arrays(outputs, values))
 
 
-def _npz(outputs: Sequence[Field], values: Mapping[str, Rows]) -> bytes:
+def _arrays(outputs: Sequence[Field], values: Mapping[str, Rows]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for output in outputs:
         value, name = values[output.name], output.name
         if isinstance(value, Ragged):
-            arrays[f"{output.grid or output.class_grid}_size"] = value.lengths - len(
-                output.after_cells
-            )
+            grid = output.grid or output.class_grid
+            arrays[f"{grid}_size"] = value.lengths - len(output.after_cells)
         if output.classes:
             arrays[name], name = _likeliest(value, output), f"{name}.probabilities"
         arrays[name] = value.values if isinstance(value, Ragged) else value
-    content = io.BytesIO()
-    # `numpy.savez` takes names as keywords, and an output may be called `file`.
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
-    return content.getvalue()
+    return arrays
 
 
 def _likeliest(probabilities: Rows, output: Field) -> Array:

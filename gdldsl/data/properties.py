@@ -7,9 +7,9 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, sources
-from gdldsl.data.values import UNKNOWN, to_positions
-from gdldsl.diagnostics import Code, Refusal, listing, suggest
+from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, how_to_bind, sources
+from gdldsl.data.values import UNKNOWN, spelling_among, to_positions
+from gdldsl.diagnostics import Code, Refusal, listing
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,13 @@ class Properties:
         return read.astype(field.stored_type).reshape(len(values), *field.shape)
 
     def _name(self, field: Field, source: str) -> str:
-        alike = [name for name in self.arrays if name.casefold() == source.casefold()]
-        if source in alike or len(alike) == 1:
-            return source if source in alike else alike[0]
+        if name := spelling_among(source, self.arrays):
+            return name
         offered = ", ".join(f"`{name}`" for name in self.arrays) or "nothing"
-        binding = f"name its source in the spec's `data` block, or with `--bind {field.name}=NAME`"
         raise Refusal(
             Code.DATA_MISSING,
             f"there is no `{source}` for `{field.name}`; each {self.noun} has {offered}",
-            f"{suggest(source, self.arrays, ' ').strip()} {binding}".strip()
+            how_to_bind(field, source, self.arrays)
             if self.arrays
             else "give the data as an NPZ file",
         )

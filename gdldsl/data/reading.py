@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,19 +28,30 @@ ROUNDED_SHARE = 0.05
 
 
 def read_dataset(
-    path: Path, blueprint: Blueprint, *, targets: bool = True, bound: Collection[str] = ()
+    path: Path,
+    blueprint: Blueprint,
+    *,
+    targets: bool = True,
+    bound: Collection[str] = (),
+    wide: bool = False,
 ) -> Dataset:
     """Reads a file or folder in any format of docs/data.md. Raises GdlError.
 
     Without `targets`, outputs and masks are not looked at. `bound` names the fields whose source
-    the user gave for this very file, so that no other may stand in for it.
+    the user gave for this very file, so that no other may stand in for it. `wide` reads for a
+    model in float64.
     """
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
+    is_npz = path.suffix.lower() == ".npz" and not path.is_dir()
+    exact = [f for f in fields if (f.is_precise if is_npz else f.is_target and is_xyz(path))]
+    widened = frozenset(f.name for f in fields if wide and not f.classes and f not in exact)
+    fields = [replace(field, is_wide=field.name in widened) for field in fields]
     try:
-        if path.suffix.lower() == ".npz" and not path.is_dir():
+        if is_npz:
             dataset = read_npz(path, blueprint, fields, bound)
         else:
             dataset = _reader(path, blueprint)(path, blueprint, fields)
+        dataset = replace(dataset, widened=widened)
         _check_edges_stay_in_samples(dataset)
         check_structure(dataset)
     except Refusal as refusal:
@@ -85,11 +97,12 @@ def _check_phases_survive(dataset: Dataset) -> None:
         for field in dataset.blueprint.inputs:
             if field.typed.type == Point(space=move.domain):
                 farthest = float(np.abs(dataset.dense(field.name), dtype=float).max(initial=0))
-                if farthest * float(np.finfo(np.float32).eps) > ROUNDED_SHARE * step:
+                number = np.finfo("float64" if field.name in dataset.widened else "float32")
+                if farthest * float(number.eps) > ROUNDED_SHARE * step:
                     raise error(
                         Code.DATA_VALUE,
-                        f"`{field.name}` reaches {farthest:.3g}, where float32 cannot tell its "
-                        f"place within a step of {step:g}",
+                        f"`{field.name}` reaches {farthest:.3g}, where {number.dtype} cannot tell "
+                        f"its place within a step of {step:g}",
                         Span(dataset.path),
                         "subtract a multiple of the step from it, which the symmetry allows",
                     )

@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +45,7 @@ class Shards(Dataset):
     """It has no arrays, and the shards' groups for rows: enough to split it, and plan batches."""
 
     shards: Sequence[Shard] = ()
-    bound: Collection[str] = ()
+    read: Callable[[Path], Dataset] = field(kw_only=True)
 
     @cached_property
     def firsts(self) -> dict[str | None, Array]:
@@ -77,7 +77,7 @@ class Shards(Dataset):
     def part(self, subset: Subset, index: int) -> Subset:
         """What `subset` selects of one shard, which this reads."""
         shard = self.shards[index]
-        dataset = read_dataset(shard.path, self.blueprint, bound=self.bound)
+        dataset = self.read(shard.path)
         if _stamp(shard.path) != shard.stamp:
             message, remedy = "this shard changed during training", "leave the data as it is"
             raise error(Code.FILE, message, Span(str(shard.path)), remedy)
@@ -103,12 +103,15 @@ def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     return sorted(shards, key=natural)
 
 
-def read_for_training(path: Path, blueprint: Blueprint, bound: Collection[str] = ()) -> Dataset:
+def read_for_training(
+    path: Path, blueprint: Blueprint, bound: Collection[str] = (), wide: bool = False
+) -> Dataset:
     """`read_dataset`, but a folder of shards is checked and summarized one file at a time."""
     files = shard_files(path, blueprint) or [path]
+    read = partial(read_dataset, blueprint=blueprint, bound=bound, wide=wide)
     if len(files) == 1:
-        return read_dataset(files[0], blueprint, bound=bound)
-    shards = [_summary(file, read_dataset(file, blueprint, bound=bound)) for file in files]
+        return read(files[0])
+    shards = [_summary(file, read(file)) for file in files]
     first = shards[0]
     for shard in shards:
         if (own := _mask_names(shard)) != (wanted := _mask_names(first)):
@@ -130,7 +133,7 @@ def read_for_training(path: Path, blueprint: Blueprint, bound: Collection[str] =
         },
         notes=first.notes,
         shards=shards,
-        bound=bound,
+        read=read,
     )
 
 
@@ -205,8 +208,12 @@ def fingerprint(dataset: Dataset) -> str:
     """Changes with the values that the spec reads, and not with the file's name or age."""
     if isinstance(dataset, Shards):
         return checksum(np.frombuffer(s.fingerprint.encode(), np.uint8) for s in dataset.shards)
-    arrays = [rows for _, rows in sorted({**dataset.arrays, **dataset.shapes}.items())]
-    values = [rows.values if isinstance(rows, Ragged) else rows for rows in arrays]
+    values = []
+    for name, rows in sorted({**dataset.arrays, **dataset.shapes}.items()):
+        array = rows.values if isinstance(rows, Ragged) else rows
+        # Stored runs have the checksum of the reading for float32, whatever their precision.
+        is_widened = name in dataset.widened and array.itemsize > 4
+        values.append(array.astype(np.float32) if is_widened else array)
     return checksum([*values, *(parents for _, parents in sorted(dataset.parents.items()))])
 
 

@@ -1,52 +1,40 @@
-"""What `spectrum` and `order=2` demand of graphs. Off the CPU, a model does not check it."""
+"""What `spectrum` and `order=2` demand of graphs. A model checks it only on the CPU, by batch."""
 
 import numpy as np
+import torch
 
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.data.dataset import Dataset
 from gdldsl.diagnostics import Code, Refusal
-
-ASYMMETRY = 1e-5  # the two directions of an edge may differ by the rounding of float32
-MOST_PAIRED = 256
+from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.laplacian import _check_laplacian
+from gdldsl.runtime.pairs import _MOST_PAIRED
 
 
 def check_structure(dataset: Dataset) -> None:
     for spectrum in dataset.blueprint.spectra:
-        _check_signs(dataset, spectrum)
-        _check_undirected(dataset, spectrum)
+        _check_spectrum(dataset, spectrum)
     for name in dataset.blueprint.paired_sets:
         sizes = np.bincount(dataset.sample_of[name])
-        for sample in np.flatnonzero(sizes > MOST_PAIRED)[:1]:
+        for sample in np.flatnonzero(sizes > _MOST_PAIRED)[:1]:
             raise Refusal(
                 Code.LIMIT,
                 f"sample {sample} (from 0) has {sizes[sample]:,} `{name}`, and `order=2` takes at "
-                f"most {MOST_PAIRED}",
+                f"most {_MOST_PAIRED}",
                 "leave such samples out, or use `order=1`",
             )
 
 
-def _check_signs(dataset: Dataset, spectrum: Spectrum) -> None:
-    for name, is_bad, demand in (
-        (spectrum.weights, np.less, "weights of 0 or more"),
-        (spectrum.mass, np.less_equal, "masses above 0"),
-    ):
-        values = dataset.dense(name).ravel() if name else np.zeros(0)
-        for row in np.flatnonzero(is_bad(values, 0))[:1]:
-            message = f"`{name}` is {values[row]:g} in row {row} (from 0)"
-            raise Refusal(Code.DATA_VALUE, message, f"a Laplacian needs {demand}")
-
-
-def _check_undirected(dataset: Dataset, spectrum: Spectrum) -> None:
-    source, target = edges = dataset.dense(spectrum.edges).astype(np.int64)
-    weights = dataset.dense(spectrum.weights).ravel() if spectrum.weights else 1.0
-    keys = edges.min(0) * (edges.max(initial=0) + 1) + edges.max(0)
-    _, pair = np.unique(keys, return_inverse=True)
-    up, down = (np.bincount(pair, weights * way) for way in (source < target, source > target))
-    for row in np.flatnonzero((np.abs(up - down) > ASYMMETRY * (up + down))[pair])[:1]:
-        a, b = sorted(edges[:, row])
-        raise Refusal(
-            Code.DATA_VALUE,
-            f"edge {row} of `{spectrum.edges}` has no equal reverse: {a} -> {b} weighs "
-            f"{up[pair[row]]:g}, and {b} -> {a} weighs {down[pair[row]]:g} (all counted from 0)",
-            "a Laplacian needs each edge in both directions, with equal weights",
-        )
+def _check_spectrum(dataset: Dataset, spectrum: Spectrum) -> None:
+    edges = torch.from_numpy(dataset.dense(spectrum.edges).astype(np.int64))
+    nodes = len(dataset.sample_of[dataset.blueprint.edges[spectrum.edges].source])
+    weights, mass = (
+        torch.from_numpy(dataset.dense(name).astype(np.float64).ravel() if name else np.ones(rows))
+        for name, rows in ((spectrum.weights, edges.shape[1]), (spectrum.mass, nodes))
+    )
+    names = f"`{spectrum.edges}`", f"`{spectrum.weights}`", f"`{spectrum.mass}`"
+    try:
+        _check_laplacian(names, Graph(edges, nodes, nodes), weights, mass)
+    except ValueError as failure:
+        remedy = "correct the data; rows and nodes count from 0, over the whole data set"
+        raise Refusal(Code.DATA_VALUE, str(failure), remedy) from None

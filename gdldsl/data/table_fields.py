@@ -11,10 +11,10 @@ from gdldsl.data.spelling import is_spelled, read_spelled, text_lengths
 from gdldsl.data.values import read_field
 from gdldsl.diagnostics import Code, Refusal
 
-Columns = Mapping[Field, Sequence[int]]
+ColumnsOf = Mapping[Field, Sequence[int]]
 
 
-def check_counts(columns: Columns) -> None:
+def check_counts(columns: ColumnsOf) -> None:
     for field, given in columns.items():
         spelled = is_spelled(field, len(given))
         if field.any_size and (field.grid_axes > 1 or (spelled and field.size > 1)):
@@ -37,7 +37,7 @@ def check_counts(columns: Columns) -> None:
             )
 
 
-def read_fields(cells: Cells, columns: Columns) -> tuple[dict[str, Rows], dict[str, Array]]:
+def read_fields(cells: Cells, columns: ColumnsOf) -> tuple[dict[str, Rows], dict[str, Array]]:
     """Each field's values, and the length [rows] of each grid of any size."""
     lengths: dict[str, Array] = {}
     size_from: dict[str, str] = {}

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from zipfile import ZipFile
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.archive import write_arrays
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.samples import SampleReader, is_sample
@@ -28,13 +28,28 @@ ARRAY_BYTES = 256  # what numpy and Python add to each of a sample's arrays
 FORMS = "give a path, or a data set of PyTorch Geometric graphs, dicts or tuples"
 
 
+class Stored(NamedTuple):
+    """Data at `path`, and how to read it. `order` has each sample's place in a Python data set."""
+
+    path: Path
+    blueprint: Blueprint
+    bound: Collection[str] = ()
+    order: Array | None = None
+
+
 @contextmanager
 def opened(
-    source: object, blueprint: Blueprint, role: str, *, bound: Collection[str], keep_order: bool
+    source: object,
+    blueprint: Blueprint,
+    role: str,
+    *,
+    bound: Collection[str],
+    keep_order: bool,
+    wide: bool = False,
 ) -> Iterator[Dataset]:
     """The data at a path or in a Python data set, to train on."""
-    with stored(source, blueprint, role, bound=bound, keep_order=keep_order) as (path, reading):
-        dataset = read_for_training(path, *reading)
+    with stored(source, blueprint, role, bound=bound, keep_order=keep_order) as files:
+        dataset = read_for_training(files.path, files.blueprint, files.bound, wide)
         is_path = isinstance(source, str | os.PathLike)
         yield dataset if is_path else replace(dataset, path=f"<{role}>")
 
@@ -46,19 +61,19 @@ def stored(
     role: str,
     *,
     bound: Collection[str],
-    keep_order: bool,
+    keep_order: bool = False,
     targets: bool = True,
-) -> Iterator[tuple[Path, tuple[Blueprint, Collection[str]]]]:
-    """A path that holds `source`, and the blueprint and bound fields to read it with."""
+) -> Iterator[Stored]:
+    """`source` as files. Unless they `keep_order`, samples of one size stand together."""
     if isinstance(source, str | os.PathLike):
-        yield Path(source), (blueprint, bound)
+        yield Stored(Path(source), blueprint, bound)
         return
     span = Span(f"<{role}>")
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
         try:
-            reader = SampleReader(blueprint, bound, targets)
-            _write_shards(Path(folder), map(reader.read, _samples(source)), blueprint, keep_order)
-            yield Path(folder), (blueprint.model_copy(update={"data": {}}), ())
+            samples = map(SampleReader(blueprint, bound, targets).read, _samples(source))
+            order = _write_shards(Path(folder), samples, blueprint, keep_order)
+            yield Stored(Path(folder), blueprint.model_copy(update={"data": {}}), order=order)
         except Refusal as refusal:
             raise refusal.at(span) from None
         except GdlError as failure:
@@ -83,32 +98,31 @@ def _samples(source: Any) -> Iterable[object]:
 
 def _write_shards(
     folder: Path, samples: Iterable[dict[str, Array]], blueprint: Blueprint, keep_order: bool
-) -> None:
-    """A shard holds samples whose arrays have one shape but for their rows."""
-    waiting: dict[object, list[Mapping[str, Array]]] = {}
-    size = written = 0
+) -> Array:
+    """Returns the samples' order. A shard's have arrays of one shape but for their rows."""
+    waiting: dict[object, dict[int, Mapping[str, Array]]] = {}
+    order: list[int] = []
+    size = 0
 
     def write() -> None:
-        nonlocal size, written
-        for parts in filter(None, waiting.values()):
-            arrays = joined(blueprint, parts, [1] * len(parts))
-            with replacing(folder / f"{written}.npz") as file, ZipFile(file, "w") as archive:
-                for name, array in {**arrays, "num_samples": np.array(len(parts))}.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
-            parts.clear()
-            size, written = 0, written + 1
+        nonlocal size
+        for parts in waiting.values():
+            arrays = joined(blueprint, list(parts.values()), [1] * len(parts))
+            with replacing(folder / f"{len(order)}.npz") as file:
+                write_arrays(file, arrays | {"num_samples": np.array(len(parts))})
+            order.extend(parts)
+        waiting.clear()
+        size = 0
 
     for index, sample in enumerate(samples):
         shapes = tuple((n, a.shape[1:]) for n, a in sample.items() if n not in blueprint.edges)
-        waiting.setdefault(shapes, []).append(sample)
-        if len(waiting) > 1 and keep_order:
-            message = f"sample {index} (from 0) has other shapes than the first"
-            remedy = "predictions and `splits` need samples whose grids have one size"
-            raise Refusal(Code.DATA_SHAPE, message, remedy)
+        if keep_order and shapes not in waiting:
+            write()
+        waiting.setdefault(shapes, {})[index] = sample
         size += sum(array.nbytes + ARRAY_BYTES for array in sample.values())
         if size > SHARD_BYTES:
             write()
-    if not waiting:
-        raise Refusal(Code.DATA_MISSING, "the data set holds no samples", "add at least one")
     write()
+    if not order:
+        raise Refusal(Code.DATA_MISSING, "the data set holds no samples", "add at least one")
+    return np.array(order)

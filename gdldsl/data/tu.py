@@ -87,15 +87,9 @@ def _file(files: dict[str, Path], field: str, source: object, level: str) -> Pat
 def _table(path: Path, width: int | None = None) -> Cells:
     cells = read_cells(path)
     if len(cells):
-        width = width or _width(cells)
+        width = width or cells.usual_width
         cells.check_widths(width, width)
     return cells
-
-
-def _width(cells: Cells) -> int:
-    """The usual number of cells in a row, not counting separators that end every row."""
-    last_filled = np.flatnonzero((cells.words != "")[cells.codes].any(0))[-1]
-    return int(min(np.bincount(cells.widths).argmax(), last_filled + 1))
 
 
 def _field(paths: Sequence[Path], field: Field, level: str, rows: int) -> Array:
@@ -105,8 +99,8 @@ def _field(paths: Sequence[Path], field: Field, level: str, rows: int) -> Array:
             message = f"the file has {len(cells)} rows, but the data set has {rows} {level}s"
             raise error(Code.DATA_SHAPE, message, Span(cells.path), f"give one row a {level}")
     if not rows:
-        return np.zeros((0, *field.shape), dtype=np.int64 if field.classes else np.float64)
-    widths = [_width(cells) for cells in tables]
+        return np.zeros((0, *field.shape), field.stored_type)
+    widths = [cells.usual_width for cells in tables]
     if sum(widths) != field.size:
         raise error(
             Code.DATA_SHAPE,

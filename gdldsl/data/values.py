@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -23,6 +23,12 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")  # reads both as thousands 
 def fold(text: str) -> str:
     """`text` without the differences of letter case, spacing and Unicode form."""
     return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def spelling_among(name: str, offered: Collection[str]) -> str | None:
+    """`name` if it is offered, else the only one that differs just in letter case."""
+    alike = [other for other in offered if other.casefold() == name.casefold()]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
 def to_numbers(words: Sequence[str] | Array) -> Array:

@@ -9,16 +9,17 @@ from gdldsl.blueprint.derivatives import Stress
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field, sources
+from gdldsl.data.fields import Field, how_to_bind, sources
+from gdldsl.data.folders import plain_name
 from gdldsl.data.frames import Frame, is_flat, read_frames, volume
 from gdldsl.data.xyz_fields import canonical, frame_field, numbers
-from gdldsl.diagnostics import Code, Refusal, suggest
+from gdldsl.diagnostics import Code, Refusal
 
 SUFFIXES = (".xyz", ".extxyz")
 
 
 def is_xyz(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+    return plain_name(path).suffix in SUFFIXES
 
 
 def check_atomic(blueprint: Blueprint) -> None:
@@ -62,12 +63,11 @@ def _names(frames: Sequence[Frame], blueprint: Blueprint, field: Field) -> list[
     for name in (name for name in names if name not in offered):
         # All of them: `listing` would cut off the one that is looked for.
         per_atom, per_frame = (", ".join(f"`{n}`" for n in each) for each in (columns, own))
-        binding = f"name its source in the spec's `data` block, or with `--bind {field.name}=NAME`"
         raise Refusal(
             Code.DATA_MISSING,
             f"no {'atom' if field.rows else 'frame'} has a property `{name}` for `{field.name}`; "
             f"the atoms have {per_atom}; the frames have {per_frame}",
-            f"{suggest(name, offered, ' ').strip()} {binding}".strip(),
+            how_to_bind(field, name, offered),
         )
     return names
 

@@ -9,7 +9,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
 from gdldsl.data.frames import Frame
-from gdldsl.data.values import MISSING_WORDS, UNKNOWN, shown, to_positions
+from gdldsl.data.values import MISSING_WORDS, UNKNOWN, shown, spelling_among, to_positions
 from gdldsl.diagnostics import Code, listing
 
 # The file's spellings of what ASE renames.
@@ -19,8 +19,7 @@ VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # xx, yy, zz, yz, xz, xy -> row-major
 
 def canonical(name: str, offered: Collection[str]) -> str:
     """The offered spelling of `name`: itself, ASE's, or the only one in another letter case."""
-    alike = [other for other in offered if other.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else name if alike else RENAMED.get(name, name)
+    return spelling_among(name, offered) or RENAMED.get(name, name)
 
 
 def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:

@@ -151,8 +151,9 @@ def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Fi
 
 def _fit_inputs(model: nn.Module, sample: _Sample) -> None:
     """Fits the modules in the order in which they run, so later ones see scaled features."""
-    # A generated module has its own copy of the class, so `isinstance` cannot find it.
-    waiting: list[Any] = [m for m in model.modules() if callable(getattr(m, "fit", None))]
+    # A generated module has its own copy of the class, and a user's block may have a `fit` too.
+    own = (m for m in model.modules() if type(m).__module__ == type(model).__module__)
+    waiting: list[Any] = [module for module in own if callable(getattr(module, "fit", None))]
     reached: list[Any] = []
 
     def stop(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:

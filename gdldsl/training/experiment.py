@@ -117,11 +117,13 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
 
 def _folds(blueprint: Blueprint, job: Job, team: Team, held: ExitStack) -> list[Fold]:
     datasets = {}
-    _check_held_out(blueprint, job)
+    _check_held_out(blueprint, job, team)
     for role in ("data", "valid", "test"):
         if (source := getattr(job, role)) is not None or role == "data":
-            is_indexed = role == "data" and job.splits is not None
-            reader = opened(source, blueprint, role, bound=job.bound, keep_order=is_indexed)
+            keep_order, wide = role == "data" and bool(job.splits), team.dtype == torch.float64
+            reader = opened(
+                source, blueprint, role, bound=job.bound, keep_order=keep_order, wide=wide
+            )
             datasets[role] = held.enter_context(reader)
             _tell(team, datasets[role].path, *datasets[role].notes)
     folds, notes = make_folds(**datasets, folds=job.folds, splits=job.splits, seed=job.seed)
@@ -129,7 +131,7 @@ def _folds(blueprint: Blueprint, job: Job, team: Team, held: ExitStack) -> list[
     return folds
 
 
-def _check_held_out(blueprint: Blueprint, job: Job) -> None:
+def _check_held_out(blueprint: Blueprint, job: Job, team: Team) -> None:
     """A file of held-out data that lies among the shards would be trained on."""
     if isinstance(job.data, str | os.PathLike):
         shards = {file.resolve() for file in shard_files(Path(job.data), blueprint)}
@@ -139,7 +141,7 @@ def _check_held_out(blueprint: Blueprint, job: Job) -> None:
                 remedy = "move it out of that folder, or give `--data` the training file itself"
                 raise error(Code.DATA_SPLIT, message, Span(str(source)), remedy)
             if isinstance(source, str | os.PathLike) and Path(source) == Path(job.data):
-                print(f"{source}: note: `--{role}` is the training data", file=sys.stderr)
+                _tell(team, source, f"`--{role}` is the training data")
 
 
 def _check_agreement(recipe: Recipe, team: Team) -> None:

@@ -1,6 +1,7 @@
 """A trained model's results for a whole data set."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field
+from gdldsl.data.fields import Field, output_fields
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import stored
@@ -23,9 +24,8 @@ def predict_dataset(model: nn.Module, dataset: Dataset, device: torch.device) ->
     """Each output in the row order of the file, with probabilities in place of logits."""
     model.to(device).eval()
     keep_float64(model)
-    dtype = next(model.parameters(), torch.zeros(())).dtype
     predictions: dict[str, Rows] = {}
-    for batch in Feed(dataset, device, dtype).in_order():
+    for batch in Feed(dataset, device, _dtype(model)).in_order():
         results = batch.results(model)
         for output in dataset.outputs:
             values, rows = results[output.name], batch.rows[output.name]
@@ -44,25 +44,45 @@ def predict_dataset(model: nn.Module, dataset: Dataset, device: torch.device) ->
     return predictions
 
 
+def read_inputs(
+    model: nn.Module, path: Path, blueprint: Blueprint, bound: Collection[str]
+) -> Dataset:
+    wide = _dtype(model) == torch.float64
+    return read_dataset(path, blueprint, targets=False, bound=bound, wide=wide)
+
+
 def predict_tensors(
     model: nn.Module, data: object, blueprint: Blueprint, bound: Collection[str]
-) -> dict[str, Tensor]:
+) -> dict[str, Tensor | list[Tensor]]:
     """`predict_dataset` for a path or a Python data set, on the device that `model` is on."""
-    device, parts = next(model.parameters()).device, []
-    with stored(data, blueprint, "data", bound=bound, keep_order=True, targets=False) as source:
-        path, (blueprint, bound) = source
-        for file in shard_files(path, blueprint) or [path]:
-            dataset = read_dataset(file, blueprint, targets=False, bound=bound)
+    device, outputs, first = next(model.parameters()).device, output_fields(blueprint), 0
+    parts, owners = [], []  # of each file, the outputs and the sample of each row
+    with stored(data, blueprint, "data", bound=bound, targets=False) as files:
+        for file in shard_files(files.path, blueprint) or [files.path]:
+            dataset = read_inputs(model, file, files.blueprint, files.bound)
             parts.append(predict_dataset(model, dataset, device))
+            owners.append({o.rows: first + dataset.sample_of[o.rows] for o in outputs})
+            first += dataset.num_samples
     tensors = {}
-    for name in parts[0]:
-        arrays = [rows for part in parts if not isinstance(rows := part[name], Ragged)]
-        if len(arrays) < len(parts) or len({array.shape[1:] for array in arrays}) > 1:
-            message = f"the samples' grids differ in size, so `{name}` is not one tensor"
-            remedy = "predict each size by itself, or use `gdlc predict`"
-            raise error(Code.DATA_SHAPE, message, Span(str(path)), remedy)
-        tensors[name] = torch.from_numpy(np.concatenate(arrays))
+    for output in outputs:
+        samples = np.concatenate([each[output.rows] for each in owners])
+        places = np.zeros_like(samples) if files.order is None else files.order[samples]
+        blocks = [part[output.name] for part in parts]
+        tensors[output.name] = _joined(blocks, places.argsort(kind="stable"))
     return tensors
+
+
+def _joined(blocks: Sequence[Rows], order: Array) -> Tensor | list[Tensor]:
+    """The rows of all `blocks` in this `order`: a list, if they differ in shape."""
+    arrays = [block for block in blocks if not isinstance(block, Ragged)]
+    if len(arrays) == len(blocks) and len({array.shape[1:] for array in arrays}) == 1:
+        return torch.from_numpy(np.concatenate(arrays)[order])
+    rows = [block[np.array([row])][0] for block in blocks for row in range(len(block))]
+    return [torch.from_numpy(rows[index]) for index in order]
+
+
+def _dtype(model: nn.Module) -> torch.dtype:
+    return next(model.parameters(), torch.zeros(())).dtype
 
 
 def _room(dataset: Dataset, output: Field, block: Array) -> Rows:

@@ -3,9 +3,7 @@ import pytest
 
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
-from gdldsl.data.structure import MOST_PAIRED
 from gdldsl.diagnostics import GdlError
-from gdldsl.runtime.pairs import _MOST_PAIRED
 
 SPEC = """model M {
   domain nodes = set()
@@ -81,12 +79,13 @@ def test_bad_files_are_located(read, files, spec, message):
 
 def test_pairs_count_towards_a_batch_and_have_the_models_limit(read):
     assert read({"a.txt": LISTS}, PAIRED).elements.tolist() == [9, 9]
-    assert MOST_PAIRED == _MOST_PAIRED
+    with pytest.raises(GdlError, match="takes at most 256"):
+        read({"a.txt": "1\n257 3\n" + "0 0\n" * 257}, PAIRED)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"links": [[0, 1], [1, 1]]}, "no equal reverse"), ({"m": [1, 0]}, "`m` is 0 in row 1")],
+    [({"links": [[0, 1], [1, 1]]}, "1 -> 0 weighs 0"), ({"m": [1, 0]}, "`m`.*got 0 in row 1")],
 )
 def test_npz_is_held_to_a_spectrums_demands(tmp_path, change, message):
     blueprint = analyse_text("""model M {

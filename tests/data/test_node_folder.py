@@ -130,8 +130,8 @@ def test_a_few_citations_may_leave_the_corpus(read):
         ({"h.edges": ""}, SPEC, "`g.edges` and `h.edges` could each be"),
         ({"train.index": "7\n", "test.index": "12\n7\n"}, SPEC, "`7` is in the train index too"),
         ({"train.index": "7\n0\n"}, SPEC, "train.index:2:1: .*`0` is not the id"),
-        ({"g.edges": "31 7 -1\n"}, WEIGHTED, "`strength` is -1 in row 0"),
-        ({"g.edges": "31 7 1\n7 31 2\n"}, WEIGHTED, "0 -> 1 weighs 1, and 1 -> 0 weighs 2"),
+        ({"g.edges": "31 7 -1\n"}, WEIGHTED, "`strength`.*got -1 in row 0"),
+        ({"g.edges": "31 7 1\n7 31 2\n"}, WEIGHTED, "0 -> 1 weighs 1 and 1 -> 0 weighs 2"),
     ],
 )
 def test_bad_folders_are_located(read, change, spec, message):
@@ -159,3 +159,32 @@ def test_an_index_is_read_from_its_column_of_ids(read, index):
 def test_other_layouts_are_not_read_as_ids(read, files, cause):
     with pytest.raises(GdlError, match=cause):
         read(NUMBERED | files)
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "31 7 {'weight': 0.5}\n12 7 {'weight': 2}\n",
+        "# networkx\n31,7,{'strength': np.float64(0.5), 'tag': 'a, \"b\"'}\n12,7,{'strength': 2}\n",
+    ],
+)
+def test_the_dicts_of_networkx_are_columns(read, edges):
+    arrays = lists(read(FILES | {"g.edges": edges}, WEIGHTED))
+    assert arrays == WANTED | {"strength": [0.5, 2, 0.5, 2]}
+    assert lists(read(FILES | {"g.edges": "31 7 {}\n12 7 {}\n"})) == WANTED
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("12 7 {}", "finds an empty cell"), ("12 7 {'weight': f()}", "plain")]
+)
+def test_a_bad_dict_is_located(read, line, message):
+    with pytest.raises(GdlError, match=f"g.edges:2.*{message}"):
+        read(FILES | {"g.edges": f"31 7 {{'weight': 1}}\n{line}\n"}, WEIGHTED)
+
+
+def test_a_first_row_that_counts_is_a_header_or_an_edge_or_in_doubt(read, tmp_path):
+    assert lists(read({"g.content": NODES, "edges.csv": "0,1\n31,7\n12,7\n"})) == WANTED
+    (tmp_path / "g.content").unlink()
+    for edges, is_in_doubt in (("0,1\n2,3\n", True), ("0,1\n1,0\n", False), ("1,0\n2,3\n", False)):
+        notes = read(NUMBERED | {"edges.csv": edges}).notes
+        assert any("row 1 of `edges.csv` is read as an edge" in n for n in notes) == is_in_doubt

@@ -15,7 +15,7 @@ import gdldsl
 from gdldsl.cli.app import app
 from gdldsl.compiler import analyse_text
 from gdldsl.data import torch_data
-from gdldsl.data.shards import Shards
+from gdldsl.data.shards import Shards, fingerprint
 from gdldsl.training.schedule import Schedule
 from tests.support import ROOT
 from tests.training import cases
@@ -97,8 +97,44 @@ def test_large_data_sets_and_grids_of_several_sizes_become_shards(tmp_path, monk
     assert len(dataset.shards) > 4
     run = gdldsl.train(spec, signals, tmp_path, epochs=1, device="cpu")
     assert run.predict(signals[::2])["y"].shape == (10, 4)
-    with pytest.raises(gdldsl.GdlError, match=r"sample 1 .*other shapes"):
-        run.predict(signals)
+    alone = [run.model(x[None])[0] for x, _ in signals]
+    torch.testing.assert_close(run.predict(signals)["y"], alone)
+    in_order = read(signals, spec, keep_order=True)  # as `splits` needs it
+    assert in_order.shapes["g"].ravel().tolist() == [4, 5] * 10
+
+
+def test_a_table_of_sequences_is_predicted_in_its_order(tmp_path):
+    spec = """model M { domain g = grid(dims=1)  input x: category(["a", "b"]) on g
+      output y: category(2) on g  output z: scalar }"""
+    (data := tmp_path / "data.csv").write_text("x,y,z\n" + "ab,01,1\nbaa,100,2\nbb,11,0\n" * 4)
+    run = gdldsl.train(spec, data, tmp_path / "run", epochs=1, device="cpu")
+    found, second = run.predict(data), run.model(torch.tensor([[1, 0, 0]]))
+    assert [y.shape for y in found["y"]] == [(2, 2), (2, 3), (2, 2)] * 4
+    torch.testing.assert_close(found["y"][1], second.y[0].softmax(0))
+    torch.testing.assert_close(found["z"][1], second.z[0])
+
+
+@pytest.mark.parametrize("name", ["data.npz", "data.csv"])
+def test_float64_training_sees_what_float32_would_round_away(tmp_path, name):
+    spec, data = "model M { input x: scalar  output y: scalar = linear(x) }", tmp_path / name
+    y = np.linspace(0, 1, 40)
+    np.savez(tmp_path / "data.npz", x=1e9 + y, y=y)
+    np.savetxt(tmp_path / "data.csv", np.c_[1e9 + y, y], "%.7f", ",", header="x,y", comments="")
+    options = {"epochs": 60, "settings": {"learning_rate": 0.1}, "device": "cpu"}
+    run = gdldsl.train(spec, data, tmp_path / "run", precision=64, **options)
+    np.testing.assert_allclose(run.predict(data)["y"], y, atol=0.05)
+    narrow, wide = (read(data, spec, wide=wide) for wide in (False, True))
+    assert fingerprint(narrow) == fingerprint(wide)  # so stored runs can be resumed
+
+
+class Fitted(torch.nn.Linear):
+    def fit(self, *_):
+        raise AssertionError
+
+
+def test_calibration_leaves_a_blocks_own_fit_alone(tmp_path):
+    numbers = [(x, x * x) for x in np.linspace(-2, 2, 12)]
+    assert gdldsl.train(cases.BLOCK, numbers, tmp_path, blocks={"mine": Fitted(1, 4)}).metrics
 
 
 @pytest.mark.parametrize(
