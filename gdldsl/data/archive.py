@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
 
@@ -59,6 +60,15 @@ class Archive:
         )
 
 
+def array_names(path: Path) -> list[str]:
+    """Those in an NPZ file; none for any other path."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except (OSError, *_DAMAGE):
+        return []
+
+
 def write_arrays(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
     """`numpy.savez` takes names as keywords, and a field may be called `file`."""
     with zipfile.ZipFile(file, "w") as archive:
@@ -89,5 +99,5 @@ def indices(array: Array, name: str, count: int, of: str) -> Array:
 
 
 def whole_below(array: Array, count: int) -> Array:
-    inside = (array >= 0) & (array < count)
+    inside = (array >= 0) & (array < np.int64(count))  # float16 cannot hold every count
     return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside

@@ -1,7 +1,6 @@
 """Writing predictions as NPZ, CSV or TSV."""
 
 import os
-import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.base import Label
-from gdldsl.data.archive import write_arrays
+from gdldsl.data.archive import array_names, write_arrays
 from gdldsl.data.arrays import Array, Ragged, Rows, alike
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error, listing
@@ -30,12 +29,9 @@ def check_destination(
     if suffix != ".npz" and suffix not in SEPARATORS:
         message = "the file's name does not say which format to write"
         raise error(Code.ARGUMENT, message, Span(str(path)), "end it in `.npz`, `.csv` or `.tsv`")
-    if suffix == ".npz" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            held = [name.removesuffix(".npy") for name in archive.namelist()]
-        for name in (name for name in held if name in inputs):
-            message = f"the predictions would replace data: this file holds the input `{name}`"
-            raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
+    for name in (name for name in array_names(path) if name in inputs):
+        message = f"the predictions would replace data: this file holds the input `{name}`"
+        raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
     if suffix in SEPARATORS and len({output.rows for output in outputs}) > 1:
         raise error(
             Code.ARGUMENT,

@@ -11,8 +11,10 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.archive import array_names
 from gdldsl.data.arrays import Array, Ragged, in_blocks
 from gdldsl.data.dataset import Dataset, Selection, Subset, Targets
+from gdldsl.data.fields import sources
 from gdldsl.data.graph6 import is_graph6
 from gdldsl.data.meshes import is_mesh
 from gdldsl.data.node_folder import is_node_folder
@@ -91,10 +93,15 @@ class Shards(Dataset):
 
 def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     """The NPZ files of a folder, `2` before `10`; none if the data is in another format."""
-    files = [file for file in path.glob("*") if not file.name.startswith(".")]
+    files = [file for file in path.glob("*") if file.is_file() and file.name[0] != "."]
     shards = [file for file in files if file.suffix.lower() == ".npz"]
     is_other = any(is_tu(file) or is_mesh(file) or is_graph6(file) for file in files)
-    if not shards or is_other or is_node_folder(path, blueprint):
+    if not shards or is_other:
+        return []
+    # A file such as `node_names.txt` does not make a node table of a folder of shards.
+    held, needed = array_names(shards[0]), [*(f.name for f in blueprint.inputs), *blueprint.edges]
+    is_data = all(name in held or sources(blueprint, name)[0] in held for name in needed)
+    if is_node_folder(path, blueprint) and not (is_data and len(shards) > 1):
         return []
 
     def natural(file: Path) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import pytest
 
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
+from gdldsl.data.shards import shard_files
 from gdldsl.diagnostics import GdlError
 
 SPEC = """model M {
@@ -188,3 +189,13 @@ def test_a_first_row_that_counts_is_a_header_or_an_edge_or_in_doubt(read, tmp_pa
     for edges, is_in_doubt in (("0,1\n2,3\n", True), ("0,1\n1,0\n", False), ("1,0\n2,3\n", False)):
         notes = read(NUMBERED | {"edges.csv": edges}).notes
         assert any("row 1 of `edges.csv` is read as an edge" in n for n in notes) == is_in_doubt
+
+
+def test_only_arrays_of_the_inputs_make_shards_of_a_folder_with_a_table(tmp_path):
+    (tmp_path / "node_names.txt").write_text("a\nb\n")
+    (tmp_path / "old.npz").mkdir()
+    shards = [tmp_path / "1.npz", tmp_path / "2.npz"]
+    for names, expected in ((["topic"], []), (["words", "citations"], shards)):
+        for shard in shards:
+            np.savez(shard, **dict.fromkeys(names, 0))
+        assert shard_files(tmp_path, analyse_text(SPEC)) == expected
