@@ -59,7 +59,8 @@ class Columns:
     def _in_order(self, fields: Sequence[Field], keys: Collection[int]) -> dict[Field, list[int]]:
         """The columns that nothing names go to `fields` as declared, if their number fits."""
         taken, unread = set(keys), []
-        for field in (field for field in self.declared if field not in fields):
+        wanted = {field.name for field in fields}
+        for field in (field for field in self.declared if field.name not in wanted):
             given = sources(self.blueprint, field.name)
             found = {s if isinstance(s, int) else self.called([fold(s)]) for s in given}
             taken |= {column for column in found if column is not None}

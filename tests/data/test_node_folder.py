@@ -199,3 +199,8 @@ def test_only_arrays_of_the_inputs_make_shards_of_a_folder_with_a_table(tmp_path
         for shard in shards:
             np.savez(shard, **dict.fromkeys(names, 0))
         assert shard_files(tmp_path, analyse_text(SPEC)) == expected
+
+
+def test_a_model_in_float64_gets_the_same_columns(read):
+    words = read(FILES | {"g.content": NODES.replace("2.5", "0.1")}, targets=False, wide=True)
+    assert lists(words)["words"] == [[1, 0], [0, 0.1], [3, 1]]
