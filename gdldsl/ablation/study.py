@@ -30,7 +30,6 @@ from gdldsl.training.loop import describe
 from gdldsl.training.objectives import Objective
 from gdldsl.training.offsets import fit_offsets
 from gdldsl.training.preflight import check_masked_targets, check_sizes
-from gdldsl.verify.lookups import all_moves
 
 FEWEST_STEPS = 100
 
@@ -173,6 +172,6 @@ class Study:
             notes.append("shifts of an open grid augment the data, but are not averaged over")
         if any(motions.is_translated for motions in moves.factors.spaces.values()):
             notes.append("translations are drawn within the extent of the data")
-        if any(isinstance(move, Approx) for move in all_moves(moves.blueprint)):
+        if any(isinstance(move, Approx) for move in moves.blueprint.moves):
             notes.append("of an `approx` line, the twins get only the exact part")
         return notes

@@ -10,14 +10,11 @@ import torch
 from torch import nn
 
 from gdldsl.data.arrays import Array
-from gdldsl.training.adam import Adam
-from gdldsl.training.derived import derived_outputs
 from gdldsl.training.evaluation import EpochChoice, evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import update
+from gdldsl.training.loop import optimizer_for, update
 from gdldsl.training.objectives import Objective
-from gdldsl.training.schedule import PLAIN, WARM_UP_SHARE, WITH_DERIVATIVES, Schedule
-from gdldsl.training.soap import Soap
+from gdldsl.training.schedule import WARM_UP_SHARE, Schedule
 from gdldsl.training.step import backpropagate, trainable
 
 CHECKS = 4  # times that the validation set may choose the weights
@@ -50,23 +47,17 @@ def train_for(
     Only the passes and the optimizer count. Gathering and moving data do not, since a loader
     could do that on another core, nor does validation.
     """
-    blueprint, device = train.dataset.blueprint, train.device
-    options, weights = blueprint.train, trainable(model)
-    schedule = Schedule.plan(
-        options,
-        len(train.samples),
-        train.elements_per_sample,
-        train.targets_per_sample,
-        WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN,
-    )
-    optimizer = (Soap if schedule.optimizer == "soap" else Adam)(weights, options.weight_decay)
+    options, device = train.dataset.blueprint.train, train.device
+    schedule, weights = Schedule.of(train), trainable(model)
+    optimizer = optimizer_for(weights, schedule, options)
     choice, spent, steps, checks = EpochChoice(), 0.0, 0, 0
     for samples in _endless(train, schedule, random):
         batches = list(map(train.batch, train.passes(samples, schedule.elements_at_once)))
+        counts = train.counts(samples)
         model.train()
         start = clock(device)
         model.zero_grad()
-        backpropagate(model, batches, objectives, options.weights)
+        backpropagate(model, batches, objectives, options.weights, counts)
         update(optimizer, weights, schedule.learning_rate * _rate(spent / seconds), options.penalty)
         # The first step pays for tables that are made once, and has a learning rate of 0.
         spent += (clock(device) - start) * bool(steps)

@@ -14,6 +14,7 @@ from gdldsl.audit.precision import symmetry_errors
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.audit.undeclared import no_further_symmetry
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.diagnostics import counted
 from gdldsl.verify import Report, check_model
 from gdldsl.verify.isolation import CPU, one_thread, seeded
 from gdldsl.verify.preparation import prepare
@@ -21,7 +22,6 @@ from gdldsl.verify.rebuilding import Resize, miniature
 from gdldsl.verify.sizes import Sizes
 from gdldsl.verify.subject import CallFailed, describe
 from gdldsl.verify.weights import Build
-from gdldsl.verify.wording import counted
 
 Experiment = Callable[[Probe], Iterator[Check]]
 

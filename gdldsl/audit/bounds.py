@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gdldsl.audit.rules import Operand, Unbounded, bound_of
-from gdldsl.audit.watching import Watcher
+from gdldsl.verify.watching import Watcher
 
 # Their results do not depend on their operand's values.
 SHAPE_ONLY = {f"{kind}_like" for kind in ("empty", "full", "ones", "zeros")}

@@ -13,21 +13,19 @@ from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.blueprint.model import Blueprint, Stage
 from gdldsl.blueprint.networks import Local
+from gdldsl.diagnostics import counted
 from gdldsl.verify import draws, measures
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.lookups import structural_inputs
 from gdldsl.verify.preparation import prepare
 from gdldsl.verify.subject import Subject
-from gdldsl.verify.wording import Verdict, counted
+from gdldsl.verify.wording import Verdict
 
 LARGE, HUGE = 10.0, 1000.0  # factors of the weights
 STEPS, QUICK_STEPS = 12, 4
 SLACK = 1e-6
 TIGHTER, STEERED = 0.25, 0.8  # the other cap, and the most of the slope that may be left under it
 SETTLING = 50  # passes in training mode, in which a spectral norm catches up with new weights
-
-# Sums over many edges or elements are where a cap on the weights alone does not suffice.
-DENSE = draws.Style("a dense sample", sizes=(12, 16), degrees=(6, 12), arrangement="crowd")
 
 
 def capped(blueprint: Blueprint) -> dict[str, tuple[Stage, float]]:
@@ -36,7 +34,8 @@ def capped(blueprint: Blueprint) -> dict[str, tuple[Stage, float]]:
 
 
 def caps_hold(probe: Probe) -> Iterator[Check]:
-    styles = [DENSE] * bool(probe.declared.sets) + [draws.LOOPS] * bool(probe.declared.edges)
+    # Sums over many edges or elements are where a cap on the weights alone does not suffice.
+    styles = [draws.DENSE] * bool(probe.declared.sets) + [draws.LOOPS] * bool(probe.declared.edges)
     cases = [(1.0, draws.ORDINARY), *((1.0, style) for style in styles)]
     tried = f"power iteration and ascent on {counted(len(cases), 'kind')} of sample"
     if probe.resize or probe.redraw:  # a trained module of a user's answers for its own weights

@@ -23,7 +23,7 @@ def reads(blueprint: Blueprint) -> dict[str, set[str]]:
     """The inputs and stages that each built stage takes."""
     context, found = blueprint.context(), {}
     for stage in blueprint.stages:
-        if parts := [part for part in stage.parts if part.site in stage.built]:
+        if parts := stage.built_parts:
             found[stage.name] = {port.name for port in stage.operation.reads(context, parts)}
     return found
 

@@ -11,9 +11,10 @@ from gdldsl.audit.bounds import upper_bound
 from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
 from gdldsl.audit.rules import Unbounded
+from gdldsl.diagnostics import counted
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.lookups import free_reals
-from gdldsl.verify.wording import Verdict, counted
+from gdldsl.verify.wording import Verdict
 
 STEPS, QUICK_STEPS = 12, 3
 STEEP = 1e3  # times the outputs' size: the measurement's small step then moves them by a tenth

@@ -7,7 +7,6 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Negate
 from gdldsl.verify.actions import Action, CellMotion, Motion
 from gdldsl.verify.generators import exact_actions
-from gdldsl.verify.lookups import all_moves
 
 MOST_LABELS = 64  # in a domain whose permutations are tried
 
@@ -31,7 +30,7 @@ class DeclaredGroup:
             self.starts[name], self.size = self.size, self.size + size
         actions = (a for line in blueprint.symmetries for a in exact_actions(blueprint, line))
         # A sign that changes at some labels may be completed to the whole field by other moves.
-        signs = (m for m in all_moves(blueprint) if isinstance(m, Negate) and m.at)
+        signs = (m for m in blueprint.moves if isinstance(m, Negate) and m.at)
         whole = (Action("", (Negate(fields=(name,)),)) for move in signs for name in move.fields)
         self.group = PermutationGroup([self._image(a) for a in (Action("", ()), *actions, *whole)])
 

@@ -30,7 +30,7 @@ def stable_under_deformation(probe: Probe) -> Iterator[Check]:
         moved = [field.name for field in fields if name in field.site.axes]
         if not (isinstance(grid, Grid) and moved and min(grid.shape) >= LEAST_SIDE):
             continue
-        batch = draws.draw_batch(sized, draws.ORDINARY, probe.steps(SAMPLES))
+        batch = draws.draw_batch(sized, draws.ORDINARY, probe.steps(SAMPLES, sized))
         seeds = torch.randint(2**31, (2,)).tolist()
         drawn = (smooth.with_blobs(batch, {name: min(grid.shape) / 3}, {}, seed) for seed in seeds)
         first, unrelated = (batch.with_fields({n: d.fields[n] for n in moved}) for d in drawn)

@@ -8,10 +8,11 @@ from torch import Tensor
 from gdldsl.audit import changes
 from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import SAME, Probe, largest_difference
+from gdldsl.diagnostics import counted
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.lookups import cell_inputs, free_reals
 from gdldsl.verify.numerics import pulled_back
-from gdldsl.verify.wording import counted, some
+from gdldsl.verify.wording import some
 
 TRIES = 5
 

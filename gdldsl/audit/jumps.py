@@ -14,10 +14,10 @@ from gdldsl.audit import changes
 from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe
 from gdldsl.blueprint.localities import Radius, Search
+from gdldsl.diagnostics import counted
 from gdldsl.verify import draws, measures
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.lookups import free_reals
-from gdldsl.verify.wording import counted
 
 SMALLEST = 1e-7  # jump, relative to the outputs' size
 HALVINGS = 40

@@ -20,11 +20,12 @@ from gdldsl.audit.reach import Known, Reach
 from gdldsl.blueprint.model import Blueprint, Input, Stage
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Site
+from gdldsl.diagnostics import counted
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.lookups import depth
 from gdldsl.verify.recording import States
 from gdldsl.verify.subject import Outputs
-from gdldsl.verify.wording import Verdict, counted, some
+from gdldsl.verify.wording import Verdict, some
 
 LEAK = 1e-9  # of a result's size; a search for neighbours or a solver may round differently
 HEARD = 1e-13

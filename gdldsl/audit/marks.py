@@ -12,7 +12,7 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.networks import working_site
-from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.parts import Part, Site
 from gdldsl.verify import reach
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.layout import label_axes
@@ -73,9 +73,8 @@ class Marks:
         """`entries` is `[rows, axes..., features]`."""
         if not part.by_element:
             return Marked(place_of(part), entries.any(-1))
-        (content,) = part.contents
-        kind = content.type if isinstance(content, Typed) else None
-        assert isinstance(content, Typed) and isinstance(kind, Category) and kind.domain
+        content, kind = part.typed, part.typed.type
+        assert isinstance(kind, Category) and kind.domain
         size = self.domains.axis(kind.domain).size
         classes = entries.unflatten(-1, (content.channels or 1, -1)).any(-2)[..., :size]
         place = place_of(part)

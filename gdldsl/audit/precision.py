@@ -9,13 +9,13 @@ from torch import Tensor
 
 from gdldsl.audit.findings import Precision
 from gdldsl.audit.probe import Probe
-from gdldsl.audit.watching import Watcher
 from gdldsl.verify import measures
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.cases import compared
 from gdldsl.verify.generators import generators_and_product
 from gdldsl.verify.subject import CallFailed, Outputs, Subject
+from gdldsl.verify.watching import Watcher
 
 # The positions of the two factors of each product that tensor cores take.
 FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2), "convolution": (0, 1)}

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gdldsl.audit.composition import is_module
-from gdldsl.audit.watching import Written
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.verify import costs, draws, measures, sizes
 from gdldsl.verify.batches import Batch, concatenate
@@ -18,7 +17,6 @@ from gdldsl.verify.weights import Redraw, kept
 
 WORK = 2e8  # multiplications in one call, which sets how many samples it gets
 MOST_SAMPLES = 8
-WORK_A_NUMBER = 60  # writing one number to memory takes about as long as this many multiplications
 SLOW_WORK = 5e8  # of one sample, above which searches take fewer steps
 MOST_WORK = 2.5e10  # above which none is made
 HUGE = 1e4  # products of products can swell a result; the weights shrink until it is below this
@@ -47,9 +45,7 @@ class Probe:
         usual = sizes.sized_blueprints(self.declared, given)
         self.blueprint = self.first_running([*usual, *sizes.round_blueprints(self.declared)])
         sample = draws.draw_batch(self.blueprint, draws.ORDINARY, 1)
-        with Written() as written:
-            subject(sample)
-        self.work = max(costs.work(subject, self.blueprint), WORK_A_NUMBER * written.numbers)
+        self.work = max(costs.work(subject, self.blueprint), costs.written_work(subject, sample)[0])
         self.samples = max(min(int(WORK / self.work), MOST_SAMPLES), 1)
         for _ in range(6 if self.redraw else 0):
             outputs = subject(self.draw(2)).values()
@@ -78,9 +74,12 @@ class Probe:
                     buffer.normal_(0, 0.1)  # a larger one would silence the ReLU behind it
         self.module.eval()
 
-    def steps(self, wanted: int) -> int:
-        """As many of a search's steps as the model's cost allows."""
-        return max(round(wanted * min(SLOW_WORK / self.work, 1)), 2)
+    def steps(self, wanted: int, sized: Blueprint | None = None) -> int:
+        """As many of a search's steps as the model's cost allows, on the grids of `sized`."""
+        usual, own = (
+            costs.work(self.subject, b) for b in (self.blueprint, sized or self.blueprint)
+        )
+        return max(round(wanted * min(SLOW_WORK / (self.work * own / usual), 1)), 2)
 
     def draw(self, least: int = 1) -> Batch:
         return draws.draw_batch(self.blueprint, draws.ORDINARY, max(self.samples, least))

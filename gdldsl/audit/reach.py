@@ -55,7 +55,7 @@ class Reach:
 
     def stage(self, stage: Stage, known: Known) -> Known:
         operation, context = stage.operation, self.marks.context
-        parts = [part for part in stage.parts if part.site in stage.built]
+        parts = stage.built_parts
         if isinstance(operation, Wired):
             found = self._wired(stage, operation, parts, known)
         elif isinstance(operation, Derivative):

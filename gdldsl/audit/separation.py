@@ -9,10 +9,11 @@ from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, largest_difference
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.diagnostics import counted
 from gdldsl.verify import measures
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.recording import States
-from gdldsl.verify.wording import counted, some
+from gdldsl.verify.wording import some
 
 MOVED = 1e-11  # of a result's size
 DRAWS = 3  # while a declared dependence has not been seen

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from gdldsl.audit.findings import Check
 from gdldsl.audit.probe import Probe, Untestable
+from gdldsl.diagnostics import counted
 from gdldsl.verify import draws, measures
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.numerics import pulled_back
-from gdldsl.verify.wording import counted, some
+from gdldsl.verify.wording import some
 
 DRAWS = 3  # of inputs and weights, while some parameter has had no gradient
 ROUNDING = 1e-13  # of the largest gradient; a bias before a softmax gets this much

@@ -14,14 +14,15 @@ from gdldsl.blueprint import moves
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Move, Negate, Symmetry
+from gdldsl.blueprint.moves import Move, Negate, Symmetry, unwrapped
+from gdldsl.diagnostics import counted
 from gdldsl.verify import draws, measures, reach
 from gdldsl.verify.actions import Action, CellMotion
 from gdldsl.verify.batches import Batch
 from gdldsl.verify.generators import line_actions, line_name
-from gdldsl.verify.lookups import all_moves, free_reals, grid_names, mask_inputs, without_approx
+from gdldsl.verify.lookups import free_reals, grid_names, mask_inputs
 from gdldsl.verify.subject import CallFailed, Outputs
-from gdldsl.verify.wording import counted, some
+from gdldsl.verify.wording import some
 
 MOST_FIELDS = 8
 
@@ -108,7 +109,7 @@ def _moves(batch: Batch) -> Iterator[Candidate]:
 
 def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
     """Each with whether it is for `DeclaredGroup` to say if the spec implies it."""
-    declared = list(map(without_approx, all_moves(blueprint)))
+    declared = list(map(unwrapped, blueprint.moves))
     for name, domain in blueprint.domains.items():
         own = [move for move in declared if getattr(move, "domain", None) == name]
         if isinstance(domain, Labels) and 1 < domain.size <= MOST_LABELS:
@@ -152,7 +153,7 @@ def _values(batch: Batch) -> Iterator[Candidate]:
     """Changes that the language has no move for."""
     blueprint, same = batch.blueprint, _times(1)
     reals = composition.heard(blueprint, free_reals(blueprint))[:MOST_FIELDS]
-    flows = any(isinstance(move, moves.Flow) for move in all_moves(blueprint))
+    flows = any(isinstance(move, moves.Flow) for move in blueprint.moves)
     for field in reals:
         name, values = field.name, batch.fields[field.name]
         if not flows or isinstance(field.typed.type, Scalar):

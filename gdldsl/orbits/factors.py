@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Negate, Permute, Shift, Symmetry, Translate
+from gdldsl.blueprint.moves import Negate, Permute, Shift, Symmetry, Translate, unwrapped
 from gdldsl.blueprint.moves import is_continuous as is_flow
 from gdldsl.data.arrays import Array
 from gdldsl.orbits import enumeration
@@ -20,7 +20,6 @@ from gdldsl.orbits.hashing import mixed
 from gdldsl.orbits.spaces import Motions
 from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.generators import exact_actions, exact_power
-from gdldsl.verify.lookups import without_approx
 
 MOST_LISTED = 1024
 MOST_LISTED_ON_LABELS = 24
@@ -96,7 +95,7 @@ class Factors:
 
     def _takes_whole(self, line: Symmetry, lines: Sequence[Symmetry]) -> bool:
         """Gives the line to the factor that it generates, if there is one."""
-        move, domains = without_approx(line.moves[0]), self.blueprint.domains
+        move, domains = unwrapped(line.moves[0]), self.blueprint.domains
         if len(line.moves) > 1 or isinstance(move, Negate):
             shifted = (domains[m.domain] for m in line.moves if isinstance(m, Shift))
             if any(isinstance(grid, Grid) and not (grid.wrap and grid.shape) for grid in shifted):

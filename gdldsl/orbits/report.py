@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from gdldsl.verify.wording import Verdict, counted, entry, shown
+from gdldsl.diagnostics import counted
+from gdldsl.verify.wording import Verdict, entry, shown
 
 
 @dataclass(frozen=True)

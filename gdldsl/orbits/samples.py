@@ -15,7 +15,6 @@ from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, input_fields
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.lookups import all_moves
 
 CHUNK_NUMBERS = 2**19
 TARGET_TOLERANCE = 1e-3  # these three are shares of a channel's spread
@@ -140,6 +139,6 @@ def _are_apart(values: Array, tolerance: Array) -> bool:
 def _turned_spaces(blueprint: Blueprint) -> set[str]:
     return {
         getattr(move, "domain", "")
-        for move in all_moves(blueprint)
+        for move in blueprint.moves
         if isinstance(move, Rotate | Matrix) or is_continuous(move, blueprint.domains)
     } - {name for name in blueprint.domains if blueprint.lookup.is_axis(name)}

@@ -12,6 +12,7 @@ from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch, Orders
 from gdldsl.verify.canvas import Canvas
 from gdldsl.verify.isolation import seeded
+from gdldsl.verify.replay import change_weights
 from gdldsl.verify.subject import CallFailed, State, Subject
 
 NO_MOVE = Action("no move", ())
@@ -26,7 +27,7 @@ class Past:
     new_structure: bool = False
     in_place: bool = False  # both calls get the same tensors
     state: State | None = None  # the weights that it had then
-    retrained: bool = False  # those were replaced in training mode
+    change: str = "loaded"  # how those were replaced; see `change_weights`
 
     def batch(self, later: Batch) -> Batch:
         """Its input, which has the shapes of the `later` one."""
@@ -69,10 +70,10 @@ class Case:
         used = self.subject.fresh(self.past.state or self.state)
         used.reused = {} if self.past.in_place else None
         used(self.past.batch(self.batch))
-        if self.past.retrained:
+        if self.past.change == "retrained":
             used.restore(self.state)
         elif self.past.state:
-            used.module.load_state_dict(self.state.weights, strict=False)
+            change_weights(used.module, self.state.weights, self.past.change)
         return used
 
     def subjects(self) -> tuple[Subject, Subject]:

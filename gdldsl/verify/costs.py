@@ -1,16 +1,44 @@
 """What a sample costs. It is counted, not timed, so that a seed repeats."""
 
 import math
+from collections import Counter
+from typing import NamedTuple
 
 from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site
 from gdldsl.verify import reach
+from gdldsl.verify.batches import Batch, concatenate
 from gdldsl.verify.lookups import depth, grid_names
 from gdldsl.verify.subject import Subject
+from gdldsl.verify.watching import Written
 
 WORK = 4e7  # multiplications in one call, which sets how many samples it gets
 MOST_SAMPLES = 512
+WORK_A_NUMBER = 60  # writing one number to memory takes about as long as this many multiplications
+
+
+class Growth(NamedTuple):
+    """What one more copy of a batch adds to a call."""
+
+    work: float
+    numbers: int  # in the largest result that grows
+
+
+def written_work(subject: Subject, batch: Batch) -> tuple[float, Counter[int]]:
+    """By the numbers that a call writes, which show the products that no weight does.
+
+    Also how many results of each size it has.
+    """
+    with Written() as written:
+        subject(batch)
+    return WORK_A_NUMBER * sum(written.sizes.elements()), written.sizes
+
+
+def growth(subject: Subject, batch: Batch) -> Growth:
+    once, sizes = written_work(subject, batch)
+    twice, more = written_work(subject, concatenate([batch, batch]))
+    return Growth(max(twice - once, 1), max(max(more - sizes, default=0) // 2, 1))
 
 
 def work(subject: Subject, blueprint: Blueprint) -> float:

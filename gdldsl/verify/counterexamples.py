@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from gdldsl.diagnostics import counted
 from gdldsl.files import write_whole
 from gdldsl.verify import measures, replay, sizes, submodules
 from gdldsl.verify.actions import Action, Motion
@@ -23,7 +24,6 @@ from gdldsl.verify.lookups import grid_names
 from gdldsl.verify.report import Counterexample, Finding, Report
 from gdldsl.verify.shrinking import Shrinker
 from gdldsl.verify.subject import CallFailed, Subject
-from gdldsl.verify.wording import counted
 
 LONGEST_ARGUMENT = 200  # characters, in a report
 
@@ -152,10 +152,11 @@ def _contents(case: Case) -> tuple[dict[str, dict[str, Tensor]], dict[str, objec
         "tolerance": case.tolerance,
         "training": case.state.modes[""],
         "modes": case.state.modes,
+        "gradients": subject.needs_gradients or case.state.modes[""],
         "packed": subject.binding.packed,
         "promoted": subject.is_promoted,
         "in place": bool(past and past.in_place),
-        "retrained": bool(past and past.retrained),
+        "change": past and past.change,
     }
 
 

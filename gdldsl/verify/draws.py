@@ -35,6 +35,7 @@ LOOPS = Style("a sample with loops and repeated edges", sizes=(2, 3), wiring="lo
 SPARSE = Style("a sample with isolated elements", degrees=(0, 1))
 SINGLE = Style("a sample with one element and no edges", sizes=(1, 1), degrees=(0, 0))
 LARGE = Style("a large sample", sizes=(33, 40), degrees=(0, 3), arrangement="crowd")
+DENSE = Style("a dense sample", sizes=(12, 16), degrees=(6, 12), arrangement="crowd")
 HUGE = Style("a sample of hundreds of elements", sizes=(257, 300), degrees=(0, 3))
 GAPS = Style("a sample with empty sets or parents", sizes=(0, 3), empty_parents=True)
 EMPTY = Style("an empty sample", sizes=(0, 0))

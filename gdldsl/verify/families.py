@@ -16,7 +16,6 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Move
 from gdldsl.verify import geometry
 from gdldsl.verify.actions import Motion
-from gdldsl.verify.lookups import all_moves
 
 SIZES = ((0.5, 1.0), (0.01, 0.1))  # of the large and the small element, as parts of the greatest
 MOST_STRETCH = 3.0  # invariants cancel terms of its square, and so lose one digit
@@ -31,7 +30,7 @@ def is_family(blueprint: Blueprint, move: Move) -> bool:
 
 def is_geometric(blueprint: Blueprint) -> bool:
     """Whether the model has a continuous symmetry, or searches for neighbours."""
-    return any(is_family(blueprint, m) for m in all_moves(blueprint)) or bool(blueprint.searches)
+    return any(is_family(blueprint, m) for m in blueprint.moves) or bool(blueprint.searches)
 
 
 def elements(blueprint: Blueprint, move: Move) -> list[Motion]:

@@ -11,11 +11,10 @@ from torch import Tensor
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry
+from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry, unwrapped
 from gdldsl.verify import families, periodic, reach
 from gdldsl.verify.actions import Action, CellMotion, Motion, Rows, Step
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.lookups import without_approx
 
 PRODUCT = "products of the moves"
 PRODUCT_STRETCH = 5.0  # boosts and flows add up, and rounding grows with the square of this
@@ -124,8 +123,8 @@ def _titled_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
 
 
 def _shifts_open_grid(blueprint: Blueprint, line: Symmetry) -> bool:
-    unwrapped = map(without_approx, line.moves)
-    shifted = (blueprint.domains[m.domain] for m in unwrapped if isinstance(m, moves.Shift))
+    plain = map(unwrapped, line.moves)
+    shifted = (blueprint.domains[m.domain] for m in plain if isinstance(m, moves.Shift))
     return any(isinstance(domain, Grid) and not domain.wrap for domain in shifted)
 
 

@@ -11,7 +11,7 @@ from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.moves import Translate
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.lookups import all_moves, cell_inputs, input_named
+from gdldsl.verify.lookups import cell_inputs, input_named
 
 Arrangement = Literal["cloud", "crowd", "sparse", "lattice", "line", "pairs"]
 
@@ -25,7 +25,7 @@ def spread_in(blueprint: Blueprint, space: str) -> float:
         # Two points are then about a radius apart.
         return math.sqrt(min(radii) * max(radii) / (2 * blueprint.lookup.dimensions(space)))
     # Half the shortest period: points then cover a cell, and tied ones lie on its faces.
-    periods = (m.by for m in all_moves(blueprint) if isinstance(m, Translate) and m.domain == space)
+    periods = (m.by for m in blueprint.moves if isinstance(m, Translate) and m.domain == space)
     return min((math.hypot(*by) / 2 for by in periods if by and any(by)), default=1.0)
 
 

@@ -12,8 +12,18 @@ from gdldsl.verify.report import TOLERANCE, Finding
 from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.weights import Redraw
 
+CHANGES = {
+    "loaded": "weights loaded in evaluation mode",
+    "retrained": "weights changed in training mode",
+}
+# Only generated models promise to see these. A library may freeze its weights for evaluation.
+QUIET_CHANGES = {
+    "edited": "weights edited in evaluation mode",
+    "swapped": "weights given other storage in evaluation mode",
+}
 
-def history_independence(subject: Subject, batch: Batch) -> Iterator[Finding]:
+
+def history_independence(subject: Subject, batch: Batch, is_generated: bool) -> Iterator[Finding]:
     """In evaluation mode. Only copies are called. Raises CallFailed if a fresh one cannot run."""
     state = subject.state()
     other = subject.fresh(state)
@@ -31,8 +41,8 @@ def history_independence(subject: Subject, batch: Batch) -> Iterator[Finding]:
     if (redraw := Redraw(other.module)).laws:
         redraw(0.5)
         other.module.eval()
-        pasts.append(Past("weights loaded in evaluation mode", state=other.state()))
-        pasts.append(replace(pasts[-1], name="weights changed in training mode", retrained=True))
+        earlier, changes = other.state(), CHANGES | (QUIET_CHANGES if is_generated else {})
+        pasts += [Past(name, state=earlier, change=how) for how, name in changes.items()]
 
     for past in pasts:
         finding = Finding("history independence", False, past.name, mode="evaluation")

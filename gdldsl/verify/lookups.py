@@ -1,21 +1,12 @@
 """Facts of a blueprint that several checks ask for."""
 
-from gdldsl.blueprint.derivatives import Stress
+from gdldsl.blueprint.derivatives import Derivative, Stress
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
-from gdldsl.blueprint.moves import Approx, Move
 from gdldsl.blueprint.networks import Local
 from gdldsl.blueprint.operation import Operation
-
-
-def all_moves(blueprint: Blueprint) -> list[Move]:
-    return [move for line in blueprint.symmetries for move in line.moves]
-
-
-def without_approx(move: Move) -> Move:
-    return move.move if isinstance(move, Approx) else move
 
 
 def grid_names(blueprint: Blueprint) -> list[str]:
@@ -24,6 +15,10 @@ def grid_names(blueprint: Blueprint) -> list[str]:
 
 def depth(operation: Operation) -> int:
     return operation.depth if isinstance(operation, Local) else 1
+
+
+def has_derivatives(blueprint: Blueprint) -> bool:
+    return any(isinstance(stage.operation, Derivative) for stage in blueprint.stages)
 
 
 def input_named(blueprint: Blueprint, name: str) -> Input:

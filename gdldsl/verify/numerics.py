@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.moves import Translate
 from gdldsl.verify import families, geometry, measures
 from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
+from gdldsl.verify.lookups import has_derivatives
 from gdldsl.verify.report import Finding
 from gdldsl.verify.subject import CallFailed, Outputs, Subject, describe
 from gdldsl.verify.weights import kept
@@ -133,8 +133,9 @@ def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
         if values.is_floating_point() and name not in weights
     }
     named = inputs | {n: w for n, w in subject.module.named_parameters() if w.requires_grad}
-    has_forces = any(isinstance(stage.operation, Derivative) for stage in blueprint.stages)
-    orders = ["first"] + ["second"] * (families.is_geometric(blueprint) and not has_forces)
+    orders = ["first"] + ["second"] * (
+        families.is_geometric(blueprint) and not has_derivatives(blueprint)
+    )
     try:
         results = list(subject.differentiable(batch.with_fields(inputs)).values())
     except CallFailed:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from gdldsl.blueprint.localities import Window
 from gdldsl.blueprint.model import Blueprint, Stage
-from gdldsl.blueprint.moves import Shift
+from gdldsl.blueprint.moves import Shift, unwrapped
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Domains, Part
 from gdldsl.blueprint.scales import Coarsen, Refine
-from gdldsl.verify.lookups import all_moves, depth, without_approx
+from gdldsl.verify.lookups import depth
 
 
 def scale(stage: Stage, grid: str) -> int:
@@ -24,13 +24,13 @@ def coarsening(blueprint: Blueprint, grid: str) -> int:
 
 def is_shifted(blueprint: Blueprint, grid: str) -> bool:
     """Exactly or not."""
-    moves = map(without_approx, all_moves(blueprint))
+    moves = map(unwrapped, blueprint.moves)
     return any(isinstance(move, Shift) and move.domain == grid for move in moves)
 
 
 def steps(blueprint: Blueprint, grid: str) -> list[int]:
     """The `by` of each exact shift."""
-    return [m.by for m in all_moves(blueprint) if isinstance(m, Shift) and m.domain == grid]
+    return [m.by for m in blueprint.moves if isinstance(m, Shift) and m.domain == grid]
 
 
 def stride(blueprint: Blueprint, grid: str) -> int:

@@ -9,7 +9,7 @@ from gdldsl.blueprint.moves import Negate
 from gdldsl.diagnostics import Refusal
 from gdldsl.verify import costs, crashes, draws, reach, sizes
 from gdldsl.verify.generators import whole_product
-from gdldsl.verify.lookups import all_moves, grid_names
+from gdldsl.verify.lookups import grid_names
 from gdldsl.verify.report import Finding
 from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.trial import Trial
@@ -35,9 +35,7 @@ def rebuilt(subject: Subject, resize: Resize, grids: Mapping[str, Grid]) -> Subj
 def miniature(subject: Subject, resize: Resize | None) -> Subject:
     """A copy on small grids if the model's are large and its weights fit any; else `subject`."""
     declared = subject.blueprint
-    at = (
-        label for move in all_moves(declared) if isinstance(move, Negate) for label in move.at or ()
-    )
+    at = (label for move in declared.moves if isinstance(move, Negate) for label in move.at or ())
     if any(isinstance(label, int) for label in at):
         return subject  # it may number a cell, which a smaller grid lacks
     shrunk = {name: _shrunk(declared, name) for name in grid_names(declared)}

@@ -101,13 +101,32 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
     return case, groups
 
 
-def load(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+def _fitting(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Those that still fit, since a repair may have changed a layer."""
     own = module.state_dict()
     shapes = {key: v.shape for key, v in own.items() if not nn.parameter.is_lazy(v)}
-    fitting = {key: v for key, v in weights.items() if shapes.get(key, v.shape) == v.shape}
-    if changed := {*module.load_state_dict(fitting, strict=False).missing_keys}:
+    return {key: v for key, v in weights.items() if shapes.get(key, v.shape) == v.shape}
+
+
+def load(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    if changed := {*module.load_state_dict(_fitting(module, weights), strict=False).missing_keys}:
         print(f"no saved weights fit {', '.join(sorted(changed))}")
+
+
+def change_weights(module: nn.Module, weights: Mapping[str, Tensor], how: str) -> None:
+    """Of a module in evaluation mode: "loaded", "retrained", "edited" or "swapped"."""
+    if how == "loaded":
+        load(module, weights)
+    elif how == "retrained":
+        load(module.train(), weights)
+        module.eval()
+    else:
+        own, fitting = module.state_dict(keep_vars=True), _fitting(module, weights)
+        for name in own.keys() & fitting.keys():
+            if how == "edited":  # as an optimizer does
+                own[name].detach().copy_(fitting[name])
+            else:  # as `vector_to_parameters` does
+                own[name].data = fitting[name].to(own[name].device, copy=True)
 
 
 def replay(build: Callable[[], nn.Module], path: Path) -> bool:
@@ -126,7 +145,8 @@ def replay(build: Callable[[], nn.Module], path: Path) -> bool:
     def call(module: nn.Module, group: str, tensors: Mapping[str, Tensor] | None = None) -> Tensor:
         tensors = tensors or {name: values.clone() for name, values in saved[group].items()}
         arguments = {**tensors, **case["numbers"][group]}
-        with promoted() if case["promoted"] else nullcontext():
+        precision = promoted() if case["promoted"] else nullcontext()
+        with torch.set_grad_enabled(case["gradients"]), precision:
             result = module(Data(arguments)) if case["packed"] else module(**arguments)
         values: Tensor = in_order(result, case["outputs"])[case["outputs"].index(case["output"])]
         return values.detach().where(~(values <= case["masked"]), 0.0) if case["masked"] else values
@@ -146,11 +166,7 @@ def replay(build: Callable[[], nn.Module], path: Path) -> bool:
             with torch.no_grad():
                 tensors = {k: v.copy_(saved["input"][k]) for k, v in earlier.items()}
     if "earlier weights" in saved:
-        if case["retrained"]:
-            module.train()
-        load(module, saved["weights"])
-        if case["retrained"]:
-            module.eval()
+        change_weights(module, saved["weights"], case["change"])
     found = call(module, "input", tensors).detach()
 
     print(f"found {case['output']} = {found}")

@@ -42,7 +42,7 @@ class Schedule:
     ) -> None:
         self.subject, self.redraw, self.declared = subject, redraw, subject.blueprint
         self.sizes = sizes.sized_blueprints(self.declared, given)
-        self.is_sized = bool(given)
+        self.is_sized, self.is_generated = bool(given), bool(resize)
         self.spare_sizes = [] if given else sizes.round_blueprints(self.declared)
         self.shifts = OpenShifts(subject, resize)
         self.dropouts = [m for m in subject.module.modules() if isinstance(m, Dropout)]

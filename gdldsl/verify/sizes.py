@@ -22,11 +22,12 @@ ROUND_SIDES = (16, 32, 64)
 
 
 def parse_sizes(blueprint: Blueprint, texts: Iterable[str]) -> Sizes:
-    """Reads `8x9` or `pixels=8x9`. Without a name, it is for every grid of any size."""
+    """Reads `8x9`, `8 x 9` or `pixels=8x9`. Without a name, it is for every grid of any size."""
     sizes: dict[str, list[Shape]] = {}
     for text in texts:
         name, _, sides = text.rpartition("=")
         where = Span(f"--size {text}")
+        name, sides = name.strip(), re.sub(r"\s*x\s*", "x", sides.strip().lower())
         if not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9})*", sides):
             raise error(Code.ARGUMENT, "this is not a size", where, "write `8x9`, or `GRID=8x9`")
         if not blueprint.any_size_grids:

@@ -9,12 +9,14 @@ from functools import partial
 import torch
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.verify import costs, crashes, draws, numerics, sizes
+from gdldsl.verify import bulk, costs, crashes, draws, numerics, sizes
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch, concatenate
 from gdldsl.verify.cases import Case
 from gdldsl.verify.generators import generators, random_product
 from gdldsl.verify.history import history_independence
+from gdldsl.verify.isolation import seeded
+from gdldsl.verify.lookups import has_derivatives
 from gdldsl.verify.report import Finding
 from gdldsl.verify.schedule import Schedule
 from gdldsl.verify.subject import CallFailed, describe
@@ -29,6 +31,7 @@ DERIVATIVE_WORK = 3e8  # of one sample
 CROWD_WORK = 1e6  # of one sample, for hundreds of points that are all neighbours
 SEARCH_FACTOR = 40  # for the neighbours, and the products that no weight shows
 LARGEST_SMALL_SET = 18
+LEEWAY = 4  # by which the measured work may pass the estimate before samples are spared
 
 
 class Thorough:
@@ -50,7 +53,7 @@ class Thorough:
             is_cheap = subject.takes_batches and costs.affordable_samples(subject, sized) >= 1
             with suppress(CallFailed):
                 batch = draws.draw_batch(sized, draws.ORDINARY, 4 if is_cheap else 1)
-                return list(history_independence(subject, batch))
+                return list(history_independence(subject, batch, self.schedule.is_generated))
         return []
 
     def in_evaluation(self, so_far: Sequence[Finding]) -> list[Finding]:
@@ -60,17 +63,21 @@ class Thorough:
             return []
         sized, subject = first.blueprint, self.subject
         findings: list[Finding] = []
-        for draw in self._further_inputs(sized):
+        work = self._measured_work(sized)
+        for draw in self._further_inputs(sized, work):
             findings += self._tried(draw, self._each_move)
             if not _hold(findings):
                 return findings
-        findings += self._rare_faults(sized)
+        findings += self._rare_faults(sized, work)
         if sized.searches:
             draw = partial(draws.draw_mixture, sized, 2, False)
             findings += self._tried(draw, doubled_cell)
         with suppress(CallFailed):
             batch = draws.draw_batch(sized, draws.ORDINARY, 3)
             self.warnings += numerics.far_from_the_origin(subject, batch)
+        if self.schedule.is_generated and _hold(findings):
+            with suppress(CallFailed):
+                findings += self._fast_paths(sized)
         return findings
 
     def in_training(self, so_far: Sequence[Finding]) -> list[Finding]:
@@ -92,17 +99,31 @@ class Thorough:
     def _work(self, sized: Blueprint) -> float:
         return costs.work(self.subject, sized) * (SEARCH_FACTOR if sized.searches else 1)
 
-    def _further_inputs(self, sized: Blueprint) -> Iterator[Callable[[], Batch]]:
+    def _measured_work(self, sized: Blueprint) -> float:
+        """Tensor products can cost 100 times the estimate, which only their weights go into."""
+        work = self._work(sized)
+        if work < ROUND_WORK:
+            with suppress(CallFailed), seeded(0):
+                growth = costs.growth(self.subject, draws.draw_batch(sized, draws.ORDINARY, 1))
+                return max(work, growth.work / LEEWAY)
+        return work
+
+    def _further_inputs(self, sized: Blueprint, measured: float) -> Iterator[Callable[[], Batch]]:
+        """The estimate says which kinds there are, and the `measured` work only how many."""
         declared, work = self.schedule.declared, self._work(sized)
-        if each := min(int(ROUND_WORK / work / 8), 16):
-            yield partial(draws.draw_awkward, sized, each)
+        if 8 * work <= ROUND_WORK:
+            yield partial(
+                draws.draw_awkward, sized, min(max(int(ROUND_WORK / measured / 8), 1), 16)
+            )
+        # The size of a set has nothing to do with that of its elements' grids.
+        small = self._on_small_grids(sized)
         if sized.sets and work * 50 <= SAMPLES_WORK:
             counts = range(1, LARGEST_SMALL_SET + 1)
             styles = [draws.Style("a small sample", sizes=(n, n)) for n in counts]
-            yield partial(_one_of_each, sized, [*styles, draws.LARGE])
+            yield partial(_one_of_each, small, [*styles, draws.LARGE])
         if sized.sets and work * 50 <= SAMPLES_WORK and not sized.paired_sets:
             huge = replace(draws.HUGE, arrangement="crowd" if work <= CROWD_WORK else "sparse")
-            yield partial(_one_of_each, sized, [draws.ORDINARY, huge])
+            yield partial(_one_of_each, small, [draws.ORDINARY, huge])
         elif sized.sets:
             self.notes.append("a set of hundreds of elements costs too much to test")
         spent = 0.0
@@ -112,8 +133,27 @@ class Thorough:
             if is_new and (spent := spent + self._work(other)) <= SIZES_WORK:
                 yield partial(draws.draw_few, other, 1)
 
-    def _rare_faults(self, sized: Blueprint) -> list[Finding]:
-        work = self._work(sized)
+    def _on_small_grids(self, sized: Blueprint) -> Blueprint:
+        """The cheapest size that has run, of those with two cells or more a side."""
+        grids = self.schedule.declared.any_size_grids
+        ran = (b for b in self.schedule.sizes if sizes.spelling(b, grids) in self.schedule.tested)
+        wide = (b for b in ran if all(min(b.lookup.grid(name).shape) > 1 for name in grids))
+        return min([sized, *wide], key=self._work)
+
+    def _fast_paths(self, sized: Blueprint) -> list[Finding]:
+        """The tuned kernels, and the derivatives where expanded weights are kept."""
+        subject, batch = self.subject, bulk.draw(self.subject, sized)
+        if batch is None:
+            self.notes.append("a very large batch costs too much to test")
+            return []
+        findings = self._tried(lambda: batch, bulk.same_results)
+        # An output that is a derivative has none of its own in evaluation mode.
+        if _hold(findings) and not has_derivatives(sized):
+            self.warnings += bulk.same_gradients(subject, batch)
+            self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
+        return findings
+
+    def _rare_faults(self, sized: Blueprint, work: float) -> list[Finding]:
         total = min(int(SAMPLES_WORK / work), SAMPLES)
         at_once = min(max(int(ROUND_WORK / work), 1), SAMPLES // 4)
         findings: list[Finding] = []

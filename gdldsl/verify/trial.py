@@ -10,7 +10,7 @@ import torch
 
 from gdldsl.verify import draws, families, measures, stages
 from gdldsl.verify.actions import Action, Rows
-from gdldsl.verify.batches import Batch
+from gdldsl.verify.batches import Batch, Orders
 from gdldsl.verify.canvas import Canvas
 from gdldsl.verify.cases import Case, compared
 from gdldsl.verify.layout import is_symmetric_tensor, symmetrized
@@ -97,20 +97,22 @@ class Trial:
         batch = self.batch
         if not briefly:
             orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
-            shuffle = Action("samples reordered and interleaved", (Rows(orders),))
             if self.subject.needs_sorted:
-                shuffle = Action("samples reordered", (Rows(batch.rows_in(orders[None])),))
-            yield from self._compare("batch independence", shuffle)
+                yield from self.apart("samples reordered", batch.rows_in(orders[None]))
+            else:
+                yield from self.apart("samples reordered and interleaved", orders)
         for style in RUN_ALONE[:1] if briefly else RUN_ALONE:
             if style.name in batch.kinds:
                 yield from self.alone(batch.kinds.index(style.name))
         if self.subject.optional and self.blueprint.sets and not briefly:
-            action = Action("a sample without `_batch`", (Rows(batch.rows_of(1)),))
-            yield from self._compare("batch independence", action, bare=True)
+            yield from self.apart("a sample without `_batch`", batch.rows_of(1), bare=True)
 
     def alone(self, sample: int) -> Iterator[Finding]:
-        action = Action("a sample alone", (Rows(self.batch.rows_of(sample)),))
-        yield from self._compare("batch independence", action)
+        return self.apart("a sample alone", self.batch.rows_of(sample))
+
+    def apart(self, name: str, rows: Orders, bare: bool = False) -> Iterator[Finding]:
+        """Runs these rows without the others, or in this order."""
+        return self._compare("batch independence", Action(name, (Rows(rows),)), bare)
 
     def rounding(self) -> float:
         """The relative change in the result when the weights change in their last bits.

@@ -19,10 +19,6 @@ def entry(head: str, title: str, *details: str) -> str:
     return "\n".join([f"  {head:16}{title}", *(f"{'':20}{detail}" for detail in details)])
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def some(items: list[str], most: int = 4) -> str:
     """The first few, and how many more there are."""
     return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)

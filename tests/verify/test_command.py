@@ -114,7 +114,7 @@ def test_the_generated_model_with_saved_weights(run, tmp_path):
 
 def test_sizes_are_given_with_or_without_the_name_of_the_grid():
     blueprint = spec("domain g = grid(dims=2) input x: scalar on g output y: scalar")
-    assert parse_sizes(blueprint, ["8x9", "g=17x17"]) == {"g": [(8, 9), (17, 17)]}
+    assert parse_sizes(blueprint, ["8x9", "g = 17 X 17"]) == {"g": [(8, 9), (17, 17)]}
 
 
 @pytest.mark.parametrize(

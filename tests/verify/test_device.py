@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gdldsl.audit.watching import Watcher
 from gdldsl.verify import check_model, shrinking
+from gdldsl.verify.watching import Watcher
 from tests.verify.support import SET, DeepSet, spec
 
 FAR = torch.device("meta")
