@@ -3,9 +3,11 @@
 The model's classes are at the end. Before them stands the library that they use.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, wraps
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -462,17 +464,73 @@ def check_positions(
     return x.shape[0]
 
 
+def _past_dynamo(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` as Python runs it, and not by Dynamo's reading of its code.
+
+    Its operations still enter the graph, with a live autograd that can be asked for derivatives.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.nonstrict_trace(function)(*arguments)
+    return function(*arguments)
+
+
+def _opaque(outline: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function one operation of any trace, which runs eagerly within the compiled graph.
+
+    `outline` takes the same arguments, and gives empty results. They must be new and contiguous.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def operation() -> Callable[..., Any]:
+            # Each generated module has its own copy of the function.
+            names = (f"{function.__name__.strip('_')}_{number}" for number in itertools.count())
+            name = next(name for name in names if not hasattr(torch.ops.gdlc, name))
+            registered = torch.library.custom_op(f"gdlc::{name}", function, mutates_args=())
+            registered.register_fake(outline)
+            return registered
+
+        def operate(*arguments: Any) -> Any:
+            return (operation() if _is_traced() else function)(*arguments)
+
+        return wraps(function)(lambda *arguments: _past_dynamo(operate, *arguments))
+
+    return decorate
+
+
+def _open_size(least: int = 0) -> int:
+    """For an outline: a size that only the values decide."""
+    # The context's `new_dynamic_size` would break the graph, unless `fullgraph` forbids that.
+    sizes = torch.library.get_ctx()._shape_env
+    return cast(int, torch._library.fake_impl.allocate_size(sizes, least))
+
+
+@_opaque(lambda size: size.new_empty(_open_size(1), 0))
+def _empty_rows(size: Tensor) -> Tensor:
+    return size.new_empty(int(size), 0)
+
+
+def _read_size(size: Tensor) -> int:
+    """The one number in `size`, at least 1. Unlike `item`, it breaks no graph."""
+    if torch.compiler.is_dynamo_compiling():
+        return cast(int, _empty_rows(size).shape[0])
+    number = cast(int, size.item())
+    if _is_traced():
+        torch._check(number >= 1)
+    return number
+
+
 def count_samples(given: int | None, batches: dict[str, Tensor | None]) -> int:
     """The number of samples: as given, or else as many as the batch vectors name."""
     if given is not None:
         if given < 0:
             raise ValueError(f"num_samples: expected 0 or more, got {given}")
         return given
-    count = 1
+    named = [batch for batch in batches.values() if batch is not None]
     for field, batch in batches.items():
-        if batch is not None and check_positions(field, batch, (), None) > 0:
-            count = max(count, int(batch.max()) + 1)
-    return count
+        if batch is not None:
+            check_positions(field, batch, (), None)
+    return _read_size(torch.cat([*named, named[0].new_zeros(1)]).max() + 1) if named else 1
 
 
 def set_owners(
@@ -489,12 +547,22 @@ def set_owners(
     return Segments(torch.zeros(rows, dtype=torch.int64, device=device), total)
 
 
+def _outlined_pairs(samples: Tensor, block: int) -> Tensor:
+    return samples.new_empty(2, _open_size(), block)
+
+
+def _outlined_nearest(
+    field: str, points: Tensor, samples: Tensor, total: int, k: int, block: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    last, band = samples.new_empty(points.shape[0]), samples.new_empty(_open_size())
+    return _outlined_pairs(samples, block), last, band
+
+
 def _finite_points(field: str, points: Tensor) -> Tensor:
-    """`points` in float64, outside autograd."""
-    fixed = points.detach().double()
-    if not fixed.isfinite().all():
+    """`points` in float64."""
+    if not points.isfinite().all():
         raise ValueError(f"{field}: a point has a coordinate that is not finite")
-    return fixed
+    return points.double()
 
 
 class _Candidates(NamedTuple):
@@ -620,6 +688,10 @@ def _kth_pairs(target: Tensor, squares: Tensor, k: int) -> tuple[Tensor, Tensor]
     return centres, ranked[counts.cumsum(0) - counts + (counts - 1).clamp(max=k)]
 
 
+# `nearest_points` reaches this many times the squared distance of the k-th nearest.
+_NEAREST_SLACK = (1 + 1e-4) ** 2
+
+
 def _where_true(mask: Tensor, *columns: Tensor) -> list[Tensor]:
     """The rows of each of `columns` that `mask` [P] marks, waiting for the device only once."""
     rows = mask.nonzero().squeeze(1)
@@ -656,12 +728,12 @@ def _leaves_in_reach(
         pending.append((depth + 1, centres, nodes))
 
 
-def _nearest_pairs(
-    points: Tensor, owners: Segments, k: int, slack: float
+def _nearest_pieces(
+    points: Tensor, owners: Segments, k: int
 ) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
     """Pieces of (sources, targets), and each point's k-th nearest, int64 [N].
 
-    The pairs are those whose squared distance is at most `slack` times that of the k-th nearest.
+    The pairs are those that are no longer than the slack allows.
     """
     order, candidates = _whole_samples(owners)
     columns = points.index_select(0, order).T.contiguous()
@@ -678,7 +750,7 @@ def _nearest_pairs(
         for piece in _candidate_pieces(own):
             _, target, squares = _measured_pairs(columns, piece)
             centres, kth = _kth_pairs(target, squares, k)
-            reach[centres] = squares[kth] * slack
+            reach[centres] = squares[kth] * _NEAREST_SLACK
         groups = _leaves_in_reach(columns, levels, reach.clone())
 
     found, last = [], torch.empty_like(order)
@@ -687,16 +759,12 @@ def _nearest_pairs(
         near = squares <= reach.index_select(0, target)
         source, target, squares = _where_true(near, source, target, squares)
         centres, kth = _kth_pairs(target, squares, k)
-        reach[centres] = squares[kth] * slack
+        reach[centres] = squares[kth] * _NEAREST_SLACK
         last[order[centres]] = order[source[kth]]
         near = (squares <= reach.index_select(0, target)) & (source != target)
         source, target = _where_true(near, source, target)
         found.append((order.index_select(0, source), order.index_select(0, target)))
     return found, last
-
-
-# `nearest_points` reaches this many times the squared distance of the k-th nearest.
-_NEAREST_SLACK = (1 + 1e-4) ** 2
 
 
 def _block_length(degrees: Tensor) -> int:
@@ -710,38 +778,73 @@ def _block_length(degrees: Tensor) -> int:
     return block
 
 
-def _padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor) -> tuple[Tensor, Tensor, int]:
-    """Sort and pad pairs of rows of `like`: the sources [E], the targets [E] and the block.
+def _padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor, block: int | None) -> Tensor:
+    """Sorts pairs of rows of `like` by target, and pads them: int64 [2, runs, block].
 
     `found` has pieces of (sources, targets) in which each target's pairs are consecutive and in
-    one piece. A pair is padding exactly if its ends are equal.
+    one piece. Without a `block`, it is chosen to suit them.
     """
     degrees = like.new_zeros(like.shape[0], dtype=torch.int64)
     groups = [targets.unique_consecutive(return_counts=True) for _, targets in found]
     for centres, counts in groups:
         degrees[centres] = counts
-    block = _block_length(degrees)
-    slots = (degrees + (block - 1)) // block * block
-    first = slots.cumsum(0) - slots
-    target = torch.repeat_interleave(slots)
-    source = target.clone()
+    block = block or _block_length(degrees)
+    runs = (degrees + (block - 1)) // block
+    first = (runs.cumsum(0) - runs) * block
+    ends = torch.repeat_interleave(runs)[:, None].repeat(2, 1, block)
     for (sources, _), (centres, counts) in zip(found, groups, strict=True):
-        source.index_copy_(0, _ragged_range(first[centres], counts)[1], sources)
-    return source, target, block
+        ends.view(-1).index_copy_(0, _ragged_range(first[centres], counts)[1], sources)
+    return ends
 
 
 def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return x.index_select(0, source) - x.index_select(0, target)
 
 
-def _nearest_fade(ratios: Tensor) -> Tensor:
-    """The fade at `ratios` times the squared distance D^2 of the k-th nearest.
+@_opaque(_outlined_nearest)
+def _nearest_pairs(
+    field: str, points: Tensor, samples: Tensor, total: int, k: int, block: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The padded pairs, each point's k-th nearest [N], and the few edges [B] beyond that."""
+    points = _finite_points(field, points)
+    found, last = _nearest_pieces(points, Segments(samples, total), k)
+    ends = _padded_pairs(found, points, block)
+    source, target = ends.flatten(1).unbind()
+    limits = (points[last] - points).square().sum(1).index_select(0, target)
+    beyond = _pair_differences(points, source, target).square().sum(1) > limits
+    return ends, last, beyond.nonzero().flatten()
 
-    With t going from 0 at D to 1 at (1 + 1e-4) D, it is 1 - 10 t^3 + 15 t^4 - 6 t^5. That is 1 up
-    to D, and so flat there that a tie broken by rounding still weighs 1.
+
+def _steps_between(places: Tensor, pairs: Tensor, dtype: torch.dtype) -> Tensor:
+    """The steps [E, d] in `dtype` of `pairs` [2, E] among `places` [G, d]."""
+    if not _is_eager_cpu(places):
+        return _pair_differences(places, *pairs.unbind()).to(dtype)
+    # Pieces keep the intermediates in the cache. Each costs O(G) in the backward pass.
+    pieces = pairs.split(max(_search_budget(places), places.shape[0]), 1)
+    return torch.cat([_pair_differences(places, *piece.unbind()).to(dtype) for piece in pieces])
+
+
+def _nearest_neighbourhood(
+    ends: Tensor, points: Tensor, last: Tensor, band: Tensor
+) -> Neighbourhood:
+    """`last` [N] has each point's k-th nearest, at the distance D; `band` [B] all edges beyond D.
+
+    With t going from 0 at D to 1 at (1 + 1e-4) D, the fade is 1 - 10 t^3 + 15 t^4 - 6 t^5. That is
+    so flat at D that a tie broken by rounding still weighs 1.
     """
+    pairs, count, exact = ends.flatten(1), points.shape[0], points.double()
+    source, target = pairs.index_select(1, band).unbind()
+    squares = _pair_differences(exact, source, target).square().sum(1)
+    limits = _pair_differences(exact, last.index_select(0, target), target).square().sum(1)
+    # Where D is 0, all that lies beyond it gets a ratio of 2.
+    ratios = torch.where(
+        limits > 0, squares / torch.where(limits > 0, limits, 1), 2 * (squares > 0)
+    )
     t = ((ratios - 1) / (_NEAREST_SLACK - 1)).clamp(0, 1)
-    return (1 - t).pow(3) * (1 + t * (3 + 6 * t))
+    weights = ((1 - t).pow(3) * (1 + t * (3 + 6 * t)) * (source != target)).to(points.dtype)
+    fade = (pairs[0] != pairs[1]).to(points.dtype).scatter(0, band, weights)
+    steps = _steps_between(points, pairs, points.dtype)
+    return Neighbourhood(Graph(pairs, count, count), steps, fade[:, None], ends.shape[2])
 
 
 def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neighbourhood:
@@ -749,24 +852,9 @@ def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neig
 
     In a sample with fewer than k others, D is the distance to the farthest.
     """
-    if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(nearest_points)(field, points, owners, k)
-    fixed = _finite_points(field, points)
-    count = points.shape[0]
-    found, last = _nearest_pairs(fixed, owners, k, _NEAREST_SLACK)
-    source, target, block = _padded_pairs(found, fixed)
-    steps = _pair_differences(points, source, target)
-
-    # Only the few edges beyond D depend on it. None has D = 0, so nothing divides by zero.
-    limits = (fixed[last] - fixed).square().sum(1).index_select(0, target)
-    (band,) = (_pair_differences(fixed, source, target).square().sum(1) > limits).nonzero().T
-    exact, centres = points.double(), target[band]
-    squares = _pair_differences(exact, source[band], centres).square().sum(1)
-    limits = _pair_differences(exact, last[centres], centres).square().sum(1)
-    weights = _nearest_fade(squares / limits).to(points.dtype)
-    fade = (source != target).to(points.dtype).index_copy(0, band, weights)
-    graph = Graph(torch.stack([source, target]), count, count)
-    return Neighbourhood(graph, steps, fade[:, None], block)
+    block = k if _is_traced() else None  # only a tie takes a second run
+    ends, last, band = _nearest_pairs(field, points.detach(), *owners, k, block)
+    return _nearest_neighbourhood(ends, points, last, band)
 
 
 WORLD_1_1_2 = Coupling(

@@ -8,7 +8,8 @@ import itertools
 import math
 import string
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cache, wraps
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -1025,17 +1026,73 @@ def check_numbers(
     return x.shape[0]
 
 
+def _past_dynamo(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` as Python runs it, and not by Dynamo's reading of its code.
+
+    Its operations still enter the graph, with a live autograd that can be asked for derivatives.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.nonstrict_trace(function)(*arguments)
+    return function(*arguments)
+
+
+def _opaque(outline: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function one operation of any trace, which runs eagerly within the compiled graph.
+
+    `outline` takes the same arguments, and gives empty results. They must be new and contiguous.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def operation() -> Callable[..., Any]:
+            # Each generated module has its own copy of the function.
+            names = (f"{function.__name__.strip('_')}_{number}" for number in itertools.count())
+            name = next(name for name in names if not hasattr(torch.ops.gdlc, name))
+            registered = torch.library.custom_op(f"gdlc::{name}", function, mutates_args=())
+            registered.register_fake(outline)
+            return registered
+
+        def operate(*arguments: Any) -> Any:
+            return (operation() if _is_traced() else function)(*arguments)
+
+        return wraps(function)(lambda *arguments: _past_dynamo(operate, *arguments))
+
+    return decorate
+
+
+def _open_size(least: int = 0) -> int:
+    """For an outline: a size that only the values decide."""
+    # The context's `new_dynamic_size` would break the graph, unless `fullgraph` forbids that.
+    sizes = torch.library.get_ctx()._shape_env
+    return cast(int, torch._library.fake_impl.allocate_size(sizes, least))
+
+
+@_opaque(lambda size: size.new_empty(_open_size(1), 0))
+def _empty_rows(size: Tensor) -> Tensor:
+    return size.new_empty(int(size), 0)
+
+
+def _read_size(size: Tensor) -> int:
+    """The one number in `size`, at least 1. Unlike `item`, it breaks no graph."""
+    if torch.compiler.is_dynamo_compiling():
+        return cast(int, _empty_rows(size).shape[0])
+    number = cast(int, size.item())
+    if _is_traced():
+        torch._check(number >= 1)
+    return number
+
+
 def count_samples(given: int | None, batches: dict[str, Tensor | None]) -> int:
     """The number of samples: as given, or else as many as the batch vectors name."""
     if given is not None:
         if given < 0:
             raise ValueError(f"num_samples: expected 0 or more, got {given}")
         return given
-    count = 1
+    named = [batch for batch in batches.values() if batch is not None]
     for field, batch in batches.items():
-        if batch is not None and check_positions(field, batch, (), None) > 0:
-            count = max(count, int(batch.max()) + 1)
-    return count
+        if batch is not None:
+            check_positions(field, batch, (), None)
+    return _read_size(torch.cat([*named, named[0].new_zeros(1)]).max() + 1) if named else 1
 
 
 def set_owners(
@@ -1052,12 +1109,52 @@ def set_owners(
     return Segments(torch.zeros(rows, dtype=torch.int64, device=device), total)
 
 
+# The edges in one run, where a trace must fix that. Each point costs up to so many of padding.
+_TRACED_BLOCK = 8
+
+
+def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    return x.index_select(0, source) - x.index_select(0, target)
+
+
+def _search_budget(like: Tensor) -> int:
+    """The pairs to test at once: few enough for a CPU's cache, or enough to fill a GPU."""
+    return 2**17 if like.device.type == "cpu" else 2**23
+
+
+def _steps_between(places: Tensor, pairs: Tensor, dtype: torch.dtype) -> Tensor:
+    """The steps [E, d] in `dtype` of `pairs` [2, E] among `places` [G, d]."""
+    if not _is_eager_cpu(places):
+        return _pair_differences(places, *pairs.unbind()).to(dtype)
+    # Pieces keep the intermediates in the cache. Each costs O(G) in the backward pass.
+    pieces = pairs.split(max(_search_budget(places), places.shape[0]), 1)
+    return torch.cat([_pair_differences(places, *piece.unbind()).to(dtype) for piece in pieces])
+
+
+def _radius_neighbourhood(
+    ends: Tensor, points: Tensor, r: float, images: tuple[Tensor, Tensor] | None = None
+) -> Neighbourhood:
+    """An edge of length s fades by (1 - (s / r)^6)^3, which has a triple zero at `r`.
+
+    `images` has the origins [G] and places [G, d] of periodic images, which `ends` then number.
+    """
+    pairs, count = ends.flatten(1), points.shape[0]
+    steps = _steps_between(points if images is None else images[1], pairs, points.dtype)
+    fade = (1 - (steps / r).square().sum(1).pow(3)).clamp(min=0).pow(3) * (pairs[0] != pairs[1])
+    if images is not None:
+        pairs = images[0].index_select(0, pairs.flatten()).view_as(pairs)
+    return Neighbourhood(Graph(pairs, count, count), steps, fade[:, None], ends.shape[2])
+
+
+def _outlined_pairs(samples: Tensor, block: int) -> Tensor:
+    return samples.new_empty(2, _open_size(), block)
+
+
 def _finite_points(field: str, points: Tensor) -> Tensor:
-    """`points` in float64, outside autograd."""
-    fixed = points.detach().double()
-    if not fixed.isfinite().all():
+    """`points` in float64."""
+    if not points.isfinite().all():
         raise ValueError(f"{field}: a point has a coordinate that is not finite")
-    return fixed
+    return points.double()
 
 
 def _is_tiny_batch(points: Tensor) -> bool:
@@ -1074,11 +1171,6 @@ class _Candidates(NamedTuple):
     centres: Tensor
     starts: Tensor
     counts: Tensor
-
-
-def _search_budget(like: Tensor) -> int:
-    """The pairs to test at once: few enough for a CPU's cache, or enough to fill a GPU."""
-    return 2**17 if like.device.type == "cpu" else 2**23
 
 
 def _candidate_pieces(candidates: _Candidates) -> Iterator[_Candidates]:
@@ -1123,48 +1215,17 @@ def _where_true(mask: Tensor, *columns: Tensor) -> list[Tensor]:
     return [column.index_select(0, rows) for column in columns]
 
 
-def _block_length(degrees: Tensor) -> int:
-    """The largest degree, shortened until the padding adds at most 30 % to the edges."""
-    values, counts = torch.stack(degrees.unique(return_counts=True)).tolist()
-    histogram = list(zip(values, counts, strict=True))
-    allowed = 1.3 * sum(degree * count for degree, count in histogram)
-    block = max([1, *values])
-    while block * sum(-(-degree // block) * count for degree, count in histogram) > allowed:
-        block = block * 15 // 16
-    return block
-
-
-def _padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor) -> tuple[Tensor, Tensor, int]:
-    """Sort and pad pairs of rows of `like`: the sources [E], the targets [E] and the block.
-
-    `found` has pieces of (sources, targets) in which each target's pairs are consecutive and in
-    one piece. A pair is padding exactly if its ends are equal.
-    """
-    degrees = like.new_zeros(like.shape[0], dtype=torch.int64)
-    groups = [targets.unique_consecutive(return_counts=True) for _, targets in found]
-    for centres, counts in groups:
-        degrees[centres] = counts
-    block = _block_length(degrees)
-    slots = (degrees + (block - 1)) // block * block
-    first = slots.cumsum(0) - slots
-    target = torch.repeat_interleave(slots)
-    source = target.clone()
-    for (sources, _), (centres, counts) in zip(found, groups, strict=True):
-        source.index_copy_(0, _ragged_range(first[centres], counts)[1], sources)
-    return source, target, block
-
-
 def _pairs_within(
     points: Tensor, order: Tensor, candidates: _Candidates, r: float
-) -> tuple[Tensor, Tensor, int]:
-    """The padded sources and targets [E] of the candidates closer than `r`, and the block."""
+) -> list[tuple[Tensor, Tensor]]:
+    """Pieces of the (sources, targets) among `candidates` that are closer than `r`."""
     columns = points.index_select(0, order).T.contiguous()
     found = []
     for piece in _candidate_pieces(candidates):
         source, target, squares = _measured_pairs(columns, piece)
         source, target = _where_true((squares < r * r) & (source != target), source, target)
         found.append((order.index_select(0, source), order.index_select(0, target)))
-    return _padded_pairs(found, points)
+    return found
 
 
 def _segment_sizes(segments: Segments) -> Tensor:
@@ -1254,28 +1315,67 @@ def _radius_candidates(
     return _binned_candidates(points, owners.index, r, central)
 
 
-def _open_pairs(points: Tensor, owners: Segments, r: float) -> tuple[Tensor, Tensor, int]:
-    """The padded sources and targets [E] of `points` closer than `r`, and the block."""
+def _block_length(degrees: Tensor) -> int:
+    """The largest degree, shortened until the padding adds at most 30 % to the edges."""
+    values, counts = torch.stack(degrees.unique(return_counts=True)).tolist()
+    histogram = list(zip(values, counts, strict=True))
+    allowed = 1.3 * sum(degree * count for degree, count in histogram)
+    block = max([1, *values])
+    while block * sum(-(-degree // block) * count for degree, count in histogram) > allowed:
+        block = block * 15 // 16
+    return block
+
+
+def _padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor, block: int | None) -> Tensor:
+    """Sorts pairs of rows of `like` by target, and pads them: int64 [2, runs, block].
+
+    `found` has pieces of (sources, targets) in which each target's pairs are consecutive and in
+    one piece. Without a `block`, it is chosen to suit them.
+    """
+    degrees = like.new_zeros(like.shape[0], dtype=torch.int64)
+    groups = [targets.unique_consecutive(return_counts=True) for _, targets in found]
+    for centres, counts in groups:
+        degrees[centres] = counts
+    block = block or _block_length(degrees)
+    runs = (degrees + (block - 1)) // block
+    first = (runs.cumsum(0) - runs) * block
+    ends = torch.repeat_interleave(runs)[:, None].repeat(2, 1, block)
+    for (sources, _), (centres, counts) in zip(found, groups, strict=True):
+        ends.view(-1).index_copy_(0, _ragged_range(first[centres], counts)[1], sources)
+    return ends
+
+
+@_opaque(lambda field, points, samples, total, r, block: _outlined_pairs(samples, block))
+def _open_pairs(
+    field: str, points: Tensor, samples: Tensor, total: int, r: float, block: int | None
+) -> Tensor:
+    """The padded pairs of `points` closer than `r`."""
+    points, owners = _finite_points(field, points), Segments(samples, total)
     if not _is_tiny_batch(points):
-        return _pairs_within(points, *_radius_candidates(points, owners, r), r)
+        found = _pairs_within(points, *_radius_candidates(points, owners, r), r)
+        return _padded_pairs(found, points, block)
     lengths = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
-    near = (lengths < r) & (owners.index[:, None] == owners.index)
+    near = (lengths < r) & (samples[:, None] == samples)
     target, source = near.fill_diagonal_(False).nonzero().unbind(1)
-    return _padded_pairs([(source, target)], points)
+    return _padded_pairs([(source, target)], points, block)
 
 
-def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    return x.index_select(0, source) - x.index_select(0, target)
+def _outlined_images(
+    field: str, points: Tensor, samples: Tensor, cell: Tensor, r: float, block: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    count = _open_size()
+    shifts = points.new_empty(count, points.shape[1], dtype=torch.float64)
+    return _outlined_pairs(samples, block), samples.new_empty(count), shifts
 
 
 class _LatticeImages(NamedTuple):
-    """Image g is point `origins[g]` moved by `offsets[g]`, float64 [G, d], a lattice vector.
+    """Image g is point `origins[g]` moved by `shifts[g]`, float64 [G, d], lattice vectors.
 
     `origins` is sorted. `central`, bool [G], marks the one image of each point inside the cell.
     """
 
     origins: Tensor
-    offsets: Tensor
+    shifts: Tensor
     central: Tensor
 
 
@@ -1317,18 +1417,19 @@ def _reducing_matrix(basis: Tensor, closed: Tensor) -> Tensor:
 
 
 def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A nearly orthogonal basis of the lattices `cell` [S, d * d], differentiable in it.
+    """A nearly orthogonal basis of the lattices `cell` [S, d * d].
 
-    Returns the basis and its dual, float64 [S, d, d], and which axes are periodic, bool [S, d].
+    Returns it as whole multiples of the given vectors, and its dual, both float64 [S, d, d], and
+    which of its axes are periodic, bool [S, d].
     """
     if not cell.isfinite().all():
         raise ValueError(f"{field}: the cell has a value that is not finite")
     basis = cell.double().unflatten(1, (dims, dims))
     closed, order = (basis != 0).any(2).sort(dim=1, descending=True, stable=True)
+    change = torch.eye(dims, dtype=basis.dtype, device=basis.device)[order]
     basis = basis.take_along_dim(order[..., None], 1)
-    fixed = basis.detach()
-    q, r = _lattice_frame(fixed, closed)
-    lengths = fixed.norm(dim=2)
+    q, r = _lattice_frame(basis, closed)
+    lengths = basis.norm(dim=2)
     flat = r.diagonal(0, 1, 2).abs() <= 4 * torch.finfo(cell.dtype).eps * lengths
     if flat.any():
         raise ValueError(
@@ -1338,9 +1439,10 @@ def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tenso
     dual = _dual_lattice(q, r, closed)
     # A vector's length over the cell's height along it, which is what skew costs in images.
     if (lengths * dual.norm(dim=2) > 2).any():
-        basis = _reducing_matrix(fixed, closed) @ basis
-        dual = _dual_lattice(*_lattice_frame(basis.detach(), closed), closed)
-    return basis, dual, closed
+        reducing = _reducing_matrix(basis, closed)
+        change = reducing @ change
+        dual = _dual_lattice(*_lattice_frame(reducing @ basis, closed), closed)
+    return change, dual, closed
 
 
 def _small_cell_error(field: str, r: float, amount: str) -> ValueError:
@@ -1359,7 +1461,7 @@ def _images_near_cell(
     the images with that coordinate in [-r |dual_i|, 1 + r |dual_i|] on each periodic axis.
     """
     count, dims = points.shape
-    basis, dual, closed = _compact_lattice(field, cell, dims)
+    change, dual, closed = _compact_lattice(field, cell, dims)
     fractions = (dual[owners.index] * points[:, None]).sum(2)
     home = fractions.floor()
     fractions = fractions - home
@@ -1373,7 +1475,7 @@ def _images_near_cell(
 
     origins, code = _ragged_range(torch.zeros_like(owners.index), copies.long())
     samples = owners.index[origins]
-    offsets = points.new_zeros(origins.shape[0], dims)
+    shifts = points.new_zeros(origins.shape[0], dims)
     central = torch.ones_like(origins, dtype=torch.bool)
     for axis in range(dims):
         span = spans[:, axis].long().index_select(0, origins)
@@ -1381,26 +1483,37 @@ def _images_near_cell(
         code = code // span
         central &= shift == 0
         times = shift - home[:, axis].index_select(0, origins)
-        offsets = offsets + times[:, None] * basis[:, axis].index_select(0, samples)
-    return _LatticeImages(origins, offsets, central)
+        shifts.addcmul_(times[:, None], change[:, axis].index_select(0, samples))
+    return _LatticeImages(origins, shifts, central)
 
 
-def _image_steps(points: Tensor, offsets: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """The steps [E, d] between `points` [G, d] that are moved by float64 `offsets` [G, d]."""
-    # Both differences are long for a point far outside its cell, so they are added in float64.
-    exact = points.double()
-    # Pieces keep those wide intermediates in the cache. Each costs O(G) in the backward pass.
-    size = max(_search_budget(points), points.shape[0])
-    pieces = [
-        (_pair_differences(exact, *ends) + _pair_differences(offsets, *ends)).to(points.dtype)
-        for ends in zip(source.split(size), target.split(size), strict=True)
-    ]
-    return torch.cat(pieces)
+def _image_places(
+    points: Tensor, owners: Segments, cell: Tensor, origins: Tensor, shifts: Tensor
+) -> Tensor:
+    """The points `origins` [G], moved by `shifts` [G, d] lattice vectors: float64 [G, d]."""
+    # Both terms are long for a point far outside its cell, so they are added in float64.
+    vectors = cell.double().index_select(0, owners.index.index_select(0, origins))
+    offsets = (shifts[:, :, None] * vectors.unflatten(1, (points.shape[1], -1))).sum(1)
+    return points.double().index_select(0, origins) + offsets
 
 
-def _radius_fade(steps: Tensor, r: float) -> Tensor:
-    """(1 - (s / r)^6)^3 for `steps` [E, d] of length s, with a triple zero at `r`: [E, 1]."""
-    return (1 - (steps / r).square().sum(1, keepdim=True).pow(3)).clamp(min=0).pow(3)
+@_opaque(_outlined_images)
+def _periodic_pairs(
+    field: str, points: Tensor, samples: Tensor, cell: Tensor, r: float, block: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The padded pairs of images closer than `r`, and each image's origin [G] and shift [G, d]."""
+    points, owners = _finite_points(field, points), Segments(samples, cell.shape[0])
+    origins, shifts, central = _images_near_cell(field, points, owners, r, cell)
+    images = _image_places(points, owners, cell, origins, shifts)
+    order, candidates = _radius_candidates(
+        images, Segments(samples[origins], owners.total), r, central
+    )
+    # Few images of many points can be too much as well. Pairs within one cell never are.
+    pairs, (count, dims) = int(candidates.counts.sum()), points.shape
+    if pairs > max(2**27, 2**14 * count) and origins.shape[0] > 3**dims * count:
+        raise _small_cell_error(field, r, f"{pairs:.1e} pairs")
+    found = _pairs_within(images, order, candidates, r)
+    return _padded_pairs(found, images, block), origins, shifts
 
 
 def within_radius(
@@ -1411,29 +1524,12 @@ def within_radius(
     `cell` [samples, d * d] has each sample's lattice vectors one after another, a zero vector for
     an open axis.
     """
-    if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(within_radius)(field, points, owners, r, cell)
-    fixed = _finite_points(field, points)
-    count, dims = points.shape
+    fixed, block = points.detach(), _TRACED_BLOCK if _is_traced() else None
     if cell is None:
-        source, target, block = _open_pairs(fixed, owners, r)
-        real = source != target
-        steps = _pair_differences(points, source, target)
-    else:
-        origins, offsets, central = _images_near_cell(field, fixed, owners, r, cell)
-        images = fixed[origins] + offsets.detach()
-        samples = Segments(owners.index[origins], owners.total)
-        order, candidates = _radius_candidates(images, samples, r, central)
-        # Few images of many points can be too much as well. Pairs within one cell never are.
-        pairs = int(candidates.counts.sum())
-        if pairs > max(2**27, 2**14 * count) and origins.shape[0] > 3**dims * count:
-            raise _small_cell_error(field, r, f"{pairs:.1e} pairs")
-        source, target, block = _pairs_within(images, order, candidates, r)
-        real = source != target
-        steps = _image_steps(points.index_select(0, origins), offsets, source, target)
-        source, target = origins.index_select(0, source), origins.index_select(0, target)
-    fade = _radius_fade(steps, r) * real[:, None]
-    return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, block)
+        return _radius_neighbourhood(_open_pairs(field, fixed, *owners, r, block), points, r)
+    ends, origins, shifts = _periodic_pairs(field, fixed, owners.index, cell.detach(), r, block)
+    places = _image_places(points, owners, cell, origins, shifts)
+    return _radius_neighbourhood(ends, points, r, (origins, places))
 
 
 WORLD_1_1_2 = Coupling(

@@ -3,9 +3,11 @@
 The model's classes are at the end. Before them stands the library that they use.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import cache, wraps
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -571,17 +573,73 @@ def check_positions(
     return x.shape[0]
 
 
+def _past_dynamo(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` as Python runs it, and not by Dynamo's reading of its code.
+
+    Its operations still enter the graph, with a live autograd that can be asked for derivatives.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.nonstrict_trace(function)(*arguments)
+    return function(*arguments)
+
+
+def _opaque(outline: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function one operation of any trace, which runs eagerly within the compiled graph.
+
+    `outline` takes the same arguments, and gives empty results. They must be new and contiguous.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def operation() -> Callable[..., Any]:
+            # Each generated module has its own copy of the function.
+            names = (f"{function.__name__.strip('_')}_{number}" for number in itertools.count())
+            name = next(name for name in names if not hasattr(torch.ops.gdlc, name))
+            registered = torch.library.custom_op(f"gdlc::{name}", function, mutates_args=())
+            registered.register_fake(outline)
+            return registered
+
+        def operate(*arguments: Any) -> Any:
+            return (operation() if _is_traced() else function)(*arguments)
+
+        return wraps(function)(lambda *arguments: _past_dynamo(operate, *arguments))
+
+    return decorate
+
+
+def _open_size(least: int = 0) -> int:
+    """For an outline: a size that only the values decide."""
+    # The context's `new_dynamic_size` would break the graph, unless `fullgraph` forbids that.
+    sizes = torch.library.get_ctx()._shape_env
+    return cast(int, torch._library.fake_impl.allocate_size(sizes, least))
+
+
+@_opaque(lambda size: size.new_empty(_open_size(1), 0))
+def _empty_rows(size: Tensor) -> Tensor:
+    return size.new_empty(int(size), 0)
+
+
+def _read_size(size: Tensor) -> int:
+    """The one number in `size`, at least 1. Unlike `item`, it breaks no graph."""
+    if torch.compiler.is_dynamo_compiling():
+        return cast(int, _empty_rows(size).shape[0])
+    number = cast(int, size.item())
+    if _is_traced():
+        torch._check(number >= 1)
+    return number
+
+
 def count_samples(given: int | None, batches: dict[str, Tensor | None]) -> int:
     """The number of samples: as given, or else as many as the batch vectors name."""
     if given is not None:
         if given < 0:
             raise ValueError(f"num_samples: expected 0 or more, got {given}")
         return given
-    count = 1
+    named = [batch for batch in batches.values() if batch is not None]
     for field, batch in batches.items():
-        if batch is not None and check_positions(field, batch, (), None) > 0:
-            count = max(count, int(batch.max()) + 1)
-    return count
+        if batch is not None:
+            check_positions(field, batch, (), None)
+    return _read_size(torch.cat([*named, named[0].new_zeros(1)]).max() + 1) if named else 1
 
 
 def set_owners(

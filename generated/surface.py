@@ -3,9 +3,11 @@
 The model's classes are at the end. Before them stands the library that they use.
 """
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, wraps
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -280,6 +282,47 @@ def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps:
     return x
 
 
+def _past_dynamo(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` as Python runs it, and not by Dynamo's reading of its code.
+
+    Its operations still enter the graph, with a live autograd that can be asked for derivatives.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.nonstrict_trace(function)(*arguments)
+    return function(*arguments)
+
+
+def _laplacian_from(
+    edges: Tensor, values: Tensor, mass: Tensor, samples: Tensor, total: int
+) -> Laplacian:
+    matrix = _Sparse(Graph(edges, mass.shape[0], mass.shape[0]), values)
+    return Laplacian(matrix, mass, Segments(samples, total), {})
+
+
+def _opaque(outline: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function one operation of any trace, which runs eagerly within the compiled graph.
+
+    `outline` takes the same arguments, and gives empty results. They must be new and contiguous.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def operation() -> Callable[..., Any]:
+            # Each generated module has its own copy of the function.
+            names = (f"{function.__name__.strip('_')}_{number}" for number in itertools.count())
+            name = next(name for name in names if not hasattr(torch.ops.gdlc, name))
+            registered = torch.library.custom_op(f"gdlc::{name}", function, mutates_args=())
+            registered.register_fake(outline)
+            return registered
+
+        def operate(*arguments: Any) -> Any:
+            return (operation() if _is_traced() else function)(*arguments)
+
+        return wraps(function)(lambda *arguments: _past_dynamo(operate, *arguments))
+
+    return decorate
+
+
 def segment_max(x: Tensor, segments: Segments) -> Tensor:
     """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
 
@@ -317,34 +360,44 @@ def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor) -> Ten
     r = b / size
     p = jacobi * r
     left = inner(r, p)
-    goal = left * finfo.eps**2
-
-    def is_open(x: Tensor, r: Tensor, p: Tensor, left: Tensor, steps: Tensor) -> Tensor:
-        return (left > goal).any() & (steps > 0)
-
-    def advance(x: Tensor, r: Tensor, p: Tensor, left: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
-        for _ in range(_STEPS_AT_ONCE):
-            active, q = left > goal, _shifted(laplacian, shifts, p)
-            length = on_nodes(left, inner(p, q), active)
-            x, r = x.addcmul(length, p), r.addcmul(length, q, value=-1)
-            z, before = jacobi * r, left
-            left = inner(r, z)
-            p = z.addcmul(on_nodes(left, before, active), p)
-        return x, r, p, left, steps - _STEPS_AT_ONCE
-
+    x, goal = torch.zeros_like(b), left * finfo.eps**2
     # Exact arithmetic would need N steps at most.
-    steps = torch.full((), 10 * b.shape[0] + 1000, device=b.device)
-    state: tuple[Tensor, ...] = 0 * b, r, p, left, steps
-    if torch.compiler.is_compiling():
-        return torch.while_loop(is_open, advance, state)[0] * size
-    while not b.is_meta and is_open(*state):
-        state = advance(*state)
-    if not b.is_meta and (state[3] > goal).any():
-        raise ValueError(
-            f"a rational filter did not converge in {b.dtype}; use float64, or check that the"
-            " edges are undirected and that the weights and masses have a sensible range"
-        )
-    return state[0] * size
+    for step in range(10 * b.shape[0] + 1000):
+        active = left > goal
+        if step % _STEPS_AT_ONCE == 0 and (b.is_meta or not active.any()):
+            return x * size
+        q = _shifted(laplacian, shifts, p)
+        length = on_nodes(left, inner(p, q), active)
+        x, r = x.addcmul(length, p), r.addcmul(length, q, value=-1)
+        z, before = jacobi * r, left
+        left = inner(r, z)
+        p = z.addcmul(on_nodes(left, before, active), p)
+    raise ValueError(
+        f"a rational filter did not converge in {b.dtype}; use float64, or check that the"
+        " edges are undirected and that the weights and masses have a sensible range"
+    )
+
+
+@_opaque(lambda b, *_: b.new_empty(b.shape))
+def _converged(
+    b: Tensor,
+    shifts: Tensor,
+    edges: Tensor,
+    values: Tensor,
+    mass: Tensor,
+    samples: Tensor,
+    total: int,
+) -> Tensor:
+    """The values decide on the number of steps, so a trace holds a solve as one operation."""
+    laplacian = _laplacian_from(edges, values, mass, samples, total)
+    return _conjugate_gradients(laplacian, shifts, b).contiguous()
+
+
+def _laplacian_parts(laplacian: Laplacian) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+    """As tensors and numbers, which are all that an operation of a trace can take."""
+    graph = laplacian.matrix.graph
+    edges = torch.stack([graph.source.index, graph.target.index])
+    return edges, laplacian.matrix.values, laplacian.mass, *laplacian.samples
 
 
 class _Solve(torch.autograd.Function):
@@ -354,7 +407,10 @@ class _Solve(torch.autograd.Function):
     def forward(
         ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian
     ) -> Tensor:
-        x = _conjugate_gradients(laplacian, shifts, b)
+        if _is_traced():
+            x: Tensor = _converged(b, shifts, *_laplacian_parts(laplacian))
+        else:
+            x = _conjugate_gradients(laplacian, shifts, b)
         ctx.laplacian = laplacian
         ctx.save_for_backward(x, shifts, values)
         return x
@@ -368,6 +424,12 @@ class _Solve(torch.autograd.Function):
         return u, -(u * x).sum((0, 2)), d_values, None
 
 
+def _solve_from_parts(b: Tensor, shifts: Tensor, *parts: Any) -> Any:
+    """Dynamo would make `_Solve` differentiable only once, and forces need it twice."""
+    laplacian = _laplacian_from(*parts)
+    return _Solve.apply(b, shifts, laplacian.matrix.values, laplacian)
+
+
 def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int | None) -> Tensor:
     """s_k (L + s_k)^-1 x for `shifts` [K]: [N, ...] -> [N, K, ...]."""
     values, shape = laplacian.matrix.values, x.shape[1:]
@@ -376,6 +438,8 @@ def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int 
     with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
         if iterations:
             solved = _chebyshev_iteration(laplacian, shifts, b, iterations)
+        elif torch.compiler.is_dynamo_compiling():
+            solved = _past_dynamo(_solve_from_parts, b, shifts, *_laplacian_parts(laplacian))
         else:
             solved = _Solve.apply(b, shifts, values, laplacian)
     return solved.to(x.dtype).unflatten(-1, shape)
@@ -568,17 +632,39 @@ def check_positions(
     return x.shape[0]
 
 
+def _open_size(least: int = 0) -> int:
+    """For an outline: a size that only the values decide."""
+    # The context's `new_dynamic_size` would break the graph, unless `fullgraph` forbids that.
+    sizes = torch.library.get_ctx()._shape_env
+    return cast(int, torch._library.fake_impl.allocate_size(sizes, least))
+
+
+@_opaque(lambda size: size.new_empty(_open_size(1), 0))
+def _empty_rows(size: Tensor) -> Tensor:
+    return size.new_empty(int(size), 0)
+
+
+def _read_size(size: Tensor) -> int:
+    """The one number in `size`, at least 1. Unlike `item`, it breaks no graph."""
+    if torch.compiler.is_dynamo_compiling():
+        return cast(int, _empty_rows(size).shape[0])
+    number = cast(int, size.item())
+    if _is_traced():
+        torch._check(number >= 1)
+    return number
+
+
 def count_samples(given: int | None, batches: dict[str, Tensor | None]) -> int:
     """The number of samples: as given, or else as many as the batch vectors name."""
     if given is not None:
         if given < 0:
             raise ValueError(f"num_samples: expected 0 or more, got {given}")
         return given
-    count = 1
+    named = [batch for batch in batches.values() if batch is not None]
     for field, batch in batches.items():
-        if batch is not None and check_positions(field, batch, (), None) > 0:
-            count = max(count, int(batch.max()) + 1)
-    return count
+        if batch is not None:
+            check_positions(field, batch, (), None)
+    return _read_size(torch.cat([*named, named[0].new_zeros(1)]).max() + 1) if named else 1
 
 
 def set_owners(

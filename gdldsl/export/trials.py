@@ -19,6 +19,7 @@ from gdldsl.runtime.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.feed import Feed
 from gdldsl.verify import draws, reach
+from gdldsl.verify.batches import Batch
 from gdldsl.verify.sizes import MOST_REMAINDERS, spelling
 
 DATA_BATCHES = 4
@@ -66,6 +67,12 @@ def _trial(blueprint: Blueprint, name: str, given: dict[str, Any]) -> Trial:
     return Trial(name, {name: given[name] for name in arguments(blueprint)})
 
 
+def _drawn(blueprint: Blueprint, name: str, batch: Batch) -> Trial:
+    owners = {batch_argument(rows): each for rows, each in batch.parents.items()}
+    given = batch.fields | batch.edges | owners
+    return _trial(blueprint, name, {**given, SAMPLES: batch.count(None)})
+
+
 def _with_sides(blueprint: Blueprint, side: int, growth: int) -> Blueprint:
     """Each grid of any size gets `side` units along its first axis, and `growth` more on each."""
     sides = {name: grid_sides(blueprint, name) for name in blueprint.any_size_grids}
@@ -94,9 +101,14 @@ def drawn_trials(blueprint: Blueprint) -> Iterator[Trial]:
             sized = _with_sides(blueprint, side, 3)
             batches[f"grids of {spelling(sized, grids)}"] = draws.draw_few(sized, 2)
     for name, batch in batches.items():
-        owners = {batch_argument(rows): each for rows, each in batch.parents.items()}
-        given = batch.fields | batch.edges | owners
-        yield _trial(blueprint, name, {**given, SAMPLES: batch.count(None)})
+        yield _drawn(blueprint, name, batch)
+
+
+def growing_trials(blueprint: Blueprint) -> Iterator[Trial]:
+    """Ordinary batches, in which all the open sizes change."""
+    for samples, side in ((3, 5), (2, 6), (9, 8), (40, 7)):
+        batch = draws.draw_few(_with_sides(blueprint, side, 1), samples)
+        yield _drawn(blueprint, f"{samples} random samples", batch)
 
 
 def data_trials(blueprint: Blueprint, path: Path) -> Iterator[Trial]:

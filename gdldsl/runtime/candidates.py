@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.neighbourhood import _ragged_range
 from gdldsl.runtime.segments import Segments, _segment_sizes
 
 
@@ -24,6 +23,13 @@ class _Candidates(NamedTuple):
 def _search_budget(like: Tensor) -> int:
     """The pairs to test at once: few enough for a CPU's cache, or enough to fill a GPU."""
     return 2**17 if like.device.type == "cpu" else 2**23
+
+
+def _ragged_range(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The ranges [start, start + count) one after another: each entry's range, and its value."""
+    which = torch.repeat_interleave(counts)
+    values = (starts + counts - counts.cumsum(0)).index_select(0, which)
+    return which, values.add_(torch.arange(which.shape[0], device=which.device))
 
 
 def _whole_samples(owners: Segments) -> tuple[Tensor, _Candidates]:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gdldsl.runtime.dispatch import _is_eager_cpu
 from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.opaque import _read_size
 from gdldsl.runtime.segments import Segments
 
 
@@ -68,11 +69,11 @@ def count_samples(given: int | None, batches: dict[str, Tensor | None]) -> int:
         if given < 0:
             raise ValueError(f"num_samples: expected 0 or more, got {given}")
         return given
-    count = 1
+    named = [batch for batch in batches.values() if batch is not None]
     for field, batch in batches.items():
-        if batch is not None and check_positions(field, batch, (), None) > 0:
-            count = max(count, int(batch.max()) + 1)
-    return count
+        if batch is not None:
+            check_positions(field, batch, (), None)
+    return _read_size(torch.cat([*named, named[0].new_zeros(1)]).max() + 1) if named else 1
 
 
 def set_owners(

@@ -3,13 +3,26 @@
 import torch
 from torch import Tensor
 
+from gdldsl.runtime.opaque import _past_dynamo
 from gdldsl.runtime.segments import Segments, segment_sum
+
+
+def _variable(x: Tensor) -> Tensor:
+    return x.clone() if x.requires_grad else x.clone().requires_grad_()
+
+
+def _gradients_of_sum(y: Tensor, variables: list[Tensor], is_recorded: bool) -> tuple[Tensor, ...]:
+    total = y.sum() + variables[0].flatten()[:0].sum()  # `y` may depend on none of them
+    return torch.autograd.grad(
+        total, variables, retain_graph=True, create_graph=is_recorded, materialize_grads=True
+    )
 
 
 class Derivatives:
     """Records what is computed within it, under `no_grad` too.
 
     Where the caller records as well, the derivatives can be differentiated, and so trained on.
+    `torch.compile` has no second derivatives, but these are part of its forward graph.
     """
 
     def __init__(self) -> None:
@@ -18,7 +31,7 @@ class Derivatives:
         self.found: list[tuple[Tensor, tuple[Tensor, ...]]] = []
 
     def __enter__(self) -> "Derivatives":
-        if torch.is_inference_mode_enabled():
+        if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
             raise RuntimeError("this model takes derivatives: use no_grad, not inference_mode")
         torch.set_grad_enabled(True)
         return self
@@ -28,20 +41,14 @@ class Derivatives:
 
     def tracked(self, x: Tensor) -> Tensor:
         """A copy of `x` to differentiate by."""
-        self.variables.append(x.clone() if x.requires_grad else x.clone().requires_grad_())
+        self.variables.append(_past_dynamo(_variable, x))
         return self.variables[-1]
 
     def of(self, y: Tensor, x: Tensor) -> Tensor:
         """The derivative of the sum of `y` by `x`. One pass finds those by all tracked fields."""
         gradients = next((each for known, each in self.found if known is y), None)
         if gradients is None:
-            gradients = torch.autograd.grad(
-                y.sum() + self.variables[0].flatten()[:0].sum(),
-                self.variables,
-                retain_graph=True,
-                create_graph=self.is_recorded,
-                materialize_grads=True,
-            )
+            gradients = _past_dynamo(_gradients_of_sum, y, self.variables, self.is_recorded)
             self.found.append((y, gradients))
         return next(g for each, g in zip(self.variables, gradients, strict=True) if each is x)
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.candidates import _Candidates, _search_budget, _where_true
-from gdldsl.runtime.neighbourhood import _ragged_range
+from gdldsl.runtime.candidates import _Candidates, _ragged_range, _search_budget, _where_true
 
 
 class _TreeLevel(NamedTuple):

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.neighbourhood import _ragged_range
+from gdldsl.runtime.candidates import _ragged_range
 from gdldsl.runtime.segments import Segments
 
 
 class _LatticeImages(NamedTuple):
-    """Image g is point `origins[g]` moved by `offsets[g]`, float64 [G, d], a lattice vector.
+    """Image g is point `origins[g]` moved by `shifts[g]`, float64 [G, d], lattice vectors.
 
     `origins` is sorted. `central`, bool [G], marks the one image of each point inside the cell.
     """
 
     origins: Tensor
-    offsets: Tensor
+    shifts: Tensor
     central: Tensor
 
 
@@ -58,18 +58,19 @@ def _reducing_matrix(basis: Tensor, closed: Tensor) -> Tensor:
 
 
 def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A nearly orthogonal basis of the lattices `cell` [S, d * d], differentiable in it.
+    """A nearly orthogonal basis of the lattices `cell` [S, d * d].
 
-    Returns the basis and its dual, float64 [S, d, d], and which axes are periodic, bool [S, d].
+    Returns it as whole multiples of the given vectors, and its dual, both float64 [S, d, d], and
+    which of its axes are periodic, bool [S, d].
     """
     if not cell.isfinite().all():
         raise ValueError(f"{field}: the cell has a value that is not finite")
     basis = cell.double().unflatten(1, (dims, dims))
     closed, order = (basis != 0).any(2).sort(dim=1, descending=True, stable=True)
+    change = torch.eye(dims, dtype=basis.dtype, device=basis.device)[order]
     basis = basis.take_along_dim(order[..., None], 1)
-    fixed = basis.detach()
-    q, r = _lattice_frame(fixed, closed)
-    lengths = fixed.norm(dim=2)
+    q, r = _lattice_frame(basis, closed)
+    lengths = basis.norm(dim=2)
     flat = r.diagonal(0, 1, 2).abs() <= 4 * torch.finfo(cell.dtype).eps * lengths
     if flat.any():
         raise ValueError(
@@ -79,9 +80,10 @@ def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tenso
     dual = _dual_lattice(q, r, closed)
     # A vector's length over the cell's height along it, which is what skew costs in images.
     if (lengths * dual.norm(dim=2) > 2).any():
-        basis = _reducing_matrix(fixed, closed) @ basis
-        dual = _dual_lattice(*_lattice_frame(basis.detach(), closed), closed)
-    return basis, dual, closed
+        reducing = _reducing_matrix(basis, closed)
+        change = reducing @ change
+        dual = _dual_lattice(*_lattice_frame(reducing @ basis, closed), closed)
+    return change, dual, closed
 
 
 def _small_cell_error(field: str, r: float, amount: str) -> ValueError:
@@ -100,7 +102,7 @@ def _images_near_cell(
     the images with that coordinate in [-r |dual_i|, 1 + r |dual_i|] on each periodic axis.
     """
     count, dims = points.shape
-    basis, dual, closed = _compact_lattice(field, cell, dims)
+    change, dual, closed = _compact_lattice(field, cell, dims)
     fractions = (dual[owners.index] * points[:, None]).sum(2)
     home = fractions.floor()
     fractions = fractions - home
@@ -114,7 +116,7 @@ def _images_near_cell(
 
     origins, code = _ragged_range(torch.zeros_like(owners.index), copies.long())
     samples = owners.index[origins]
-    offsets = points.new_zeros(origins.shape[0], dims)
+    shifts = points.new_zeros(origins.shape[0], dims)
     central = torch.ones_like(origins, dtype=torch.bool)
     for axis in range(dims):
         span = spans[:, axis].long().index_select(0, origins)
@@ -122,5 +124,5 @@ def _images_near_cell(
         code = code // span
         central &= shift == 0
         times = shift - home[:, axis].index_select(0, origins)
-        offsets = offsets + times[:, None] * basis[:, axis].index_select(0, samples)
-    return _LatticeImages(origins, offsets, central)
+        shifts.addcmul_(times[:, None], change[:, axis].index_select(0, samples))
+    return _LatticeImages(origins, shifts, central)

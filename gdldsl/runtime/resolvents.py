@@ -6,8 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gdldsl.runtime.dispatch import _is_traced
+from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.laplacian import Laplacian
-from gdldsl.runtime.segments import segment_max, segment_sum, spread
+from gdldsl.runtime.opaque import _opaque, _past_dynamo
+from gdldsl.runtime.segments import Segments, segment_max, segment_sum, spread
+from gdldsl.runtime.sparse import _Sparse
 
 # Asking whether all solves are done waits for the device, so it happens once in so many steps.
 _STEPS_AT_ONCE = 4
@@ -39,34 +43,51 @@ def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor) -> Ten
     r = b / size
     p = jacobi * r
     left = inner(r, p)
-    goal = left * finfo.eps**2
-
-    def is_open(x: Tensor, r: Tensor, p: Tensor, left: Tensor, steps: Tensor) -> Tensor:
-        return (left > goal).any() & (steps > 0)
-
-    def advance(x: Tensor, r: Tensor, p: Tensor, left: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
-        for _ in range(_STEPS_AT_ONCE):
-            active, q = left > goal, _shifted(laplacian, shifts, p)
-            length = on_nodes(left, inner(p, q), active)
-            x, r = x.addcmul(length, p), r.addcmul(length, q, value=-1)
-            z, before = jacobi * r, left
-            left = inner(r, z)
-            p = z.addcmul(on_nodes(left, before, active), p)
-        return x, r, p, left, steps - _STEPS_AT_ONCE
-
+    x, goal = torch.zeros_like(b), left * finfo.eps**2
     # Exact arithmetic would need N steps at most.
-    steps = torch.full((), 10 * b.shape[0] + 1000, device=b.device)
-    state: tuple[Tensor, ...] = 0 * b, r, p, left, steps
-    if torch.compiler.is_compiling():
-        return torch.while_loop(is_open, advance, state)[0] * size
-    while not b.is_meta and is_open(*state):
-        state = advance(*state)
-    if not b.is_meta and (state[3] > goal).any():
-        raise ValueError(
-            f"a rational filter did not converge in {b.dtype}; use float64, or check that the"
-            " edges are undirected and that the weights and masses have a sensible range"
-        )
-    return state[0] * size
+    for step in range(10 * b.shape[0] + 1000):
+        active = left > goal
+        if step % _STEPS_AT_ONCE == 0 and (b.is_meta or not active.any()):
+            return x * size
+        q = _shifted(laplacian, shifts, p)
+        length = on_nodes(left, inner(p, q), active)
+        x, r = x.addcmul(length, p), r.addcmul(length, q, value=-1)
+        z, before = jacobi * r, left
+        left = inner(r, z)
+        p = z.addcmul(on_nodes(left, before, active), p)
+    raise ValueError(
+        f"a rational filter did not converge in {b.dtype}; use float64, or check that the"
+        " edges are undirected and that the weights and masses have a sensible range"
+    )
+
+
+def _laplacian_parts(laplacian: Laplacian) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+    """As tensors and numbers, which are all that an operation of a trace can take."""
+    graph = laplacian.matrix.graph
+    edges = torch.stack([graph.source.index, graph.target.index])
+    return edges, laplacian.matrix.values, laplacian.mass, *laplacian.samples
+
+
+def _laplacian_from(
+    edges: Tensor, values: Tensor, mass: Tensor, samples: Tensor, total: int
+) -> Laplacian:
+    matrix = _Sparse(Graph(edges, mass.shape[0], mass.shape[0]), values)
+    return Laplacian(matrix, mass, Segments(samples, total), {})
+
+
+@_opaque(lambda b, *_: b.new_empty(b.shape))
+def _converged(
+    b: Tensor,
+    shifts: Tensor,
+    edges: Tensor,
+    values: Tensor,
+    mass: Tensor,
+    samples: Tensor,
+    total: int,
+) -> Tensor:
+    """The values decide on the number of steps, so a trace holds a solve as one operation."""
+    laplacian = _laplacian_from(edges, values, mass, samples, total)
+    return _conjugate_gradients(laplacian, shifts, b).contiguous()
 
 
 class _Solve(torch.autograd.Function):
@@ -76,7 +97,10 @@ class _Solve(torch.autograd.Function):
     def forward(
         ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian
     ) -> Tensor:
-        x = _conjugate_gradients(laplacian, shifts, b)
+        if _is_traced():
+            x: Tensor = _converged(b, shifts, *_laplacian_parts(laplacian))
+        else:
+            x = _conjugate_gradients(laplacian, shifts, b)
         ctx.laplacian = laplacian
         ctx.save_for_backward(x, shifts, values)
         return x
@@ -88,6 +112,12 @@ class _Solve(torch.autograd.Function):
         if ctx.needs_input_grad[2]:
             d_values = -(spread(u, graph.target) * spread(x, graph.source)).sum((1, 2))
         return u, -(u * x).sum((0, 2)), d_values, None
+
+
+def _solve_from_parts(b: Tensor, shifts: Tensor, *parts: Any) -> Any:
+    """Dynamo would make `_Solve` differentiable only once, and forces need it twice."""
+    laplacian = _laplacian_from(*parts)
+    return _Solve.apply(b, shifts, laplacian.matrix.values, laplacian)
 
 
 def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps: int) -> Tensor:
@@ -116,6 +146,8 @@ def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int 
     with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
         if iterations:
             solved = _chebyshev_iteration(laplacian, shifts, b, iterations)
+        elif torch.compiler.is_dynamo_compiling():
+            solved = _past_dynamo(_solve_from_parts, b, shifts, *_laplacian_parts(laplacian))
         else:
             solved = _Solve.apply(b, shifts, values, laplacian)
     return solved.to(x.dtype).unflatten(-1, shape)

@@ -1,8 +1,7 @@
 """The neighbours of points: all within a radius, or the nearest few.
 
-Pairs are chosen in float64, outside autograd. Their steps and fades are then computed from the
-inputs by ordinary operations, so they can be differentiated any number of times. Nearly every
-shape depends on the data, so `torch.compile` is told to run a search as it is.
+Pairs are chosen in float64, outside autograd. Nearly every shape on the way depends on the data, so
+a trace holds that choice as one operation, with runs of a fixed length and an open number of them.
 """
 
 import torch
@@ -12,44 +11,36 @@ from gdldsl.runtime.candidates import (
     _candidate_pieces,
     _Candidates,
     _measured_pairs,
-    _search_budget,
     _where_true,
     _whole_samples,
 )
 from gdldsl.runtime.cell_list import _binned_candidates
-from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.dispatch import _is_traced
 from gdldsl.runtime.kd_tree import _leaves_in_reach, _nodes_holding, _tree_levels
 from gdldsl.runtime.lattice_images import _images_near_cell, _small_cell_error
-from gdldsl.runtime.neighbourhood import Neighbourhood, _padded_pairs
+from gdldsl.runtime.neighbourhood import (
+    _NEAREST_SLACK,
+    _TRACED_BLOCK,
+    Neighbourhood,
+    _image_places,
+    _nearest_neighbourhood,
+    _pair_differences,
+    _radius_neighbourhood,
+)
+from gdldsl.runtime.opaque import _opaque, _open_size
+from gdldsl.runtime.padding import _padded_pairs
 from gdldsl.runtime.segments import Segments, _segment_sizes
-
-# `nearest_points` reaches this many times the squared distance of the k-th nearest.
-_NEAREST_SLACK = (1 + 1e-4) ** 2
 
 
 def _finite_points(field: str, points: Tensor) -> Tensor:
-    """`points` in float64, outside autograd."""
-    fixed = points.detach().double()
-    if not fixed.isfinite().all():
+    """`points` in float64."""
+    if not points.isfinite().all():
         raise ValueError(f"{field}: a point has a coordinate that is not finite")
-    return fixed
+    return points.double()
 
 
-def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    return x.index_select(0, source) - x.index_select(0, target)
-
-
-def _image_steps(points: Tensor, offsets: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """The steps [E, d] between `points` [G, d] that are moved by float64 `offsets` [G, d]."""
-    # Both differences are long for a point far outside its cell, so they are added in float64.
-    exact = points.double()
-    # Pieces keep those wide intermediates in the cache. Each costs O(G) in the backward pass.
-    size = max(_search_budget(points), points.shape[0])
-    pieces = [
-        (_pair_differences(exact, *ends) + _pair_differences(offsets, *ends)).to(points.dtype)
-        for ends in zip(source.split(size), target.split(size), strict=True)
-    ]
-    return torch.cat(pieces)
+def _outlined_pairs(samples: Tensor, block: int) -> Tensor:
+    return samples.new_empty(2, _open_size(), block)
 
 
 def _is_tiny_batch(points: Tensor) -> bool:
@@ -76,30 +67,57 @@ def _radius_candidates(
 
 def _pairs_within(
     points: Tensor, order: Tensor, candidates: _Candidates, r: float
-) -> tuple[Tensor, Tensor, int]:
-    """The padded sources and targets [E] of the candidates closer than `r`, and the block."""
+) -> list[tuple[Tensor, Tensor]]:
+    """Pieces of the (sources, targets) among `candidates` that are closer than `r`."""
     columns = points.index_select(0, order).T.contiguous()
     found = []
     for piece in _candidate_pieces(candidates):
         source, target, squares = _measured_pairs(columns, piece)
         source, target = _where_true((squares < r * r) & (source != target), source, target)
         found.append((order.index_select(0, source), order.index_select(0, target)))
-    return _padded_pairs(found, points)
+    return found
 
 
-def _open_pairs(points: Tensor, owners: Segments, r: float) -> tuple[Tensor, Tensor, int]:
-    """The padded sources and targets [E] of `points` closer than `r`, and the block."""
+@_opaque(lambda field, points, samples, total, r, block: _outlined_pairs(samples, block))
+def _open_pairs(
+    field: str, points: Tensor, samples: Tensor, total: int, r: float, block: int | None
+) -> Tensor:
+    """The padded pairs of `points` closer than `r`."""
+    points, owners = _finite_points(field, points), Segments(samples, total)
     if not _is_tiny_batch(points):
-        return _pairs_within(points, *_radius_candidates(points, owners, r), r)
+        found = _pairs_within(points, *_radius_candidates(points, owners, r), r)
+        return _padded_pairs(found, points, block)
     lengths = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
-    near = (lengths < r) & (owners.index[:, None] == owners.index)
+    near = (lengths < r) & (samples[:, None] == samples)
     target, source = near.fill_diagonal_(False).nonzero().unbind(1)
-    return _padded_pairs([(source, target)], points)
+    return _padded_pairs([(source, target)], points, block)
 
 
-def _radius_fade(steps: Tensor, r: float) -> Tensor:
-    """(1 - (s / r)^6)^3 for `steps` [E, d] of length s, with a triple zero at `r`: [E, 1]."""
-    return (1 - (steps / r).square().sum(1, keepdim=True).pow(3)).clamp(min=0).pow(3)
+def _outlined_images(
+    field: str, points: Tensor, samples: Tensor, cell: Tensor, r: float, block: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    count = _open_size()
+    shifts = points.new_empty(count, points.shape[1], dtype=torch.float64)
+    return _outlined_pairs(samples, block), samples.new_empty(count), shifts
+
+
+@_opaque(_outlined_images)
+def _periodic_pairs(
+    field: str, points: Tensor, samples: Tensor, cell: Tensor, r: float, block: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The padded pairs of images closer than `r`, and each image's origin [G] and shift [G, d]."""
+    points, owners = _finite_points(field, points), Segments(samples, cell.shape[0])
+    origins, shifts, central = _images_near_cell(field, points, owners, r, cell)
+    images = _image_places(points, owners, cell, origins, shifts)
+    order, candidates = _radius_candidates(
+        images, Segments(samples[origins], owners.total), r, central
+    )
+    # Few images of many points can be too much as well. Pairs within one cell never are.
+    pairs, (count, dims) = int(candidates.counts.sum()), points.shape
+    if pairs > max(2**27, 2**14 * count) and origins.shape[0] > 3**dims * count:
+        raise _small_cell_error(field, r, f"{pairs:.1e} pairs")
+    found = _pairs_within(images, order, candidates, r)
+    return _padded_pairs(found, images, block), origins, shifts
 
 
 def within_radius(
@@ -110,29 +128,12 @@ def within_radius(
     `cell` [samples, d * d] has each sample's lattice vectors one after another, a zero vector for
     an open axis.
     """
-    if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(within_radius)(field, points, owners, r, cell)
-    fixed = _finite_points(field, points)
-    count, dims = points.shape
+    fixed, block = points.detach(), _TRACED_BLOCK if _is_traced() else None
     if cell is None:
-        source, target, block = _open_pairs(fixed, owners, r)
-        real = source != target
-        steps = _pair_differences(points, source, target)
-    else:
-        origins, offsets, central = _images_near_cell(field, fixed, owners, r, cell)
-        images = fixed[origins] + offsets.detach()
-        samples = Segments(owners.index[origins], owners.total)
-        order, candidates = _radius_candidates(images, samples, r, central)
-        # Few images of many points can be too much as well. Pairs within one cell never are.
-        pairs = int(candidates.counts.sum())
-        if pairs > max(2**27, 2**14 * count) and origins.shape[0] > 3**dims * count:
-            raise _small_cell_error(field, r, f"{pairs:.1e} pairs")
-        source, target, block = _pairs_within(images, order, candidates, r)
-        real = source != target
-        steps = _image_steps(points.index_select(0, origins), offsets, source, target)
-        source, target = origins.index_select(0, source), origins.index_select(0, target)
-    fade = _radius_fade(steps, r) * real[:, None]
-    return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, block)
+        return _radius_neighbourhood(_open_pairs(field, fixed, *owners, r, block), points, r)
+    ends, origins, shifts = _periodic_pairs(field, fixed, owners.index, cell.detach(), r, block)
+    places = _image_places(points, owners, cell, origins, shifts)
+    return _radius_neighbourhood(ends, points, r, (origins, places))
 
 
 def _kth_pairs(target: Tensor, squares: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -147,12 +148,12 @@ def _kth_pairs(target: Tensor, squares: Tensor, k: int) -> tuple[Tensor, Tensor]
     return centres, ranked[counts.cumsum(0) - counts + (counts - 1).clamp(max=k)]
 
 
-def _nearest_pairs(
-    points: Tensor, owners: Segments, k: int, slack: float
+def _nearest_pieces(
+    points: Tensor, owners: Segments, k: int
 ) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
     """Pieces of (sources, targets), and each point's k-th nearest, int64 [N].
 
-    The pairs are those whose squared distance is at most `slack` times that of the k-th nearest.
+    The pairs are those that are no longer than the slack allows.
     """
     order, candidates = _whole_samples(owners)
     columns = points.index_select(0, order).T.contiguous()
@@ -169,7 +170,7 @@ def _nearest_pairs(
         for piece in _candidate_pieces(own):
             _, target, squares = _measured_pairs(columns, piece)
             centres, kth = _kth_pairs(target, squares, k)
-            reach[centres] = squares[kth] * slack
+            reach[centres] = squares[kth] * _NEAREST_SLACK
         groups = _leaves_in_reach(columns, levels, reach.clone())
 
     found, last = [], torch.empty_like(order)
@@ -178,7 +179,7 @@ def _nearest_pairs(
         near = squares <= reach.index_select(0, target)
         source, target, squares = _where_true(near, source, target, squares)
         centres, kth = _kth_pairs(target, squares, k)
-        reach[centres] = squares[kth] * slack
+        reach[centres] = squares[kth] * _NEAREST_SLACK
         last[order[centres]] = order[source[kth]]
         near = (squares <= reach.index_select(0, target)) & (source != target)
         source, target = _where_true(near, source, target)
@@ -186,14 +187,25 @@ def _nearest_pairs(
     return found, last
 
 
-def _nearest_fade(ratios: Tensor) -> Tensor:
-    """The fade at `ratios` times the squared distance D^2 of the k-th nearest.
+def _outlined_nearest(
+    field: str, points: Tensor, samples: Tensor, total: int, k: int, block: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    last, band = samples.new_empty(points.shape[0]), samples.new_empty(_open_size())
+    return _outlined_pairs(samples, block), last, band
 
-    With t going from 0 at D to 1 at (1 + 1e-4) D, it is 1 - 10 t^3 + 15 t^4 - 6 t^5. That is 1 up
-    to D, and so flat there that a tie broken by rounding still weighs 1.
-    """
-    t = ((ratios - 1) / (_NEAREST_SLACK - 1)).clamp(0, 1)
-    return (1 - t).pow(3) * (1 + t * (3 + 6 * t))
+
+@_opaque(_outlined_nearest)
+def _nearest_pairs(
+    field: str, points: Tensor, samples: Tensor, total: int, k: int, block: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The padded pairs, each point's k-th nearest [N], and the few edges [B] beyond that."""
+    points = _finite_points(field, points)
+    found, last = _nearest_pieces(points, Segments(samples, total), k)
+    ends = _padded_pairs(found, points, block)
+    source, target = ends.flatten(1).unbind()
+    limits = (points[last] - points).square().sum(1).index_select(0, target)
+    beyond = _pair_differences(points, source, target).square().sum(1) > limits
+    return ends, last, beyond.nonzero().flatten()
 
 
 def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neighbourhood:
@@ -201,21 +213,6 @@ def nearest_points(field: str, points: Tensor, owners: Segments, k: int) -> Neig
 
     In a sample with fewer than k others, D is the distance to the farthest.
     """
-    if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(nearest_points)(field, points, owners, k)
-    fixed = _finite_points(field, points)
-    count = points.shape[0]
-    found, last = _nearest_pairs(fixed, owners, k, _NEAREST_SLACK)
-    source, target, block = _padded_pairs(found, fixed)
-    steps = _pair_differences(points, source, target)
-
-    # Only the few edges beyond D depend on it. None has D = 0, so nothing divides by zero.
-    limits = (fixed[last] - fixed).square().sum(1).index_select(0, target)
-    (band,) = (_pair_differences(fixed, source, target).square().sum(1) > limits).nonzero().T
-    exact, centres = points.double(), target[band]
-    squares = _pair_differences(exact, source[band], centres).square().sum(1)
-    limits = _pair_differences(exact, last[centres], centres).square().sum(1)
-    weights = _nearest_fade(squares / limits).to(points.dtype)
-    fade = (source != target).to(points.dtype).index_copy(0, band, weights)
-    graph = Graph(torch.stack([source, target]), count, count)
-    return Neighbourhood(graph, steps, fade[:, None], block)
+    block = k if _is_traced() else None  # only a tie takes a second run
+    ends, last, band = _nearest_pairs(field, points.detach(), *owners, k, block)
+    return _nearest_neighbourhood(ends, points, last, band)

@@ -1,18 +1,39 @@
 """Training under `torch.compile`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import cast
+from typing import Any
 
 import torch
 from torch import nn
 
 from gdldsl.diagnostics import Code, Span, error
 
+Backend = str | Callable[..., Any]
 
-def compiled(model: nn.Module) -> nn.Module:
-    """Shares its weights with `model`. Sizes are dynamic, as batches of sets differ."""
-    return cast(nn.Module, torch.compile(model, dynamic=True))
+
+class _Compiled(nn.Module):
+    def __init__(self, model: nn.Module, backend: Backend, fullgraph: bool) -> None:
+        super().__init__()
+        self.model = torch.compile(model, dynamic=True, backend=backend, fullgraph=fullgraph)
+
+    def forward(self, *arguments: Any, **named: Any) -> Any:
+        from torch.fx.experimental._config import patch  # type: ignore[attr-defined]
+
+        # Else sizes that happen to be equal, or 0 or 1, would get a graph of their own.
+        sizes = patch(use_duck_shape=False, backed_size_oblivious=True)
+        # A model's floats are constants, and finding that out would take a second trace.
+        with sizes, torch._dynamo.config.patch(specialize_float=True):
+            return self.model(*arguments, **named)
+
+
+def compiled(model: nn.Module, backend: Backend = "inductor", fullgraph: bool = False) -> nn.Module:
+    """`model` as `gdlc train --compile` runs it: one graph for all sizes, with the same weights.
+
+    Its derivatives can be trained on, if it takes them by `runtime.derivatives.Derivatives`.
+    Only a user's block may break the graph, which `fullgraph` forbids.
+    """
+    return _Compiled(model, backend, fullgraph)
 
 
 @contextmanager

@@ -17,10 +17,6 @@ class Derived:
     factor: float
 
 
-def takes_derivatives(blueprint: Blueprint) -> bool:
-    return any(isinstance(stage.operation, Gradient | Stress) for stage in blueprint.stages)
-
-
 def derived_outputs(blueprint: Blueprint) -> list[Derived]:
     operations = {stage.name: stage.operation for stage in blueprint.stages}
     output_of = {output.source: output.name for output in blueprint.outputs}

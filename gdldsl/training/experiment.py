@@ -18,7 +18,6 @@ from gdldsl.data.splits import Fold, make_folds
 from gdldsl.data.torch_data import opened
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.checkpoint import Pace, State
-from gdldsl.training.derived import takes_derivatives
 from gdldsl.training.folder import RunFolder, check_run_folder
 from gdldsl.training.loop import Trainer
 from gdldsl.training.recipe import Recipe
@@ -106,10 +105,8 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
             _tell(team, job.out, f"resuming from {resumed['place']}")
         if team.size > 1 and len(folds[0].train.samples()) == 1:
             _tell(team, job.out, "the data is one sample, so only one process has work")
-        compile = job.compile and not takes_derivatives(program.blueprint)
-        if job.compile and not compile:
-            _tell(team, "--compile", "passed over, since torch.compile has no second derivatives")
-        start = partial(Trainer, partial(program.build, job.blocks), team=team, compile=compile)
+        build = partial(program.build, job.blocks)
+        start = partial(Trainer, build, team=team, compile=job.compile)
         session = Session(folder, team, signals, Pace(job.checkpoint_every), resumed)
         with _saying_what_is_kept(session, folder):
             return session.train(start, folds, job.seed), True

@@ -234,9 +234,7 @@ def test_constants_survive_float32():
     assert (run(model, at @ turn).forces - forces @ turn).abs().max() < 1e-13 * forces.abs().max()
 
 
-def test_a_loss_on_forces_has_the_right_gradient_eager_and_traced():
-    from torch.fx.experimental.proxy_tensor import make_fx
-
+def test_a_loss_on_forces_has_the_right_gradient():
     model = build(
         CLOUD + "domain e = edges(a)  output y: scalar on a = "
         "local(at, within=along(e), depth=1, width=4)  "
@@ -252,14 +250,7 @@ def test_a_loss_on_forces_has_the_right_gradient_eager_and_traced():
             .sum()
         )
 
-    # A trace detaches the values that it saves, which would cut the second derivative.
-    graph = make_fx(loss, {torch.ops.aten.detach.default: torch.ops.aten.alias.default})(weights)
-    traced = torch.compile(graph, backend="aot_eager", fullgraph=True)
-    eager, compiled = (
-        torch.autograd.grad(f(weights), list(weights.values()), materialize_grads=True)
-        for f in (loss, traced)
-    )
-    torch.testing.assert_close(eager, compiled)
+    eager = torch.autograd.grad(loss(weights), list(weights.values()), materialize_grads=True)
     moved = [
         loss({k: w + h * g for (k, w), g in zip(weights.items(), eager, strict=True)})
         for h in (1e-7, -1e-7)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from gdldsl.runtime import candidates, kd_tree, search
+from gdldsl.runtime import candidates, kd_tree, neighbourhood, search
 from gdldsl.runtime.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments, segment_sum
 
@@ -26,7 +26,7 @@ def every_path(request, monkeypatch):
     monkeypatch.setattr(search, "_all_pairs_are_cheap", cheap)
     monkeypatch.setattr(search, "_is_tiny_batch", lambda points: request.param == "table")
     if request.param == "in pieces":
-        for module in (candidates, kd_tree, search):
+        for module in (candidates, kd_tree, neighbourhood):
             monkeypatch.setattr(module, "_search_budget", lambda like: 300)
 
 

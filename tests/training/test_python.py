@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
@@ -193,7 +192,8 @@ def test_steps_go_through_torch_compile_and_its_failure_is_reported(tmp_path, mo
     def without_compiler(graph, inputs):
         raise OSError("no C++ compiler")
 
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=without_compiler))
+    original, options = torch.compile, {"backend": without_compiler}
+    monkeypatch.setattr(torch, "compile", lambda f, **kw: original(f, **kw | options))
     spec, numbers = "model M { input x: scalar  output y: scalar }", [(x, x) for x in range(9)]
     with pytest.raises(gdldsl.GdlError, match=r"(?s)no C\+\+ compiler.*leave `--compile` out"):
         gdldsl.train(spec, numbers, tmp_path, epochs=1, device="cpu", compile=True)
