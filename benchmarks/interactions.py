@@ -37,7 +37,7 @@ class Ours(nn.Module):
 
     def __init__(self, degree: int, channels: int, near: Neighbourhood) -> None:
         super().__init__()
-        self.near, self.is_real = near, near.fade > 0
+        self.near, self.is_real = near, near.fade[:, 0] > 0
         stage = (
             compile_text(SPEC.format(CUTOFF, channels, degree)).model_class()().get_submodule("y")
         )
@@ -47,7 +47,7 @@ class Ours(nn.Module):
     def rays(self, points: Tensor):  # type: ignore[no-untyped-def]
         graph = self.near.graph
         steps = points[graph.source.index] - points[graph.target.index]
-        fade = (1 - steps.square().sum(1, keepdim=True) / CUTOFF**2) ** 3 * self.is_real
+        fade = (1 - steps.square().sum(1, keepdim=True) / CUTOFF**2) ** 3 * self.is_real[:, None]
         return self.surroundings(self.near._replace(steps=steps, fade=fade))
 
     def forward(self, points: Tensor, states: list[Tensor]) -> Tensor:
@@ -61,8 +61,7 @@ class Theirs(nn.Module):
         super().__init__()
         self.radial, self.degrees = ours.interact.radial, range(degree + 1)
         self.source, self.target = (
-            end.index[ours.is_real[:, 0]]
-            for end in (ours.near.graph.source, ours.near.graph.target)
+            end.index[ours.is_real] for end in (ours.near.graph.source, ours.near.graph.target)
         )
         self.bases, scales = self._bases(ours)
         paths = [

@@ -8,7 +8,7 @@ import itertools
 import math
 import string
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -445,6 +445,34 @@ class Exact(nn.Module):
         return self.bits.view(torch.float64).to(like.dtype)
 
 
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
+    return (
+        not _is_traced()
+        and x.device.type == "cpu"
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and torch._C._get_tracing_state() is None
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
+    )
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
 class Tying(nn.Module):
     """Coordinates [patterns, dimension, inputs, outputs] to [patterns * taps * own * in, out].
 
@@ -499,8 +527,23 @@ class Tying(nn.Module):
         self.register_buffer("positions", positions if rows is None else None, persistent=False)
         untied = rows is not None and len(basis.positions) == 1
         self.register_buffer("rows", None if untied else rows, persistent=False)
+        self.expands = not untied
+        self._kept: tuple[object, Tensor, Tensor] | None = None
 
     def forward(self, coordinates: Tensor) -> Tensor:
+        """In evaluation, the result is kept for as long as the coordinates have the same content.
+
+        A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
+        """
+        is_fixed = not (self.training or (torch.is_grad_enabled() and coordinates.requires_grad))
+        if not (self.expands and is_fixed and _is_tunable(coordinates)):
+            return self._expanded(coordinates)
+        kind, kept = (coordinates.dtype, torch.is_inference_mode_enabled()), self._kept
+        if kept is None or kept[0] != kind or not torch.equal(kept[1], coordinates):
+            kept = self._kept = kind, coordinates.clone(), self._expanded(coordinates)
+        return kept[2]
+
+    def _expanded(self, coordinates: Tensor) -> Tensor:
         if self.positions is None:
             table = coordinates.flatten(0, -2)
             table = table if self.rows is None else table.index_select(0, self.rows)
@@ -666,6 +709,20 @@ def _bias(sharing: Sharing, gain: float) -> tuple[_EquivariantMap, nn.Parameter]
     return constant, constant.coordinates(0.1 * gain)
 
 
+_TILES_FROM_PRODUCTS = 20
+
+
+def _suits_tiles(window: Window, sizes: Sequence[int], used: float = 1) -> bool:
+    """`sizes` are a tap's groups, inputs and outputs. `used` of the tiles lies on the grid."""
+    groups, inputs, outputs = sizes
+    is_square = (window.vectors.size, window.width, window.dilation, groups) == (2, 3, 1, 1)
+    return is_square and used * inputs * outputs >= _TILES_FROM_PRODUCTS * (inputs + outputs)
+
+
+# Tiles pay from so many cells, and from so many products for each number that they transform.
+_TILES_FROM_CELLS = 1 << 13
+
+
 def _as_image(x: Tensor, shape: Shape) -> Tensor:
     """[..., cells, F] -> [N, F, *shape], with the channels last in memory."""
     return x.reshape(-1, *shape, x.shape[-1]).contiguous().movedim(-1, 1)
@@ -698,8 +755,8 @@ def _from_image(image: Tensor, like: Tensor) -> Tensor:
     )
 
 
-def _convolve(
-    x: Tensor, shape: Shape, window: Window, kernel: Tensor, bias: Tensor | None = None
+def _convolve_directly(
+    x: Tensor, shape: Shape, window: Window, kernel: Tensor, bias: Tensor | None
 ) -> Tensor:
     """[..., cells, groups * in] -> [..., cells, groups * out], by `kernel` [taps, groups, in, out].
 
@@ -720,6 +777,190 @@ def _convolve(
         before = (0, *before)
     convolve = F.conv3d if len(shape) == 3 else F.conv2d
     return _from_image(convolve(image, weight, bias, 1, before, window.dilation, groups), x)
+
+
+class _Mixing(NamedTuple):
+    """A sparse matrix that mixes the rows of a table of `height` rows."""
+
+    height: int
+    rows: Tensor
+    offsets: Tensor
+    weights: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        table = x.detach().view(self.height, -1)
+        return F.embedding_bag(
+            self.rows,
+            table,
+            self.offsets,
+            mode="sum",
+            per_sample_weights=self.weights,
+            include_last_offset=True,
+        )
+
+
+class _Band(NamedTuple):
+    """Whole rows of tiles, which cover a run of `cells`, and three transforms of two steps each.
+
+    `read` takes the cells that the tiles read to the points, [36, tiles], and `covered` those that
+    they cover. `written` is the transpose of `covered`.
+    """
+
+    cells: slice
+    read: tuple[_Mixing, _Mixing]
+    covered: tuple[_Mixing, _Mixing]
+    written: tuple[_Mixing, _Mixing]
+
+
+# With infinity, the points at which rounding does least harm.
+_TILE_POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
+
+
+def _to_points(terms: int) -> Tensor:
+    """Evaluates a polynomial of so many `terms` at the points: float64 [6, terms]."""
+    points = torch.tensor(_TILE_POINTS, dtype=torch.float64)
+    at_infinity = torch.eye(terms, dtype=torch.float64)[-1:]
+    return torch.cat([torch.vander(points, terms, increasing=True), at_infinity])
+
+
+def _mixing(matrix: Tensor, height: int, rows: Tensor, order: Tensor | None = None) -> _Mixing:
+    """Applies `matrix` [m, n] to the `rows` [a, n, tiles] of a table, where -1 stands for zeros.
+
+    The result is [m, a, tiles], so that two such steps transform both axes of a tile. `order`
+    picks among its rows.
+    """
+    both = torch.broadcast_tensors(rows.mT, matrix[:, None, None])
+    rows, weights = (each.flatten(0, 2)[slice(None) if order is None else order] for each in both)
+    is_term = (rows >= 0) & (weights.abs() > 1e-9)
+    offsets = F.pad(is_term.sum(1).cumsum(0), (1, 0))
+    return _Mixing(height, rows[is_term].int(), offsets.int(), weights[is_term])
+
+
+# The tiles that are transformed together, within the cache.
+_BAND_TILES = 256
+
+
+@functools.lru_cache(maxsize=8)
+def _bands(images: int, shape: Shape, wrap: bool, dtype: torch.dtype) -> list[_Band]:
+    count, (below, beside) = images * math.prod(shape), (-side % 4 for side in shape)
+    cells = torch.arange(count).view(images, *shape)
+    covered = F.pad(cells, (0, beside, 0, below), value=-1)
+    read = F.pad(covered, (1, 1, 1, 1), value=-1)
+    if wrap:
+        read = cells[:, :1, :1] + _extended(cells[0], (1, 1), (1 + below, 1 + beside), wrap)
+    # [side, side, rows of tiles, tiles in a row]
+    read, covered = (
+        each.unfold(1, side, 4).unfold(2, side, 4).flatten(0, 1).permute(2, 3, 0, 1)
+        for each, side in ((read, 6), (covered, 4))
+    )
+    matrices = _to_points(6).inverse().T, _to_points(4), _to_points(4).T
+    of_read, of_covered, to_covered = (each.to(dtype) for each in matrices)
+
+    def within(matrix: Tensor, a: int, tiles: int, order: Tensor | None = None) -> _Mixing:
+        rows = torch.arange(a * matrix.shape[1] * tiles).view(a, -1, tiles)
+        return _mixing(matrix, rows.numel(), rows, order)
+
+    @functools.cache
+    def shared(tiles: int) -> list[_Mixing]:
+        # Steps that treat all tiles alike take several as one row, which is faster.
+        matrices = of_read, of_covered, to_covered
+        return [within(each, 6, tiles // math.gcd(tiles, 8)) for each in matrices]
+
+    step, bands = max(1, _BAND_TILES // read.shape[3]), []
+    runs = itertools.pairwise([*covered[0, 0, ::step, 0].tolist(), count])
+    for (a, b), *parts in zip(runs, read.split(step, 2), covered.split(step, 2), strict=True):
+        wide, narrow = (each.flatten(2) for each in parts)
+        steps, order = shared(wide.shape[2]), narrow.flatten().argsort()[a - b :]
+        bands.append(
+            _Band(
+                slice(a, b),
+                (_mixing(of_read, count, wide), steps[0]),
+                (_mixing(of_covered, count, narrow), steps[1]),
+                (steps[2], within(to_covered, 4, wide.shape[2], order)),
+            )
+        )
+    return bands
+
+
+def _by_tiles(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, bands: list[_Band], other: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Convolves `x` [cells, in] with `kernel` [9, in, out].
+
+    Also gives the gradient, by the kernel, of the result's dot product with `other` [cells, out].
+    """
+    of_taps = torch.kron(_to_points(3), _to_points(3)).to(x)
+    (_, inputs, outputs), result = kernel.shape, x.new_empty(len(x), kernel.shape[2])
+    weights = (of_taps @ kernel.flatten(1)).view(36, inputs, outputs)
+    d_weights = torch.zeros_like(weights)
+    for cells, read, covered, written in bands:
+        values = read[1](read[0](x)).view(36, -1, inputs)
+        rows = written[1](written[0](values.bmm(weights)))
+        result[cells] = rows if bias is None else rows.add_(bias)
+        if other is not None:
+            d_weights.baddbmm_(values.mT, covered[1](covered[0](other)).view(36, -1, outputs))
+    return result, (of_taps.T @ d_weights.flatten(1)).view(kernel.shape)
+
+
+def _needs_plain_gradients(grad: Tensor) -> bool:
+    """Whether the running backward pass is itself being differentiated, batched or traced."""
+    return torch.is_grad_enabled() or not _is_tunable(grad)
+
+
+def _plain_gradients(
+    formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
+) -> list[Tensor | None]:
+    """Pull `grad` back through `formula(*inputs)` by autograd, differentiably if that is on."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the derivatives partial where one input was computed from another.
+        aliases = [x if x is None else x.view_as(x) for x in inputs]
+        result = formula(*aliases)
+    wanted = [x for x in aliases if x is not None and x.requires_grad]
+    found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
+    return [next(found) if x is not None and x.requires_grad else None for x in aliases]
+
+
+class _TiledConvolution(torch.autograd.Function):
+    """`plain(x, kernel, bias)` for x [cells, in] and kernel [9, in, out]. It keeps just these."""
+
+    @staticmethod
+    def forward(ctx: Any, plain: Any, bands: list[_Band], *inputs: Any) -> Tensor:
+        ctx.plain, ctx.bands = plain, bands
+        ctx.save_for_backward(*inputs)
+        x, kernel, bias = inputs
+        return _by_tiles(x, kernel, bias, bands)[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, kernel, bias = inputs = ctx.saved_tensors
+        if _needs_plain_gradients(grad):
+            return None, None, *_plain_gradients(ctx.plain, inputs, grad)
+        # The transpose of a convolution is that with the opposite taps.
+        d_x, d_kernel = _by_tiles(grad.contiguous(), kernel.flip(0).mT, None, ctx.bands, x)
+        return None, None, d_x, d_kernel.flip(0).mT, None if bias is None else grad.sum(0)
+
+
+def _convolve(
+    x: Tensor, shape: Shape, window: Window, kernel: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """`_convolve_directly`, by tiles where that is faster. They round more, so only in training."""
+    if not (
+        _is_tunable(x)
+        and torch.is_grad_enabled()
+        and x.numel() >= _TILES_FROM_CELLS * x.shape[-1]
+        and _suits_tiles(window, kernel.shape[1:], math.prod(n / (n + -n % 4) for n in shape))
+    ):
+        return _convolve_directly(x, shape, window, kernel, bias)
+
+    def plain(rows: Tensor, taps: Tensor, offset: Tensor | None) -> Tensor:
+        images = rows.unflatten(0, (-1, math.prod(shape)))
+        return _convolve_directly(images, shape, window, taps[:, None], offset).flatten(0, 1)
+
+    rows = x.flatten(0, -2).contiguous()
+    bands = _bands(len(rows) // x.shape[-2], tuple(shape), window.wrap, x.dtype)
+    result: Tensor = _TiledConvolution.apply(plain, bands, rows, kernel[:, 0], bias)
+    return result.view(*x.shape[:-1], -1)
 
 
 class Convolution(nn.Module):
@@ -758,6 +999,7 @@ class Convolution(nn.Module):
         self.linear = _EquivariantMap(sharing, graphs or {}, taps)
         self.weight = self.linear.coordinates(gain)
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
+        self.suits_tiles = _suits_tiles(window, (self.linear.tying.own, *self.linear.tying.matrix))
 
     def _taps(self, matrix: Tensor) -> Tensor:
         """The tied weights as a kernel [taps, groups, in, out]."""
@@ -881,23 +1123,6 @@ def _check_shape(field: str, x: Tensor, shape: tuple[int, ...], rows: int | None
     if x.dim() == 0 or x.shape[1:] != shape or (rows is not None and x.shape[0] != rows):
         expected = ", ".join(str(size) for size in ("rows" if rows is None else rows, *shape))
         raise ValueError(f"{field}: expected the shape [{expected}], got {list(x.shape)}")
-
-
-def _is_traced() -> bool:
-    proxy = torch._C._TorchDispatchModeKey.PROXY
-    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
-
-
-def _is_eager_cpu(x: Tensor) -> bool:
-    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    return (
-        not _is_traced()
-        and x.device.type == "cpu"
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and torch._C._get_tracing_state() is None
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(x)
-    )
 
 
 def check_positions(

@@ -688,8 +688,23 @@ class Tying(nn.Module):
         self.register_buffer("positions", positions if rows is None else None, persistent=False)
         untied = rows is not None and len(basis.positions) == 1
         self.register_buffer("rows", None if untied else rows, persistent=False)
+        self.expands = not untied
+        self._kept: tuple[object, Tensor, Tensor] | None = None
 
     def forward(self, coordinates: Tensor) -> Tensor:
+        """In evaluation, the result is kept for as long as the coordinates have the same content.
+
+        A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
+        """
+        is_fixed = not (self.training or (torch.is_grad_enabled() and coordinates.requires_grad))
+        if not (self.expands and is_fixed and _is_tunable(coordinates)):
+            return self._expanded(coordinates)
+        kind, kept = (coordinates.dtype, torch.is_inference_mode_enabled()), self._kept
+        if kept is None or kept[0] != kind or not torch.equal(kept[1], coordinates):
+            kept = self._kept = kind, coordinates.clone(), self._expanded(coordinates)
+        return kept[2]
+
+    def _expanded(self, coordinates: Tensor) -> Tensor:
         if self.positions is None:
             table = coordinates.flatten(0, -2)
             table = table if self.rows is None else table.index_select(0, self.rows)

@@ -3,6 +3,7 @@
 The model's classes are at the end. Before them stands the library that they use.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -103,147 +104,37 @@ class Graph:
 Activation = Callable[[Tensor], Tensor]
 
 
-def spread(x: Tensor, segments: Segments) -> Tensor:
-    """Give each row its owner's value: [total, ...] -> [N, ...]."""
-    return x.index_select(0, segments.index)
-
-
-def _per_row(column: Tensor, like: Tensor) -> Tensor:
-    """[N] -> [N, 1, ...], to broadcast against `like`."""
-    return column.view(column.shape[0], *[1] * (like.dim() - 1))
-
-
-def _segment_sizes(segments: Segments) -> Tensor:
-    """The rows of each owner, int64 [total]. Unlike bincount, this never waits for the device."""
-    index = segments.index
-    return index.new_zeros(segments.total).scatter_add(0, index, torch.ones_like(index))
-
-
-def segment_max(x: Tensor, segments: Segments) -> Tensor:
-    """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
-
-    Rows that tie share the gradient equally, so it does not depend on their order.
-    """
-    index = _per_row(segments.index, x).expand_as(x)
-    # A start of 0 would count as one more tie wherever the maximum is 0.
-    start = x.new_full((segments.total, *x.shape[1:]), -torch.inf)
-    largest = start.scatter_reduce(0, index, x, "amax")
-    return largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
-
-
-def segment_sum(x: Tensor, segments: Segments) -> Tensor:
-    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
-    index = _per_row(segments.index, x).expand_as(x)
-    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
-
-
-def _activation_gradient(activation: Activation, x: Tensor, grad: Tensor) -> Tensor:
-    """grad * activation'(x), with `grad` broadcast to the shape of `x`. May overwrite `x`."""
-    if activation is F.silu:
-        return torch.ops.aten.silu_backward(grad, x, grad_input=x)
-    if activation is F.gelu:
-        return torch.ops.aten.gelu_backward(grad.expand_as(x), x)
-    with torch.enable_grad():
-        x = x.detach().requires_grad_()
-        return torch.autograd.grad(activation(x), x, grad.expand_as(x))[0]
-
-
-class _Reduction(NamedTuple):
-    """One way to reduce what a node hears, heard_e = source_j + t_e, given its own features.
-
-    `plain(heard [E, ...], target, weight)` is the definition, on the whole graph.
-    `dense(heard [d, n, ...], own [n, ...], weight)` is the same on a chunk.
-    `pullback(heard, own, weight, grad)`, if given, is a faster gradient of `dense` for these three.
-    The last two may overwrite `heard` where no gradient is recorded.
-    """
-
-    plain: Callable[..., Tensor]
-    dense: Callable[..., Tensor]
-    pullback: Callable[..., Sequence[Tensor | None]] | None = None
-
-
-# With fewer numbers on the edges than this, preparing chunks costs more than it saves.
-_CHUNKS_FROM = 1 << 20
-
-
-class _Chunk(NamedTuple):
-    """`nodes` [n] of one degree d, and the `edges` into them and their `sources`, [d * n]."""
-
-    nodes: Tensor
-    edges: Tensor
-    sources: Tensor
-
-
-# The numbers in one chunk's messages: enough to hide Python's overhead, few enough for the cache.
-_CHUNK_NUMBERS = 1 << 19
-
-
-class _SortedEdges(NamedTuple):
-    """Edges by target: node i hears `sources[offsets[i]:offsets[i + 1]]`. `order` sorts them."""
-
-    order: Tensor
-    sources: Tensor
-    offsets: Tensor
-
-
-def _sorted_edges(graph: Graph) -> _SortedEdges:
-    """Sort the edges by target, the first time that they are needed."""
-    if "sorted" not in graph.incoming:
-        source, target = graph.source, graph.target
-        # Narrow indices sort twice as fast.
-        fits = max(source.total, target.total, len(target.index)) < 2**31
-        dtype = torch.int32 if fits else torch.int64
-        order = target.index.to(dtype).argsort(stable=True)
-        sources = source.index.to(dtype).index_select(0, order)
-        offsets = F.pad(_segment_sizes(target).cumsum(0, dtype=dtype), (1, 0))
-        graph.incoming["sorted"] = _SortedEdges(order, sources, offsets)
-    return graph.incoming["sorted"]
-
-
-def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
-    """Cover the nodes that have incoming edges, for messages of `width` numbers."""
-    limit = _CHUNK_NUMBERS // width
-    if ("chunks", limit) not in graph.incoming:
-        order, sources, offsets = _sorted_edges(graph)
-        degrees, by_degree = offsets.diff().sort(stable=True)
-        degrees, counts = degrees.unique_consecutive(return_counts=True)
-        chunks = []
-        for degree, group in zip(degrees.tolist(), by_degree.split(counts.tolist()), strict=True):
-            for nodes in group.split(max(1, limit // degree)) if degree else ():
-                at = (offsets.index_select(0, nodes) + torch.arange(degree)[:, None]).flatten()
-                chunks.append(_Chunk(nodes, order.index_select(0, at), sources.index_select(0, at)))
-        graph.incoming["chunks", limit] = chunks
-    return graph.incoming["chunks", limit]
-
-
 def _sum_rows(table: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
     """out_i = sum of table[rows[offsets[i]:offsets[i + 1]]], for a table [N, W]; no gradient."""
     table = table.detach().contiguous()
     return F.embedding_bag(rows, table, offsets, mode="sum", include_last_offset=True)
 
 
-def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:
-    """What the edges' own features add to their messages, with `dims` axes: [E, ..., W]."""
-    term = edge if edge_weight is None else F.linear(edge, edge_weight)
-    return term.view(term.shape[0], *[1] * (dims - term.dim()), *term.shape[1:])
+class _Chunk(NamedTuple):
+    """The `edges` [e] into n `nodes`, sorted by their `owners`, which count from the first node.
 
+    Node i has those from `offsets[i]` on. `steps` is 0, 1, ..., e.
+    """
 
-def _hear_chunk(
-    chunk: _Chunk, source: Tensor, edge: Tensor | None, edge_weight: Tensor | None
-) -> Tensor:
-    """source_j + t_e for the edges of a chunk: [d, n, ...]."""
-    # Bags of one row: unlike index_select, this kernel prefetches the rows that come next.
-    singles = torch.arange(len(chunk.sources) + 1, dtype=chunk.sources.dtype)
-    heard = _sum_rows(source.view(len(source), -1), chunk.sources, singles)
-    heard = heard.view(-1, *source.shape[1:])
-    if edge is not None:
-        heard += _edge_term(edge.index_select(0, chunk.edges), edge_weight, heard.dim())
-    return heard.unflatten(0, (-1, len(chunk.nodes)))
+    nodes: slice
+    edges: Tensor
+    sources: Tensor
+    owners: Tensor
+    offsets: Tensor
+    steps: Tensor
 
+    def rows(self, table: Tensor, index: Tensor) -> Tensor:
+        """table[index], as bags of one row: unlike index_select, that kernel prefetches."""
+        found = _sum_rows(table.reshape(len(table), -1), index, self.steps)
+        return found.view(-1, *table.shape[1:])
 
-def _needs_plain_gradients(grad: Tensor) -> bool:
-    """Whether the running backward pass is itself being differentiated, batched or traced."""
-    return torch.is_grad_enabled() or not _is_tunable(grad)
+    def on_edges(self, x: Tensor) -> Tensor:
+        """[n, ...] -> [e, ...]"""
+        return self.rows(x, self.owners)
+
+    def sum(self, x: Tensor) -> Tensor:
+        """[e, ...] -> [n, ...]"""
+        return _sum_rows(x.flatten(1), self.steps[:-1], self.offsets).view(-1, *x.shape[1:])
 
 
 def _plain_gradients(
@@ -260,74 +151,294 @@ def _plain_gradients(
     return [next(found) if x is not None and x.requires_grad else None for x in aliases]
 
 
+def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:
+    """What the edges' own features add to their messages, with `dims` axes: [E, ..., W]."""
+    term = edge if edge_weight is None else F.linear(edge, edge_weight)
+    return term.view(term.shape[0], *[1] * (dims - term.dim()), *term.shape[1:])
+
+
+class _Hearing:
+    """Adds the edges' terms t_e to what they carry, and collects their `needed` gradients."""
+
+    def __init__(
+        self, edge: Tensor | None, weight: Tensor | None, needed: tuple[bool, ...] = (False, False)
+    ) -> None:
+        self.edge, self.weight = edge, weight
+        self.gradients = [
+            x.new_zeros(x.shape) if x is not None and is_needed else None
+            for x, is_needed in zip((edge, weight), needed, strict=True)
+        ]
+
+    def __call__(self, chunk: _Chunk, source: Tensor) -> Tensor:
+        """source_j + t_e: [e, ..., W]."""
+        heard = chunk.rows(source, chunk.sources)
+        if self.edge is not None:
+            heard += _edge_term(self.edge.index_select(0, chunk.edges), self.weight, heard.dim())
+        return heard
+
+    def pull_back(self, chunk: _Chunk, d_heard: Tensor) -> None:
+        d_edge, d_weight = self.gradients
+        if self.edge is None or (d_edge is None and d_weight is None):
+            return
+        rows = self.edge.index_select(0, chunk.edges).requires_grad_(d_edge is not None)
+        found: list[Any] = _plain_gradients(
+            lambda x, w: _edge_term(x, w, d_heard.dim()).expand_as(d_heard),
+            (rows, self.weight),
+            d_heard,
+        )
+        if d_edge is not None:
+            d_edge[chunk.edges] = found[0]
+        if d_weight is not None:
+            d_weight += found[1]
+
+
+# About the numbers in a chunk's messages: enough to hide Python's overhead, few for the cache.
+_CHUNK_NUMBERS = 1 << 19
+
+
+class _SortedEdges(NamedTuple):
+    """Edges by target: node i hears `sources[offsets[i]:offsets[i + 1]]`. `order` sorts them."""
+
+    order: Tensor
+    sources: Tensor
+    offsets: Tensor
+
+
+def _segment_sizes(segments: Segments) -> Tensor:
+    """The rows of each owner, int64 [total]. Unlike bincount, this never waits for the device."""
+    index = segments.index
+    return index.new_zeros(segments.total).scatter_add(0, index, torch.ones_like(index))
+
+
+def _sorted_edges(graph: Graph) -> _SortedEdges:
+    """Sort the edges by target, the first time that they are needed."""
+    if "sorted" not in graph.incoming:
+        source, target = graph.source, graph.target
+        # Narrow indices sort twice as fast.
+        fits = max(source.total, target.total, len(target.index)) < 2**31
+        dtype = torch.int32 if fits else torch.int64
+        order = target.index.to(dtype).argsort(stable=True)
+        sources = source.index.to(dtype).index_select(0, order)
+        offsets = F.pad(_segment_sizes(target).cumsum(0, dtype=dtype), (1, 0))
+        graph.incoming["sorted"] = _SortedEdges(order, sources, offsets)
+    return graph.incoming["sorted"]
+
+
+# Chunks that were made in inference mode could not take part in later training.
+@torch.inference_mode(False)
+def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
+    """Covers all nodes, for messages of `width` numbers. No chunk is without edges."""
+    count = max(1, len(graph.target.index) * width // _CHUNK_NUMBERS)
+    if ("chunks", count) not in graph.incoming:
+        order, sources, offsets = _sorted_edges(graph)
+        sources, offsets, owners = (
+            sources.long(),
+            offsets.long(),
+            graph.target.index.index_select(0, order),
+        )
+        firsts = owners[torch.arange(count) * len(owners) // count].unique().tolist()
+        nodes = [0, *firsts[1:], graph.target.total]
+        starts = offsets[nodes]
+        steps, chunks = torch.arange(int(starts.diff().max()) + 1), []
+        for (a, b), (i, j) in zip(*map(itertools.pairwise, (nodes, starts.tolist())), strict=True):
+            ends = sources[i:j], owners[i:j] - a, offsets[a : b + 1] - i
+            chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1]))
+        graph.incoming["chunks", count] = chunks
+    return graph.incoming["chunks", count]
+
+
+class _Reduction:
+    """Reduces what each node hears, source_j + t_e, given its own features and a `weight`.
+
+    `plain` is the definition. The other methods apply it to chunks, and may be made faster.
+    """
+
+    def plain(self, heard: Tensor, own: Tensor, weight: Any, owners: Segments) -> Tensor:
+        raise NotImplementedError
+
+    def on_chunk(
+        self, chunk: _Chunk, heard: Tensor, own: Tensor, weight: Any, keeps: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The result, and if it `keeps` one, a note for the backward pass. May change `heard`."""
+        return self.plain(heard, own, weight, Segments(chunk.owners, len(own))), None
+
+    def pull_chunk(
+        self, chunk: _Chunk, heard: Tensor, own: Tensor, weight: Any, note: Any, grad: Tensor
+    ) -> list[Any]:
+        """The gradients for `heard`, `own` and `weight`. May change `heard`."""
+        formula = functools.partial(self.plain, owners=Segments(chunk.owners, len(own)))
+        leaves = heard.requires_grad_(), own.detach().requires_grad_(own.numel() > 0), weight
+        return _plain_gradients(formula, leaves, grad)
+
+    def pull_back(
+        self, graph: Graph, hear: _Hearing, inputs: Any, notes: Any, grad: Tensor
+    ) -> list[Tensor | None]:
+        """The gradients for the `inputs`: source, target and weight."""
+        source, target, weight = inputs
+        d_source, d_target = torch.zeros_like(source), torch.zeros_like(target)
+        d_weight = None if weight is None else torch.zeros_like(weight)
+        for chunk, note in zip(_chunks_of(graph, source[0].numel()), notes, strict=True):
+            d_heard, d_own, d_part = self.pull_chunk(
+                chunk, hear(chunk, source), target[chunk.nodes], weight, note, grad[chunk.nodes]
+            )
+            hear.pull_back(chunk, d_heard)
+            d_source.index_add_(0, chunk.sources, d_heard)
+            if d_own is not None:
+                d_target[chunk.nodes] = d_own
+            if d_weight is not None and d_part is not None:
+                d_weight += d_part
+        return [d_source, d_target, d_weight]
+
+
+def spread(x: Tensor, segments: Segments) -> Tensor:
+    """Give each row its owner's value: [total, ...] -> [N, ...]."""
+    return x.index_select(0, segments.index)
+
+
+def _per_row(column: Tensor, like: Tensor) -> Tensor:
+    """[N] -> [N, 1, ...], to broadcast against `like`."""
+    return column.view(column.shape[0], *[1] * (like.dim() - 1))
+
+
+def segment_max(x: Tensor, segments: Segments) -> Tensor:
+    """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
+
+    Rows that tie share the gradient equally, so it does not depend on their order.
+    """
+    index = _per_row(segments.index, x).expand_as(x)
+    # A start of 0 would count as one more tie wherever the maximum is 0.
+    start = x.new_full((segments.total, *x.shape[1:]), -torch.inf)
+    largest = start.scatter_reduce(0, index, x, "amax")
+    return largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
+
+
+class _Largest(_Reduction):
+    """Of what a node hears; or of the `activation` of that plus its own features."""
+
+    def __init__(self, activation: Activation | None = None) -> None:
+        self.activation = activation
+
+    def plain(self, heard: Tensor, own: Tensor, weight: Any, owners: Segments) -> Tensor:
+        if self.activation is not None:
+            heard = self.activation(heard + spread(own, owners))
+        return segment_max(heard, owners)
+
+
+def segment_sum(x: Tensor, segments: Segments) -> Tensor:
+    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
+    index = _per_row(segments.index, x).expand_as(x)
+    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
+
+
+def _activate_(activation: Activation, x: Tensor) -> Tensor:
+    """activation(x). May overwrite `x`."""
+    return F.silu(x, inplace=True) if activation is F.silu else activation(x)
+
+
+def _value_and_slope_(activation: Activation, x: Tensor) -> tuple[Tensor, Tensor]:
+    """activation(x) and activation'(x). May overwrite `x`."""
+    if activation is F.silu:
+        # With s = sigmoid(x), the slope is s + (1 - s) x s, so one exponential gives both.
+        slope = x.sigmoid()
+        return x.mul_(slope), torch.lerp(x, x.new_ones(()), slope, out=slope)
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        value = activation(x)
+    return value.detach(), torch.autograd.grad(value, x, torch.ones_like(x))[0]
+
+
+def _times_slope_(activation: Activation, x: Tensor, grad: Tensor) -> Tensor:
+    """grad * activation'(x), with `grad` broadcast to the shape of `x`. May overwrite `x`."""
+    if activation is F.silu:
+        return torch.ops.aten.silu_backward(grad, x, grad_input=x)
+    return _value_and_slope_(activation, x)[1].mul_(grad)
+
+
+class _ActivatedSum(_Reduction):
+    """Both ends' gradients are sums over edges, and neither is scattered.
+
+    A target's is its result's gradient times the sum of its edges' slopes, which the forward pass
+    notes. So the backward pass is free to take the edges by source.
+    """
+
+    def __init__(self, activation: Activation) -> None:
+        self.activation = activation
+
+    def plain(self, heard: Tensor, own: Tensor, weight: Any, owners: Segments) -> Tensor:
+        return segment_sum(self.activation(heard + spread(own, owners)), owners)
+
+    def on_chunk(
+        self, chunk: _Chunk, heard: Tensor, own: Tensor, weight: Any, keeps: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        heard += chunk.on_edges(own)
+        if not keeps:
+            return chunk.sum(_activate_(self.activation, heard)), None
+        messages, slopes = _value_and_slope_(self.activation, heard)
+        return chunk.sum(messages), chunk.sum(slopes)
+
+    def pull_back(
+        self, graph: Graph, hear: _Hearing, inputs: Any, notes: Any, grad: Tensor
+    ) -> list[Tensor | None]:
+        source, target, _ = inputs
+        d_source, d_target = torch.empty_like(source), torch.empty_like(target)
+        for chunk, slopes in zip(_chunks_of(graph, source[0].numel()), notes, strict=True):
+            torch.mul(grad[chunk.nodes], slopes, out=d_target[chunk.nodes])
+        for chunk in _chunks_of(graph.reversed(), source[0].numel()):
+            total = hear(chunk, target).add_(chunk.on_edges(source[chunk.nodes]))
+            d_total = _times_slope_(self.activation, total, chunk.rows(grad, chunk.sources))
+            hear.pull_back(chunk, d_total)
+            d_source[chunk.nodes] = chunk.sum(d_total)
+        return [d_source, d_target, None]
+
+
+# With fewer numbers on the edges than this, preparing chunks costs more than it saves.
+_CHUNKS_FROM = 1 << 18
+
+
+def _needs_plain_gradients(grad: Tensor) -> bool:
+    """Whether the running backward pass is itself being differentiated, batched or traced."""
+    return torch.is_grad_enabled() or not _is_tunable(grad)
+
+
 def _reduce_plainly(
     reduction: _Reduction,
     graph: Graph,
     source: Tensor,
     target: Tensor,
+    weight: Tensor | None,
     edge: Tensor | None,
     edge_weight: Tensor | None,
-    weight: Tensor | None,
 ) -> Tensor:
     heard = spread(source, graph.source)
     if edge is not None:
         heard = heard + _edge_term(edge, edge_weight, heard.dim())
-    return reduction.plain(heard, target, weight)
+    return reduction.plain(heard, target, weight, graph.target)
 
 
 class _ChunkedReduction(torch.autograd.Function):
     """`_reduce_plainly`, chunk by chunk."""
 
     @staticmethod
-    def forward(ctx: Any, reduction: _Reduction, graph: Graph, *inputs: Any) -> Tensor:
-        ctx.reduction, ctx.graph = reduction, graph
-        ctx.save_for_backward(*inputs)
-        source, target, edge, edge_weight, weight = inputs
-        result = source.new_zeros(graph.target.total, *source.shape[1:])
+    def forward(ctx: Any, reduction: _Reduction, graph: Graph, keeps: bool, *inputs: Any) -> Tensor:
+        ctx.reduction, ctx.graph, notes = reduction, graph, []
+        (source, target, weight), hear = inputs[:3], _Hearing(*inputs[3:])
+        result = source.new_empty(graph.target.total, *source.shape[1:])
         for chunk in _chunks_of(graph, source[0].numel()):
-            heard = _hear_chunk(chunk, source, edge, edge_weight)
-            own = target.index_select(0, chunk.nodes)
-            result.index_copy_(0, chunk.nodes, reduction.dense(heard, own, weight))
+            heard, own = hear(chunk, source), target[chunk.nodes]
+            result[chunk.nodes], note = reduction.on_chunk(chunk, heard, own, weight, keeps)
+            notes.append(note if keeps else None)
+        ctx.save_for_backward(*inputs, *notes)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        reduction, graph, inputs = ctx.reduction, ctx.graph, ctx.saved_tensors
+        reduction, graph, saved = ctx.reduction, ctx.graph, ctx.saved_tensors
         if _needs_plain_gradients(grad):
-            plain = _plain_gradients(lambda *x: _reduce_plainly(reduction, graph, *x), inputs, grad)
-            return None, None, *plain
-        source, target, edge, edge_weight, weight = inputs
-        d_source, d_target, d_edge, d_edge_weight, d_weight = totals = [
-            x.new_zeros(x.shape) if needed else None
-            for x, needed in zip(inputs, ctx.needs_input_grad[2:], strict=True)
-        ]
-        for chunk in _chunks_of(graph, source[0].numel()):
-            heard = _hear_chunk(chunk, source, edge, edge_weight)
-            own, d_result = target.index_select(0, chunk.nodes), grad.index_select(0, chunk.nodes)
-            if reduction.pullback is not None:
-                found = reduction.pullback(heard, own, weight, d_result)
-            else:
-                leaves = heard.requires_grad_(), own.requires_grad_(d_target is not None), weight
-                found = _plain_gradients(reduction.dense, leaves, d_result)
-            d_heard = found[0].flatten(0, 1)
-            if d_source is not None:
-                d_source.index_add_(0, chunk.sources.long(), d_heard)
-            if d_target is not None:
-                d_target.index_copy_(0, chunk.nodes, found[1])
-            if d_weight is not None:
-                d_weight += found[2]
-            if d_edge is not None or d_edge_weight is not None:
-                rows = edge.index_select(0, chunk.edges).requires_grad_(d_edge is not None)
-                d_rows, d_map = _plain_gradients(
-                    lambda x, w: _edge_term(x, w, source.dim()).expand(-1, *source.shape[1:]),
-                    (rows, edge_weight),
-                    d_heard,
-                )
-                if d_edge is not None:
-                    d_edge.index_copy_(0, chunk.edges, d_rows)
-                if d_edge_weight is not None:
-                    d_edge_weight += d_map
-        return None, None, *totals
+            formula: Callable[..., Tensor] = functools.partial(_reduce_plainly, reduction, graph)
+            return None, None, None, *_plain_gradients(formula, saved[:5], grad)
+        hear = _Hearing(saved[3], saved[4], ctx.needs_input_grad[-2:])
+        found = reduction.pull_back(graph, hear, saved[:3], saved[5:], grad.contiguous())
+        return None, None, None, *found, *hear.gradients
 
 
 def _reduce_edges(
@@ -335,15 +446,15 @@ def _reduce_edges(
     graph: Graph,
     source: Tensor,
     target: Tensor,
+    weight: Tensor | None = None,
     edge: Tensor | None = None,
     edge_weight: Tensor | None = None,
-    weight: Tensor | None = None,
 ) -> Tensor:
     """Reduce the edges into each node, in chunks where that is faster: [num_targets, ...]."""
-    others = target, edge, edge_weight, weight
     if _is_tunable(source) and len(graph.source.index) * source[0].numel() >= _CHUNKS_FROM:
-        return _ChunkedReduction.apply(reduction, graph, source.contiguous(), *others)
-    return _reduce_plainly(reduction, graph, source, *others)
+        inputs = source.contiguous(), target.contiguous(), weight, edge, edge_weight
+        return _ChunkedReduction.apply(reduction, graph, torch.is_grad_enabled(), *inputs)
+    return _reduce_plainly(reduction, graph, source, target, weight, edge, edge_weight)
 
 
 def _divide_by_degree(x: Tensor, graph: Graph) -> Tensor:
@@ -367,28 +478,19 @@ def mlp_messages(
     """
     if aggregate not in ("sum", "mean", "max"):
         raise ValueError(f"aggregate: expected 'sum', 'mean' or 'max', got {aggregate!r}")
-
-    def plain(heard: Tensor, own: Tensor, _: None) -> Tensor:
-        messages = activation(heard + spread(own, graph.target))
-        return (segment_max if aggregate == "max" else segment_sum)(messages, graph.target)
-
-    def dense_max(heard: Tensor, own: Tensor, _: None) -> Tensor:
-        return activation(heard + own).amax(0)
-
-    def dense_sum(heard: Tensor, own: Tensor, _: None) -> Tensor:
-        heard += own
-        return (F.silu(heard, inplace=True) if activation is F.silu else activation(heard)).sum(0)
-
-    def pull_sum(heard: Tensor, own: Tensor, _: None, grad: Tensor) -> tuple[Tensor, Tensor]:
-        d_heard = _activation_gradient(activation, heard.add_(own), grad)
-        return d_heard, d_heard.sum(0)
-
-    if aggregate == "max":
-        reduction = _Reduction(plain, dense_max)
-    else:
-        reduction = _Reduction(plain, dense_sum, pull_sum)
-    result = _reduce_edges(reduction, graph, source, target, edge, edge_weight)
+    reduction = _Largest(activation) if aggregate == "max" else _ActivatedSum(activation)
+    result = _reduce_edges(reduction, graph, source, target, None, edge, edge_weight)
     return _divide_by_degree(result, graph) if aggregate == "mean" else result
+
+
+# The numbers in one block's states. A state of a single block gains nothing from fusing.
+_BLOCK_NUMBERS = 1 << 18
+
+
+def _is_bare(layer: nn.Module) -> bool:
+    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
+    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
+    return type(layer) is Dense and not any(hooks)
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
@@ -397,6 +499,100 @@ def soft_layer_norm(x: Tensor) -> Tensor:
     Its size stays under 2, yet still tells a larger sum from a smaller one.
     """
     return F.layer_norm(x, x.shape[-1:], x.new_full(x.shape[-1:], 2.0), eps=4.0)
+
+
+def _update_plainly(
+    activation: Activation, kept: float, bias: Tensor, out: Any, out_bias: Any, *terms: Tensor
+) -> Tensor:
+    """`terms` are an input and its weight in turn, and the first input is the state."""
+    total = sum(map(F.linear, terms[::2], terms[1::2]), bias)
+    change = activation(soft_layer_norm(total))
+    return (change if out is None else F.linear(change, out, out_bias)) + kept * terms[0]
+
+
+class _BlockedUpdate(torch.autograd.Function):
+    """`_update_plainly`. Between its inputs and its result, it keeps the norm alone."""
+
+    @staticmethod
+    def forward(ctx: Any, activation: Activation, kept: float, rows: int, *inputs: Any) -> Tensor:
+        bias, out, out_bias, *terms = inputs
+        result, norms = terms[0].new_empty(terms[0].shape), []
+        doubled = torch.full_like(bias, 2.0)
+        for block, *xs in zip(*(x.split(rows) for x in (result, *terms[::2])), strict=True):
+            total = bias.expand_as(block).clone()
+            for x, weight in zip(xs, terms[1::2], strict=True):
+                total.addmm_(x, weight.T)
+            normed, _, scale = torch.native_layer_norm(total, bias.shape, doubled, None, 4.0)
+            norms += [normed, scale] if any(ctx.needs_input_grad) else []
+            if out is None:
+                torch.add(activation(normed), xs[0], alpha=kept, out=block)
+            else:
+                torch.add(out_bias, xs[0], alpha=kept, out=block).addmm_(activation(normed), out.T)
+        ctx.options = activation, kept, rows, len(inputs)
+        ctx.save_for_backward(*inputs, *norms)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (activation, kept, rows, count), saved = ctx.options, ctx.saved_tensors
+        inputs, norms = saved[:count], saved[count:]
+        if _needs_plain_gradients(grad):
+            formula = functools.partial(_update_plainly, activation, kept)
+            return None, None, None, *_plain_gradients(formula, inputs, grad)
+        bias, out, _, *terms = inputs
+        found: list[Any] = [x if x is None else x.new_empty(x.shape) for x in inputs]
+        d_bias, d_out, d_out_bias, *d_terms = found
+        for total in (*found[:3], *d_terms[1::2]):
+            if total is not None:
+                total.zero_()
+        for start, normed, scale in zip(
+            range(0, len(grad), rows), norms[::2], norms[1::2], strict=True
+        ):
+            at = slice(start, start + rows)
+            d_result = grad[at].contiguous()
+            if out is None:
+                d_normed = _times_slope_(activation, normed.clone(), d_result)
+            else:
+                active, slope = _value_and_slope_(activation, normed.clone())
+                d_out.addmm_(d_result.T, active)
+                d_out_bias += d_result.sum(0)
+                d_normed = slope.mul_(d_result @ out)
+            # The norm's own gradient, as if its input had been `normed`, then scaled back.
+            mean, half = torch.zeros_like(scale), torch.full_like(scale, 0.5)
+            d_total = torch.ops.aten.native_layer_norm_backward(
+                d_normed, normed, bias.shape, mean, half, None, None, (True, False, False)
+            )[0].mul_(4 * scale)
+            d_bias += d_total.sum(0)
+            torch.addmm(d_result, d_total, terms[1], beta=kept, out=d_terms[0][at])
+            for d_x, weight in zip(d_terms[2::2], terms[3::2], strict=True):
+                torch.mm(d_total, weight, out=d_x[at])
+            for d_weight, x in zip(d_terms[1::2], terms[::2], strict=True):
+                d_weight.addmm_(d_total.T, x[at])
+        return None, None, None, *found
+
+
+def residual_update(
+    terms: Sequence[tuple[Dense, Tensor]],
+    activation: Activation,
+    out: Dense | None = None,
+    kept: float = 1.0,
+) -> Tensor:
+    """kept * state + out(activation(soft_layer_norm(the sum of layer(x) over `terms`))).
+
+    Each x is [N, features]. The first is the state, and its layer alone has a bias.
+    """
+    (own, state), *others = terms
+    layers = [layer for layer, _ in terms] + ([] if out is None else [out])
+    if _is_tunable(state) and state.numel() > _BLOCK_NUMBERS and all(map(_is_bare, layers)):
+        last = (None, None) if out is None else (out.weight, out.bias)
+        inputs = [each for layer, x in terms for each in (x, layer.weight)]
+        rows = max(1, _BLOCK_NUMBERS // state.shape[1])
+        return _BlockedUpdate.apply(activation, kept, rows, own.bias, *last, *inputs)
+    total = own(state)
+    for layer, x in others:
+        total = layer(x, onto=total)
+    change = activation(soft_layer_norm(total))
+    return torch.add(change if out is None else out(change), state, alpha=kept)
 
 
 class OneHot(nn.Module):
@@ -622,7 +818,6 @@ class ColoursLayer(nn.Module):
         self.out = Dense(64, 64)
 
     def forward(self, state: Tensor, bond_kind_features: Tensor, bonds: Graph) -> Tensor:
-        total = self.own(state)
         messages = mlp_messages(
             self.source(state),
             self.target(state),
@@ -631,8 +826,9 @@ class ColoursLayer(nn.Module):
             edge=bond_kind_features,
             edge_weight=self.edge.weight,
         )
-        total = self.heard(messages, onto=total)
-        return torch.add(self.out(F.silu(soft_layer_norm(total))), state, alpha=0.5)
+        return residual_update(
+            [(self.own, state), (self.heard, messages)], F.silu, out=self.out, kept=0.5
+        )
 
 
 class ColoursStage(nn.Module):

@@ -815,8 +815,23 @@ class Tying(nn.Module):
         self.register_buffer("positions", positions if rows is None else None, persistent=False)
         untied = rows is not None and len(basis.positions) == 1
         self.register_buffer("rows", None if untied else rows, persistent=False)
+        self.expands = not untied
+        self._kept: tuple[object, Tensor, Tensor] | None = None
 
     def forward(self, coordinates: Tensor) -> Tensor:
+        """In evaluation, the result is kept for as long as the coordinates have the same content.
+
+        A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
+        """
+        is_fixed = not (self.training or (torch.is_grad_enabled() and coordinates.requires_grad))
+        if not (self.expands and is_fixed and _is_tunable(coordinates)):
+            return self._expanded(coordinates)
+        kind, kept = (coordinates.dtype, torch.is_inference_mode_enabled()), self._kept
+        if kept is None or kept[0] != kind or not torch.equal(kept[1], coordinates):
+            kept = self._kept = kind, coordinates.clone(), self._expanded(coordinates)
+        return kept[2]
+
+    def _expanded(self, coordinates: Tensor) -> Tensor:
         if self.positions is None:
             table = coordinates.flatten(0, -2)
             table = table if self.rows is None else table.index_select(0, self.rows)
@@ -1727,11 +1742,9 @@ class PolarizabilityLocalLayer(nn.Module):
         self.degree_2_out = Dense(16, 16, bias=False)
 
     def forward(self, state: Tensor, rays: Rays) -> tuple[Tensor, Tensor, Tensor]:
-        total = self.own(state)
         heard_scalars, heard_vectors, heard_degree_2 = self.interact(
             [self.source(state)[:, None]], rays
         )
-        total = self.heard(heard_scalars[:, 0], onto=total)
         vectors_total = self.vectors_heard(heard_vectors)
         degree_2_total = self.degree_2_heard(heard_degree_2)
         product_scalars, product_vectors, product_degree_2 = self.multiply(
@@ -1741,6 +1754,8 @@ class PolarizabilityLocalLayer(nn.Module):
                 soft_length_norm(self.degree_2_other(degree_2_total)),
             ],
         )
+        total = self.own(state)
+        total = self.heard(heard_scalars[:, 0], onto=total)
         total = total + product_scalars[:, 0]
         hidden = F.silu(soft_layer_norm(total))
         updated = state + self.out(hidden)
@@ -1778,7 +1793,6 @@ class PolarizabilityLocalLayer_2(nn.Module):
     def forward(
         self, state: Tensor, vectors: Tensor, degree_2: Tensor, rays: Rays
     ) -> tuple[Tensor, Tensor]:
-        total = self.own(state)
         vectors_total = self.vectors_own(vectors)
         degree_2_total = self.degree_2_own(degree_2)
         heard_scalars, heard_vectors, heard_degree_2 = self.interact(
@@ -1789,7 +1803,6 @@ class PolarizabilityLocalLayer_2(nn.Module):
             ],
             rays,
         )
-        total = self.heard(heard_scalars[:, 0], onto=total)
         vectors_total = vectors_total + self.vectors_heard(heard_vectors)
         degree_2_total = degree_2_total + self.degree_2_heard(heard_degree_2)
         product_scalars, product_degree_2 = self.multiply(
@@ -1799,6 +1812,8 @@ class PolarizabilityLocalLayer_2(nn.Module):
                 soft_length_norm(self.degree_2_other(degree_2_total)),
             ],
         )
+        total = self.own(state)
+        total = self.heard(heard_scalars[:, 0], onto=total)
         total = total + product_scalars[:, 0]
         hidden = F.silu(soft_layer_norm(total))
         updated = state + self.out(hidden)

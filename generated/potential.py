@@ -1168,11 +1168,9 @@ class EnvironmentLayer(nn.Module):
         self.degree_2_out = Dense(32, 32, bias=False)
 
     def forward(self, state: Tensor, rays: Rays) -> tuple[Tensor, Tensor, Tensor]:
-        total = self.own(state)
         heard_scalars, heard_vectors, heard_degree_2 = self.interact(
             [self.source(state)[:, None]], rays
         )
-        total = self.heard(heard_scalars[:, 0], onto=total)
         vectors_total = self.vectors_heard(heard_vectors)
         degree_2_total = self.degree_2_heard(heard_degree_2)
         product_scalars, product_vectors, product_degree_2 = self.multiply(
@@ -1182,6 +1180,8 @@ class EnvironmentLayer(nn.Module):
                 soft_length_norm(self.degree_2_other(degree_2_total)),
             ],
         )
+        total = self.own(state)
+        total = self.heard(heard_scalars[:, 0], onto=total)
         total = total + product_scalars[:, 0]
         hidden = F.silu(soft_layer_norm(total))
         updated = state + self.out(hidden)
@@ -1221,7 +1221,6 @@ class EnvironmentLayer_2(nn.Module):
     def forward(
         self, state: Tensor, vectors: Tensor, degree_2: Tensor, rays: Rays
     ) -> tuple[Tensor, Tensor, Tensor]:
-        total = self.own(state)
         vectors_total = self.vectors_own(vectors)
         degree_2_total = self.degree_2_own(degree_2)
         heard_scalars, heard_vectors, heard_degree_2 = self.interact(
@@ -1232,7 +1231,6 @@ class EnvironmentLayer_2(nn.Module):
             ],
             rays,
         )
-        total = self.heard(heard_scalars[:, 0], onto=total)
         vectors_total = vectors_total + self.vectors_heard(heard_vectors)
         degree_2_total = degree_2_total + self.degree_2_heard(heard_degree_2)
         product_scalars, product_vectors, product_degree_2 = self.multiply(
@@ -1242,6 +1240,8 @@ class EnvironmentLayer_2(nn.Module):
                 soft_length_norm(self.degree_2_other(degree_2_total)),
             ],
         )
+        total = self.own(state)
+        total = self.heard(heard_scalars[:, 0], onto=total)
         total = total + product_scalars[:, 0]
         hidden = F.silu(soft_layer_norm(total))
         updated = state + self.out(hidden)

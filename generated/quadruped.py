@@ -426,6 +426,34 @@ class Exact(nn.Module):
         return self.bits.view(torch.float64).to(like.dtype)
 
 
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
+    return (
+        not _is_traced()
+        and x.device.type == "cpu"
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and torch._C._get_tracing_state() is None
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
+    )
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
 class Tying(nn.Module):
     """Coordinates [patterns, dimension, inputs, outputs] to [patterns * taps * own * in, out].
 
@@ -480,8 +508,23 @@ class Tying(nn.Module):
         self.register_buffer("positions", positions if rows is None else None, persistent=False)
         untied = rows is not None and len(basis.positions) == 1
         self.register_buffer("rows", None if untied else rows, persistent=False)
+        self.expands = not untied
+        self._kept: tuple[object, Tensor, Tensor] | None = None
 
     def forward(self, coordinates: Tensor) -> Tensor:
+        """In evaluation, the result is kept for as long as the coordinates have the same content.
+
+        A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
+        """
+        is_fixed = not (self.training or (torch.is_grad_enabled() and coordinates.requires_grad))
+        if not (self.expands and is_fixed and _is_tunable(coordinates)):
+            return self._expanded(coordinates)
+        kind, kept = (coordinates.dtype, torch.is_inference_mode_enabled()), self._kept
+        if kept is None or kept[0] != kind or not torch.equal(kept[1], coordinates):
+            kept = self._kept = kind, coordinates.clone(), self._expanded(coordinates)
+        return kept[2]
+
+    def _expanded(self, coordinates: Tensor) -> Tensor:
         if self.positions is None:
             table = coordinates.flatten(0, -2)
             table = table if self.rows is None else table.index_select(0, self.rows)

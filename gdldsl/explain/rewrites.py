@@ -10,7 +10,8 @@ from gdldsl.explain.built import Built
 REWRITES = {
     r"(mlp|attention)_messages\(": (
         "Linear maps moved off the edges: an edge network's first map runs on the nodes, and its "
-        "last after the aggregate."
+        "last after the aggregate. On a CPU, the messages of a large graph are made in chunks that "
+        "fit the cache, and again in the backward pass."
     ),
     r"edge_weight=": "The map of the edges' fields is fused into the kernel, and never stored.",
     r"(sum|mean)_neighbours\(": (
@@ -33,6 +34,10 @@ REWRITES = {
     r"\w*narrow(_\d+)? = (Dense|EquivariantLinear)\(": (
         "The map across the labels goes through fewer channels, to keep it affordable."
     ),
+    r"residual_update\(": (
+        "A node's maps, norm, activation and residual are fused. On a large graph they run in "
+        "blocks that fit the cache, and the activation is recomputed in the backward pass."
+    ),
     r"onto=": "Maps accumulate into one sum, which spares a pass over it.",
     r"self\.\w+\(by_component\(": (
         "A map of irreducible features treats all components alike (Schur's lemma), so it is one "
@@ -40,6 +45,15 @@ REWRITES = {
     ),
     r"within_cap\(": "Each step is scaled down to its share of the cap, by a bound on its norm.",
     r"Copies\(": "It runs once for each element of the group, as one batch, and is averaged.",
+}
+
+# Rewrites that a layer chooses from its own shapes, by the attribute that says so.
+CHOSEN = {
+    "suits_tiles": (
+        "In training on a CPU, large batches are convolved by Winograd's tiles, with a quarter of "
+        "the multiplications."
+    ),
+    "expands": "In evaluation on a CPU, the expanded weights are kept until a parameter changes.",
 }
 
 
@@ -51,4 +65,6 @@ def rewrites_of(built: Built, stage: nn.Module) -> tuple[str, ...]:
     text = "\n".join(lines)
     used = set(re.findall(r"\w+", text))
     text = "\n".join([text, *(each.code for each in built.plan.constants if each.name in used)])
-    return tuple(words for code, words in REWRITES.items() if re.search(rf"(?<![\w.]){code}", text))
+    found = [words for code, words in REWRITES.items() if re.search(rf"(?<![\w.]){code}", text)]
+    chosen = (name for name in CHOSEN if any(vars(part).get(name) for part in stage.modules()))
+    return (*found, *map(CHOSEN.__getitem__, chosen))

@@ -7,7 +7,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.lowering import maps
 from gdldsl.lowering.modules import ITSELF, Reach, is_plain
-from gdldsl.lowering.plan import Binding, call
+from gdldsl.lowering.plan import Binding, as_tuple, call
 from gdldsl.lowering.program import Program
 from gdldsl.lowering.unit import Need, Unit
 from gdldsl.runtime.layouts import Layout
@@ -22,12 +22,15 @@ ACTIVATIONS = {
 OUT_GAIN = 0.5
 
 
+def _is_centred(local: Local, layout: Layout) -> bool:
+    # Centring would take too much from a state of very few numbers.
+    return local.norm not in ("none", "rms") and layout.features >= 4
+
+
 def normalized(local: Local, code: str, layout: Layout) -> str:
     if local.norm == "none":
         return code
-    # Centring would take too much from a state of very few numbers.
-    centred = local.norm != "rms" and layout.features >= 4
-    return call("soft_layer_norm" if centred else "soft_rms_norm", code)
+    return call("soft_layer_norm" if _is_centred(local, layout) else "soft_rms_norm", code)
 
 
 def _kept_share(depth: int) -> float:
@@ -60,7 +63,9 @@ class Update:
         self.layouts, self.states, self.site, self.prefix = layouts, states, site, prefix
         self.layout, self.is_linear = layouts[site], False
         self.activation = ACTIVATIONS[local.activation or "silu"]
-        self.total = ""
+        self._total = ""
+        # Plain maps and their inputs, held back so that `finish` can fuse them.
+        self._terms: list[tuple[str, str]] = []
 
     def of(self, states: Mapping[Site, Need], prefix: str) -> "Update":
         """That of other `states` with the same layouts."""
@@ -76,6 +81,21 @@ class Update:
     @property
     def own(self) -> str:
         return self.state(self.site)
+
+    @property
+    def total(self) -> str:
+        """The variable that holds the sum so far, if there is one."""
+        terms, self._terms = self._terms, []
+        for member, code in terms:
+            if self._total:
+                self.unit.steps.append(Binding(self._total, call(member, code, onto=self._total)))
+            else:
+                self._total = self.let("total", call(member, code))
+        return self._total
+
+    @total.setter
+    def total(self, name: str) -> None:
+        self._total = name
 
     def state(self, site: Site) -> str:
         return self.unit.get(self.states[site])
@@ -113,30 +133,42 @@ class Update:
         else:
             self.total = self.let("total", term)
 
+    def hear_itself(self, reach: Reach) -> None:
+        linear = self.linear("own", bias=True, reach=reach)
+        if self._is_plain(self.layout) and not self.total and self.wiring.relations_into(self.site):
+            self._terms.append((linear.member, self.own))
+        else:
+            self.add(linear(self.own))
+
     def hear(self, name: str, code: str, source: Layout | None = None, shared: bool = True) -> None:
         """Adds a map of `code`. A plain one accumulates into the sum, which spares a pass."""
         linear = self.linear(name, source, shared=shared)
-        if (
-            self.total
-            and not self.is_linear
-            and is_plain(self.layout)
-            and is_plain(source or self.layout)
-        ):
+        if self._is_plain(source or self.layout) and self._terms:
+            self._terms.append((linear.member, code))
+        elif self._is_plain(source or self.layout) and self.total:
             self.unit.steps.append(Binding(self.total, call(linear.member, code, onto=self.total)))
         else:
             self.add(linear(code))
+
+    def _is_plain(self, source: Layout) -> bool:
+        return not self.is_linear and is_plain(self.layout) and is_plain(source)
 
     def activated(self) -> str:
         return call(self.activation, normalized(self.local, self.total, self.layout))
 
     def finish(self, dropout: str | None, change: str = "", keeps_all: bool = False) -> str:
-        local, site, change = self.local, self.site, change or self.activated()
+        local, site = self.local, self.site
         has_out = local.message != "linear" or not self.wiring.senders(site)
         fades = has_out and not keeps_all and bool(self.wiring.relations_into(site))
-        if has_out:
-            change = self.linear("out", bias=True, gain=1 if fades else OUT_GAIN)(change)
+        out = self.linear("out", bias=True, gain=1 if fades else OUT_GAIN) if has_out else None
+        kept = f"{_kept_share(local.depth):.3g}" if fades else None
+        if self._terms and not change and not dropout and _is_centred(local, self.layout):
+            terms = f"[{', '.join(as_tuple(term) for term in self._terms)}]"
+            options = {"out": out.member if out else None, "kept": kept}
+            return self.let("updated", call("residual_update", terms, self.activation, **options))
+        change = change or self.activated()
+        change = out(change) if out else change
         change = call(dropout, change) if dropout else change
-        if fades:
-            share = f"{_kept_share(local.depth):.3g}"
-            return self.let("updated", call("torch.add", change, self.own, alpha=share))
+        if kept:
+            return self.let("updated", call("torch.add", change, self.own, alpha=kept))
         return self.let("updated", f"{self.own} + {change}")

@@ -21,8 +21,7 @@ def mix(update: Update, reach: Reach) -> None:
     # A full matrix across its own axes already has each element's map of itself.
     is_covered = site in senders and _narrowed(update.layout, reach) == update.layout
     if site in update.states and not is_covered:
-        around = Reach(windows=reach.windows, frames=reach.frames)
-        update.add(update.linear("own", bias=True, reach=around)(update.own))
+        update.hear_itself(Reach(windows=reach.windows, frames=reach.frames))
     for sender in senders:
         _across(update, sender, reach)
     if not update.is_linear and (local.message == "attention" or local.aggregate == "max"):

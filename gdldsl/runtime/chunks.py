@@ -1,10 +1,11 @@
-"""Messages computed a cache-sized chunk at a time, and again in the backward pass.
+"""Messages computed a cache-sized chunk of edges at a time, and again in the backward pass.
 
-A chunk holds nodes of one degree, so its messages form a dense [degree, nodes, ...] tensor, and
-any reduction over a node's edges is an ordinary one over axis 0. Nothing is kept for each edge.
+A chunk holds all edges into a run of nodes, so it gives their results whole. No message is kept.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,37 +15,63 @@ from torch import Tensor
 from gdldsl.runtime.dispatch import _is_tunable, _needs_plain_gradients, _plain_gradients
 from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.neighbours import _sorted_edges, _sum_rows
-from gdldsl.runtime.segments import spread
+from gdldsl.runtime.segments import Segments, spread
 
-# The numbers in one chunk's messages: enough to hide Python's overhead, few enough for the cache.
+# About the numbers in a chunk's messages: enough to hide Python's overhead, few for the cache.
 _CHUNK_NUMBERS = 1 << 19
 
 # With fewer numbers on the edges than this, preparing chunks costs more than it saves.
-_CHUNKS_FROM = 1 << 20
+_CHUNKS_FROM = 1 << 18
 
 
 class _Chunk(NamedTuple):
-    """`nodes` [n] of one degree d, and the `edges` into them and their `sources`, [d * n]."""
+    """The `edges` [e] into n `nodes`, sorted by their `owners`, which count from the first node.
 
-    nodes: Tensor
+    Node i has those from `offsets[i]` on. `steps` is 0, 1, ..., e.
+    """
+
+    nodes: slice
     edges: Tensor
     sources: Tensor
+    owners: Tensor
+    offsets: Tensor
+    steps: Tensor
+
+    def rows(self, table: Tensor, index: Tensor) -> Tensor:
+        """table[index], as bags of one row: unlike index_select, that kernel prefetches."""
+        found = _sum_rows(table.reshape(len(table), -1), index, self.steps)
+        return found.view(-1, *table.shape[1:])
+
+    def on_edges(self, x: Tensor) -> Tensor:
+        """[n, ...] -> [e, ...]"""
+        return self.rows(x, self.owners)
+
+    def sum(self, x: Tensor) -> Tensor:
+        """[e, ...] -> [n, ...]"""
+        return _sum_rows(x.flatten(1), self.steps[:-1], self.offsets).view(-1, *x.shape[1:])
 
 
+# Chunks that were made in inference mode could not take part in later training.
+@torch.inference_mode(False)
 def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
-    """Cover the nodes that have incoming edges, for messages of `width` numbers."""
-    limit = _CHUNK_NUMBERS // width
-    if ("chunks", limit) not in graph.incoming:
+    """Covers all nodes, for messages of `width` numbers. No chunk is without edges."""
+    count = max(1, len(graph.target.index) * width // _CHUNK_NUMBERS)
+    if ("chunks", count) not in graph.incoming:
         order, sources, offsets = _sorted_edges(graph)
-        degrees, by_degree = offsets.diff().sort(stable=True)
-        degrees, counts = degrees.unique_consecutive(return_counts=True)
-        chunks = []
-        for degree, group in zip(degrees.tolist(), by_degree.split(counts.tolist()), strict=True):
-            for nodes in group.split(max(1, limit // degree)) if degree else ():
-                at = (offsets.index_select(0, nodes) + torch.arange(degree)[:, None]).flatten()
-                chunks.append(_Chunk(nodes, order.index_select(0, at), sources.index_select(0, at)))
-        graph.incoming["chunks", limit] = chunks
-    return graph.incoming["chunks", limit]
+        sources, offsets, owners = (
+            sources.long(),
+            offsets.long(),
+            graph.target.index.index_select(0, order),
+        )
+        firsts = owners[torch.arange(count) * len(owners) // count].unique().tolist()
+        nodes = [0, *firsts[1:], graph.target.total]
+        starts = offsets[nodes]
+        steps, chunks = torch.arange(int(starts.diff().max()) + 1), []
+        for (a, b), (i, j) in zip(*map(itertools.pairwise, (nodes, starts.tolist())), strict=True):
+            ends = sources[i:j], owners[i:j] - a, offsets[a : b + 1] - i
+            chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1]))
+        graph.incoming["chunks", count] = chunks
+    return graph.incoming["chunks", count]
 
 
 def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:
@@ -53,18 +80,82 @@ def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:
     return term.view(term.shape[0], *[1] * (dims - term.dim()), *term.shape[1:])
 
 
-class _Reduction(NamedTuple):
-    """One way to reduce what a node hears, heard_e = source_j + t_e, given its own features.
+class _Hearing:
+    """Adds the edges' terms t_e to what they carry, and collects their `needed` gradients."""
 
-    `plain(heard [E, ...], target, weight)` is the definition, on the whole graph.
-    `dense(heard [d, n, ...], own [n, ...], weight)` is the same on a chunk.
-    `pullback(heard, own, weight, grad)`, if given, is a faster gradient of `dense` for these three.
-    The last two may overwrite `heard` where no gradient is recorded.
+    def __init__(
+        self, edge: Tensor | None, weight: Tensor | None, needed: tuple[bool, ...] = (False, False)
+    ) -> None:
+        self.edge, self.weight = edge, weight
+        self.gradients = [
+            x.new_zeros(x.shape) if x is not None and is_needed else None
+            for x, is_needed in zip((edge, weight), needed, strict=True)
+        ]
+
+    def __call__(self, chunk: _Chunk, source: Tensor) -> Tensor:
+        """source_j + t_e: [e, ..., W]."""
+        heard = chunk.rows(source, chunk.sources)
+        if self.edge is not None:
+            heard += _edge_term(self.edge.index_select(0, chunk.edges), self.weight, heard.dim())
+        return heard
+
+    def pull_back(self, chunk: _Chunk, d_heard: Tensor) -> None:
+        d_edge, d_weight = self.gradients
+        if self.edge is None or (d_edge is None and d_weight is None):
+            return
+        rows = self.edge.index_select(0, chunk.edges).requires_grad_(d_edge is not None)
+        found: list[Any] = _plain_gradients(
+            lambda x, w: _edge_term(x, w, d_heard.dim()).expand_as(d_heard),
+            (rows, self.weight),
+            d_heard,
+        )
+        if d_edge is not None:
+            d_edge[chunk.edges] = found[0]
+        if d_weight is not None:
+            d_weight += found[1]
+
+
+class _Reduction:
+    """Reduces what each node hears, source_j + t_e, given its own features and a `weight`.
+
+    `plain` is the definition. The other methods apply it to chunks, and may be made faster.
     """
 
-    plain: Callable[..., Tensor]
-    dense: Callable[..., Tensor]
-    pullback: Callable[..., Sequence[Tensor | None]] | None = None
+    def plain(self, heard: Tensor, own: Tensor, weight: Any, owners: Segments) -> Tensor:
+        raise NotImplementedError
+
+    def on_chunk(
+        self, chunk: _Chunk, heard: Tensor, own: Tensor, weight: Any, keeps: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The result, and if it `keeps` one, a note for the backward pass. May change `heard`."""
+        return self.plain(heard, own, weight, Segments(chunk.owners, len(own))), None
+
+    def pull_chunk(
+        self, chunk: _Chunk, heard: Tensor, own: Tensor, weight: Any, note: Any, grad: Tensor
+    ) -> list[Any]:
+        """The gradients for `heard`, `own` and `weight`. May change `heard`."""
+        formula = functools.partial(self.plain, owners=Segments(chunk.owners, len(own)))
+        leaves = heard.requires_grad_(), own.detach().requires_grad_(own.numel() > 0), weight
+        return _plain_gradients(formula, leaves, grad)
+
+    def pull_back(
+        self, graph: Graph, hear: _Hearing, inputs: Any, notes: Any, grad: Tensor
+    ) -> list[Tensor | None]:
+        """The gradients for the `inputs`: source, target and weight."""
+        source, target, weight = inputs
+        d_source, d_target = torch.zeros_like(source), torch.zeros_like(target)
+        d_weight = None if weight is None else torch.zeros_like(weight)
+        for chunk, note in zip(_chunks_of(graph, source[0].numel()), notes, strict=True):
+            d_heard, d_own, d_part = self.pull_chunk(
+                chunk, hear(chunk, source), target[chunk.nodes], weight, note, grad[chunk.nodes]
+            )
+            hear.pull_back(chunk, d_heard)
+            d_source.index_add_(0, chunk.sources, d_heard)
+            if d_own is not None:
+                d_target[chunk.nodes] = d_own
+            if d_weight is not None and d_part is not None:
+                d_weight += d_part
+        return [d_source, d_target, d_weight]
 
 
 def _reduce_plainly(
@@ -72,82 +163,40 @@ def _reduce_plainly(
     graph: Graph,
     source: Tensor,
     target: Tensor,
+    weight: Tensor | None,
     edge: Tensor | None,
     edge_weight: Tensor | None,
-    weight: Tensor | None,
 ) -> Tensor:
     heard = spread(source, graph.source)
     if edge is not None:
         heard = heard + _edge_term(edge, edge_weight, heard.dim())
-    return reduction.plain(heard, target, weight)
-
-
-def _hear_chunk(
-    chunk: _Chunk, source: Tensor, edge: Tensor | None, edge_weight: Tensor | None
-) -> Tensor:
-    """source_j + t_e for the edges of a chunk: [d, n, ...]."""
-    # Bags of one row: unlike index_select, this kernel prefetches the rows that come next.
-    singles = torch.arange(len(chunk.sources) + 1, dtype=chunk.sources.dtype)
-    heard = _sum_rows(source.view(len(source), -1), chunk.sources, singles)
-    heard = heard.view(-1, *source.shape[1:])
-    if edge is not None:
-        heard += _edge_term(edge.index_select(0, chunk.edges), edge_weight, heard.dim())
-    return heard.unflatten(0, (-1, len(chunk.nodes)))
+    return reduction.plain(heard, target, weight, graph.target)
 
 
 class _ChunkedReduction(torch.autograd.Function):
     """`_reduce_plainly`, chunk by chunk."""
 
     @staticmethod
-    def forward(ctx: Any, reduction: _Reduction, graph: Graph, *inputs: Any) -> Tensor:
-        ctx.reduction, ctx.graph = reduction, graph
-        ctx.save_for_backward(*inputs)
-        source, target, edge, edge_weight, weight = inputs
-        result = source.new_zeros(graph.target.total, *source.shape[1:])
+    def forward(ctx: Any, reduction: _Reduction, graph: Graph, keeps: bool, *inputs: Any) -> Tensor:
+        ctx.reduction, ctx.graph, notes = reduction, graph, []
+        (source, target, weight), hear = inputs[:3], _Hearing(*inputs[3:])
+        result = source.new_empty(graph.target.total, *source.shape[1:])
         for chunk in _chunks_of(graph, source[0].numel()):
-            heard = _hear_chunk(chunk, source, edge, edge_weight)
-            own = target.index_select(0, chunk.nodes)
-            result.index_copy_(0, chunk.nodes, reduction.dense(heard, own, weight))
+            heard, own = hear(chunk, source), target[chunk.nodes]
+            result[chunk.nodes], note = reduction.on_chunk(chunk, heard, own, weight, keeps)
+            notes.append(note if keeps else None)
+        ctx.save_for_backward(*inputs, *notes)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        reduction, graph, inputs = ctx.reduction, ctx.graph, ctx.saved_tensors
+        reduction, graph, saved = ctx.reduction, ctx.graph, ctx.saved_tensors
         if _needs_plain_gradients(grad):
-            plain = _plain_gradients(lambda *x: _reduce_plainly(reduction, graph, *x), inputs, grad)
-            return None, None, *plain
-        source, target, edge, edge_weight, weight = inputs
-        d_source, d_target, d_edge, d_edge_weight, d_weight = totals = [
-            x.new_zeros(x.shape) if needed else None
-            for x, needed in zip(inputs, ctx.needs_input_grad[2:], strict=True)
-        ]
-        for chunk in _chunks_of(graph, source[0].numel()):
-            heard = _hear_chunk(chunk, source, edge, edge_weight)
-            own, d_result = target.index_select(0, chunk.nodes), grad.index_select(0, chunk.nodes)
-            if reduction.pullback is not None:
-                found = reduction.pullback(heard, own, weight, d_result)
-            else:
-                leaves = heard.requires_grad_(), own.requires_grad_(d_target is not None), weight
-                found = _plain_gradients(reduction.dense, leaves, d_result)
-            d_heard = found[0].flatten(0, 1)
-            if d_source is not None:
-                d_source.index_add_(0, chunk.sources.long(), d_heard)
-            if d_target is not None:
-                d_target.index_copy_(0, chunk.nodes, found[1])
-            if d_weight is not None:
-                d_weight += found[2]
-            if d_edge is not None or d_edge_weight is not None:
-                rows = edge.index_select(0, chunk.edges).requires_grad_(d_edge is not None)
-                d_rows, d_map = _plain_gradients(
-                    lambda x, w: _edge_term(x, w, source.dim()).expand(-1, *source.shape[1:]),
-                    (rows, edge_weight),
-                    d_heard,
-                )
-                if d_edge is not None:
-                    d_edge.index_copy_(0, chunk.edges, d_rows)
-                if d_edge_weight is not None:
-                    d_edge_weight += d_map
-        return None, None, *totals
+            formula: Callable[..., Tensor] = functools.partial(_reduce_plainly, reduction, graph)
+            return None, None, None, *_plain_gradients(formula, saved[:5], grad)
+        hear = _Hearing(saved[3], saved[4], ctx.needs_input_grad[-2:])
+        found = reduction.pull_back(graph, hear, saved[:3], saved[5:], grad.contiguous())
+        return None, None, None, *found, *hear.gradients
 
 
 def _reduce_edges(
@@ -155,12 +204,12 @@ def _reduce_edges(
     graph: Graph,
     source: Tensor,
     target: Tensor,
+    weight: Tensor | None = None,
     edge: Tensor | None = None,
     edge_weight: Tensor | None = None,
-    weight: Tensor | None = None,
 ) -> Tensor:
     """Reduce the edges into each node, in chunks where that is faster: [num_targets, ...]."""
-    others = target, edge, edge_weight, weight
     if _is_tunable(source) and len(graph.source.index) * source[0].numel() >= _CHUNKS_FROM:
-        return _ChunkedReduction.apply(reduction, graph, source.contiguous(), *others)
-    return _reduce_plainly(reduction, graph, source, *others)
+        inputs = source.contiguous(), target.contiguous(), weight, edge, edge_weight
+        return _ChunkedReduction.apply(reduction, graph, torch.is_grad_enabled(), *inputs)
+    return _reduce_plainly(reduction, graph, source, target, weight, edge, edge_weight)

@@ -16,16 +16,22 @@ from gdldsl.runtime.cells import (
     _turned_cells,
     cell_index,
 )
+from gdldsl.runtime.dispatch import _is_tunable
 from gdldsl.runtime.equivariant import EquivariantLinear, _bias, _EquivariantMap
 from gdldsl.runtime.layers import Exact
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.sharing import Sharing
+from gdldsl.runtime.tiles import _bands, _TiledConvolution
 from gdldsl.runtime.tying import Pairs
 from gdldsl.runtime.windows import Window, _harmonics, _neighbours
 
+# Tiles pay from so many cells, and from so many products for each number that they transform.
+_TILES_FROM_CELLS = 1 << 13
+_TILES_FROM_PRODUCTS = 20
 
-def _convolve(
-    x: Tensor, shape: Shape, window: Window, kernel: Tensor, bias: Tensor | None = None
+
+def _convolve_directly(
+    x: Tensor, shape: Shape, window: Window, kernel: Tensor, bias: Tensor | None
 ) -> Tensor:
     """[..., cells, groups * in] -> [..., cells, groups * out], by `kernel` [taps, groups, in, out].
 
@@ -46,6 +52,35 @@ def _convolve(
         before = (0, *before)
     convolve = F.conv3d if len(shape) == 3 else F.conv2d
     return _from_image(convolve(image, weight, bias, 1, before, window.dilation, groups), x)
+
+
+def _suits_tiles(window: Window, sizes: Sequence[int], used: float = 1) -> bool:
+    """`sizes` are a tap's groups, inputs and outputs. `used` of the tiles lies on the grid."""
+    groups, inputs, outputs = sizes
+    is_square = (window.vectors.size, window.width, window.dilation, groups) == (2, 3, 1, 1)
+    return is_square and used * inputs * outputs >= _TILES_FROM_PRODUCTS * (inputs + outputs)
+
+
+def _convolve(
+    x: Tensor, shape: Shape, window: Window, kernel: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """`_convolve_directly`, by tiles where that is faster. They round more, so only in training."""
+    if not (
+        _is_tunable(x)
+        and torch.is_grad_enabled()
+        and x.numel() >= _TILES_FROM_CELLS * x.shape[-1]
+        and _suits_tiles(window, kernel.shape[1:], math.prod(n / (n + -n % 4) for n in shape))
+    ):
+        return _convolve_directly(x, shape, window, kernel, bias)
+
+    def plain(rows: Tensor, taps: Tensor, offset: Tensor | None) -> Tensor:
+        images = rows.unflatten(0, (-1, math.prod(shape)))
+        return _convolve_directly(images, shape, window, taps[:, None], offset).flatten(0, 1)
+
+    rows = x.flatten(0, -2).contiguous()
+    bands = _bands(len(rows) // x.shape[-2], tuple(shape), window.wrap, x.dtype)
+    result: Tensor = _TiledConvolution.apply(plain, bands, rows, kernel[:, 0], bias)
+    return result.view(*x.shape[:-1], -1)
 
 
 class Convolution(nn.Module):
@@ -84,6 +119,7 @@ class Convolution(nn.Module):
         self.linear = _EquivariantMap(sharing, graphs or {}, taps)
         self.weight = self.linear.coordinates(gain)
         self.constant, self.bias = _bias(sharing, gain) if bias else (None, None)
+        self.suits_tiles = _suits_tiles(window, (self.linear.tying.own, *self.linear.tying.matrix))
 
     def _taps(self, matrix: Tensor) -> Tensor:
         """The tied weights as a kernel [taps, groups, in, out]."""

@@ -2,7 +2,7 @@ import pytest
 
 from gdldsl.compiler import compile_text
 from gdldsl.explain.built import Built
-from gdldsl.explain.rewrites import REWRITES, rewrites_of
+from gdldsl.explain.rewrites import CHOSEN, REWRITES, rewrites_of
 from tests.explain.support import example, explained, stages
 from tests.support import SPECS, spec
 
@@ -73,7 +73,7 @@ def test_every_rewrite_still_shows_in_some_plan():
     texts = [*(path.read_text() for path in SPECS.glob("*.gdl")), *map(spec, OTHERS)]
     models = (Built(compile_text(text)) for text in texts)
     found = {r for b in models for module in b.modules().values() for r in rewrites_of(b, module)}
-    assert found == set(REWRITES.values())
+    assert found == {*REWRITES.values(), *CHOSEN.values()}
 
 
 def test_names_that_the_runtime_or_torch_has_change_nothing():

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from gdldsl.runtime import convolution, tiles
 from gdldsl.runtime.convolution import Convolution, convolve_together
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.windows import Window
@@ -137,3 +138,43 @@ def test_many_classes_are_looked_up_before_the_window():
     )
     assert parameters(model) < 5000 * 8 + 1000
     assert model(torch.randint(5000, (2, 7))).shape == (2, 7)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("shape", [(8, 12), (9, 6), (1, 3), (2, 30)])
+def test_tiles_give_the_convolution_and_its_derivatives(monkeypatch, shape, wrap):
+    monkeypatch.setattr(convolution, "_TILES_FROM_CELLS", 0)
+    monkeypatch.setattr(convolution, "_TILES_FROM_PRODUCTS", 0)
+    monkeypatch.setattr(tiles, "_BAND_TILES", 5)
+    window = Window(Index("", 2), 3, wrap=wrap)
+    layer = Convolution(Layout((), 3), Layout((), 5), window).double()
+    x = randn(4, shape[0] * shape[1], 3).requires_grad_()
+    image = F.pad(x.mT.unflatten(2, shape), (1,) * 4, "circular" if wrap else "constant")
+    kernel = layer.kernel()[:, 0].permute(2, 1, 0).unflatten(2, (3, 3))
+    expected, found = F.conv2d(image, kernel, layer.offset()).flatten(2).mT, layer(x, shape)
+    assert "Tiled" in found.grad_fn.next_functions[0][0].name()
+
+    def derivatives(y):
+        inputs = x, *layer.parameters()
+        first = torch.autograd.grad(y.sin().sum(), inputs, retain_graph=True)
+        (recorded,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+        return y, first, torch.autograd.grad(recorded.square().sum(), inputs)
+
+    torch.testing.assert_close(derivatives(found), derivatives(expected), rtol=1e-11, atol=1e-11)
+
+
+def test_evaluation_keeps_expanded_weights_until_a_number_changes():
+    model = build(
+        "domain G = grid(dims=2)  symmetry shift(G)  symmetry rotate(G)  input x: vector(G) on G  "
+        "output y: vector(G) on G = linear(x, within=window(G, 3), bias=false)"
+    ).eval()
+    (layer,) = (each for each in model.modules() if hasattr(each, "kernel"))
+    x, tying = randn(2, 2, 5, 5), layer.linear.tying
+    with torch.no_grad():
+        before = model(x)
+        assert tying(layer.weight) is tying(layer.weight)
+        layer.weight.data.mul_(2)  # leaves the tensor's version as it was
+        torch.testing.assert_close(model(x), 2 * before)
+        torch.testing.assert_close(model.float()(x.float()), 2 * before.float())
+    model(x.float()).square().sum().backward()
+    assert layer.weight.grad.abs().max() > 0

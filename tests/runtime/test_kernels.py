@@ -5,10 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.runtime import chunks, neighbours
+from gdldsl.runtime import chunks, neighbours, updates
 from gdldsl.runtime.attention import set_attention
+from gdldsl.runtime.edge_attention import attention_messages
 from gdldsl.runtime.graph import Graph, GraphCache
-from gdldsl.runtime.messages import attention_messages, max_neighbours, mlp_messages
+from gdldsl.runtime.layers import Dense
+from gdldsl.runtime.messages import max_neighbours, mlp_messages
 from gdldsl.runtime.neighbours import mean_neighbours, sum_neighbours
 from gdldsl.runtime.segments import (
     Segments,
@@ -18,6 +20,7 @@ from gdldsl.runtime.segments import (
     segment_sum,
     spread,
 )
+from gdldsl.runtime.updates import residual_update
 
 WIDTH, HEADS = 6, 2
 REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
@@ -29,6 +32,7 @@ def seeded_with_tiny_chunks(monkeypatch):
     monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1)
     monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1)
     monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 5 * WIDTH)
+    monkeypatch.setattr(updates, "_BLOCK_NUMBERS", 4 * WIDTH)
 
 
 @pytest.fixture(params=["tuned", "plain"])
@@ -240,14 +244,14 @@ def test_attention_messages(path, case, edge, middle):
         lambda *x: naive_gat(edges, *x),
         draw(sources, *middle, WIDTH),
         draw(targets, *middle, WIDTH),
-        draw(*middle, WIDTH),
+        draw(WIDTH),
         *edge_inputs(edge, edges.shape[1], middle),
     )
 
 
 @pytest.mark.parametrize("activation", [F.relu, F.gelu, torch.tanh])
 @pytest.mark.parametrize("middle", [(), (2,)])
-def test_attention_messages_with_other_activations_and_a_shared_score(activation, middle):
+def test_attention_messages_with_other_activations(activation, middle):
     edges, sources, targets = awkward_edges()
     graph = Graph(edges, sources, targets)
     assert_same(
@@ -257,6 +261,59 @@ def test_attention_messages_with_other_activations_and_a_shared_score(activation
         draw(targets, *middle, WIDTH),
         draw(WIDTH),
     )
+
+
+def test_attention_with_logits_whose_exponentials_overflow():
+    edges, sources, targets = awkward_edges()
+    graph, score = Graph(edges, sources, targets), 1e3 * draw(WIDTH).detach()
+    assert_same(
+        lambda s, t: attention_messages(s, t, graph, F.silu, score, HEADS),
+        lambda s, t: naive_gat(edges, s, t, score),
+        draw(sources, WIDTH),
+        draw(targets, WIDTH),
+    )
+
+
+def update_layers(has_out):
+    own, heard, out = Dense(WIDTH, WIDTH), Dense(3, WIDTH, bias=False), Dense(WIDTH, WIDTH)
+    return torch.nn.ModuleList([own, heard, out][: 2 + has_out]).double()
+
+
+def naive_update(layers, activation, state, messages):
+    total = layers[0](state) + layers[1](messages)
+    total = total - total.mean(1, keepdim=True)
+    change = activation(total / (1 + total.square().mean(1, keepdim=True) / 4).sqrt())
+    return 0.5 * state + (layers[2](change) if len(layers) == 3 else change)
+
+
+@pytest.mark.parametrize("activation", [F.silu, torch.tanh])
+@pytest.mark.parametrize("has_out", [False, True])
+@pytest.mark.parametrize("rows", [3, 10], ids=["one block", "three blocks"])
+def test_residual_update(rows, has_out, activation):
+    own, heard, *out = layers = update_layers(has_out)
+    assert_same(
+        lambda x, m, *_: residual_update([(own, x), (heard, m)], activation, *out, kept=0.5),
+        lambda x, m, *_: naive_update(layers, activation, x, m),
+        draw(rows, WIDTH),
+        draw(rows, 3),
+        *layers.parameters(),
+    )
+
+
+def test_a_fused_update_keeps_one_state_beyond_its_inputs():
+    own, heard, out = layers = update_layers(True)
+    x, m = draw(100, WIDTH), draw(100, 3)
+    saved = numbers_saved(lambda: residual_update([(own, x), (heard, m)], F.silu, out))
+    inputs = sum(each.numel() for each in (x, m, *layers.parameters()))
+    assert saved - inputs == 100 * (WIDTH + 1)
+
+
+def test_a_hook_on_a_layer_is_not_fused_away():
+    own, heard, out = layers = update_layers(True)
+    out.register_forward_hook(lambda _, __, result: 3 * result)
+    x, m = draw(10, WIDTH), draw(10, 3)
+    found = residual_update([(own, x), (heard, m)], F.silu, out, kept=0.5)
+    torch.testing.assert_close(found, naive_update(layers, F.silu, x, m))
 
 
 def shuffled_owners(sizes):
@@ -297,10 +354,11 @@ def test_set_attention_keeps_neither_scores_nor_much_padding():
     assert numbers_saved(lambda: set_attention(x, x, x, sets, sets, HEADS)) < 15 * x.numel()
 
 
-def test_messages_keep_nothing_for_each_edge():
+def test_no_message_is_kept():
     graph, x = Graph(torch.randint(10, (2, 300)), 10, 10), draw(10, WIDTH)
     assert numbers_saved(lambda: mlp_messages(x, x, graph, F.silu)) < 300
-    assert numbers_saved(lambda: attention_messages(x, x, graph, F.silu, x[0], HEADS)) < 300
+    attention = numbers_saved(lambda: attention_messages(x, x, graph, F.silu, x[0], HEADS))
+    assert attention < 300 * (HEADS + 1)
     assert numbers_saved(lambda: sum_neighbours(x, graph)) < 300
 
 
