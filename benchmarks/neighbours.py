@@ -1,4 +1,4 @@
-"""The neighbour searches on two numbers of points at equal density, and the ratio of the times."""
+"""The neighbour searches on two numbers of points at equal density, and the ratios of the costs."""
 
 import argparse
 import math
@@ -7,7 +7,7 @@ from statistics import median
 import torch
 
 from benchmarks.report import machine, milliseconds, positive, print_table
-from benchmarks.timing import Step, interleaved_seconds
+from benchmarks.timing import Step, interleaved_seconds, peak_bytes
 from gdldsl.runtime.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments
 
@@ -30,7 +30,9 @@ def compare(name: str, small: Step, large: Step, repeats: int, device: torch.dev
     interleaved_seconds(steps, 1, device)
     times = interleaved_seconds(steps, repeats, device)
     ratio = median(b / a for a, b in zip(times["small"], times["large"], strict=True))
-    return [name, *(milliseconds(median(times[size])) for size in steps), f"{ratio:.1f}"]
+    memory = peak_bytes(large, device) / peak_bytes(small, device)
+    cells = (milliseconds(median(times[size])) for size in steps)
+    return [name, *cells, f"{ratio:.1f}", f"{memory:.1f}"]
 
 
 def main() -> None:
@@ -43,7 +45,7 @@ def main() -> None:
     print(machine(args.device), flush=True)
     torch.manual_seed(0)
     small, large = (searches(count, args.neighbours, args.device) for count in args.points)
-    header = ["Search", *(f"{count:,} points" for count in args.points), "Ratio"]
+    header = ["Search", *(f"{count:,} points" for count in args.points), "Time", "Memory"]
     rows = [compare(name, small[name], large[name], args.repeats, args.device) for name in small]
     print_table(header, rows)
 

@@ -3,7 +3,7 @@
 python -m benchmarks.tracing [--backend NAME] [--plain] [SPEC...]
 
 Results and gradients must agree with eager ones, and no graph may break. Compiled as by
-`gdlc train --compile`, one graph must serve all the ordinary batches.
+`gdlc train --compile`, one graph must serve all the ordinary batches, or two with convolutions.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch._dynamo.utils import counters
 
 from benchmarks.exports import SPECS
+from gdldsl.algebra.grids import convolved_grids
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import compile_file
 from gdldsl.export.traceable import results
@@ -72,7 +73,9 @@ def in_one_graph(
     )
     errors = [difference(blueprint, model, fast, trial) for trial in growing_trials(blueprint)]
     yield f"{time.process_time() - start:.0f} s"
-    assert plain or stats["unique_graphs"] == 1, f"{stats['unique_graphs']} graphs"
+    # Torch chooses another kernel for a convolution from 16 samples on.
+    allowed = 2 if convolved_grids(blueprint) else 1
+    assert plain or stats["unique_graphs"] <= allowed, f"{stats['unique_graphs']} graphs"
     yield str(stats["unique_graphs"])
     errors += [difference(blueprint, model, fast, trial) for trial in drawn_trials(blueprint)]
     yield str(stats["unique_graphs"])

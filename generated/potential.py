@@ -606,13 +606,25 @@ def _search_budget(like: Tensor) -> int:
     return 2**17 if like.device.type == "cpu" else 2**23
 
 
-def _steps_between(places: Tensor, pairs: Tensor, dtype: torch.dtype) -> Tensor:
-    """The steps [E, d] in `dtype` of `pairs` [2, E] among `places` [G, d]."""
-    if not _is_eager_cpu(places):
-        return _pair_differences(places, *pairs.unbind()).to(dtype)
-    # Pieces keep the intermediates in the cache. Each costs O(G) in the backward pass.
-    pieces = pairs.split(max(_search_budget(places), places.shape[0]), 1)
-    return torch.cat([_pair_differences(places, *piece.unbind()).to(dtype) for piece in pieces])
+def _on_pairs(
+    fields: Callable[[Tensor, Tensor], tuple[Tensor, ...]], ends: Tensor, places: Tensor
+) -> tuple[Tensor, ...]:
+    """The `fields` [E, ...] of the sources and targets in `ends`, which are rows of `places`."""
+    # Pieces keep the intermediates in the cache. Each costs O(places) in the backward pass.
+    pairs = ends.flatten(1)
+    if _is_eager_cpu(places) and pairs.shape[1] > (size := max(_search_budget(ends), len(places))):
+        found = (fields(*piece.unbind()) for piece in pairs.split(size, 1))
+        return tuple(map(torch.cat, zip(*found, strict=True)))
+    return fields(*pairs.unbind())
+
+
+def _graph_of(source: Tensor, target: Tensor, count: int) -> Graph:
+    """No caller can change these edges, so eagerly they need no snapshot."""
+    if not _is_eager_cpu(source):
+        return Graph(torch.stack([source, target]), count, count)
+    graph = Graph(source.new_empty(2, 0), count, count)
+    graph.source, graph.target = Segments(source, count), Segments(target, count)
+    return graph
 
 
 def _radius_neighbourhood(
@@ -622,12 +634,19 @@ def _radius_neighbourhood(
 
     `images` has the origins [G] and places [G, d] of periodic images, which `ends` then number.
     """
-    pairs, count = ends.flatten(1), points.shape[0]
-    steps = _steps_between(points if images is None else images[1], pairs, points.dtype)
-    fade = (1 - (steps / r).square().sum(1).pow(3)).clamp(min=0).pow(3) * (pairs[0] != pairs[1])
+    places = points if images is None else images[1]
+
+    def fields(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        steps = _pair_differences(places, source, target).to(points.dtype)
+        fade = (1 - (steps / r).square().sum(1).pow(3)).clamp(min=0).pow(3)
+        return steps, fade * (source != target)
+
+    steps, fade = _on_pairs(fields, ends, places)
+    source, target = ends.flatten(1).unbind()
     if images is not None:
-        pairs = images[0].index_select(0, pairs.flatten()).view_as(pairs)
-    return Neighbourhood(Graph(pairs, count, count), steps, fade[:, None], ends.shape[2])
+        source, target = images[0].index_select(0, source), images[0].index_select(0, target)
+    graph = _graph_of(source, target, points.shape[0])
+    return Neighbourhood(graph, steps, fade[:, None], ends.shape[2])
 
 
 def _outlined_pairs(samples: Tensor, block: int) -> Tensor:

@@ -20,18 +20,20 @@ class _Compiled(nn.Module):
     def forward(self, *arguments: Any, **named: Any) -> Any:
         from torch.fx.experimental._config import patch  # type: ignore[attr-defined]
 
-        # Else sizes that happen to be equal, or 0 or 1, would get a graph of their own.
-        sizes = patch(use_duck_shape=False, backed_size_oblivious=True)
-        # A model's floats are constants, and finding that out would take a second trace.
-        with sizes, torch._dynamo.config.patch(specialize_float=True):
+        with (
+            # Else sizes that happen to be equal at first would have to stay so.
+            patch(use_duck_shape=False),
+            # A model's floats are constants, and finding that out would take a second trace.
+            torch._dynamo.config.patch(specialize_float=True),
+        ):
             return self.model(*arguments, **named)
 
 
 def compiled(model: nn.Module, backend: Backend = "inductor", fullgraph: bool = False) -> nn.Module:
-    """`model` as `gdlc train --compile` runs it: one graph for all sizes, with the same weights.
+    """`model` as `gdlc train --compile` runs it: with the same weights, and dynamic sizes.
 
     Its derivatives can be trained on, if it takes them by `runtime.derivatives.Derivatives`.
-    Only a user's block may break the graph, which `fullgraph` forbids.
+    They need an unbroken graph, which `fullgraph` demands. Only a user's block can break it.
     """
     return _Compiled(model, backend, fullgraph)
 

@@ -267,21 +267,16 @@ def test_nearest_has_finite_derivatives_at_coincident_points():
     assert first.isfinite().all() and second.isfinite().all()
 
 
-def test_a_compiled_caller_does_not_trace_the_search():
-    def total(x):
-        return summary(within_radius("x", x, alone(x), 2.0)) + summary(
-            nearest_points("x", x, alone(x), 2)
-        )
+def test_one_compiled_graph_serves_any_number_of_neighbours():
+    def total(x, cell):
+        found = (within_radius("x", x, alone(x), 2.0, each) for each in (None, cell))
+        return sum(summary(near) for near in (*found, nearest_points("x", x, alone(x), 2)))
 
-    traced = []
-
-    def backend(graph, inputs):
-        traced.append(graph.code)
-        return graph.forward
-
-    points = torch.randn(6, 3)
-    assert torch.equal(torch.compile(total, backend=backend)(points), total(points))
-    assert traced and "isfinite" not in "".join(traced)
+    compiled = torch.compile(total, backend="eager", fullgraph=True, dynamic=True)
+    for count, spread in ((6, 1), (7, 50), (40, 2)):
+        given = spread * torch.randn(count, 3), 4.0 * spread * torch.eye(3).view(1, 9)
+        with torch.compiler.set_stance("default" if count == 6 else "fail_on_recompile"):
+            torch.testing.assert_close(compiled(*given), total(*given))
 
 
 @pytest.mark.parametrize(("count", "samples"), [(0, 0), (0, 2), (1, 1), (2, 3)])

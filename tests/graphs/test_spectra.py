@@ -103,6 +103,16 @@ def test_first_and_second_derivatives_match_finite_differences(options):
         assert torch.autograd.gradgradcheck(run, inputs, fast_mode=True)
 
 
+def test_a_solve_compiles_with_its_gradient_into_one_graph_for_all_sizes():
+    model = filtering(FILTERS[3])
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    for nodes, stance in ((12, "default"), (19, "fail_on_recompile")):
+        with torch.compiler.set_stance(stance):
+            results = [each(**graph(nodes)) for each in (compiled, model)]
+        gradients = [torch.autograd.grad(y.sin().sum(), model.parameters()) for y in results]
+        torch.testing.assert_close(*zip(results, gradients, strict=True))
+
+
 @pytest.mark.parametrize("options", FILTERS)
 def test_a_sample_ignores_a_much_stiffer_one_in_its_batch(options):
     model, first, second = filtering(options), graph(), graph(30, seed=1)
