@@ -1,6 +1,7 @@
 """A group's order, and its name where it has a common one."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +15,7 @@ from gdldsl.blueprint.moves import Approx, Shift, translated_spaces
 LISTED_ORDER = 10_000
 SCHREIER_SIMS_POINTS = 64  # beyond this, finding the order of a large group takes too long
 
+TRIED_PRODUCTS = 500
 # No other group has the same number of elements of each order as one of these.
 _BY_ELEMENT_ORDERS = {
     ((1, 1), (2, 1), (4, 6)): "Q8",
@@ -89,15 +91,35 @@ def identify(generators: Sequence[Permutation]) -> tuple[str, int | None]:
         order = len(listed[0])
         if name := _small_name(generators, listed[0]):
             return name, order
-    elif points <= SCHREIER_SIMS_POINTS:
+    elif points > SCHREIER_SIMS_POINTS:
+        return "", None
+    elif len(orbits) == 1 and _has_long_prime_cycle(generators, points):
+        lengths = (permutations.cycle_lengths(generator) for generator in generators)
+        is_even = all((sum(each) - len(each)) % 2 == 0 for each in lengths)
+        order = math.factorial(points) // (1 + is_even)
+    else:
         from sympy import combinatorics
 
         members = [combinatorics.Permutation(list(generator)) for generator in generators]
         order = int(combinatorics.PermutationGroup(members).order())
-    else:
-        return "", None
     share = math.factorial(min(points, 100)) // order if len(orbits) == 1 else 0
     return {1: f"S{points}", 2: f"A{points}"}.get(share, ""), order
+
+
+def _has_long_prime_cycle(generators: Sequence[Permutation], points: int) -> bool:
+    """Whether a few products show a cycle of a prime length between points / 2 and points - 2.
+
+    By Jordan's theorem, a transitive group with one holds all even permutations. Those groups are
+    the ones that Schreier-Sims takes longest over.
+    """
+    primes = {p for p in range(points // 2 + 1, points - 2) if all(p % d for d in range(2, p))}
+    rng, products = random.Random(0), list(generators) * 5
+    for _ in range(TRIED_PRODUCTS):
+        i, j = rng.sample(range(len(products)), 2)
+        products[i] = compose(products[i], products[j])
+        if primes.intersection(permutations.cycle_lengths(products[i])):
+            return True
+    return False
 
 
 def _small_name(generators: Sequence[Permutation], members: Sequence[Permutation]) -> str:

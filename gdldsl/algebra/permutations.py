@@ -106,14 +106,19 @@ def elements(
     return orbit(tuple(range(degree)), generators, min(most, LISTED_NUMBERS // (degree or 1)))
 
 
-def element_order(element: Permutation) -> int:
-    lengths, seen = {1}, bytearray(len(element))
+def cycle_lengths(element: Permutation) -> list[int]:
+    lengths, seen = [], bytearray(len(element))
     for start in range(len(element)):
         length, point = 0, start
         while not seen[point]:
             seen[point], point, length = 1, element[point], length + 1
-        lengths.add(length or 1)
-    return math.lcm(*lengths)
+        if length:
+            lengths.append(length)
+    return lengths
+
+
+def element_order(element: Permutation) -> int:
+    return math.lcm(*set(cycle_lengths(element)))
 
 
 def point_orbits(generators: Sequence[Permutation]) -> list[list[int]]:
