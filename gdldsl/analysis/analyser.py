@@ -18,8 +18,7 @@ from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.networks import Local
-from gdldsl.blueprint.parts import Domains, Typed
-from gdldsl.blueprint.scales import as_linear
+from gdldsl.blueprint.parts import Domains, as_linear
 from gdldsl.diagnostics import Code, Diagnostic, Refusal, Span, error
 from gdldsl.syntax import tree
 
@@ -114,9 +113,7 @@ def _build_stages(
                 builder.finish(builder.build(value))
                 continue
             field = defined(fields, name)
-            linear = as_linear(field.typed)
-            assert isinstance(linear, Typed)
-            target = Target(name, field.site.canonical, linear)
+            target = Target(name, field.site.canonical, as_linear(field.typed))
             if value is not None:
                 result = landing.land(value, target)
             elif complete:

@@ -12,6 +12,7 @@ from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Grid, Labels, Set, Space
 from gdldsl.blueprint.field_types import Category, Scalar
+from gdldsl.blueprint.inputs import unsized
 from gdldsl.blueprint.parts import Domains, Site, Typed
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.syntax import tree
@@ -122,7 +123,7 @@ def _check_category(field: Field, category: Category, domains: Domains) -> None:
         _check_distinct(domains.classes(category), spans.get("extra", spans["classes"]))
     if domains.is_any_size(category.domain):
         if domains.grid_of(field.site):
-            message = f"a field of `category({category.domain})` on a grid needs a fixed size"
+            message = f"a cell holds a fixed number of values, and `{category.domain}` has any size"
             raise error(Code.BAD_DOMAINS, message, spans["classes"], "give the grid its sizes")
     elif not field.is_input and domains.components(category) < (2,):
         message = "an output with one class has nothing to predict"
@@ -133,12 +134,9 @@ def check_sized(field: Field, fields: dict[str, Field], domains: Domains) -> Non
     """A grid of any size takes its size from an input."""
     kind = field.typed.type
     for name in (domains.grid_of(field.site), kind.domain if isinstance(kind, Category) else None):
-        if domains.is_any_size(name) and not any(
-            other.is_input and name in other.site.axes for other in fields.values()
-        ):
-            message = f"no input is on `{name}`, so nothing gives its size"
-            remedy = f"put an input `on {name}`, or give the grid its sizes"
-            raise error(Code.BAD_DOMAINS, message, field.declaration.name.span, remedy)
+        is_given = any(other.is_input and name in other.site.axes for other in fields.values())
+        if name and domains.is_any_size(name) and not is_given:
+            raise unsized(name).at(field.declaration.name.span)
 
 
 def check_mask(

@@ -1,10 +1,13 @@
 """Brings an output's expression into the declared type."""
 
+from collections import Counter
+
 from gdldsl.analysis.stages import StageBuilder, Target
 from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout
-from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.scales import Combination, Pool, Term, Transport, as_linear
+from gdldsl.blueprint.parts import Part, Site, as_linear
+from gdldsl.blueprint.scales import Anchor, Pool, Transport
+from gdldsl.blueprint.sums import Combination, Term
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.syntax import tree
 
@@ -18,7 +21,9 @@ class Landing:
         """A field that has `target`, whose last trainable operation lands in its type."""
         builder = self.builder
         if isinstance(expression, tree.Binary):
-            return builder.combine(expression, lambda term: self.land(term, target))
+            name = builder.combine(expression, lambda term: self._term(term, target))
+            has_site = any(part.site == target.site for part in self.context.parts[name])
+            return name if has_site else self.read_out(name, target, expression.span)
         if not isinstance(expression, tree.Call):
             return self.read_out(builder.build(expression), target, expression.span)
         before = len(builder.stages)
@@ -35,7 +40,9 @@ class Landing:
             if self._has(name, target):
                 return name
             (part,) = self.context.parts[name]
-            message = f"this is a {part.contents[0]} on {part.site}, which `{target.name}` is not"
+            message = f"this is a {part.typed} on {part.site}, which `{target.name}` is not"
+            if (str(part.typed), part.site) == (str(target.typed), target.site):
+                message = f"a symmetry acts differently on this and on `{target.name}`"
             remedy = "declare the output so, and `negate` it as the derivative is negated"
             raise error(Code.MISMATCH, message, expression.span, remedy)
         inner = self._inner_site(bound.value, target, expression)
@@ -52,6 +59,22 @@ class Landing:
             builder.forget_after(before)
             name = builder.build(expression)
         return self.read_out(name, target, expression.span)
+
+    def _term(self, expression: tree.Expression, target: Target) -> str:
+        """A term on fewer domains than the output lands on its own, and the sum repeats it."""
+        before = len(self.builder.stages)
+        try:
+            return self.land(expression, target)
+        except GdlError as failure:
+            if failure.diagnostics[0].code is not Code.NO_PART:
+                raise
+            self.builder.forget_after(before)
+            name = self.builder.build(expression)
+            site, *others = (part.site for part in self.context.parts[name])
+            is_signed = any(flip.axis not in (None, *site.axes) for flip in target.typed.flips)
+            if others or is_signed or not self.context.domains.repeats(site, target.site):
+                raise
+            return self.read_out(name, target._replace(site=site), expression.span)
 
     def _inner_site(self, transport: Transport, target: Target, call: tree.Call) -> Site | None:
         """Where to land before `transport`, or None if a readout should follow it."""
@@ -106,20 +129,43 @@ class Landing:
         if not is_point:
             message = "this is a point, which a translation moves, but the output is a vector"
             raise error(Code.BROKEN_SYMMETRY, message, span, "subtract a point from it")
-        for field, anchor in sorted(self.inputs.items(), key=lambda item: len(item[1].site.axes)):
-            surplus = tuple(axis for axis in anchor.site.axes if axis not in target.site.axes)
-            if self.context.is_affine(anchor.contents[0]) and surplus:
-                field = self.builder.derive(Pool(x=field, over=surplus, by="mean"), span)
-            if self.context.is_affine(anchor.contents[0]) and self._has(field, target):
-                terms = tuple(Term(coefficient=1.0, field=each) for each in (field, name))
-                return self.builder.derive(Combination(terms=terms), span)
-        raise error(
-            Code.BROKEN_SYMMETRY,
-            "under `translate`, a point is predicted as a step from an input point of the same "
-            "domains and channels, and there is none",
-            span,
-            "add such an input, or declare the output as a `vector`",
-        )
+        terms = (Term(coefficient=1.0, field=each) for each in (self._anchor(target, span), name))
+        return self.builder.derive(Combination(terms=tuple(terms)), span)
+
+    def _anchor(self, target: Target, span: Span) -> str:
+        """The input point that lies nearest to the target's elements, in the target's shape."""
+        domains, site, channels = self.context.domains, target.site, target.typed.channels
+        own, *above = domains.lineage(site.rows)
+        edges = domains.edges(own)
+        rows = [own, *(edges.ends if edges else ()), *above]
+
+        def remoteness(name: str) -> tuple[int, ...]:
+            part = self.inputs[name]
+            lacked = (Counter(site.axes) - Counter(part.site.axes)).total()
+            is_other = part.typed.channels != channels
+            return rows.index(part.site.rows), lacked, is_other, len(part.site.axes)
+
+        points = [
+            name
+            for name, part in self.inputs.items()
+            if self.context.is_affine(part.typed)
+            and as_linear(part.typed).type == target.typed.type
+            and part.site.rows in rows
+        ]
+        if not points:
+            raise error(
+                Code.BROKEN_SYMMETRY,
+                f"under `translate`, a point is a step from an input point, and {Site(rows=own)} "
+                "has none: the points of a set give no centre, since the set may be empty",
+                span,
+                "add such an input, or declare the output as a `vector`",
+            )
+        name = min(points, key=remoteness)
+        if surplus := tuple(Counter(self.inputs[name].site.axes) - Counter(site.axes)):
+            name = self.builder.derive(Pool(x=name, over=surplus, by="mean"), span)
+        if self._has(name, target):
+            return name
+        return self.builder.derive(Anchor(x=name, site=site, channels=channels), span)
 
 
 def _operand(call: tree.Call) -> tree.Expression:

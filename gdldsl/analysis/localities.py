@@ -5,8 +5,8 @@ from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.moves import check_labels
 from gdldsl.analysis.scope import AlreadyReported, defined
 from gdldsl.analysis.symmetries import Symmetries
-from gdldsl.blueprint.derivatives import check_cell, input_of, points_of
 from gdldsl.blueprint.field_types import Scalar
+from gdldsl.blueprint.inputs import check_cell, input_of, points_of
 from gdldsl.blueprint.localities import (
     Along,
     Everywhere,

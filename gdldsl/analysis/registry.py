@@ -11,14 +11,16 @@ from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.model import AnyOperation
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.networks import Readout
-from gdldsl.blueprint.scales import Combination
+from gdldsl.blueprint.scales import Anchor
+from gdldsl.blueprint.sums import Combination
 
+IMPLIED = (Anchor, Combination, Readout)  # operations that a spec does not write as calls
 Marker = TypeVar("Marker")
 
 
 def _members(union: object) -> dict[str, type[Construct]]:
     classes = get_args(get_args(union)[0])
-    return {c.model_fields["call"].default: c for c in classes if c not in (Combination, Readout)}
+    return {c.model_fields["call"].default: c for c in classes if c not in IMPLIED}
 
 
 CALLS = {

@@ -12,7 +12,8 @@ from gdldsl.blueprint.model import AnyOperation, Stage
 from gdldsl.blueprint.networks import External, Network, Readout
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
-from gdldsl.blueprint.scales import Combination, Refine, Term
+from gdldsl.blueprint.scales import Refine
+from gdldsl.blueprint.sums import Combination, Term
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.syntax import tree
 

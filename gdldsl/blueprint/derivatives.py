@@ -4,18 +4,17 @@ from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal
 
 from gdldsl.blueprint.base import Name, Takes
-from gdldsl.blueprint.field_types import Category, Point, Scalar, Tensor, Vector
+from gdldsl.blueprint.field_types import Category, Scalar, Tensor
+from gdldsl.blueprint.inputs import check_cell, input_of
+from gdldsl.blueprint.inputs import points_of as points_of
 from gdldsl.blueprint.operation import Context, Operation, Port
-from gdldsl.blueprint.parts import Part, Site, Typed
-from gdldsl.blueprint.scales import as_linear
+from gdldsl.blueprint.parts import Part, Site, Typed, as_linear
 from gdldsl.diagnostics import Code, Refusal
 
 
 def _scalar(context: Context, name: str, about: str) -> tuple[Site, Typed]:
-    (part, *others), remedy = (
-        context.parts[name],
-        "name an output of the type `scalar` first, then an input",
-    )
+    part, *others = context.parts[name]
+    remedy = "name an output of the type `scalar` first, then an input"
     content, *beside = part.contents
     if others or beside or not isinstance(content, Typed) or content.type != Scalar():
         raise Refusal(Code.MISMATCH, "only a `scalar` can be differentiated", remedy, about)
@@ -23,42 +22,6 @@ def _scalar(context: Context, name: str, about: str) -> tuple[Site, Typed]:
         message = "only one number that changes sign as a whole, if at all, can be differentiated"
         raise Refusal(Code.MISMATCH, message, "declare a `scalar` without channels", about)
     return part.site, content
-
-
-def input_of(context: Context, name: str, about: str) -> tuple[Site, Typed]:
-    if name not in context.inputs:
-        raise Refusal(Code.WRONG_KIND, f"`{name}` is not an input", "name an input here", about)
-    (part,) = context.parts[name]
-    return part.site, part.typed
-
-
-def check_cell(context: Context, cell: str, points: str) -> None:
-    (site, typed), kind = (
-        input_of(context, cell, "cell"),
-        input_of(context, points, "points")[1].type,
-    )
-    assert isinstance(kind, Point)
-    size = context.domains.dimensions(kind.space)
-    if (
-        site.domains
-        or typed.flips
-        or (typed.type, typed.channels or 1) != (Vector(space=kind.space), size)
-    ):
-        message = f"a cell is {size} lattice vectors for each sample"
-        raise Refusal(
-            Code.MISMATCH, message, f"declare `{cell}: vector({kind.space})[{size}]`", "cell"
-        )
-
-
-def points_of(context: Context, name: str) -> tuple[str, str]:
-    """The set and the space of an input that gives each element one position."""
-    site, typed = input_of(context, name, "points")
-    is_single = isinstance(typed.type, Point) and (typed.channels or 1) == 1
-    if not is_single or site.axes or not site.rows or context.domains.edges(site.rows):
-        message = f"`{name}` must give one point to each element of a set"
-        raise Refusal(Code.MISMATCH, message, f"declare `{name}: point(SPACE) on SET`", "points")
-    assert isinstance(typed.type, Point)
-    return site.rows, typed.type.space
 
 
 class Derivative(Operation):

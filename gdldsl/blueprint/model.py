@@ -14,13 +14,24 @@ from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
-from gdldsl.blueprint.scales import Coarsen, Combination, Pool, Refine
+from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
+from gdldsl.blueprint.sums import Combination
 from gdldsl.blueprint.training import TrainOptions
 
 FORMAT_VERSION = 1
 
 AnyOperation = Annotated[
-    Local | Linear | Readout | External | Pool | Coarsen | Refine | Combination | Gradient | Stress,
+    Local
+    | Linear
+    | Readout
+    | External
+    | Pool
+    | Coarsen
+    | Refine
+    | Anchor
+    | Combination
+    | Gradient
+    | Stress,
     Field(discriminator="call"),
 ]
 DataSource = Label | tuple[Label, ...]

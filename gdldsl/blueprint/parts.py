@@ -3,10 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from typing import TypeVar
 
 from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Set, Space
-from gdldsl.blueprint.field_types import Category, FieldType, Pseudoscalar, Scalar, Tensor
+from gdldsl.blueprint.field_types import (
+    Category,
+    FieldType,
+    Point,
+    Pseudoscalar,
+    Scalar,
+    Tensor,
+    Vector,
+)
 
 
 class Site(Node):
@@ -124,6 +133,11 @@ class Domains:
             Counter(source.axes) - Counter(target.axes)
         )
 
+    def repeats(self, source: Site, target: Site) -> bool:
+        """Whether it lies over just one, which a pair of labels does not."""
+        is_clear = all(source.axes.count(axis) == target.axes.count(axis) for axis in source.axes)
+        return is_clear and self.broadcasts(source, target)
+
     def classes(self, category: Category) -> tuple[Label, ...]:
         """The declared values of a category, in the order of their positions."""
         classes = category.classes
@@ -162,3 +176,15 @@ class Domains:
             *(() if as_positions else self.components(typed.type)),
             *(size for axis in axes if isinstance(axis, Grid) for size in axis.extent),
         )
+
+
+Content = TypeVar("Content", bound=Typed | Hidden)
+
+
+def as_linear(content: Content) -> Content:
+    """`content` without what a linear action does not see: a point's origin, a category's mask."""
+    if isinstance(content, Typed) and isinstance(content.type, Point):
+        return content.model_copy(update={"type": Vector(space=content.type.space)})
+    if isinstance(content, Typed) and isinstance(content.type, Category):
+        return content.model_copy(update={"type": content.type.model_copy(update={"mask": None})})
+    return content

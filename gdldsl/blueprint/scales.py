@@ -1,4 +1,4 @@
-"""The operations that move values between scales, or add them up."""
+"""The operations that move values between scales."""
 
 import math
 from abc import abstractmethod
@@ -8,11 +8,11 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from gdldsl import limits
-from gdldsl.blueprint.base import Name, Node, Takes
+from gdldsl.blueprint.base import Name, Takes
 from gdldsl.blueprint.domains import Set
-from gdldsl.blueprint.field_types import Category, Point, Vector
 from gdldsl.blueprint.operation import Context, Operation, Port
-from gdldsl.blueprint.parts import Hidden, Part, Site, Typed
+from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.sums import Combination as Combination
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -248,75 +248,20 @@ class Refine(Transport):
         return super().parts(context)
 
 
-class Term(Node):
-    coefficient: float
-    field: Name
+class Anchor(Transport):
+    """Where a predicted point starts from: the centre of an input's channels, or of an edge's ends.
 
+    A mean of points moves as a point does. It is repeated for each element and channel of `site`.
+    """
 
-class Combination(Operation):
-    """`-x`, `x + y` and `c * x`. A group acts linearly, so it commutes with these."""
+    call: Literal["anchor"] = "anchor"
+    site: Site
+    channels: int | None
 
-    call: Literal["combination"] = "combination"
-    terms: tuple[Term, ...]
-
-    @property
-    def operands(self) -> tuple[str, ...]:
-        return tuple(term.field for term in self.terms)
-
-    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
-        sites = {part.site for part in wanted}
-        return [port for port in context.ports(self.operands) if port.site in sites]
+    def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]]:
+        return self.site, ()
 
     def parts(self, context: Context) -> tuple[Part, ...]:
-        by_site = [{part.site: part for part in context.parts[name]} for name in self.operands]
-        shared = [site for site in by_site[0] if all(site in parts for parts in by_site)]
-        if not shared:
-            sites = dict.fromkeys(str(site) for parts in by_site for site in parts)
-            raise Refusal(
-                Code.MISMATCH,
-                f"cannot add fields on {' and on '.join(sites)}",
-                "bring them to the same domains with `pool` or `refine`, or give both to `local`",
-            )
-        return tuple(self._sum(context, [parts[site] for parts in by_site]) for site in shared)
-
-    def _sum(self, context: Context, parts: list[Part]) -> Part:
-        first, *others = (tuple(map(as_linear, part.contents)) for part in parts)
-        for other in others:
-            if other != first:
-                left, right = (" with ".join(map(str, contents)) for contents in (first, other))
-                raise Refusal(
-                    Code.MISMATCH,
-                    f"cannot add {left} and {right}"
-                    + (": a symmetry acts differently on them" if left == right else ""),
-                    "terms need the same type and width; `linear` can map one to the other",
-                )
-        contents = []
-        for position, content in enumerate(first):
-            weight = sum(
-                term.coefficient
-                for term, part in zip(self.terms, parts, strict=True)
-                if context.is_affine(part.contents[position])
-            )
-            if math.isclose(weight, 1):
-                assert isinstance(content, Typed) and isinstance(content.type, Vector)
-                content = content.model_copy(update={"type": Point(space=content.type.space)})
-            elif abs(weight) > 1e-12:
-                raise Refusal(
-                    Code.BROKEN_SYMMETRY,
-                    f"the points in this sum have the total weight {weight:g}, so a translation "
-                    "moves it neither as a point nor as a vector",
-                    "make the weights of the points add up to 1, or to 0",
-                )
-            contents.append(content)
-        from_ends = all(part.from_ends for part in parts)
-        changed = {"contents": tuple(contents), "from_ends": from_ends, "by_element": False}
-        return parts[0].model_copy(update=changed)
-
-
-def as_linear(content: Typed | Hidden) -> Typed | Hidden:
-    """`content` without what a linear action does not see: a point's origin, a category's mask."""
-    if isinstance(content, Typed) and isinstance(content.type, Point):
-        return content.model_copy(update={"type": Vector(space=content.type.space)})
-    if isinstance(content, Typed) and isinstance(content.type, Category):
-        return content.model_copy(update={"type": content.type.model_copy(update={"mask": None})})
-    return content
+        (points,) = context.parts[self.x]
+        typed = points.typed.model_copy(update={"channels": self.channels})
+        return (Part(site=self.site, contents=(typed,)),)

@@ -9,7 +9,7 @@ from torch import nn
 
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External
-from gdldsl.blueprint.scales import Combination
+from gdldsl.blueprint.sums import Combination
 from gdldsl.explain.built import Built
 from gdldsl.explain.costs import Costs, Count, costs_of
 from gdldsl.explain.features import Features, features_of, state_of

@@ -11,7 +11,8 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, Wired, working_site
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.scales import Combination, Pool, Transport
+from gdldsl.blueprint.scales import Pool, Transport
+from gdldsl.blueprint.sums import Combination
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import counted, listing
 from gdldsl.explain.built import Built
@@ -152,7 +153,10 @@ def _carried(context: Context, read: list[Port], part: Part) -> Steps:
     steps: Steps = Counter()
     for port in read:
         steps |= _lacked(port.site, part.site)
-        if port.site.rows and port.site.rows not in context.domains.lineage(part.site.rows):
+        edges = context.domains.edges(part.site.rows)
+        if part.site.rows and edges and port.site.rows in edges.ends:
+            steps["ends", (part.site.rows,)] = 1
+        elif port.site.rows and port.site.rows not in context.domains.lineage(part.site.rows):
             steps |= _whole(port.site.rows, part.site.rows)
     return steps
 

@@ -14,7 +14,7 @@ from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.wiring import Filter
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering import maps, positions, spectra, streams
-from gdldsl.lowering.cells import grids_of, without_cells
+from gdldsl.lowering.cells import cell_axis, grids_of, moved, without_cells
 from gdldsl.lowering.modules import Module, Reach
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.plan import call, joined
@@ -170,12 +170,26 @@ class AffineStage(NetworkStage):
                 )
 
     def _filtered(self, name: str, piece: Piece, where: Filter, target: Layout, gain: float) -> str:
-        for grid in (*grids_of(piece.layout), *grids_of(target)):
-            message = f"`linear` cannot both filter a spectrum and convolve `{grid}`"
-            raise Refusal(Code.BAD_LOCALITY, message, "use a `linear` for each, or `local`")
-        each = Module(self.program, piece.layout, target, self.reach, shared=False)
+        """A filter takes cells as a batch, and so needs each to have the same map of itself."""
+        source = piece.layout
+        for grid in (*grids_of(source), *grids_of(target)):
+            is_batch = grids_of(source) == grids_of(target) and grid not in self.reach.windows
+            if not is_batch or self.group.grids[grid].is_placed:
+                message = (
+                    f"a `linear` with a `spectrum` treats each cell of `{grid}` alone and alike"
+                )
+                remedy = (
+                    f"declare `shift({grid})`, and mix its cells in another stage; or use `local`"
+                )
+                raise Refusal(Code.BAD_LOCALITY, message, remedy)
+        each = Module(self.program, without_cells(source), without_cells(target), self.reach, False)
         member = spectra.filter_member(self.unit, name, where.spectrum, each, gain)
-        return call(member, piece.code, self.unit.laplacian(where))
+        read, written = cell_axis(source), cell_axis(target)
+        if read is None or written is None:
+            return call(member, piece.code, self.unit.laplacian(where))
+        return moved(
+            call(member, moved(piece.code, read, 1), self.unit.laplacian(where)), 1, written
+        )
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
         codes, bias, grids = [], self.affine.bias, self.group.grids

@@ -3,6 +3,7 @@
 from gdldsl.algebra.grids import side_multiple
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.inputs import unsized
 from gdldsl.blueprint.localities import Radius, Search
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.names import batch_argument
@@ -72,7 +73,11 @@ class ModelUnit(Unit):
         if need.stride > 1:
             return call("coarser", self.shape(need.grid), need.stride)
         grid = self.grids[need.grid]
-        field = next(field for field in self.inputs.values() if need.grid in field.site.axes)
+        field = next(
+            (field for field in self.inputs.values() if need.grid in field.site.axes), None
+        )
+        if field is None:
+            raise unsized(need.grid)
         axes = 1 + len(self.domains.shape(field.site, field.typed))
         multiple = side_multiple(self.program.blueprint, grid)
         sizes = {

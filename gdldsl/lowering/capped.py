@@ -12,7 +12,6 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, spectra
 from gdldsl.lowering.cells import cell_axis, grids_of
 from gdldsl.lowering.layer import ACTIVATIONS, Update, normalized
@@ -44,11 +43,11 @@ class Norms:
         factors: Sequence[str] = (),
         **options: bool,
     ) -> str:
-        """A new map of `piece`, whose numbers were multiplied by `factors`."""
+        """A new map of `piece`, whose numbers were multiplied by `factors`.
+
+        A mean over cells that `target` lacks has a norm of at most 1.
+        """
         read, written = grids_of(piece.layout), grids_of(target)
-        if set(read) - set(written) or len(written) > 1:
-            message = "no cap is built for a stage that reads a grid's cells as features"
-            raise Refusal(Code.NO_CAP, message, "`pool` over the grid first")
         linear = maps.linear(
             self.program,
             self.unit,

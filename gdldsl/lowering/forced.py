@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from gdldsl.algebra import invariants
 from gdldsl.algebra.permutations import is_flowing
 from gdldsl.analysis.liveness import needed_sites
+from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Local, Wired
@@ -86,7 +87,9 @@ def unplaced_points(program: Program) -> Iterator[Refusal]:
     """Under all translations, a point is heard only through its step from another."""
     built = [stage.operation for stage in program.blueprint.stages if stage.built]
     given = {name for each in built for name in each.operands}
-    moved_on = {name for each in built if not isinstance(each, Local) for name in each.operands}
+    moved_on = {
+        name for each in built if not isinstance(each, Local | Derivative) for name in each.operands
+    }
     for field in program.blueprint.inputs:
         kind, name = field.typed.type, field.name
         slides = isinstance(kind, Point) and kind.space in program.group.sliding

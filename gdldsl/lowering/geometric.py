@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from gdldsl.algebra.couplings import SCALARS, Kind, fibre_signs
 from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import is_flowing
-from gdldsl.blueprint.derivatives import points_of
-from gdldsl.blueprint.field_types import Category, Vector
+from gdldsl.blueprint.field_types import Vector
+from gdldsl.blueprint.inputs import points_of
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, working_site
@@ -17,7 +17,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps, pairs, streams
 from gdldsl.lowering.embedding import Offer
 from gdldsl.lowering.geometric_layer import GeometricUpdate
-from gdldsl.lowering.layer import Update, normalized
+from gdldsl.lowering.layer import Update
 from gdldsl.lowering.local import HEAD_GAIN, LocalStage
 from gdldsl.lowering.modules import Reach
 from gdldsl.lowering.operands import Piece
@@ -40,9 +40,9 @@ def is_geometric(program: Program, stage: Stage, local: Local) -> bool:
 
 class GeometricStage(LocalStage):
     def __init__(self, program: Program, stage: Stage, local: Local) -> None:
-        if local.method == "average":
-            message = "an average runs over a finite group, on neighbours that need no search"
-            raise Refusal(Code.INFINITE_GROUP, message, "use the default `method`")
+        if local.lipschitz:
+            message = "no cap can be guaranteed: layers multiply the features of points and vectors"
+            raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
         super().__init__(program, stage, local)
         self.stacked = []
         self.kinds = streams.kinds_up_to(self.group, self._degrees())
@@ -144,6 +144,7 @@ class GeometricStage(LocalStage):
             vectors = self.group.layout(Site(), Typed(type=Vector(space=space)))
             for name, layout in (("lengths", Layout((), RADIAL_WAVES)), ("directions", vectors)):
                 piece = Piece(name, unit.let(name, f"{rays}.{name}"), relation.edges, layout)
+                piece = self._seen(piece)
                 self.colours[relation].append((unit.share(piece.code), piece))
 
     def _start_pairs(self, nodes: Update) -> str:
@@ -185,7 +186,9 @@ class GeometricStage(LocalStage):
         results: dict[tuple[Site, Kind], str] = {}
         for site in sites:
             layer.get(self.states[site])
-            update = GeometricUpdate(self._update(layer, site, sites), self.streams)
+            update = GeometricUpdate(
+                self._update(layer, site, sites), self.streams, bool(self.averaging)
+            )
             self._hear_all(update, reach)
             made = update.finish(kept.get(site, self.kinds), dropout)
             results |= {(site, kind): code for kind, code in made.items()}
@@ -229,10 +232,10 @@ class GeometricStage(LocalStage):
                 update.everywhere(link, sender)
 
     def _result(self, part: Part) -> tuple[str, Value]:
-        site, (typed,) = working_site(part), part.contents
-        scalars, layout = self._state(site, SCALARS), self.layouts[site]
-        if isinstance(typed, Typed) and isinstance(typed.type, Category):
-            scalars = normalized(self.local, scalars, layout)
+        if self.averaging:
+            return super()._result(part)
+        site = working_site(part)
+        scalars, layout = self._before_head(part, self._state(site, SCALARS)), self.layouts[site]
         codes = {SCALARS: scalars} | {
             kind: call("by_channel", self._state(site, kind), layout.channels)
             for kind in self._last_kinds(site)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from gdldsl.algebra.couplings import SCALARS, Kind
 from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import is_flowing
-from gdldsl.blueprint.derivatives import points_of
+from gdldsl.blueprint.inputs import points_of
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.lowering import messages, mixing, pairs, spectra, streams
@@ -29,7 +29,10 @@ def _listed(codes: Sequence[str]) -> str:
 class GeometricUpdate:
     """`states` has the caller's variables for each kind that the layer may hold."""
 
-    def __init__(self, scalars: Update, states: Mapping[Kind, Mapping[Site, Need]]) -> None:
+    def __init__(
+        self, scalars: Update, states: Mapping[Kind, Mapping[Site, Need]], is_averaged: bool = False
+    ) -> None:
+        self.is_averaged = is_averaged
         self.scalars, self.program, self.unit = scalars, scalars.program, scalars.unit
         self.group, self.site, self.kinds = self.program.group, scalars.site, list(states)
         self.updates = {
@@ -84,13 +87,16 @@ class GeometricUpdate:
         terms = [
             call("spread", source, f"{rays}.graph.source"),
             call("spread", target, f"{rays}.graph.target"),
-            scalars.linear("rank_length", Layout((), RADIAL_WAVES))(f"{rays}.lengths"),
+            scalars.linear("rank_length", Layout((), RADIAL_WAVES))(
+                f"{rays}.lengths" + "[:, None]" * self.is_averaged
+            ),
         ]
         pairs = scalars.let("pairs", " + ".join(terms))
         if local.aggregate == "max":
             scalars.hear("largest", call("faded_max", pairs, rays))
             return rays
         score = scalars.linear("score", target=Layout((), 1))(call(scalars.activation, pairs))
+        score += ".mean(1)" * self.is_averaged  # all copies share the rays
         return scalars.let("attended", call("attended", rays, score))
 
     def around(self, relation: Relation, sender: Site, rays: str) -> None:

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Sequence
 
 from gdldsl.algebra.invariants import has_maps
-from gdldsl.algebra.permutations import Cells, unmoved
+from gdldsl.algebra.permutations import Cells, point_orbits, unmoved
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, working_site
-from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import hidden, maps, messages, mixing, pairs, spectra, stack
@@ -209,19 +209,24 @@ class LocalStage(EmbeddingStage):
             for sender in self.wiring.on_rows(link.sender):
                 messages.everywhere(update, link, sender)
 
+    def _before_head(self, part: Part, code: str) -> str:
+        """Logits are read off a normalized state."""
+        if not self.stage.lands_in or not isinstance(part.typed.type, Category):
+            return code
+        local, layout = self.local, self.layouts[working_site(part)]
+        if local.norm != "none" and _has_one_invariant(layout) and not self.heads(part)[0].fibre:
+            local = local.model_copy(update={"norm": "rms"})  # centring would remove just that
+        return normalized(local, code, layout)
+
     def _result(self, part: Part) -> tuple[str, Value]:
-        site, (typed,) = working_site(part), part.contents
+        site = working_site(part)
         code, layout = self.unit.get(self.states[site]), self.layouts[site]
         if self.local.dropout and spectra.is_stack(self.wiring, site):
             code = call(self.unit.member("dropout", call("nn.Dropout", self.local.dropout)), code)
         if not self.stage.lands_in and not self.averaging:
             return code, Value((Content(layout),))
-        if (
-            isinstance(typed, Typed)
-            and isinstance(typed.type, Category)
-            and site not in self.stacked
-        ):
-            code = normalized(self.local, code, layout)
+        if site not in self.stacked:
+            code = self._before_head(part, code)
         heads = []
         for target in self._targets(part):
             written = unconstrained(target) if self.averaging else target
@@ -233,3 +238,14 @@ class LocalStage(EmbeddingStage):
         if self.stage.lands_in:
             return self.landed(part, heads)
         return heads[0], Value((Content(self._state_layout(part.site)),))
+
+
+def _has_one_invariant(layout: Layout) -> bool:
+    """Whether the sum of an element's numbers is their only invariant linear function."""
+    orbits = (len(point_orbits(index.images)) for index in layout.fibre if not index.free)
+    is_tied = any(
+        axis in layout.fibre or (axis.images and not isinstance(axis, Cells))
+        for axis in layout.axes
+    )
+    is_transitive = len(set(layout.fibre)) == len(layout.fibre) and all(n == 1 for n in orbits)
+    return layout.channels == 1 and is_transitive and not is_tied

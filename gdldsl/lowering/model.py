@@ -1,5 +1,7 @@
 """Lowers the stages in order, and puts the model's class around them."""
 
+from typing import Protocol
+
 from gdldsl.algebra.naming import describe
 from gdldsl.blueprint import names
 from gdldsl.blueprint.derivatives import Derivative
@@ -7,8 +9,9 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local
 from gdldsl.blueprint.parts import Part
-from gdldsl.blueprint.scales import Combination, Transport
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.blueprint.scales import Anchor, Transport
+from gdldsl.blueprint.sums import Combination
+from gdldsl.diagnostics import Refusal
 from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
 from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
@@ -21,8 +24,9 @@ from gdldsl.lowering.local import LocalStage
 from gdldsl.lowering.plan import Binding, ModuleClass, Plan, ResultTuple, call, quoted, user
 from gdldsl.lowering.program import Content, Program, Value, class_stem
 from gdldsl.lowering.results import returned
-from gdldsl.lowering.transport import TransportStage, combined
-from gdldsl.lowering.unit import site_name, without_unused
+from gdldsl.lowering.sums import combined
+from gdldsl.lowering.transport import AnchorStage, TransportStage
+from gdldsl.lowering.unit import Unit, site_name, without_unused
 
 
 def lower(blueprint: Blueprint) -> Plan:
@@ -50,6 +54,32 @@ def lower_program(program: Program) -> Plan:
     return _plan(program, unit)
 
 
+class Lowering(Protocol):
+    """Fills the `unit` of a stage that is a module."""
+
+    unit: Unit
+
+    def lower(self) -> list[tuple[str, Value]]:
+        """The code and the value of each built part."""
+
+
+def _lowering(program: Program, stage: Stage) -> Lowering:
+    match operation := stage.operation:
+        case Local() if is_geometric(program, stage, operation):
+            return GeometricStage(program, stage, operation)
+        case Local():
+            return (CappedStage if operation.lipschitz else LocalStage)(program, stage, operation)
+        case Affine():
+            return AffineStage(program, stage, operation)
+        case External():
+            return ExternalStage(program, stage, operation)
+        case Anchor():
+            return AnchorStage(program, stage, operation)
+        case Transport():
+            return TransportStage(program, stage, operation)
+    raise NotImplementedError(f"nothing lowers `{operation.call}`")
+
+
 def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     operation = stage.operation
     parts = stage.built_parts
@@ -66,20 +96,7 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
         return
     if stage.lands_in:
         check_landing(program, stage)
-    lowered: LocalStage | AffineStage | ExternalStage | TransportStage
-    if isinstance(operation, Local):
-        kind = GeometricStage if is_geometric(program, stage, operation) else LocalStage
-        if operation.lipschitz and kind is GeometricStage:
-            message = "no cap can be guaranteed: layers multiply the features of points and vectors"
-            raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
-        lowered = (CappedStage if operation.lipschitz else kind)(program, stage, operation)
-    elif isinstance(operation, Affine):
-        lowered = AffineStage(program, stage, operation)
-    elif isinstance(operation, External):
-        lowered = ExternalStage(program, stage, operation)
-    else:
-        assert isinstance(operation, Transport)
-        lowered = TransportStage(program, stage, operation)
+    lowered = _lowering(program, stage)
     codes, values = zip(*lowered.lower(), strict=True)
     program.lowered[stage.name] = lowered
     if len(codes) > 1:

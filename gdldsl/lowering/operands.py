@@ -47,14 +47,20 @@ def placements(source: Sequence[Index], target: Sequence[Index]) -> Iterator[tup
             yield positions
 
 
-def broadcast(unit: Unit, piece: Piece, axes: Sequence[Index], positions: Sequence[int]) -> Piece:
-    """Repeats a piece along those of `axes` that are not at `positions`."""
+def broadcast(
+    unit: Unit,
+    piece: Piece,
+    axes: Sequence[Index],
+    positions: Sequence[int],
+    scale: tuple[int, ...] | None = None,
+) -> Piece:
+    """Repeats a piece along those of `axes` that are not at `positions`; cells at `scale`."""
     if len(positions) == len(axes):
         return piece
     own = dict(zip(positions, piece.layout.axes, strict=True))
     slots = ", ".join(":" if i in own else "None" for i in range(len(axes)))
     sizes = (
-        -1 if i in own else unit.cells(axis.name) if isinstance(axis, Cells) else axis.size
+        -1 if i in own else unit.cells(axis.name, scale) if isinstance(axis, Cells) else axis.size
         for i, axis in enumerate(axes)
     )
     code = call(f"{piece.code}[:, {slots}].expand", -1, *sizes, -1)

@@ -8,7 +8,7 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, working_site
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.scales import Combination
+from gdldsl.blueprint.sums import Combination
 from gdldsl.lowering import hidden
 from gdldsl.lowering.cells import without_cells
 from gdldsl.lowering.modules import ITSELF

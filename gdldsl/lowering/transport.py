@@ -1,4 +1,4 @@
-"""Lowers `pool`, `coarsen`, `refine` and arithmetic."""
+"""Lowers `pool`, `coarsen`, `refine` and the anchor of a predicted point."""
 
 import functools
 from collections.abc import Callable
@@ -8,16 +8,16 @@ from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import is_permuted
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.operation import Port
-from gdldsl.blueprint.parts import Part, Site, Typed
-from gdldsl.blueprint.scales import Combination, Transport
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.scales import Anchor, Transport
+from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering import maps
 from gdldsl.lowering.cells import check_poolable
-from gdldsl.lowering.operands import Operands, slices
+from gdldsl.lowering.operands import Operands, Piece, broadcast, placements, slices
 from gdldsl.lowering.plan import as_tuple, call, joined
 from gdldsl.lowering.program import Content, Program, Value
 from gdldsl.lowering.resampling import Resampling
-from gdldsl.lowering.unit import Unit
 from gdldsl.runtime.layouts import Layout
 
 
@@ -137,25 +137,31 @@ def _is_ordered(content: Content) -> bool:
     return all(map(is_permuted, content.layout.indices))
 
 
-def combined(
-    program: Program, unit: Unit, combination: Combination, part: Part
-) -> tuple[str, Value]:
-    code, values = "", []
-    for term in combination.terms:
-        (port,) = (p for p in program.context.ports([term.field]) if p.site == part.site)
-        size, operand = abs(term.coefficient), program.numbers(unit, port)
-        sign = ("-" if term.coefficient < 0 else "+") if code else "-" * (term.coefficient < 0)
-        code += (f" {sign} " if code else sign) + (
-            operand if size == 1 else f"{size!r} * {operand}"
-        )
-        values.append(program.value(port))
-    if len({tuple(content.layout for content in value.contents) for value in values}) > 1:
-        message = "the symmetry acts differently on the features of these terms"
-        raise Refusal(Code.MISMATCH, message, "give them to one `local` or `linear` instead")
-    # Learned features can be several contents, so the declared types are told by the first term's.
-    types = iter(typed for typed in part.contents if isinstance(typed, Typed))
-    contents = [
-        Content(each[0].layout, each[0].typed and next(types), any(c.summed for c in each))
-        for each in zip(*(value.contents for value in values), strict=True)
-    ]
-    return code, Value(tuple(contents))
+class AnchorStage:
+    def __init__(self, program: Program, stage: Stage, anchor: Anchor) -> None:
+        self.program, self.unit = program, program.unit(anchor.operands)
+        (self.port,), (self.part,) = program.context.ports(anchor.operands), stage.parts
+
+    def lower(self) -> list[tuple[str, Value]]:
+        port, part, unit = self.port, self.part, self.unit
+        code, rows = self.program.numbers(unit, port), port.site.rows
+        have, want = port.part.typed.channels or 1, part.typed.channels or 1
+        if have != want:
+            code += f".unflatten(-1, ({have}, -1)).mean(-2)" * (have > 1)
+            code += f".tile({want})" * (want > 1)
+        edges = self.program.domains.edges(part.site.rows)
+        if part.site.rows and edges and rows in edges.ends:
+            graph = unit.graph(Relation(part.site.rows, *edges.ends, backwards=False))
+            ends = zip(("source", "target"), edges.ends, strict=True)
+            code = _mean([call("spread", code, f"{graph}.{end}") for end, on in ends if on == rows])
+        else:
+            code = unit.spread(code, rows, part.site.rows)
+        layout = self.program.group.layout(part.site, part.typed)
+        piece = Piece(port.name, code, part.site.rows, self.program.layouts(port)[0])
+        found = placements(piece.layout.axes, layout.axes)
+        code = _mean([broadcast(unit, piece, layout.axes, at).code for at in found])
+        return [(code, Value((Content(layout, part.typed),)))]
+
+
+def _mean(codes: list[str]) -> str:
+    return codes[0] if len(codes) == 1 else f"(({' + '.join(codes)}) / {len(codes)})"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from gdldsl.blueprint.derivatives import points_of
+from gdldsl.blueprint.inputs import points_of
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Wired
 from gdldsl.explain.built import Built, seeded
