@@ -1,342 +1,430 @@
-"""Random specs that mix the whole language."""
+"""Random specs that mix the whole language: each domain, move, locality and operation by itself.
 
-FINITE_PARTS = [
-    # (declarations, axes that fields can be on, types beyond the plain ones)
-    ([], [], []),
-    ([], [], []),
-    (["domain L = labels(3)"], ["L"], ["category(L)"]),
-    (["domain L = labels(5)", "symmetry permute(L)"], ["L"], ["category(L)"]),
-    (["domain L = labels(3)", "symmetry permute(L)"], ["L"], ["category(L)"]),
-    (["domain L = labels(4)", "symmetry shift(L)"], ["L"], ["category(L)"]),
-    (
-        ["domain L = labels(4)", "symmetry shift(L)", "symmetry cycle(L, [1, 3]) & negate(x0)"],
-        ["L"],
-        ["category(L)"],
-    ),
-    (
-        [
-            "domain L = labels(3)",
-            "domain M = labels(2)",
-            "symmetry permute(L)",
-            "symmetry shift(M)",
-        ],
-        ["L", "M"],
-        ["category(L)", "category(M)"],
-    ),
-    (
-        ["domain L = labels(6)", "symmetry cycle(L, [0, 1, 2])", "symmetry cycle(L, range(1, 6))"],
-        ["L"],
-        ["category(L)"],
-    ),
-    (
-        ["domain G = grid(2, 2)", "symmetry rotate(G)", "symmetry mirror(G, axis=0)"],
-        ["G"],
-        ["vector(G)", "pseudoscalar(G)", "category(G)", "tensor(G, 2)"],
-    ),
-    (
-        ["domain G = grid(3, 2, wrap=true)", "domain L = labels(2)", "symmetry shift(G)"],
-        ["G", "L"],
-        ["vector(G)"],
-    ),
-    (
-        ["domain S = space(2)", "domain L = labels(3)", "symmetry rotate(S, order=3) & shift(L)"],
-        ["L"],
-        ["vector(S)", "point(S)", "tensor(S, 2, symmetric=true)"],
-    ),
-    (
-        ["domain S = space(2)", "symmetry matrix(S, [[0, -1], [1, -1]])"],
-        [],
-        ["vector(S)", "tensor(S, 2)"],
-    ),
-    (
-        ["domain S = space(3)", "symmetry mirror(S)", "symmetry rotate(S, order=2, plane=[1, 2])"],
-        [],
-        ["vector(S)", "pseudovector(S)", "pseudoscalar(S)"],
-    ),
-    (
-        ["domain S = space(2)", "domain L = labels(2)", "symmetry translate(S, by=[1, 0.5])"],
-        ["L"],
-        ["point(S)", "point(S)", "vector(S)"],
-    ),
-    (
-        ["domain S = space(2)", "symmetry translate(S, by=[2, 0])", "symmetry rotate(S, order=6)"],
-        [],
-        ["point(S)", "point(S)", "vector(S)"],
-    ),
-    (
-        ["domain S = space(2)", "symmetry translate(S, by=[1, 0]) & mirror(S) & negate(x0)"],
-        [],
-        ["point(S)", "point(S)", "vector(S)"],
-    ),
-    (
-        [
-            "domain S = space(3)",
-            "domain L = labels(3)",
-            "symmetry translate(S, by=[0, 0, 0.5]) & rotate(S, order=3) & shift(L)",
-            "symmetry translate(S, by=[1, 0, 0])",
-        ],
-        ["L"],
-        ["point(S)", "point(S)", "vector(S)", "category(L)"],
-    ),
-]
-TURNED = ["vector(G)", "pseudoscalar(G)", "tensor(G, 2, symmetric=true)", "category(G)"]
-GRID_PARTS = [
-    (["domain G = grid(5, 4)"], ["G"], TURNED),
-    (["domain G = grid(5, 5)", "symmetry rotate(G)"], ["G"], TURNED),
-    (["domain G = grid(dims=2)", "symmetry rotate(G)", "symmetry mirror(G)"], ["G"], TURNED),
-    (["domain G = grid(dims=2)", "symmetry shift(G, by=2)", "symmetry rotate(G)"], ["G"], TURNED),
-    (["domain G = grid(6, 5)", "symmetry shift(G)", "symmetry mirror(G)"], ["G"], TURNED),
-    (["domain G = grid(dims=3)", "symmetry rotate(G)"], ["G"], ["vector(G)", "pseudovector(G)"]),
-    (
-        ["domain G = grid(6, 6, wrap=true)", "symmetry shift(G, by=2)", "symmetry transpose(G)"],
-        ["G"],
-        TURNED,
-    ),
-    (
-        ["domain G = grid(dims=1, wrap=true)", "symmetry shift(G, by=2)", "symmetry mirror(G)"],
-        ["G"],
-        ["vector(G)", "category(G)"],
-    ),
-    (
-        ["domain G = grid(7, 7)", "symmetry shift(G)", "symmetry approx(rotate(G, order=8))"],
-        ["G"],
-        TURNED,
-    ),
-    (["domain G = grid(dims=2)", "symmetry approx(rotate(G, order=6))"], ["G"], TURNED),
-    (
-        [
-            "domain G = grid(dims=1)",
-            "domain A = labels(3)",
-            "symmetry shift(G)",
-            "symmetry mirror(G) & cycle(A, [0, 1]) & negate(x0)",
-        ],
-        ["G", "A"],
-        ["vector(G)", "category(A)"],
-    ),
-    (
-        [
-            "domain G = grid(4, 3)",
-            "domain L = labels(3)",
-            "symmetry permute(L)",
-            "symmetry mirror(G)",
-        ],
-        ["G", "L"],
-        ["vector(G)", "category(L)", "category(G)"],
-    ),
-    (
-        ["domain G = grid(12, wrap=true)", "domain L = labels(3)", "symmetry shift(G) & shift(L)"],
-        ["G", "L"],
-        ["category(L)"],
-    ),
-    (
-        ["domain G = grid(dims=1)", "symmetry shift(G, by=2) & negate(x0)", "symmetry mirror(G)"],
-        ["G"],
-        ["vector(G)"],
-    ),
-]
-SPATIAL = ["point(S)", "vector(S)", "vector(S)", "pseudoscalar(S)", "tensor(S, 2, symmetric=true)"]
-SPACE = ["domain S = space(3)", "symmetry rotate(S)"]
-FLOWING_PARTS = [
-    ([*SPACE, "symmetry translate(S)", "symmetry mirror(S)"], [], [*SPATIAL, "pseudovector(S)"]),
-    ([*SPACE, "symmetry translate(S)"], [], [*SPATIAL, "tensor(S, 3)"]),
-    ([*SPACE, "domain L = labels(3)", "symmetry permute(L)"], ["L"], [*SPATIAL, "category(L)"]),
-    (
-        [*SPACE, "domain L = labels(2)", "symmetry mirror(S) & shift(L) & negate(x0)"],
-        ["L"],
-        [*SPATIAL, "category(L)"],
-    ),
-    ([*SPACE, "domain G = grid(3, 3)", "symmetry rotate(G)"], ["G"], [*SPATIAL, "vector(G)"]),
-    (["domain S = space(2)", "symmetry rotate(S)", "symmetry mirror(S)"], [], SPATIAL),
-    (["domain S = space(2)", "symmetry translate(S)", "symmetry rotate(S, order=3)"], [], SPATIAL),
-    (["domain S = space(3)", "symmetry translate(S)"], [], SPATIAL),
-    (
-        [
-            "domain S = space(3)",
-            "symmetry rotate(S, plane=[0, 1])",
-            "symmetry translate(S, by=[0, 0, 2])",
-            "symmetry mirror(S)",
-        ],
-        [],
-        SPATIAL,
-    ),
-    (["domain S = space(1, 3)", "symmetry rotate(S)", "symmetry boost(S)"], [], SPATIAL),
-    (
-        [
-            "domain S = space(2)",
-            "symmetry flow(S, [[0, 1], [0, 0]])",
-            "symmetry flow(S, [[0, 0], [1, 0]])",
-        ],
-        [],
-        SPATIAL,
-    ),
-]
-SPECTRA = [
-    "spectrum(e)",
-    "spectrum(e, weights=w, degree=3)",
-    'spectrum(e, weights=w, mass=m, filter="rational")',
-    'spectrum(e, mass=m, filter="rational", degree=1, iterations=4)',
-    "spectrum(e, mass=m, bound=50)",
-]
-WEIGHED = ["domain e = edges(a)", "input w: scalar on e", "input m: scalar on a"]
+Most of them compile, since the drawing keeps track of where each field is. The rest are refused.
+"""
+
+import random
+from typing import NamedTuple
+
+# How often each domain is declared: the labels L and M, the grids G and H, the spaces S and T.
+ALL_PARTS = {"L": 0.4, "M": 0.06, "G": 0.3, "H": 0.03, "S": 0.45, "T": 0.03}
+FINITE_PARTS = {"L": 0.9, "M": 0.15}
+GRID_PARTS = {"G": 1.0, "L": 0.2}
+FLOWING_PARTS = {"S": 1.0, "L": 0.15}
+
+# Sets and edges, each with what it is made from.
 STRUCTURES = [
-    # (declarations, rows, localities)
-    ([], [], []),
-    (["domain a = set()"], ["a"], ["everywhere(a)"]),
-    (["domain a = set()", "domain e = edges(a)"], ["a", "a", "e"], ["along(e)", "everywhere(a)"]),
-    (
-        ["domain a = set()", "domain b = set()", "domain e = edges(a, b)", "domain f = edges(a)"],
-        ["a", "a", "b", "e", "f"],
-        ["along(e)", "along(e, f)", "everywhere(a, b)"],
-    ),
-    (
-        ["domain p = set()", "domain a = set(within=p)", "domain e = edges(a)"],
-        ["a", "a", "p", "e"],
-        ["along(e)", "everywhere(a, within=p)", "everywhere(p)"],
-    ),
-    (["domain a = set()", *WEIGHED], ["a", "a", "e"], [*SPECTRA, "[along(e), spectrum(e)]"]),
-    (["domain p = set()", "domain a = set(within=p)", *WEIGHED], ["a", "a", "p"], SPECTRA),
+    {},
+    {},
+    {"a": "set()"},
+    {"a": "set()", "e": "edges(a)"},
+    {"a": "set()", "e": "edges(a)"},
+    {"a": "set()", "b": "set()", "e": "edges(a)", "f": "edges(a, b)"},
+    {"p": "set()", "a": "set(within=p)", "e": "edges(a)"},
+    {"q": "set()", "p": "set(within=q)", "a": "set(within=p)", "f": "edges(a, p)"},
 ]
+EDGES = ("e", "f")
+
+# For each kind of domain `D`: its declarations, each with groups that it can have. A move that
+# starts with `*` is a family, which `&` cannot join.
+RING = "[[0, 1], [1, 2], [2, 3], [3, 0]]"
+LABELS = {
+    "labels(2)": [[], ["shift(D)"], ["permute(D)"]],
+    "labels(3)": [[], ["*permute(D)"], ["shift(D)"], ["cycle(D, [0, 1])"]],
+    'labels(["u", "v", "w"])': [["*permute(D)"], ['cycle(D, ["u", "w"])']],
+    "labels(4)": [
+        ["shift(D)"],
+        ["shift(D, by=2)"],
+        ["shift(D)", "cycle(D, [1, 3])"],
+        ["cycle(D, [0, 1], [2, 3])"],
+    ],
+    "labels(5)": [["*permute(D)"]],
+    "labels(6)": [
+        ["shift(D, by=2)"],
+        ["shift(D)"],
+        ["cycle(D, [0, 1, 2])", "cycle(D, range(1, 6))"],
+    ],
+}
+ON_LINES = [[], ["shift(D)"], ["shift(D, by=2)"], ["mirror(D)"], ["shift(D)", "mirror(D)"]]
+ON_RECTANGLES = [
+    [],
+    ["*shift(D)"],
+    ["mirror(D, axis=0)"],
+    ["rotate(D, order=2)"],
+    ["*shift(D, by=2)", "mirror(D)"],
+    ["*approx(shift(D))"],
+]
+ON_SQUARES = [
+    *ON_RECTANGLES[:2],
+    ["rotate(D)"],
+    ["transpose(D)"],
+    ["rotate(D)", "mirror(D)"],
+    ["*shift(D, by=2)", "rotate(D)"],
+    ["*shift(D)", "*approx(rotate(D, order=8))"],
+    ["*approx(rotate(D, order=6))"],
+]
+GRIDS = {
+    "grid(5)": ON_LINES,
+    "grid(12, wrap=true)": ON_LINES,
+    "grid(dims=1)": ON_LINES,
+    "grid(dims=1, wrap=true)": ON_LINES,
+    "grid(4, 3)": ON_RECTANGLES,
+    "grid(4, 2, wrap=true)": ON_RECTANGLES,
+    "grid(3, 3)": ON_SQUARES,
+    "grid(4, 4, wrap=true)": ON_SQUARES,
+    "grid(dims=2)": ON_SQUARES,
+    "grid(2, 3, 3)": [["rotate(D, plane=[1, 2])"], ["transpose(D)", "mirror(D, axis=0)"]],
+    "grid(dims=3)": [["*rotate(D)"]],
+}
+RIGID = ["*rotate(D)", "*translate(D)"]
+SPACES = {
+    "space(1)": [["mirror(D)"], ["translate(D, by=[3])"], ["*translate(D)", "mirror(D)"]],
+    "space(2)": [
+        [],
+        RIGID,
+        ["*rotate(D)", "mirror(D)"],
+        ["rotate(D, order=3)", "*translate(D)"],
+        ["rotate(D, order=4)", "mirror(D, axis=0)"],
+        ["matrix(D, [[0, -1], [1, -1]])"],
+        ["translate(D, by=[1, 0.5])"],
+        ["translate(D, by=[2, 0])", "rotate(D, order=6)"],
+        ["translate(D, by=[1, 0]) & mirror(D)"],
+        ["*flow(D, [[0, 1], [0, 0]])", "*flow(D, [[0, 0], [1, 0]])"],
+        ["*flow(D, [[0, -2], [2, 0]])", "*translate(D)"],
+    ],
+    "space(3)": [
+        RIGID,
+        [*RIGID, "mirror(D)"],
+        [*RIGID, "mirror(D)"],
+        ["*rotate(D)"],
+        ["*rotate(D)", "mirror(D)"],
+        ["*translate(D)"],
+        ["mirror(D)", "rotate(D, order=2, plane=[1, 2])"],
+        ["*rotate(D, plane=[0, 1])", "translate(D, by=[0, 0, 2])", "mirror(D)"],
+        ["translate(D, by=[0, 0, 0.5]) & rotate(D, order=3)", "translate(D, by=[1, 0, 0])"],
+    ],
+    "space(1, 1)": [["*boost(D)"], ["*boost(D)", "*translate(D)", "mirror(D)"]],
+    "space(1, 3)": [["*rotate(D)", "*boost(D)"]],
+}
+FRAMED = ["vector(D)"] * 3 + ["pseudovector(D)", "pseudoscalar(D)"]
+FRAMED += ["tensor(D, 2)", "tensor(D, 2, symmetric=true)"]
+AGGREGATES = ['"sum"', '"mean"', '"max"', '"attention"']
+SPECTRA = [
+    "",
+    ", weights=w, degree=3",
+    ', weights=w, mass=m, filter="rational"',
+    ', mass=m, filter="rational", degree=1, iterations=4',
+    ', laplacian="combinatorial", bound=50',
+]
+# Each is given so often, with one of these values.
+OPTIONS = {
+    "depth": (1.0, [1, 2, 2]),
+    "message": (0.5, ['"mlp"', '"linear"', '"attention"']),
+    "aggregate": (0.3, AGGREGATES[:3]),
+    "activation": (0.3, ['"silu"', '"relu"', '"leaky_relu"', '"gelu"', '"tanh"']),
+    "norm": (0.3, ['"layer"', '"rms"', '"none"']),
+    "dropout": (0.1, [0.2]),
+    "method": (0.1, ['"average"']),
+    "degree": (0.15, [0, 1, 2]),
+    "order": (0.1, [2]),
+    "lipschitz": (0.08, [0.5, 3]),
+}
 
 
-def _options(rng, localities):
-    options = [f"depth={rng.randint(1, 2)}", f"width={rng.choice([4, 8])}"]
-    if localities and rng.random() < 0.8:
-        options.append(f"within={rng.choice(localities)}")
-    message = rng.choice(["mlp", "linear", "attention"])
-    options.append(f'message="{message}"')
-    if message != "attention" and rng.random() < 0.5:
-        options.append(f'aggregate="{rng.choice(["sum", "mean", "max"])}"')
-    options.append(f'activation="{rng.choice(["silu", "gelu", "tanh"])}"')
-    options.append(f'norm="{rng.choice(["layer", "rms", "none"])}"')
-    return options
+UNCAPPED = ("message", "aggregate", "method", "order")
 
 
-def _model(lines):
-    return "model Drawn {\n  " + "\n  ".join(lines) + "\n}\n"
+class Value(NamedTuple):
+    """An expression, and about which products of domains it has parts on."""
+
+    code: str
+    sites: tuple[tuple[str, ...], ...]
+
+    @property
+    def domains(self):
+        return list(dict.fromkeys(name for site in self.sites for name in site))
 
 
-def _on(domains):
-    return f" on {', '.join(domains)}" if domains else ""
+def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
+    """A spec that parses, and may be refused."""
+    drawing = _Drawing(rng, parts, is_reckless=rng.random() < 0.2)
+    drawing.anything()
+    return drawing.text()
 
 
-def _declared(kind, on, rng):
-    """A cell of a grid is seldom named at each of its cells."""
-    rarely = kind.startswith("category(G") and rng.random() < 0.8
-    return kind + _on([name for name in on if name != "G" or not rarely])
+def valid_spec(rng: random.Random) -> str:
+    """A spec that must compile: an output is on domains, and of a type, that an input has."""
+    drawing = _Drawing(rng, rng.choice([FINITE_PARTS, {"G": 0.5}, {"S": 0.5}]), is_reckless=False)
+    drawing.safe()
+    return drawing.text()
 
 
-def valid_spec(rng):
-    """A spec that must compile: each output is on domains, and of a type, that an input has."""
-    finite, axes, types = rng.choice(FINITE_PARTS)
-    structure, rows, localities = rng.choice(STRUCTURES)
-    localities = localities + [f"everywhere({axis})" for axis in axes]
-    site = [*rows[:1], *rng.sample(axes, min(len(axes), 1))]
-    kind = rng.choice([t for t in types if not t.startswith("point")] or ["scalar[2]"])
-    lines = [*finite, *structure, f"input x0: scalar[2]{_on(site)}", f"input x1: {kind}{_on(site)}"]
-    lines.append(f"input x2: category(3){_on(rng.sample(rows, min(len(rows), 1)))}")
-    if rng.random() < 0.3:
-        lines += [f"locality near = {where}" for where in localities[:1]]
-        lines += [f"output y: {kind}{_on(site)}", "output z: category(2)"]
-        return _model(lines)
-    lines.append(f"stage h = local(x0, x1, x2, {', '.join(_options(rng, localities))})")
-    lines.append(f"output y: {kind}{_on(site)} = {rng.choice(['h', 'local(h, width=8)'])}")
-    if site:
-        over = [*site, *(["p"] if "p" in rows else [])]
-        by = rng.choice(["sum", "mean", "max", "attention"])
-        lines.append(f'output z: scalar = local(pool(h, over=[{", ".join(over)}], by="{by}"))')
-    return _model(lines)
+def _on(site):
+    return f" on {', '.join(site)}" if site else ""
 
 
-def wild_spec(rng, parts=FINITE_PARTS):
-    """A spec that parses, and may well be refused."""
-    (finite, axes, types), on_grid = rng.choice(parts), parts is GRID_PARTS
-    structure, rows, localities = rng.choice(STRUCTURES + [STRUCTURES[0]] * 5 * on_grid)
-    localities = localities + [f"everywhere({axis})" for axis in axes]
-    if on_grid:
-        window = f"window(G, {rng.choice([1, 2, 3, 3, 3, 3])})"
-        localities += [*[window] * 3, *(f"[{window}, {each}]" for each in localities)]
-    if finite[:2] == ["domain L = labels(4)", "symmetry shift(L)"]:
-        localities.append("along(L, [[0, 1], [1, 2], [2, 3], [3, 0]])")
-    lines, fields, sites = [*finite, *structure], [], []
+class _Drawing:
+    """If it `is_reckless`, it also writes what is known to be refused."""
 
-    def site():
-        if sites and rng.random() < 0.5:
-            return rng.choice(sites)
-        chosen = [rng.choice(axes) for _ in range(rng.choice([0, 1, 1, 1, 2]))] if axes else []
-        if on_grid:
-            chosen = [axis for axis in chosen if axis != "G"] + ["G"] * (
-                not sites or rng.random() < 0.6
-            )
-        sites.append([*([rng.choice(rows)] if rows and rng.random() < 0.8 else []), *chosen])
-        return sites[-1]
+    def __init__(self, rng, parts, is_reckless):
+        self.rng, self.parts, self.is_reckless = rng, parts, is_reckless
+        self.rows = rng.choice(STRUCTURES)
+        self.domains, self.moves = dict(self.rows), []
+        self.labels, self.grids = self.declare(LABELS, "LM"), self.declare(GRIDS, "GH")
+        self.spaces = self.declare(SPACES, "ST")
+        stretches = any(word in "".join(self.moves) for word in ("boost", "flow", "matrix"))
+        self.can_search = is_reckless or not stretches
+        self.lines = [f"domain {name} = {call}" for name, call in self.domains.items()]
+        self.fields, self.types, self.signed = [], [], []
+        self.inputs()
 
-    def kind():
-        return rng.choice(["scalar", "category(3)", *types]) + rng.choice(["", "", "[2]"])
+    def anything(self):
+        for i in range(self.rng.choice([0, 0, 1, 1, 2])):
+            value = self.expression(2)
+            self.lines.append(f"stage h{i} = {value.code}")
+            self.fields.append(value._replace(code=f"h{i}"))
+        for i in range(self.rng.choice([1, 1, 2])):
+            self.output(f"y{i}")
+        if self.chance(0.2):
+            self.derivatives()
 
-    def expression(depth):
-        if depth == 0 or rng.random() < 0.15:
-            return rng.choice(fields[-3:])
-        x, choice = expression(depth - 1), rng.random()
-        operands = ", ".join([x, *rng.sample(fields, rng.randint(0, len(fields)))])
-        if on_grid and rng.random() < 0.25:
-            how = rng.choice(["sum", "mean", "max", "attention"])
-            coarse = f'coarsen({x}, by={rng.choice([2, 2, 3])}, aggregate="{how}")'
-            return rng.choice([coarse, f"refine(local({coarse}, within=window(G, 3), width=4))"])
-        if choice < 0.45:
-            method = ['method="average"'] * (rng.random() < 0.15)
-            options = _options(rng, localities) + method + ["order=2"] * (rng.random() < 0.15)
-            if rng.random() < 0.2:
-                options = [o for o in options if not o.startswith(("message", "aggregate"))]
-                options.append(f"lipschitz={rng.choice([0.5, 3])}")
-            return f"local({operands}, {', '.join(options)})"
-        if choice < 0.6:
-            within = f", within={rng.choice(localities)}" if localities else ""
-            return f"linear({operands}, width=8{within * rng.randint(0, 1)})"
-        if choice < 0.67:
-            return f'external("block{rng.randint(0, 99)}", {x}, width={rng.choice([3, 8])})'
-        if choice < 0.74:
-            return rng.choice([f"-{x}", f"2 * {x} - local({x}, width=8)", f"({x} + {x}) / 2"])
-        if choice < 0.82 and "p" in rows:
-            return rng.choice([f"coarsen({x}, to=p)", f"refine(local(coarsen({x}, to=p)))"])
-        over = list(dict.fromkeys(rng.choice(sites)))
-        by = rng.choice(["sum", "mean", "max", "attention"])
-        over = rng.sample(over, rng.randint(1, len(over))) if over else []
-        return f'pool({x}, over=[{", ".join(over)}], by="{by}")' if over else x
-
-    for i in range(rng.randint(1, 3)):
-        lines.append(f"input x{i}: {_declared(kind() if i else 'scalar', site(), rng)}")
-        fields.append(f"x{i}")
-    if parts is FLOWING_PARTS:
-        on = ["a"] * ("a" in rows)
-        lines.append(f"input at: point(S){_on(on)}")
-        fields.append("at")
-        sites.append(on)
-        if on:
-            lines.append("input cell: vector(S)[2]" if "space(2)" in finite[0] else "")
-            localities += ["radius(at, 2)", "radius(at, 2)", "nearest(at, 2)"]
-            localities += ["radius(at, 1.5, cell=cell)"] * bool(lines[-1])
-        if rng.random() < 0.3:
-            inner = f"local({', '.join(fields)}, {', '.join(_options(rng, localities))})"
-            lines.append(f"output energy: scalar{_on(on)} = {inner}")
-            lines.append(f"output pull: vector(S){_on(on)} = -gradient(energy, at)")
-    if "L" in axes and "L" in sites[0] and rng.random() < 0.2:
-        lines.append("symmetry negate(x0, at=[0])")
-    if localities and rng.random() < 0.5:
-        lines.append(f"locality near = {rng.choice([w for w in localities if w[0] != '['])}")
-    for i in range(rng.randint(0, 2)):
-        lines.append(f"stage h{i} = {expression(2)}")
-        fields.append(f"h{i}")
-    for i in range(rng.randint(1, 2)):
-        typed, on = kind(), site()
-        if typed.startswith("category(G") and rng.random() < 0.8:
-            on = [name for name in on if name != "G"]
-        if typed.startswith("category") and rng.random() < 0.4:
-            options = ', extra=["pass"]' * rng.randint(0, 1)
-            if typed[9].isalpha() and rng.random() < 0.6:
-                lines.append(f"input legal{i}: scalar{_on([*on, typed[9]])}")
-                options += f", mask=legal{i}"
-            typed = typed.replace(")", options + ")")
-        lines.append(
-            f"output y{i}: {typed}{_on(on)}" + f" = {expression(2)}" * (rng.random() < 0.7)
+    def safe(self):
+        (site,) = self.fields[0].sites
+        while (kind := self.kind(cells=False)).startswith("point"):
+            pass
+        self.add_input("like_y", kind, site)
+        self.signed = self.fields[:1]
+        h = self.local(*self.fields, without=("method", "order", "lipschitz", "degree"))
+        self.lines.append(f"stage h = {h.code}")
+        self.lines.append(
+            f"output y: {kind}{_on(site)} = {self.rng.choice(['h', 'local(h, width=8)'])}"
         )
-    return _model(lines)
+        self.lines.append(f"output z: category(2){_on(site[bool(self.rows) :])}")
+
+    def text(self):
+        self.symmetries()
+        return "model Drawn {\n  " + "\n  ".join(self.lines) + "\n}\n"
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def some(self, items, least=0):
+        return self.rng.sample(items, self.rng.randint(min(least, len(items)), len(items)))
+
+    def declare(self, choices, names):
+        names = [name for name in names if self.chance(self.parts.get(name, 0))]
+        for name in names:
+            self.domains[name], groups = self.rng.choice(list(choices.items()))
+            self.moves += [m.replace("(D", f"({name}") for m in self.rng.choice(groups)]
+        return names
+
+    def symmetries(self):
+        """Single moves of different domains may happen together, and may negate fields."""
+        lines = []
+        for move in self.moves:
+            domain = move.partition("(")[2][0]
+            open_lines = [
+                line for line in lines if line[0][0] != "*" and f"({domain}" not in line[0]
+            ]
+            if move[0] != "*" and open_lines and self.chance(0.4):
+                self.rng.choice(open_lines).append(move)
+            else:
+                lines.append([move])
+        for line in [*lines, []]:
+            if self.signed and "*" not in "".join(line) and self.chance(0.2 if line else 0.1):
+                names = [field.code for field in self.signed[:1] + self.some(self.signed[1:])]
+                own = [name for name in self.signed[0].sites[0] if name in self.labels]
+                on_labels = len(own) == 1 and '"' not in self.domains[own[0]]
+                at = on_labels and self.chance(0.4)
+                line.append(f"negate({names[0]}, at=[0])" if at else f"negate({', '.join(names)})")
+            if line:
+                self.lines.append(f"symmetry {' & '.join(line).lstrip('*')}")
+        if "a" in self.rows and self.chance(0.2):
+            self.lines.append("symmetry permute(a)")
+
+    def site(self, first=False):
+        """The first input is on most that there is."""
+        rows = [self.rng.choice(["a", *self.rows])] if self.rows and self.chance(0.85) else []
+        axes = [name for name in self.labels if self.chance(0.8 if first else 0.4)]
+        axes += axes[:1] * self.chance(0.1)
+        grids = self.grids[:1] if first else self.some(self.grids)[:1]
+        return (*(["a"] if first and self.rows else rows), *axes, *grids)
+
+    def kind(self, cells):
+        kinds = ["scalar", "scalar", "category(3)", 'category(["no", "yes"])']
+        kinds += [f"category({name})" for name in (*self.labels, *self.grids * cells)]
+        for frame in (*self.spaces, *self.spaces, *self.grids):
+            kinds += [self.rng.choice(FRAMED).replace("D", frame) for _ in range(2)]
+        kinds += [f"point({name})" for name in self.spaces * 2]
+        return self.rng.choice(kinds) + "[2]" * self.chance(0.25)
+
+    def add_input(self, name, kind, site):
+        self.lines.append(f"input {name}: {kind}{_on(site)}")
+        self.fields.append(Value(name, (site,)))
+        self.types.append(kind)
+        self.signed += self.fields[-1:] * (not kind.startswith(("category", "point")))
+
+    def inputs(self):
+        self.add_input("x0", "scalar[2]", self.site(first=True))
+        for i in range(1, self.rng.randint(1, 3)):
+            site = self.rng.choice(self.fields).sites[0] if self.chance(0.5) else self.site()
+            cells = self.is_reckless or not set(site) & set(self.grids)
+            self.add_input(f"x{i}", self.kind(cells), site)
+        for space in self.spaces:
+            self.add_input(f"at{space}", f"point({space})", ("a",) if self.rows else ())
+        if self.spaces and self.rows:
+            size = sum(int(digit) for digit in self.domains[self.spaces[0]] if digit.isdigit())
+            self.lines.append(f"input cell: vector({self.spaces[0]})[{size}]")
+        if "e" in self.rows:
+            self.lines += ["input w: scalar on e", "input m: scalar on a"]
+
+    def locality(self, domains):
+        """One that suits fields on `domains`, if there is any."""
+        found = [f"everywhere({name})" for name in domains if name not in EDGES]
+        if len(found) > 1:
+            found.append(f"everywhere({', '.join(n for n in domains if n not in EDGES)})")
+        for name in domains:
+            if name in self.grids:
+                found += [
+                    f"window({name}, {self.rng.choice([1, 3, 3, 3, 3 - self.is_reckless])})"
+                ] * 4
+            if self.domains[name] == "labels(4)":
+                found += [f"along({name}, {RING})"] * 2
+        if set(domains) & set(self.rows):
+            edges = [name for name in EDGES if name in self.rows]
+            found += [f"along({', '.join(self.some(edges, 1))})" for _ in edges * 2]
+            found += [f"spectrum(e{self.rng.choice(SPECTRA)})"] * 2 * ("e" in self.rows)
+            found += ["everywhere(a, within=p)"] * ("p" in self.rows)
+            for space in self.spaces[:1] * ("a" in domains and self.can_search):
+                found += [f"radius(at{space}, 2)"] * 2 + [f"nearest(at{space}, 2)"]
+                found.append(f"radius(at{space}, 1.5, cell=cell)")
+        return self.rng.choice(found) if found else None
+
+    def within(self, domains):
+        found = [self.locality(domains) for _ in range(self.rng.choice([0, 1, 1, 1, 2]))]
+        return [f"within=[{', '.join(found)}]"] if any(found) else []
+
+    def local(self, *operands, without=()):
+        value = self.beside(operands)
+        options = {n: self.rng.choice(v) for n, (p, v) in OPTIONS.items() if self.chance(p)}
+        options = {name: options[name] for name in options if name not in without}
+        if options.get("message") == '"attention"':
+            options.pop("aggregate", None)
+        if not set(value.domains) & set(self.rows):
+            options.pop("order", None)
+        words = [value.code, *self.within(value.domains), f"width={self.rng.choice([4, 6])}"]
+        if not self.is_reckless:
+            if "lipschitz" in options:
+                options = {name: options[name] for name in options if name not in UNCAPPED}
+            if "spectrum" in words[1] or "f" in self.rows:
+                options.pop("order", None)
+        words += [f"{name}={given}" for name, given in options.items()]
+        return value._replace(code=f"local({', '.join(words)})")
+
+    def beside(self, operands):
+        sites = dict.fromkeys(site for each in operands for site in each.sites)
+        return Value(", ".join(each.code for each in operands), tuple(sites))
+
+    def pool(self, x, over):
+        sites = []
+        for site in x.sites:
+            rows = site[0] if site and site[0] in self.rows else None
+            while rows in over:
+                rows = self.domains[rows].partition("within=")[2][:1] or None
+            axes = [name for name in site if name not in self.rows and name not in over]
+            pooled = (*filter(None, [rows]), *axes)
+            sites += [pooled] * (pooled != site or not site)
+        by = self.rng.choice(AGGREGATES)
+        return Value(f"pool({x.code}, over=[{', '.join(over)}], by={by})", tuple(sites))
+
+    def rescaled(self, x):
+        """Down a scale, and perhaps back."""
+        ways = [f"by={self.rng.choice([2, 2, 3])}"] * bool(set(x.domains) & set(self.grids))
+        ways += ["to=p"] * ("p" in self.rows and "a" in x.domains)
+        if not ways:
+            return self.local(x)
+        way = self.rng.choice(ways)
+        sites = (tuple("p" if (n, way) == ("a", "to=p") else n for n in s) for s in x.sites)
+        code = f"coarsen({x.code}, {way}, aggregate={self.rng.choice(AGGREGATES)})"
+        coarse = Value(code, tuple(sites))
+        to = ", to=a" * (way == "to=p" and self.chance(0.5))
+        back = x._replace(code=f"refine({self.local(coarse).code}{to})")
+        return self.rng.choice([coarse, back])
+
+    def expression(self, depth):
+        if depth == 0 or (depth == 1 and self.chance(0.3)):
+            return self.rng.choice([self.fields[0], self.fields[-1], *self.fields])
+        x, choice = self.expression(depth - 1), self.rng.random()
+        operands = [x, *self.some(self.fields)]
+        if choice < 0.5:
+            return self.local(*operands)
+        if choice < 0.62:
+            value = self.beside(operands[: 1 + self.is_reckless])
+            options = [*self.within(value.domains), "width=4", *["bias=false"] * self.chance(0.3)]
+            return value._replace(code=f"linear({value.code}, {', '.join(options)})")
+        if choice < 0.68:
+            block = f'"block{self.rng.randrange(1000)}"'
+            return x._replace(code=f"external({block}, {x.code}, width={self.rng.choice([3, 4])})")
+        if choice < 0.76:
+            one, other = (f"local({each.code}, width=4)" for each in (x, self.beside(operands)))
+            pooled = self.pool(x, self.some(x.domains, 1)).code if x.domains else x.code
+            sums = [
+                f"({x.code} - {pooled})",
+                f"-{x.code}",
+                f"({x.code} + {x.code}) / 2",
+                f"(2 * {one} - {other})",
+            ]
+            return x._replace(code=self.rng.choice(sums))
+        if choice < 0.88 or not x.domains:
+            return self.rescaled(x)
+        return self.pool(x, self.some(x.domains, 1))
+
+    def output(self, name):
+        kind = self.rng.choice(self.types) if self.chance(0.5) else self.kind(cells=True)
+        value = self.expression(2) if self.chance(0.8) else None
+        if value and self.chance(0.5):
+            value = self.local(value, *self.fields)
+        sites = value.sites if value else [field.sites[0] for field in self.fields]
+        site = self.rng.choice(sites) if sites and self.chance(0.93) else self.site()
+        if site and self.chance(0.35):
+            over = self.some(list(dict.fromkeys(site)), 1)
+            (site,) = self.pool(Value("", (site,)), over).sites
+            value = value and self.pool(value, over)
+            value = self.local(value) if value and self.chance(0.5) else value
+        if kind.startswith("category"):
+            kind, site = self.classes(name, kind, site)
+        elif not kind.startswith("point"):
+            self.signed.append(Value(name, (site,)))
+        if value is None and (near := self.locality(self.fields[0].domains)):
+            self.lines.append(f"locality near_{name} = {near}")
+        self.lines.append(
+            f"output {name}: {kind}{_on(site)}" + (f" = {value.code}" if value else "")
+        )
+
+    def classes(self, name, kind, site):
+        """The type and site of an output category, with its options."""
+        domain, options = kind[len("category(")], ', extra=["pass"]' * self.chance(0.25)
+        if domain in self.domains and self.chance(0.7):
+            site = tuple(each for each in site if each != domain)
+            if self.chance(0.4) and not {domain, *site} >= {"G", "H"}:
+                self.lines.append(f"input legal_{name}: scalar{_on([*site, domain])}")
+                options += f", mask=legal_{name}"
+        return kind.replace(")", options + ")"), site
+
+    def derivatives(self):
+        space = next(iter(self.spaces), None)
+        is_crystal = space and self.rows and self.can_search and self.chance(0.4)
+        value = self.local(*self.fields)
+        if is_crystal:
+            near = f"radius(at{space}, 1.5, cell=cell)"
+            value = value._replace(code=f"local({value.code}, within={near}, depth=1, width=4)")
+            self.lines.append(
+                f"output strain: tensor({space}, 2) = stress(energy, at{space}, cell)"
+            )
+        site = self.fields[0].sites[0]
+        if not space:
+            self.signed = self.signed[1:]  # the slope would change its sign with `x0`
+        self.lines.append(f"output energy: scalar{_on(site)} = {value.code}")
+        slope = f"vector({space}){_on(['a'] * bool(self.rows))} = -gradient(energy, at{space})"
+        slope = slope if space else f"scalar[2]{_on(site)} = gradient(energy, x0)"
+        self.lines.append(f"output slope: {slope}")

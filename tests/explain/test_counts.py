@@ -54,9 +54,9 @@ def test_each_example_has_the_parameters_of_its_model_and_the_cost_that_torch_co
     assert facts.totals.multiply_adds == pytest.approx(total, rel=1e-3 * (name == "crystal"))
 
 
-@pytest.mark.parametrize("parts", [FINITE_PARTS, GRID_PARTS, FLOWING_PARTS], ids=len)
+@pytest.mark.parametrize("parts", [FINITE_PARTS, GRID_PARTS, FLOWING_PARTS], ids="".join)
 def test_random_specs_are_explained_and_drawn(parts):
-    done, rng = 0, random.Random(len(parts))
+    done, rng = 0, random.Random("".join(parts))
     while done < 6:
         text = wild_spec(rng, parts)
         if "dims=3" in text or ("radius(" in text and "nearest(" in text):

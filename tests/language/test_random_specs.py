@@ -1,14 +1,21 @@
+import json
+import random
 import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 from gdldsl import GdlError
+from gdldsl.analysis.registry import CALLS
+from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.compiler import compile_text, model_of
+from gdldsl.compiler import analyse_text, compile_text, model_of
+from gdldsl.editor.reference import parameters_of
 from gdldsl.verify import check_model
-from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, valid_spec, wild_spec
+from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
 
 RANDOM = st.randoms(use_true_random=True)
@@ -28,14 +35,11 @@ def test_valid_specs_compile_and_pass_the_check(rng):
     assert report.passed, compiled.text + report.render()
 
 
-@pytest.mark.parametrize(
-    "parts", [FINITE_PARTS, GRID_PARTS, FLOWING_PARTS], ids=["finite", "grid", "flowing"]
-)
-@settings(max_examples=30)
+@settings(max_examples=60)
 @given(RANDOM)
-def test_any_spec_is_exact_or_refused(parts, rng):
+def test_any_spec_is_exact_or_refused(rng):
     try:
-        compiled = compile_text(wild_spec(rng, parts))
+        compiled = compile_text(wild_spec(rng))
     except GdlError as failure:
         assert all(d.span.line and d.remedy for d in failure.diagnostics)
         return
@@ -43,6 +47,35 @@ def test_any_spec_is_exact_or_refused(parts, rng):
     # A drawn output may well depend on nothing that varies.
     broken = [finding for finding in report.failures if finding.property != "non-constant output"]
     assert not broken, compiled.text + report.render()
+
+
+def uses(node):
+    """Each call within `node`, each parameter that it gives, and each word that it chooses."""
+    if isinstance(node, Construct):
+        yield (node.call,)
+        for name, value in node:
+            yield from [(node.call, name)] * (name in node.model_fields_set)
+            if isinstance(value, str | bool):
+                yield node.call, name, json.dumps(value)
+    if isinstance(node, dict | tuple | BaseModel):
+        for child in node if isinstance(node, tuple) else dict(node).values():
+            yield from uses(child)
+
+
+def test_the_drawing_has_every_call_parameter_and_choice_of_the_language():
+    missing = set()
+    for call in (call for calls in CALLS.values() for call in calls):
+        missing.add((call,))
+        for name, parameter in parameters_of(call).items():
+            missing |= {(call, name), *((call, name, word) for word in parameter.choices)}
+    rng, drawn, accepted = random.Random(0), 0, 0
+    while missing and drawn < 1000:
+        drawn += 1
+        with suppress(GdlError):
+            missing -= set(uses(analyse_text(wild_spec(rng))))
+            accepted += 1
+    assert not missing, "add these to tests/spec_drawing.py"
+    assert accepted > 0.6 * drawn
 
 
 @settings(max_examples=400)
