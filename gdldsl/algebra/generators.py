@@ -130,7 +130,7 @@ def _matrices(move: Move, size: int) -> list[Matrix]:
             return [(*rest, last, second_last)]
         case moves.Matrix(rows=rows):
             return [tuple(tuple(map(float, row)) for row in rows)]
-    return []
+    raise NotImplementedError(f"`{move.call}` has no matrices")
 
 
 def cells(grid: Grid, matrix: Matrix) -> Permutation:

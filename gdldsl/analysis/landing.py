@@ -3,6 +3,7 @@
 from collections import Counter
 
 from gdldsl.analysis.stages import StageBuilder, Target
+from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout
 from gdldsl.blueprint.parts import Part, Site, as_linear
@@ -36,15 +37,15 @@ class Landing:
         if isinstance(bound.value, Network):
             return builder.add(bound, target)
         name = builder.add(bound)
-        if not isinstance(bound.value, Transport):
-            if self._has(name, target):
-                return name
+        if isinstance(bound.value, Derivative) and not self._has(name, target):
             (part,) = self.context.parts[name]
             message = f"this is a {part.typed} on {part.site}, which `{target.name}` is not"
             if (str(part.typed), part.site) == (str(target.typed), target.site):
                 message = f"a symmetry acts differently on this and on `{target.name}`"
             remedy = "declare the output so, and `negate` it as the derivative is negated"
             raise error(Code.MISMATCH, message, expression.span, remedy)
+        if not isinstance(bound.value, Transport):
+            return self.read_out(name, target, expression.span)
         inner = self._inner_site(bound.value, target, expression)
         if inner is not None and not self._has(name, target):
             builder.forget_after(before)

@@ -11,6 +11,7 @@ from gdldsl.blueprint.localities import (
     Along,
     Everywhere,
     Locality,
+    Nearest,
     Radius,
     Search,
     Spectrum,
@@ -39,18 +40,19 @@ class Localities:
         bound = self.binder.bind(expression, "locality")
         locality, domains = bound.value, self.symmetries.domains
         with bound.locating():
-            if isinstance(locality, Everywhere):
-                _check_everywhere(locality, domains)
-            elif isinstance(locality, Window):
-                self._check_window(locality, domains)
-            elif isinstance(locality, Search):
-                self._check_search(locality)
-            elif isinstance(locality, Spectrum):
-                self._check_spectrum(locality)
-            else:
-                _check_along(locality, domains)
-        if isinstance(locality, Along) and locality.pairs:
-            self.symmetries.check_preserved(bound)
+            match locality:
+                case Everywhere():
+                    _check_everywhere(locality, domains)
+                case Window():
+                    self._check_window(locality, domains)
+                case Radius() | Nearest():
+                    self._check_search(locality)
+                case Spectrum():
+                    self._check_spectrum(locality)
+                case Along():
+                    _check_along(locality, domains)
+                    if locality.pairs:
+                        self.symmetries.check_preserved(bound)
         return [locality]
 
     def _require_inputs(self, where: Search | Spectrum) -> None:

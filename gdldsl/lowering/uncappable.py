@@ -20,11 +20,11 @@ def is_discrete(context: Context, port: Port) -> bool:
 
 
 def check_cap(context: Context, local: Local, wiring: Wiring, sites: Sequence[Site]) -> None:
-    for reason, remedy in (*_in_options(local), *_in_wiring(context, wiring, sites)):
+    for reason, remedy in (*_in_options(local, wiring), *_in_wiring(context, wiring, sites)):
         raise Refusal(Code.NO_CAP, f"no cap can be guaranteed: {reason}", remedy)
 
 
-def _in_options(local: Local) -> Iterator[_Obstacle]:
+def _in_options(local: Local, wiring: Wiring) -> Iterator[_Obstacle]:
     if local.message == "attention":
         yield "attention multiplies features with each other", "remove `message`"
     if local.order == 2:
@@ -32,7 +32,7 @@ def _in_options(local: Local) -> Iterator[_Obstacle]:
     if local.method == "average":
         yield "it is kept by shared weights, and an average has none", "remove `method`"
     # A mean along edges repeats what a hub says, and a maximum over a set what one element says.
-    is_mean_of_all = local.aggregate == "mean" and all(w.call != "along" for w in local.within)
+    is_mean_of_all = local.aggregate == "mean" and not (wiring.relations or wiring.label_graphs)
     if local.within and local.aggregate and not is_mean_of_all:
         reason = f"a {local.aggregate} passes one element's change on to all that hear it, in full"
         yield reason, "remove `aggregate`: the stage then weighs neighbours by their number"
