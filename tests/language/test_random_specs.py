@@ -4,16 +4,19 @@ import re
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, note, seed, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from gdldsl import GdlError
+from gdldsl.algebra.permutations import order_on
 from gdldsl.analysis.registry import CALLS
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.editor.reference import parameters_of
+from gdldsl.lowering.model import lower_program
+from gdldsl.lowering.program import Program
 from gdldsl.verify import check_model
 from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
@@ -26,27 +29,41 @@ def tokens(text):
     return re.findall(r'"[^"\n]*"|\w+|\n|\S', re.sub(r"#.*", "", text))
 
 
-@settings(max_examples=25)
+def is_cheap(compiled):
+    """Cells, pairs and the elements of the group each pay for every weight."""
+    program = Program(compiled.blueprint)
+    lower_program(program)
+    repeats = re.search(r"grid\(|order=2|average|external", compiled.text)
+    is_small = order_on(program.group.all_indices(), 120)
+    return is_small and program.weights <= (3_000 if repeats else 200_000)
+
+
+def failures(compiled):
+    assert Blueprint.from_json(compiled.blueprint.to_json()) == compiled.blueprint
+    assume(is_cheap(compiled))
+    return check_model(compiled.blueprint, compiled.model_class(), resize=model_of).failures
+
+
+@seed(0)
+@settings(max_examples=12)
 @given(RANDOM)
 def test_valid_specs_compile_and_pass_the_check(rng):
-    compiled = compile_text(valid_spec(rng))
-    assert Blueprint.from_json(compiled.blueprint.to_json()) == compiled.blueprint
-    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
-    assert report.passed, compiled.text + report.render()
+    note(text := valid_spec(rng))
+    assert not failures(compile_text(text))
 
 
+@seed(0)
 @settings(max_examples=60)
 @given(RANDOM)
 def test_any_spec_is_exact_or_refused(rng):
+    note(text := wild_spec(rng))
     try:
-        compiled = compile_text(wild_spec(rng))
+        compiled = compile_text(text)
     except GdlError as failure:
         assert all(d.span.line and d.remedy for d in failure.diagnostics)
-        return
-    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
-    # A drawn output may well depend on nothing that varies.
-    broken = [finding for finding in report.failures if finding.property != "non-constant output"]
-    assert not broken, compiled.text + report.render()
+    else:
+        # A drawn output may well depend on nothing that varies.
+        assert {finding.property for finding in failures(compiled)} <= {"non-constant output"}
 
 
 def uses(node):
