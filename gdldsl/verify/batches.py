@@ -52,7 +52,28 @@ class Batch:
         return self.take(self.rows_of(index))
 
     def samples(self) -> list["Batch"]:
-        return list(map(self.sample, range(len(self.kinds))))
+        """Each `sample`, at a cost that grows only with the rows."""
+        blueprint, whole = self.blueprint, self.take(self.rows_in(self.sample_of(None)))
+        owners = {rows: whole.sample_of(rows) for rows in self.row_domains}
+        places = {rows: whole.places(rows) for rows in self.row_domains}
+
+        def split(rows: str | None, values: Tensor, dim: int = 0) -> Sequence[Tensor]:
+            return values.split(owners[rows].bincount(minlength=len(self.kinds)).tolist(), dim)
+
+        parents = {
+            name: split(name, places[domain.within][whole.parents[name]])
+            for name, domain in blueprint.sets.items()
+        }
+        edges = {}
+        for name, domain in blueprint.edges.items():
+            ends = zip(domain.ends, whole.edges[name], strict=True)
+            edges[name] = split(name, torch.stack([places[rows][end] for rows, end in ends]), 1)
+        fields = {f.name: split(f.site.rows, whole.fields[f.name]) for f in blueprint.inputs}
+        tables = parents, edges, fields
+        return [
+            Batch(blueprint, (kind,), *({k: v[index] for k, v in t.items()} for t in tables))
+            for index, kind in enumerate(self.kinds)
+        ]
 
     def rows_of(self, sample: int) -> Orders:
         """The rows to `take` for one sample alone."""

@@ -42,6 +42,7 @@ EMPTY = Style("an empty sample", sizes=(0, 0))
 LATTICE = Style("a sample on a lattice", sizes=(9, 12), arrangement="lattice")
 LINE = Style("a sample along one axis", arrangement="line")
 PAIRS = Style("a sample with coincident points", arrangement="pairs")
+WITH_LARGE = 4  # a mixture of fewer samples does without a large one
 
 
 def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
@@ -51,7 +52,7 @@ def draw_mixture(blueprint: Blueprint, samples: int, empties: bool) -> Batch:
     """
     styles = {ORDINARY: max(samples * 5 // 8, 2), TIES: max(samples // 4, 1), EQUAL: 1, ZERO: 1}
     if blueprint.sets:
-        styles |= {SINGLE: 1, LARGE: int(samples >= 4)}
+        styles |= {SINGLE: 1, LARGE: int(samples >= WITH_LARGE)}
     if blueprint.edges:
         styles |= {LOOPS: 1, SPARSE: 1}
     if families.is_geometric(blueprint):

@@ -28,6 +28,7 @@ LARGEST_ROUNDING = 1e-4  # a greater error is never put down to the weights
 # The work of one sample on grids above which a batch has two samples, and a move gets only one.
 PAIR_WORK, SINGLE_WORK = 2e8, 1e9
 OTHER_SIZES = 8  # each size after the first gets this much less
+SEARCH_THRIFT = 4  # and a model with a neighbour search, whose edges no weight shows
 NOISE_WORK = 2e10  # for all copies in one call of the statistical test
 LEAST_COPIES = 128
 
@@ -128,6 +129,8 @@ class Schedule:
         if self._work(sized) * thrift > PAIR_WORK:
             return draws.draw_few(sized, 2)
         samples = costs.affordable_samples(self.subject, sized) // thrift
+        if sized.searches:
+            samples = max(samples // SEARCH_THRIFT, min(samples, draws.WITH_LARGE))
         return draws.draw_mixture(sized, samples, self.subject.sees_empties)
 
     def _at_first_size(self, sized: Blueprint, training: bool) -> list[Finding]:

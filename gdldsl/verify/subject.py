@@ -187,13 +187,12 @@ class Subject:
     def _results(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         if self.takes_batches:
             return self._call(batch, bare, graph)
-        selections = list(map(batch.rows_of, range(batch.count(None))))
-        results = [self._call(batch.take(rows), bare, graph) for rows in selections]
-        outputs = {}
-        for output in self.blueprint.outputs:
-            order = torch.cat([rows[output.site.rows] for rows in selections]).argsort()
-            outputs[output.name] = torch.cat([result[output.name] for result in results])[order]
-        return outputs
+        results = [self._call(sample, bare, graph) for sample in batch.samples()]
+        orders = batch.rows_in(batch.sample_of(None))
+        return {
+            o.name: torch.cat([result[o.name] for result in results])[orders[o.site.rows].argsort()]
+            for o in self.blueprint.outputs
+        }
 
     def _call(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         """Finds out on the way whether `forward` needs gradients, or makes float32 tensors."""

@@ -40,6 +40,7 @@ class Thorough:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.subject, self.notes = schedule, schedule.subject, schedule.notes
         self.warnings: list[Finding] = []
+        self.bulk: bulk.Bulk | None = None  # drawn in evaluation mode, for both
 
     def before_any_call(self) -> list[Finding]:
         subject = self.subject
@@ -94,7 +95,8 @@ class Thorough:
                 self.warnings += numerics.finite_derivatives(subject, batch)
                 if subject.module.training:  # some layers freeze their weights otherwise
                     self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
-        return self._with_statistics(sized) if self.schedule.redraw else []
+        findings = self._large_step(self.bulk) if self.bulk else []
+        return findings + (self._with_statistics(sized) if self.schedule.redraw else [])
 
     def _work(self, sized: Blueprint) -> float:
         return costs.work(self.subject, sized) * (SEARCH_FACTOR if sized.searches else 1)
@@ -141,17 +143,29 @@ class Thorough:
         return min([sized, *wide], key=self._work)
 
     def _fast_paths(self, sized: Blueprint) -> list[Finding]:
-        """The tuned kernels, and the derivatives where expanded weights are kept."""
-        subject, batch = self.subject, bulk.draw(self.subject, sized)
-        if batch is None:
+        """The derivatives where expanded weights are kept, and the tuned kernels."""
+        subject = self.subject
+        # An output that is a derivative has none of its own in evaluation mode.
+        if not has_derivatives(sized) and costs.work(subject, sized) <= DERIVATIVE_WORK:
+            self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
+        self.bulk = copies = bulk.draw(subject, sized)
+        if copies is None:
             self.notes.append("a very large batch costs too much to test")
             return []
-        findings = self._tried(lambda: batch, bulk.same_results)
-        # An output that is a derivative has none of its own in evaluation mode.
-        if _hold(findings) and not has_derivatives(sized):
-            self.warnings += bulk.same_gradients(subject, batch)
-            self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
-        return findings
+        if copies.is_cut_short:
+            count = copies.many.count(None)
+            self.notes.append(f"the very large batch had only {count:,} samples, for cost")
+        return self._tried(lambda: copies.many, copies.same_results)
+
+    def _large_step(self, copies: bulk.Bulk) -> list[Finding]:
+        try:
+            finding = copies.same_step(self.subject)
+        except CallFailed as failure:
+            return [replace(crashes.raised(self.subject, failure), sample=bulk.NAME)]
+        if finding.property != "right derivatives":
+            return [finding]
+        self.warnings += [] if finding.holds else [finding]
+        return []
 
     def _rare_faults(self, sized: Blueprint, work: float) -> list[Finding]:
         total = min(int(SAMPLES_WORK / work), SAMPLES)

@@ -11,7 +11,7 @@ from gdldsl.audit import audit_model
 from gdldsl.compiler import compile_file
 from gdldsl.diagnostics import GdlError
 from gdldsl.orbits import check_data
-from gdldsl.verify import check_model, save_counterexample
+from gdldsl.verify import check_model, save_counterexample, thorough
 from gdldsl.verify.replay import replay
 from tests.orbits.support import dataset, final_boards
 from tests.verify.catalogue import FAULTS, LEGS, NEAR, bump, others, squares
@@ -21,7 +21,9 @@ DOC = Path(__file__).parents[2] / "docs/checking.md"
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.row}: {fault.name}")
-def test_a_fault_is_caught_and_its_twin_passes(fault, tmp_path):
+def test_a_fault_is_caught_and_its_twin_passes(fault, tmp_path, monkeypatch):
+    if fault.row != "A rare fault":  # the others must show without the search for those
+        monkeypatch.setattr(thorough, "SAMPLES", 16)
     wrong, right = partial(fault.build, True), partial(fault.build, False)
     twin = check_model(spec(fault.body), right, thorough=True)
     assert twin.passed and not twin.warnings and not twin.inconclusive, twin.render()

@@ -1,5 +1,7 @@
 """A generated model's caches and tuned kernels, with faults planted in them."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -74,23 +76,57 @@ def test_kept_weights_must_keep_their_gradient(detaches):
     assert warnings == [("right derivatives", "evaluation")] * detaches
 
 
-@pytest.mark.parametrize("fault", ["forward", "backward"])
-def test_a_fault_in_the_chunked_kernel_is_found(fault, monkeypatch):
-    compiled = compile_text(GRAPH)
-    model = compiled.model_class()
-    names = model.forward.__globals__
-    kernel = names["_ChunkedReduction"].apply
+class Chunked(nn.Module):
+    """Takes many rows a chunk at a time, and has a `fault` in the second of them."""
 
-    class Planted:
-        def apply(*arguments):
-            y = kernel(*arguments)
-            return y + 0.01 * (y if fault == "forward" else y - y.detach())
+    def __init__(self, fault):
+        super().__init__()
+        self.fault, self.gain = fault, nn.Parameter(torch.randn(()))
 
-    monkeypatch.setitem(names, "_ChunkedReduction", Planted)
-    report = check_model(compiled.blueprint, model, resize=model_of, thorough=True)
-    about = "batch independence" if fault == "forward" else "right derivatives"
-    titles = [each.title() for each in (*report.failures, *report.warnings)]
-    assert titles == [f"{about}: {bulk.NAME}"]
+    def forward(self, x):
+        chunks = [(self.gain * chunk).tanh() for chunk in x.split(600)]
+        chunks[1:2] = [self.fault(y, self.training) for y in chunks[1:2]]
+        return torch.cat(chunks)
+
+
+def overwritten(y):
+    result = y.exp()
+    result.detach().add_(0)
+    return y + (result - result.detach())
+
+
+FAULTS = {
+    "none": (lambda y, _: y, None),
+    "results": (lambda y, _: y.flip(0), ("batch independence", "evaluation")),
+    "training": (lambda y, trains: y + 1e-3 * trains, ("batch independence", "training")),
+    "crash": (lambda y, trains: y[: 0 if trains else None], ("finite output", "training")),
+    "gradient": (lambda y, _: y.detach(), ("right derivatives", "training")),
+    "backward crash": (lambda y, _: overwritten(y), ("right derivatives", "training")),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_in_one_chunk_is_found(name):
+    fault, expected = FAULTS[name]
+    report = check_as_generated(lambda: Chunked(fault))
+    found = [*report.failures, *report.warnings]
+    assert [(each.property, each.mode) for each in found] == [expected] * bool(expected)
+    assert all(bulk.NAME in (each.move, each.sample) for each in found)
+
+
+def test_the_very_large_batch_reaches_every_kernel_of_a_graph_model(monkeypatch):
+    compiled, reached = compile_text(GRAPH), set()
+    apply = torch.autograd.Function.apply.__func__
+
+    def watched(kernel, *arguments):
+        reached.add(kernel.__name__)
+        return apply(kernel, *arguments)
+
+    monkeypatch.setattr(torch.autograd.Function, "apply", classmethod(watched))
+    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of, thorough=True)
+    assert report.passed and not report.warnings, report.render()
+    kernels = re.findall(r"class (\w+)\(torch.autograd.Function", compiled.code)
+    assert kernels and reached == set(kernels)
 
 
 def test_growth_leaves_out_what_does_not_grow():
