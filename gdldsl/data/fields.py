@@ -9,7 +9,7 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
-from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
@@ -37,8 +37,7 @@ class Field:
     grid_axes: int = 0
     any_size: bool = False
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
-    # Any target that may have float64 offsets, such as an energy. Runs' checksums depend on it.
-    is_precise: bool = False
+    is_precise: bool = False  # a target that stays float64 for any model
     is_wide: bool = False  # read for a model in float64
 
     @property
@@ -69,7 +68,9 @@ class Field:
     @property
     def stored_type(self) -> np.dtype[Any]:
         """The smallest type that holds its values."""
-        return np.min_scalar_type(-len(self.classes)) if self.classes else np.dtype(self.model_type)
+        if self.classes:
+            return np.min_scalar_type(-len(self.classes))
+        return np.dtype(np.float64 if self.is_precise else self.model_type)
 
     def sized(self, shapes: Mapping[str, Shape]) -> "Field":
         """The field on grids of these `shapes`."""
@@ -133,7 +134,4 @@ def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
         grid_axes=domains.dimensions(grid) if grid else 0,
         any_size=domains.is_any_size(grid),
         class_grid=of_cells if domains.is_any_size(of_cells) else None,
-        is_precise=isinstance(declared, Output)
-        and not site.domains
-        and any(isinstance(field.typed.type, Point) for field in blueprint.inputs),
     )

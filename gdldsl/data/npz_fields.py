@@ -81,9 +81,7 @@ def _values(array: Array, name: str, field: Field) -> Array:
     if array.dtype.kind == "f":
         remedy = "values must be finite in float32; only a target may be NaN, which leaves it out"
         require_each(is_fine, array, name, remedy)
-    if field.is_precise:
-        return array.astype(np.float64)
-    return array.astype(field.model_type) if array.itemsize > 4 else array
+    return array.astype(field.stored_type) if field.is_precise or array.itemsize > 4 else array
 
 
 def _positions(array: Array, name: str, field: Field, count: int) -> Array:

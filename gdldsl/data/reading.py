@@ -43,9 +43,9 @@ def read_dataset(
     """
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
     is_npz = path.suffix.lower() == ".npz" and not path.is_dir()
-    exact = [f for f in fields if (f.is_precise if is_npz else f.is_target and is_xyz(path))]
-    widened = frozenset(f.name for f in fields if wide and not f.classes and f not in exact)
-    fields = [replace(field, is_wide=field.name in widened) for field in fields]
+    precise = _precise_targets(path, blueprint, is_npz)
+    widened = frozenset(f.name for f in fields if wide and not f.classes) - precise
+    fields = [replace(f, is_precise=f.name in precise, is_wide=f.name in widened) for f in fields]
     try:
         if is_npz:
             dataset = read_npz(path, blueprint, fields, bound)
@@ -68,6 +68,13 @@ def read_dataset(
         raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
     _check_phases_survive(dataset)
     return dataset
+
+
+def _precise_targets(path: Path, blueprint: Blueprint, is_npz: bool) -> set[str]:
+    """Those that may have large offsets, such as an energy. Runs' checksums depend on the rule."""
+    if is_npz and any(isinstance(field.typed.type, Point) for field in blueprint.inputs):
+        return {output.name for output in blueprint.outputs if not output.site.domains}
+    return {output.name for output in blueprint.outputs if is_xyz(path)}
 
 
 def _reader(

@@ -43,8 +43,7 @@ def read_xyz(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Datas
     arrays = {}
     for field in fields:
         values = np.concatenate([frame_field(frame, field, names[field.name]) for frame in frames])
-        is_exact = field.is_target and not field.classes
-        arrays[field.name] = values if is_exact else values.astype(field.stored_type)
+        arrays[field.name] = values.astype(field.stored_type, copy=False)
         lacking = sum(not set(names[field.name]) <= f.offered(field.rows).keys() for f in frames)
         if lacking:
             notes.append(f"{lacking} of {len(frames)} frames have no target for `{field.name}`")
