@@ -73,7 +73,10 @@ def test_a_step_that_reads_or_mixes_is_caught(block, cause):
 SIMULATED = """
 from benchmarks import accelerator
 options = ["--device", "simulated", "--epochs", "2", "--only", "float32", "--"]
-accelerator.main([*options, "forces.gdl", "graphs.gdl"])
+accelerator.main([*options, "graphs.gdl"])
+# In so few steps the forces' loss falls by less than it varies with the division into batches.
+accelerator.SETTINGS[0] = f"batch_size={accelerator.SAMPLES}"
+accelerator.main([*options, "forces.gdl"])
 accelerator.WAITING.clear()
 assert accelerator.main([*options, "forces.gdl"]) == 1
 """
@@ -88,7 +91,7 @@ def test_on_a_simulated_device_only_a_search_waits(tmp_path, monkeypatch):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     rows = [line for line in done.stdout.splitlines() if line.startswith(("| forces", "| graphs"))]
-    assert [("FAILED" in row, "search" in row) for row in rows] == [(0, 1), (0, 0), (1, 0)]
+    assert [("FAILED" in row, "search" in row) for row in rows] == [(0, 0), (0, 1), (1, 0)]
     assert "called a synchronizing operation" in done.stderr
 
 

@@ -10,7 +10,7 @@ from gdldsl.data.arrays import Ragged
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.splits import make_folds
 from gdldsl.diagnostics import GdlError
-from gdldsl.runtime.scaling import Standardize
+from gdldsl.runtime import scaling
 from gdldsl.training import calibration
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
@@ -24,6 +24,10 @@ CPU = torch.device("cpu")
 BLUEPRINT = analyse_text(
     "model M { domain g = grid(dims=1)  input x: scalar on g  output y: scalar on g }"
 )
+
+
+class Standardize(scaling.Standardize):
+    """As in a generated model, it is defined beside the model. No other is calibrated."""
 
 
 class Line(nn.Module):
