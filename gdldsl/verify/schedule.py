@@ -30,7 +30,7 @@ PAIR_WORK, SINGLE_WORK = 2e8, 1e9
 OTHER_SIZES = 8  # each size after the first gets this much less
 SEARCH_THRIFT = 4  # and a model with a neighbour search, whose edges no weight shows
 NOISE_WORK = 2e10  # for all copies in one call of the statistical test
-LEAST_COPIES = 128
+LEAST_COPIES, MOST_COPIES = 128, 2048
 
 Dropout = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout
 
@@ -222,9 +222,12 @@ class Schedule:
         self.subject.module.train()
         for norm in self.lone_norms:
             norm.eval()
-        copies = min(max(8 * costs.affordable_samples(self.subject, sized), LEAST_COPIES), 2048)
+        affordable = max(8 * costs.affordable_samples(self.subject, sized), LEAST_COPIES)
+        copies = min(affordable, MOST_COPIES)
         at_once = min(copies, max(int(SINGLE_WORK / (self._work(sized) or 1)), 2))
-        findings = list(symmetry_in_distribution(self.subject, sized, copies, at_once))
+        findings: list[Finding] = []
+        for _ in range(affordable // copies):  # one sample may hide a fault, as along an axis
+            findings += symmetry_in_distribution(self.subject, sized, copies, at_once)
         if not findings:
             self.notes.append("the random numbers of training mode could not be tested")
         return findings

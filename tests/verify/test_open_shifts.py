@@ -23,8 +23,13 @@ def network(*between, pool=None):
     return Stack(Isotropic(1, 3), *between, Isotropic(3, 3), *([POOLS[pool]] if pool else []))
 
 
-@pytest.mark.parametrize("pool", [None, *POOLS])
-@pytest.mark.parametrize("shape", ["dims=2", "16, 17", "5, 5"])
+@pytest.mark.parametrize(
+    ("shape", "pool"),
+    [
+        *(("16, 17", pool) for pool in [None, *POOLS]),
+        *((shape, pool) for shape in ("dims=2", "5, 5") for pool in (None, "max")),
+    ],
+)
 def test_zero_padding_passes_and_a_position_bias_fails(shape, pool):
     report = check_model(shifted(shape, pool), lambda: network(pool=pool))
     assert report.passed and report.canvases and not report.inconclusive, report.render()

@@ -196,3 +196,14 @@ def test_the_mixture_holds_the_awkward_graphs():
     assert links.unique(dim=1).shape[1] < links.shape[1]
     assert len(links.unique()) < len(sample)
     assert sizes[-1] == 0 and 1 in sizes and sizes.max() > 32
+
+
+def test_a_batch_splits_into_the_samples_that_it_gives_one_by_one():
+    torch.manual_seed(0)
+    batch = draws.draw_mixture(spec(TWO_LEVELS), 4, empties=True)
+    batch = batch.take({rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains})
+    samples = batch.samples()
+    assert tuple(sample.kinds[0] for sample in samples) == batch.kinds
+    for index, sample in enumerate(samples):
+        found, expected = ((b.parents, b.edges, b.fields) for b in (sample, batch.sample(index)))
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
