@@ -4,8 +4,8 @@ A coarse cell stands for an interval of each axis. The intervals are `width` lon
 apart, and lie symmetrically about the centre. What they overhang is split between the two ends,
 so on some sizes they end in the middle of a cell, which then counts half.
 
-An export cannot ask which sizes those are. It reads both halves of each unit of length, whether or
-not they lie in one cell.
+A trace at open sizes cannot ask which sizes those are. It reads both halves of each unit of length,
+whether or not they lie in one cell.
 """
 
 import math
@@ -31,6 +31,9 @@ def _box_means(image: Tensor, widths: list[int], strides: list[int]) -> Tensor:
 
 
 def _is_symbolic(shape: Shape) -> bool:
+    if torch.compiler.is_dynamo_compiling():  # which passes a symbolic size off as an int
+        sizes = torch.fx.experimental.symbolic_shapes
+        return not all(sizes.has_static_value(size) for size in shape)
     return any(isinstance(size, torch.SymInt) for size in shape)
 
 
