@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 GROUP = 8
 
@@ -71,10 +72,24 @@ def copy_weights(theirs: EscnnStack, ours: Any) -> None:
     head.bias.data.copy_(theirs.head.bias)
 
 
-def assert_agreement(theirs: nn.Module, ours: nn.Module, image: Tensor) -> None:
-    """In the outputs, and in their gradients by the image."""
-    image = image.clone().requires_grad_()
-    outputs = ours(image), theirs(image)
-    gradients = [torch.autograd.grad(y.square().sum(), image)[0] for y in outputs]
-    for (one, other), tolerance in ((outputs, 1e-4), (gradients, 1e-2)):  # a maximum may move
-        assert (one - other).norm() < tolerance * one.norm(), "escnn computes another function"
+def assert_agreement(theirs: EscnnStack, ours: nn.Module, image: Tensor) -> None:
+    """In the outputs, their gradients by the image, and their slope along a step of the weights.
+
+    The bases of weights differ, so escnn steps along its gradient, and the step is copied over.
+    """
+    copy_weights(theirs, ours)
+    image, models = image.clone().requires_grad_(), (ours, theirs)
+    outputs = [model(image) for model in models]
+    (by_image, *by_ours), (by_image_too, *by_theirs) = (
+        torch.autograd.grad(y.square().sum(), [image, *model.parameters()])
+        for y, model in zip(outputs, models, strict=True)
+    )
+    before = [parameters_to_vector(model.parameters()).detach() for model in models]
+    step = parameters_to_vector(by_theirs) / parameters_to_vector(by_theirs).norm()
+    vector_to_parameters(before[1] + step, theirs.parameters())
+    copy_weights(theirs, ours)
+    our_step = parameters_to_vector(ours.parameters()).detach() - before[0]
+    slopes = parameters_to_vector(by_ours) @ our_step, parameters_to_vector(by_theirs) @ step
+    # Rounding may move a maximum, and with it a little of the gradient.
+    for (one, other), limit in ((outputs, 1e-4), ((by_image, by_image_too), 1e-2), (slopes, 1e-3)):
+        assert (one - other).norm() < limit * one.norm(), "escnn computes another function"

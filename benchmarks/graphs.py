@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import os
 import warnings
 from collections.abc import Sequence
 from statistics import geometric_mean, median
@@ -103,7 +102,6 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = arguments()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     warnings.filterwarnings("ignore", "Sparse .*(beta state|implicitly disabled)")
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from benchmarks.escnn_twin import EscnnStack, assert_agreement, copy_weights
+from benchmarks.escnn_twin import EscnnStack, assert_agreement
 from benchmarks.grid_peers import PlainClassifier, PlainFlow, PlainSegment
 from benchmarks.report import Figure, machine, milliseconds, parser_for, positive, publish
-from benchmarks.timing import Step, interleaved_seconds, seconds
+from benchmarks.timing import Step, interleaved_seconds, peak_bytes, seconds
 from gdldsl.compiler import compile_text
 
 SPECS = Path(__file__).parent.parent / "specs"
@@ -25,7 +25,7 @@ STACK = """model Stack {
   stage state = local(image, within=window(pixels, 3), depth=4, width=64)
   output kind: category(10) = linear(pool(state, over=pixels, by="max"))
 }"""
-AIM = 1.15
+AIMS = {"escnn": 1.15}
 DIGITS = [[32, 32], [64, 64], [128, 128]]
 Build = Callable[[], nn.Module]
 
@@ -78,14 +78,14 @@ def compare(name: str, work: Workload, repeats: int, device: torch.device) -> li
     models = {"gdlc": fresh[0](), "plain CNN": work.plain().to(memory_format=torch.channels_last)}  # type: ignore[call-overload]
     if name == "stack" and importlib.util.find_spec("escnn"):
         models["escnn"] = twin = EscnnStack(3, 64, 4, 10)
-        copy_weights(twin, models["gdlc"])
         assert_agreement(twin, models["gdlc"], inputs[0].cpu())
     steps = {key: training_step(model.to(device), inputs) for key, model in models.items()}
     interleaved_seconds(steps, 3, device)
     times = interleaved_seconds(steps, repeats, device)
     own, work_done = median(times.pop("gdlc")), f"Group convolutions: {name}"
+    peaks = {key: peak_bytes(step, device) for key, step in steps.items()}
     return [
-        Figure(work_done, own, median(found), peer, aim=AIM if peer == "escnn" else None)
+        Figure(work_done, own, median(found), peer, peaks["gdlc"] / peaks[peer], AIMS.get(peer))
         for peer, found in times.items()
     ]
 

@@ -1,9 +1,12 @@
 """One interaction with a loss on forces, beside e3nn on the same function."""
 
 import argparse
+import copy
 import warnings
 from collections.abc import Callable
+from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 import e3nn
 import torch
@@ -12,12 +15,14 @@ from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.report import Figure, machine, parser_for, positive, publish
-from benchmarks.timing import Step, interleaved_seconds
+from benchmarks.timing import interleaved_seconds, peak_bytes
 from gdldsl.compiler import compile_text
+from gdldsl.runtime.derivatives import Derivatives
 from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.neighbourhood import Neighbourhood
 from gdldsl.runtime.search import within_radius
 from gdldsl.runtime.segments import Segments
+from gdldsl.training.compiling import compiled
 
 CUTOFF, NEIGHBOURS = 5.0, 20
 AIMS = {1: 2, 2: 4}
@@ -37,7 +42,7 @@ class Ours(nn.Module):
 
     def __init__(self, degree: int, channels: int, near: Neighbourhood) -> None:
         super().__init__()
-        self.near, self.is_real = near, near.fade[:, 0] > 0
+        self.near = near
         stage = (
             compile_text(SPEC.format(CUTOFF, channels, degree)).model_class()().get_submodule("y")
         )
@@ -46,8 +51,9 @@ class Ours(nn.Module):
 
     def rays(self, points: Tensor):  # type: ignore[no-untyped-def]
         graph = self.near.graph
+        is_real = graph.source.index != graph.target.index
         steps = points[graph.source.index] - points[graph.target.index]
-        fade = (1 - steps.square().sum(1, keepdim=True) / CUTOFF**2) ** 3 * self.is_real[:, None]
+        fade = (1 - steps.square().sum(1, keepdim=True) / CUTOFF**2) ** 3 * is_real[:, None]
         return self.surroundings(self.near._replace(steps=steps, fade=fade))
 
     def forward(self, points: Tensor, states: list[Tensor]) -> Tensor:
@@ -61,7 +67,8 @@ class Theirs(nn.Module):
         super().__init__()
         self.radial, self.degrees = ours.interact.radial, range(degree + 1)
         self.source, self.target = (
-            end.index[ours.is_real] for end in (ours.near.graph.source, ours.near.graph.target)
+            end.index[ours.near.fade[:, 0] > 0]
+            for end in (ours.near.graph.source, ours.near.graph.target)
         )
         self.bases, scales = self._bases(ours)
         paths = [
@@ -83,9 +90,8 @@ class Theirs(nn.Module):
         )
         factors = torch.tensor(self._factors(ours, paths))
         factors *= torch.tensor([scales[b] for _, b, _ in paths])
-        self.weight = nn.Parameter(
-            ours.interact.weight.detach() * factors.repeat_interleave(channels)
-        )
+        self.factors = factors.repeat_interleave(channels)
+        self.weight = nn.Parameter(ours.interact.weight.detach() * self.factors)
 
     def _bases(self, ours: Ours) -> tuple[list[Tensor], list[float]]:
         """Orthogonal Q and a number s for each degree, such that our harmonics are s Q theirs."""
@@ -132,16 +138,21 @@ class Theirs(nn.Module):
         return torch.zeros_like(states).index_add(0, self.target, messages).square().sum()
 
 
-def forces_of(model: nn.Module, states: object) -> Callable[[Tensor], Tensor]:
-    def forces(points: Tensor) -> Tensor:
-        points = points.detach().requires_grad_()
-        return torch.autograd.grad(model(points, states), points, create_graph=True)[0]
+class Forces(nn.Module):
+    """The derivative of an `energy` by the points, taken as a generated model takes it."""
 
-    return forces
+    def __init__(self, energy: nn.Module) -> None:
+        super().__init__()
+        self.energy = energy
+
+    def forward(self, points: Tensor, states: object) -> Tensor:
+        with Derivatives() as derivatives:
+            points = derivatives.tracked(points)
+            return derivatives.of(self.energy(points, states), points)
 
 
-def compiled(model: nn.Module, states: object, points: Tensor) -> Callable[[Tensor], Tensor]:
-    """torch.compile has no second derivative, so the forces are traced first."""
+def traced(model: nn.Module, states: object, points: Tensor) -> Callable[[Tensor, object], Tensor]:
+    """The forces, traced and then compiled for these sizes alone."""
     weights = dict(model.named_parameters())
 
     def forces(weights: dict[str, Tensor], states: object, points: Tensor) -> Tensor:
@@ -150,11 +161,24 @@ def compiled(model: nn.Module, states: object, points: Tensor) -> Callable[[Tens
 
     # A trace detaches the values that it saves, which would cut the second derivative.
     trace = make_fx(forces, {torch.ops.aten.detach.default: torch.ops.aten.alias.default})
-    traced = torch.compile(trace(weights, states, points.detach().requires_grad_()))
-    return lambda points: traced(weights, states, points)
+    function = torch.compile(trace(weights, states, points.detach().requires_grad_()))
+    return lambda points, states: function(weights, states, points)
 
 
-def compare(degree: int, args: argparse.Namespace) -> list[Figure]:
+class Variant(NamedTuple):
+    """`as_theirs` brings the gradients by `leaves` to e3nn's basis and scale."""
+
+    forces: Callable[[], Tensor]
+    leaves: list[Tensor]
+    as_theirs: Callable[[list[Tensor]], list[Tensor]] = list
+
+    def step(self) -> list[Tensor]:
+        """The forces, and the gradients of a loss on them."""
+        forces = self.forces()
+        return [forces.detach(), *torch.autograd.grad(forces.square().mean(), self.leaves)]
+
+
+def variants(degree: int, args: argparse.Namespace) -> dict[str, Variant]:
     torch.manual_seed(0)
     side = CUTOFF * (args.atoms * 4.19 / NEIGHBOURS / 1.2) ** (1 / 3)
     points = side * torch.rand(args.atoms, 3)
@@ -164,35 +188,58 @@ def compare(degree: int, args: argparse.Namespace) -> list[Figure]:
         torch.randn(args.atoms, 2 * n + 1, args.channels, requires_grad=True)
         for n in range(degree + 1)
     ]
-    variants = {"gdlc": forces_of(ours, states)}
-    if not args.no_compile:
-        variants["gdlc, compiled"] = compiled(ours, states, points)
+    radial, found = list(ours.interact.radial.parameters()), {}
     for name in ("script", "eager", "compiled")[: 3 - args.no_compile]:
         e3nn.set_optimization_defaults(jit_mode="script" if name == "script" else "eager")
         theirs = Theirs(ours, degree, args.channels)
         features = theirs.converted(states).detach().requires_grad_()
-        variants[name] = (
-            compiled(theirs, features, points)
-            if name == "compiled"
-            else forces_of(theirs, features)
-        )
-    expected = variants["gdlc"](points)
-    for name, forces in variants.items():
-        if (forces(points) - expected).norm() > 1e-4 * expected.norm():
-            raise SystemExit(f"the forces of the variant {name!r} differ from ours")
+        forces = traced(theirs, features, points) if name == "compiled" else Forces(theirs)
+        found[name] = Variant(partial(forces, points, features), [theirs.weight, *radial, features])
 
-    def step(forces: Callable[[Tensor], Tensor]) -> Step:
-        return lambda: forces(points).square().mean().backward()  # type: ignore[no-untyped-call]
+    def as_theirs(gradients: list[Tensor]) -> list[Tensor]:
+        weight, *of_radial = gradients[: -len(states)]
+        return [weight / theirs.factors, *of_radial, theirs.converted(gradients[-len(states) :])]
 
-    steps = {name: step(forces) for name, forces in variants.items()}
+    models = {"gdlc, eager": Forces(ours)}
+    if not args.no_compile:
+        twin = copy.copy(ours)
+        # Within a compiled model the search pads its edges otherwise.
+        twin.near = torch.compile(within_radius, backend="eager")("at", points, owners, CUTOFF)
+        models["gdlc, compiled"] = compiled(Forces(twin))
+        for x in (points, *states):
+            torch._dynamo.mark_static(x, list(range(1, x.dim())))  # as within a model
+    leaves = [ours.interact.weight, *radial, *states]
+    return found | {
+        name: Variant(partial(model, points, states), leaves, as_theirs)
+        for name, model in models.items()
+    }
+
+
+def compare(degree: int, args: argparse.Namespace) -> list[Figure]:
+    torch.compiler.reset()
+    rivals = variants(degree, args)
+    expected = rivals["script"].step()
+    for name, variant in rivals.items():
+        forces, *gradients = variant.step()
+        for found, wanted in zip([forces, *variant.as_theirs(gradients)], expected, strict=True):
+            if not (found - wanted).norm() < 1e-4 * wanted.norm():
+                raise SystemExit(f"the forces or gradients of {name!r} differ from e3nn's")
+    steps = {name: variant.step for name, variant in rivals.items()}
     interleaved_seconds(steps, 3, args.device)
-    found = interleaved_seconds(steps, args.repeats, args.device)
-    times = {name: median(each) for name, each in found.items()}
-    own = {name: times.pop(name) for name in found if name.startswith("gdlc")}
-    best, work = min(times, key=times.__getitem__), f"l <= {degree} with forces"
+    timed = interleaved_seconds(steps, args.repeats, args.device)
+    times = {name: median(each) for name, each in timed.items()}
+    own = {name: times.pop(name) for name in timed if name.startswith("gdlc")}
+    best, default = min(times, key=times.__getitem__), peak_bytes(steps["script"], args.device)
     return [
-        Figure(work + name[4:], each, times[best], f"e3nn, {best}", aim=AIMS.get(degree))
-        for name, each in own.items()
+        Figure(
+            f"l <= {degree} with forces{name.removeprefix('gdlc')}",
+            seconds,
+            times[best],
+            f"e3nn, {best}",
+            peak_bytes(steps[name], args.device) / default,
+            AIMS.get(degree) if name.endswith("compiled") else None,
+        )
+        for name, seconds in own.items()
     ]
 
 

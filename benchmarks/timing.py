@@ -1,5 +1,6 @@
 """Time and memory of rival implementations, measured so that a noisy machine treats them alike."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 
@@ -40,6 +41,7 @@ def peak_bytes(step: Step, device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         step()
         return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     # The allocator's own events: resident size would also count what malloc keeps for reuse.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         step()

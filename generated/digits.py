@@ -1074,6 +1074,9 @@ def coarser(shape: Shape, stride: int) -> Shape:
 
 
 def _is_symbolic(shape: Shape) -> bool:
+    if torch.compiler.is_dynamo_compiling():  # which passes a symbolic size off as an int
+        sizes = torch.fx.experimental.symbolic_shapes
+        return not all(sizes.has_static_value(size) for size in shape)
     return any(isinstance(size, torch.SymInt) for size in shape)
 
 

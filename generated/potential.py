@@ -268,7 +268,11 @@ class Interaction(nn.Module):
     def _unrolled(self, states: Sequence[Tensor], rays: Rays) -> Tensor:
         channels, source = self.contract.channels, rays.graph.source
         by_channels = (x.flatten(2).unflatten(2, (-1, channels)) for x in states)
-        heard = [[spread(each, source) for each in x.unbind(1)] for x in by_channels]
+        # Unlike that of `spread`, the compiled gradient of `gather` needs no atomic additions.
+        at = source.index[:, None, None].expand(
+            -1, math.prod(states[0].shape[2:]) // channels, channels
+        )
+        heard = [[each.gather(0, at) for each in x.unbind(1)] for x in by_channels]
         like, hidden = heard[0][0], self.radial(rays.lengths)
         harmonics = [
             [y[:, None, None].expand_as(like) for y in each.unbind(1)] for each in rays.harmonics

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gdldsl.runtime.dispatch import _is_traced
 from gdldsl.runtime.graph import Graph
-from gdldsl.runtime.rays import Rays
 from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, segment_sum, spread
 
 # A sample of n elements takes n^2 states, and a layer n^3 products.
@@ -73,11 +72,6 @@ def pairs_within(field: str, samples: Segments) -> NodePairs:
     diagonal = spread(corners, samples) + ranks * (spread(sides, samples) + 1)
     first, second = (Segments(torch.cat(each), count + 1) for each in (firsts, seconds))
     return NodePairs(first, second, Segments(diagonal, total), ranks, blocks)
-
-
-def faded(x: Tensor, rays: Rays) -> Tensor:
-    """Each edge's numbers times its weight, which is 0 at the cutoff: [E, ...] -> [E, ...]."""
-    return x * _per_row(rays.harmonics[0][:, 0], x)
 
 
 def from_ends(first: Tensor, second: Tensor, pairs: NodePairs) -> Tensor:

@@ -66,9 +66,14 @@ class Surroundings(nn.Module):
         return Rays(near.graph, near.block, waves_of_length, directions, harmonics)
 
 
+def faded(x: Tensor, rays: Rays) -> Tensor:
+    """Each edge's numbers times its weight, which is 0 at the cutoff: [E, ...] -> [E, ...]."""
+    return x * _per_row(rays.harmonics[0][:, 0], x)
+
+
 def faded_sum(x: Tensor, rays: Rays) -> Tensor:
     """The weighted sum over each point's edges: [E, ...] -> [points, ...]."""
-    return segment_sum(x * _per_row(rays.harmonics[0][:, 0], x), rays.graph.target)
+    return segment_sum(faded(x, rays), rays.graph.target)
 
 
 def attended(rays: Rays, score: Tensor) -> Rays:
@@ -83,8 +88,7 @@ def attended(rays: Rays, score: Tensor) -> Rays:
 
 def faded_max(x: Tensor, rays: Rays) -> Tensor:
     """The largest weighted softplus(x) on each point's edges, or 0."""
-    weights = _per_row(rays.harmonics[0][:, 0], x)
-    return segment_max(nn.functional.softplus(x) * weights, rays.graph.target)
+    return segment_max(faded(nn.functional.softplus(x), rays), rays.graph.target)
 
 
 class Interaction(nn.Module):
@@ -137,7 +141,11 @@ class Interaction(nn.Module):
     def _unrolled(self, states: Sequence[Tensor], rays: Rays) -> Tensor:
         channels, source = self.contract.channels, rays.graph.source
         by_channels = (x.flatten(2).unflatten(2, (-1, channels)) for x in states)
-        heard = [[spread(each, source) for each in x.unbind(1)] for x in by_channels]
+        # Unlike that of `spread`, the compiled gradient of `gather` needs no atomic additions.
+        at = source.index[:, None, None].expand(
+            -1, math.prod(states[0].shape[2:]) // channels, channels
+        )
+        heard = [[each.gather(0, at) for each in x.unbind(1)] for x in by_channels]
         like, hidden = heard[0][0], self.radial(rays.lengths)
         harmonics = [
             [y[:, None, None].expand_as(like) for y in each.unbind(1)] for each in rays.harmonics
