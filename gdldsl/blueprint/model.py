@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gdldsl.blueprint.base import Label, Name, Node
-from gdldsl.blueprint.derivatives import Gradient, Stress
+from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
 from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
@@ -123,6 +123,10 @@ class Blueprint(Node):
     @property
     def spectra(self) -> list[Spectrum]:
         return [where for where in self.localities if isinstance(where, Spectrum)]
+
+    @property
+    def has_derivatives(self) -> bool:
+        return any(isinstance(stage.operation, Derivative) for stage in self.stages)
 
     @property
     def paired_sets(self) -> list[str]:

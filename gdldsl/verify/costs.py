@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site
-from gdldsl.verify import reach
+from gdldsl.verify import draws, reach
 from gdldsl.verify.batches import Batch, concatenate
+from gdldsl.verify.isolation import seeded
 from gdldsl.verify.lookups import depth, grid_names
-from gdldsl.verify.subject import Subject
+from gdldsl.verify.subject import CallFailed, Subject
 from gdldsl.verify.watching import Written
 
 WORK = 4e7  # multiplications in one call, which sets how many samples it gets
@@ -26,19 +28,26 @@ class Growth(NamedTuple):
 
 
 def written_work(subject: Subject, batch: Batch) -> tuple[float, Counter[int]]:
-    """By the numbers that a call writes, which show the products that no weight does.
+    """By what a call writes and multiplies, which shows the products that no weight does.
 
     Also how many results of each size it has.
     """
     with Written() as written:
         subject(batch)
-    return WORK_A_NUMBER * sum(written.sizes.elements()), written.sizes
+    return WORK_A_NUMBER * sum(written.sizes.elements()) + written.multiplications, written.sizes
 
 
 def growth(subject: Subject, batch: Batch) -> Growth:
     once, sizes = written_work(subject, batch)
     twice, more = written_work(subject, concatenate([batch, batch]))
     return Growth(max(twice - once, 1), max(max(more - sizes, default=0) // 2, 1))
+
+
+def sample_growth(subject: Subject, blueprint: Blueprint) -> float:
+    """The written work of one ordinary sample, or 0 if the call fails. Draws no random number."""
+    with suppress(CallFailed), seeded(0):
+        return growth(subject, draws.draw_batch(blueprint, draws.ORDINARY, 1)).work
+    return 0.0
 
 
 def work(subject: Subject, blueprint: Blueprint) -> float:

@@ -1,6 +1,6 @@
 """Facts of a blueprint that several checks ask for."""
 
-from gdldsl.blueprint.derivatives import Derivative, Stress
+from gdldsl.blueprint.derivatives import Stress
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius
@@ -15,10 +15,6 @@ def grid_names(blueprint: Blueprint) -> list[str]:
 
 def depth(operation: Operation) -> int:
     return operation.depth if isinstance(operation, Local) else 1
-
-
-def has_derivatives(blueprint: Blueprint) -> bool:
-    return any(isinstance(stage.operation, Derivative) for stage in blueprint.stages)
 
 
 def input_named(blueprint: Blueprint, name: str) -> Input:

@@ -10,7 +10,6 @@ from gdldsl.blueprint.moves import Translate
 from gdldsl.verify import families, geometry, measures
 from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
-from gdldsl.verify.lookups import has_derivatives
 from gdldsl.verify.report import Finding
 from gdldsl.verify.subject import CallFailed, Outputs, Subject, describe
 from gdldsl.verify.weights import kept
@@ -134,7 +133,7 @@ def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
     }
     named = inputs | {n: w for n, w in subject.module.named_parameters() if w.requires_grad}
     orders = ["first"] + ["second"] * (
-        families.is_geometric(blueprint) and not has_derivatives(blueprint)
+        families.is_geometric(blueprint) and not blueprint.has_derivatives
     )
     try:
         results = list(subject.differentiable(batch.with_fields(inputs)).values())

@@ -29,6 +29,7 @@ LARGEST_ROUNDING = 1e-4  # a greater error is never put down to the weights
 PAIR_WORK, SINGLE_WORK = 2e8, 1e9
 OTHER_SIZES = 8  # each size after the first gets this much less
 SEARCH_THRIFT = 4  # and a model with a neighbour search, whose edges no weight shows
+WRITTEN_WORK = 1e9  # for the samples of one call of a generated model, as measured
 NOISE_WORK = 2e10  # for all copies in one call of the statistical test
 LEAST_COPIES, MOST_COPIES = 128, 2048
 
@@ -51,6 +52,7 @@ class Schedule:
         norms = (m for m in subject.module.modules() if isinstance(m, nn.BatchNorm1d))
         self.lone_norms = [] if subject.takes_batches else list(norms)
         self.gain = 1.0
+        self.most_samples: int | None = None
         self.first: Trial | None = None  # of this mode, at the first size that works
         self.has_other_noise = False  # random in training, even with its dropout layers off
         self.tested: list[str] = []
@@ -125,10 +127,17 @@ class Schedule:
         """Of one sample, if it is on grids. Nothing else makes one sample too large to repeat."""
         return costs.work(self.subject, sized) if grid_names(sized) else 0.0
 
+    def _affordable(self, sized: Blueprint) -> int:
+        """A large group or a tensor product costs far more than its weights show."""
+        samples = costs.affordable_samples(self.subject, sized)
+        if self.is_generated and self.most_samples is None and samples >= draws.WITH_LARGE:
+            self.most_samples = int(WRITTEN_WORK / max(costs.sample_growth(self.subject, sized), 1))
+        return samples if self.most_samples is None else min(samples, self.most_samples)
+
     def _draw(self, sized: Blueprint, thrift: int) -> Batch:
         if self._work(sized) * thrift > PAIR_WORK:
             return draws.draw_few(sized, 2)
-        samples = costs.affordable_samples(self.subject, sized) // thrift
+        samples = self._affordable(sized) // thrift
         if sized.searches:
             samples = max(samples // SEARCH_THRIFT, min(samples, draws.WITH_LARGE))
         return draws.draw_mixture(sized, samples, self.subject.sees_empties)
@@ -222,7 +231,7 @@ class Schedule:
         self.subject.module.train()
         for norm in self.lone_norms:
             norm.eval()
-        affordable = max(8 * costs.affordable_samples(self.subject, sized), LEAST_COPIES)
+        affordable = max(8 * self._affordable(sized), LEAST_COPIES)
         copies = min(affordable, MOST_COPIES)
         at_once = min(copies, max(int(SINGLE_WORK / (self._work(sized) or 1)), 2))
         findings: list[Finding] = []

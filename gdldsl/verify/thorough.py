@@ -15,8 +15,6 @@ from gdldsl.verify.batches import Batch, concatenate
 from gdldsl.verify.cases import Case
 from gdldsl.verify.generators import generators, random_product
 from gdldsl.verify.history import history_independence
-from gdldsl.verify.isolation import seeded
-from gdldsl.verify.lookups import has_derivatives
 from gdldsl.verify.report import Finding
 from gdldsl.verify.schedule import Schedule
 from gdldsl.verify.subject import CallFailed, describe
@@ -104,11 +102,9 @@ class Thorough:
     def _measured_work(self, sized: Blueprint) -> float:
         """Tensor products can cost 100 times the estimate, which only their weights go into."""
         work = self._work(sized)
-        if work < ROUND_WORK:
-            with suppress(CallFailed), seeded(0):
-                growth = costs.growth(self.subject, draws.draw_batch(sized, draws.ORDINARY, 1))
-                return max(work, growth.work / LEEWAY)
-        return work
+        if work >= ROUND_WORK:
+            return work
+        return max(work, costs.sample_growth(self.subject, sized) / LEEWAY)
 
     def _further_inputs(self, sized: Blueprint, measured: float) -> Iterator[Callable[[], Batch]]:
         """The estimate says which kinds there are, and the `measured` work only how many."""
@@ -146,7 +142,7 @@ class Thorough:
         """The derivatives where expanded weights are kept, and the tuned kernels."""
         subject = self.subject
         # An output that is a derivative has none of its own in evaluation mode.
-        if not has_derivatives(sized) and costs.work(subject, sized) <= DERIVATIVE_WORK:
+        if not sized.has_derivatives and costs.work(subject, sized) <= DERIVATIVE_WORK:
             self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
         self.bulk = copies = bulk.draw(subject, sized)
         if copies is None:
