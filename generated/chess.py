@@ -571,7 +571,7 @@ class Tying(nn.Module):
             table = table.unflatten(1, self.positions.shape)
             table = torch.einsum("pdk,tpkio->tpdio", self.values(table), table)
         table = table.reshape(coordinates.shape[0], *self.sizes).permute(self.order)
-        return table.reshape(-1, self.matrix[1])
+        return table.reshape(-1, self.matrix[1]).contiguous()
 
 
 class _Pattern(NamedTuple):

@@ -300,16 +300,32 @@ def _per_row(column: Tensor, like: Tensor) -> Tensor:
     return column.view(column.shape[0], *[1] * (like.dim() - 1))
 
 
+def _near_largest(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
+    """Which of `x` are `largest` but for rounding, as 0 or 1; and zeros with their gradient."""
+    rounding = 32 * torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
+    is_tied = largest - x.detach() <= rounding * (1 + largest.abs())
+    return is_tied.to(x.dtype), torch.where(is_tied, x - x.detach(), 0)
+
+
+def segment_sum(x: Tensor, segments: Segments) -> Tensor:
+    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
+    index = _per_row(segments.index, x).expand_as(x)
+    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
+
+
 def segment_max(x: Tensor, segments: Segments) -> Tensor:
     """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
 
-    Rows that tie share the gradient equally, so it does not depend on their order.
+    Rows that tie share the gradient equally, so neither their order nor rounding decides it.
     """
     index = _per_row(segments.index, x).expand_as(x)
-    # A start of 0 would count as one more tie wherever the maximum is 0.
     start = x.new_full((segments.total, *x.shape[1:]), -torch.inf)
-    largest = start.scatter_reduce(0, index, x, "amax")
-    return largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
+    largest = start.scatter_reduce(0, index, x.detach() if x.requires_grad else x, "amax")
+    largest = largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
+    if not x.requires_grad:
+        return largest
+    ties, zeros = _near_largest(x, spread(largest, segments))
+    return largest + segment_sum(zeros, segments) / segment_sum(ties, segments).clamp(min=1)
 
 
 class _Largest(_Reduction):
@@ -322,12 +338,6 @@ class _Largest(_Reduction):
         if self.activation is not None:
             heard = self.activation(heard + spread(own, owners))
         return segment_max(heard, owners)
-
-
-def segment_sum(x: Tensor, segments: Segments) -> Tensor:
-    """The sum of each owner's rows: [N, ...] -> [total, ...]."""
-    index = _per_row(segments.index, x).expand_as(x)
-    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
 
 
 def _activate_(activation: Activation, x: Tensor) -> Tensor:

@@ -109,4 +109,4 @@ def _among_all_cells(update: Update, grid: str) -> None:
         messages.attend(update, "all_cells_", "attend_along", update.own, update.layout, axis)
     else:
         code = call(update.activation, update.linear("all_cells_source", bias=True)(update.own))
-        update.hear("all_cells_heard", call(f"{code}.amax", cells, keepdim=True))
+        update.hear("all_cells_heard", update.program.largest(code, cells, keepdim=True))

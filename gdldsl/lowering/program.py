@@ -107,6 +107,11 @@ class Program:
         fibres = (index.name for content in value.contents for index in content.layout.fibre)
         return next((n for n in fibres if n in self.blueprint.any_size_grids), None)
 
+    def largest(self, code: str, axes: object, keepdim: bool | None = None) -> str:
+        if self.blueprint.has_derivatives:
+            return call("largest_along", code, axes, keepdim=keepdim)
+        return call(f"{code}.amax", axes, keepdim=keepdim)
+
     def spend(self, weights: int) -> None:
         self.weights += weights
         if self.weights > limits.PARAMETERS:

@@ -41,6 +41,9 @@ class Resampling:
         return call("Blocks", width, self.stride, wrap=self.grid.grid.wrap or None)
 
     def elementwise(self, code: str, by: str) -> str:
+        if by == "max" and self.program.blueprint.has_derivatives:
+            # torch's pooling gives the whole gradient to the first of several that tie.
+            return self.back(self.program.largest(self.members(code), -2))
         method = f"{self._blocks}.{'max' if by == 'max' else 'mean'}"
         code = self._along_cells(code, lambda x, shape: call(method, x, shape))
         return f"{self.coarser[-1] ** self.grid.grid.dimensions} * {code}" if by == "sum" else code

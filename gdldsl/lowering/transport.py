@@ -95,8 +95,10 @@ class TransportStage:
         ])  # fmt: skip
 
     def _elementwise(self, code: str, axes: str | None, rows: str | None, site: Site) -> str:
-        if axes:
-            code = call(f"{code}.{'amax' if self.by == 'max' else self.by}", axes)
+        if axes and self.by == "max":
+            code = self.program.largest(code, axes)
+        elif axes:
+            code = call(f"{code}.{self.by}", axes)
         if rows == site.rows:
             return code
         return call(f"segment_{self.by}", code, self.unit.owners(rows, site.rows))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gdldsl.runtime.segments import (
     Segments,
+    _near_largest,
     _per_row,
     _segment_sizes,
     segment_max,
@@ -23,6 +24,14 @@ def segment_tempered_sum(x: Tensor, segments: Segments) -> Tensor:
     """The mean of each owner's n rows times log2(1 + n): it can count, and does not blow up."""
     sizes = _per_row(_segment_sizes(segments), x).to(x.dtype)
     return segment_sum(x, segments) * ((1 + sizes).log2() / sizes.clamp(min=1))
+
+
+def largest_along(x: Tensor, axes: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
+    """`amax`, for a derivative that is an output: rounding does not decide who gets it."""
+    largest = x.detach().amax(axes, keepdim=True)
+    ties, zeros = _near_largest(x, largest)
+    largest = largest + zeros.sum(axes, keepdim=True) / ties.sum(axes, keepdim=True).clamp(min=1)
+    return largest if keepdim else largest.squeeze(axes)
 
 
 def _fold(x: Tensor, axes: tuple[int, ...]) -> Tensor:

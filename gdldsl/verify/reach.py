@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.localities import Window
 from gdldsl.blueprint.model import Blueprint, Stage
 from gdldsl.blueprint.moves import Shift, unwrapped
@@ -53,6 +54,8 @@ def radius(blueprint: Blueprint, grid: str) -> int:
         own = scales[stage.name] = scale(stage, grid)
         if isinstance(operation, Coarsen | Refine):
             added = abs(own - scales.get(operation.x, 1))  # a block's whole width, less a cell
+        elif isinstance(operation, Derivative):
+            added = radii.get(operation.operands[0], 0)  # to each result that reads a cell, and on
         else:
             added = depth(operation) * (window(stage, grid) // 2) * own
         radii[stage.name] = added + max((radii.get(x, 0) for x in operation.operands), default=0)

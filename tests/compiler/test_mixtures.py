@@ -175,3 +175,36 @@ def test_a_locality_cannot_bring_in_a_grid_whose_size_nothing_gives():
           domain G = grid(dims=1)  input x: scalar
           output y: scalar = pool(local(x, within=window(G, 3)), over=G)
         """)
+
+
+@pytest.mark.parametrize(
+    ("domain", "largest", "given"),
+    [
+        ("set()", 'pool(x, over=D, by="max")', [0.1 + 0.2, 0.3, 0.0, 0.2]),
+        ("labels(4)", 'pool(x, over=D, by="max")', [[0.1 + 0.2, 0.3, 0.0, 0.2]]),
+        ("grid(4)", 'pool(coarsen(x, by=4, aggregate="max"), over=D)', [[0.3, 0.3, 0.0, 0.2]]),
+    ],
+)
+def test_ties_share_the_derivative_of_a_maximum_whatever_their_rounding(domain, largest, given):
+    model = build(
+        f"domain D = {domain}  input x: scalar on D  output top: scalar = linear({largest})"
+        " output slope: scalar on D = gradient(top, x)"
+    )
+    slope = model(torch.tensor(given, dtype=torch.float64)).slope.flatten()
+    assert (slope / slope.sum()).tolist() == pytest.approx([0.5, 0.5, 0, 0])
+
+
+def test_a_derivative_reaches_twice_as_far_on_a_shifted_grid():
+    assert_exact(
+        "domain G = grid(dims=1)  symmetry shift(G)  input x: scalar on G"
+        " output energy: scalar on G = local(x, within=window(G, 5), depth=1, width=4)"
+        " output slope: scalar on G = gradient(energy, x)"
+    )
+
+
+def test_a_kernel_of_one_channel_mixes_labels_on_a_grid_that_turns_approximately():
+    assert_exact(
+        "domain L = labels(3)  domain G = grid(4, 4, wrap=true)  symmetry permute(L)"
+        " symmetry shift(G)  symmetry approx(rotate(G, order=8))  input x: scalar[2] on L, G"
+        " output y: scalar[2] on L, G = local(x, within=window(G, 3), width=6, depth=1)"
+    )

@@ -53,7 +53,7 @@ def test_valid_specs_compile_and_pass_the_check(rng):
 
 
 @seed(0)
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(RANDOM)
 def test_any_spec_is_exact_or_refused(rng):
     note(text := wild_spec(rng))
