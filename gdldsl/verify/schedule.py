@@ -163,6 +163,9 @@ class Schedule:
             if remaining and self._is_rounding(trial, found):
                 factor = 0.6
                 continue
+            # Weights that grew for a constant output's sake magnify the rounding of the others.
+            passed = trial.reference.keys() - constant
+            found = [finding for finding in found if finding.holds or finding.output not in passed]
             findings += found
             constant &= trial.constant_outputs()
             if not constant or not all(finding.holds for finding in found):
