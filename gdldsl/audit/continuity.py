@@ -60,7 +60,8 @@ def model_bound(probe: Probe, sample: Batch) -> float:
             probe.subject.differentiable(sample.with_fields(dict(zip(names, values, strict=True))))
         return [leaf for leaf in tree_leaves(results) if isinstance(leaf, Tensor)]
 
-    return upper_bound(function, [sample.fields[name] for name in names])
+    with probe.frozen_weights():
+        return upper_bound(function, [sample.fields[name] for name in names])
 
 
 def weights_steer(probe: Probe) -> Iterator[Check]:

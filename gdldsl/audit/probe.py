@@ -121,6 +121,17 @@ class Probe:
             self.module.eval()
 
     @contextmanager
+    def frozen_weights(self) -> Iterator[None]:
+        """A model then skips what serves only its weights' gradients, such as finding ties."""
+        learned = [weight for weight in self.module.parameters() if weight.requires_grad]
+        self.module.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for weight in learned:
+                weight.requires_grad_()
+
+    @contextmanager
     def scaled_weights(self, factor: float) -> Iterator[None]:
         with self.keeping_weights():
             self.module.train()
