@@ -113,7 +113,8 @@ def _sum_rows(table: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
 class _Chunk(NamedTuple):
     """The `edges` [e] into n `nodes`, sorted by their `owners`, which count from the first node.
 
-    Node i has those from `offsets[i]` on. `steps` is 0, 1, ..., e.
+    Node i has those from `offsets[i]` on. `steps` is 0, 1, ..., e. A small graph has one chunk,
+    which `is_whole`.
     """
 
     nodes: slice
@@ -122,6 +123,7 @@ class _Chunk(NamedTuple):
     owners: Tensor
     offsets: Tensor
     steps: Tensor
+    is_whole: bool
 
     def rows(self, table: Tensor, index: Tensor) -> Tensor:
         """table[index], as bags of one row: unlike index_select, that kernel prefetches."""
@@ -242,7 +244,7 @@ def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
         steps, chunks = torch.arange(int(starts.diff().max()) + 1), []
         for (a, b), (i, j) in zip(*map(itertools.pairwise, (nodes, starts.tolist())), strict=True):
             ends = sources[i:j], owners[i:j] - a, offsets[a : b + 1] - i
-            chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1]))
+            chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1], count == 1))
         graph.incoming["chunks", count] = chunks
     return graph.incoming["chunks", count]
 
@@ -357,6 +359,14 @@ def _value_and_slope_(activation: Activation, x: Tensor) -> tuple[Tensor, Tensor
     return value.detach(), torch.autograd.grad(value, x, torch.ones_like(x))[0]
 
 
+def _sum_by_source(graph: Graph, whole: _Chunk, x: Tensor) -> Tensor:
+    """[E, ...] in the order of the graph's only chunk -> [num_sources, ...]"""
+    if "by source" not in graph.incoming:
+        offsets = F.pad(_segment_sizes(graph.source).cumsum(0), (1, 0))
+        graph.incoming["by source"] = whole.sources.int().argsort(stable=True), offsets
+    return _sum_rows(x.flatten(1), *graph.incoming["by source"]).view(-1, *x.shape[1:])
+
+
 def _times_slope_(activation: Activation, x: Tensor, grad: Tensor) -> Tensor:
     """grad * activation'(x), with `grad` broadcast to the shape of `x`. May overwrite `x`."""
     if activation is F.silu:
@@ -368,7 +378,8 @@ class _ActivatedSum(_Reduction):
     """Both ends' gradients are sums over edges, and neither is scattered.
 
     A target's is its result's gradient times the sum of its edges' slopes, which the forward pass
-    notes. So the backward pass is free to take the edges by source.
+    notes. So the backward pass is free to take the edges by source. A graph of one chunk has room
+    to note each edge's slopes instead, and then nothing is computed twice.
     """
 
     def __init__(self, activation: Activation) -> None:
@@ -384,14 +395,19 @@ class _ActivatedSum(_Reduction):
         if not keeps:
             return chunk.sum(_activate_(self.activation, heard)), None
         messages, slopes = _value_and_slope_(self.activation, heard)
-        return chunk.sum(messages), chunk.sum(slopes)
+        return chunk.sum(messages), slopes if chunk.is_whole else chunk.sum(slopes)
 
     def pull_back(
         self, graph: Graph, hear: _Hearing, inputs: Any, notes: Any, grad: Tensor
     ) -> list[Tensor | None]:
         source, target, _ = inputs
+        chunks = _chunks_of(graph, source[0].numel())
+        if (whole := chunks[0]).is_whole:
+            d_total = whole.on_edges(grad).mul_(notes[0])
+            hear.pull_back(whole, d_total)
+            return [_sum_by_source(graph, whole, d_total), whole.sum(d_total), None]
         d_source, d_target = torch.empty_like(source), torch.empty_like(target)
-        for chunk, slopes in zip(_chunks_of(graph, source[0].numel()), notes, strict=True):
+        for chunk, slopes in zip(chunks, notes, strict=True):
             torch.mul(grad[chunk.nodes], slopes, out=d_target[chunk.nodes])
         for chunk in _chunks_of(graph.reversed(), source[0].numel()):
             total = hear(chunk, target).add_(chunk.on_edges(source[chunk.nodes]))

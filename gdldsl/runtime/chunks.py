@@ -1,6 +1,7 @@
 """Messages computed a cache-sized chunk of edges at a time, and again in the backward pass.
 
-A chunk holds all edges into a run of nodes, so it gives their results whole. No message is kept.
+A chunk holds all edges into a run of nodes, so it gives their results whole. A large graph's
+messages are never kept.
 """
 
 import functools
@@ -27,7 +28,8 @@ _CHUNKS_FROM = 1 << 18
 class _Chunk(NamedTuple):
     """The `edges` [e] into n `nodes`, sorted by their `owners`, which count from the first node.
 
-    Node i has those from `offsets[i]` on. `steps` is 0, 1, ..., e.
+    Node i has those from `offsets[i]` on. `steps` is 0, 1, ..., e. A small graph has one chunk,
+    which `is_whole`.
     """
 
     nodes: slice
@@ -36,6 +38,7 @@ class _Chunk(NamedTuple):
     owners: Tensor
     offsets: Tensor
     steps: Tensor
+    is_whole: bool
 
     def rows(self, table: Tensor, index: Tensor) -> Tensor:
         """table[index], as bags of one row: unlike index_select, that kernel prefetches."""
@@ -69,7 +72,7 @@ def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
         steps, chunks = torch.arange(int(starts.diff().max()) + 1), []
         for (a, b), (i, j) in zip(*map(itertools.pairwise, (nodes, starts.tolist())), strict=True):
             ends = sources[i:j], owners[i:j] - a, offsets[a : b + 1] - i
-            chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1]))
+            chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1], count == 1))
         graph.incoming["chunks", count] = chunks
     return graph.incoming["chunks", count]
 

@@ -7,13 +7,14 @@ applies them to the nodes. Only what cannot move off the edges happens here.
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.runtime.activations import Activation, _activate_, _times_slope_, _value_and_slope_
 from gdldsl.runtime.chunks import _Chunk, _chunks_of, _Hearing, _reduce_edges, _Reduction
 from gdldsl.runtime.graph import Graph
-from gdldsl.runtime.neighbours import _divide_by_degree
-from gdldsl.runtime.segments import Segments, segment_max, segment_sum, spread
+from gdldsl.runtime.neighbours import _divide_by_degree, _sum_rows
+from gdldsl.runtime.segments import Segments, _segment_sizes, segment_max, segment_sum, spread
 
 
 class _Largest(_Reduction):
@@ -28,11 +29,20 @@ class _Largest(_Reduction):
         return segment_max(heard, owners)
 
 
+def _sum_by_source(graph: Graph, whole: _Chunk, x: Tensor) -> Tensor:
+    """[E, ...] in the order of the graph's only chunk -> [num_sources, ...]"""
+    if "by source" not in graph.incoming:
+        offsets = F.pad(_segment_sizes(graph.source).cumsum(0), (1, 0))
+        graph.incoming["by source"] = whole.sources.int().argsort(stable=True), offsets
+    return _sum_rows(x.flatten(1), *graph.incoming["by source"]).view(-1, *x.shape[1:])
+
+
 class _ActivatedSum(_Reduction):
     """Both ends' gradients are sums over edges, and neither is scattered.
 
     A target's is its result's gradient times the sum of its edges' slopes, which the forward pass
-    notes. So the backward pass is free to take the edges by source.
+    notes. So the backward pass is free to take the edges by source. A graph of one chunk has room
+    to note each edge's slopes instead, and then nothing is computed twice.
     """
 
     def __init__(self, activation: Activation) -> None:
@@ -48,14 +58,19 @@ class _ActivatedSum(_Reduction):
         if not keeps:
             return chunk.sum(_activate_(self.activation, heard)), None
         messages, slopes = _value_and_slope_(self.activation, heard)
-        return chunk.sum(messages), chunk.sum(slopes)
+        return chunk.sum(messages), slopes if chunk.is_whole else chunk.sum(slopes)
 
     def pull_back(
         self, graph: Graph, hear: _Hearing, inputs: Any, notes: Any, grad: Tensor
     ) -> list[Tensor | None]:
         source, target, _ = inputs
+        chunks = _chunks_of(graph, source[0].numel())
+        if (whole := chunks[0]).is_whole:
+            d_total = whole.on_edges(grad).mul_(notes[0])
+            hear.pull_back(whole, d_total)
+            return [_sum_by_source(graph, whole, d_total), whole.sum(d_total), None]
         d_source, d_target = torch.empty_like(source), torch.empty_like(target)
-        for chunk, slopes in zip(_chunks_of(graph, source[0].numel()), notes, strict=True):
+        for chunk, slopes in zip(chunks, notes, strict=True):
             torch.mul(grad[chunk.nodes], slopes, out=d_target[chunk.nodes])
         for chunk in _chunks_of(graph.reversed(), source[0].numel()):
             total = hear(chunk, target).add_(chunk.on_edges(source[chunk.nodes]))

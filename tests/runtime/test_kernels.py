@@ -35,8 +35,10 @@ def seeded_with_tiny_chunks(monkeypatch):
     monkeypatch.setattr(updates, "_BLOCK_NUMBERS", 4 * WIDTH)
 
 
-@pytest.fixture(params=["tuned", "plain"])
+@pytest.fixture(params=["tuned", "one chunk", "plain"])
 def path(request, monkeypatch):
+    if request.param == "one chunk":
+        monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 1 << 60)
     if request.param == "plain":
         monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1 << 60)
         monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1 << 60)
