@@ -1195,7 +1195,7 @@ class PositionLayer_2(nn.Module):
 
 
 class PositionStage(nn.Module):
-    """position = local(piece, turn, within=window(board, 3), depth=6, message=mlp)"""
+    """position = local(piece, turn, within=window(board, 3), depth=6)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1264,7 +1264,7 @@ class AdvantageLayer(nn.Module):
 
 
 class AdvantageStage(nn.Module):
-    """advantage = local(advantage_pool, depth=2, message=mlp)"""
+    """advantage = local(advantage_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

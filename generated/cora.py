@@ -340,14 +340,6 @@ class Dense(nn.Linear):
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
 
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
-
 
 def leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.1)
@@ -669,9 +661,7 @@ class TopicLayer(nn.Module):
 
 
 class TopicStage(nn.Module):
-    """topic = local(words, within=spectrum(citations, polynomial, degree=4), depth=2,
-    message=mlp)
-    """
+    """topic = local(words, within=spectrum(citations, polynomial, degree=4), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

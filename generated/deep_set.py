@@ -14,48 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def _is_traced() -> bool:
-    proxy = torch._C._TorchDispatchModeKey.PROXY
-    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
-
-
-def _is_eager_cpu(x: Tensor) -> bool:
-    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    return (
-        not _is_traced()
-        and x.device.type == "cpu"
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and torch._C._get_tracing_state() is None
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(x)
-    )
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
-
-
 class Dense(nn.Linear):
     """A linear layer that starts out multiplying the size of its input by `gain`."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
@@ -148,6 +112,23 @@ def check_numbers(
     ):
         raise ValueError(f"{field}: expected {dtype}, as the model has, got {x.dtype}")
     return x.shape[0]
+
+
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
+    return (
+        not _is_traced()
+        and x.device.type == "cpu"
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and torch._C._get_tracing_state() is None
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
+    )
 
 
 def check_positions(
@@ -261,7 +242,7 @@ class FeaturesLayer(nn.Module):
 
 
 class FeaturesStage(nn.Module):
-    """features = local(x, depth=2, message=mlp)"""
+    """features = local(x, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -298,7 +279,7 @@ class YLayer(nn.Module):
 
 
 class YStage(nn.Module):
-    """y = local(y_pool, depth=2, message=mlp)"""
+    """y = local(y_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

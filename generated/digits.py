@@ -1242,7 +1242,7 @@ class StrokesLayer(nn.Module):
 
 
 class StrokesStage(nn.Module):
-    """strokes = local(ink, within=window(pixels, 3), depth=2, message=mlp)"""
+    """strokes = local(ink, within=window(pixels, 3), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1277,7 +1277,7 @@ class PartsLayer(nn.Module):
 
 
 class PartsStage(nn.Module):
-    """parts = local(parts_coarsen, within=window(pixels, 3), depth=2, message=mlp)"""
+    """parts = local(parts_coarsen, within=window(pixels, 3), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1310,7 +1310,7 @@ class ShapeLayer(nn.Module):
 
 
 class ShapeStage(nn.Module):
-    """shape = local(shape_coarsen, within=window(pixels, 3), depth=2, message=mlp)"""
+    """shape = local(shape_coarsen, within=window(pixels, 3), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1345,7 +1345,7 @@ class DigitLayer(nn.Module):
 
 
 class DigitStage(nn.Module):
-    """digit = local(digit_pool, depth=2, message=mlp)"""
+    """digit = local(digit_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

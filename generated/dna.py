@@ -1158,7 +1158,7 @@ class HitsLayer(nn.Module):
 
 
 class HitsStage(nn.Module):
-    """hits = local(base, within=window(positions, 11), depth=2, message=mlp)"""
+    """hits = local(base, within=window(positions, 11), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1197,7 +1197,7 @@ class BoundLayer(nn.Module):
 
 
 class BoundStage(nn.Module):
-    """bound = local(bound_pool, depth=2, message=mlp)"""
+    """bound = local(bound_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

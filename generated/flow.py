@@ -1173,7 +1173,7 @@ class StateLayer(nn.Module):
 
 
 class StateStage(nn.Module):
-    """state = local(pressure, velocity, within=window(cells, 3), depth=4, message=mlp)"""
+    """state = local(pressure, velocity, within=window(cells, 3), depth=4)"""
 
     def __init__(self) -> None:
         super().__init__()

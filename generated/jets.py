@@ -45,48 +45,12 @@ class Coupling(NamedTuple):
     odd: bool = False
 
 
-def _is_traced() -> bool:
-    proxy = torch._C._TorchDispatchModeKey.PROXY
-    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
-
-
-def _is_eager_cpu(x: Tensor) -> bool:
-    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    return (
-        not _is_traced()
-        and x.device.type == "cpu"
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and torch._C._get_tracing_state() is None
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(x)
-    )
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
-
-
 class Dense(nn.Linear):
     """A linear layer that starts out multiplying the size of its input by `gain`."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
 
 
 # Which of the left operands, of the right ones and of the results a coupling joins.
@@ -634,6 +598,34 @@ def _solve(
         return invariant_basis(*moves, _kron(*turns), _kron(*within), allowed)
 
 
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
+    return (
+        not _is_traced()
+        and x.device.type == "cpu"
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and torch._C._get_tracing_state() is None
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
+    )
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
 class Tying(nn.Module):
     """Coordinates [patterns, dimension, inputs, outputs] to [patterns * taps * own * in, out].
 
@@ -1137,7 +1129,7 @@ class TopLayer_2(nn.Module):
 
 
 class TopStage(nn.Module):
-    """top = local(top_pool, depth=2, message=mlp)"""
+    """top = local(top_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

@@ -814,7 +814,7 @@ class HandLayer(nn.Module):
 
 
 class HandStage(nn.Module):
-    """hand = local(hand_pool, depth=2, message=mlp)"""
+    """hand = local(hand_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

@@ -25,48 +25,12 @@ class Coupling(NamedTuple):
     odd: bool = False
 
 
-def _is_traced() -> bool:
-    proxy = torch._C._TorchDispatchModeKey.PROXY
-    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
-
-
-def _is_eager_cpu(x: Tensor) -> bool:
-    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    return (
-        not _is_traced()
-        and x.device.type == "cpu"
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and torch._C._get_tracing_state() is None
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(x)
-    )
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
-
-
 class Dense(nn.Linear):
     """A linear layer that starts out multiplying the size of its input by `gain`."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
 
 
 # Which of the left operands, of the right ones and of the results a coupling joins.
@@ -134,6 +98,23 @@ _RADIAL_WIDTH = 64
 
 # The numbers that stand for the distance of a neighbour.
 RADIAL_WAVES = 10
+
+
+def _is_traced() -> bool:
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
+    return (
+        not _is_traced()
+        and x.device.type == "cpu"
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and torch._C._get_tracing_state() is None
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
+    )
 
 
 class Segments(NamedTuple):
@@ -216,6 +197,17 @@ def spread(x: Tensor, segments: Segments) -> Tensor:
 
 # On the CPU, edges are taken in chunks with so many numbers a component, whose memory is reused.
 _RAY_CHUNK = 131_072
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
 
 
 class Interaction(nn.Module):
@@ -315,6 +307,21 @@ class Product(nn.Module):
 def soft_length_norm(x: Tensor) -> Tensor:
     """Divides by sqrt(1 + mean square / 4), over the components and the features."""
     return x * (x.square().mean((1, -1), keepdim=True) / 4 + 1).rsqrt()
+
+
+def _is_bare(layer: nn.Module) -> bool:
+    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    backward = layer._backward_hooks or layer._backward_pre_hooks
+    is_hooked = forward or backward or nn.modules.module._has_any_global_hook()
+    return type(layer) is Dense and not is_hooked and "forward" not in vars(layer)
+
+
+def plus_mapped(total: Tensor, layer: Dense, x: Tensor) -> Tensor:
+    """total + layer(x), within the matrix product where that is the same."""
+    if _is_tunable(x) and _is_bare(layer) and layer.bias is None and x.dim() == total.dim() == 2:
+        return total.addmm(x, layer.weight.T)
+    return total + layer(x)
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
@@ -1204,7 +1211,7 @@ class EnvironmentLayer(nn.Module):
             ],
         )
         total = self.own(state)
-        total = self.heard(heard_scalars[:, 0], onto=total)
+        total = plus_mapped(total, self.heard, heard_scalars[:, 0])
         total = total + product_scalars[:, 0]
         hidden = F.silu(soft_layer_norm(total))
         updated = state + self.out(hidden)
@@ -1264,7 +1271,7 @@ class EnvironmentLayer_2(nn.Module):
             ],
         )
         total = self.own(state)
-        total = self.heard(heard_scalars[:, 0], onto=total)
+        total = plus_mapped(total, self.heard, heard_scalars[:, 0])
         total = total + product_scalars[:, 0]
         hidden = F.silu(soft_layer_norm(total))
         updated = state + self.out(hidden)
@@ -1381,7 +1388,7 @@ class EnergyLocalLayer_2(nn.Module):
 
 
 class EnergyLocalStage(nn.Module):
-    """energy_local = local(environment, depth=2, message=mlp)"""
+    """energy_local = local(environment, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

@@ -15,6 +15,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+class Dense(nn.Linear):
+    """A linear layer that starts out multiplying the size of its input by `gain`."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
+
+
 def _is_traced() -> bool:
     proxy = torch._C._TorchDispatchModeKey.PROXY
     return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
@@ -30,33 +38,6 @@ def _is_eager_cpu(x: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
-
-
-class Dense(nn.Linear):
-    """A linear layer that starts out multiplying the size of its input by `gain`."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
-        super().__init__(inputs, outputs, bias)
-        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
 
 
 class Segments(NamedTuple):
@@ -417,6 +398,17 @@ class _ActivatedSum(_Reduction):
         return [d_source, d_target, None]
 
 
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
 # With fewer numbers on the edges than this, preparing chunks costs more than it saves.
 _CHUNKS_FROM = 1 << 18
 
@@ -509,14 +501,16 @@ def mlp_messages(
     return _divide_by_degree(result, graph) if aggregate == "mean" else result
 
 
-# The numbers in one block's states. A state of a single block gains nothing from fusing.
-_BLOCK_NUMBERS = 1 << 18
-
-
 def _is_bare(layer: nn.Module) -> bool:
     """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
-    return type(layer) is Dense and not any(hooks)
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    backward = layer._backward_hooks or layer._backward_pre_hooks
+    is_hooked = forward or backward or nn.modules.module._has_any_global_hook()
+    return type(layer) is Dense and not is_hooked and "forward" not in vars(layer)
+
+
+# The numbers in one block's states. A state of a single block gains nothing from fusing.
+_BLOCK_NUMBERS = 1 << 18
 
 
 def soft_layer_norm(x: Tensor) -> Tensor:
@@ -605,18 +599,19 @@ def residual_update(
 ) -> Tensor:
     """kept * state + out(activation(soft_layer_norm(the sum of layer(x) over `terms`))).
 
-    Each x is [N, features]. The first is the state, and its layer alone has a bias.
+    Each x is [N, ..., features]. The first is the state, and its layer alone has a bias.
     """
     (own, state), *others = terms
     layers = [layer for layer, _ in terms] + ([] if out is None else [out])
-    if _is_tunable(state) and state.numel() > _BLOCK_NUMBERS and all(map(_is_bare, layers)):
+    fuses = _is_tunable(state) and state.dim() == 2 and all(map(_is_bare, layers))
+    if fuses and state.numel() > _BLOCK_NUMBERS:
         last = (None, None) if out is None else (out.weight, out.bias)
         inputs = [each for layer, x in terms for each in (x, layer.weight)]
         rows = max(1, _BLOCK_NUMBERS // state.shape[1])
         return _BlockedUpdate.apply(activation, kept, rows, own.bias, *last, *inputs)
     total = own(state)
     for layer, x in others:
-        total = layer(x, onto=total)
+        total = total.addmm_(x, layer.weight.T) if fuses else total + layer(x)
     change = activation(soft_layer_norm(total))
     return torch.add(change if out is None else out(change), state, alpha=kept)
 
@@ -871,7 +866,7 @@ class EnzymeLayer(nn.Module):
 
 
 class EnzymeStage(nn.Module):
-    """enzyme = local(enzyme_pool, depth=2, message=mlp)"""
+    """enzyme = local(enzyme_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

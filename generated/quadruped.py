@@ -884,7 +884,7 @@ class ValueLayer(nn.Module):
 
 
 class ValueStage(nn.Module):
-    """value = local(value_pool, depth=2, message=mlp)"""
+    """value = local(value_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1282,7 +1282,7 @@ class DetailLayer(nn.Module):
 
 
 class DetailStage(nn.Module):
-    """detail = local(image, within=window(pixels, 3), depth=2, message=mlp)"""
+    """detail = local(image, within=window(pixels, 3), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1317,7 +1317,7 @@ class ContextLayer(nn.Module):
 
 
 class ContextStage(nn.Module):
-    """context = local(context_coarsen, within=window(pixels, 3), depth=3, message=mlp)"""
+    """context = local(context_coarsen, within=window(pixels, 3), depth=3)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1350,7 +1350,7 @@ class RegionLayer(nn.Module):
 
 
 class RegionStage(nn.Module):
-    """region = local(detail, region_refine, within=window(pixels, 3), depth=2, message=mlp)"""
+    """region = local(detail, region_refine, within=window(pixels, 3), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

@@ -15,6 +15,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+class Dense(nn.Linear):
+    """A linear layer that starts out multiplying the size of its input by `gain`."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
+
+
+class Segments(NamedTuple):
+    """The owner of each row, int64 [N] in any order, among `total` owners that may be empty."""
+
+    # Hides tuple.index, which has no use here.
+    index: Tensor  # type: ignore[assignment]
+    total: int
+
+
 def _is_traced() -> bool:
     proxy = torch._C._TorchDispatchModeKey.PROXY
     return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
@@ -30,41 +46,6 @@ def _is_eager_cpu(x: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-    )
-
-
-class Dense(nn.Linear):
-    """A linear layer that starts out multiplying the size of its input by `gain`."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
-        super().__init__(inputs, outputs, bias)
-        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
-
-
-class Segments(NamedTuple):
-    """The owner of each row, int64 [N] in any order, among `total` owners that may be empty."""
-
-    # Hides tuple.index, which has no use here.
-    index: Tensor  # type: ignore[assignment]
-    total: int
 
 
 class Graph:
@@ -122,6 +103,32 @@ class NodePairs(NamedTuple):
         """The pair (source, target) of each edge."""
         rows = spread(self.diagonal.index - self.ranks, graph.source)
         return Segments(rows + spread(self.ranks, graph.target), self.diagonal.total)
+
+
+def _is_tunable(x: Tensor) -> bool:
+    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        _is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
+def _is_bare(layer: nn.Module) -> bool:
+    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    backward = layer._backward_hooks or layer._backward_pre_hooks
+    is_hooked = forward or backward or nn.modules.module._has_any_global_hook()
+    return type(layer) is Dense and not is_hooked and "forward" not in vars(layer)
+
+
+def plus_mapped(total: Tensor, layer: Dense, x: Tensor) -> Tensor:
+    """total + layer(x), within the matrix product where that is the same."""
+    if _is_tunable(x) and _is_bare(layer) and layer.bias is None and x.dim() == total.dim() == 2:
+        return total.addmm(x, layer.weight.T)
+    return total + layer(x)
 
 
 def through_thirds(left: Tensor, right: Tensor, pairs: NodePairs) -> Tensor:
@@ -566,12 +573,6 @@ def mlp_messages(
 _BLOCK_NUMBERS = 1 << 18
 
 
-def _is_bare(layer: nn.Module) -> bool:
-    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
-    return type(layer) is Dense and not any(hooks)
-
-
 def _update_plainly(
     activation: Activation, kept: float, bias: Tensor, out: Any, out_bias: Any, *terms: Tensor
 ) -> Tensor:
@@ -650,18 +651,19 @@ def residual_update(
 ) -> Tensor:
     """kept * state + out(activation(soft_layer_norm(the sum of layer(x) over `terms`))).
 
-    Each x is [N, features]. The first is the state, and its layer alone has a bias.
+    Each x is [N, ..., features]. The first is the state, and its layer alone has a bias.
     """
     (own, state), *others = terms
     layers = [layer for layer, _ in terms] + ([] if out is None else [out])
-    if _is_tunable(state) and state.numel() > _BLOCK_NUMBERS and all(map(_is_bare, layers)):
+    fuses = _is_tunable(state) and state.dim() == 2 and all(map(_is_bare, layers))
+    if fuses and state.numel() > _BLOCK_NUMBERS:
         last = (None, None) if out is None else (out.weight, out.bias)
         inputs = [each for layer, x in terms for each in (x, layer.weight)]
         rows = max(1, _BLOCK_NUMBERS // state.shape[1])
         return _BlockedUpdate.apply(activation, kept, rows, own.bias, *last, *inputs)
     total = own(state)
     for layer, x in others:
-        total = layer(x, onto=total)
+        total = total.addmm_(x, layer.weight.T) if fuses else total + layer(x)
     change = activation(soft_layer_norm(total))
     return torch.add(change if out is None else out(change), state, alpha=kept)
 
@@ -951,7 +953,7 @@ class PairsPairLayer(nn.Module):
         total = self.own(pair_state)
         left = F.silu(self.left(pair_state))
         right = F.silu(self.right(pair_state))
-        total = self.heard(through_thirds(left, right, pairs_of_nodes), onto=total)
+        total = plus_mapped(total, self.heard, through_thirds(left, right, pairs_of_nodes))
         return pair_state + self.out(F.silu(soft_layer_norm(total)))
 
 
@@ -1042,7 +1044,7 @@ class FamilyLayer(nn.Module):
 
 
 class FamilyStage(nn.Module):
-    """family = local(family_pool, depth=2, message=mlp)"""
+    """family = local(family_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

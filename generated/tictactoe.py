@@ -817,7 +817,7 @@ class XWinsLayer(nn.Module):
 
 
 class XWinsStage(nn.Module):
-    """x_wins = local(x_wins_pool, depth=2, message=mlp)"""
+    """x_wins = local(x_wins_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1233,7 +1233,7 @@ STATE_128 = learned((), (FIBRE,), 16)
 
 
 class StrokesStage(nn.Module):
-    """strokes = local(ink, within=window(pixels, 5), depth=1, message=mlp)"""
+    """strokes = local(ink, within=window(pixels, 5), depth=1)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1264,7 +1264,7 @@ class PartsLayer(nn.Module):
 
 
 class PartsStage(nn.Module):
-    """parts = local(parts_coarsen, within=window(pixels, 5), depth=2, message=mlp)"""
+    """parts = local(parts_coarsen, within=window(pixels, 5), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1297,7 +1297,7 @@ class ShapeLayer(nn.Module):
 
 
 class ShapeStage(nn.Module):
-    """shape = local(shape_coarsen, within=window(pixels, 5), depth=2, message=mlp)"""
+    """shape = local(shape_coarsen, within=window(pixels, 5), depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()
@@ -1332,7 +1332,7 @@ class DigitLayer(nn.Module):
 
 
 class DigitStage(nn.Module):
-    """digit = local(digit_pool, depth=2, message=mlp)"""
+    """digit = local(digit_pool, depth=2)"""
 
     def __init__(self) -> None:
         super().__init__()

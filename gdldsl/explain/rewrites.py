@@ -13,8 +13,10 @@ REWRITES = {
         "last after the aggregate. On a CPU, the messages of a large graph are made in chunks that "
         "fit the cache, and again in the backward pass."
     ),
-    r"edge_weight=": "The map of the edges' fields is fused into the kernel, and never stored.",
-    r"(sum|mean)_neighbours\(": (
+    r'mlp_messages\((?!.*"max")': "While all edges fit one chunk, their slopes are kept instead.",
+    r"max_neighbours\(": "On a CPU, a large graph's maxima are taken a chunk of edges at a time.",
+    r"mapped_edges\(": "The map of the edges' fields is fused into the kernel, and never stored.",
+    r"(sum|mean|balanced)_neighbours\(": (
         "Linear messages became one sparse product, with the weights applied on the nodes."
     ),
     r"PolynomialFilter\(": "A polynomial is Clenshaw's recurrence: one sparse product a degree.",
@@ -38,7 +40,7 @@ REWRITES = {
         "A node's maps, norm, activation and residual are fused. On a large graph they run in "
         "blocks that fit the cache, and the activation is recomputed in the backward pass."
     ),
-    r"onto=": "Maps accumulate into one sum, which spares a pass over it.",
+    r"plus_mapped\(": "Maps accumulate into one sum, which spares a pass over it.",
     r"self\.\w+\(by_component\(": (
         "A map of irreducible features treats all components alike (Schur's lemma), so it is one "
         "small matrix."
@@ -53,7 +55,10 @@ CHOSEN = {
         "In training on a CPU, large batches are convolved by Winograd's tiles, with a quarter of "
         "the multiplications."
     ),
-    "expands": "In evaluation on a CPU, the expanded weights are kept until a parameter changes.",
+    "expands": (
+        "In evaluation without gradients on a CPU, the expanded weights are kept until a parameter "
+        "changes."
+    ),
 }
 
 

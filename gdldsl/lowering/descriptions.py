@@ -55,7 +55,10 @@ def stage_summary(stage: Stage) -> str:
     if isinstance(operation, Wired):
         arguments += map(_locality, operation.within)
     if isinstance(operation, Local):
-        arguments += [f"depth={operation.depth}", f"message={operation.message}"]
+        arguments += [f"depth={operation.depth}"]
+        sends = not all(isinstance(where, Window | Spectrum) for where in operation.within)
+        if operation.message != "mlp" or (sends and not operation.lipschitz):
+            arguments += [f"message={operation.message}"]
         arguments += ["order=2"] * (operation.order == 2)
         arguments += [f"lipschitz={operation.lipschitz}"] * bool(operation.lipschitz)
     if isinstance(operation, Pool):

@@ -88,7 +88,8 @@ class Update:
         terms, self._terms = self._terms, []
         for member, code in terms:
             if self._total:
-                self.unit.steps.append(Binding(self._total, call(member, code, onto=self._total)))
+                added = call("plus_mapped", self._total, member, code)
+                self.unit.steps.append(Binding(self._total, added))
             else:
                 self._total = self.let("total", call(member, code))
         return self._total
@@ -146,7 +147,8 @@ class Update:
         if self._is_plain(source or self.layout) and self._terms:
             self._terms.append((linear.member, code))
         elif self._is_plain(source or self.layout) and self.total:
-            self.unit.steps.append(Binding(self.total, call(linear.member, code, onto=self.total)))
+            added = call("plus_mapped", self.total, linear.member, code)
+            self.unit.steps.append(Binding(self.total, added))
         else:
             self.add(linear(code))
 

@@ -59,7 +59,7 @@ def _edge_arguments(update: Update, colours: Sequence[Piece], stem: str) -> dict
     if others or not is_plain(piece.layout) or layout.fibre or not is_uniform(layout):
         return {"edge": on_edges(update, colours, stem)}
     linear = update.linear(f"{stem}edge", piece.layout, layout._replace(axes=()), gain=piece.gain)
-    return {"edge": piece.code, "edge_weight": f"{linear.member}.weight"}
+    return {"**": call("mapped_edges", linear.member, piece.code)}
 
 
 def nonlinear(

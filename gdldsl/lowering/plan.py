@@ -53,8 +53,12 @@ class Plan(NamedTuple):
 
 
 def call(function: str, *arguments: object, **keywords: object) -> str:
-    """The text of a call. Keywords that are None are left out."""
-    given = [f"{name}={value}" for name, value in keywords.items() if value is not None]
+    """The text of a call. Keywords that are None are left out, and the keyword `**` unpacks."""
+    given = [
+        f"**{value}" if name == "**" else f"{name}={value}"
+        for name, value in keywords.items()
+        if value is not None
+    ]
     return f"{function}({', '.join([*map(str, arguments), *given])})"
 
 

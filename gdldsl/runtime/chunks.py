@@ -7,7 +7,7 @@ messages are never kept.
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gdldsl.runtime.dispatch import _is_tunable, _needs_plain_gradients, _plain_gradients
 from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.layers import Dense, _is_bare
 from gdldsl.runtime.neighbours import _sorted_edges, _sum_rows
 from gdldsl.runtime.segments import Segments, spread
 
@@ -75,6 +76,18 @@ def _chunks_of(graph: Graph, width: int) -> list[_Chunk]:
             chunks.append(_Chunk(slice(a, b), order[i:j], *ends, steps[: j - i + 1], count == 1))
         graph.incoming["chunks", count] = chunks
     return graph.incoming["chunks", count]
+
+
+class _EdgeArguments(TypedDict):
+    edge: Tensor
+    edge_weight: Tensor | None
+
+
+def mapped_edges(layer: Dense, x: Tensor) -> _EdgeArguments:
+    """layer(x) for a kernel, which applies a bare layer itself, a chunk of edges at a time."""
+    if _is_tunable(x) and _is_bare(layer) and layer.bias is None:
+        return {"edge": x, "edge_weight": layer.weight}
+    return {"edge": layer(x), "edge_weight": None}
 
 
 def _edge_term(edge: Tensor, edge_weight: Tensor | None, dims: int) -> Tensor:

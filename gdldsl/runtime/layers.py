@@ -17,13 +17,20 @@ class Dense(nn.Linear):
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
 
-    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, returns its sum with the result, and may overwrite it."""
-        if onto is None:
-            return super().forward(x)
-        if self.bias is None and x.dim() == 2 and _is_tunable(onto) and onto._base is None:
-            return onto.addmm_(x, self.weight.T)
-        return onto + super().forward(x)
+
+def _is_bare(layer: nn.Module) -> bool:
+    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    backward = layer._backward_hooks or layer._backward_pre_hooks
+    is_hooked = forward or backward or nn.modules.module._has_any_global_hook()
+    return type(layer) is Dense and not is_hooked and "forward" not in vars(layer)
+
+
+def plus_mapped(total: Tensor, layer: Dense, x: Tensor) -> Tensor:
+    """total + layer(x), within the matrix product where that is the same."""
+    if _is_tunable(x) and _is_bare(layer) and layer.bias is None and x.dim() == total.dim() == 2:
+        return total.addmm(x, layer.weight.T)
+    return total + layer(x)
 
 
 def leaky(x: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from gdldsl.runtime.activations import Activation, _times_slope_, _value_and_slope_
 from gdldsl.runtime.dispatch import _is_tunable, _needs_plain_gradients, _plain_gradients
-from gdldsl.runtime.layers import Dense, soft_layer_norm
+from gdldsl.runtime.layers import Dense, _is_bare, soft_layer_norm
 
 # The numbers in one block's states. A state of a single block gains nothing from fusing.
 _BLOCK_NUMBERS = 1 << 18
@@ -86,12 +86,6 @@ class _BlockedUpdate(torch.autograd.Function):
         return None, None, None, *found
 
 
-def _is_bare(layer: nn.Module) -> bool:
-    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
-    return type(layer) is Dense and not any(hooks)
-
-
 def residual_update(
     terms: Sequence[tuple[Dense, Tensor]],
     activation: Activation,
@@ -100,17 +94,18 @@ def residual_update(
 ) -> Tensor:
     """kept * state + out(activation(soft_layer_norm(the sum of layer(x) over `terms`))).
 
-    Each x is [N, features]. The first is the state, and its layer alone has a bias.
+    Each x is [N, ..., features]. The first is the state, and its layer alone has a bias.
     """
     (own, state), *others = terms
     layers = [layer for layer, _ in terms] + ([] if out is None else [out])
-    if _is_tunable(state) and state.numel() > _BLOCK_NUMBERS and all(map(_is_bare, layers)):
+    fuses = _is_tunable(state) and state.dim() == 2 and all(map(_is_bare, layers))
+    if fuses and state.numel() > _BLOCK_NUMBERS:
         last = (None, None) if out is None else (out.weight, out.bias)
         inputs = [each for layer, x in terms for each in (x, layer.weight)]
         rows = max(1, _BLOCK_NUMBERS // state.shape[1])
         return _BlockedUpdate.apply(activation, kept, rows, own.bias, *last, *inputs)
     total = own(state)
     for layer, x in others:
-        total = layer(x, onto=total)
+        total = total.addmm_(x, layer.weight.T) if fuses else total + layer(x)
     change = activation(soft_layer_norm(total))
     return torch.add(change if out is None else out(change), state, alpha=kept)

@@ -19,6 +19,7 @@ OTHERS = [
     output y: scalar on a = local(x, within=along(e), message="linear")
     output z: scalar on G = refine(local(coarsen(u, by=2), within=window(G, 3)))
     output w: scalar = local(v, method="average")
+    output top: scalar on a = local(x, within=along(e), message="linear", aggregate="max")
     output capped: scalar on a = local(x, lipschitz=2)"""
 ]
 

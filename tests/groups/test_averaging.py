@@ -98,3 +98,14 @@ def test_symmetrize_makes_an_unconstrained_network_equivariant(body, tmp_path):
 def test_symmetrize_refuses_an_endless_group():
     with pytest.raises(gdldsl.GdlError, match="translate"):
         gdldsl.symmetrize(nn.Linear(1, 2), SPECS / "periodic.gdl")
+
+
+def test_an_averaged_stage_takes_a_large_graph(tmp_path):
+    body = (
+        "domain S = space(2)  symmetry rotate(S, order=3)  input v: vector(S) on a  "
+        'output y: vector(S) on a = local(v, within=along(e), method="average")'
+    )
+    model = gdldsl.load(written(tmp_path, GRAPH + body))().double()
+    v, e = torch.randn(10, 2, dtype=torch.float64), torch.randint(10, (2, 30))
+    copies = model(v.repeat(400, 1), torch.cat([e + 10 * i for i in range(400)], 1))
+    torch.testing.assert_close(copies, model(v, e).repeat(400, 1))
