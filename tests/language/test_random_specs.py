@@ -2,9 +2,11 @@ import json
 import random
 import re
 from contextlib import suppress
+from unittest import mock
 
 import pytest
-from hypothesis import assume, given, note, seed, settings
+import torch
+from hypothesis import assume, given, note, reject, seed, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -17,7 +19,9 @@ from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.editor.reference import parameters_of
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
-from gdldsl.verify import check_model
+from gdldsl.verify import check_model, draws, sizes, weights
+from gdldsl.verify.numerics import pulled_back
+from gdldsl.verify.subject import Subject
 from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
 
@@ -64,6 +68,42 @@ def test_any_spec_is_exact_or_refused(rng):
     else:
         # A drawn output may well depend on nothing that varies.
         assert {finding.property for finding in failures(compiled)} <= {"non-constant output"}
+
+
+PLAIN = {"_is_tunable": lambda x: False}
+FROM_ANY_SIZE = dict.fromkeys(["_CHUNKS_FROM", "_SPARSE_PRODUCT_FROM", "_TILES_FROM_CELLS"], 1)
+FROM_ANY_SIZE |= {"_TILES_FROM_PRODUCTS": 0, "_BLOCK_NUMBERS": 32, "_RAY_CHUNK": 256}
+
+
+def assert_tuned_is_plain(compiled):
+    torch.manual_seed(0)
+    model = weights.instantiate(compiled.model_class()).double().eval()
+    subject = Subject(compiled.blueprint, model)
+    batch = draws.draw_batch(sizes.sized_blueprints(compiled.blueprint, {})[0], draws.ORDINARY, 3)
+
+    def step(constants):
+        with mock.patch.dict(model.forward.__globals__, constants):
+            results = list(subject.differentiable(batch).values())
+            factors = [torch.arange(x.numel()).view(x.shape).double().cos() for x in results]
+            return results, pulled_back(results, list(model.parameters()), factors)
+
+    expected = step(PLAIN)
+    for chunk in (64, 1 << 60):
+        found = step(FROM_ANY_SIZE | {"_CHUNK_NUMBERS": chunk})
+        torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-7)
+
+
+@seed(0)
+@settings(max_examples=30)
+@given(RANDOM)
+def test_the_kernels_for_large_inputs_change_nothing(rng):
+    note(text := wild_spec(rng))
+    try:
+        compiled = compile_text(text)
+    except GdlError:
+        reject()
+    assume(is_cheap(compiled))
+    assert_tuned_is_plain(compiled)
 
 
 def uses(node):
