@@ -88,8 +88,7 @@ class Update:
         terms, self._terms = self._terms, []
         for member, code in terms:
             if self._total:
-                added = call("plus_mapped", self._total, member, code)
-                self.unit.steps.append(Binding(self._total, added))
+                self._accumulate(member, code)
             else:
                 self._total = self.let("total", call(member, code))
         return self._total
@@ -147,10 +146,12 @@ class Update:
         if self._is_plain(source or self.layout) and self._terms:
             self._terms.append((linear.member, code))
         elif self._is_plain(source or self.layout) and self.total:
-            added = call("plus_mapped", self.total, linear.member, code)
-            self.unit.steps.append(Binding(self.total, added))
+            self._accumulate(linear.member, code)
         else:
             self.add(linear(code))
+
+    def _accumulate(self, member: str, code: str) -> None:
+        self.unit.steps.append(Binding(self._total, call("plus_mapped", self._total, member, code)))
 
     def _is_plain(self, source: Layout) -> bool:
         return not self.is_linear and is_plain(self.layout) and is_plain(source)

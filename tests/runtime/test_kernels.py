@@ -310,6 +310,14 @@ def test_a_fused_update_keeps_one_state_beyond_its_inputs():
     assert saved - inputs == 100 * (WIDTH + 1)
 
 
+def test_a_hook_on_a_layer_is_not_fused_away():
+    own, heard, out = layers = update_layers(True)
+    out.register_forward_hook(lambda _, __, result: 3 * result)
+    x, m = draw(10, WIDTH), draw(10, 3)
+    found = residual_update([(own, x), (heard, m)], F.silu, out, kept=0.5)
+    torch.testing.assert_close(found, naive_update(layers, F.silu, x, m))
+
+
 def shuffled_owners(sizes):
     index = torch.repeat_interleave(torch.tensor(sizes))
     return Segments(index[torch.randperm(len(index))], len(sizes))
