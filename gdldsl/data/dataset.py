@@ -10,6 +10,7 @@ from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
+from gdldsl.data.record import Record
 
 Selection = Mapping[str, Array]
 """For each output, which of its rows count: bool [rows]."""
@@ -35,7 +36,8 @@ class Dataset:
     each element of each set its sample, or its element of the parent set. `shapes` gives each
     grid of any size its shape in each sample, [samples, axes]. `masks` has the file's own split,
     by role and then by output. `notes` tell the user how the file was understood. `widened` names
-    the fields that are float64 only because the model is.
+    the fields that are float64 only because the model is. `weights` has, for the outputs whose
+    samples do not weigh the same in the loss, each sample's factor: [samples].
     """
 
     path: str
@@ -47,6 +49,8 @@ class Dataset:
     masks: Mapping[str, Selection] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     widened: frozenset[str] = frozenset()
+    record: Record = field(default_factory=Record)
+    weights: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> list[Field]:

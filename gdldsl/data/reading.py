@@ -1,15 +1,11 @@
 """Choosing the reader for a path, and the checks that hold for every format."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Translate
 from gdldsl.data.adjacency import is_adjacency_lists, read_adjacency_lists
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, input_fields, output_fields
@@ -18,13 +14,13 @@ from gdldsl.data.graph6 import is_graph6, read_graph6
 from gdldsl.data.meshes import is_mesh, read_meshes
 from gdldsl.data.node_folder import is_node_folder, read_node_folder
 from gdldsl.data.npz import read_npz
+from gdldsl.data.precision import at_precision, with_precision
+from gdldsl.data.record import Record
 from gdldsl.data.structure import check_structure
 from gdldsl.data.table import read_table
 from gdldsl.data.tu import is_tu, read_tu
 from gdldsl.data.xyz import is_xyz, read_xyz
 from gdldsl.diagnostics import Code, Refusal, Span, error
-
-ROUNDED_SHARE = 0.05
 
 
 def read_dataset(
@@ -34,24 +30,22 @@ def read_dataset(
     targets: bool = True,
     bound: Collection[str] = (),
     wide: bool = False,
+    record: Record | None = None,
 ) -> Dataset:
     """Reads a file or folder in any format of docs/data.md. Raises GdlError.
 
     Without `targets`, outputs and masks are not looked at. `bound` names the fields whose source
     the user gave for this very file, so that no other may stand in for it. `wide` reads for a
-    model in float64.
+    model in float64. Given the `record` of the training data, the file is read as that was.
     """
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
     is_npz = path.suffix.lower() == ".npz" and not path.is_dir()
-    precise = _precise_targets(path, blueprint, is_npz)
-    widened = frozenset(f.name for f in fields if wide and not f.classes) - precise
-    fields = [replace(f, is_precise=f.name in precise, is_wide=f.name in widened) for f in fields]
+    fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=is_xyz(path))
     try:
         if is_npz:
             dataset = read_npz(path, blueprint, fields, bound)
         else:
             dataset = _reader(path, blueprint)(path, blueprint, fields)
-        dataset = replace(dataset, widened=widened)
         _check_edges_stay_in_samples(dataset)
         check_structure(dataset)
     except Refusal as refusal:
@@ -66,15 +60,7 @@ def read_dataset(
     except MemoryError:
         message = "the data does not fit in memory"
         raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
-    _check_phases_survive(dataset)
-    return dataset
-
-
-def _precise_targets(path: Path, blueprint: Blueprint, is_npz: bool) -> set[str]:
-    """Those that may have large offsets, such as an energy. Runs' checksums depend on the rule."""
-    if is_npz and any(isinstance(field.typed.type, Point) for field in blueprint.inputs):
-        return {output.name for output in blueprint.outputs if not output.site.domains}
-    return {output.name for output in blueprint.outputs if is_xyz(path)}
+    return at_precision(dataset, fields)
 
 
 def _reader(
@@ -94,25 +80,6 @@ def _reader(
     if blueprint.sets and any(map(is_adjacency_lists, files)):
         return read_adjacency_lists
     return read_tu if path.is_dir() else read_table
-
-
-def _check_phases_survive(dataset: Dataset) -> None:
-    """Far from 0, float32 rounds a point by a good part of the lattice's step."""
-    moves = (move for line in dataset.blueprint.symmetries for move in line.moves)
-    for move in (move for move in moves if isinstance(move, Translate) and move.by):
-        step = math.hypot(*move.by or ())
-        for field in dataset.blueprint.inputs:
-            if field.typed.type == Point(space=move.domain):
-                farthest = float(np.abs(dataset.dense(field.name), dtype=float).max(initial=0))
-                number = np.finfo("float64" if field.name in dataset.widened else "float32")
-                if farthest * float(number.eps) > ROUNDED_SHARE * step:
-                    raise error(
-                        Code.DATA_VALUE,
-                        f"`{field.name}` reaches {farthest:.3g}, where {number.dtype} cannot tell "
-                        f"its place within a step of {step:g}",
-                        Span(dataset.path),
-                        "subtract a multiple of the step from it, which the symmetry allows",
-                    )
 
 
 def _check_edges_stay_in_samples(dataset: Dataset) -> None:

@@ -19,6 +19,7 @@ from gdldsl.data.graph6 import is_graph6
 from gdldsl.data.meshes import is_mesh
 from gdldsl.data.node_folder import is_node_folder
 from gdldsl.data.reading import read_dataset
+from gdldsl.data.record import Record
 from gdldsl.data.tu import is_tu
 from gdldsl.diagnostics import Code, Span, error, listing
 
@@ -111,11 +112,15 @@ def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
 
 
 def read_for_training(
-    path: Path, blueprint: Blueprint, bound: Collection[str] = (), wide: bool = False
+    path: Path,
+    blueprint: Blueprint,
+    bound: Collection[str] = (),
+    wide: bool = False,
+    record: Record | None = None,
 ) -> Dataset:
     """`read_dataset`, but a folder of shards is checked and summarized one file at a time."""
     files = shard_files(path, blueprint) or [path]
-    read = partial(read_dataset, blueprint=blueprint, bound=bound, wide=wide)
+    read = partial(read_dataset, blueprint=blueprint, bound=bound, wide=wide, record=record)
     if len(files) == 1:
         return read(files[0])
     shards = [_summary(file, read(file)) for file in files]

@@ -18,6 +18,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.archive import write_arrays
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
+from gdldsl.data.record import Record
 from gdldsl.data.samples import SampleReader, is_sample
 from gdldsl.data.shards import joined, read_for_training
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span
@@ -46,10 +47,11 @@ def opened(
     bound: Collection[str],
     keep_order: bool,
     wide: bool = False,
+    record: Record | None = None,
 ) -> Iterator[Dataset]:
     """The data at a path or in a Python data set, to train on."""
     with stored(source, blueprint, role, bound=bound, keep_order=keep_order) as files:
-        dataset = read_for_training(files.path, files.blueprint, files.bound, wide)
+        dataset = read_for_training(files.path, files.blueprint, files.bound, wide, record)
         is_path = isinstance(source, str | os.PathLike)
         yield dataset if is_path else replace(dataset, path=f"<{role}>")
 
