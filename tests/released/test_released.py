@@ -1,0 +1,82 @@
+"""Two promises: released weights keep their meaning, and released runs predict as they did.
+
+`make.py` made the fixtures with the release. They are never regenerated.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import gdldsl
+from tests.editor.pages import gdlc
+from tests.released.support import blocks_of, data_of, signature, stored_blocks
+from tests.support import ROOT
+
+RELEASED = ROOT / "tests" / "fixtures" / "released"
+MODELS = sorted(path.name for path in (RELEASED / "models").iterdir())
+RUNS = sorted(path.name.removesuffix(".tar.xz") for path in (RELEASED / "archives").iterdir())
+
+
+def tensors(path, group):
+    with np.load(path) as arrays:
+        keys = [key for key in arrays if key.startswith(f"{group}/")]
+        return {key.removeprefix(f"{group}/"): torch.from_numpy(arrays[key]) for key in keys}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_released_weights_compute_what_they_did(name):
+    folder = RELEASED / "models" / name
+    weights, inputs, expected = (
+        tensors(folder / "tensors.npz", group) for group in ("weights", "inputs", "outputs")
+    )
+    build = gdldsl.load(folder / "spec.gdl")
+    model = build(**blocks_of(build))
+    assert signature(model) == (folder / "signature.txt").read_text()
+    shapes = {key: values.shape for key, values in model.state_dict().items()}
+    assert shapes == {key: values.shape for key, values in weights.items()}
+    model.load_state_dict(weights)
+    with torch.no_grad():
+        result = model.double().eval()(**inputs)
+    found = result._asdict() if isinstance(result, tuple) else {"": result}
+    assert list(found) == list(expected)
+    for output, values in expected.items():
+        tolerance = 1e-8 * float(values.abs().max())
+        torch.testing.assert_close(found[output], values, rtol=0, atol=tolerance)
+
+
+def assert_same(found, stored, precision):
+    """To within rounding, which is measured by the spread, since an offset may dwarf it."""
+    with np.load(stored) as arrays:
+        assert set(found) == set(arrays)
+        for name, expected in arrays.items():
+            values = np.asarray(found[name])
+            assert (values.dtype, values.shape) == (expected.dtype, expected.shape)
+            relative, share = (1e-6, 1e-4) if precision == 32 else (1e-12, 1e-10)
+            np.testing.assert_allclose(values, expected, rtol=relative, atol=share * expected.std())
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_predicts_what_it_did(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(RELEASED / "archives" / f"{name}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    (new,) = Path().glob("new*")
+    precision = 64 if name == "precision_64" else 32
+    if Path("returned.npz").exists():
+        run = gdldsl.open_run("run", blocks=stored_blocks(Path()))
+        assert run.metrics == json.loads(Path("run/metrics.json").read_text())
+        assert_same(run.predict(data_of(new)), "returned.npz", precision)
+        return
+    code, printed = gdlc(f"gdlc predict run --data {new} -o found.npz --device cpu")
+    assert code == 0, printed
+    assert_same(dict(np.load("found.npz")), "predictions.npz", precision)
+    if Path("predictions.csv").exists():
+        code, printed = gdlc(f"gdlc predict run --data {new} -o found.csv --device cpu")
+        assert code == 0, printed
+        found, expected = pd.read_csv("found.csv"), pd.read_csv("predictions.csv")
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-4)
