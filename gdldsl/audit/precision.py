@@ -1,7 +1,7 @@
 """The symmetry error in the number formats that models are trained and served in."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gdldsl.audit.findings import Precision
 from gdldsl.audit.probe import Probe
+from gdldsl.training.tensor_cores import float32_arithmetic
 from gdldsl.verify import measures
 from gdldsl.verify.actions import Action
 from gdldsl.verify.batches import Batch
@@ -35,25 +36,14 @@ class EmulatedTf32(Watcher):
         return func(*rounded, **(kwargs or {}))
 
 
-@contextmanager
-def _tensor_cores(allowed: bool) -> Iterator[None]:
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
-    try:
-        yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
-
-
 def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
     """With the same weights, inputs and moves in each format. It uses the probe's module up."""
     batch = probe.draw(2)
     actions = generators_and_product(batch)
     is_cuda = device.type == "cuda"
     formats: dict[str, AbstractContextManager[object]] = {
-        "float32": _tensor_cores(False) if is_cuda else nullcontext(),
-        "TF32" if is_cuda else "TF32 (emulated)": _tensor_cores(True)
+        "float32": float32_arithmetic(),
+        "TF32" if is_cuda else "TF32 (emulated)": float32_arithmetic(tf32=True)
         if is_cuda
         else EmulatedTf32(),
         "bfloat16 (autocast)": torch.autocast(device.type, torch.bfloat16),

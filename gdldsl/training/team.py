@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.feed import choose_device
+from gdldsl.training.tensor_cores import float32_arithmetic
 
 T = TypeVar("T")
 
@@ -18,6 +19,7 @@ PRECISIONS = {
     **dict.fromkeys(["32", "32-true", "float32"], "32-true"),
     **dict.fromkeys(["64", "64-true", "float64"], "64-true"),
     **dict.fromkeys(["bf16", "bf16-mixed", "bfloat16"], "bf16-mixed"),
+    "tf32": "tf32",
 }
 
 
@@ -44,6 +46,10 @@ class Team:
         """This process's part of `count` items. It is empty if there are too few."""
         first, last = (-(-count * rank // self.size) for rank in (self.rank, self.rank + 1))
         return slice(first, last)
+
+    def arithmetic(self) -> AbstractContextManager[None]:
+        """For all of a training: float32 is rounded to TF32 only where that was asked for."""
+        return float32_arithmetic(tf32=self.precision == "tf32")
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "bf16-mixed":
@@ -83,7 +89,7 @@ def assemble(
     """Starts the processes that `devices` asks for, or joins those of torchrun or SLURM."""
     if (mode := PRECISIONS.get(str(precision).lower())) is None:
         message = f"`{precision}` is not a precision to train in"
-        remedy = "choose 32, 64 or bf16, which has the range that float16 lacks"
+        remedy = "choose 32, 64, tf32 or bf16, which has the range that float16 lacks"
         raise error(Code.ARGUMENT, message, Span("--precision"), remedy)
     chosen = choose_device(device)
     if chosen.type == "mps" and mode == "64-true":

@@ -74,7 +74,7 @@ def test_the_launcher_says_how_many_there_are(monkeypatch, variables, expected):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "16"}, "choose 32, 64 or bf16"),
+        ({"precision": "16"}, "choose 32, 64, tf32 or bf16"),
         ({"devices": "0"}, "does not say which devices"),
         ({"devices": "0,1"}, "does not say which devices"),
     ],
