@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
-from gdldsl.cli.training import Data, Device
+from gdldsl.cli.options import Data, Device, Overwrite
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.files import write_whole
+from gdldsl.files import Kind, marked
 
 LONGEST = 86_400  # seconds
+RESULTS = marked("a result of `gdlc ablate`", b'"seconds":', b'"runs":', b'"certificates":')
 
 
 def ablate(
@@ -34,6 +35,7 @@ def ablate(
     bound: Annotated[bool, typer.Option(help="Give a PAC-Bayes bound for classes.")] = True,
     device: Device = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    overwrite: Overwrite = False,
     settings: Settings = None,
     bindings: Bindings = None,
 ) -> None:
@@ -47,12 +49,19 @@ def ablate(
     from gdldsl.ablation.plot import curves
     from gdldsl.ablation.study import Plan, Study
     from gdldsl.ablation.twin import twin_of
+    from gdldsl.data.footprint import writer_beside
     from gdldsl.training.experiment import Job, program_of
     from gdldsl.training.feed import choose_device
     from gdldsl.verify.isolation import one_thread
 
     out = out or Path("ablations", spec.stem)
     program_of(compiled, Job(data=data, out=out), where)  # refuses what cannot be trained
+    writer = writer_beside([data, test], compiled.blueprint, [spec], overwrite)
+    results, picture, copy = out / "ablation.json", out / "curves.png", out / "ablated.gdl"
+    # The other two are known by the results that stand beside them.
+    kind = Kind(RESULTS.noun, lambda _: results.is_file() and RESULTS.is_own(results))
+    for path in (results, picture, copy):
+        writer.check(path, kind)
     plan = Plan(
         seconds=seconds,
         seeds=range(seed, seed + seeds),
@@ -64,8 +73,7 @@ def ablate(
     datasets = [read_and_tell(path, compiled.blueprint, bindings) for path in (data, test) if path]
     twin = twin_of(compiled, settings or (), datasets, where)
     study = Study(compiled, twin, datasets[0], datasets[1] if test else None, plan)
-    write_whole(out / "ablated.gdl", compiled.text.encode())  # fails now, if the folder is no good
-    bounds = "; a classifier's bounds take longer, unless `--no-bound`" * bound
+    bounds = "; a classifier's bounds take longer, unless `--no-bound`" if bound else ""
     typer.echo(f"{study.trainings} trainings of {seconds:g} s{bounds}", err=True)
     done = itertools.count(1)
     with one_thread():
@@ -73,9 +81,10 @@ def ablate(
             lambda what: typer.echo(f"[{next(done)}/{study.trainings}] {what}", err=True)
         )
     typer.echo(found.to_json() if as_json else found.render())
-    write_whole(out / "ablation.json", f"{found.to_json()}\n".encode())
-    write_whole(out / "curves.png", curves(found))
-    typer.echo(f"wrote {out / 'ablation.json'} and {out / 'curves.png'}", err=True)
+    writer.write(results, f"{found.to_json()}\n".encode(), kind)
+    writer.write(copy, compiled.text.encode(), kind)
+    writer.write(picture, curves(found), kind)
+    typer.echo(f"wrote {results} and {picture}", err=True)
 
 
 def _sizes(text: str | None) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
+from gdldsl.cli.options import Overwrite, weight_files
 
 
 def check(
@@ -51,6 +52,7 @@ def check(
         typer.Option(metavar="DIR", help="Where a failing input goes. Default: a temporary one."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    overwrite: Overwrite = False,
     settings: Settings = None,
     bindings: Bindings = None,
 ) -> None:
@@ -59,12 +61,21 @@ def check(
 
     from gdldsl.audit import audit_model
     from gdldsl.compiler import model_of
-    from gdldsl.verify import save_counterexample
+    from gdldsl.verify.counterexamples import check_folder, save_counterexample
     from gdldsl.verify.isolation import CPU
     from gdldsl.verify.loading import load_builder, load_weights
     from gdldsl.verify.sizes import parse_sizes
     from gdldsl.verify.wording import as_json as json_text
 
+    writer = None
+    if save:
+        from gdldsl.data.footprint import writer_beside
+
+        inputs = [spec, *weight_files(weights)]
+        if module:
+            inputs.append(Path(module.rpartition(":")[0]))
+        writer = writer_beside([data], compiled.blueprint, inputs, overwrite)
+        check_folder(save, module, writer)
     sizes, runs_on = parse_sizes(compiled.blueprint, size or []), CPU
     if device:
         from gdldsl.training.feed import choose_device
@@ -88,7 +99,7 @@ def check(
             device=runs_on,
             precision=precision or bool(device),
         )
-    report = save_counterexample(audit.report, save, module, None if module else compiled.code)
+    report = save_counterexample(audit.report, save, module, compiled.code, writer)
     audit = replace(audit, report=report)
 
     passed, blocks, document = audit.passed, [audit.render()], audit.to_dict()

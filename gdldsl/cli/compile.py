@@ -7,8 +7,12 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Settings, compile_and_warn, for_each
+from gdldsl.cli.options import Overwrite
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.files import write_whole
+from gdldsl.files import Writer, marked
+from gdldsl.files.modules import MODULE
+
+BLUEPRINT = marked("a blueprint", b'"domains":', b'"symmetries":', b'"stages":', b'"outputs":')
 
 
 class Emit(Enum):
@@ -26,6 +30,7 @@ def compile_specs(
     emit: Annotated[
         Emit | None, typer.Option(help="ir: also write the blueprint, as <stem>.json.")
     ] = None,
+    overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
     """Write each spec's model as a standalone module, once its symmetry check passes."""
@@ -36,13 +41,25 @@ def compile_specs(
             raise error(
                 Code.ARGUMENT, message, Span(str(spec)), "compile them to different folders"
             )
-    for_each(by_stem.values(), lambda spec: _compile(spec, out, not no_check, emit, settings))
+    writer = Writer(specs, overwrite)
+    for_each(by_stem.values(), lambda s: _compile(s, out, writer, not no_check, emit, settings))
 
 
 def _compile(
-    spec: Path, out: Path, check: bool, emit: Emit | None, settings: list[str] | None
+    spec: Path,
+    out: Path,
+    writer: Writer,
+    check: bool,
+    emit: Emit | None,
+    settings: list[str] | None,
 ) -> int:
     compiled = compile_and_warn(spec, settings)
+    module = out / f"{spec.stem}.py"
+    files = [(module, compiled.code, MODULE)]
+    if emit:
+        files.append((module.with_suffix(".json"), compiled.blueprint.to_json(), BLUEPRINT))
+    for path, _, kind in files:
+        writer.check(path, kind)
     verdict = "not checked"
     if check:
         from gdldsl.compiler import model_of
@@ -54,9 +71,7 @@ def _compile(
             return 1
         reasons = dict.fromkeys(line.reason for line in report.inconclusive)
         verdict = "\n  ".join([report.summary(), *reasons])
-    module = out / f"{spec.stem}.py"
-    write_whole(module, compiled.code.encode())
-    if emit:
-        write_whole(module.with_suffix(".json"), compiled.blueprint.to_json().encode())
+    for path, text, kind in files:
+        writer.write(path, text.encode(), kind)
     typer.echo(f"wrote {module}\n  symmetry: {compiled.group}\n  {verdict}")
     return 0

@@ -18,6 +18,7 @@ def new(
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="A new file. Default: print the spec.")
     ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Start a spec from a commented example for a kind of domain."""
     from gdldsl.editor.starting import starter, write_starter
@@ -25,7 +26,7 @@ def new(
     if file in (None, STANDARD_INPUT):
         typer.echo(starter(kind), nl=False)
     elif file:
-        write_starter(kind, file)
+        write_starter(kind, file, overwrite)
         typer.echo(f"wrote {file}")
 
 

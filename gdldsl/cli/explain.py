@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Settings, SpecArgument, compile_and_warn
-from gdldsl.diagnostics import Code, Span, error
-from gdldsl.files import write_whole
+from gdldsl.cli.options import Overwrite, weight_files
+from gdldsl.files import Writer, marked
+
+PAGE = marked("a page of `gdlc explain`", " \N{MIDDLE DOT} gdlc explain</title>".encode())
 
 
 def explain(
@@ -28,14 +30,14 @@ def explain(
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Leave the check out of the page.")
     ] = False,
+    overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
     """Show what was derived from a spec, and why: its group, stages, parameters and cost."""
     compiled = compile_and_warn(spec, settings)
-    for read in filter(None, (spec, weights)):
-        if html and (html.is_dir() or html.resolve() == read.resolve()):
-            message = f"the page would replace this {'folder' if html.is_dir() else 'input'}"
-            raise error(Code.ARGUMENT, message, Span(str(html)), "name a file, such as `page.html`")
+    writer = Writer([spec, *weight_files(weights)], overwrite)
+    if html:
+        writer.check(html, PAGE)
 
     from gdldsl.explain.sizes import stated_sizes
 
@@ -56,7 +58,7 @@ def explain(
         if not no_check:
             audit = audit_model(compiled.blueprint, build, weights=built.weights, resize=model_of)
             verdicts = audit.findings
-        write_whole(html, render_page(built, facts, verdicts).encode())
+        writer.write(html, render_page(built, facts, verdicts).encode(), PAGE)
         typer.echo(f"wrote {html}", err=as_json)
     if as_json or not html:
         typer.echo(facts.to_json() if as_json else text.render(facts))

@@ -1,4 +1,4 @@
-"""`gdlc train` and `gdlc predict`."""
+"""`gdlc train`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,14 +6,11 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, bound_fields, compile_and_warn
+from gdldsl.cli.options import Data, Device
+from gdldsl.cli.predict import predict
 from gdldsl.diagnostics import Span
 
-Data = Annotated[
-    Path, typer.Option(help="A data file, a folder of graphs, or a folder of NPZ shards.")
-]
-Device = Annotated[
-    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: CUDA if present.")
-]
+__all__ = ["predict", "train"]
 
 
 def train(
@@ -79,42 +76,3 @@ def train(
         over = f", mean of {count} folds" if (count := len(metrics["folds"])) > 1 else ""
         typer.echo(f"test{over}: {describe(metrics['test'])}")
         typer.echo(f"wrote {out}" if has_trained else f"{out} is finished already")
-
-
-def predict(
-    run: Annotated[Path, typer.Argument(help="A folder that `gdlc train` wrote.")],
-    data: Data,
-    out: Annotated[
-        Path, typer.Option("-o", "--out", help="A .npz, .csv or .tsv; for shards, also a folder.")
-    ],
-    bindings: Bindings = None,
-    device: Device = None,
-) -> None:
-    """Predict each output for the rows of a data set, which needs no targets."""
-    from gdldsl.analysis import rebind
-    from gdldsl.data.arrays import Rows
-    from gdldsl.data.fields import output_fields
-    from gdldsl.data.predictions import check_destination, write_predictions
-    from gdldsl.data.shard_predictions import write_shard_predictions
-    from gdldsl.data.shards import shard_files
-    from gdldsl.training.feed import choose_device
-    from gdldsl.training.prediction import predict_dataset, read_inputs
-    from gdldsl.training.run import open_run
-
-    blueprint, model = open_run(run, keep_precision=True)
-    blueprint = rebind(blueprint, bindings or [])
-    outputs, shards = output_fields(blueprint), shard_files(data, blueprint)
-    chosen_device = choose_device(device)
-
-    def predicted(path: Path) -> dict[str, Rows]:
-        dataset = read_inputs(model, path, blueprint, bound_fields(bindings))
-        for note in dataset.notes if path in (data, *shards[:1]) else ():
-            typer.echo(f"{path}: note: {note}", err=True)
-        return predict_dataset(model, dataset, chosen_device)
-
-    if shards:
-        write_shard_predictions(out, outputs, shards, predicted)
-    else:
-        check_destination(out, outputs, data, [field.name for field in blueprint.inputs])
-        write_predictions(out, outputs, predicted(data))
-    typer.echo(f"wrote {out}")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
+from gdldsl.cli.options import Overwrite, weight_files
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 
@@ -43,6 +44,7 @@ def transfer(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the errors, as PNG, SVG or PDF.")
     ] = None,
+    overwrite: Overwrite = False,
     settings: Settings = None,
     bindings: Bindings = None,
 ) -> None:
@@ -55,11 +57,13 @@ def transfer(
         raise error(Code.ARGUMENT, "there is no graph to perturb", Span("--perturb"), remedy)
     compiled = compile_and_warn(spec, settings, bindings)
 
+    from gdldsl.data.footprint import writer_beside
     from gdldsl.transfer.plot import check_plot_path, write_plot
     from gdldsl.transfer.studies import measure_transfer
 
+    writer = writer_beside([data], compiled.blueprint, [spec, *weight_files(weights)], overwrite)
     if plot:
-        check_plot_path(plot)
+        check_plot_path(plot, writer)
     dataset = read_and_tell(data, compiled.blueprint, bindings, targets=False) if data else None
     try:
         report = measure_transfer(
@@ -75,6 +79,6 @@ def transfer(
         raise refusal.at(Span(str(spec))) from None
     typer.echo(report.to_json() if as_json else report.render())
     if plot:
-        write_plot(report, plot)
+        write_plot(report, plot, writer)
     if not report.passed:
         raise typer.Exit(1)

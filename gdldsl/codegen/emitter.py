@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gdldsl.codegen import linker
 from gdldsl.codegen.wrapping import INDENT, WIDTH, wrapped
+from gdldsl.files.modules import with_header
 from gdldsl.lowering.plan import USER_MARK, Binding, ModuleClass, Plan
 
 MARKED = re.compile(rf"(?<!\w){USER_MARK}")
@@ -55,7 +56,7 @@ def emit(plan: Plan) -> str:
         if name in imports:
             imports[f"_{name}"] = imports.pop(name)
     lines = (line for each in MARKED.sub("", model).split("\n") for line in wrapped(each))
-    return (
+    return with_header(
         _templates()
         .get_template("module.py.jinja")
         .render(

@@ -1,8 +1,10 @@
 """Writing predictions as NPZ, CSV or TSV."""
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -10,28 +12,20 @@ import pandas as pd
 from gdldsl.blueprint.base import Label
 from gdldsl.data.archive import array_names, write_arrays
 from gdldsl.data.arrays import Array, Ragged, Rows, alike
-from gdldsl.data.fields import Field
+from gdldsl.data.fields import NO_CLASS, Field, Shape
 from gdldsl.diagnostics import Code, Span, error, listing
-from gdldsl.files import replacing
+from gdldsl.files import Kind, Writer
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def check_destination(
-    path: Path, outputs: Sequence[Field], data: Path, inputs: Collection[str] = ()
-) -> None:
-    """Raises GdlError unless `path` can hold `outputs`, is not `data`, and has no `inputs`."""
-    if os.path.exists(path) and os.path.exists(data) and path.samefile(data):
-        message = "the predictions would replace the data"
-        raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
+def checked_kind(path: Path, outputs: Sequence[Field]) -> Kind:
+    """The kind of file that holds `outputs` at `path`. Raises GdlError if there is none."""
     suffix = path.suffix.lower()
     if suffix != ".npz" and suffix not in SEPARATORS:
         message = "the file's name does not say which format to write"
         raise error(Code.ARGUMENT, message, Span(str(path)), "end it in `.npz`, `.csv` or `.tsv`")
-    for name in (name for name in array_names(path) if name in inputs):
-        message = f"the predictions would replace data: this file holds the input `{name}`"
-        raise error(Code.ARGUMENT, message, Span(str(path)), "give `-o` another file")
     if suffix in SEPARATORS and len({output.rows for output in outputs}) > 1:
         raise error(
             Code.ARGUMENT,
@@ -40,15 +34,50 @@ def check_destination(
             Span(str(path)),
             "write an NPZ file: end the name in `.npz`",
         )
+    if suffix in SEPARATORS:
+        noun = "a table with just the columns of these predictions"
+        return Kind(noun, partial(_has_columns, outputs, SEPARATORS[suffix]))
+    return Kind("one with just the arrays of these predictions", partial(_has_arrays, outputs))
 
 
-def write_predictions(path: Path, outputs: Sequence[Field], values: Mapping[str, Rows]) -> None:
-    """`values` are in the model's layout, with probabilities in place of logits."""
-    with replacing(path) as file:
-        if separator := SEPARATORS.get(path.suffix.lower()):
-            file.write(_table(outputs, values, separator))
-        else:
-            write_arrays(file, _arrays(outputs, values))
+def write_predictions(
+    path: Path, outputs: Sequence[Field], values: Mapping[str, Rows], writer: Writer
+) -> None:
+    with writer.replacing(path, checked_kind(path, outputs)) as file:
+        dump_predictions(file, path.suffix, outputs, values)
+
+
+def dump_predictions(
+    file: BinaryIO, suffix: str, outputs: Sequence[Field], values: Mapping[str, Rows]
+) -> None:
+    """`values` are in the model's layout, with probabilities in place of logits.
+
+    NaN stands for no answer: it becomes an empty cell, or in NPZ the class -1.
+    """
+    if separator := SEPARATORS.get(suffix.lower()):
+        file.write(_table(outputs, values, separator))
+    else:
+        write_arrays(file, _arrays(outputs, values))
+
+
+def _has_columns(outputs: Sequence[Field], separator: str, path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        found = {name.strip('"') for name in file.readline().rstrip("\n").split(separator)}
+    wanted = set()
+    for output in outputs:
+        if output.any_size:  # its columns follow the data, so the first cell's stand for all
+            of_cells = re.compile(rf"^({output.name}(?:\[\d+\])*)(?:\[\d+\]){{{output.grid_axes}}}")
+            found = {of_cells.sub(r"\1" + "[0]" * output.grid_axes, name) for name in found}
+        for suffix in ("", ".probability") if output.classes else ("",):
+            wanted.update(_column_names(output, output.shape, suffix))
+    return found == wanted
+
+
+def _has_arrays(outputs: Sequence[Field], path: Path) -> bool:
+    wanted = {output.name for output in outputs}
+    wanted |= {f"{output.name}.probabilities" for output in outputs if output.classes}
+    sizes = {f"{output.grid or output.class_grid}_size" for output in outputs}
+    return wanted <= set(array_names(path)) <= wanted | sizes
 
 
 def _arrays(outputs: Sequence[Field], values: Mapping[str, Rows]) -> dict[str, Array]:
@@ -66,13 +95,17 @@ def _arrays(outputs: Sequence[Field], values: Mapping[str, Rows]) -> dict[str, A
 
 def _likeliest(probabilities: Rows, output: Field) -> Array:
     if not isinstance(probabilities, Ragged):
-        return probabilities.argmax(output.class_axis)
+        return _positions(probabilities, output.class_axis)
     if not output.class_grid:
-        return probabilities.values.argmax(output.class_axis - 1)
+        return _positions(probabilities.values, output.class_axis - 1)
     positions = np.empty((len(probabilities), *output.shape), dtype=np.int64)
     for rows, block in _by_length(probabilities):
-        positions[rows] = block.argmax(output.class_axis)
+        positions[rows] = _positions(block, output.class_axis)
     return positions
+
+
+def _positions(probabilities: Array, axis: int) -> Array:
+    return np.where(np.isnan(probabilities).any(axis), NO_CLASS, probabilities.argmax(axis))
 
 
 def _by_length(values: Rows) -> Iterator[tuple[Array, Array]]:
@@ -104,8 +137,12 @@ def _frame(blocks: Sequence[tuple[Array, Array]], output: Field, suffix: str) ->
     table = np.full((count, *shape), np.nan, dtype=longest.dtype)
     for rows, block in blocks:
         table[(slice(None), *(slice(size) for size in block.shape[1:]))][rows] = block
-    names = [output.name + "".join(f"[{i}]" for i in at) + suffix for at in np.ndindex(shape)]
+    names = _column_names(output, shape, suffix)
     return pd.DataFrame(table.reshape(count, len(names)), columns=names, dtype=table.dtype)
+
+
+def _column_names(output: Field, shape: Shape, suffix: str) -> list[str]:
+    return [output.name + "".join(f"[{i}]" for i in at) + suffix for at in np.ndindex(shape)]
 
 
 def _labels(probabilities: Array, output: Field) -> Array:
@@ -113,8 +150,8 @@ def _labels(probabilities: Array, output: Field) -> Array:
     if output.class_grid:
         cells = probabilities.shape[output.class_axis] - len(output.after_cells)
         output = output.sized({output.class_grid: (cells,)})
-    labels = np.array([_inert(label) for label in output.classes or ()], dtype=object)
-    return labels[probabilities.argmax(output.class_axis)]
+    labels = np.array([*map(_inert, output.classes or ()), None], dtype=object)
+    return labels[_positions(probabilities, output.class_axis)]  # NO_CLASS finds the None
 
 
 def _inert(label: Label) -> Label:

@@ -12,9 +12,9 @@ from numpy.lib import format as npy
 
 from gdldsl.data.arrays import Rows
 from gdldsl.data.fields import Field
-from gdldsl.data.predictions import check_destination, write_predictions
-from gdldsl.diagnostics import Code, Refusal, Span, error
-from gdldsl.files import replacing
+from gdldsl.data.predictions import checked_kind, dump_predictions, write_predictions
+from gdldsl.diagnostics import Code, Refusal, Span
+from gdldsl.files import Writer
 
 SIZES_DIFFER = Refusal(
     Code.DATA_SHAPE,
@@ -28,23 +28,26 @@ def write_shard_predictions(
     outputs: Sequence[Field],
     shards: Sequence[Path],
     predict: Callable[[Path], Mapping[str, Rows]],
+    writer: Writer,
 ) -> None:
     """One file with the shards' rows in turn; or, for a `path` with no suffix, a file for each."""
-    folder = path.parent if path.suffix and not path.is_dir() else path
-    is_npz = folder == path or path.suffix.lower() == ".npz"
-    if is_npz and folder.exists() and folder.samefile(shards[0].parent):
-        message = "the predictions would replace a shard, or be taken for one"
-        raise error(Code.ARGUMENT, message, Span(str(path)), "write them outside the data's folder")
-    if folder == path:
-        for shard in shards:
-            write_predictions(folder / shard.name, outputs, predict(shard))
+    if not path.suffix or path.is_dir():
+        files = {path / shard.name: shard for shard in shards}
+        for each in files:
+            writer.check(each, checked_kind(each, outputs))
+        for each, shard in files.items():
+            write_predictions(each, outputs, predict(shard), writer)
         return
-    check_destination(path, outputs, shards[0])
-    with replacing(path) as file, tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
-        parts = [Path(scratch, f"{index}{path.suffix}") for index in range(len(shards))]
+    join = _join_arrays if path.suffix.lower() == ".npz" else _join_tables
+    with (
+        writer.replacing(path, checked_kind(path, outputs)) as file,
+        tempfile.TemporaryDirectory(".partial", ".", Path(file.name).parent) as scratch,
+    ):
+        parts = [Path(scratch, str(index)) for index in range(len(shards))]
         for part, shard in zip(parts, shards, strict=True):
-            write_predictions(part, outputs, predict(shard))
-        if not (_join_arrays if is_npz else _join_tables)(parts, file):
+            with part.open("wb") as written:
+                dump_predictions(written, path.suffix, outputs, predict(shard))
+        if not join(parts, file):
             raise SIZES_DIFFER.at(Span(str(path)))
 
 

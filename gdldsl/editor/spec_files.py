@@ -9,7 +9,7 @@ from typing import BinaryIO
 from gdldsl import limits
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.editor.formatter import format_text, plain_lines
-from gdldsl.files import write_whole
+from gdldsl.files import Writer
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
 
@@ -46,12 +46,11 @@ def format_file(path: Path, write: bool) -> bool:
         with path.open("rb") as file:
             content, formatted = format_stream(file, str(path))
         if write and formatted != content:
-            target, mode = path.resolve(), path.stat().st_mode
+            mode = path.stat().st_mode
             if not stat.S_ISREG(mode) or not mode & stat.S_IWUSR:
                 remedy = "make it writable, or print the result with `gdlc fmt - < FILE`"
                 raise error(Code.FILE, "this file is read-only", Span(str(path)), remedy)
-            write_whole(target, formatted)
-            target.chmod(stat.S_IMODE(mode))
+            Writer(overwrite=True).write(path, formatted)
     except OSError as failure:
         message = f"cannot format this spec: {failure.strerror}"
         raise error(Code.FILE, message, Span(str(path)), "give the path of a .gdl file") from None

@@ -1,12 +1,11 @@
 """The commented specs in `starters/`, from which `gdlc new` begins a file."""
 
-import os
 import re
 from pathlib import Path
 
 from gdldsl.analysis import analyse
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
-from gdldsl.files import write_whole
+from gdldsl.files import Writer
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
 
@@ -23,16 +22,13 @@ def starter(kind: str) -> str:
     return path.read_text(encoding="utf-8")
 
 
-def write_starter(kind: str, path: Path) -> None:
+def write_starter(kind: str, path: Path, overwrite: bool) -> None:
     """The model is named after the file, where that gives a name which a model can have."""
     text = starter(kind)
-    if os.path.lexists(path):
-        remedy = "name a new file, such as `model.gdl`; `gdlc new` never overwrites"
-        raise error(Code.FILE, "this already exists", Span(str(path)), remedy)
     name = "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", path.stem))
     named = re.sub(r"(?m)^model \w+", f"model {name}", text)
     try:
         analyse(parse(Source(named, str(path))))
     except GdlError:
         named = text
-    write_whole(path, named.encode())
+    Writer(overwrite=overwrite).write(path, named.encode())

@@ -9,12 +9,13 @@ from torch import nn
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import External
 from gdldsl.compiler import analyse_file
+from gdldsl.data.footprint import writer_beside
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, suggest
 from gdldsl.export.exporter import ITERATIONS, Exported, export_model
 from gdldsl.export.formats import FORMATS
 from gdldsl.extras import require_extra
-from gdldsl.files import write_whole
 from gdldsl.training.run import SPEC, open_run
+from gdldsl.training.run_files import run_files
 
 
 def destination(run: Path, out: Path | None, format_name: str | None) -> tuple[Path, str]:
@@ -34,14 +35,6 @@ def destination(run: Path, out: Path | None, format_name: str | None) -> tuple[P
         message = f"this name ends in `.{ending}`, and the format is `{chosen}`"
         raise error(Code.ARGUMENT, message, Span(str(out)), "change one of them")
     return out, chosen or ending
-
-
-def _check_free(out: Path, overwrite: bool) -> None:
-    if out.is_dir():
-        raise error(Code.FILE, "this is a folder", Span(str(out)), "give `-o` the name of a file")
-    if out.exists() and not overwrite:
-        remedy = "pass `--overwrite` to replace it, or give `-o` another name"
-        raise error(Code.FILE, "this file already exists", Span(str(out)), remedy)
 
 
 def _read_spec(run: Path) -> tuple[list[str], Mapping[str, Span]]:
@@ -66,7 +59,6 @@ def export_run(
     """What `gdlc export` does. `blocks` are the modules for a spec's `external` stages."""
     folder = Path(run)
     path, format_name = destination(folder, Path(out), format)
-    _check_free(path, overwrite)
     if format_name == "onnx":
         require_extra("onnx", "an export to ONNX", Span(str(path)))
     external, spans = _read_spec(folder)
@@ -77,9 +69,10 @@ def export_run(
             raise Refusal(Code.EXPORT, message, remedy, external[0])
         blueprint, model = open_run(folder, blocks)
         source = Path(data) if data else None
+        writer = writer_beside([source], blueprint, run_files(folder), overwrite)
+        writer.check(path)
         exported = export_model(blueprint, model, format_name, iterations, source, blocks)
     except Refusal as refusal:
         raise refusal.at(spans.get(refusal.about, Span(str(folder)))) from refusal.__cause__
-    _check_free(path, overwrite)  # again, since an export takes long
-    write_whole(path, exported.content)
+    writer.write(path, exported.content)
     return blueprint, exported

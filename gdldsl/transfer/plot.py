@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.files import write_whole
+from gdldsl.files import Writer, marked
 from gdldsl.transfer.report import Report, Row
 
 FORMATS = ("png", "svg", "pdf")
@@ -22,15 +22,18 @@ COLOURS = {
     "consistency": "#cc79a7",
 }
 PANELS_IN_A_ROW = 3
+CREATOR = "gdlc transfer --plot"  # each format stores it as plain text
+PLOT = marked("a plot of `gdlc transfer`", CREATOR.encode())
 
 
-def check_plot_path(path: Path) -> None:
+def check_plot_path(path: Path, writer: Writer) -> None:
     if path.suffix[1:].lower() not in FORMATS:
         remedy = "end its name in `.png`, `.svg` or `.pdf`"
         raise error(Code.ARGUMENT, "this is no name for a plot", Span(str(path)), remedy)
+    writer.check(path, PLOT)
 
 
-def write_plot(report: Report, path: Path) -> None:
+def write_plot(report: Report, path: Path, writer: Writer) -> None:
     panels = [
         (change or study.title, [row for row in study.rows if row.get("change") == change])
         for study in report.studies
@@ -48,8 +51,8 @@ def write_plot(report: Report, path: Path) -> None:
     figure.legend(handles=list(legend.values()), loc="outside right lower", frameon=False)
     figure.suptitle(report.heading, parse_math=False)
     picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)
-    write_whole(path, picture.getvalue())
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130, metadata={"Creator": CREATOR})
+    writer.write(path, picture.getvalue(), PLOT)
 
 
 def _draw(axes: Axes, rows: list[Row]) -> None:

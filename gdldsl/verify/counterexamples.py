@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.diagnostics import counted
-from gdldsl.files import write_whole
+from gdldsl.files import Writer, marked
+from gdldsl.files.modules import MODULE
 from gdldsl.verify import measures, replay, sizes, submodules
 from gdldsl.verify.actions import Action, Motion
 from gdldsl.verify.batches import Batch
@@ -26,6 +27,12 @@ from gdldsl.verify.shrinking import Shrinker
 from gdldsl.verify.subject import CallFailed, Subject
 
 LONGEST_ARGUMENT = 200  # characters, in a report
+CHECKED, CASE, SCRIPT = "checked_model.py", "case.safetensors", "replay.py"
+KINDS = {
+    CHECKED: MODULE,
+    CASE: marked("a counterexample", b'"__metadata__":{"case":'),
+    SCRIPT: marked("gdlc's script", b'"""Replays a failure that gdlc found'),
+}
 
 
 def explained(
@@ -57,8 +64,18 @@ def explained(
     return tuple(findings), None
 
 
+def check_folder(folder: Path, module: str | None, writer: Writer) -> None:
+    """Raises GdlError unless a counterexample to `module`, or to the spec's, could be saved."""
+    for name in (CASE, SCRIPT) if module else KINDS:
+        writer.check(folder / name, KINDS[name])
+
+
 def save_counterexample(
-    report: Report, folder: Path | None = None, module: str | None = None, code: str | None = None
+    report: Report,
+    folder: Path | None = None,
+    module: str | None = None,
+    code: str | None = None,
+    writer: Writer | None = None,
 ) -> Report:
     """Writes `case.safetensors` and `replay.py`, and returns the report with the command to run.
 
@@ -71,12 +88,13 @@ def save_counterexample(
     if not (example and example.case):
         return report
     folder = folder or Path(tempfile.mkdtemp(prefix="gdlc-"))
+    writer, files = writer or Writer(), {}
     if module:
         file, _, name = module.rpartition(":")
         module = f"{Path(file).resolve()}:{name}"
     elif code:
-        write_whole(folder / "checked_model.py", code.encode())
-        module = f"checked_model.py:{report.model}"
+        files[CHECKED] = code.encode()
+        module = f"{CHECKED}:{report.model}"
     groups, description = _contents(example.case)
     description |= {"title": example.title, "seed": report.seed, "module": module}
     tensors = {
@@ -85,9 +103,11 @@ def save_counterexample(
         for name, values in entries.items()
         if values.dtype in replay.DTYPES.values()
     }
-    write_whole(folder / "case.safetensors", save(tensors, {"case": json.dumps(description)}))
-    write_whole(folder / "replay.py", Path(replay.__file__).read_bytes())
-    command = f"python {shlex.quote(str(folder / 'replay.py'))}{'' if module else ' FILE.py:NAME'}"
+    files[CASE] = save(tensors, {"case": json.dumps(description)})
+    files[SCRIPT] = Path(replay.__file__).read_bytes()
+    for name, content in files.items():
+        writer.write(folder / name, content, KINDS[name])
+    command = f"python {shlex.quote(str(folder / SCRIPT))}{'' if module else ' FILE.py:NAME'}"
     return replace(report, counterexample=replace(example, replay=command))
 
 

@@ -37,7 +37,7 @@ def test_a_failed_check_exits_1_and_keeps_the_old_module(tmp_path):
     )
     (tmp_path / "m.gdl").write_text(spec(body))
     (tmp_path / "m.py").write_text("old")
-    result = gdlc(tmp_path / "m.gdl", "-o", tmp_path)
+    result = gdlc(tmp_path / "m.gdl", "-o", tmp_path, "--overwrite")
     assert result.exit_code == 1
     assert "non-constant" in result.output
     assert (tmp_path / "m.py").read_text() == "old"

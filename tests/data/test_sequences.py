@@ -13,6 +13,7 @@ from gdldsl.data.predictions import write_predictions
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits import make_folds
 from gdldsl.diagnostics import GdlError
+from gdldsl.files import Writer
 
 
 @pytest.fixture
@@ -100,7 +101,9 @@ def test_one_class_is_enough_where_a_symmetry_moves_it(read):
 
 def written(tmp_path, y_type, values):
     for name in ("out.csv", "out.npz"):
-        write_predictions(tmp_path / name, output_fields(blueprint(y_type)), {"y": values})
+        write_predictions(
+            tmp_path / name, output_fields(blueprint(y_type)), {"y": values}, Writer()
+        )
     with np.load(tmp_path / "out.npz") as arrays:
         table = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
         return table, {name: array.tolist() for name, array in arrays.items()}
