@@ -10,6 +10,7 @@ from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
+from gdldsl.blueprint.migration import from_version_1
 from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
@@ -18,7 +19,7 @@ from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
 from gdldsl.blueprint.sums import Combination
 from gdldsl.blueprint.training import TrainOptions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 AnyOperation = Annotated[
     Local
@@ -80,7 +81,7 @@ class Stage(Node):
 class Blueprint(Node):
     """Stages stand in an order in which they can run."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     name: Name
     domains: dict[Name, Domain]
     symmetries: tuple[Symmetry, ...]
@@ -164,4 +165,6 @@ class Blueprint(Node):
             raise ValueError(
                 f"the blueprint has format {version}, and this gdlc reads up to {FORMAT_VERSION}"
             )
+        if version == 1:
+            return from_version_1(cls.model_validate_json(json.dumps(document | {"version": 2})))
         return cls.model_validate_json(text)

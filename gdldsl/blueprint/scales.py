@@ -84,6 +84,8 @@ class Pool(Transport):
     """Removes domains, by an aggregate that ignores order. A nested set pools into its parent.
 
     `"max"` ranks features with a sign or direction by their norm, and averages ties.
+    An output that sums a set with points gets a fitted constant for each value of the categories
+    in `offsets`: by default, all on that set that the sum reads.
     """
 
     positional: ClassVar[int] = 3
@@ -92,6 +94,7 @@ class Pool(Transport):
         tuple[Name, ...], Field(min_length=1), Takes(("set", "edges", "labels", "grid"), many=True)
     ]
     by: Literal["sum", "mean", "max", "attention"] = "sum"
+    offsets: Annotated[tuple[Name, ...] | None, Takes(("declared field",), many=True)] = None
 
     @property
     def aggregation(self) -> str:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from gdldsl.blueprint.field_types import Category, Point, Scalar
+from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output
+from gdldsl.blueprint.offsets import check_offsets, offset_kinds
 from gdldsl.blueprint.parts import Site
-from gdldsl.blueprint.scales import Pool
 from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Program
@@ -30,21 +30,17 @@ def returned(program: Program, unit: ModelUnit, output: Output) -> str:
 
 def _with_offsets(program: Program, unit: ModelUnit, output: Output, code: str) -> str:
     """A sum over points, such as an energy, gets a constant for each point of each kind."""
-    stages = {stage.name: stage for stage in program.blueprint.stages}
-    pool = stages[output.source].operation if output.source in stages else None
-    is_invariant = output.typed.type == Scalar() and not output.typed.flips
-    if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
+    check_offsets(program.blueprint)
+    kinds = offset_kinds(program.blueprint).get(output.name)
+    if kinds is None:
         return code
-    rows = pool.arrivals(program.context, output.site)[0].site.rows
-    fields = [f for f in program.blueprint.inputs if rows and f.site == Site(rows=rows)]
-    if not any(isinstance(field.typed.type, Point) for field in fields):
-        return code
-    owners = unit.owners(rows, None)
-    kinds, classes = call("torch.zeros_like", f"{owners}.index"), 1
-    for field in reversed(fields):
-        kind = field.typed.type
-        if isinstance(kind, Category) and not kind.domain and not field.typed.channels:
-            kinds = unit.get(program.operand(field.name, field.site))
-            (classes,) = program.domains.components(kind)
-    module = call("Offsets", classes, output.typed.channels or 1)
-    return call(unit.member(f"_offsets_{output.name}", module), code, kinds, owners)
+    owners, rows = unit.owners(kinds.rows, None), []
+    for name, first in kinds.firsts.items():
+        positions = unit.get(program.operand(name, Site(rows=kinds.rows)))
+        rows.append(f"{positions} + {first}" if first else positions)
+    if len(rows) > 1:
+        index = call("torch.stack", f"[{', '.join(rows)}]", 1)
+    else:
+        index = rows[0] if rows else call("torch.zeros_like", f"{owners}.index")
+    module = call("Offsets", kinds.count, output.typed.channels or 1)
+    return call(unit.member(f"_offsets_{output.name}", module), code, index, owners)

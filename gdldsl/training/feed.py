@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.derived import summed_sets
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.derived import summed_sets
 from gdldsl.training.shelf import Shelf
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.

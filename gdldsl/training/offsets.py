@@ -45,7 +45,8 @@ def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tenso
     def count(module: Any, arguments: tuple[Any, ...]) -> None:
         _, kinds, owners = arguments
         classes = len(module.bits)
-        flat = (owners.index * classes + kinds).bincount(minlength=owners.total * classes)
+        places = owners.index * classes + kinds.movedim(0, -1)
+        flat = places.flatten().bincount(minlength=owners.total * classes)
         counts.append(flat.view(-1, classes).cpu())
 
     with offsets_of(model, output).register_forward_pre_hook(count):

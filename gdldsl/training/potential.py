@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from gdldsl.blueprint.derivatives import Gradient
+from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.blueprint.field_types import Point, Scalar
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.xyz import check_atomic
 from gdldsl.diagnostics import Code, Refusal, listing
-from gdldsl.training.derived import derived_outputs
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ def find_potential(blueprint: Blueprint) -> Potential:
     check_atomic(blueprint)
     fields = input_fields(blueprint)
     positions = _positions(blueprint, fields)
-    derived = [d for d in derived_outputs(blueprint) if d.operation.operands[1] == positions]
+    derived = [d for d in derived_outputs(blueprint) if d.by == positions]
     energy = _energy(blueprint, {each.of for each in derived})
     properties = {"energy": (energy, 1.0)}
     for each in (each for each in derived if each.of == energy):

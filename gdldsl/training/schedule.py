@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.blueprint.training import TrainOptions
-from gdldsl.training.derived import derived_outputs
 from gdldsl.training.feed import Feed
 
 FEWEST_EPOCHS = 10

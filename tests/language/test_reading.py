@@ -62,8 +62,8 @@ def test_blueprint_round_trips(name):
 
 def test_blueprint_of_a_newer_format_or_with_code_in_a_name_is_refused():
     document = json.loads(analyse_text(MUTAG).to_json())
-    with pytest.raises(ValueError, match="format 2"):
-        Blueprint.from_json(json.dumps(document | {"version": 2}))
+    with pytest.raises(ValueError, match="format 3"):
+        Blueprint.from_json(json.dumps(document | {"version": 3}))
     with pytest.raises(ValueError, match="must be a name"):
         Blueprint.from_json(json.dumps(document | {"name": "M(); import os"}))
 

@@ -1,0 +1,99 @@
+"""Which sums get a constant for each kind of element, as an energy does for each species."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from gdldsl.blueprint.base import Label
+from gdldsl.blueprint.field_types import Category, Point, Scalar
+from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.scales import Pool
+from gdldsl.diagnostics import Code, Refusal, listing
+
+if TYPE_CHECKING:
+    from gdldsl.blueprint.model import Blueprint, Output
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """The values of some categories on `rows`, one category after another. With none, one kind."""
+
+    rows: str
+    classes: dict[str, tuple[Label, ...]]
+
+    @property
+    def firsts(self) -> dict[str, int]:
+        """Where the kinds of each category begin."""
+        starts = accumulate(map(len, self.classes.values()), initial=0)
+        return dict(zip(self.classes, starts, strict=False))
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.classes.values())) or 1
+
+
+def offset_kinds(blueprint: "Blueprint") -> dict[str, Kinds]:
+    """For each output that has offsets: an invariant that is a sum over a set with points."""
+    found = {}
+    for output in blueprint.outputs:
+        if summed := _summed(blueprint, output):
+            pool, rows = summed
+            found[output.name] = kinds_of(blueprint, output, rows, pool.offsets)
+    return found
+
+
+def kinds_of(
+    blueprint: "Blueprint", output: "Output", rows: str, names: Iterable[str] | None = None
+) -> Kinds:
+    """By default, of the categories that `output` reads; of all, if it reads none.
+
+    They stand in the order of their names, so that of the statements does not matter.
+    """
+    classes = categories_on(blueprint, rows)
+    if names is None:
+        read = {output.source}
+        for stage in reversed(blueprint.stages):
+            if stage.name in read:
+                read.update(stage.operation.operands)
+        names = read & classes.keys() or classes
+    return Kinds(rows, {name: classes[name] for name in sorted(names)})
+
+
+def categories_on(blueprint: "Blueprint", rows: str) -> dict[str, tuple[Label, ...]]:
+    """The inputs that give each element one value which no symmetry moves, with their values."""
+    return {
+        field.name: blueprint.lookup.classes(kind)
+        for field in blueprint.inputs
+        if field.site == Site(rows=rows) and not field.typed.channels
+        if isinstance(kind := field.typed.type, Category) and not kind.domain
+    }
+
+
+def check_offsets(blueprint: "Blueprint") -> None:
+    """Raises Refusal, about the stage, for an `offsets=` that could have no effect."""
+    summed = {o.source: found[1] for o in blueprint.outputs if (found := _summed(blueprint, o))}
+    for stage in blueprint.stages:
+        if not isinstance(stage.operation, Pool) or stage.operation.offsets is None:
+            continue
+        if stage.name not in summed:
+            message = "only a `scalar` output that is this sum, over a set with points, has offsets"
+            raise Refusal(Code.CALL_ARGUMENTS, message, "remove `offsets`", stage.name)
+        offered = categories_on(blueprint, summed[stage.name])
+        if wrong := [name for name in stage.operation.offsets if name not in offered]:
+            raise Refusal(
+                Code.MISMATCH,
+                f"`{wrong[0]}` is no input that gives each of `{summed[stage.name]}` one category",
+                f"name {listing(offered, 'or')}" if offered else "remove `offsets`",
+                stage.name,
+            )
+
+
+def _summed(blueprint: "Blueprint", output: "Output") -> tuple[Pool, str] | None:
+    pool = next((s.operation for s in blueprint.stages if s.name == output.source), None)
+    is_invariant = output.typed.type == Scalar() and not output.typed.flips
+    if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
+        return None
+    rows = pool.arrivals(blueprint.context(), output.site)[0].site.rows
+    types = (field.typed.type for field in blueprint.inputs if field.site == Site(rows=rows))
+    return (pool, rows) if rows and any(isinstance(each, Point) for each in types) else None

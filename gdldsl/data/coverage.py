@@ -1,0 +1,114 @@
+"""Which compositions a model's training data covers. A run stores this, and predicts no others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.offsets import Kinds
+from gdldsl.data.arrays import Array
+from gdldsl.data.compositions import FEW, Counts, counted_kinds, independent, outside, sizes
+from gdldsl.data.dataset import Subset
+from gdldsl.diagnostics import Code, Refusal
+
+
+class Covered(BaseModel):
+    """For each kind, whether it is `seen`, and whether only `alone`, as a few isolated atoms.
+
+    `spanning` is a basis of the compositions whose target is known.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    seen: tuple[bool, ...]
+    alone: tuple[bool, ...]
+    spanning: tuple[tuple[int, ...], ...]
+
+
+class Coverage(BaseModel):
+    """Of one fold, by output. An empty one covers everything."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    outputs: dict[str, Covered] = {}
+
+    @classmethod
+    def of(cls, training: Subset, counts: Counts) -> "Coverage":
+        """`counts` are those of the whole data set that `training` selects from."""
+        outputs, samples = {}, training.samples()
+        for name, kinds in counted_kinds(training.dataset.blueprint).items():
+            own = counts[name][samples]
+            seen, in_company = own.any(0), own[sizes(kinds, own) > 1].any(0)
+            # Many samples of one atom are primitive cells, in which it has neighbours.
+            alone = seen & ~in_company & (own.sum(0) < FEW) & in_company.any()
+            spanning = independent(counts[name][training.selection[name]])
+            outputs[name] = Covered(
+                seen=seen.tolist(), alone=alone.tolist(), spanning=spanning.tolist()
+            )
+        return cls(outputs=outputs)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The `samples`, bool [samples], that are not covered, and why the first of them is not."""
+
+    samples: Array
+    cause: str
+    remedy: str
+
+    def refusal(self, place: str = "") -> Refusal:
+        """`place` says which sample the first one is."""
+        message = f"{place}: {self.cause}" if place else self.cause
+        return Refusal(Code.DATA_VALUE, message, self.remedy)
+
+
+def unseen(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts) -> Gap | None:
+    """The samples with a kind that some fold never trained on. No output is known for them."""
+    gaps = []
+    for name, kinds in counted_kinds(blueprint).items():
+        own = counts[name]
+        for covered in (fold.outputs[name] for fold in folds if name in fold.outputs):
+            in_company = np.outer(sizes(kinds, own) > 1, covered.alone)
+            strange = (own > 0) & (in_company | np.logical_not(covered.seen))
+            if (samples := strange.any(1)).any():
+                kind = int(strange[samples.argmax()].argmax())
+                how = " beside other atoms" if covered.seen[kind] else ""
+                gaps.append((samples, f"training never saw {_names(kinds)[kind]}{how}"))
+    if not gaps:
+        return None
+    cause = min(gaps, key=lambda gap: int(gap[0].argmax()))[1]
+    samples = np.any([samples for samples, _ in gaps], axis=0)
+    return Gap(samples, cause, "train on data that has it, or leave such samples out")
+
+
+def undetermined(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts) -> dict[str, Gap]:
+    """By output, the samples whose offset some fold leaves open. Its derivatives are unharmed."""
+    gaps = {}
+    for name, kinds in counted_kinds(blueprint).items():
+        own = counts[name]
+        samples = np.zeros(len(own), dtype=bool)
+        for covered in (fold.outputs[name] for fold in folds if name in fold.outputs):
+            samples |= outside(own, np.reshape(covered.spanning, (-1, kinds.count)))
+        if samples.any():
+            gaps[name] = Gap(
+                samples,
+                f"the compositions in training do not determine the offset of `{name}` for "
+                f"{_formula(kinds, own[samples.argmax()])}",
+                "add isolated atoms of each species to the training data, or other compositions",
+            )
+    return gaps
+
+
+def _names(kinds: Kinds) -> list[str]:
+    named = [f"`{label}` in `{name}`" for name, each in kinds.classes.items() for label in each]
+    return named or [f"an element of `{kinds.rows}`"]
+
+
+def _formula(kinds: Kinds, counts: Array) -> str:
+    parts = []
+    for name, first in kinds.firsts.items():
+        own = zip(counts[first:], kinds.classes[name], strict=False)
+        parts.append(", ".join(f"{n} `{label}`" for n, label in own if n) + f" in `{name}`")
+    return " and ".join(parts) or f"{counts[0]} of `{kinds.rows}`"
