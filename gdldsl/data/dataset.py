@@ -54,11 +54,13 @@ class Dataset:
 
     @cached_property
     def inputs(self) -> list[Field]:
-        return [replace(f, is_wide=f.name in self.widened) for f in input_fields(self.blueprint)]
+        fields = self.record.worded(input_fields(self.blueprint))
+        return [replace(f, is_wide=f.name in self.widened) for f in fields]
 
     @cached_property
     def outputs(self) -> list[Field]:
-        return [replace(f, is_wide=f.name in self.widened) for f in output_fields(self.blueprint)]
+        fields = self.record.worded(output_fields(self.blueprint))
+        return [replace(f, is_wide=f.name in self.widened) for f in fields]
 
     @cached_property
     def sample_of(self) -> dict[str | None, Array]:

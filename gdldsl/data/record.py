@@ -1,7 +1,71 @@
 """What reading decided from a file's content. A run stores it, and reads later files by it."""
 
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict
+
+from gdldsl.data.fields import Field
+
+Direction = Literal["directed", "both listed", "reverses added"]
+
+
+class Layout(BaseModel):
+    """The columns of one table, by their numbers from 0. `header` is empty where it had none."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    header: tuple[str, ...]
+    width: int
+    fields: dict[str, tuple[int, ...]]
+    keys: tuple[int, ...] = ()  # a row's id, or an edge's two ends
+    roles: tuple[int, ...] = ()
+    decimal_mark: str = ""  # empty where no number had one
 
 
 class Record(BaseModel):
+    """`layouts` has each table by its job, such as `nodes`, and `classes` the words that the
+    classes of a `category(n)` stand for. `sources` has the arrays, files or properties that filled
+    each field, in formats without columns. `is_kept` is false for a run of format 1, which kept
+    none of this, so that each file is read by its own content.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    layouts: dict[str, Layout] = {}
+    classes: dict[str, tuple[str, ...]] = {}
+    directions: dict[str, Direction] = {}
+    sources: dict[str, tuple[str, ...]] = {}
+    is_kept: bool = True
+
+    def worded(self, fields: Iterable[Field]) -> list[Field]:
+        """`fields`, with the training file's words in place of the numbers of their classes."""
+        return [replace(f, classes=self.classes.get(f.name, f.classes)) for f in fields]
+
+
+class Recorder:
+    """One reading's decisions: those of `given` where it has them, else made and noted here.
+
+    `bound` names the fields whose source the user gave for this very file.
+    """
+
+    def __init__(self, given: Record | None, bound: Collection[str], targets: bool) -> None:
+        self.given, self.bound, self.targets = given, bound, targets
+        self.is_format_1 = given is not None and not given.is_kept
+        start = given or Record()
+        self.layouts, self.classes = dict(start.layouts), dict(start.classes)
+        self.directions, self.sources = dict(start.directions), dict(start.sources)
+        self.added: dict[str | None, int] = {}  # of each domain, the rows that no file has
+
+    @property
+    def learns_words(self) -> bool:
+        return self.given is None or self.is_format_1
+
+    def record(self) -> Record:
+        return self.given or Record(
+            layouts=self.layouts,
+            classes=self.classes,
+            directions=self.directions,
+            sources=self.sources,
+        )
