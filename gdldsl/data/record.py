@@ -27,8 +27,10 @@ class Layout(BaseModel):
 class Record(BaseModel):
     """`layouts` has each table by its job, such as `nodes`, and `classes` the words that the
     classes of a `category(n)` stand for. `sources` has the arrays, files or properties that filled
-    each field, in formats without columns. `is_kept` is false for a run of format 1, which kept
-    none of this, so that each file is read by its own content.
+    each field, in formats without columns, and `keys` the keys of a Python sample or NPZ file.
+    `as_values` names the categories that these held as declared values, not as positions.
+    `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
+    by its own content.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -37,6 +39,8 @@ class Record(BaseModel):
     classes: dict[str, tuple[str, ...]] = {}
     directions: dict[str, Direction] = {}
     sources: dict[str, tuple[str, ...]] = {}
+    keys: dict[str, tuple[str, ...]] = {}
+    as_values: tuple[str, ...] = ()
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:
