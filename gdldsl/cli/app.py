@@ -10,7 +10,8 @@ from gdldsl.cli.compile import compile_specs
 from gdldsl.cli.editing import fmt, lsp, new
 from gdldsl.cli.explain import explain
 from gdldsl.cli.export import export
-from gdldsl.cli.training import predict, train
+from gdldsl.cli.predict import predict
+from gdldsl.cli.training import train
 from gdldsl.cli.transfer import transfer
 
 app = typer.Typer(

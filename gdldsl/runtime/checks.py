@@ -40,9 +40,9 @@ def grid_shape(field: str, x: Tensor, axes: int, dims: int, multiple: int = 1) -
 def check_numbers(
     field: str, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype, rows: int | None = None
 ) -> int:
-    """Checks that `x` is [rows, *shape] in the model's `dtype`, and returns its rows."""
+    """Checks that `x` is [rows, *shape] in the model's `dtype` or float64, and returns its rows."""
     _check_shape(field, x, shape, rows)
-    if x.dtype != dtype and not (
+    if x.dtype not in (dtype, torch.float64) and not (
         x.is_floating_point() and torch.is_autocast_enabled(x.device.type)
     ):
         raise ValueError(f"{field}: expected {dtype}, as the model has, got {x.dtype}")
