@@ -6,8 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gdldsl.runtime.attention_tiles import _attend_by_tiles
 from gdldsl.runtime.dispatch import _is_tunable, _needs_plain_gradients, _plain_gradients
 from gdldsl.runtime.segments import Segments, _segment_sizes
+
+# With at most this many senders, tiles would save little, and reading their number costs a wait.
+_FEW_SENDERS = 256
 
 
 def _attend_plainly(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor) -> Tensor:
@@ -88,13 +92,42 @@ def _attend_by_size(
     return found.new_zeros(len(query), *found.shape[1:]).index_copy(0, asking[kept], found)
 
 
+def _has_few(senders: Segments) -> bool:
+    """Whether all scores of the batch are as cheap. A trace at open sizes cannot ask."""
+    rows, total = senders.index.shape[0], senders.total
+    if torch.compiler.is_dynamo_compiling() or not isinstance(rows, int):
+        return False
+    return rows <= _FEW_SENDERS or (isinstance(total, int) and total == 1)
+
+
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    receivers: Segments,
+    senders: Segments,
+    heads: int,
+    at_once: bool,
+) -> Tensor:
+    """`set_attention`. Without a tuned kernel, `at_once` scores each pair of rows in the batch."""
+    q, k, v = [x.unflatten(-1, (heads, -1)).flatten(1, -2) for x in (query, key, value)]
+    result = _attend_by_size(q, k, v, receivers, senders) if _is_tunable(query) else None
+    if result is None and at_once:
+        allowed = receivers.index[:, None] == senders.index
+        q, k, v = q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1)
+        result = _attend_plainly(q, k, v, allowed).transpose(0, 1)
+    elif result is None:
+        result = _attend_by_tiles(q, k, v, receivers, senders)
+    return result.reshape(query.shape[0], *value.shape[1:])
+
+
 def attend_along(query: Tensor, key: Tensor, value: Tensor, axis: int, heads: int) -> Tensor:
     """Attention of each element along `axis` over all of them. The other axes are further heads."""
     if query.shape[0] == 0:
         return value
     q, k, v = [x.movedim(axis, 0) for x in (query, key, value)]
     one = Segments(torch.zeros(q.shape[0], dtype=torch.int64, device=q.device), 1)
-    return set_attention(q, k, v, one, one, heads).movedim(0, axis)
+    return _attend(q, k, v, one, one, heads, at_once=True).movedim(0, axis)
 
 
 def set_attention(
@@ -104,13 +137,6 @@ def set_attention(
 
     `query` and the result are [receivers, ..., W]; `key` and `value` are [senders, ..., W]. The
     last axis splits into `heads` contiguous groups, and middle axes are further heads. A receiver
-    without senders gets 0. In eager mode on the CPU the cost is the sum of the sets' squared sizes;
-    elsewhere the sizes are unknown to the host, and it is the square of the whole batch.
+    without senders gets 0. The cost is the sum of the sets' squared sizes.
     """
-    q, k, v = [x.unflatten(-1, (heads, -1)).flatten(1, -2) for x in (query, key, value)]
-    result = _attend_by_size(q, k, v, receivers, senders) if _is_tunable(query) else None
-    if result is None:
-        allowed = receivers.index[:, None] == senders.index
-        q, k, v = q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1)
-        result = _attend_plainly(q, k, v, allowed).transpose(0, 1)
-    return result.reshape(query.shape[0], *value.shape[1:])
+    return _attend(query, key, value, receivers, senders, heads, at_once=_has_few(senders))

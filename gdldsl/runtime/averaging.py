@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.accumulation import _selected, _summable
 from gdldsl.runtime.layers import Exact
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.solver import _generators, _joint_matrices, _joint_permutation
@@ -96,7 +97,7 @@ class Copies(_Moving):
 
     def forward(self, x: Tensor) -> Tensor:
         leading = x.shape[: -len(self.shape)]
-        x = x.reshape(-1, *self.entries).index_select(1, self.images).unflatten(1, (self.order, -1))
+        x = _selected(x.reshape(-1, *self.entries), 1, self.images).unflatten(1, (self.order, -1))
         x = x if self.signs is None else x * self.signs
         x = x if self.inverses is None else x @ self.inverses(x)
         return x.reshape(*leading, self.order, *self.shape)
@@ -110,5 +111,6 @@ class Average(_Moving):
         y = y.reshape(-1, self.order, *self.entries)
         y = y if self.signs is None else y * self.signs
         y = y if self.matrices is None else y @ self.matrices(y)
-        total = y.new_zeros(y.shape[0], *self.entries).index_add(1, self.images, y.flatten(1, 2))
-        return (total / self.order).reshape(*leading, *self.shape)
+        terms = _summable(y.flatten(1, 2))
+        total = terms.new_zeros(y.shape[0], *self.entries).index_add(1, self.images, terms)
+        return (total / self.order).to(y.dtype).reshape(*leading, *self.shape)

@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.accumulation import _selected
 from gdldsl.runtime.layouts import Index
 
 # The number of cells along each axis of a grid.
@@ -62,7 +63,7 @@ def _padded_image(x: Tensor, shape: Shape, before: Shape, after: Shape, wrap: bo
         cells = _extended(cells, before, after, wrap)
         starts = torch.arange(math.prod(x.shape[:-2]), device=x.device) * x.shape[-2]
         # Whole rows of a matrix are gathered, and added back, much faster than slices of a batch.
-        x = x.flatten(0, -2).index_select(0, (starts[:, None] + cells.flatten()).flatten())
+        x = _selected(x.flatten(0, -2), 0, (starts[:, None] + cells.flatten()).flatten())
         shape = tuple(cells.shape)
     return _as_image(x, shape)
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gdldsl.runtime.accumulation import _selected, _summable
 from gdldsl.runtime.cells import (
     Shape,
     _as_image,
@@ -216,6 +217,7 @@ class PlacedWindow(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         read, written = self.axes
-        y = self.linear(x.index_select(read, self.pairs[0]))
-        zeros = y.new_zeros(*x.shape[: read + 1], *y.shape[written + 1 :])
-        return zeros.index_add(written, self.pairs[1], y)
+        y = self.linear(_selected(x, read, self.pairs[0]))
+        terms = _summable(y)
+        zeros = terms.new_zeros(*x.shape[: read + 1], *y.shape[written + 1 :])
+        return zeros.index_add(written, self.pairs[1], terms).to(y.dtype)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gdldsl.runtime.accumulation import _selected
 from gdldsl.runtime.candidates import _search_budget
 from gdldsl.runtime.dispatch import _is_eager_cpu
 from gdldsl.runtime.graph import Graph
@@ -38,7 +39,7 @@ class Neighbourhood(NamedTuple):
 
 
 def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    return x.index_select(0, source) - x.index_select(0, target)
+    return _selected(x, 0, source) - _selected(x, 0, target)
 
 
 def _on_pairs(

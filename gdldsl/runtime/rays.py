@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.accumulation import _summable
 from gdldsl.runtime.dispatch import _is_traced, _is_tunable
 from gdldsl.runtime.graph import Graph
 from gdldsl.runtime.layers import Dense, Exact
@@ -145,7 +146,9 @@ class Interaction(nn.Module):
         at = source.index[:, None, None].expand(
             -1, math.prod(states[0].shape[2:]) // channels, channels
         )
-        heard = [[each.gather(0, at) for each in x.unbind(1)] for x in by_channels]
+        heard = [
+            [_summable(each).gather(0, at).to(x.dtype) for each in x.unbind(1)] for x in by_channels
+        ]
         like, hidden = heard[0][0], self.radial(rays.lengths)
         harmonics = [
             [y[:, None, None].expand_as(like) for y in each.unbind(1)] for each in rays.harmonics

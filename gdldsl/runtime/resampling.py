@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gdldsl.runtime.accumulation import _selected
 from gdldsl.runtime.cells import Shape, _as_image, _from_image, _padded_image
 
 
@@ -54,7 +55,7 @@ class Blocks(NamedTuple):
 
     def _taken(self, image: Tensor, axis: int, cells: Tensor) -> Tensor:
         size = image.shape[axis]
-        return image.index_select(axis, cells % size if self.wrap else cells.clamp(0, size - 1))
+        return _selected(image, axis, cells % size if self.wrap else cells.clamp(0, size - 1))
 
     def _covered(
         self, x: Tensor, shape: Shape, join: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -117,7 +118,7 @@ def refine_cells(x: Tensor, shape: Shape, stride: int) -> Tensor:
         for axis, size in enumerate(shape, 2):
             steps, overhang = torch.arange(size, device=x.device), image.shape[axis] * stride - size
             halves = [(steps + (overhang + i) // 2) // stride for i in (0, 1)]
-            image = _midway(*[image.index_select(axis, blocks) for blocks in halves])
+            image = _midway(*[_selected(image, axis, blocks) for blocks in halves])
         return _from_image(image, x)
     # The first has the faster gradient, but can round to the wrong block for other strides.
     mode = "nearest" if stride == 2 else "nearest-exact"

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gdldsl.runtime.accumulation import _selected, _summable
+
 
 class Segments(NamedTuple):
     """The owner of each row, int64 [N] in any order, among `total` owners that may be empty."""
@@ -27,18 +29,21 @@ def _segment_sizes(segments: Segments) -> Tensor:
 
 def spread(x: Tensor, segments: Segments) -> Tensor:
     """Give each row its owner's value: [total, ...] -> [N, ...]."""
-    return x.index_select(0, segments.index)
+    return _selected(x, 0, segments.index)
 
 
 def segment_sum(x: Tensor, segments: Segments) -> Tensor:
     """The sum of each owner's rows: [N, ...] -> [total, ...]."""
-    index = _per_row(segments.index, x).expand_as(x)
-    return x.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, x)
+    index, terms = _per_row(segments.index, x).expand_as(x), _summable(x)
+    total = terms.new_zeros(segments.total, *x.shape[1:]).scatter_add(0, index, terms)
+    return total if terms is x else total.to(x.dtype)
 
 
 def segment_mean(x: Tensor, segments: Segments) -> Tensor:
     """The mean of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...]."""
-    return segment_sum(x, segments) / _per_row(_segment_sizes(segments).clamp(min=1), x)
+    sizes = _per_row(_segment_sizes(segments).clamp(min=1), x)
+    mean = segment_sum(_summable(x), segments) / sizes
+    return mean.to(x.dtype) if x.is_floating_point() else mean
 
 
 def _near_largest(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:

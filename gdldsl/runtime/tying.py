@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.accumulation import _selected
 from gdldsl.runtime.dispatch import _is_tunable
 from gdldsl.runtime.flows import _joint_flows, flowing_basis
 from gdldsl.runtime.layers import Exact
@@ -149,9 +150,9 @@ class Tying(nn.Module):
     def _expanded(self, coordinates: Tensor) -> Tensor:
         if self.positions is None:
             table = coordinates.flatten(0, -2)
-            table = table if self.rows is None else table.index_select(0, self.rows)
+            table = table if self.rows is None else _selected(table, 0, self.rows)
             return table.view(-1, self.matrix[1])
-        table = coordinates.index_select(1, self.positions.flatten())
+        table = _selected(coordinates, 1, self.positions.flatten())
         if self.values is not None:
             table = table.unflatten(1, self.positions.shape)
             table = torch.einsum("pdk,tpkio->tpdio", self.values(table), table)
