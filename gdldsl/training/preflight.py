@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from gdldsl.blueprint.field_types import Category
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.constancy import check_outputs_vary
 from gdldsl.training.feed import Batch, Feed
 
 
@@ -27,22 +28,29 @@ def check_sizes(model: nn.Module, feed: Feed) -> None:
             feed.batch(feed.samples[first : first + 1]).results(model)
 
 
+def check_calibrated(model: nn.Module, train: Feed, *held_out: Feed) -> list[str]:
+    """The checks that need the model's scalings to be fitted. Returns notes for the user."""
+    for feed in (train, *held_out):
+        check_masked_targets(model, feed)
+    return check_outputs_vary(model, train)
+
+
 @torch.no_grad()
 def check_masked_targets(model: nn.Module, feed: Feed) -> None:
-    """Refuses a target that its output's `mask` rules out, since its loss would be infinite."""
+    """Refuses a target that its output's `mask` rules out, and so any where the mask is all 0."""
     model.eval()
     declared = zip(feed.dataset.outputs, feed.dataset.blueprint.outputs, strict=True)
     outputs = [o for o, d in declared if isinstance(d.typed.type, Category) and d.typed.type.mask]
     for batch in feed.in_order() if outputs else ():
         results = batch.results(model)
         for output in outputs:
-            for row in _ruled_out(batch, output, results[output.name])[:1]:
+            if rows := _ruled_out(batch, output, results[output.name]):
                 raise error(
                     Code.DATA_VALUE,
-                    f"the target of `{output.name}` in row {row} of the data (from 0) is a class "
-                    "that its mask rules out",
+                    f"the target of `{output.name}` in row {rows[0]} of the data (from 0) is a "
+                    "class that its mask rules out",
                     Span(feed.dataset.path),
-                    "correct the target or the mask, or leave the target out",
+                    "correct the target or the mask, or leave the target out, as -1 does in NPZ",
                 )
 
 
