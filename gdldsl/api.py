@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from gdldsl.blueprint.model import Blueprint
     from gdldsl.compiler import Compiled
+    from gdldsl.training.run import StoredRun
 
 Place: TypeAlias = str | os.PathLike[str]
 Spec: TypeAlias = Place
@@ -74,34 +75,39 @@ def symmetrize(module: nn.Module, spec: Spec, settings: Settings = None) -> nn.M
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder, opened. `metrics` is its metrics.json; an unfinished run has none."""
+    """A run folder, opened. `metrics` is its metrics.json; an unfinished run has none.
+
+    `models` has one for each fold, and `model` is the first.
+    """
 
     folder: Path
     model: nn.Module = field(repr=False)
+    models: Sequence[nn.Module] = field(repr=False)
     metrics: dict[str, Any] = field(repr=False)
-    _blueprint: Blueprint = field(repr=False)
+    _stored: StoredRun = field(repr=False)
 
-    def predict(self, data: Data, *, bind: Bindings = None) -> dict[str, Any]:
+    def predict(
+        self, data: Data, *, bind: Bindings = None, outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
         """Each output for all rows of `data`, in order, with probabilities in place of logits.
 
-        An output is one tensor, or a list of its rows where their grids differ in size.
+        It is the mean over `models`, as one tensor, or as a list of its rows where their grids
+        differ in size. `outputs` names those that are wanted.
         """
-        from gdldsl.analysis import rebind
-        from gdldsl.training.prediction import predict_tensors
+        from gdldsl.training.prediction import Predictor
 
-        blueprint = rebind(self._blueprint, _assignments(bind))
-        return predict_tensors(self.model, data, blueprint, set(bind or {}))
+        return Predictor(self._stored, _assignments(bind), outputs).tensors(data)
 
 
 def open_run(folder: Place, *, blocks: Mapping[str, nn.Module] | None = None) -> Run:
-    """Opens what `train` or `gdlc train` wrote. This executes the run's module.
+    """Opens what `train` or `gdlc train` wrote, and executes nothing from it.
 
-    The model is on the CPU, in evaluation mode, with copies of any `external` `blocks`.
+    The models are on the CPU, in evaluation mode, with copies of any `external` `blocks`.
     """
-    from gdldsl.training import run
+    from gdldsl.training.run import StoredRun
 
-    blueprint, model = run.open_run(Path(folder), blocks, keep_precision=True)
-    return Run(Path(folder), model, run.read_metrics(Path(folder)), blueprint)
+    stored = StoredRun.open(Path(folder), blocks)
+    return Run(stored.folder, stored.model, stored.models, stored.metrics, stored)
 
 
 def train(

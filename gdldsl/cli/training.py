@@ -41,7 +41,7 @@ def train(
     compiled = compile_and_warn(spec, settings, bindings)
 
     from gdldsl.training.experiment import Job, program_of, train_run
-    from gdldsl.training.loop import describe
+    from gdldsl.training.scores import score_lines
     from gdldsl.training.stopping import Stopped
     from gdldsl.training.team import Echoed, assemble
 
@@ -73,6 +73,5 @@ def train(
         typer.echo(f"{out}: {stopped}", err=True)
         raise typer.Exit(128 + stopped.number) from None
     if team.leads:
-        over = f", mean of {count} folds" if (count := len(metrics["folds"])) > 1 else ""
-        typer.echo(f"test{over}: {describe(metrics['test'])}")
+        typer.echo("\n".join(score_lines(metrics)))
         typer.echo(f"wrote {out}" if has_trained else f"{out} is finished already")

@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.archive import array_names
-from gdldsl.data.arrays import Array, Ragged, in_blocks
+from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
+from gdldsl.data.compositions import Counts, compositions
 from gdldsl.data.dataset import Dataset, Selection, Subset, Targets
 from gdldsl.data.fields import sources
 from gdldsl.data.graph6 import is_graph6
@@ -21,6 +22,7 @@ from gdldsl.data.node_folder import is_node_folder
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
 from gdldsl.data.tu import is_tu
+from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
 
 INDEX_BYTES = 24  # for each row, to gather it into batches
@@ -40,6 +42,7 @@ class Shard:
     masks: Mapping[str, Selection]
     elements: Array
     shapes: Mapping[str, Array]
+    compositions: Counts
     notes: tuple[str, ...]
 
 
@@ -92,6 +95,28 @@ class Shards(Dataset):
         return Subset(dataset, selection)
 
 
+def parts_of(dataset: Dataset) -> Iterator[Dataset]:
+    """Its samples in memory, in order: all at once, or a shard at a time."""
+    if isinstance(dataset, Shards):
+        return (dataset.read(shard.path) for shard in dataset.shards)
+    return iter([dataset])
+
+
+def selected_parts(subset: Subset) -> Iterator[Subset]:
+    """`parts_of`, each with its share of the selection."""
+    dataset = subset.dataset
+    if isinstance(dataset, Shards):
+        return (dataset.part(subset, index) for index in range(len(dataset.shards)))
+    return iter([subset])
+
+
+def all_compositions(dataset: Dataset) -> Counts:
+    if isinstance(dataset, Shards):
+        own = [shard.compositions for shard in dataset.shards]
+        return {name: np.concatenate([each[name] for each in own]) for name in own[0]}
+    return compositions(dataset)
+
+
 def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     """The NPZ files of a folder, `2` before `10`; none if the data is in another format."""
     files = [file for file in path.glob("*") if file.is_file() and file.name[0] != "."]
@@ -104,11 +129,14 @@ def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     is_data = all(name in held or sources(blueprint, name)[0] in held for name in needed)
     if is_node_folder(path, blueprint) and not (is_data and len(shards) > 1):
         return []
+    return in_natural_order(shards)
 
+
+def in_natural_order(files: Iterable[Path]) -> list[Path]:
     def natural(file: Path) -> tuple[str, str]:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name), file.name
 
-    return sorted(shards, key=natural)
+    return sorted(files, key=natural)
 
 
 def read_for_training(
@@ -117,13 +145,28 @@ def read_for_training(
     bound: Collection[str] = (),
     wide: bool = False,
     record: Record | None = None,
+    entries: Sequence[Path] = (),
 ) -> Dataset:
-    """`read_dataset`, but a folder of shards is checked and summarized one file at a time."""
-    files = shard_files(path, blueprint) or [path]
-    read = partial(read_dataset, blueprint=blueprint, bound=bound, wide=wide, record=record)
+    """`read_dataset`, but a folder of shards is checked and summarized one file at a time.
+
+    Of a folder, only the `entries` are read if any are given.
+    """
+    files = [file for each in entries or [path] for file in shard_files(each, blueprint) or [each]]
+    read: Callable[..., Dataset] = partial(
+        read_dataset, blueprint=blueprint, bound=bound, wide=wide
+    )
     if len(files) == 1:
-        return read(files[0])
-    shards = [_summary(file, read(file)) for file in files]
+        return read(files[0], record=record)
+    if all(map(is_xyz, files)):
+        return read(path, record=record, files=files)
+    shards: list[Shard] = []
+    for file in files:
+        dataset = read(file, record=record)
+        record = dataset.record
+        shards.append(_summary(file, dataset))
+    read = partial(read, record=record)
+    if any(file.suffix.lower() != ".npz" for file in files):
+        read = cache(read)  # text is too slow to parse again for each epoch
     first = shards[0]
     for shard in shards:
         if (own := _mask_names(shard)) != (wanted := _mask_names(first)):
@@ -144,6 +187,7 @@ def read_for_training(
             for role, names in first.masks.items()
         },
         notes=first.notes,
+        record=dataset.record,
         shards=shards,
         read=read,
     )
@@ -179,7 +223,7 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
     return Shard(
         path=path,
         stamp=_stamp(path),
-        size=sum(dataset.dense(n).nbytes for n in dataset.arrays)
+        size=sum(_values(each).nbytes for each in dataset.arrays.values())
         + INDEX_BYTES * sum(rows.values()),
         fingerprint=fingerprint(dataset),
         rows=rows,
@@ -191,8 +235,13 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
         },
         elements=dataset.elements,
         shapes=dataset.shapes,
+        compositions=compositions(dataset),
         notes=dataset.notes,
     )
+
+
+def _values(rows: Rows) -> Array:
+    return rows.values if isinstance(rows, Ragged) else rows
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -222,11 +271,12 @@ def fingerprint(dataset: Dataset) -> str:
         return checksum(np.frombuffer(s.fingerprint.encode(), np.uint8) for s in dataset.shards)
     values = []
     for name, rows in sorted({**dataset.arrays, **dataset.shapes}.items()):
-        array = rows.values if isinstance(rows, Ragged) else rows
+        array = _values(rows)
         # Stored runs have the checksum of the reading for float32, whatever their precision.
         is_widened = name in dataset.widened and array.itemsize > 4
         values.append(array.astype(np.float32) if is_widened else array)
-    return checksum([*values, *(parents for _, parents in sorted(dataset.parents.items()))])
+    values += [parents for _, parents in sorted(dataset.parents.items())]
+    return checksum([*values, *(weights for _, weights in sorted(dataset.weights.items()))])
 
 
 def checksum(arrays: Iterable[Array]) -> str:

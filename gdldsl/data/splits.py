@@ -9,7 +9,7 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.split_file import read_split_file
-from gdldsl.data.strata import Strata
+from gdldsl.data.strata import Groups, Strata
 from gdldsl.diagnostics import Code, Span, error
 
 TEST_SHARE = 0.2
@@ -18,9 +18,27 @@ VALID_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Fold:
+    """`unseen` is the part of `test` that repeats nothing of the other two, unless that is all."""
+
     train: Subset
     valid: Subset
     test: Subset
+    unseen: Subset | None = None
+
+    @property
+    def roles(self) -> dict[str, Subset]:
+        return {"train": self.train, "valid": self.valid, "test": self.test}
+
+    def counts(self) -> dict[str, int]:
+        """How many samples are tested, and are repeats; rows, if the data is one sample."""
+
+        def size(subset: Subset) -> int:
+            if self.train.dataset.num_samples > 1:
+                return len(subset.samples())
+            return sum(int(rows.sum()) for rows in subset.selection.values())
+
+        repeats = _without(self.test.selection, (self.unseen or self.test).selection)
+        return {"tested": size(self.test), "repeats": size(Subset(self.test.dataset, repeats))}
 
 
 def make_folds(
@@ -31,29 +49,36 @@ def make_folds(
     folds: int | None = None,
     splits: Path | None = None,
     seed: int = 0,
+    groups: Groups | None = None,
+    kept: Array | None = None,
 ) -> tuple[list[Fold], list[str]]:
     """The folds, and notes on what was held out. Raises GdlError.
 
     `splits` decides everything. Otherwise a role comes from its own file, else from the masks of
-    `data`, else from a stratified share of the training data; `folds` makes the test sets.
+    `data`, else from a stratified share of the training data; `folds` makes the test sets. What is
+    drawn keeps the `groups` whole, and leaves the `kept` samples to training.
     """
     if splits:
         made = [
             Fold(*(_subset(data, selection) for selection in roles))
             for roles in read_split_file(splits, data)
         ]
-        return _checked(made, str(splits)), []
-    strata, notes = Strata(data, np.random.default_rng(seed)), []
-    training = _training_rows(data)
+        return checked(made, str(splits)), []
+    strata, notes = Strata(data, np.random.default_rng(seed), groups, kept), []
+    training = training_rows(data)
     given_valid = _given(data, valid, "valid")
     if folds:
         if "test" in data.masks:
-            notes.append("--folds replaces the file's test mask, and divides its rows too")
-        pool = {name: rows | _masked(data, "test", name) for name, rows in training.items()}
-        if (count := strata.count(pool)) < folds:
+            notes.append(
+                "`--folds` divides the training rows, and the file's test rows stay unused"
+            )
+        if (count := strata.count(training)) < folds:
             message = f"{count} {strata.noun} with targets cannot make {folds} folds"
             raise error(Code.DATA_SPLIT, message, Span(data.path), "ask for fewer folds")
-        pairs = [(_without(pool, part), Subset(data, part)) for part in strata.deal(pool, folds)]
+        parts = strata.deal(training, folds)
+        pairs = [(_without(training, part), Subset(data, part)) for part in parts]
+        if untested := count - sum(map(strata.count, parts)):
+            notes.append(f"{untested:,} {strata.noun} stay in training in every fold")
     else:
         tested = _given(data, test, "test")
         rest, held_out = _completed(strata, training, tested, TEST_SHARE)
@@ -65,7 +90,7 @@ def make_folds(
     for rest, held_out in pairs:
         rest, validation = _completed(strata, rest, given_valid, VALID_SHARE)
         made.append(Fold(Subset(data, rest), validation, held_out))
-    return _checked(made, data.path), notes
+    return checked(made, data.path), notes
 
 
 def _masked(data: Dataset, role: str, output: str) -> Array:
@@ -73,7 +98,7 @@ def _masked(data: Dataset, role: str, output: str) -> Array:
     return data.labelled[output] & data.masks.get(role, {}).get(output, False)
 
 
-def _training_rows(data: Dataset) -> Selection:
+def training_rows(data: Dataset) -> Selection:
     """The rows of the training mask; for an output without one, those of no other mask."""
     return {
         name: _masked(data, "train", name)
@@ -109,7 +134,7 @@ def _without(selection: Selection, removed: Selection) -> Selection:
     return {name: rows & ~removed[name] for name, rows in selection.items()}
 
 
-def _checked(folds: list[Fold], path: str) -> list[Fold]:
+def checked(folds: list[Fold], path: str) -> list[Fold]:
     remedy = "give more data with targets; training, validation and test each need some"
     for number, fold in enumerate(folds, 1):
         where = f" in fold {number}" if len(folds) > 1 else ""

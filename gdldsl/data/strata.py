@@ -1,4 +1,6 @@
-"""Random divisions of a data set that keep the proportions of its targets."""
+"""Random divisions of a data set that keep the proportions of its targets, and its groups whole."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -6,31 +8,53 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Selection
 from gdldsl.data.fields import Field
 
+Groups = Mapping[str, Array]
+"""For each output, a number from 0 for each row. Rows with the same one are copies."""
+
 QUANTILES = 5  # the strata of a target that is a number
+OUTSIZED = 4  # times the mean size of a group
 
 
 class Strata:
-    """Divides units: the samples where there are several, else the outputs' rows.
+    """Divides groups of units. A unit is a sample where there are several, else an output's row.
 
-    Units stand in a line, sorted by their targets and shuffled among equals. Every k-th of them
-    then has each class in its proportion, to within one unit.
+    Groups stand in a line, sorted by their targets and sizes, and shuffled among equals. Every
+    k-th of them then has each class in its proportion, to within one group. Groups with a `kept`
+    sample are never drawn, nor is an outsized one that alone would fill a held-out part.
     """
 
-    def __init__(self, dataset: Dataset, random: np.random.Generator) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        random: np.random.Generator,
+        groups: Groups | None = None,
+        kept: Array | None = None,
+    ) -> None:
         self.dataset, self._random = dataset, random
         self.noun = "samples" if dataset.num_samples > 1 else "rows"
         self._unit_of, self._total = _units(dataset)
+        self._group_of = np.arange(self._total)
+        if groups is not None:
+            for name, units in self._unit_of.items():
+                self._group_of[units] = self._total + groups[name]
+        self._kept = np.zeros(0, int) if kept is None else self._group_of[kept]
 
     def count(self, pool: Selection) -> int:
+        """The number of units."""
         return len(self._members(pool))
 
+    def sizes(self, pool: Selection) -> Array:
+        """The number of units in each group."""
+        sizes = np.bincount(self._group_of[self._members(pool)])
+        return sizes[sizes > 0]
+
     def deal(self, pool: Selection, parts: int) -> list[Selection]:
-        line = self._line(pool)
+        line = self._line(pool, 1 / parts)
         return [self._rows(pool, line[part::parts]) for part in range(parts)]
 
     def draw(self, pool: Selection, share: float) -> Selection:
-        """About `share` of the units of `pool`: at least one, but never the only one."""
-        line = self._line(pool)
+        """About `share` of the groups of `pool`: at least one, but never the only one."""
+        line = self._line(pool, share)
         count = max(round(len(line) * share), 1) if len(line) > 1 else 0
         places = (np.arange(count) + self._random.random()) * len(line) / max(count, 1)
         return self._rows(pool, line[places.astype(np.int64)])
@@ -41,14 +65,28 @@ class Strata:
             present[self._unit_of[name][rows]] = True
         return np.flatnonzero(present)
 
-    def _line(self, pool: Selection) -> Array:
-        units = self._random.permutation(self._members(pool))
+    def _line(self, pool: Selection, share: float) -> Array:
+        """One unit of each group that may be drawn."""
+        members = self._members(pool)
+        groups = self._group_of[members]
+        sizes = np.bincount(groups)
+        firsts = np.full(len(sizes), self._total)
+        np.minimum.at(firsts, groups, members)
+        is_first = firsts[groups] == members
+        largest = len(members) * max(share, OUTSIZED / max(is_first.sum(), 1))
+        units = members[is_first & (sizes[groups] <= largest) & ~np.isin(groups, self._kept)]
+        units = self._random.permutation(units)
         classes_last = sorted(self.dataset.outputs, key=lambda output: bool(output.classes))
-        return units[np.lexsort([self._stratum(o, pool)[units] for o in classes_last])]
+        keys = [
+            sizes[self._group_of[units]],
+            *(self._stratum(o, pool)[units] for o in classes_last),
+        ]
+        # Small integers are sorted by radix, in linear time.
+        narrow = [key.astype(np.min_scalar_type(-int(key.max(initial=0)) - 1)) for key in keys]
+        return units[np.lexsort(narrow)]
 
     def _rows(self, pool: Selection, units: Array) -> Selection:
-        chosen = np.zeros(self._total, dtype=bool)
-        chosen[units] = True
+        chosen = np.isin(self._group_of, self._group_of[units], kind="table")
         return {name: rows & chosen[self._unit_of[name]] for name, rows in pool.items()}
 
     def _stratum(self, output: Field, pool: Selection) -> Array:

@@ -1,12 +1,10 @@
 """Tests a spec's symmetries against a data set."""
 
 import numpy as np
-from scipy.stats import fisher_exact
 
 from gdldsl.blueprint.moves import Permute, Symmetry
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.splits import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.orbits import conflicts
 from gdldsl.orbits.conflicts import MOST_BLAMED, SHOWN_EXAMPLES, Compared, compare, examples
@@ -15,6 +13,7 @@ from gdldsl.orbits.nearby import FEWEST_PAIRS, Nearness, Neighbours
 from gdldsl.orbits.partition import Orbits, labelled_samples, orbits_of
 from gdldsl.orbits.report import DataFinding, DataReport, Example
 from gdldsl.orbits.samples import TARGET_TOLERANCE, Samples
+from gdldsl.orbits.splitter import split_data
 from gdldsl.verify.generators import line_name
 from gdldsl.verify.isolation import seeded
 from gdldsl.verify.wording import Verdict
@@ -136,6 +135,8 @@ class _Check:
         noisy, repeated = int(repeats.disagree.sum()), len(repeats.disagree)
         table = [[bad, good], [noisy, repeated - noisy]]
         is_measured = repeated >= FEWEST_REPEATS and 0 < noisy < repeated / 2
+        from scipy.stats import fisher_exact  # slow to import
+
         if is_measured and fisher_exact(table, alternative="greater").pvalue > SIGNIFICANCE:
             verdict, detail = "warning", f"{detail}; the label noise can explain that many"
         elif not moved.matches.is_exact[blamed].any() and bad < ROUNDED_SHARE * (bad + good):
@@ -168,7 +169,7 @@ class _Check:
         if dataset.num_samples == 1:
             return []
         try:
-            (fold,), _ = make_folds(dataset, seed=self.seed)
+            (fold,), _ = split_data(dataset, seed=self.seed)
         except GdlError as refusal:
             return [DataFinding("split", "inconclusive", refusal.diagnostics[0].message)]
         train, findings = fold.train.samples(), []

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gdldsl.data.arrays import Array
 from gdldsl.orbits.colouring import Things
@@ -13,33 +14,56 @@ from gdldsl.orbits.spaces import QUADRATIC_SLOPE
 
 NUMBERS = 5
 ROUNDS = 3  # of refinement, and as many again with edges
+LONGEST_WALK = 32
 
 
 @dataclass(frozen=True)
 class Fingerprints:
     hashes: Array  # [samples]
-    numbers: Array  # [samples, NUMBERS], within 1 of each other in an orbit
+    numbers: Array  # [samples, count], within 1 of each other in an orbit
 
 
-def fingerprints(samples: Samples, factors: Factors, chosen: Array) -> Fingerprints:
+def fingerprints(
+    samples: Samples, factors: Factors, chosen: Array, rounds: int = 0, count: int = NUMBERS
+) -> Fingerprints:
     """Sums over the listed moves of what the other factors leave alone.
 
     A number is the mean over a field's entries of a wave in their values, whose phase and
     direction follow from the entry's hash.
     """
-    hashes, numbers = np.zeros(len(chosen), np.uint64), np.zeros((len(chosen), NUMBERS))
+    hashes, numbers = np.zeros(len(chosen), np.uint64), np.zeros((len(chosen), count))
     slack = 0.0
     for places in samples.chunks(chosen):
         batch = samples.batch(chosen[places])
         for element in factors.listed:
             things = Things(element.on_batch(batch), samples, factors)
             colours = things.first_colours()
-            for _ in range(ROUNDS * (1 + bool(batch.edges))):
+            for _ in range(rounds or ROUNDS * (1 + bool(batch.edges))):
                 things.refine(colours, things.facts)
             hashes[places] += things.hashes(colours, things.facts)
-            waves, slack = _waves(things, colours)
+            waves, slack = _waves(things, colours, count)
             numbers[places] += waves / len(factors.listed)
     return Fingerprints(hashes, numbers / (slack or 1))
+
+
+def walk_hashes(samples: Samples, chosen: Array) -> Array:
+    """[chosen]: a hash of the numbers of walks between all pairs, of the sets under `order=2`.
+
+    It tells apart most of the regular graphs that such a model does, and colours do not.
+    """
+    blueprint, hashes = samples.dataset.blueprint, np.zeros(len(chosen), np.uint64)
+    for name, edges in blueprint.edges.items():
+        if edges.ends[0] != edges.ends[1] or edges.source not in blueprint.paired_sets:
+            continue
+        for place in range(len(chosen)):
+            batch = samples.batch(chosen[place : place + 1])
+            size, ends = batch.count(edges.source), batch.edges[name].numpy()
+            steps = csr_array((np.ones(ends.shape[1], np.uint64), tuple(ends)), (size, size))
+            walks = np.zeros((size, size), np.uint64)
+            for length in range(min(size, LONGEST_WALK)):
+                walks = steps @ walks + mixed(length) * np.eye(size, dtype=np.uint64)
+            hashes[place : place + 1] += mixed(name, mixed(walks).sum(1)).sum()
+    return hashes
 
 
 def exact_hashes(samples: Samples, targets: bool = False) -> Array:
@@ -64,9 +88,9 @@ def exact_hashes(samples: Samples, targets: bool = False) -> Array:
     return hashes
 
 
-def _waves(things: Things, colours: Array) -> tuple[Array, float]:
-    """[samples, NUMBERS], and how much they can differ between samples that count as equal."""
-    numbers, slack = np.zeros((things.count, NUMBERS)), 0.0
+def _waves(things: Things, colours: Array, count: int) -> tuple[Array, float]:
+    """[samples, count], and how much they can differ between samples that count as equal."""
+    numbers, slack = np.zeros((things.count, count)), 0.0
     references = things.references(colours)
     for facts in things.facts:
         table, scale = facts.table, facts.table.scale
@@ -74,7 +98,7 @@ def _waves(things: Things, colours: Array) -> tuple[Array, float]:
             continue
         values, hashes = facts.invariants(references), facts.hashes(colours)
         size = values.shape[-1]
-        for index in range(NUMBERS):
+        for index in range(count):
             slopes = 2 * uniform(mixed(table.name, index, np.arange(size))) - 1
             angles = values @ slopes[:, None] + 2 * np.pi * uniform(mixed(index, hashes))
             sums = table.sums(np.cos(angles), things.count)

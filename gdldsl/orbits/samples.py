@@ -36,15 +36,21 @@ class Scale:
 class Samples:
     """In `blueprint` the outputs are inputs too, so that categories move as positions."""
 
-    def __init__(self, dataset: Dataset, tolerance: float = TARGET_TOLERANCE) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        tolerance: float = TARGET_TOLERANCE,
+        scales: dict[str, Scale] | None = None,
+    ) -> None:
         self.dataset, spec = dataset, dataset.blueprint
         self.targets = [output.name for output in spec.outputs]
         inputs = (*spec.inputs, *map(as_input, spec.outputs))
         self.blueprint = spec.model_copy(update={"inputs": inputs})
         self.fields = {field.name: field for field in (*input_fields(spec), *dataset.outputs)}
-        self.scales = {
-            f.name: self._scale(f, tolerance) for f in inputs if not self.fields[f.name].classes
-        }
+        if scales is None:
+            numbers = (f for f in inputs if not self.fields[f.name].classes)
+            scales = {f.name: _scale(dataset, f, self.fields[f.name], tolerance) for f in numbers}
+        self.scales = scales
         self._gather = Gatherer(dataset)
         self._numbers = sum(_values(array).size for array in dataset.arrays.values())
 
@@ -78,34 +84,58 @@ class Samples:
         for places in alike(sizes):
             yield from (places[start : start + count] for start in range(0, len(places), count))
 
-    def _scale(self, declared: Input, target_tolerance: float) -> Scale:
-        field, kind, spec = self.fields[declared.name], declared.typed.type, self.blueprint
-        array = self.dataset.arrays[field.name]
-        stored = _values(array)
-        values = _by_channel(stored, field)
-        largest = np.fmax.reduce(np.abs(values), 1, initial=0).astype(float)
-        spread = _spread(values)
-        if isinstance(kind, Point) and kind.space in translated_spaces(spec.symmetries):
-            within = _spread(_by_channel(self._from_first(field, stored), field))
-            spread = np.where(within > 0, within, spread)
-        spread = np.where(spread > 0, spread, np.where(largest > 0, largest, 1))
-        space = None if isinstance(kind, Scalar | Pseudoscalar | Category) else kind.space
-        share = TURNED_TOLERANCE if space in _turned_spaces(spec) else COPIED_TOLERANCE
-        tolerance = (target_tolerance if field.is_target else share) * spread
-        tolerance += ROUNDING * largest * (stored.dtype != np.float64)
-        is_copied = space is None or spec.lookup.is_axis(space)
-        is_discrete = is_copied and not field.is_target and _are_apart(values, tolerance)
-        return Scale(spread[:, None, None], tolerance[:, None, None], is_discrete)
 
-    def _from_first(self, field: Field, points: Array) -> Array:
-        """Each point less the first of its sample: where a sample lies says nothing of its size."""
-        if field.any_size:
-            return points
-        _, firsts, owners = np.unique(self.dataset.sample_of[field.rows], True, True)
-        first = points
-        for axis in set(range(1, points.ndim)) - {field.class_axis}:
-            first = first.take([0], axis)
-        return points - first[firsts[owners]]
+def copy_scales(dataset: Dataset) -> dict[str, Scale]:
+    """For the inputs. Outside a space, a move only reorders and negates, so images are exact."""
+    exact = Scale(np.ones((1, 1, 1)), np.zeros((1, 1, 1)), is_discrete=True)
+    return {
+        field.name: _scale(dataset, declared, field)
+        if in_space(dataset.blueprint, declared)
+        else exact
+        for declared, field in zip(dataset.blueprint.inputs, dataset.inputs, strict=True)
+        if not field.classes
+    }
+
+
+def in_space(blueprint: Blueprint, field: Input) -> bool:
+    """Whether its components are coordinates in a `space`."""
+    kind = field.typed.type
+    if isinstance(kind, Scalar | Pseudoscalar | Category):
+        return False
+    return not blueprint.lookup.is_axis(kind.space)
+
+
+def _scale(
+    dataset: Dataset, declared: Input, field: Field, target_tolerance: float = TARGET_TOLERANCE
+) -> Scale:
+    kind, spec = declared.typed.type, dataset.blueprint
+    stored = _values(dataset.arrays[field.name])
+    values = _by_channel(stored, field)
+    largest = np.fmax.reduce(np.abs(values), 1, initial=0).astype(float)
+    spread = _spread(values)
+    if isinstance(kind, Point) and kind.space in translated_spaces(spec.symmetries):
+        within = _spread(_by_channel(_from_first(dataset, field, stored), field))
+        spread = np.where(within > 0, within, spread)
+    spread = np.where(spread > 0, spread, np.where(largest > 0, largest, 1))
+    is_turned = getattr(kind, "space", None) in _turned_spaces(spec) and in_space(spec, declared)
+    share = TURNED_TOLERANCE if is_turned else COPIED_TOLERANCE
+    tolerance = (target_tolerance if field.is_target else share) * spread
+    if np.array_equal(stored, stored.astype(np.float32), equal_nan=True):
+        tolerance += ROUNDING * largest
+    is_copied = not (in_space(spec, declared) or field.is_target)
+    is_discrete = is_copied and _are_apart(values, tolerance)
+    return Scale(spread[:, None, None], tolerance[:, None, None], is_discrete)
+
+
+def _from_first(dataset: Dataset, field: Field, points: Array) -> Array:
+    """Each point less the first of its sample: where a sample lies says nothing of its size."""
+    if field.any_size:
+        return points
+    _, firsts, owners = np.unique(dataset.sample_of[field.rows], True, True)
+    first = points
+    for axis in set(range(1, points.ndim)) - {field.class_axis}:
+        first = first.take([0], axis)
+    return points - first[firsts[owners]]
 
 
 def as_input(output: Output) -> Input:

@@ -1,5 +1,6 @@
 """A training's state as one safetensors file, and when to write it."""
 
+import hashlib
 import json
 import time
 from pathlib import Path
@@ -39,16 +40,30 @@ def packed(state: State) -> bytes:
         return {TENSOR: key}
 
     text = json.dumps(state, default=reference)
-    return safetensors.torch.save(tensors, {"state": text})
+    return safetensors.torch.save(tensors, {"state": text, "checksum": _checksum(text, tensors)})
 
 
 def unpacked(path: Path) -> State:
+    """Raises ValueError if the file does not match its checksum. Format 1 has none."""
     with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata()
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
 
-        def resolved(entry: dict[str, Any]) -> Any:
-            return file.get_tensor(entry[TENSOR]).clone() if TENSOR in entry else entry
+    def resolved(entry: dict[str, Any]) -> Any:
+        return tensors[entry[TENSOR]] if TENSOR in entry else entry
 
-        return json.loads(file.metadata()["state"], object_hook=resolved)
+    state = json.loads(metadata["state"], object_hook=resolved)
+    if state["version"] != 1 and metadata["checksum"] != _checksum(metadata["state"], tensors):
+        raise ValueError("it does not match its checksum, so it is damaged or was changed")
+    return state
+
+
+def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
+    """SHA-256 of the text, and then of the bytes of the tensors `0`, `1`, ..."""
+    total = hashlib.sha256(text.encode())
+    for key in sorted(tensors, key=int):
+        total.update(tensors[key].reshape(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
 
 
 class Pace:

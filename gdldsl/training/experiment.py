@@ -1,8 +1,7 @@
 """From a compiled spec and its data to a run folder: `gdlc train`, and `gdldsl.train`."""
 
-import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,15 +12,19 @@ from typing import TYPE_CHECKING
 import torch
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.shards import shard_files
-from gdldsl.data.splits import Fold, make_folds
-from gdldsl.data.torch_data import opened
+from gdldsl.data.coverage import Coverage
+from gdldsl.data.role_reading import read_roles
+from gdldsl.data.shards import all_compositions
+from gdldsl.data.split_rows import split_rows
+from gdldsl.data.splits import Fold
 from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.orbits.splitter import split_data
 from gdldsl.training.checkpoint import Pace, State
-from gdldsl.training.folder import RunFolder, check_run_folder
+from gdldsl.training.folder import RunFolder, began_in_format_1, check_run_folder
 from gdldsl.training.loop import Trainer
+from gdldsl.training.program import Blocks, Program, check_blocks
 from gdldsl.training.recipe import Recipe
-from gdldsl.training.run import Blocks, Program, check_blocks
+from gdldsl.training.run import Reading
 from gdldsl.training.session import Session
 from gdldsl.training.stopping import Signals, Stopped
 from gdldsl.training.team import Team
@@ -85,14 +88,18 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
     """
     signals, may_hold_run = Signals(), job.resume or job.overwrite
     with signals.handled(), torch.random.fork_rng([]), torch.enable_grad(), ExitStack() as held:
+        held.enter_context(team.arithmetic())
+        as_format_1, finished, resumed = False, None, None
         with team.together():
             if team.leads:
                 check_run_folder(job.out, may_hold_run)
+                as_format_1 = job.resume and began_in_format_1(job.out)
+        as_format_1 = team.leaders(as_format_1)
         with team.together():
-            folds = _folds(program.blueprint, job, team, held)
-        recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision)
+            folds = _folds(program.blueprint, job, team, held, as_format_1)
+        recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
         _check_agreement(recipe, team)
-        folder, finished, resumed = RunFolder(job.out, program, recipe), None, None
+        folder = RunFolder(job.out, program, recipe, _reading(folds), split_rows(folds))
         with team.together():
             if team.leads:
                 held.enter_context(folder.claimed(may_hold_run))
@@ -112,33 +119,38 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
             return session.train(start, folds, job.seed), True
 
 
-def _folds(blueprint: Blueprint, job: Job, team: Team, held: ExitStack) -> list[Fold]:
-    datasets = {}
-    _check_held_out(blueprint, job, team)
-    for role in ("data", "valid", "test"):
-        if (source := getattr(job, role)) is not None or role == "data":
-            keep_order, wide = role == "data" and bool(job.splits), team.dtype == torch.float64
-            reader = opened(
-                source, blueprint, role, bound=job.bound, keep_order=keep_order, wide=wide
+def _folds(
+    blueprint: Blueprint, job: Job, team: Team, held: ExitStack, as_format_1: bool
+) -> list[Fold]:
+    sources = {"data": job.data, "valid": job.valid, "test": job.test}
+    datasets, notes = read_roles(
+        sources,
+        blueprint,
+        held,
+        bound=job.bound,
+        keep_order=bool(job.splits),
+        wide=team.dtype == torch.float64,
+        as_format_1=as_format_1,
+    )
+    for place, note in notes:
+        _tell(team, place, note)
+    for option, role in CONFLICTS:
+        if getattr(job, option) and datasets.pop(role, None):
+            _tell(
+                team, job.data, f"`--{option}` divides the training files, and `{role}` is unused"
             )
-            datasets[role] = held.enter_context(reader)
-            _tell(team, datasets[role].path, *datasets[role].notes)
-    folds, notes = make_folds(**datasets, folds=job.folds, splits=job.splits, seed=job.seed)
-    _tell(team, datasets["data"].path, *notes)
+    folds, told = split_data(
+        **datasets, folds=job.folds, splits=job.splits, seed=job.seed, as_format_1=as_format_1
+    )
+    _tell(team, datasets["data"].path, *told)
     return folds
 
 
-def _check_held_out(blueprint: Blueprint, job: Job, team: Team) -> None:
-    """A file of held-out data that lies among the shards would be trained on."""
-    if isinstance(job.data, str | os.PathLike):
-        shards = {file.resolve() for file in shard_files(Path(job.data), blueprint)}
-        for role, source in (("valid", job.valid), ("test", job.test)):
-            if isinstance(source, str | os.PathLike) and Path(source).resolve() in shards:
-                message = f"the `--{role}` file is one of the shards that `--data` trains on"
-                remedy = "move it out of that folder, or give `--data` the training file itself"
-                raise error(Code.DATA_SPLIT, message, Span(str(source)), remedy)
-            if isinstance(source, str | os.PathLike) and Path(source) == Path(job.data):
-                _tell(team, source, f"`--{role}` is the training data")
+def _reading(folds: Sequence[Fold]) -> Reading:
+    data = folds[0].train.dataset
+    counts = all_compositions(data)
+    coverages = tuple(Coverage.of(fold.train, counts) for fold in folds)
+    return Reading(record=data.record, coverages=coverages)
 
 
 def _check_agreement(recipe: Recipe, team: Team) -> None:

@@ -14,10 +14,11 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.files import PARTIAL, replacing, write_through, writing
 from gdldsl.training import run
-from gdldsl.training.checkpoint import State, packed, unpacked
+from gdldsl.training.checkpoint import State, packed
 from gdldsl.training.logs import remove_logs
+from gdldsl.training.program import Program
 from gdldsl.training.recipe import Recipe
-from gdldsl.training.run import Program, is_finished, read_manifest
+from gdldsl.training.run import Reading, is_finished, read_manifest
 
 LOCK = ".lock"
 REPLACEMENT = "replacement"
@@ -43,14 +44,26 @@ def check_run_folder(folder: Path, may_hold_run: bool) -> None:
             tempfile.TemporaryFile(dir=nearest).close()
 
 
+def began_in_format_1(folder: Path) -> bool:
+    """Of the run that `--resume` would go on with. It keeps that format's reading and splits."""
+    manifest = read_manifest(folder)
+    if manifest and (folder / run.CHECKPOINT).exists():
+        state = run.read_checkpoint(folder)
+        manifest = {**state["recipe"], "version": state["version"]}
+    return bool(manifest and 1 in (manifest["version"], manifest.get("began_in")))
+
+
 class RunFolder:
     """While training, the checkpoint holds everything. It goes once all other files are in place.
 
     A finished run that is being overwritten stays whole until the new one is finished.
     """
 
-    def __init__(self, path: Path, program: Program, recipe: Recipe) -> None:
+    def __init__(
+        self, path: Path, program: Program, recipe: Recipe, reading: Reading, splits: bytes
+    ) -> None:
         self.path, self._program, self._recipe = path, program, recipe
+        self._reading, self._splits = reading.model_dump_json(indent=2) + "\n", splits
         self.checkpoint = path / run.CHECKPOINT
 
     @property
@@ -87,19 +100,16 @@ class RunFolder:
         if not (manifest and is_finished(manifest)) or self.checkpoint.exists():
             return None
         run.check_version(self.path, manifest["version"])
-        with run.reading(self.path / run.BLUEPRINT) as path:
-            blueprint = Blueprint.from_json(path.read_text(encoding="utf-8"))
-        self._require_same(Recipe(blueprint, {k: v for k, v in manifest.items() if k != "weights"}))
-        return run.read_metrics(self.path)
+        content = run.finished(self.path, manifest)
+        facts = {name: manifest[name] for name in self._recipe.facts if name in manifest}
+        self._require_same(Recipe(content.blueprint, facts))
+        return content.metrics
 
     def resumed(self) -> State | None:
         """The checkpoint, if there is one. Raises GdlError if it is another run's."""
         if not self.checkpoint.exists():
             return None
-        with run.reading(self.checkpoint):
-            state = unpacked(self.checkpoint)
-            version = int(state["version"])
-        run.check_version(self.path, version)
+        state = run.read_checkpoint(self.path)
         with run.reading(self.checkpoint):
             stored = Recipe(Blueprint.from_json(state["blueprint"]), state["recipe"])
         self._require_same(stored)
@@ -117,22 +127,21 @@ class RunFolder:
         with writing(self.checkpoint):
             self.checkpoint.unlink(missing_ok=True)
         if not is_finished(read_manifest(self.path)):
-            self._replace([(run.MANIFEST, self._manifest([])), *self._sources()])
+            self._replace([(run.MANIFEST, self._manifest()), *self._sources()])
 
     def save(self, state: State) -> None:
         blueprint, facts = self._recipe.blueprint.to_json(), dict(self._recipe.facts)
         header = {"version": run.FORMAT_VERSION, "blueprint": blueprint, "recipe": facts}
-        self._replace([(run.CHECKPOINT, packed(header | state))])
+        self._replace([(run.CHECKPOINT, packed(header | {"reading": self._reading} | state))])
 
     @contextmanager
     def finishing(self, weights: Sequence[Mapping[str, Tensor]], metrics: State) -> Iterator[None]:
         """`weights` has one state_dict for each fold. Within, any older run is gone."""
-        later = (f"{run.FOLDS}/{fold}.safetensors" for fold in range(2, len(weights) + 1))
-        names = [run.WEIGHTS, *later]
+        names = run.fold_files(len(weights))
         files = [(n, safetensors.torch.save(dict(w))) for n, w in zip(names, weights, strict=True)]
         files += [*self._sources(), (run.METRICS, _json(metrics))]
         # While its files change places, the folder says that it is unfinished.
-        self._replace([(run.MANIFEST, self._manifest([])), *files])
+        self._replace([(run.MANIFEST, self._manifest()), *files])
         yield
         with writing(self.path, "the run"):
             if (self.path / REPLACEMENT).is_dir():
@@ -140,18 +149,22 @@ class RunFolder:
             for old in self.path.glob(f"{run.FOLDS}/*.safetensors"):
                 if old.stem.isdecimal() and f"{run.FOLDS}/{old.name}" not in names:
                     old.unlink()
-            self._replace([(run.MANIFEST, self._manifest(names))])
+            self._replace([(run.MANIFEST, self._manifest(names, files))])
             self.checkpoint.unlink()
 
     def _sources(self) -> list[tuple[str, bytes]]:
         program = self._program
-        texts = program.text, program.blueprint.to_json(), program.code
-        names = run.SPEC, run.BLUEPRINT, run.MODULE
-        return [(name, text.encode()) for name, text in zip(names, texts, strict=True)]
+        texts = program.text, program.blueprint.to_json(), program.code, self._reading
+        names = run.SPEC, run.BLUEPRINT, run.MODULE, run.READING
+        encoded = [(name, text.encode()) for name, text in zip(names, texts, strict=True)]
+        return [*encoded, (run.SPLITS, self._splits)]
 
-    def _manifest(self, weights: list[str]) -> bytes:
-        header = {"format": run.FORMAT, "version": run.FORMAT_VERSION}
-        return _json({**header, **self._recipe.facts, "weights": weights})
+    def _manifest(
+        self, weights: Sequence[str] = (), files: Sequence[tuple[str, bytes]] = ()
+    ) -> bytes:
+        header = {"format": run.FORMAT, "version": run.FORMAT_VERSION, **self._recipe.facts}
+        checksums = {name: run.digest(name, content) for name, content in files}
+        return _json({**header, "weights": list(weights), "checksums": checksums})
 
     def _replace(self, files: Sequence[tuple[str, bytes]]) -> None:
         """Once all are on the disk, they take their places in this order."""

@@ -46,6 +46,7 @@ class Trained:
     epoch: int  # the chosen one, from 1
     valid: dict[str, Metrics]
     test: dict[str, Metrics]
+    unseen: dict[str, Metrics]  # the test without its repeats, if it has any
 
 
 class Trainer:
@@ -69,6 +70,7 @@ class Trainer:
             feed_of(subset, team.device, team.dtype)
             for subset in (fold.train, fold.valid, fold.test)
         )
+        self.fold = fold
         self.valid.shelf = self.test.shelf = self.train.shelf
         self.options, self.schedule = self.train.dataset.blueprint.train, Schedule.of(self.train)
         torch.manual_seed(seed)
@@ -151,12 +153,17 @@ class Trainer:
         # A constant has no derivative, so training on forces leaves it the least settled.
         with self.team.together():
             fit_offsets(self.model, self.train, self.train.dataset.outputs)
+        unseen: dict[str, Metrics] = {}
+        if (subset := self.fold.unseen) and len(subset.samples()):
+            feed = feed_of(subset, self.team.device, self.team.dtype)
+            unseen = evaluate(self.model, feed, self.objectives, self.team).metrics
         return Trained(
             weights=on_host(self.model.state_dict()),
             schedule=self.schedule,
             epoch=self.choice.epoch,
             valid=evaluate(self.model, self.valid, self.objectives, self.team).metrics,
             test=self._judged(self.test, "the test error").metrics,
+            unseen=unseen,
         )
 
     def state(self) -> State:

@@ -1,75 +1,131 @@
-"""A trained model's results for a whole data set."""
+"""A run's results for a whole data set, read as its training data was."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gdldsl.blueprint.model import Blueprint
+from gdldsl.analysis import rebind
 from gdldsl.data.arrays import Array, Ragged, Rows
+from gdldsl.data.compositions import compositions
+from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.shards import shard_files
-from gdldsl.data.torch_data import stored
-from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.feed import Feed
+from gdldsl.data.torch_data import Stored, stored
+from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
+from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.offsets import keep_float64
+from gdldsl.training.run import StoredRun
+from gdldsl.training.tensor_cores import float32_arithmetic
+
+
+class Predictor:
+    """The mean of a run's models, on the device that its first model is on.
+
+    `refusals` tells of the values that training left undetermined, which are NaN.
+    """
+
+    def __init__(
+        self, run: StoredRun, bindings: Sequence[str] = (), outputs: Sequence[str] | None = None
+    ) -> None:
+        self.run, self.blueprint = run, rebind(run.blueprint, bindings)
+        self.bound = {binding.partition("=")[0].strip() for binding in bindings}
+        fields = {field.name: field for field in run.record.worded(output_fields(self.blueprint))}
+        wanted = [outputs] if isinstance(outputs, str) else list(outputs or fields)
+        if unknown := [name for name in wanted if name not in fields]:
+            message = f"there is no output `{unknown[0]}`"
+            raise error(Code.UNKNOWN_NAME, message, Span("outputs"), suggest(unknown[0], fields))
+        self.outputs = [fields[name] for name in wanted]
+        self.refusals: list[GdlError] = []
+
+    def read(self, path: Path, files: Stored | None = None) -> Dataset:
+        """The inputs at `path`, which may be one of the `files` of a Python data set."""
+        blueprint, bound = (files.blueprint, files.bound) if files else (self.blueprint, self.bound)
+        wide = next(self.run.model.parameters()).dtype == torch.float64
+        return read_dataset(
+            path, blueprint, targets=False, bound=bound, wide=wide, record=self.run.record
+        )
+
+    def __call__(self, dataset: Dataset) -> dict[str, Rows]:
+        """Each output in the row order of the file, with probabilities in place of logits."""
+        counts, span = compositions(dataset), Span(dataset.path)
+        if gap := unseen(self.blueprint, self.run.coverages, counts):
+            raise gap.refusal(f"sample {gap.samples.argmax()} (from 0)").at(span)
+        predictions = predict_dataset(self.run.aligned(), dataset, self.outputs)
+        for name, gap in undetermined(self.blueprint, self.run.coverages, counts).items():
+            if name in predictions:
+                place = f"sample {gap.samples.argmax()} (from 0)"
+                if others := int(gap.samples.sum()) - 1:
+                    place += f" and {others:,} more"
+                self.refusals.append(gap.refusal(place).at(span))
+                predictions[name][np.flatnonzero(gap.samples)] = np.array(np.nan)
+        return predictions
+
+    def tensors(self, data: object) -> dict[str, Tensor | list[Tensor]]:
+        """For a path or a Python data set. Raises GdlError rather than give a refused value."""
+        parts, owners, first = [], [], 0  # of each file, the outputs and the sample of each row
+        with stored(data, self.blueprint, "data", bound=self.bound, targets=False) as files:
+            for file in shard_files(files.path, self.blueprint) or [files.path]:
+                dataset = self.read(file, files)
+                parts.append(self(dataset))
+                if self.refusals:
+                    raise self.refusal("`outputs=[...]` asks for the other outputs alone")
+                owners.append({o.rows: first + dataset.sample_of[o.rows] for o in self.outputs})
+                first += dataset.num_samples
+        tensors = {}
+        for output in self.outputs:
+            samples = np.concatenate([each[output.rows] for each in owners])
+            places = np.zeros_like(samples) if files.order is None else files.order[samples]
+            blocks = [part[output.name] for part in parts]
+            tensors[output.name] = _joined(blocks, places.argsort(kind="stable"))
+        return tensors
+
+    def refusal(self, about_others: str) -> GdlError:
+        """The first of `refusals`, with a word `about_others` if there are other outputs."""
+        (first,) = self.refusals[0].diagnostics
+        remedy = f"{first.remedy}; {about_others}" if len(self.outputs) > 1 else first.remedy
+        return error(first.code, first.message, first.span, remedy)
 
 
 @torch.no_grad()
-def predict_dataset(model: nn.Module, dataset: Dataset, device: torch.device) -> dict[str, Rows]:
-    """Each output in the row order of the file, with probabilities in place of logits."""
-    model.to(device).eval()
-    keep_float64(model)
+def predict_dataset(
+    models: Sequence[nn.Module], dataset: Dataset, outputs: Sequence[Field]
+) -> dict[str, Rows]:
+    """The mean of `models`. Where a mask allows no class, the probabilities are NaN."""
+    like = next(models[0].parameters(), torch.zeros(()))
+    for model in models:
+        keep_float64(model.eval())
     predictions: dict[str, Rows] = {}
-    for batch in Feed(dataset, device, _dtype(model)).in_order():
-        results = batch.results(model)
-        for output in dataset.outputs:
-            values, rows = results[output.name], batch.rows[output.name]
-            block = (values.softmax(output.class_axis) if output.classes else values).cpu().numpy()
-            for place, *_ in np.argwhere(~np.isfinite(block))[:1]:
-                raise error(
-                    Code.DATA_VALUE,
-                    f"the model's `{output.name}` is not finite for row {rows[place]} of the data "
-                    "(from 0)",
-                    Span(dataset.path),
-                    "look for inputs far larger than those that it was trained on",
-                )
-            if output.name not in predictions:
-                predictions[output.name] = _room(dataset, output, block)
-            predictions[output.name][rows] = block
+    with float32_arithmetic():
+        for batch in Feed(dataset, like.device, like.dtype).in_order():
+            results = [batch.results(model) for model in models]
+            for output in outputs:
+                blocks = [_values(each[output.name], output, batch) for each in results]
+                block = np.mean(blocks, 0, np.float64).astype(blocks[0].dtype)
+                if output.name not in predictions:
+                    predictions[output.name] = _room(dataset, output, block)
+                predictions[output.name][batch.rows[output.name]] = block
     return predictions
 
 
-def read_inputs(
-    model: nn.Module, path: Path, blueprint: Blueprint, bound: Collection[str]
-) -> Dataset:
-    wide = _dtype(model) == torch.float64
-    return read_dataset(path, blueprint, targets=False, bound=bound, wide=wide)
-
-
-def predict_tensors(
-    model: nn.Module, data: object, blueprint: Blueprint, bound: Collection[str]
-) -> dict[str, Tensor | list[Tensor]]:
-    """`predict_dataset` for a path or a Python data set, on the device that `model` is on."""
-    device, outputs, first = next(model.parameters()).device, output_fields(blueprint), 0
-    parts, owners = [], []  # of each file, the outputs and the sample of each row
-    with stored(data, blueprint, "data", bound=bound, targets=False) as files:
-        for file in shard_files(files.path, blueprint) or [files.path]:
-            dataset = read_inputs(model, file, files.blueprint, files.bound)
-            parts.append(predict_dataset(model, dataset, device))
-            owners.append({o.rows: first + dataset.sample_of[o.rows] for o in outputs})
-            first += dataset.num_samples
-    tensors = {}
-    for output in outputs:
-        samples = np.concatenate([each[output.rows] for each in owners])
-        places = np.zeros_like(samples) if files.order is None else files.order[samples]
-        blocks = [part[output.name] for part in parts]
-        tensors[output.name] = _joined(blocks, places.argsort(kind="stable"))
-    return tensors
+def _values(result: Tensor, output: Field, batch: Batch) -> Array:
+    values = (result.softmax(output.class_axis) if output.classes else result).cpu()
+    if len(faults := np.argwhere(~values.isfinite().numpy())):
+        raise error(
+            Code.DATA_VALUE,
+            f"the model's `{output.name}` is not finite for row "
+            f"{batch.rows[output.name][faults[0, 0]]} of the data (from 0)",
+            Span(batch.path),
+            "look for inputs far larger than those that it was trained on",
+        )
+    if output.classes:
+        is_ruled_out = result.cpu() == torch.finfo(result.dtype).min
+        values = values.masked_fill(is_ruled_out.all(output.class_axis, keepdim=True), torch.nan)
+    return values.numpy()
 
 
 def _joined(blocks: Sequence[Rows], order: Array) -> Tensor | list[Tensor]:
@@ -79,10 +135,6 @@ def _joined(blocks: Sequence[Rows], order: Array) -> Tensor | list[Tensor]:
         return torch.from_numpy(np.concatenate(arrays)[order])
     rows = [block[np.array([row])][0] for block in blocks for row in range(len(block))]
     return [torch.from_numpy(rows[index]) for index in order]
-
-
-def _dtype(model: nn.Module) -> torch.dtype:
-    return next(model.parameters(), torch.zeros(())).dtype
 
 
 def _room(dataset: Dataset, output: Field, block: Array) -> Rows:

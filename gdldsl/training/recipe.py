@@ -14,14 +14,21 @@ class Recipe:
     facts: Mapping[str, int | str]  # a run of an earlier release has only its seed
 
     @classmethod
-    def of(cls, blueprint: Blueprint, folds: Sequence[Fold], seed: int, precision: str) -> "Recipe":
-        subsets = [subset for fold in folds for subset in (fold.train, fold.valid, fold.test)]
+    def of(
+        cls,
+        blueprint: Blueprint,
+        folds: Sequence[Fold],
+        seed: int,
+        precision: str,
+        as_format_1: bool,
+    ) -> "Recipe":
+        subsets = [subset for fold in folds for subset in fold.roles.values()]
         datasets = {id(subset.dataset): subset.dataset for subset in subsets}
         data = "-".join(map(fingerprint, datasets.values()))
         splits = checksum(rows for subset in subsets for rows in subset.selection.values())
-        return cls(
-            blueprint, {"seed": seed, "precision": precision, "data": data, "splits": splits}
-        )
+        facts: dict[str, int | str] = {"began_in": 1} if as_format_1 else {}
+        facts |= {"seed": seed, "precision": precision, "data": data, "splits": splits}
+        return cls(blueprint, facts)
 
     def difference(self, stored: "Recipe") -> str:
         """The first thing in which `stored` is different, in words; else nothing."""

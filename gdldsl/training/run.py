@@ -1,111 +1,180 @@
 """The run folder. docs/training.md describes its format, which every later release must open."""
 
+import hashlib
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.networks import External
-from gdldsl.diagnostics import Code, Span, error, listing
-from gdldsl.loading import model_class
+from gdldsl.data.coverage import Coverage
+from gdldsl.data.record import Record
+from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.checkpoint import State, unpacked
+from gdldsl.training.program import Blocks, Program, check_blocks
 
 FORMAT = "gdlc run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MANIFEST = "run.json"
 SPEC = "spec.gdl"
 BLUEPRINT = "blueprint.json"
 MODULE = "model.py"
+READING = "reading.json"
+SPLITS = "splits.npz"
 METRICS = "metrics.json"
 WEIGHTS = "weights.safetensors"
 FOLDS = "folds"
 CHECKPOINT = "checkpoint.safetensors"
 
-Blocks = Mapping[str, nn.Module]
-"""The user's modules, by the names that `external` gives them."""
+
+class Reading(BaseModel):
+    """How the training data was read, and what each fold's share of it covers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    record: Record
+    coverages: tuple[Coverage, ...] = ()
+
+
+FORMAT_1_READING = Reading(record=Record(is_kept=False))
 
 
 @dataclass(frozen=True)
-class Program:
-    """What the compiler made of a spec: its `text`, its `blueprint`, and the module's `code`."""
+class StoredRun:
+    """A run, rebuilt from its blueprint. It predicts the mean of its folds' `models`."""
 
-    text: str
+    folder: Path
     blueprint: Blueprint
-    code: str
+    models: Sequence[nn.Module]
+    record: Record
+    coverages: Sequence[Coverage]
+    metrics: State
 
-    def build(self, blocks: Blocks | None = None) -> nn.Module:
-        """A new model, with copies of the `blocks`."""
-        return model_class(self.code, self.blueprint.name)(**deepcopy(dict(blocks or {})))
+    @property
+    def model(self) -> nn.Module:
+        return self.models[0]
 
+    def aligned(self) -> Sequence[nn.Module]:
+        """The `models`, moved to the device and the dtype that the first has been given."""
+        like = next(self.model.parameters())
+        return [self.model, *(model.to(like.device, like.dtype) for model in self.models[1:])]
 
-def check_blocks(blueprint: Blueprint, blocks: Blocks | None, span: Span) -> None:
-    """Raises GdlError unless `blocks` are those that the spec names."""
-    operations = [stage.operation for stage in blueprint.stages]
-    wanted = [operation.block for operation in operations if isinstance(operation, External)]
-    for block in (
-        block for block in wanted if not isinstance((blocks or {}).get(block), nn.Module)
-    ):
-        raise error(
-            Code.NOT_SUPPORTED,
-            f"the external block `{block}` is your own code, which only Python can supply",
-            span,
-            f'pass `blocks={{"{block}": module}}` to `gdldsl.train` and `gdldsl.open_run`',
-        )
-    for block in (block for block in blocks or {} if block not in wanted):
-        message = f"the spec has no external block `{block}`"
-        raise error(Code.ARGUMENT, message, span, f"it has {listing(wanted) or 'none'}")
+    @classmethod
+    def open(cls, folder: Path, blocks: Blocks | None = None) -> "StoredRun":
+        """Executes nothing that the folder holds. Raises GdlError."""
+        manifest = read_manifest(folder)
+        if manifest is None:
+            message = f"this is not a run: it has no readable `{MANIFEST}`"
+            raise error(Code.RUN, message, Span(str(folder)), "give the `--out` of `gdlc train`")
+        check_version(folder, manifest["version"])
+        content = finished(folder, manifest) if is_finished(manifest) else _unfinished(folder)
+        check_blocks(content.blueprint, blocks, Span(str(folder)))
+        with reading(folder / BLUEPRINT), torch.random.fork_rng([]):
+            program = Program.of(content.blueprint)
+            models = [program.build(blocks).eval() for _ in content.weights]
+        for model, (name, weights) in zip(models, content.weights, strict=True):
+            with reading(folder / name):
+                if content.precision == "64-true":
+                    model.double()
+                model.load_state_dict(weights)
+        record, coverages = content.reading.record, content.reading.coverages[: len(models)]
+        return cls(folder, content.blueprint, models, record, coverages, content.metrics)
 
 
 def open_run(
     folder: Path, blocks: Blocks | None = None, *, keep_precision: bool = False
 ) -> tuple[Blueprint, nn.Module]:
-    """The run's blueprint, and its model in evaluation mode. This executes the run's module.
+    stored = StoredRun.open(folder, blocks)
+    return stored.blueprint, stored.model if keep_precision else stored.model.float()
 
-    The model is in float32, unless it is to `keep_precision`.
-    """
-    manifest = read_manifest(folder)
-    if manifest is None:
-        message = f"this is not a run: it has no readable `{MANIFEST}`"
-        raise error(Code.RUN, message, Span(str(folder)), "give the `--out` of `gdlc train`")
-    check_version(folder, manifest["version"])
+
+@dataclass(frozen=True)
+class Content:
+    """What a run holds, in today's format. `weights` has each state_dict with its file's name."""
+
+    blueprint: Blueprint
+    reading: Reading
+    weights: Sequence[tuple[str, Mapping[str, Tensor]]]
+    precision: str | None
+    metrics: State
+
+
+def finished(folder: Path, manifest: State) -> Content:
+    """Raises GdlError for a file that is missing or has changed."""
+    is_format_1 = manifest["version"] == 1
+    with reading(folder / MANIFEST):
+        checksums = {} if is_format_1 else dict(manifest["checksums"])
+        # Format 1 predicts with its first fold alone.
+        names = fold_files(1 if is_format_1 else max(len(manifest["weights"]), 1))
+
+    def whole(path: Path) -> bytes:
+        name, content = path.relative_to(folder).as_posix(), path.read_bytes()
+        if not is_format_1 and digest(name, content) != checksums[name]:
+            raise ValueError("it does not match its checksum, so it is damaged or was changed")
+        return content
+
     with reading(folder / BLUEPRINT) as path:
-        blueprint = Blueprint.from_json(path.read_text(encoding="utf-8"))
-    check_blocks(blueprint, blocks, Span(str(folder)))
-    with reading(folder / MODULE) as path, torch.random.fork_rng([]):
-        model = Program("", blueprint, path.read_text(encoding="utf-8")).build(blocks)
-    with reading(folder / (WEIGHTS if is_finished(manifest) else CHECKPOINT)) as path:
-        weights = safetensors.torch.load(path.read_bytes()) if path.name == WEIGHTS else _best(path)
-        if keep_precision and any(tensor.dtype == torch.float64 for tensor in weights.values()):
-            model.double()
-        model.load_state_dict(weights)
-    return blueprint, model.eval()
-
-
-def _best(checkpoint: Path) -> dict[str, Tensor]:
-    """The first fold's weights, as far as they have come."""
-    state = unpacked(checkpoint)
-    note = "this run is not finished, so the best weights of its checkpoint are used"
-    print(f"{checkpoint.parent}: note: {note}", file=sys.stderr)
-    if state["folds"]:
-        return state["folds"][0]["weights"]
-    return state["trainer"]["choice"]["weights"] or state["trainer"]["weights"]
-
-
-def read_metrics(folder: Path) -> State:
-    if not is_finished(read_manifest(folder)):
-        return {}
+        blueprint = Blueprint.from_json(whole(path).decode())
+    with reading(folder / READING) as path:
+        read = FORMAT_1_READING if is_format_1 else Reading.model_validate_json(whole(path))
     with reading(folder / METRICS) as path:
-        return json.loads(path.read_bytes())
+        metrics = json.loads(whole(path))
+    weights = []
+    for name in names:
+        with reading(folder / name) as path:
+            weights.append((name, safetensors.torch.load(whole(path))))
+    for path in (folder / name for name in (MODULE, SPEC, SPLITS) if name in checksums):
+        if path.is_file() and digest(path.name, path.read_bytes()) != checksums[path.name]:
+            _note(path, f"this was changed, but the model is built from `{BLUEPRINT}` alone")
+    return Content(blueprint, read, weights, manifest.get("precision"), metrics)
+
+
+def _unfinished(folder: Path) -> Content:
+    """The finished folds; or the first one's weights, as far as they have come."""
+    state = read_checkpoint(folder)
+    with reading(folder / CHECKPOINT):
+        weights = [fold["weights"] for fold in state["folds"]] or [
+            state["trainer"]["choice"]["weights"] or state["trainer"]["weights"]
+        ]
+        read = FORMAT_1_READING
+        if state["version"] == 1:
+            del weights[1:]
+        else:
+            read = Reading.model_validate_json(state["reading"])
+        blueprint, precision = Blueprint.from_json(state["blueprint"]), state["recipe"]["precision"]
+    _note(folder, "this run is not finished, so the best weights of its checkpoint are used")
+    return Content(blueprint, read, [(CHECKPOINT, each) for each in weights], precision, {})
+
+
+def read_checkpoint(folder: Path) -> State:
+    with reading(folder / CHECKPOINT) as path:
+        state = unpacked(path)
+        version = int(state["version"])
+    check_version(folder, version)
+    return state
+
+
+def fold_files(count: int) -> list[str]:
+    return [WEIGHTS, *(f"{FOLDS}/{fold}.safetensors" for fold in range(2, count + 1))]
+
+
+def digest(name: str, content: bytes) -> str:
+    """SHA-256 of a run's file. Git on Windows changes the ends of lines, and so no meaning."""
+    is_text = not name.endswith((".safetensors", ".npz"))
+    return hashlib.sha256(content.replace(b"\r\n", b"\n") if is_text else content).hexdigest()
+
+
+def _note(place: Path, note: str) -> None:
+    print(f"{place}: note: {note}", file=sys.stderr)
 
 
 def read_manifest(folder: Path) -> State | None:
@@ -133,7 +202,7 @@ def reading(path: Path) -> Iterator[Path]:
     """Blames any failure on the file `path` of a run."""
     try:
         yield path
-    except Exception as failure:  # a damaged module can raise anything
+    except Exception as failure:  # damaged content can raise anything
         cause = getattr(failure, "strerror", None) or " ".join(str(failure).split())[:200]
         message = f"cannot load this part of the run: {cause}"
         remedy = "restore it, or train again with `--overwrite`"

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from statistics import fmean
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.folder import RunFolder
 from gdldsl.training.logs import Logs
 from gdldsl.training.loop import Trainer, status_of
-from gdldsl.training.objectives import Metrics
 from gdldsl.training.progress import progress_bar
+from gdldsl.training.scores import UNSEEN, summary
 from gdldsl.training.stopping import Signals, Stopped
 from gdldsl.training.team import Team
 
@@ -39,8 +38,7 @@ class Session:
         try:
             self._train_folds(start, folds, seed)
             records = [{k: v for k, v in fold.items() if k != "weights"} for fold in self._done]
-            means = {role: _means([each[role] for each in records]) for role in ("test", "valid")}
-            metrics = {**means, "folds": records}
+            metrics = summary(records, folds)
             with self._signals.put_off(), self._team.together():
                 if self._logs:
                     self._finish(self._logs, metrics)
@@ -135,22 +133,10 @@ def _record(trainer: Trainer) -> State:
     result = trainer.finish()
     return {
         "test": result.test,
+        **({UNSEEN: result.unseen} if trainer.fold.unseen else {}),
         "valid": result.valid,
         "epoch": result.epoch,
         "epochs": result.schedule.epochs,
         "batch_size": result.schedule.batch_size,
         "weights": result.weights,
-    }
-
-
-def _means(folds: Sequence[dict[str, Metrics]]) -> dict[str, Metrics]:
-    """Each figure's mean over the folds that have it: a fold of one class has no `auc`."""
-    figures: dict[str, dict[str, list[float]]] = {}
-    for fold in folds:
-        for output, metrics in fold.items():
-            for name, value in metrics.items():
-                figures.setdefault(output, {}).setdefault(name, []).append(value)
-    return {
-        output: {name: fmean(values) for name, values in metrics.items()}
-        for output, metrics in figures.items()
     }

@@ -20,12 +20,12 @@ def verdicts(report, kind="symmetry"):
     return {f.move: f.verdict for f in report.findings if f.property == kind}
 
 
-def test_tic_tac_toe_is_accepted_and_its_split_leaks(tmp_path):
+def test_tic_tac_toe_is_accepted_and_its_split_keeps_orbits_whole(tmp_path):
     boards, won = final_boards()
     report = check_data(dataset(tmp_path, WINNER, mark=boards, won=won))
     assert report.passed and (report.orbits, report.pairs, report.conflicts) == (138, 820, 0)
     assert verdicts(report) == {"rotate(board)": "holds", "mirror(board)": "holds"}
-    assert verdicts(report, "split") == {None: "warning"}
+    assert verdicts(report, "split") == {None: "holds"}
     assert json.loads(json.dumps(report.to_dict()))["passed"] is True
 
 

@@ -91,7 +91,7 @@ def test_scalings_come_from_all_lengths(monkeypatch, kept, tolerance):
 
 def test_predictions_keep_the_order_of_the_file():
     dataset = signals([5, 2, 5, 3])
-    found = predict_dataset(Line(), dataset, CPU)["y"]
+    found = predict_dataset([Line()], dataset, dataset.outputs)["y"]
     assert found.lengths.tolist() == [5, 2, 5, 3]
     assert found.values == pytest.approx(dataset.arrays["x"].values, rel=1e-6)
 

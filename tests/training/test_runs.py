@@ -106,7 +106,7 @@ def test_a_full_disk_leaves_the_old_run_whole(fit, monkeypatch):
         ("run.json", "{", "not a run"),
         ("run.json", '{"format": "gdlc run", "version": 99}', "upgrade"),
         ("blueprint.json", "[]", "blueprint.json: error"),
-        ("model.py", "class", "model.py: error"),
+        ("reading.json", "{}", "reading.json: error"),
         ("weights.safetensors", "", "weights.safetensors: error"),
     ],
 )

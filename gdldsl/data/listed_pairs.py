@@ -1,0 +1,73 @@
+"""Labels on pairs that only say whether the pair is among the edges that the model is given."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdldsl.blueprint.localities import Along, Spectrum
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.shards import selected_parts
+from gdldsl.diagnostics import Code, Span, error
+
+AGREEMENT = 0.95  # negatives that were drawn at random are edges now and then
+COVERAGE = 0.5
+CHANCE = 1e-4
+
+
+def check_pairs_are_hidden(judged: Subset) -> None:
+    """Raises GdlError if a held-out pair's target can be read off the edges that carry messages."""
+    for output, edges in _candidates(judged.dataset.blueprint):
+        found = [_lookup(part, output, edges) for part in selected_parts(judged)]
+        values, listed = (np.concatenate(each, -1) for each in zip(*found, strict=True))
+        if any(_gives_away(values, each) for each in (*listed, listed.any(0))):
+            raise error(
+                Code.DATA_SPLIT,
+                f"the targets of `{output}` say whether a pair is in `{edges}`, along which "
+                "messages run, so the model would be shown the answers that it is tested on",
+                Span(judged.dataset.path),
+                f"give the pairs their roles with masks, and leave those for validation and test "
+                f"out of `{edges}`, in both directions",
+            )
+
+
+def _candidates(blueprint: Blueprint) -> Iterator[tuple[str, str]]:
+    """Each output on edges, with the other edges between the same sets that carry messages."""
+    carrying = {name for at in blueprint.localities if isinstance(at, Along) for name in at.domains}
+    carrying |= {at.edges for at in blueprint.localities if isinstance(at, Spectrum)}
+    for output in blueprint.outputs:
+        if pairs := blueprint.edges.get(output.site.rows or ""):
+            for name, edges in blueprint.edges.items():
+                is_other = name != output.site.rows and sorted(edges.ends) == sorted(pairs.ends)
+                if is_other and name in carrying:
+                    yield output.name, name
+
+
+def _lookup(part: Subset, output: str, edges: str) -> tuple[Array, Array]:
+    """Each selected pair's mean target [pairs], and if it is an edge in each order: [2, pairs]."""
+    data: Dataset = part.dataset
+    (pairs,) = (str(field.rows) for field in data.outputs if field.name == output)
+    rows, targets, ends = part.selection[output], data.targets[output], data.blueprint.edges
+    size = max(len(data.sample_of[name]) for name in ends[pairs].ends)
+    source, target = data.dense(pairs)[:, rows].astype(np.int64)
+    listed = np.zeros((2, len(source)), bool)
+    for order, step in enumerate((1, -1)):
+        if ends[edges].ends[::step] == ends[pairs].ends:
+            first, second = data.dense(edges)[::step].astype(np.int64)
+            listed[order] = np.isin(source * size + target, first * size + second)
+    return targets.sums[rows] / targets.counts[rows], listed
+
+
+def _gives_away(values: Array, is_listed: Array) -> bool:
+    """Whether one value means "no edge": most pairs with another are listed, and few with it."""
+    if is_listed.all() or not is_listed.any():
+        return False
+    distinct, counts = np.unique(values[~is_listed], return_counts=True)
+    for absent in distinct[np.argsort(-counts)[:2]]:
+        is_present = values != absent
+        hits = (is_present & is_listed).sum()
+        is_telling = hits >= max(AGREEMENT * is_listed.sum(), COVERAGE * is_present.sum())
+        if is_telling and is_present.mean() ** hits < CHANCE:
+            return True
+    return False

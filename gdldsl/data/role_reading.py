@@ -1,0 +1,101 @@
+"""Reading the data of each role, all as the training data was read."""
+
+import os
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.folders import files_in
+from gdldsl.data.record import Record
+from gdldsl.data.roles import files_by_role
+from gdldsl.data.shards import read_for_training, shard_files
+from gdldsl.data.torch_data import opened
+from gdldsl.data.xyz import is_xyz
+from gdldsl.diagnostics import Code, Span, error, listing
+
+Note = tuple[object, str]  # its place, and its text
+
+
+def read_roles(
+    sources: Mapping[str, object],
+    blueprint: Blueprint,
+    held: ExitStack,
+    *,
+    bound: Collection[str] = (),
+    keep_order: bool = False,
+    wide: bool = False,
+    as_format_1: bool = False,
+) -> tuple[dict[str, Dataset], list[Note]]:
+    """`sources` has a path, a Python data set or None under `data`, `valid` and `test`.
+
+    A folder's names may state roles too, where no source does. `held` keeps temporary files.
+    """
+    folder = _path(sources["data"])
+    named = files_by_role(folder, blueprint) if folder and not as_format_1 else {}
+    datasets: dict[str, Dataset] = {}
+    notes: list[Note] = []
+    record = Record(is_kept=False) if as_format_1 else None
+    for role in ("data", "valid", "test"):
+        source, entries = sources.get(role), named.get("train" if role == "data" else role)
+        if role != "data" and source is not None and not as_format_1:
+            if _is_training_data(source, sources["data"], named.get("train"), blueprint):
+                if role in datasets["data"].masks:
+                    continue  # the file says which of its rows have this role
+                _check_role(role, source, sources["data"])
+            if entries and not any(_is_same(source, entry) for entry in entries):
+                notes.append((folder, f"`--{role}` takes the place of {_names(entries)}"))
+        if folder and entries and (role == "data" or source is None):
+            notes.append((folder, f"by name, {_names(entries)} {_PURPOSES[role]}"))
+            dataset = read_for_training(folder, blueprint, bound, wide, record, entries)
+        elif source is not None or role == "data":
+            ordered = keep_order and role == "data"
+            reader = opened(
+                source, blueprint, role, bound=bound, keep_order=ordered, wide=wide, record=record
+            )
+            dataset = held.enter_context(reader)
+        else:
+            continue
+        datasets[role], record = dataset, record or dataset.record
+        notes += [(dataset.path, note) for note in dataset.notes]
+    return datasets, notes
+
+
+_PURPOSES = {"data": "will train", "valid": "will choose the epoch", "test": "will test"}
+
+
+def _check_role(role: str, source: object, data: object) -> None:
+    """Validating on all of the training data is a way to fit it closely, and shows in no test."""
+    if role == "test" or not _is_same(source, data):
+        raise error(
+            Code.DATA_SPLIT,
+            f"`--{role}` names data that `--data` trains on",
+            Span(str(_path(source) or f"<{role}>")),
+            f"give other data, or leave `--{role}` out to hold out a part of the training data",
+        )
+
+
+def _is_training_data(
+    source: object, data: object, named: list[Path] | None, blueprint: Blueprint
+) -> bool:
+    if not (folder := _path(data)):
+        return source is data
+    joined = shard_files(folder, blueprint) or list(filter(is_xyz, files_in(folder)))
+    return any(_is_same(source, each) for each in [folder, *(named or joined)])
+
+
+def _is_same(first: object, second: object) -> bool:
+    """Whether both are one Python object, or two paths to one file."""
+    one, other = _path(first), _path(second)
+    if one and other:
+        return one.exists() and other.exists() and one.samefile(other)
+    return first is second
+
+
+def _path(source: object) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _names(entries: Collection[Path]) -> str:
+    return listing(entry.name for entry in entries)

@@ -1,0 +1,51 @@
+"""A compiled spec, and the user's blocks that its model is built with."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+
+from torch import nn
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.networks import External
+from gdldsl.codegen import emit
+from gdldsl.diagnostics import Code, Span, error, listing
+from gdldsl.loading import model_class
+from gdldsl.lowering import lower
+
+Blocks = Mapping[str, nn.Module]
+"""The user's modules, by the names that `external` gives them."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """What the compiler made of a spec: its `text`, its `blueprint`, and the module's `code`."""
+
+    text: str
+    blueprint: Blueprint
+    code: str
+
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> "Program":
+        """Today's module for a stored blueprint, which holds names and numbers, and no code."""
+        return cls("", blueprint, emit(lower(blueprint)))
+
+    def build(self, blocks: Blocks | None = None) -> nn.Module:
+        """A new model, with copies of the `blocks`."""
+        return model_class(self.code, self.blueprint.name)(**deepcopy(dict(blocks or {})))
+
+
+def check_blocks(blueprint: Blueprint, blocks: Blocks | None, span: Span) -> None:
+    """Raises GdlError unless `blocks` are those that the spec names."""
+    operations = [stage.operation for stage in blueprint.stages]
+    wanted = [operation.block for operation in operations if isinstance(operation, External)]
+    if lacking := [b for b in wanted if not isinstance((blocks or {}).get(b), nn.Module)]:
+        raise error(
+            Code.NOT_SUPPORTED,
+            f"the external block `{lacking[0]}` is your own code, which only Python can supply",
+            span,
+            f'pass `blocks={{"{lacking[0]}": module}}` to `gdldsl.train` and `gdldsl.open_run`',
+        )
+    if surplus := [block for block in blocks or {} if block not in wanted]:
+        message = f"the spec has no external block `{surplus[0]}`"
+        raise error(Code.ARGUMENT, message, span, f"it has {listing(wanted) or 'none'}")

@@ -1,0 +1,50 @@
+"""A run's scores over its folds: the content of metrics.json, and what `gdlc train` prints."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from gdldsl.data.splits import Fold
+from gdldsl.training.checkpoint import State
+from gdldsl.training.loop import describe
+from gdldsl.training.objectives import Metrics
+
+UNSEEN = "test_without_repeats"
+
+
+def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
+    """`records` has each fold's metrics."""
+    records = [record | fold.counts() for record, fold in zip(records, folds, strict=True)]
+    found: State = {role: _means([each[role] for each in records]) for role in ("test", "valid")}
+    found |= {name: sum(each[name] for each in records) for name in ("tested", "repeats")}
+    if found["repeats"]:
+        own = (each.get(UNSEEN, {}) if each["repeats"] else each["test"] for each in records)
+        found[UNSEEN] = _means(list(own))
+    return {**found, "folds": records}
+
+
+def score_lines(metrics: State) -> list[str]:
+    """The test score, labelled with what it is a score of."""
+    count, repeats = len(metrics["folds"]), metrics.get("repeats", 0)
+    title = f"test, mean of {count} folds" if count > 1 else "test"
+    if not repeats:
+        return [f"{title}: {describe(metrics['test'])}"]
+    if not metrics[UNSEEN]:
+        return [f"{title}, on inputs that training saw: {describe(metrics['test'])}"]
+    share = f"{repeats:,} of {metrics['tested']:,}"
+    return [
+        f"{title}, with {share} on inputs that training saw: {describe(metrics['test'])}",
+        f"{title}, without those repeats: {describe(metrics[UNSEEN])}",
+    ]
+
+
+def _means(folds: Sequence[dict[str, Metrics]]) -> dict[str, Metrics]:
+    """Each figure's mean over the folds that have it: a fold of one class has no `auc`."""
+    figures: dict[str, dict[str, list[float]]] = {}
+    for fold in folds:
+        for output, metrics in fold.items():
+            for name, value in metrics.items():
+                figures.setdefault(output, {}).setdefault(name, []).append(value)
+    return {
+        output: {name: fmean(values) for name, values in metrics.items()}
+        for output, metrics in figures.items()
+    }
