@@ -421,6 +421,7 @@ class _Drawing:
             self.lines.append(
                 f"output strain: tensor({space}, 2) = stress(energy, at{space}, cell)"
             )
+            self.lines.append('data { strain = virial("virials") }')
         site = self.fields[0].sites[0]
         if not space:
             self.signed = self.signed[1:]  # the slope would change its sign with `x0`
@@ -428,3 +429,9 @@ class _Drawing:
         slope = f"vector({space}){_on(['a'] * bool(self.rows))} = -gradient(energy, at{space})"
         slope = slope if space else f"scalar[2]{_on(site)} = gradient(energy, x0)"
         self.lines.append(f"output slope: {slope}")
+        if is_crystal:
+            self.lines += ["input kind: category(2) on a", "input tag: category(3) on a"]
+            each = f"local(kind, tag, within={near}, depth=1, width=4)"
+            over = ", ".join(name for name in "apq" if name in self.rows)
+            offsets = self.rng.choice(["", ", offsets=kind"])
+            self.lines.append(f"output total: scalar = pool({each}, over=[{over}]{offsets})")

@@ -12,6 +12,7 @@ from gdldsl.blueprint.model import AnyOperation
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.networks import Readout
 from gdldsl.blueprint.scales import Anchor
+from gdldsl.blueprint.sources import Virial
 from gdldsl.blueprint.sums import Combination
 
 IMPLIED = (Anchor, Combination, Readout)  # operations that a spec does not write as calls
@@ -23,12 +24,13 @@ def _members(union: object) -> dict[str, type[Construct]]:
     return {c.model_fields["call"].default: c for c in classes if c not in IMPLIED}
 
 
-CALLS = {
+CALLS: dict[str, dict[str, type[Construct]]] = {
     "domain": _members(Domain),
     "type": _members(FieldType),
     "move": _members(Move),
     "locality": _members(Locality),
     "operation": _members(AnyOperation),
+    "source": {"virial": Virial},
 }
 
 

@@ -1,12 +1,17 @@
 """The `data` and `train` blocks, and their overrides `--bind` and `--set`."""
 
+import json
+import re
 from collections.abc import Collection, Sequence
 
-from gdldsl.analysis.calls import validated
+from gdldsl.analysis.calls import Binder, validated
 from gdldsl.analysis.constants import Constants, show
+from gdldsl.analysis.registry import CALLS
 from gdldsl.analysis.scope import Scope, check_once
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.model import Blueprint, DataSource
+from gdldsl.blueprint.field_types import Tensor
+from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.sources import DataSource, Virial
 from gdldsl.blueprint.training import OPTIONS, TrainOptions
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
 from gdldsl.syntax import tree
@@ -89,8 +94,29 @@ def data_sources(
         assert setting.value is not None
         with constants.scope.recovering():
             _check_field(setting.name, fields)
-            sources[name] = _source(constants.evaluate(setting.value), setting.value.span)
+            sources[name] = _source(_evaluated(setting.value, constants), setting.value.span)
+            if isinstance(sources[name], Virial):
+                _check_virial(name, _is_declared_tensor(name, constants.scope), setting.value.span)
     return sources
+
+
+def _evaluated(expression: tree.Expression, constants: Constants) -> object:
+    if isinstance(expression, tree.Call) and expression.function.text != "range":
+        return Binder(constants.scope, constants).bind(expression, "source").value
+    return constants.evaluate(expression)
+
+
+def _is_declared_tensor(name: str, scope: Scope) -> bool:
+    signature = scope.declarations[name].signature
+    if signature is None or signature.domains or not isinstance(signature.type, tree.Call):
+        return False
+    return signature.type.function.text == "tensor"
+
+
+def _check_virial(name: str, is_tensor: bool, span: Span) -> None:
+    if not is_tensor:
+        message = f"`virial` gives a stress, and `{name}` is no `tensor` of the whole sample"
+        raise error(Code.MISMATCH, message, span, "write the name of its source alone, in quotes")
 
 
 def _check_field(name: tree.Name, fields: Collection[str]) -> None:
@@ -109,13 +135,17 @@ def _flattened(value: object, span: Span) -> list[Label]:
 
 
 def _source(value: object, span: Span) -> DataSource:
+    if isinstance(value, Virial):
+        return value
     labels = _flattened(value, span)
     return tuple(labels) if isinstance(value, tuple) else labels[0]
 
 
 def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
     """Applies `--bind FIELD=SOURCE`. Names need no quotes there, and lists no brackets."""
-    fields = [*(f.name for f in blueprint.inputs), *(f.name for f in blueprint.outputs)]
+    declared: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
+    fields = [each.name for each in declared]
+    tensors = [f.name for f in declared if isinstance(f.typed.type, Tensor) and not f.site.domains]
     sources = dict(blueprint.data)
     for binding in bindings:
         field, _, text = (piece.strip() for piece in binding.partition("="))
@@ -124,17 +154,23 @@ def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
             raise error(Code.ARGUMENT, "expected FIELD=SOURCE", span, "write it without spaces")
         _check_field(tree.Name(field, span), [*fields, *blueprint.edges])
         sources[field] = _source(_bound_value(text, span), span)
+        if isinstance(sources[field], Virial):
+            _check_virial(field, field in tensors, span)
     return blueprint.model_copy(update={"data": sources})
 
 
 def _bound_value(text: str, span: Span) -> object:
     constants = Constants(Scope(tree.Model(tree.Name("Bind", span), (), (), (), ())), {})
+    # A shell takes the quotes off `virial("KEY")`.
+    call = re.fullmatch(r"""(\w+)\(\s*["']?([^"'(),=]+?)["']?\s*\)""", text)
+    if call and call[1] in CALLS["source"]:
+        text = f"{call[1]}({json.dumps(call[2], ensure_ascii=False)})"
     try:
         value = parse_setting(Source(f"source={text}", "--bind")).value
         assert value is not None
-        return constants.evaluate(value)
+        return _evaluated(value, constants)
     except GdlError:
-        if text.startswith(("range(", '"')):
+        if text.startswith(('"', *(f"{name}(" for name in ("range", *CALLS["source"])))):
             raise
     listed = "," in text or (text[0], text[-1]) == ("[", "]")
     words = [word.strip() for word in (text.strip("[]").split(",") if listed else [text])]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Label, Name, Node
+from gdldsl.blueprint.base import Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
@@ -16,6 +16,7 @@ from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
+from gdldsl.blueprint.sources import DataSource
 from gdldsl.blueprint.sums import Combination
 from gdldsl.blueprint.training import TrainOptions
 
@@ -35,8 +36,6 @@ AnyOperation = Annotated[
     | Stress,
     Field(discriminator="call"),
 ]
-DataSource = Label | tuple[Label, ...]
-"""Where a field's data is: a name, a column number, or several in the field's row-major order."""
 
 
 class Input(Node):

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.cells import read_text
+from gdldsl.data.comment_line import Unreadable, put, read_pairs, truth
 from gdldsl.data.values import shown
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
 from gdldsl.extras import require_extra
@@ -18,9 +20,8 @@ from gdldsl.extras import require_extra
 if TYPE_CHECKING:
     from ase import Atoms
 
-# ASE refuses 6 numbers under these keys, and reorders 9, so they pass it under another name.
-_TENSOR_KEYS = re.compile(r"(?<!\S)(?=(stress|virial)\s*=)")
-_DISGUISE = "gdlc_"
+# The columns that ASE knows by their spelling.
+_COLUMNS = {"species": "species", "symbols": "species", "pos": "pos", "positions": "pos"}
 
 
 @dataclass(frozen=True)
@@ -58,27 +59,92 @@ def is_flat(atoms: "Atoms") -> bool:
 
 def read_frames(path: Path) -> list[Frame]:
     require_extra("atoms", "reading XYZ", Span(str(path)))
-    from ase.io.extxyz import key_val_str_to_dict, read_xyz
-
-    def parse(line: str) -> dict[str, Any]:
-        return key_val_str_to_dict(_TENSOR_KEYS.sub(_DISGUISE, line))
-
     frames = []
     for line, text in _texts(path):
         try:
-            atoms = next(read_xyz(io.StringIO(text), 0, parse))
-        except Exception as failure:  # ASE raises whatever its parsing runs into
-            cause = f"{failure} is no chemical element" if type(failure) is KeyError else failure
-            raise error(
-                Code.DATA_FORMAT,
-                f"cannot read this frame as extended XYZ: {' '.join(str(cause).split())[:200]}",
-                Span(str(path), line),
-                "give each atom a line with the columns that `Properties=` lists",
-            ) from None
-        frames.append(frame_of(atoms, str(path), line))
+            frames.append(_frame(str(path), line, text))
+        except Refusal as refusal:
+            raise refusal.at(Span(str(path), line)) from None
     if not frames:
-        raise Refusal(Code.DATA_MISSING, "the file holds no frames", "add at least one")
+        message = "the file holds no frames"
+        raise error(Code.DATA_MISSING, message, Span(str(path)), "add at least one")
     return frames
+
+
+def _frame(path: str, line: int, text: str) -> Frame:
+    from ase.io.extxyz import read_xyz
+
+    own = read_pairs(text.split("\n", 2)[1])
+    layout, logical = _layout(_taken(own, "Properties"))
+    structure = {"Properties": layout, **_box(own)}
+    try:
+        atoms = next(read_xyz(io.StringIO(text), 0, lambda _: structure))
+    except Exception as failure:  # ASE raises whatever its parsing runs into
+        cause = f"{failure} is no chemical element" if type(failure) is KeyError else failure
+        raise Refusal(
+            Code.DATA_FORMAT,
+            f"cannot read this frame as extended XYZ: {' '.join(str(cause).split())[:200]}",
+            "give each atom a line with the columns that `Properties=` lists",
+        ) from None
+    columns = _columns(atoms) | (atoms.calc.results if atoms.calc else {})
+    if "pos" not in layout.split(":")[::3]:
+        del columns["positions"]  # ASE has put every atom at the origin
+    for name in logical & columns.keys():
+        truths = np.vectorize(truth, otypes=[object])(columns[name])
+        if None not in truths:
+            columns[name] = truths.astype(bool)
+    return Frame(path, line, atoms, own | {"cell": periodic_cell(atoms)}, columns)
+
+
+def _taken(own: dict[str, Any], name: str) -> Any:
+    """Removes the key `name`, in any letter case, and returns its value or None."""
+    found: dict[str, Any] = {}
+    for key in [key for key in own if key.casefold() == name.casefold()]:
+        if not isinstance(value := own.pop(key), Unreadable) or not value.is_flag:
+            put(found, name, value)
+    if isinstance(value := found.get(name), Unreadable):
+        raise Refusal(Code.DATA_FORMAT, value.cause, value.remedy)
+    return value
+
+
+def _layout(properties: object) -> tuple[str, set[str]]:
+    """`Properties` as ASE spells it, and the columns of truth values.
+
+    Those pass as text, since ASE reads `true` as false.
+    """
+    words = str(properties or "species:S:1:pos:R:3").rstrip(":").split(":")
+    if len(words) % 3:
+        message = f"`Properties` is {shown(str(properties))}"
+        raise Refusal(Code.DATA_FORMAT, message, "write NAME:TYPE:COLUMNS for each, as `pos:R:3`")
+    names, logical = words[::3], set()
+    for index, name in enumerate(names):
+        usual, kind = _COLUMNS.get(name.casefold(), name), words[3 * index + 1].upper()
+        if kind == "L":
+            logical.add(name)
+        words[3 * index] = name if usual in names else usual
+        words[3 * index + 1] = "S" if kind == "L" else kind
+    return ":".join(words), logical
+
+
+def _box(own: dict[str, Any]) -> dict[str, Array]:
+    """Takes `Lattice` and `pbc` out of `own`, in the form that ASE wants."""
+    box, lattice, pbc = {}, _taken(own, "Lattice"), _taken(own, "pbc")
+    if lattice is None and any(k.casefold() == "cell" and np.ndim(v) for k, v in own.items()):
+        lattice = _taken(own, "cell")
+    if lattice is not None:
+        vectors = np.asarray(lattice)
+        if vectors.size != 9 or vectors.dtype.kind not in "if":
+            message = f"the lattice is {shown(str(lattice))}"
+            raise Refusal(Code.DATA_VALUE, message, 'write 3 vectors, as Lattice="2 0 0 0 2 0 ..."')
+        box["Lattice"] = vectors.reshape(3, 3).T
+    if pbc is not None:
+        words = re.findall(r"\w+", pbc) if isinstance(pbc, str) else np.ravel(pbc)
+        truths = list(map(truth, words))
+        if len(truths) not in (1, 3) or None in truths:
+            message = f"`pbc` is {shown(str(pbc))}"
+            raise Refusal(Code.DATA_VALUE, message, 'write T or F for each axis, as pbc="T T F"')
+        box["pbc"] = np.broadcast_to(np.array(truths), 3)
+    return box
 
 
 def _texts(path: Path) -> Iterator[tuple[int, str]]:
@@ -100,12 +166,25 @@ def _texts(path: Path) -> Iterator[tuple[int, str]]:
         start = end
 
 
-def frame_of(atoms: "Atoms", path: str, line: int = 0) -> Frame:
+def frame_of(atoms: "Atoms", path: str) -> Frame:
+    """A copy of `atoms` as they are at this moment, with the results of their calculator."""
     from ase.io.extxyz import per_config_properties
 
-    own = {name.removeprefix(_DISGUISE): value for name, value in atoms.info.items()}
-    own["cell"] = periodic_cell(atoms)
-    columns = {"species": np.array(atoms.get_chemical_symbols()), **atoms.arrays}
-    for name, value in (atoms.calc.results if atoms.calc else {}).items():
-        (own if name in per_config_properties else columns)[name] = value
-    return Frame(path, line, atoms, own, columns)
+    copy = atoms.copy()
+    own, columns = deepcopy({str(key): v for key, v in atoms.info.items()}), _columns(copy)
+    results = getattr(atoms.calc, "results", {})
+    is_stale = results and atoms.calc.check_state(atoms)
+    for name, value in results.items():
+        holder = own if name in per_config_properties else columns
+        if not is_stale:
+            put(holder, name, np.array(value))
+        elif name not in holder:
+            holder[name] = Unreadable(
+                f"the calculator's `{name}` is of other atoms, or of these before they changed",
+                "give each its own results, as with `SinglePointCalculator`",
+            )
+    return Frame(path, 0, copy, own | {"cell": periodic_cell(copy)}, columns)
+
+
+def _columns(atoms: "Atoms") -> dict[str, Any]:
+    return {"species": np.array(atoms.get_chemical_symbols()), **atoms.arrays}

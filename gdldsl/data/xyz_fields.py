@@ -7,19 +7,45 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array
+from gdldsl.data.comment_line import Unreadable, truth
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
 from gdldsl.data.frames import Frame
 from gdldsl.data.values import MISSING_WORDS, UNKNOWN, shown, spelling_among, to_positions
 from gdldsl.diagnostics import Code, listing
 
 # The file's spellings of what ASE renames.
-RENAMED = {"pos": "positions", "Z": "numbers", "charge": "charges", "Lattice": "cell"}
+RENAMED = {"pos": "positions", "z": "numbers", "charge": "charges", "lattice": "cell"}
 VOIGT = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # xx, yy, zz, yz, xz, xy -> row-major
 
 
 def canonical(name: str, offered: Collection[str]) -> str:
     """The offered spelling of `name`: itself, ASE's, or the only one in another letter case."""
-    return spelling_among(name, offered) or RENAMED.get(name, name)
+    return spelling_among(name, offered) or RENAMED.get(name.casefold(), name)
+
+
+def spellings(frames: Sequence[Frame], rows: str | None, name: str) -> list[str]:
+    """`name` in each frame's letter case. Spellings that share a frame are different properties."""
+
+    def folded(key: str) -> str:
+        return RENAMED.get(key.casefold(), key.casefold())
+
+    wanted = folded(name)
+    alike = [[key for key in frame.offered(rows) if folded(key) == wanted] for frame in frames]
+    others = {key for keys in alike if name in keys for key in keys}
+    found = []
+    for frame, keys in zip(frames, alike, strict=True):
+        own = [key for key in keys if key not in others]
+        if len(own) > 1:
+            message = f"{listing(own)} could each be `{name}`"
+            raise frame.fault(Code.DATA_FORMAT, message, "bind the field to one of them")
+        found.append(own[0] if own else name)
+    return found
+
+
+def left_out(frame: Frame, field: Field) -> Array:
+    """The frame's rows of a target that it does not give."""
+    shape = (len(frame.atoms) if field.rows else 1, *field.shape)
+    return np.full(shape, NO_CLASS, field.stored_type) if field.classes else np.full(shape, np.nan)
 
 
 def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
@@ -31,9 +57,11 @@ def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
         message = f"this frame has no `{absent[0]}`, which the input `{field.name}` needs"
         raise frame.fault(Code.DATA_MISSING, message, "add it; only a target may be missing")
     if absent or not rows:
-        return np.full((rows, *field.shape), NO_CLASS if field.classes else np.nan, dtype)
+        return left_out(frame, field)
     read = _categories if field.classes else _finite
     values = np.hstack([read(frame, field, name, offered[name], rows) for name in names])
+    if values.shape[1] == 1 and not field.classes and np.isnan(values).all():
+        return left_out(frame, field)
     if values.shape[1] == 6 and field.shape == (3, 3) and field.channel_axis is None:
         values = values[:, VOIGT]
     if values.shape[1] != field.size:
@@ -47,6 +75,8 @@ def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
 
 
 def numbers(frame: Frame, name: str, value: object) -> Array:
+    if isinstance(value, Unreadable):
+        raise frame.fault(Code.DATA_VALUE, value.cause, value.remedy)
     if isinstance(value, str) and value.strip().casefold() in MISSING_WORDS:
         return np.array(np.nan)
     try:
@@ -68,6 +98,11 @@ def _finite(frame: Frame, field: Field, name: str, value: object, rows: int) -> 
 
 def _categories(frame: Frame, field: Field, name: str, value: object, rows: int) -> Array:
     classes = field.classes or ()
+    if isinstance(value, Unreadable):
+        # `charge 0` must not pass for a flag, and so for the class 1.
+        if not value.is_flag or not any(truth(c) for c in classes if not str(c).isdecimal()):
+            raise frame.fault(Code.DATA_VALUE, value.cause, value.remedy)
+        value = True
     if field.rows and name == "species" and all(isinstance(label, int) for label in classes):
         value = frame.atoms.numbers
     words = np.asarray(value).astype(str).reshape(rows, -1)

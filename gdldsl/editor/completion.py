@@ -112,6 +112,8 @@ def _setting(outline: Outline, place: Place, at_name: bool) -> Iterator[Suggesti
     if not at_name:
         option = options.get(place.before[-2].text) if place.previous == "=" else None
         yield from _values_of(outline, option) if option else _constants(outline)
+        if place.keyword == "data" and place.previous == "=":
+            yield from _calls("source")
     elif place.keyword == "train":
         yield from (Suggestion(name, "parameter", each.entry()) for name, each in options.items())
         for name in outline.named("output"):

@@ -80,7 +80,7 @@ class RunCalculator(Calculator):
             (field, [canonical(name, frame.offered(field.rows)) for name in names])
             for field, names in self._potential.inputs
         ]
-        check_cells([frame], {name for _, names in inputs for name in names})
+        check_cells([frame], self._blueprint, {name for _, names in inputs for name in names})
         arguments = {
             batch_argument(name): like.new_zeros(len(atoms), dtype=torch.int64)
             for name in self._blueprint.sets

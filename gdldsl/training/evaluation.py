@@ -50,13 +50,14 @@ def _judged(
         name = objective.output.name
         tally = objective.tally(results[name].cpu(), batch.targets[name].cpu())
         compared = (x.cpu() for x in batch.compared(name, results[name]))
-        judged.append((tally, _units(objective, *compared)))
+        judged.append((tally, _units(batch, objective, *compared)))
     return judged
 
 
-def _units(objective: Objective, values: Tensor, target: Tensor) -> Tensor:
+def _units(batch: Batch, objective: Objective, values: Tensor, target: Tensor) -> Tensor:
     """The summed error and the number of known targets, for each unit with any: [2, units]."""
-    both = torch.stack([objective.errors(values, target).double(), objective.known(target)])
+    errors = batch.weighed(objective.output.name, objective.errors(values, target).double())
+    both = torch.stack([errors, objective.known(target)])
     both = both.flatten(2).sum(2) if objective.output.grid else both.flatten(1)
     return both[:, both[1] > 0]
 

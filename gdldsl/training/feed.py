@@ -30,6 +30,7 @@ class Batch:
     path: str
     place: str  # in the file, where its samples differ from others in size
     terms: dict[str, Tensor] = field(default_factory=dict)  # of outputs judged for each element
+    weights: dict[str, Tensor] = field(default_factory=dict)  # of each row, where they differ
     # If it is to come again, how many sources and targets each edges domain has.
     ends: dict[str, list[int]] = field(default_factory=dict)
     graphs: dict[tuple[type, str], object] = field(default_factory=dict)
@@ -41,6 +42,12 @@ class Batch:
             return values, target
         terms = self.terms[name].view(-1, *[1] * (target.dim() - 1))
         return values / terms, target / terms
+
+    def weighed(self, name: str, losses: Tensor) -> Tensor:
+        """The `losses` of an output's targets, each times the weight of its sample."""
+        if name not in self.weights:
+            return losses
+        return losses * self.weights[name].to(losses).view(-1, *[1] * (losses.dim() - 1))
 
     def results(self, model: nn.Module) -> dict[str, Tensor]:
         try:
@@ -76,6 +83,7 @@ class Loaded:
     targets: dict[str, Array]
     rows: dict[str, Array]
     terms: dict[str, Array]
+    weights: dict[str, Array]
 
 
 class Feed:
@@ -134,7 +142,12 @@ class Feed:
         gathered = self._gather(samples)
         rows = {output.name: gathered.rows[output.rows] for output in self.dataset.outputs}
         terms = {name: counts[samples] for name, counts in self._terms.items()}
-        return Loaded(gathered.arguments, self._targets(rows), rows, terms)
+        weights = {
+            o.name: self.dataset.weights[o.name][self.dataset.sample_of[o.rows][rows[o.name]]]
+            for o in self.dataset.outputs
+            if o.name in self.dataset.weights
+        }
+        return Loaded(gathered.arguments, self._targets(rows), rows, terms, weights)
 
     def _targets(self, rows: dict[str, Array]) -> dict[str, Array]:
         subset, outputs = self.subset, self.dataset.outputs
@@ -164,8 +177,8 @@ class Feed:
         if self.dataset.blueprint.sets:
             arguments["num_samples"] = len(samples)
         place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
-        targets, terms = self._tensors(loaded.targets), self._tensors(loaded.terms)
-        return Batch(arguments, targets, loaded.rows, self.dataset.path, place, terms)
+        targets, terms, weights = map(self._tensors, (loaded.targets, loaded.terms, loaded.weights))
+        return Batch(arguments, targets, loaded.rows, self.dataset.path, place, terms, weights)
 
     def passes(self, samples: Array, elements: float) -> list[Array]:
         """`samples` in groups of one size, each with at most `elements` or a single sample."""

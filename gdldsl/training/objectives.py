@@ -45,6 +45,11 @@ class Classification:
             flat, target.flatten(), ignore_index=NO_CLASS, reduction="sum"
         )
 
+    def losses(self, logits: Tensor, target: Tensor) -> Tensor:
+        """That of each target; 0 for a missing one."""
+        logits = logits.movedim(self.output.class_axis, 1)
+        return functional.cross_entropy(logits, target, ignore_index=NO_CLASS, reduction="none")
+
     def errors(self, logits: Tensor, target: Tensor) -> Tensor:
         """The Brier score of each target; 0 for a missing one.
 
@@ -96,6 +101,9 @@ class Regression:
     def total(self, values: Tensor, target: Tensor) -> Tensor:
         """The sum of the known targets' losses."""
         return self.errors(values, target).sum()
+
+    def losses(self, values: Tensor, target: Tensor) -> Tensor:
+        return self.errors(values, target)
 
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
         """The scaled squared error of each target; 0 for a missing one."""

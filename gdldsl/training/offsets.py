@@ -39,8 +39,11 @@ def fit_offsets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
 
 
 def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tensor]:
-    """The count of each kind [samples, classes], and the errors [samples, channels]."""
-    counts, errors = [], []
+    """The count of each kind [samples, classes], and the errors [samples, channels].
+
+    Both are multiplied by the root of the sample's weight.
+    """
+    counts, errors, weights = [], [], []
 
     def count(module: Any, arguments: tuple[Any, ...]) -> None:
         _, kinds, owners = arguments
@@ -53,4 +56,6 @@ def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tenso
         for batch in feed.in_order():
             error = batch.targets[output.name] - batch.results(model)[output.name]
             errors.append(error.reshape(len(error), -1).cpu())
-    return torch.cat(counts).double(), torch.cat(errors).double()
+            weights.append(batch.weighed(output.name, torch.ones(len(error), 1).double()))
+    roots = torch.cat(weights).sqrt()
+    return roots * torch.cat(counts), roots * torch.cat(errors)

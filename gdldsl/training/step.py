@@ -40,7 +40,7 @@ def backpropagate(
         with autocast():
             results = batch.results(model)
         losses = [
-            o.total(*batch.compared(o.output.name, _widened(results[o.output.name]))) * share
+            _total(batch, o, _widened(results[o.output.name])) * share
             for o, share in zip(objectives, shares, strict=True)
         ]
         loss = sum(losses[1:], losses[0])
@@ -48,6 +48,14 @@ def backpropagate(
         loss.backward(inputs=parameters)
         totals.append(loss.detach())
     return sum(totals[1:], totals[0])
+
+
+def _total(batch: Batch, objective: Objective, values: Tensor) -> Tensor:
+    name = objective.output.name
+    compared = batch.compared(name, values)
+    if name in batch.weights:
+        return batch.weighed(name, objective.losses(*compared)).sum()
+    return objective.total(*compared)
 
 
 def _widened(values: Tensor) -> Tensor:

@@ -61,6 +61,7 @@ class ShardFeed(Feed):
             _stacked([part.targets for part in parts]),
             _stacked([part.rows for part in parts]),
             _stacked([part.terms for part in parts]),
+            _stacked([part.weights for part in parts]),
         )
 
     def _piece(self, index: int, samples: Array) -> Loaded:

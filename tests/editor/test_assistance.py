@@ -89,6 +89,7 @@ def shown(marked):
         ("stage s = pool(x, over=[atoms, |", {"atoms", "bonds", "sides"}),
         ("stage s = nonsense(|", set()),
         ("data { x = 3 |", {"x", "y", "bonds"}),
+        ("data { y = |", {"width", "range", "virial"}),
         ("train { optimizer = |", {'"adam"', '"soap"'}),
     ],
 )
