@@ -1,4 +1,4 @@
-"""Splits in which no orbit plays two roles."""
+"""The splitter's roles as samples, in the sizes that a study takes."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,11 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.splits import TEST_SHARE, VALID_SHARE
-from gdldsl.diagnostics import Code, Span, error
+from gdldsl.data.splits import Fold
 
 MOST_TESTED = 2_000
 MOST_VALIDATING = 512
 FEWEST_VALIDATING = 16
-FEWEST_ORBITS = 5
 PRIOR_SHARE = 2 / 3  # of the training orbits
 SIZE_STEP = 4
 SIZES = 3
@@ -25,7 +23,7 @@ class Split:
 
     train: Array
     valid: Array
-    test: Array  # empty where the test data is given
+    test: Array
 
     def sized(self, size: int) -> "Split":
         """The smaller sets lie within the larger. Validation shrinks with them."""
@@ -33,22 +31,16 @@ class Split:
         return Split(self.train[:size], self.valid[:count], self.test)
 
 
-def split_by_orbit(
-    dataset: Dataset, pool: Array, orbit_of: Array, has_test: bool, random: np.random.Generator
-) -> Split:
-    """Deals whole orbits of the `pool`'s samples to each role. Raises GdlError for too few."""
-    _, orbits, sizes = np.unique(orbit_of[pool], return_inverse=True, return_counts=True)
-    if len(sizes) < FEWEST_ORBITS:
-        message = f"the samples to train on lie in {len(sizes)} orbit(s), too few to split"
-        remedy = f"give at least {FEWEST_ORBITS} samples with targets that no move joins"
-        raise error(Code.DATA_SPLIT, message, Span(dataset.path), remedy)
-    order = random.permutation(len(sizes))
-    tested = 0 if has_test else _taken(sizes[order], min(TEST_SHARE * len(pool), MOST_TESTED), 2)
-    wanted = min(VALID_SHARE * len(pool), MOST_VALIDATING)
-    validating = _taken(sizes[order[tested:]], wanted, 1)
-    roles = np.digitize(order.argsort()[orbits], [tested, tested + validating])
-    test, valid, train = (random.permutation(pool[roles == role]) for role in range(3))
-    return Split(train, valid, test)
+def shuffled(fold: Fold, is_drawn: bool, random: np.random.Generator) -> Split:
+    """Whole samples. The test drops its repeats unless they are all, and is cut if `is_drawn`."""
+    test = fold.unseen if fold.unseen and len(fold.unseen.samples()) else fold.test
+    tested = test.samples()
+    taken = tested if test.dataset is fold.train.dataset else tested[:0]
+    valid = np.setdiff1d(fold.valid.samples(), taken)
+    train = np.setdiff1d(fold.train.samples(), np.union1d(valid, taken))
+    if is_drawn:
+        tested = random.permutation(tested)[:MOST_TESTED]
+    return Split(random.permutation(train), random.permutation(valid), tested)
 
 
 def split_for_bound(
@@ -69,8 +61,3 @@ def subset(dataset: Dataset, samples: Array) -> Subset:
     chosen = np.isin(np.arange(dataset.num_samples), samples)
     rows = {o.name: chosen[dataset.sample_of[o.rows]] for o in dataset.outputs}
     return Subset(dataset, {name: known & rows[name] for name, known in dataset.labelled.items()})
-
-
-def _taken(sizes: Array, wanted: float, spared: int) -> int:
-    """How many of the orbits make about `wanted` samples: at least one, and not the last few."""
-    return int(np.clip(np.searchsorted(sizes.cumsum(), wanted, "right"), 1, len(sizes) - spared))

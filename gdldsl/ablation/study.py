@@ -20,9 +20,11 @@ from gdldsl.blueprint.moves import Approx
 from gdldsl.compiler import Compiled
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.shards import Shards
+from gdldsl.data.splits import states
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.orbits import find_orbits
-from gdldsl.orbits.partition import labelled_samples
+from gdldsl.orbits.copies import sample_groups
+from gdldsl.orbits.splitter import split_data
 from gdldsl.training.calibration import calibrate
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
@@ -30,6 +32,7 @@ from gdldsl.training.loop import describe
 from gdldsl.training.objectives import Objective
 from gdldsl.training.offsets import fit_offsets
 from gdldsl.training.preflight import check_masked_targets, check_sizes
+from gdldsl.training.tensor_cores import float32_arithmetic
 
 FEWEST_STEPS = 100
 
@@ -51,27 +54,24 @@ class Study:
         self, compiled: Compiled, twin: Twin, data: Dataset, test: Dataset | None, plan: Plan
     ) -> None:
         self.compiled, self.twin, self.plan, self.notes = compiled, twin, plan, list(twin.notes)
-        orbits = find_orbits(data)
-        self.orbit_of, pool = orbits.orbit_of, np.flatnonzero(labelled_samples(data))
-        self.notes.append(f"{data.num_samples:,} samples lie in {orbits.count:,} orbits")
-        if orbits.undecided.any():
-            self.notes[-1] += f", or fewer: the search gave up on {orbits.undecided.sum():,}"
-        self.given = None if test is None else np.flatnonzero(labelled_samples(test))
-        if test is None and "test" in data.masks:
-            none = {name: np.zeros_like(rows) for name, rows in data.labelled.items()}
-            self.given = np.intersect1d(pool, Subset(data, none | {**data.masks["test"]}).samples())
-            pool = np.setdiff1d(pool, self.given)
-        self.splits = {
-            seed: splitting.split_by_orbit(
-                data, pool, self.orbit_of, self.given is not None, np.random.default_rng(seed)
-            )
-            for seed in plan.seeds
-        }
-        if self.given is not None:
-            if not len(self.given):
-                message, remedy = "there is no target to test on", "give test data with targets"
-                raise error(Code.DATA_SPLIT, message, Span((test or data).path), remedy)
-            self.notes.append("the test set is used as given, and may share orbits with the rest")
+        if data.num_samples == 1 or isinstance(data, Shards) or isinstance(test, Shards):
+            message = "a study divides samples that are in memory, not one sample or shards"
+            remedy = "give one file with many samples"
+            raise error(Code.DATA_SPLIT, message, Span(data.path), remedy)
+        (self.orbit_of,), _ = sample_groups([data])
+        orbits = len(np.unique(self.orbit_of))
+        self.notes.append(f"{data.num_samples:,} samples lie in {orbits:,} orbits")
+        self.splits, is_drawn = {}, test is None and not states(data, "test")
+        for seed in plan.seeds:
+            (fold,), notes = split_data(data, test=test, seed=seed)
+            split = splitting.shuffled(fold, is_drawn, np.random.default_rng(seed))
+            if not (len(split.train) and len(split.valid)):
+                message = "the masks divide the samples, and a study needs whole ones"
+                raise error(Code.DATA_SPLIT, message, Span(data.path), "give each sample one role")
+            if not self.splits and fold.unseen:
+                kept = "are left out" if len(fold.unseen.samples()) else "are all that is tested"
+                self.notes.append(f"{notes[-1]}; they {kept}")
+            self.splits[seed] = split
         most = min(len(split.train) for split in self.splits.values())
         self.sizes = sorted(set(plan.sizes)) or splitting.default_sizes(most)
         if self.sizes[-1] > most:
@@ -88,6 +88,7 @@ class Study:
     def trainings(self) -> int:
         return len(VARIANTS) * (len(self.sizes) * len(self.plan.seeds) + self.has_bounds)
 
+    @float32_arithmetic()
     def run(self, tell: Callable[[str], None]) -> Ablation:
         """`tell` hears of each training as it ends."""
         runs = []
@@ -105,7 +106,7 @@ class Study:
 
     def _run(self, variant: str, split: Split, seed: int) -> Run:
         model, objectives, effort = self._trained(variant, split, seed)
-        tested = subset(self.tests[variant], split.test if self.given is None else self.given)
+        tested = subset(self.tests[variant], split.test)
         feeds = self._feed(variant, split.valid), Feed(tested, self.plan.device)
         metrics = (
             evaluate(model, f, objectives).metrics for f in (*feeds, self._moved(tested, seed))
@@ -129,7 +130,8 @@ class Study:
         train, valid = self._feed(variant, split.train), self._feed(variant, split.valid)
         for whole in (self.data[variant], self.tests[variant]):
             check_sizes(network, Feed(whole, self.plan.device))
-        check_masked_targets(network, train)
+        for feed in (train, valid, Feed(subset(self.tests[variant], split.test), train.device)):
+            check_masked_targets(network, feed)
         if variant in ("augmented", "averaged"):
             # These two networks see moved data, which has a mean and a scale of its own.
             moved = self._moved(subset(self.data[variant], split.train), seed)

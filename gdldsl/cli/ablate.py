@@ -1,12 +1,13 @@
 """`gdlc ablate`."""
 
 import itertools
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
+from gdldsl.cli.common import Bindings, Settings, SpecArgument, bound_fields, compile_and_warn
 from gdldsl.cli.options import Data, Device, Overwrite
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import Kind, marked
@@ -50,6 +51,7 @@ def ablate(
     from gdldsl.ablation.study import Plan, Study
     from gdldsl.ablation.twin import twin_of
     from gdldsl.data.footprint import writer_beside
+    from gdldsl.data.role_reading import read_roles
     from gdldsl.training.experiment import Job, program_of
     from gdldsl.training.feed import choose_device
     from gdldsl.verify.isolation import one_thread
@@ -70,9 +72,13 @@ def ablate(
         bounds=bound,
         device=choose_device(device),
     )
-    datasets = [read_and_tell(path, compiled.blueprint, bindings) for path in (data, test) if path]
-    twin = twin_of(compiled, settings or (), datasets, where)
-    study = Study(compiled, twin, datasets[0], datasets[1] if test else None, plan)
+    with ExitStack() as held:
+        sources = {"data": data, "test": test}
+        read, notes = read_roles(sources, compiled.blueprint, held, bound=bound_fields(bindings))
+    for place, note in notes:
+        typer.echo(f"{place}: note: {note}", err=True)
+    twin = twin_of(compiled, settings or (), list(read.values()), where)
+    study = Study(compiled, twin, read["data"], read.get("test"), plan)
     bounds = "; a classifier's bounds take longer, unless `--no-bound`" if bound else ""
     typer.echo(f"{study.trainings} trainings of {seconds:g} s{bounds}", err=True)
     done = itertools.count(1)

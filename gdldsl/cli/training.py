@@ -27,7 +27,12 @@ def train(
     devices: Annotated[
         str | None, typer.Option(metavar="N", help="Devices of this machine: 4, all, or 0,2.")
     ] = None,
-    precision: Annotated[str, typer.Option(metavar="32|64|bf16", help="bf16 is mixed.")] = "32",
+    precision: Annotated[
+        str,
+        typer.Option(
+            metavar="32|64|tf32|bf16", help="tf32 lets CUDA round products; bf16 is mixed."
+        ),
+    ] = "32",
     compile: Annotated[bool, typer.Option("--compile", help="Use torch.compile.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from a checkpoint.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run at --out.")] = False,

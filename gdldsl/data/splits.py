@@ -68,7 +68,7 @@ def make_folds(
     training = training_rows(data)
     given_valid = _given(data, valid, "valid")
     if folds:
-        if "test" in data.masks:
+        if states(data, "test"):
             notes.append(
                 "`--folds` divides the training rows, and the file's test rows stay unused"
             )
@@ -102,7 +102,7 @@ def training_rows(data: Dataset) -> Selection:
     """The rows of the training mask; for an output without one, those of no other mask."""
     return {
         name: _masked(data, "train", name)
-        if name in data.masks.get("train", {})
+        if states(data, "train") and name in data.masks["train"]
         else rows & ~_masked(data, "valid", name) & ~_masked(data, "test", name)
         for name, rows in data.labelled.items()
     }
@@ -114,10 +114,19 @@ def _subset(data: Dataset, selection: Selection) -> Subset:
     return Subset(data, {name: rows & selection.get(name, False) for name, rows in labelled})
 
 
+def states(data: Dataset, role: str) -> bool:
+    """Whether the file gives any row that role."""
+    return any(rows.any() for rows in data.masks.get(role, {}).values())
+
+
 def _given(data: Dataset, own_file: Dataset | None, role: str) -> Subset | None:
-    if own_file:
-        return _subset(own_file, {**own_file.labelled, **own_file.masks.get(role, {})})
-    return _subset(data, data.masks[role]) if role in data.masks else None
+    """A role's own file counts whole; or its rows with that role, else those with no other."""
+    if not own_file:
+        return _subset(data, data.masks[role]) if states(data, role) else None
+    free = dict(own_file.labelled)
+    for other in own_file.masks:
+        free = {name: rows & ~_masked(own_file, other, name) for name, rows in free.items()}
+    return _subset(own_file, free | {**own_file.masks[role]} if states(own_file, role) else free)
 
 
 def _completed(
@@ -146,6 +155,8 @@ def checked(folds: list[Fold], path: str) -> list[Fold]:
             if not len(subset.samples()):
                 own = path if subset.dataset is fold.train.dataset else subset.dataset.path
                 message = f"there is no target to {role} on{where}"
+                if subset.dataset.masks:
+                    remedy += "; a row that the file gives one role has no other"
                 raise error(Code.DATA_SPLIT, message, Span(own), remedy)
         _check_classes(fold.train, where)
     return folds

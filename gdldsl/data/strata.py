@@ -75,15 +75,15 @@ class Strata:
         is_first = firsts[groups] == members
         largest = len(members) * max(share, OUTSIZED / max(is_first.sum(), 1))
         units = members[is_first & (sizes[groups] <= largest) & ~np.isin(groups, self._kept)]
-        units = self._random.permutation(units)
         classes_last = sorted(self.dataset.outputs, key=lambda output: bool(output.classes))
         keys = [
             sizes[self._group_of[units]],
             *(self._stratum(o, pool)[units] for o in classes_last),
         ]
-        # Small integers are sorted by radix, in linear time.
+        order = self._random.permutation(len(units))
+        # Small integers stay in the cache, and are sorted by radix.
         narrow = [key.astype(np.min_scalar_type(-int(key.max(initial=0)) - 1)) for key in keys]
-        return units[np.lexsort(narrow)]
+        return units[order[np.lexsort([key[order] for key in narrow])]]
 
     def _rows(self, pool: Selection, units: Array) -> Selection:
         chosen = np.isin(self._group_of, self._group_of[units], kind="table")

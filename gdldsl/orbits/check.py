@@ -5,6 +5,7 @@ import numpy as np
 from gdldsl.blueprint.moves import Permute, Symmetry
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
+from gdldsl.data.splits import states
 from gdldsl.diagnostics import GdlError
 from gdldsl.orbits import conflicts
 from gdldsl.orbits.conflicts import MOST_BLAMED, SHOWN_EXAMPLES, Compared, compare, examples
@@ -175,7 +176,7 @@ class _Check:
         train, findings = fold.train.samples(), []
         for role, subset in {"test": fold.test, "valid": fold.valid}.items():
             source = f"`gdlc train --seed {self.seed}`"
-            source = "the file's masks" if role in dataset.masks else source
+            source = "the file's masks" if states(dataset, role) else source
             held = np.setdiff1d(subset.samples(), train)
             findings.append(_leak(self.orbits, train, held, f"{role} samples of {source}"))
         leaks = [finding for finding in findings if finding.count]

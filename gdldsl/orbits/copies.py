@@ -22,8 +22,8 @@ from gdldsl.orbits.fingerprints import ROUNDS, fingerprints, walk_hashes
 from gdldsl.orbits.hashing import bits, mixed
 from gdldsl.orbits.samples import Samples, Scale, copy_scales, in_space
 
-WAVES = 12  # more than a search needs, since nothing here parts two samples that agree by chance
-FINE = 4  # cells to a tolerance; the samples in one cell are compared as one
+WAVES = 8  # more than a search needs, since nothing here parts two samples that agree by chance
+GRIDS = 6
 
 
 def sample_groups(datasets: Sequence[Dataset]) -> tuple[list[Array], list[str]]:
@@ -59,8 +59,16 @@ def hops(blueprint: Blueprint) -> int:
 
 
 def _is_repeated(keys: Array) -> Array:
-    ordered = np.sort(keys)
-    return pd.Index(keys).isin(ordered[1:][ordered[1:] == ordered[:-1]])
+    """True for all hashes that occur again, and for a few others.
+
+    Each one's place replaces its lowest bits, since a plain sort is far quicker than an `argsort`.
+    """
+    shift = np.uint64(len(keys).bit_length())
+    ordered = np.sort(keys >> shift << shift | np.arange(len(keys), dtype=np.uint64))
+    ties = np.flatnonzero((ordered[1:] ^ ordered[:-1]) >> shift == 0)
+    is_repeated = np.zeros(len(keys), bool)
+    is_repeated[ordered[np.concatenate([ties, ties + 1])] % (np.uint64(1) << shift)] = True
+    return is_repeated
 
 
 def _parts(datasets: Sequence[Dataset]) -> Iterator[Dataset]:
@@ -104,14 +112,24 @@ def _fingerprints(
 
 
 def _joined_if_near(hashes: Array, numbers: Array) -> Array:
-    """New hashes, equal where the `hashes` are and steps of at most 1 join the `numbers`."""
+    """New hashes, equal where the `hashes` are and steps of at most 1 join the `numbers`.
+
+    Near samples share a cell in one of several shifted grids, and stand side by side within it.
+    """
     if not numbers.any():
         return hashes
-    from scipy.spatial import KDTree
-
-    cells = numbered(mixed(hashes, *np.floor(numbers * FINE).astype(np.int64).T))
-    heads = np.flatnonzero(cells == np.arange(len(cells)))
-    points = np.column_stack([4.0 * pd.factorize(hashes[heads])[0], numbers[heads]])
-    pairs = heads[KDTree(points).query_pairs(1, np.inf, output_type="ndarray")]
-    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (len(cells), len(cells)))
-    return mixed(hashes, connected_components(links, directed=False)[1][cells])
+    pairs, weights = [], mixed(np.arange(numbers.shape[1]))
+    for grid in range(GRIDS):
+        cells = hashes.copy()
+        for rows, block in in_blocks(numbers):
+            cells[rows] += (
+                np.floor((block + grid) / GRIDS).astype(np.int64).view(np.uint64) @ weights
+            )
+        shared = np.flatnonzero(_is_repeated(cells))
+        order = shared[np.lexsort((numbers[shared, grid], cells[shared]))]
+        is_near = (np.abs(np.diff(numbers[order], axis=0)) <= 1).all(1)
+        is_near &= hashes[order[1:]] == hashes[order[:-1]]
+        pairs.append(np.stack([order[:-1], order[1:]])[:, is_near])
+    ends = np.hstack(pairs)
+    links = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(hashes), len(hashes)))
+    return mixed(hashes, connected_components(links, directed=False)[1])

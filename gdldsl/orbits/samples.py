@@ -157,8 +157,9 @@ def _by_channel(values: Array, field: Field) -> Array:
 
 
 def _spread(values: Array) -> Array:
-    known = np.ma.masked_invalid(values)
-    return known.std(1, dtype=float).filled(0) if values.size else np.zeros(len(values))
+    """The standard deviation of each channel's known values."""
+    known = (row[np.isfinite(row)] for row in values)
+    return np.array([row.std(dtype=float) if len(row) else 0.0 for row in known])
 
 
 def _are_apart(values: Array, tolerance: Array) -> bool:

@@ -13,7 +13,7 @@ from gdldsl.data.covered_splits import within_coverage
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.listed_pairs import check_pairs_are_hidden
 from gdldsl.data.shards import Shards, all_compositions
-from gdldsl.data.splits import Fold, make_folds, training_rows
+from gdldsl.data.splits import Fold, make_folds, states, training_rows
 from gdldsl.data.strata import Groups, Strata
 from gdldsl.diagnostics import counted
 from gdldsl.orbits.copies import sample_groups
@@ -43,7 +43,7 @@ def split_data(
     found, notes = find_groups(datasets)
     groups_of = {id(dataset): own for dataset, own in zip(datasets, found, strict=True)}
     draw = partial(make_folds, data, valid=valid, test=test, folds=folds, splits=splits, seed=seed)
-    is_drawn = not splits and (bool(folds) or (test is None and "test" not in data.masks))
+    is_drawn = not splits and (bool(folds) or (test is None and not states(data, "test")))
     if as_format_1:
         made, told = draw()
         made = [_with_unseen(fold, groups_of) for fold in made]

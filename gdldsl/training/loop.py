@@ -20,7 +20,7 @@ from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.offsets import fit_offsets, keep_float64
-from gdldsl.training.preflight import check_masked_targets, check_sizes, shape_lazy_blocks
+from gdldsl.training.preflight import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.schedule import Schedule
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate, trainable
@@ -71,6 +71,7 @@ class Trainer:
             for subset in (fold.train, fold.valid, fold.test)
         )
         self.fold = fold
+        self.notes: list[str] = []
         self.valid.shelf = self.test.shelf = self.train.shelf
         self.options, self.schedule = self.train.dataset.blueprint.train, Schedule.of(self.train)
         torch.manual_seed(seed)
@@ -97,7 +98,7 @@ class Trainer:
         for feed in (self.train, self.valid, self.test):
             check_sizes(self.model, feed)
         objectives = calibrate(self.model, self.train, self._random)
-        check_masked_targets(self.model, self.train)
+        self.notes = check_calibrated(self.model, self.train, self.valid, self.test)
         return objectives
 
     @property

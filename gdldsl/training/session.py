@@ -1,5 +1,6 @@
 """Training all folds into a run folder, with checkpoints and logs on the way."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -72,6 +73,8 @@ class Session:
                 bar.update(task, description=name or "training")
                 trainer, state = start(folds[done], seeds[done], state), None
                 if not self.kept:
+                    for note in trainer.notes if self._team.leads else ():
+                        print(f"{folds[done].train.dataset.path}: note: {note}", file=sys.stderr)
                     self._open_logs()
                     self._save(trainer, name)
                 with self._signals.put_off():

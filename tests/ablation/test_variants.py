@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from gdldsl.ablation.moves import Moves
-from gdldsl.ablation.splitting import split_by_orbit, split_for_bound, subset
+from gdldsl.ablation.splitting import shuffled, split_for_bound, subset
 from gdldsl.ablation.twin import twin_of
 from gdldsl.ablation.variants import Averaged, MovedFeed
 from gdldsl.compiler import compile_text
 from gdldsl.diagnostics import GdlError, Span
 from gdldsl.orbits import find_orbits
+from gdldsl.orbits.splitter import split_data
 from gdldsl.training.feed import Feed
 from tests.orbits.support import dataset, final_boards, graphs
 from tests.support import spec
@@ -124,13 +125,13 @@ def test_a_spec_without_symmetry_has_no_twin():
 
 
 def test_no_board_has_an_image_in_another_role(tmp_path):
-    boards, _ = final_boards()
+    boards, won = final_boards()
     data, random = (
-        dataset(tmp_path, BOARD, x=boards, y=np.zeros(958, int)),
+        dataset(tmp_path, BOARD, x=boards, y=won),
         np.random.default_rng(0),
     )
     orbit_of = find_orbits(data).orbit_of
-    split = split_by_orbit(data, np.arange(958), orbit_of, False, random)
+    split = shuffled(split_data(data)[0][0], True, random)
     seen, unseen = split_for_bound(split.train, orbit_of, random)
 
     def least(board):
@@ -138,4 +139,4 @@ def test_no_board_has_an_image_in_another_role(tmp_path):
 
     roles = [{least(boards[i]) for i in role} for role in (seen, unseen, split.valid, split.test)]
     assert sum(map(len, roles)) == len(set.union(*roles)) == 138 and len(roles[1]) == len(unseen)
-    assert 180 < len(split.test) <= 192
+    assert 180 < len(split.test) < 205
