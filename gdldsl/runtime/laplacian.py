@@ -14,6 +14,16 @@ from gdldsl.runtime.sparse import _Sparse
 _ASYMMETRY = 1e-5
 
 
+class _Weighted(NamedTuple):
+    """What a Laplacian is made from: the edges called `name`, with their `weights` [E]."""
+
+    name: str
+    source: Segments
+    target: Segments
+    weights: Tensor
+    normalized: bool
+
+
 class Laplacian(NamedTuple):
     """L, which is symmetric in the inner product that `mass` [N] weighs.
 
@@ -23,7 +33,8 @@ class Laplacian(NamedTuple):
     matrix: _Sparse
     mass: Tensor
     samples: Segments
-    prepared: dict[float, _Sparse]
+    prepared: dict[object, _Sparse]
+    origin: _Weighted | None = None
 
     @property
     def diagonal(self) -> Tensor:
@@ -33,14 +44,6 @@ class Laplacian(NamedTuple):
 
     def transposed(self) -> "Laplacian":
         return Laplacian(self.matrix.transposed(), 1 / self.mass, self.samples, {})
-
-    def centred(self, bound: float) -> _Sparse:
-        """4 L / bound - 2, which takes the eigenvalues from [0, bound] to [-2, 2]."""
-        if bound not in self.prepared:
-            values, nodes = self.matrix.values * (4 / bound), self.mass.shape[0]
-            edges, diagonal = values.split([values.shape[0] - nodes, nodes])
-            self.prepared[bound] = _Sparse(self.matrix.graph, torch.cat([edges, diagonal - 2]))
-        return self.prepared[bound]
 
 
 def parent_mass(mass: Tensor, parents: Segments) -> Tensor:
@@ -65,8 +68,9 @@ def laplacian_of(
     """
     weights = like.new_ones(graph.source.index.shape[0]) if weights is None else weights[:, 0]
     mass = like.new_ones(graph.target.total) if mass is None else mass[:, 0]
+    origin = _Weighted(names[0], graph.source, graph.target, weights, normalized)
     if not (_is_eager_cpu(weights) and _is_eager_cpu(mass) and _is_eager_cpu(graph.source.index)):
-        return _laplacian(_with_loops(graph), graph, samples, weights, mass, normalized)
+        return _laplacian(_with_loops(graph), origin, samples, mass)
     if "loops" not in graph.incoming:
         with torch.inference_mode(False):
             graph.incoming["loops"] = _with_loops(graph)
@@ -75,10 +79,11 @@ def laplacian_of(
     if not given or not all(map(torch.equal, given, (weights, mass))):
         _check_laplacian(names, graph, weights.detach(), mass.detach())
         given = weights.detach().clone(), mass.detach().clone()
-        found = _laplacian(graph.incoming["loops"], graph, samples, given[0], given[1], normalized)
+        kept = origin._replace(weights=given[0])
+        found = _laplacian(graph.incoming["loops"], kept, samples, given[1])
         graph.incoming[key] = given, found
     if weights.requires_grad or mass.requires_grad or torch.autograd.forward_ad._current_level >= 0:
-        return _laplacian(graph.incoming["loops"], graph, samples, weights, mass, normalized)
+        return _laplacian(graph.incoming["loops"], origin, samples, mass)
     return found._replace(samples=samples)
 
 
@@ -88,20 +93,33 @@ def _with_loops(graph: Graph) -> Graph:
     return Graph(torch.cat([ends, loops], 1), nodes, nodes)
 
 
-def _laplacian(
-    looped: Graph, graph: Graph, samples: Segments, weights: Tensor, mass: Tensor, normalized: bool
-) -> Laplacian:
+def _laplacian(looped: Graph, origin: _Weighted, samples: Segments, mass: Tensor) -> Laplacian:
     # Sums of many weights, and the solves, need more than half precision.
-    dtype = torch.promote_types(weights.dtype, torch.float32)
-    weights, mass = weights.to(dtype), mass.to(dtype)
-    degree = segment_sum(weights, graph.target)
-    if normalized:
+    dtype = torch.promote_types(origin.weights.dtype, torch.float32)
+    weights, mass = origin.weights.to(dtype), mass.to(dtype)
+    source, target = origin.source, origin.target
+    degree = segment_sum(weights, target)
+    if origin.normalized:
         root = torch.where(degree > 0, degree, 1).rsqrt()
-        coupling = weights * spread(root, graph.source) * spread(root, graph.target)
+        coupling = weights * spread(root, source) * spread(root, target)
         diagonal = (degree > 0).to(dtype)
     else:
-        coupling, diagonal = weights / spread(mass, graph.target), degree / mass
-    return Laplacian(_Sparse(looped, torch.cat([-coupling, diagonal])), mass, samples, {})
+        coupling, diagonal = weights / spread(mass, target), degree / mass
+    return Laplacian(_Sparse(looped, torch.cat([-coupling, diagonal])), mass, samples, {}, origin)
+
+
+def _in_float64(laplacian: Laplacian) -> Laplacian:
+    """Made again in float64, if the device has it.
+
+    A row's entries must cancel. In float32 they leave 1e-7 of the diagonal, which may dwarf a pole.
+    """
+    matrix, mass, samples, prepared, origin = laplacian
+    if origin is None or mass.dtype == torch.float64 or mass.device.type == "mps":
+        return laplacian
+    if "float64" not in prepared:
+        origin = origin._replace(weights=origin.weights.double())
+        prepared["float64"] = _laplacian(matrix.graph, origin, samples, mass).matrix
+    return Laplacian(prepared["float64"], mass.double(), samples, {})
 
 
 def _check_laplacian(

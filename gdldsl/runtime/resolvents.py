@@ -8,13 +8,16 @@ from torch import Tensor
 
 from gdldsl.runtime.dispatch import _is_traced
 from gdldsl.runtime.graph import Graph
-from gdldsl.runtime.laplacian import Laplacian
+from gdldsl.runtime.laplacian import Laplacian, _in_float64
 from gdldsl.runtime.opaque import _opaque, _past_dynamo
-from gdldsl.runtime.segments import Segments, segment_max, segment_sum, spread
+from gdldsl.runtime.segments import Segments, segment_max, segment_mean, segment_sum, spread
 from gdldsl.runtime.sparse import _Sparse
 
 # Asking whether all solves are done waits for the device, so it happens once in so many steps.
 _STEPS_AT_ONCE = 4
+# Rounding L errs by epsilon times the stiffness, its diagonal over the shift.
+_FLOAT32_STIFFNESS = 4096
+_MOST_SOLVE_ERROR = 1e-3
 
 
 def _shifted(laplacian: Laplacian, shifts: Tensor, x: Tensor) -> Tensor:
@@ -22,8 +25,28 @@ def _shifted(laplacian: Laplacian, shifts: Tensor, x: Tensor) -> Tensor:
     return laplacian.matrix.times(x.flatten(1)).view_as(x).addcmul(shifts[:, None], x)
 
 
-def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor) -> Tensor:
-    """Until the residual is the dtype's epsilon times the first, with Jacobi's preconditioner.
+def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor, goal: float) -> Tensor:
+    """Solves to the relative residual `goal`, in float32 where that is enough."""
+    if b.is_meta or not b.numel():
+        return torch.zeros_like(b)
+    stiffness, mass, samples = laplacian.diagonal / shifts.min(), laplacian.mass, laplacian.samples
+    if goal >= torch.finfo(torch.float32).eps and stiffness.max() <= _FLOAT32_STIFFNESS:
+        matrix = _Sparse(laplacian.matrix.graph, laplacian.matrix.values.float())
+        narrow = Laplacian(matrix, mass.float(), samples, {})
+        return _iterated(narrow, shifts.float(), b.float(), goal).to(b.dtype)
+    # The error averages over a sample, so a few slivers of a mesh do no harm.
+    mean = segment_mean(stiffness.clamp(min=1).log(), samples).max().exp()
+    if mean * torch.finfo(b.dtype).eps > _MOST_SOLVE_ERROR:
+        raise ValueError(
+            f"a Laplacian's diagonal is {mean:.1e} times a pole of its rational filter, which"
+            f" {b.dtype} cannot resolve; give the `spectrum` a `bound` of the diagonal's size, or"
+            " give the weights and masses in other units"
+        )
+    return _iterated(laplacian, shifts, b, goal)
+
+
+def _iterated(laplacian: Laplacian, shifts: Tensor, b: Tensor, goal: float) -> Tensor:
+    """Until the residual is `goal` times the first, with Jacobi's preconditioner.
 
     Each sample and shift has its own step lengths and stops by itself, as if it were alone.
     """
@@ -43,11 +66,11 @@ def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor) -> Ten
     r = b / size
     p = jacobi * r
     left = inner(r, p)
-    x, goal = torch.zeros_like(b), left * finfo.eps**2
+    x, least = torch.zeros_like(b), left * goal**2
     # Exact arithmetic would need N steps at most.
     for step in range(10 * b.shape[0] + 1000):
-        active = left > goal
-        if step % _STEPS_AT_ONCE == 0 and (b.is_meta or not active.any()):
+        active = left > least
+        if step % _STEPS_AT_ONCE == 0 and not active.any():
             return x * size
         q = _shifted(laplacian, shifts, p)
         length = on_nodes(left, inner(p, q), active)
@@ -79,6 +102,7 @@ def _laplacian_from(
 def _converged(
     b: Tensor,
     shifts: Tensor,
+    goal: float,
     edges: Tensor,
     values: Tensor,
     mass: Tensor,
@@ -87,7 +111,7 @@ def _converged(
 ) -> Tensor:
     """The values decide on the number of steps, so a trace holds a solve as one operation."""
     laplacian = _laplacian_from(edges, values, mass, samples, total)
-    return _conjugate_gradients(laplacian, shifts, b).contiguous()
+    return _conjugate_gradients(laplacian, shifts, b, goal).contiguous()
 
 
 class _Solve(torch.autograd.Function):
@@ -95,29 +119,29 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian
+        ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian, goal: float
     ) -> Tensor:
         if _is_traced():
-            x: Tensor = _converged(b, shifts, *_laplacian_parts(laplacian))
+            x: Tensor = _converged(b, shifts, goal, *_laplacian_parts(laplacian))
         else:
-            x = _conjugate_gradients(laplacian, shifts, b)
-        ctx.laplacian = laplacian
+            x = _conjugate_gradients(laplacian, shifts, b, goal)
+        ctx.laplacian, ctx.goal = laplacian, goal
         ctx.save_for_backward(x, shifts, values)
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, shifts, values), graph = ctx.saved_tensors, ctx.laplacian.matrix.graph
-        u, d_values = _Solve.apply(grad, shifts, values, ctx.laplacian.transposed()), None
+        u, d_values = _Solve.apply(grad, shifts, values, ctx.laplacian.transposed(), ctx.goal), None
         if ctx.needs_input_grad[2]:
             d_values = -(spread(u, graph.target) * spread(x, graph.source)).sum((1, 2))
-        return u, -(u * x).sum((0, 2)), d_values, None
+        return u, -(u * x).sum((0, 2)), d_values, None, None
 
 
-def _solve_from_parts(b: Tensor, shifts: Tensor, *parts: Any) -> Any:
+def _solve_from_parts(b: Tensor, shifts: Tensor, goal: float, *parts: Any) -> Any:
     """Dynamo would make `_Solve` differentiable only once, and forces need it twice."""
     laplacian = _laplacian_from(*parts)
-    return _Solve.apply(b, shifts, laplacian.matrix.values, laplacian)
+    return _Solve.apply(b, shifts, laplacian.matrix.values, laplacian, goal)
 
 
 def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps: int) -> Tensor:
@@ -140,6 +164,8 @@ def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps:
 
 def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int | None) -> Tensor:
     """s_k (L + s_k)^-1 x for `shifts` [K]: [N, ...] -> [N, K, ...]."""
+    goal = torch.finfo(laplacian.matrix.values.dtype).eps
+    laplacian = laplacian if iterations else _in_float64(laplacian)
     values, shape = laplacian.matrix.values, x.shape[1:]
     shifts = shifts.to(values.dtype)
     b = x.reshape(x.shape[0], 1, math.prod(shape)).to(values.dtype) * shifts[:, None]
@@ -147,7 +173,7 @@ def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int 
         if iterations:
             solved = _chebyshev_iteration(laplacian, shifts, b, iterations)
         elif torch.compiler.is_dynamo_compiling():
-            solved = _past_dynamo(_solve_from_parts, b, shifts, *_laplacian_parts(laplacian))
+            solved = _past_dynamo(_solve_from_parts, b, shifts, goal, *_laplacian_parts(laplacian))
         else:
-            solved = _Solve.apply(b, shifts, values, laplacian)
+            solved = _Solve.apply(b, shifts, values, laplacian, goal)
     return solved.to(x.dtype).unflatten(-1, shape)

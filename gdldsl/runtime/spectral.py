@@ -6,13 +6,15 @@ on the rest, so a filter has any symmetry that its maps have.
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.runtime.dispatch import _needs_plain_gradients, _plain_gradients
+from gdldsl.runtime.eigenvalues import _centred
 from gdldsl.runtime.laplacian import Laplacian
+from gdldsl.runtime.layers import _is_bare
 from gdldsl.runtime.resolvents import resolvents
 from gdldsl.runtime.sparse import _Sparse
 
@@ -93,8 +95,14 @@ class _DenseClenshaw(torch.autograd.Function):
         return d_x, torch.stack(d_weights), None
 
 
+def _is_plain_matrix(layer: nn.Module) -> bool:
+    return _is_bare(layer) and layer.bias is None
+
+
 class PolynomialFilter(_Filter):
     """f_k is Chebyshev's polynomial T_k(2 eigenvalue / bound - 1)."""
+
+    _checks_bound = True  # `gdlc transfer` measures the growth past it
 
     def __init__(
         self,
@@ -114,13 +122,12 @@ class PolynomialFilter(_Filter):
 
     def forward(self, x: Tensor, laplacian: Laplacian) -> Tensor:
         """[N, ..., inputs] -> [N, ..., outputs]"""
-        twice = laplacian.centred(self.bound)
-        dense = [each.weight for each in self.maps if isinstance(each, nn.Linear)]
-        if dense and x.dim() == 2 and twice.is_tuned_for(x):
-            weights = torch.stack(dense)
+        twice = _centred(laplacian, self.bound, len(self.maps) - 1, self._checks_bound)
+        if x.dim() == 2 and twice.is_tuned_for(x) and all(map(_is_plain_matrix, self.maps)):
+            weights = torch.stack([cast(Tensor, each.weight) for each in self.maps])
             if self.prior:
                 prior = x.new_tensor(self.prior)[:, None].expand(-1, x.shape[1]).diag_embed()
-                weights = prior + weights / len(dense)
+                weights = prior + weights / len(self.maps)
             return _DenseClenshaw.apply(x, weights, twice)
         terms = [self.mapped(k, x) for k in range(len(self.maps))]
         total = _clenshaw([term.flatten(1) for term in terms], twice)

@@ -75,6 +75,8 @@ class Subject:
             message = "all outputs are on edges, which two graphs do not have in common"
             raise Refusal(Code.NOT_SUPPORTED, message, "add an output on the nodes or the sample")
         self.filters = [module for module in model.modules() if hasattr(module, "response")]
+        for module in self.filters:
+            vars(module)["_checks_bound"] = False  # how the results grow past it is the finding
 
     @property
     def has_one_laplacian(self) -> bool:
