@@ -13,10 +13,11 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.cells import read_text
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field, only_set
+from gdldsl.data.fields import Field, only_set, sources
 from gdldsl.data.folders import at_most_one, files_in, plain_name
 from gdldsl.data.lines import Lines
 from gdldsl.data.properties import Properties
+from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import GdlError
 
 _START = re.compile(r"\s*0*[1-9]\d*[ \t]*\n\s*\d+[ \t]+\S+[ \t]*\n")
@@ -24,12 +25,14 @@ _START = re.compile(r"\s*0*[1-9]\d*[ \t]*\n\s*\d+[ \t]+\S+[ \t]*\n")
 
 def is_adjacency_lists(path: Path) -> bool:
     try:
-        return plain_name(path).suffix == ".txt" and bool(_START.match(read_text(path)))
+        return plain_name(path).suffix == ".txt" and bool(_START.match(read_text(path, "replace")))
     except GdlError:
         return False
 
 
-def read_adjacency_lists(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
+def read_adjacency_lists(
+    path: Path, blueprint: Blueprint, fields: Sequence[Field], recorder: Recorder
+) -> Dataset:
     nodes = only_set(blueprint, "a file of adjacency lists")
     file = at_most_one(list(filter(is_adjacency_lists, files_in(path))), "the graphs") or path
     lines = Lines(file)
@@ -62,13 +65,16 @@ def read_adjacency_lists(path: Path, blueprint: Blueprint, fields: Sequence[Fiel
         nodes: Properties("node", offered),
     }
     arrays = dict.fromkeys(blueprint.edges, np.array(edges, dtype=np.int64).reshape(-1, 2).T.copy())
-    notes = []
+    notes, recorded = [], recorder.given.sources if recorder.given else {}
     for field in fields:
         level = levels.get(field.rows, Properties("edge", {}))
         is_alone = sum(other.rows == field.rows for other in fields) == 1 == len(level.arrays)
-        if is_alone and field.name not in (*blueprint.data, *level.arrays):
-            ((source, array),) = level.arrays.items()
-            level = Properties(level.noun, {field.name: array})
+        guesses = [*recorded.get(field.name, ()), *(level.arrays if is_alone else ())]
+        source = next((guess for guess in guesses if guess in level.arrays), None)
+        recorder.sources[field.name] = tuple(str(s).lower() for s in sources(blueprint, field.name))
+        if source and field.name not in (*blueprint.data, *level.arrays):
+            level = Properties(level.noun, {field.name: level.arrays[source]})
+            recorder.sources[field.name] = (source,)
             notes.append(f"`{field.name}` is read from `{source}`")
         arrays[field.name] = level.read(blueprint, field)
     parents = {nodes: np.arange(count).repeat(sizes)}

@@ -2,10 +2,12 @@
 
 import ast
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from gdldsl.data.cells import Cells, cells_of
+from gdldsl.data.spaced import MARKERS
 from gdldsl.diagnostics import Code, Span, error
 
 _EDGE = re.compile(r"\s*([^\s,;|]+)[\s,;|]+([^\s,;|]+)[\s,;|]+(\{.*\})\s*")
@@ -16,18 +18,28 @@ def has_attributes(text: str) -> bool:
     return bool(_EDGE.fullmatch(text.rstrip().rpartition("\n")[2]))
 
 
-def attribute_cells(path: Path, text: str) -> Cells:
+def attribute_cells(path: Path, text: str, ids: Collection[str]) -> Cells:
     """A table whose first row is a header: `source`, `target`, and each key of any dict."""
     lines = text.split("\n")
-    edges = [_edge(Span(str(path), n, text=line)) for n, line in enumerate(lines, 1)]
+    comments = {
+        number: line
+        for number, line in enumerate(lines, 1)
+        if line.lstrip().startswith(MARKERS)
+        and not ((edge := _EDGE.fullmatch(line)) and edge[1] in ids)
+    }
+    edges = [
+        _edge(Span(str(path), number, text="" if number in comments else line))
+        for number, line in enumerate(lines, 1)
+    ]
     keys = list(dict.fromkeys(key for _, attributes in edges for key in attributes))
     rows = [[*ends, *(attributes.get(key, "") for key in keys)] for ends, attributes in edges]
     cells = cells_of(path, "\n".join(map(_row, [["source", "target", *keys], *rows])))
-    return replace(cells, lines=lines, line_numbers=(cells.line_numbers - 1).clip(1))
+    numbers = (cells.line_numbers - 1).clip(1)
+    return replace(cells, lines=lines, line_numbers=numbers, comments=comments, empty_rows=())
 
 
 def _edge(line: Span) -> tuple[tuple[str, ...], dict[object, object]]:
-    if line.text.lstrip()[:1] in ("", "#", "%"):
+    if not line.text.strip():
         return (), {}
     try:
         if found := _EDGE.fullmatch(line.text):

@@ -5,7 +5,8 @@ import io
 import re
 import zlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.data.arrays import Array
+from gdldsl.data.quotes import check_closed, unclosed
 from gdldsl.diagnostics import Code, GdlError, Span, error
 
 SEPARATORS = "\t;,|"  # on a tie the earlier one wins, since a comma may be a decimal mark
 SAMPLED_LINES = 200
-_QUOTED = re.compile(r'"[^"]*"')
-_COMMENT = re.compile(r"^[#%].*", re.MULTILINE)
+QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Cells:
     line_numbers: Array  # [rows], from 1
     widths: Array  # [rows], the cells that each row has in the file
     header: tuple[str, ...] = ()
+    comments: Mapping[int, str] = field(default_factory=dict)  # by the number of their line
+    empty_rows: tuple[int, ...] = ()  # the lines that have the cells of a row, all of them empty
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -75,7 +78,7 @@ class Cells:
     def span(self, row: int, column: int | None = None) -> Span:
         number = int(self.line_numbers[row])
         line = self.lines[number - 1]
-        pieces = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), line).split(self.separator)
+        pieces = QUOTED.sub(lambda quoted: "_" * len(quoted[0]), line).split(self.separator)
         if column is None or column >= len(pieces):
             return Span(self.path, number, text=line)
         start = sum(map(len, pieces[:column])) + column
@@ -88,22 +91,16 @@ class Cells:
         return error(Code.DATA_VALUE, message, self.span(row, column), remedy)
 
 
-def read_cells(path: Path, *, spaced: bool = False) -> Cells:
-    """With `spaced`, as in edge lists, spaces may separate too, and `#` or `%` starts a comment."""
-    return cells_of(path, read_text(path), spaced=spaced)
+def read_cells(path: Path) -> Cells:
+    return cells_of(path, read_text(path))
 
 
-def cells_of(path: Path, text: str, *, spaced: bool = False) -> Cells:
-    if spaced:
-        text = _COMMENT.sub("", text)
-        last_lines = text.rstrip().rsplit("\n", 2)[-2:]  # the first ones may be a title
-        if not any(mark in line.strip() for line in last_lines for mark in SEPARATORS):
-            text = "\n".join("\t".join(line.split()) for line in text.split("\n"))
+def cells_of(path: Path, text: str, separator: str = "") -> Cells:
     lines = text.split("\n")
     has_quotes = '"' in text
     # A quoted cell may span lines, and then its row is wider than any of them.
-    records = _QUOTED.sub("_", text).split("\n") if has_quotes else lines
-    separator = _separator(records)
+    records = QUOTED.sub("_", text).split("\n") if has_quotes else lines
+    separator = separator or separator_of(records)
     per_line = np.array([line.count(separator) for line in lines])
     columns = 1 + max(int(per_line.max()), max(record.count(separator) for record in records))
     if columns * len(lines) > 16 * len(text) + 2**24:
@@ -124,7 +121,32 @@ def cells_of(path: Path, text: str, *, spaced: bool = False) -> Cells:
     words = np.array([word.strip() for word in raw], dtype=object)
     kept = (words != "")[codes].any(1)
     first_lines = ends - heights + 1
-    return Cells(str(path), lines, separator, words, codes[kept], first_lines[kept], widths[kept])
+    single = widths[kept & (heights == 1)]
+    width = int(np.bincount(single if len(single) else widths[kept], minlength=1).argmax())
+    for row in np.flatnonzero(heights > 1):
+        own = lines[first_lines[row] - 1 : ends[row]]
+        check_closed(str(path), int(first_lines[row]), own, separator, width)
+    empty = np.flatnonzero(~kept & (widths >= width))
+    if width <= 1:  # A table of one column writes an empty cell as `""`.
+        kept[empty] = ['"' in lines[number - 1] for number in first_lines[empty]]
+    cells = Cells(str(path), lines, separator, words, codes[kept], first_lines[kept], widths[kept])
+    return _with_row_names(replace(cells, empty_rows=tuple(first_lines[empty[~kept[empty]]])))
+
+
+def _with_row_names(cells: Cells) -> Cells:
+    """R's `write.table` quotes names, and has no cell in its header above the rows' own names."""
+    if len(cells) < 2 or (cells.widths[1:] != cells.widths[0] + 1).any():
+        return cells
+    head, first = (cells.lines[number - 1] for number in cells.line_numbers[:2])
+    is_quoted = not QUOTED.sub("", head).strip(cells.separator + " ") and first.startswith('"')
+    names = cells.words[cells.codes[1:, 0]]
+    # One quoted cell may also be a title.
+    is_named = len(set(names)) == len(names) and (cells.widths[0] > 1 or names[0].isdecimal())
+    if not (is_quoted and is_named and cells.usual_width > cells.widths[0]):
+        return cells
+    codes, widths = cells.codes.copy(), cells.widths.copy()
+    codes[0], widths[0] = np.roll(codes[0], 1), widths[1]
+    return replace(cells, codes=codes, widths=widths)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -137,11 +159,11 @@ def read_bytes(path: Path) -> bytes:
         raise error(Code.DATA_FORMAT, message, Span(str(path)), "fetch or pack it again") from None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     content = read_bytes(path)
     remedy = "save it in UTF-8, or give the data as an NPZ file (`.npz`)"
     try:
-        text = content.decode("utf-8-sig")
+        text = content.decode("utf-8-sig", errors)
     except UnicodeDecodeError as failure:
         span = Span(str(path), content.count(b"\n", 0, failure.start) + 1)
         raise error(Code.DATA_FORMAT, "this is not UTF-8 text", span, remedy) from None
@@ -151,7 +173,7 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _separator(lines: list[str]) -> str:
+def separator_of(lines: list[str]) -> str:
     """The separator that cuts the most lines into one same number of cells."""
     sample = list(islice(filter(str.strip, lines), SAMPLED_LINES))
 
@@ -192,9 +214,4 @@ def _frame(path: Path, text: str, separator: str, columns: int) -> pd.DataFrame:
         )
     except pd.errors.ParserError:
         odd = (n for n, line in enumerate(text.split("\n"), 1) if line.count('"') % 2)
-        raise error(
-            Code.DATA_FORMAT,
-            "a quoted cell is never closed",
-            Span(str(path), next(odd, 0)),
-            'close it with `"`, and write a quote within it as `""`',
-        ) from None
+        raise unclosed(Span(str(path), next(odd, 0))) from None

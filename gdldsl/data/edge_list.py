@@ -1,22 +1,33 @@
-"""A list of edges between nodes that have ids, and whether it means both directions."""
+"""A list of edges between nodes that have ids."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.attributes import attribute_cells, has_attributes
-from gdldsl.data.cells import Cells, cells_of, read_text
-from gdldsl.data.columns import Columns, source_names
+from gdldsl.data.cells import Cells, read_text
+from gdldsl.data.columns import Columns, Job
+from gdldsl.data.counting import (
+    counts_columns,
+    heads_fractions,
+    in_doubt,
+    is_first_an_edge,
+    is_likely_edge,
+)
+from gdldsl.data.directions import adds_reverses, lacks_reverse, stated_direction
 from gdldsl.data.fields import NO_CLASS, Field
-from gdldsl.data.folders import name_words, plain_name
-from gdldsl.data.header import below_header, counts_columns
-from gdldsl.data.values import UNKNOWN, Block, shown, to_positions
-from gdldsl.diagnostics import Code, error
+from gdldsl.data.folders import plain_name
+from gdldsl.data.header import headed_by
+from gdldsl.data.ids import Ids
+from gdldsl.data.matrix_market import entries, is_matrix_market
+from gdldsl.data.record import Recorder
+from gdldsl.data.role_columns import Roles
+from gdldsl.data.values import UNKNOWN, Block, to_numbers
+from gdldsl.diagnostics import Code, counted, error
 
 END_NAMES = [
     [word + ending for ending in ("", "_id", " id", "id") for word in words]
@@ -26,101 +37,140 @@ NUMBER_NAMES = ("", "id", "index", "edge", "edge_id", "edge id")
 STRAY_SHARE = 0.01  # of citations, which may lead out of the corpus
 
 
-class NodeIds:
-    """The id of each row of the node table `table`."""
+@dataclass(frozen=True)
+class EdgeList:
+    """`arrays` has the edges [2, E] and the fields on them. Added reverses come last."""
 
-    def __init__(self, table: str, names: Sequence[str]) -> None:
-        self.table, self.names, self.known = table, names, frozenset(names)
-
-    def rows(self, cells: Cells, columns: Sequence[int], stray_share: float = 0) -> Array:
-        """int64 [len(cells), columns]. Up to `stray_share` of the rows may have an UNKNOWN."""
-        block = Block(cells, columns)
-        positions = to_positions(block.words, self.names)
-        rows = positions[block.codes]
-        if (rows == UNKNOWN).any(1).sum() > stray_share * len(cells):
-            block.refuse(
-                positions == UNKNOWN,
-                lambda word: f"{shown(word)} is not the id of a node",
-                f"use the ids of `{self.table}`, which start with {shown(self.names[0])}",
-            )
-        return rows
+    arrays: dict[str, Array]
+    roles: dict[str, Roles]  # by output
+    notes: list[str]
 
 
 def read_edge_list(
-    path: Path, ids: NodeIds, blueprint: Blueprint, name: str, fields: Sequence[Field]
-) -> tuple[dict[str, Array], list[str]]:
-    """The edges `name` [2, E] and the fields on them, and notes. Added reverses come last."""
-    cells, body = _cells(path, ids, source_names(blueprint, name))
-    table = Columns(cells, body, blueprint, name)
+    path: Path,
+    ids: Ids,
+    blueprint: Blueprint,
+    name: str,
+    fields: Sequence[Field],
+    recorder: Recorder,
+) -> EdgeList:
+    job = Job(f"edges {name}", blueprint, name, recorder, [*END_NAMES[0], *END_NAMES[1]])
+    text = read_text(path)
+    table, ids = _table(path, text, ids, job)
+    body, fields = table.body, [field for field in fields if field.rows == name]
     if not len(body):
         empty = table.read(fields) | {name: np.zeros((2, 0), np.int64)}
-        return empty, [f"the data has no `{name}`"]
-    ends = _ends(table, len(ids.names))
-    arrays, notes = table.read(fields, ends), table.notes
+        return EdgeList(empty, {}, [*table.told, f"the data has no `{name}`"])
+    ends = _ends(table, ids)
+    arrays = table.read(fields, ends)
+    outputs = [field for field in fields if field.is_target]
+    if recorder.targets and not outputs and table.role_columns(ends):
+        table.notes.append(f"the roles are not used, since no output is on `{name}`")
+    notes = table.told
     edges = ids.rows(body, ends, STRAY_SHARE if plain_name(path).suffix == ".cites" else 0).T
-    if _may_be_header(body, edges):
-        notes.append(
-            f"row {body.line_numbers[0]} of `{path.name}` is read as an edge; remove it if it "
-            "only numbers the columns"
-        )
+    if _starts_by_counting(body) and not is_first_an_edge(edges):
+        notes.append(f"row {body.line_numbers[0]} of `{path.name}` is read as an edge")
     kept = np.flatnonzero((edges != UNKNOWN).all(0))
     if strays := len(body) - len(kept):
         notes.append(
-            f"{strays} rows of `{path.name}` name no node of `{ids.table}`, and are left out"
+            f"`{path.name}` has {counted(strays, 'row')} with an id that is not in "
+            f"`{ids.table}`, left out"
         )
-    lone = kept[_lacks_reverse(edges[:, kept])]
-    is_once = len(lone) == (edges[0, kept] != edges[1, kept]).sum()
-    added = lone if _is_undirected(path, blueprint, name, is_once) else lone[:0]
+    stated = stated_direction(path, [] if recorder.is_format_1 else _remarks(text, body))
+    lone = kept[lacks_reverse(edges[:, kept])]
+    added = (
+        lone if adds_reverses(path, blueprint, name, recorder, stated, edges[:, kept]) else lone[:0]
+    )
+    recorder.added[name] = len(added)
     if len(lone):
         notes.append(
             f"{len(lone):,} of the {len(kept):,} edges in `{path.name}` are listed in one direction"
             + (", so their reverses are added" if len(added) else ", and are read as directed")
         )
-    for field in (field for field in fields if field.rows == name):
+    for field in fields:
         values = arrays[field.name] = arrays[field.name][np.concatenate([kept, added])]
         if field.is_target:  # or a test edge's twin could be trained on
             values[len(kept) :] = NO_CLASS if field.classes else np.nan
-    return arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, notes
+    roles = {output.name: table.roles(output, np.concatenate([kept, added])) for output in outputs}
+    return EdgeList(arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, roles, notes)
 
 
-def _cells(path: Path, ids: NodeIds, names: Sequence[str]) -> tuple[Cells, Cells]:
-    """All rows, and those of edges."""
-    if has_attributes(text := read_text(path)):
-        cells = attribute_cells(path, text)
-        return cells, cells.starting_at(1, tuple(cells.row(0)))
-    cells = cells_of(path, text, spaced=True)
-    body = below_header(cells, [*END_NAMES[0], *END_NAMES[1], *names], ids.known)
-    # pandas heads unnamed columns `0,1`. That is no edge unless both are ids.
-    if _starts_by_counting(body) and not {"0", "1"} <= ids.known:
-        body = body.starting_at(1)
-    return cells, body
+def _remarks(text: str, body: Cells) -> list[str]:
+    """The comments and titles above the edges."""
+    lines = text.split("\n", int(body.line_numbers[0]) - 1)[:-1]
+    filled = [line for line in lines if line.strip()]
+    is_named = body.header and filled and not filled[-1].startswith(("#", "%"))
+    return filled[:-1] if is_named else filled
+
+
+def _table(path: Path, text: str, ids: Ids, job: Job) -> tuple[Columns, Ids]:
+    if has_attributes(text):
+        cells = attribute_cells(path, text, ids.known)
+        return Columns(job, cells, headed_by(cells, 0)), ids
+    cells = job.spaced(path, text, ids.known)
+    if is_matrix_market(text):
+        body, ids = entries(cells, ids)
+        return Columns(job, cells, body), ids
+    body = job.body(cells, ids.known)
+    if _starts_by_counting(body):
+        first = text.split("\n", int(body.line_numbers[0]))[body.line_numbers[0] - 1]
+        # pandas writes no spaces between its cells, and no comment above them.
+        is_pandas = " " not in first.strip() and not cells.comments
+        if not {"0", "1"} <= ids.known or (is_pandas and _is_pandas_header(body, ids, job)):
+            body = headed_by(body, 0)
+    return Columns(job, cells, body), ids
 
 
 def _starts_by_counting(body: Cells) -> bool:
     return len(body) > 1 and not body.header and counts_columns(body.row(0))
 
 
-def _may_be_header(body: Cells, edges: Array) -> bool:
-    """A first row `0,1` is surely an edge only if it is the one reverse of another."""
-    same, reverse = ((ends == edges.T).all(1).sum() for ends in (edges[:, 0], edges[::-1, 0]))
-    return _starts_by_counting(body) and bool(same != reverse)
+def _is_pandas_header(body: Cells, ids: Ids, job: Job) -> bool:
+    """Whether the first row, `0,1`, is no edge. Raises GdlError where that is in doubt."""
+    if job.recorder.is_format_1:
+        return False
+    block, precedent = Block(body, [0, 1]), job.precedent
+    edges = ids.positions(block.words)[block.codes].T
+    is_edge = False if heads_fractions(body, 0) else is_first_an_edge(edges)
+    if precedent.is_headerless and is_edge is not False:
+        return False
+    if precedent.is_headerless:
+        raise in_doubt(body, "an edge")
+    if is_edge is not None:
+        return not is_edge
+    if precedent.layout and counts_columns(precedent.layout.header):
+        return True
+    if not is_likely_edge(to_numbers(block.words)[block.codes].T):
+        raise in_doubt(body, "an edge")
+    return False
 
 
-def _ends(table: Columns, nodes: int) -> list[int]:
+def _ends(table: Columns, ids: Ids) -> list[int]:
     """The columns of the sources and of the targets."""
     body = table.body
     ends = [end for end in map(table.called, END_NAMES) if end is not None]
     if len(ends) == 2:
         return ends
-    is_numbered = table.width > 2 and table.header and table.header[0] in NUMBER_NAMES
-    ends = [1, 2] if is_numbered else [0, 1]
+    is_named = table.precedent.layout and not (table.precedent.is_headerless and table.header)
+    if is_named and (recorded := table.recorded_keys()):
+        return recorded
     remedy = "give the ids of two nodes in each row, between commas, tabs or spaces"
-    if table.width < 2:
+    taken = {*table.claimed(), *table.role_columns()} if table.header else set()
+    free = [column for column in range(table.width) if column not in taken]
+    if len(free) < 2:
+        free = list(range(table.width))
+    if len(free) < 2:
         raise error(Code.DATA_SHAPE, "an edge needs two ends", body.span(0), remedy)
+    is_numbered = len(free) > 2 and table.header and table.header[free[0]] in NUMBER_NAMES
+    ends = free[1:3] if is_numbered else free[:2]
     surplus = table.width - ends[1] - 1 - sum(f.size for f in table.declared)
-    is_square = len(body) == table.width - ends[0] == nodes
+    is_square = len(body) == table.width - ends[0] == len(ids.names)
+    shape = ""
     if surplus > 1 and (is_square or len(body) == 2):
         shape = "an adjacency matrix" if is_square else "a row of sources and a row of targets"
+    elif surplus > 0 and not table.header and _numbers_its_rows(body, ids):
+        shape = "a row's number, followed by an edge"
+    if shape:
         remedy += ", or head the two columns `source` and `target`"
         raise error(Code.DATA_SHAPE, f"this looks like {shape}", body.span(0), remedy)
     if table.width > 2 and table.header:
@@ -129,19 +179,11 @@ def _ends(table: Columns, nodes: int) -> list[int]:
     return ends
 
 
-def _lacks_reverse(edges: Array) -> Array:
-    """bool [E]. Of repeated edges, each needs a reverse of its own."""
-    size = int(edges.max(initial=0)) + 1
-    keys = pd.Series(edges[0] * size + edges[1])
-    reverses = keys.value_counts().reindex(edges[1] * size + edges[0], fill_value=0)
-    return keys.groupby(keys).cumcount().to_numpy() >= reverses.to_numpy()
-
-
-def _is_undirected(path: Path, blueprint: Blueprint, name: str, is_once: bool) -> bool:
-    if said := {"directed", "undirected"}.intersection(name_words(path)):
-        return "undirected" in said
-    if any(spectrum.edges == name for spectrum in blueprint.spectra):
-        return True
-    # A vector along an edge would not be the same for its reverse.
-    on_edges = (field for field in blueprint.inputs if field.site.rows == name)
-    return is_once and all(isinstance(f.typed.type, Scalar | Category) for f in on_edges)
+def _numbers_its_rows(body: Cells, ids: Ids) -> bool:
+    """Whether the first of three columns counts, and the last two may be edges."""
+    block = Block(body, [0, 1, 2])
+    first, second, third = to_numbers(block.words)[block.codes].T
+    counts = len(body) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all()
+    is_path = (second[:-1] == first[1:]).all() or (third == third[0]).all()
+    are_ids = (ids.positions(block.words)[block.codes[:, 1:]] != UNKNOWN).all()
+    return bool(counts and are_ids and not is_path)

@@ -9,7 +9,8 @@ from gdldsl.data.fields import sources
 from gdldsl.data.folders import LABEL_WORDS, files_in, plain_name, tables_called
 from gdldsl.data.graph6 import is_graph6
 from gdldsl.data.meshes import is_mesh
-from gdldsl.data.node_folder import EDGE_WORDS, NODE_WORDS, ROLE_WORDS, is_node_folder
+from gdldsl.data.node_folder import EDGE_WORDS, NODE_WORDS, is_node_folder
+from gdldsl.data.role_columns import ROLE_OF, SPLIT_WORDS
 from gdldsl.data.shards import shard_files
 from gdldsl.data.tu import is_tu
 from gdldsl.data.xyz import is_xyz
@@ -60,7 +61,7 @@ def _test_of_names(path: Path, folder: Path, blueprint: Blueprint) -> Test | Non
             or is_xyz(file)
             or bool(tables_called([file], words))
         )
-    words += [word for each in ROLE_WORDS.values() for word in each]
+    words += [*ROLE_OF, *SPLIT_WORDS, "mtx"]
     named = {str(sources(blueprint, domain)[0]).lower() for domain in domains}
     return lambda file: bool(
         tables_called([file], words) or named & {file.name.lower(), plain_name(file).stem}

@@ -8,9 +8,9 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.cells import read_cells, read_text
-from gdldsl.data.columns import TARGET_NAMES, Columns, source_names
-from gdldsl.data.dataset import Dataset
+from gdldsl.data.cells import read_text
+from gdldsl.data.columns import TARGET_NAMES, Columns, Job
+from gdldsl.data.dataset import Dataset, Selection
 from gdldsl.data.fields import Field, only_set
 from gdldsl.data.folders import (
     LABEL_WORDS,
@@ -20,8 +20,11 @@ from gdldsl.data.folders import (
     plain_name,
     tables_called,
 )
-from gdldsl.data.header import below_header
+from gdldsl.data.ids import numbered_rows
+from gdldsl.data.index_files import refuse_indexes
 from gdldsl.data.properties import joined_edges
+from gdldsl.data.record import Recorder
+from gdldsl.data.role_columns import as_masks
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 
@@ -29,7 +32,9 @@ def is_graph6(path: Path) -> bool:
     return plain_name(path).suffix in (".g6", ".graph6")
 
 
-def read_graph6(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
+def read_graph6(
+    path: Path, blueprint: Blueprint, fields: Sequence[Field], recorder: Recorder
+) -> Dataset:
     nodes = only_set(blueprint, "a graph6 file")
     for field in (field for field in fields if field.rows):
         message = f"a graph6 file has no values on nodes or edges, which `{field.name}` needs"
@@ -41,10 +46,15 @@ def read_graph6(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Da
     if not graphs:
         raise Refusal(Code.DATA_MISSING, "the file holds no graphs", "give one a line")
     sizes, edges = zip(*graphs, strict=True)
-    arrays, notes = _labels(file, blueprint, fields, len(graphs)) if fields else ({}, [])
+    job = Job("graphs", blueprint, None, recorder, TARGET_NAMES)
+    arrays, masks, notes = _labels(file, job, fields, len(graphs)) if fields else ({}, {}, [])
+    if path.is_dir() and recorder.targets and not recorder.is_format_1:
+        refuse_indexes(files_in(path), "give the table of labels a column `split` instead")
     arrays |= dict.fromkeys(blueprint.edges, joined_edges(sizes, edges))
     parents = {nodes: np.arange(len(sizes)).repeat(sizes)}
-    return Dataset(str(path), blueprint, len(sizes), arrays, parents, notes=tuple(notes))
+    return Dataset(
+        str(path), blueprint, len(sizes), arrays, parents, masks=masks, notes=tuple(notes)
+    )
 
 
 def _graph(line: Span) -> tuple[int, Array]:
@@ -64,24 +74,27 @@ def _graph(line: Span) -> tuple[int, Array]:
 
 
 def _labels(
-    file: Path, blueprint: Blueprint, fields: Sequence[Field], count: int
-) -> tuple[dict[str, Array], list[str]]:
+    file: Path, job: Job, fields: Sequence[Field], count: int
+) -> tuple[dict[str, Array], dict[str, Selection], list[str]]:
     tables = tables_called(files_in(file.parent), LABEL_WORDS)
     stem = name_words(plain_name(file).with_suffix(""))
     own = [table for table in tables if name_words(table)[: len(stem)] == stem]
     is_alone = sum(map(is_graph6, files_in(file.parent))) == 1
-    labels = at_most_one(own or tables * is_alone, "the labels")
+    labels = at_most_one(own or (tables if is_alone else []), "the labels")
     if not labels:
         raise Refusal(
             Code.DATA_MISSING,
             f"a graph6 file holds no labels, and no table beside it gives `{fields[0].name}`",
             f"add `{plain_name(file).stem}_labels.txt`, with a row for each graph",
         )
-    cells = read_cells(labels, spaced=True)
-    classes = {str(label) for field in fields for label in field.classes or ()}
-    body = below_header(cells, [*TARGET_NAMES, *source_names(blueprint, None)], classes)
+    cells = job.spaced(labels, read_text(labels))
+    body = job.body(cells)
     if len(body) != count:
         message = f"the file has {len(body)} rows, but `{file.name}` has {count} graphs"
         raise error(Code.DATA_SHAPE, message, Span(str(labels)), "give one row a graph")
-    table = Columns(cells, body, blueprint, None)
-    return table.read(fields), [f"in `{labels.name}`, {note}" for note in table.notes]
+    table = Columns(job, cells, body)
+    keys, order = numbered_rows(table, "graph")
+    arrays = {name: array[order] for name, array in table.read(fields, keys).items()}
+    outputs = [field for field in fields if field.is_target]
+    masks, notes = as_masks({output.name: table.roles(output, order) for output in outputs})
+    return arrays, masks, table.told + notes

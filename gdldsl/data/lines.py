@@ -15,7 +15,9 @@ class Lines:
     """Iterates over the words of each line that has any before a `#`, and knows the last one."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lines = str(path), enumerate(read_text(path).split("\n"), 1)
+        # Only comments and names go beyond ASCII, in whatever encoding their writer used.
+        text = read_text(path, errors="replace")
+        self._path, self._lines = str(path), enumerate(text.split("\n"), 1)
         self._number, self._text = 0, ""
 
     def __iter__(self) -> Iterator[list[str]]:

@@ -1,26 +1,38 @@
 """Choosing the reader for a path, and the checks that hold for every format."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.accounts import missing_targets
 from gdldsl.data.adjacency import is_adjacency_lists, read_adjacency_lists
 from gdldsl.data.dataset import Dataset
+from gdldsl.data.directions import directions_of
 from gdldsl.data.fields import Field, input_fields, output_fields
 from gdldsl.data.folders import files_in
 from gdldsl.data.graph6 import is_graph6, read_graph6
 from gdldsl.data.meshes import is_mesh, read_meshes
 from gdldsl.data.node_folder import is_node_folder, read_node_folder
 from gdldsl.data.npz import read_npz
+from gdldsl.data.overlap import check_overlap
 from gdldsl.data.precision import at_precision, with_precision
-from gdldsl.data.record import Record
+from gdldsl.data.record import Record, Recorder
+from gdldsl.data.stresses import check_stresses
 from gdldsl.data.structure import check_structure
 from gdldsl.data.table import read_table
 from gdldsl.data.tu import is_tu, read_tu
-from gdldsl.data.xyz import is_xyz, read_xyz
+from gdldsl.data.unknown import check_readable, unknown_folder
+from gdldsl.data.xyz import is_xyz, read_atoms, read_xyz
 from gdldsl.diagnostics import Code, Refusal, Span, error
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
 
 
 def read_dataset(
@@ -31,21 +43,34 @@ def read_dataset(
     bound: Collection[str] = (),
     wide: bool = False,
     record: Record | None = None,
+    files: Sequence[Path] = (),
+    atoms: Sequence["Atoms"] = (),
 ) -> Dataset:
     """Reads a file or folder in any format of docs/data.md. Raises GdlError.
 
     Without `targets`, outputs and masks are not looked at. `bound` names the fields whose source
     the user gave for this very file, so that no other may stand in for it. `wide` reads for a
     model in float64. Given the `record` of the training data, the file is read as that was.
+    `files` are those to read of a folder of XYZ files. With `atoms`, `path` is only their name.
     """
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
-    is_npz = path.suffix.lower() == ".npz" and not path.is_dir()
-    fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=is_xyz(path))
+    recorder = Recorder(record, bound, targets)
     try:
-        if is_npz:
+        is_npz = path.suffix.lower() == ".npz" and not path.is_dir()
+        reader = None if is_npz or atoms else _text_reader(path, blueprint)
+        are_frames = not (is_npz or reader)
+        fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=are_frames)
+        if not (are_frames or recorder.is_format_1):
+            check_stresses(blueprint, fields, are_frames=False)
+        if reader:
+            dataset = reader(path, blueprint, fields, recorder)
+        elif is_npz:
             dataset = read_npz(path, blueprint, fields, bound)
+        elif atoms:
+            dataset = read_atoms(atoms, str(path), blueprint, fields)
         else:
-            dataset = _reader(path, blueprint)(path, blueprint, fields)
+            dataset = read_xyz(path, blueprint, fields, files)
+        dataset = _recorded(dataset, fields, recorder)
         _check_edges_stay_in_samples(dataset)
         check_structure(dataset)
     except Refusal as refusal:
@@ -63,11 +88,8 @@ def read_dataset(
     return at_precision(dataset, fields)
 
 
-def _reader(
-    path: Path, blueprint: Blueprint
-) -> Callable[[Path, Blueprint, Sequence[Field]], Dataset]:
-    if not path.is_dir() and is_xyz(path):
-        return read_xyz
+def _text_reader(path: Path, blueprint: Blueprint) -> Reader | None:
+    """None for XYZ. Raises Refusal where no format fits."""
     files = files_in(path)
     if path.is_dir() and any(map(is_tu, files)):
         return read_tu
@@ -79,7 +101,27 @@ def _reader(
         return read_node_folder
     if blueprint.sets and any(map(is_adjacency_lists, files)):
         return read_adjacency_lists
-    return read_tu if path.is_dir() else read_table
+    if any(map(is_xyz, files)):
+        return None
+    if path.is_dir():
+        raise unknown_folder(path)
+    check_readable(path)
+    return read_table
+
+
+def _recorded(dataset: Dataset, fields: Sequence[Field], recorder: Recorder) -> Dataset:
+    """`dataset` with its record, and with a count of the targets that it lacks."""
+    blueprint, notes = dataset.blueprint, dataset.notes
+    read = recorder.sources = recorder.sources | dataset.record.sources
+    if recorder.targets:
+        notes += tuple(missing_targets(dataset, recorder.added))
+    if not recorder.is_format_1:
+        for rows in dict.fromkeys(field.rows for field in fields):
+            check_overlap({f: read[f.name] for f in fields if f.rows == rows and f.name in read})
+    if not recorder.given and len(blueprint.sets) == 1:
+        edges = {n: dataset.dense(n) for n in blueprint.edges if n not in recorder.directions}
+        recorder.directions |= directions_of(blueprint, edges)
+    return replace(dataset, notes=notes, record=recorder.record(dataset.record))
 
 
 def _check_edges_stay_in_samples(dataset: Dataset) -> None:

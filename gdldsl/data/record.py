@@ -21,14 +21,15 @@ class Layout(BaseModel):
     fields: dict[str, tuple[int, ...]]
     keys: tuple[int, ...] = ()  # a row's id, or an edge's two ends
     roles: tuple[int, ...] = ()
+    separator: str = ","
     decimal_mark: str = ""  # empty where no number had one
 
 
 class Record(BaseModel):
     """`layouts` has each table by its job, such as `nodes`, and `classes` the words that the
     classes of a `category(n)` stand for. `sources` has the arrays, files or properties that filled
-    each field, in formats without columns, and `keys` the keys of a Python sample or NPZ file.
-    `as_values` names the categories that these held as declared values, not as positions.
+    each field, in formats without columns. `keys` has those of a Python sample, and `unread_keys`
+    the ones that filled no field.
     `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
     by its own content.
     """
@@ -40,7 +41,7 @@ class Record(BaseModel):
     directions: dict[str, Direction] = {}
     sources: dict[str, tuple[str, ...]] = {}
     keys: dict[str, tuple[str, ...]] = {}
-    as_values: tuple[str, ...] = ()
+    unread_keys: tuple[str, ...] = ()
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:
@@ -59,17 +60,17 @@ class Recorder:
         self.is_format_1 = given is not None and not given.is_kept
         start = given or Record()
         self.layouts, self.classes = dict(start.layouts), dict(start.classes)
-        self.directions, self.sources = dict(start.directions), dict(start.sources)
+        self.directions = dict(start.directions)
+        self.sources: dict[str, tuple[str, ...]] = {}  # of this reading alone
         self.added: dict[str | None, int] = {}  # of each domain, the rows that no file has
 
     @property
     def learns_words(self) -> bool:
         return self.given is None or self.is_format_1
 
-    def record(self) -> Record:
-        return self.given or Record(
-            layouts=self.layouts,
-            classes=self.classes,
-            directions=self.directions,
-            sources=self.sources,
-        )
+    def record(self, own: Record) -> Record:
+        """The given one, or else `own`, which a reader returned, with all that was noted here."""
+        noted = {
+            name: getattr(self, name) for name in ("layouts", "classes", "directions", "sources")
+        }
+        return self.given or own.model_copy(update=noted)

@@ -1,5 +1,6 @@
 """CSV and TSV files: one sample a row."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -7,17 +8,32 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.cells import Cells, read_cells
+from gdldsl.data.accounts import unused_rows
+from gdldsl.data.cells import Cells, cells_of, read_text
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
-from gdldsl.data.header import header_by_content, header_by_names
+from gdldsl.data.header import (
+    check_titles,
+    headed_by,
+    header_by_content,
+    header_by_names,
+    header_with_all,
+)
+from gdldsl.data.layout import SAMPLES, Precedent
+from gdldsl.data.record import Recorder
+from gdldsl.data.role_columns import RoleColumns, as_masks
 from gdldsl.data.table_fields import check_counts, read_fields
-from gdldsl.data.values import check_decimal_marks, fold
+from gdldsl.data.values import fold
 from gdldsl.diagnostics import Code, Refusal, error, listing, suggest
 
+_ONE_COLUMN = re.compile(r"[^,;\t|]*|\s*[+-]?\d+,\d+([eE][+-]?\d+)?\s*")
 
-def read_table(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
-    cells = read_cells(path)
+
+def read_table(
+    path: Path, blueprint: Blueprint, fields: Sequence[Field], recorder: Recorder
+) -> Dataset:
+    precedent = Precedent(recorder, SAMPLES, blueprint)
+    cells = _cells(path, precedent, fields)
     if blueprint.sets:
         raise Refusal(
             Code.DATA_FORMAT,
@@ -26,29 +42,58 @@ def read_table(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dat
             "with a node table and an edge list",
         )
     _require_rows(cells)
-    wanted = {field: sources(blueprint, field.name) for field in fields}
-    names = [source for given in wanted.values() for source in given if isinstance(source, str)]
-    notes: tuple[str, ...] = ()
-    if names:
-        row = header_by_names(cells, names)
-        columns = {
-            field: named_columns(cells, row, field, given) for field, given in wanted.items()
-        }
-        check_counts(columns)
-        body = cells.starting_at(row + 1, tuple(cells.row(row)[: cells.widths[row]]))
-    else:
-        columns = {field: list(map(int, given)) for field, given in wanted.items()}
-        check_counts(columns)
-        check_range(cells, columns, int(cells.widths.max()))
-        body, notes = header_by_content(cells, columns)
+    body, columns, notes = _located(cells, precedent, fields)
     _require_rows(body)
     width = len(body.header) or int(np.bincount(body.widths).argmax())
     check_range(body, columns, width)
     body.check_widths(1 + max(map(max, columns.values()), default=0), width)
     arrays, lengths = read_fields(body, columns)
-    check_decimal_marks(body, [c for field in fields if not field.classes for c in columns[field]])
+    outputs = [field.name for field in fields if field.is_target and not recorder.is_format_1]
+    roles = RoleColumns(body, {c for own in columns.values() for c in own}, outputs)
+    masks, told = as_masks({output: roles.read(output) for output in outputs})
+    precedent.keep(body, columns, roles=roles.columns)
     shapes = {grid: own[:, None] for grid, own in lengths.items()}
-    return Dataset(str(path), blueprint, len(body), arrays, shapes=shapes, notes=notes)
+    notes = list(dict.fromkeys([*notes, *unused_rows(cells, body), *told]))
+    return Dataset(str(path), blueprint, len(body), arrays, {}, shapes, masks, tuple(notes))
+
+
+def _cells(path: Path, precedent: Precedent, fields: Sequence[Field]) -> Cells:
+    text, layout = read_text(path), precedent.layout
+    # Alone, a column of decimal commas would pass for two.
+    is_single = layout and layout.decimal_mark == "," and sum(f.size for f in fields) == 1
+    if layout and is_single and all(map(_ONE_COLUMN.fullmatch, text.split("\n"))):
+        return cells_of(path, text, layout.separator)
+    return cells_of(path, text)
+
+
+def _located(
+    cells: Cells, precedent: Precedent, fields: Sequence[Field]
+) -> tuple[Cells, dict[Field, list[int]], list[str]]:
+    """The rows of data, each field's columns, and a note on a header that was only guessed."""
+    wanted = {field: sources(precedent.blueprint, field.name) for field in fields}
+    names = [source for given in wanted.values() for source in given if isinstance(source, str)]
+    recorded = precedent.names(fields)
+
+    def in_body(body: Cells) -> dict[Field, list[int]]:
+        above = max(len(cells) - len(body) - 1, 0)
+        columns = {
+            field: precedent.columns(cells, body, field) or named_columns(cells, above, field, own)
+            for field, own in wanted.items()
+        }
+        check_counts(columns)
+        check_range(cells, columns, int(cells.widths.max()))
+        return columns
+
+    row = header_by_names(cells, names + recorded) if names else header_with_all(cells, recorded)
+    if row is not None:
+        columns = in_body(body := headed_by(cells, row))
+        check_titles(cells, row, columns)
+        return body, columns, []
+    row = header_by_names(cells, recorded)
+    if any(fold(word) in map(fold, recorded) and not word.isdecimal() for word in cells.row(row)):
+        in_body(headed_by(cells, row))  # refuses a header that has lost some of its names
+    body, notes = header_by_content(cells, in_body(cells), precedent.is_headerless)
+    return body, in_body(body) if len(body) else {}, notes
 
 
 def _require_rows(cells: Cells) -> None:

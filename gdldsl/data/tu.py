@@ -12,6 +12,8 @@ from gdldsl.data.cells import Cells, read_cells
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, only_set, sources
 from gdldsl.data.folders import files_in
+from gdldsl.data.index_files import refuse_indexes
+from gdldsl.data.record import Recorder
 from gdldsl.data.values import check_decimal_marks, read_field, read_indices
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing
 
@@ -23,9 +25,15 @@ def is_tu(file: Path) -> bool:
     return file.name.endswith((f"{INDICATOR}.txt", f"_{ADJACENCY}.txt"))
 
 
-def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
+def read_tu(
+    folder: Path, blueprint: Blueprint, fields: Sequence[Field], recorder: Recorder
+) -> Dataset:
     files = _files(folder)
     nodes = only_set(blueprint, "a TU folder")
+    if recorder.targets and not recorder.is_format_1:
+        refuse_indexes(
+            files_in(folder), "move it out of the folder, and give the split by `--splits`"
+        )
     indicator = _table(files[INDICATOR], 1)
     if not len(indicator):
         message = "the file lists no nodes"
@@ -43,6 +51,7 @@ def read_tu(folder: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Data
         level, rows = levels[field.rows]
         paths = [_file(files, field.name, name, level) for name in sources(blueprint, field.name)]
         arrays[field.name] = _field(paths, field, level, rows)
+        recorder.sources[field.name] = tuple(map(str, sources(blueprint, field.name)))
     notes = tuple(f"the data has no `{name}`" for name in blueprint.edges if not arrays[name].size)
     return Dataset(str(folder), blueprint, num_samples, arrays, {nodes: graph_of}, notes=notes)
 
@@ -56,9 +65,8 @@ def _files(folder: Path) -> dict[str, Path]:
         raise Refusal(
             Code.DATA_FORMAT,
             f"a TU folder has one file `NAME_{ending}`, but this one has {len(prefixes)}; it holds "
-            + (listing(path.name for path in paths) or "nothing"),
-            "give the folder of one data set: in the TU format, with `nodes.csv` and `edges.csv`, "
-            "with a graph6 file, or with meshes; or else the path of a file",
+            + listing(path.name for path in paths),
+            "give the folder of one data set, with each node's graph in that file",
         )
     return {
         path.stem.removeprefix(prefixes[0]): path

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from decimal import Decimal, InvalidOperation
 from unicodedata import normalize
 
 import numpy as np
-import pandas as pd
 
 from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array
@@ -17,6 +17,7 @@ from gdldsl.diagnostics import listing
 MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "?"])
 SHOWN_CHARACTERS = 40
 UNKNOWN = -2  # the position of a text that is no declared value
+_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")  # reads both as thousands and as a fraction
 
 
@@ -33,23 +34,27 @@ def spelling_among(name: str, offered: Collection[str]) -> str | None:
 
 def to_numbers(words: Sequence[str] | Array) -> Array:
     """float64 [len(words)], with either decimal mark; NaN where a word is no number."""
-    plain = [word.replace(",", ".").replace("\N{MINUS SIGN}", "-") for word in words]
-    return np.asarray(pd.to_numeric(np.array(plain, dtype=object), errors="coerce"), np.float64)
+    plain = np.array(list(map(_plain, words)), dtype=object)
+    is_number = np.array([bool(_DECIMAL.fullmatch(word)) for word in plain], dtype=bool)
+    numbers = np.full(len(plain), np.nan)
+    numbers[is_number] = plain[is_number].astype(np.float64)
+    return numbers
 
 
 def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Array:
     """int64 [len(words)]: each word's position in `classes`, or UNKNOWN.
 
-    The exact text decides first, so that `P` and `p` can be different classes.
+    The exact text decides first, so that `P` and `p` can be different classes. Numbers are
+    compared as exact decimals, since float64 cannot tell long ids apart.
     """
     texts = [str(label) for label in classes]
     exact = {text: position for position, text in enumerate(texts)}
-    by_fold, by_number = _unambiguous(list(map(fold, texts))), _unambiguous(to_numbers(texts))
-    positions = [
-        exact.get(word, by_fold.get(fold(word), by_number.get(number, UNKNOWN)))
-        for word, number in zip(words, to_numbers(words), strict=True)
-    ]
-    return np.array(positions, dtype=np.int64)
+    positions = np.array([exact.get(word, UNKNOWN) for word in words], dtype=np.int64)
+    for key in (fold, _to_decimal):
+        if len(unknown := np.flatnonzero(positions == UNKNOWN)):
+            known = _unambiguous(list(map(key, texts)))
+            positions[unknown] = [known.get(key(words[index]), UNKNOWN) for index in unknown]
+    return positions
 
 
 def read_field(cells: Cells, columns: Sequence[int], field: Field) -> Array:
@@ -73,14 +78,17 @@ def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> A
     return numbers.astype(np.int64)[block.codes] - 1
 
 
-def check_decimal_marks(cells: Cells, columns: Sequence[int]) -> None:
-    """Refuses a comma or point, among all `columns` of numbers, that may separate thousands."""
+def check_decimal_marks(cells: Cells, columns: Sequence[int], known: str = "") -> str:
+    """The decimal mark of all `columns` of numbers, if they have one.
+
+    Refuses a comma or point that may separate thousands. The `known` mark, of training, does not.
+    """
     block = Block(cells, columns)
     commas, points = block.where(lambda word: "," in word), block.where(lambda word: "." in word)
     remedy = "write all numbers with a decimal point and no thousands separator, between commas"
+    doubtful = points if known == "," else commas
     # Semicolons go with decimal commas. A point there is in doubt beside whole numbers.
-    doubtful = commas
-    if cells.separator == ";":
+    if cells.separator == ";" and not known:
         doubtful = points & block.where(str.isdecimal).any()
     if all(map(_GROUPED.fullmatch, block.words[doubtful])):
         block.refuse(doubtful, lambda word: f"{shown(word)}: decimals or thousands?", remedy)
@@ -88,6 +96,8 @@ def check_decimal_marks(cells: Cells, columns: Sequence[int]) -> None:
         rarer, usual = sorted([commas, points], key=lambda marked: marked[block.codes].sum())
         other = shown(block.words[usual.argmax()])
         block.refuse(rarer, lambda word: f"{shown(word)} has another mark than {other}", remedy)
+        return ","
+    return "." if points.any() else ""
 
 
 class Block:
@@ -134,13 +144,24 @@ def _categories(block: Block, field: Field, classes: Sequence[Label]) -> Array:
     block.refuse(
         positions == UNKNOWN,
         lambda word: f"{shown(word)} is not a value of `{field.name}`",
-        f"the declared values are {listing(classes)}",
+        f"its values are {listing(classes)}",
     )
     return positions
 
 
-def _unambiguous(keys: Sequence[object] | Array) -> dict[object, int]:
-    counts = Counter(keys)
+def _plain(word: str) -> str:
+    return word.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+
+
+def _to_decimal(word: str) -> Decimal | None:
+    try:
+        return Decimal(_plain(word)) if _DECIMAL.fullmatch(_plain(word)) else None
+    except InvalidOperation:  # an exponent of more than 18 digits
+        return None
+
+
+def _unambiguous(keys: Sequence[object]) -> dict[object, int]:
+    counts = Counter(key for key in keys if key is not None)
     return {key: position for position, key in enumerate(keys) if counts[key] == 1}
 
 

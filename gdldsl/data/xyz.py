@@ -38,10 +38,13 @@ def check_atomic(blueprint: Blueprint) -> None:
         )
 
 
-def read_xyz(path: Path, blueprint: Blueprint, fields: Sequence[Field]) -> Dataset:
+def read_xyz(
+    path: Path, blueprint: Blueprint, fields: Sequence[Field], files: Sequence[Path] = ()
+) -> Dataset:
     """An extended XYZ file, or those of a folder in the order of their names."""
     check_atomic(blueprint)
-    frames = [frame for file in filter(is_xyz, files_in(path)) for frame in read_frames(file)]
+    files = files or list(filter(is_xyz, files_in(path)))
+    frames = [frame for file in files for frame in read_frames(file)]
     return _dataset(frames, str(path), blueprint, fields)
 
 

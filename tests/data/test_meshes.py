@@ -173,6 +173,9 @@ def test_a_target_called_y_is_not_the_coordinate(read):
     files["m.csv"] = "y\n" + "7\n" * 6
     assert read(files, spec, targets=True).dense("y").tolist() == [7] * 6
     stated = spec.replace("}", 'data { y = "y" } }')
+    with pytest.raises(GdlError, match="`positions` and the target `y` both read `y`"):
+        read(files, stated, targets=True)
+    stated = stated.replace("input positions: scalar[3] on vertices", "")
     assert read(files, stated, targets=True).dense("y").tolist() == [p[1] for p in POINTS]
 
 

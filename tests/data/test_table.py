@@ -67,7 +67,8 @@ def test_every_spelling_gives_the_same_data(read, variant, spec):
 def test_column_numbers_need_no_header(read, above):
     dataset = read(above + ROWS, BY_NUMBER)
     assert values(dataset) == EXPECTED
-    assert dataset.notes == (("the data starts in row 2",) if above else ())
+    assert dataset.notes[:-1] == (("the data starts in row 2",) if above else ())
+    assert dataset.notes[-1].startswith("`grade` lacks 1 of its 3 targets")
 
 
 def test_gzip(read):
@@ -84,9 +85,9 @@ def test_columns_fill_a_field_in_row_major_order(read):
       domain board = grid(2, 3)
       input x: scalar[2] on board
       output y: scalar on board
-      data { x = range(0, 12) y = range(0, 6) }
+      data { x = range(0, 12) y = range(12, 18) }
     }"""
-    dataset = read(",".join(map(str, range(5, 17))), spec)
+    dataset = read(",".join(map(str, range(5, 23))), spec)
     assert np.array_equal(dataset.arrays["x"], np.arange(5, 17).reshape(1, 2, 2, 3))
 
 

@@ -1,0 +1,47 @@
+"""Notes that count what a file holds but reading does not use. All else is read, or refused."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from gdldsl.data.cells import Cells
+from gdldsl.data.dataset import Dataset
+from gdldsl.diagnostics import counted
+
+
+def unused_rows(cells: Cells, body: Cells) -> list[str]:
+    """The lines of `cells` that hold anything, but are neither in `body` nor its header."""
+    notes = []
+    if len(body) and len(cells) - len(body) > bool(body.header):
+        notes.append(start_of(body))
+    if cells.comments:
+        count = counted(len(cells.comments), "comment line")
+        notes.append(f"reading skips {count}, from row {min(cells.comments)} on")
+    if len(body):
+        first, last = body.line_numbers[[0, -1]]
+        if empty := [line for line in cells.empty_rows if first < line < last]:
+            notes.append(
+                f"reading skips {counted(len(empty), 'empty row')}, from row {empty[0]} on"
+            )
+    return notes
+
+
+def start_of(body: Cells) -> str:
+    return f"the data starts in row {body.line_numbers[0]}"
+
+
+def in_file(path: Path | str, notes: Iterable[str]) -> list[str]:
+    return [f"in `{Path(path).name}`, {note}" for note in notes]
+
+
+def missing_targets(dataset: Dataset, added: Mapping[str | None, int]) -> list[str]:
+    """`added` has, for a domain, the number of rows that reading made up, with no targets."""
+    notes = []
+    for output in dataset.outputs:
+        values = dataset.arrays[output.name]
+        whole = getattr(values, "values", values).size - added.get(output.rows, 0) * output.size
+        if missing := whole - int(dataset.targets[output.name].counts.sum()):
+            notes.append(
+                f"`{output.name}` lacks {missing:,} of its {counted(whole, 'target')}, left out of "
+                "the loss and the scores"
+            )
+    return notes
