@@ -9,23 +9,33 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
 
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.strategies import DDPStrategy
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor, distributed
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.team import T, Team, launched
+from gdldsl.training.tensor_cores import float32_arithmetic
 
 
 class FabricTeam(Team):
     def __init__(self, device: torch.device, devices: int | str | None, precision: str) -> None:
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         processes, machines = launched()
-        chosen, count = _devices(device, devices, processes // machines)
+        strategy: DDPStrategy | str = "auto"
+        chosen: int | list[int]
+        if _sees_only_its_own(device, devices, processes // machines):
+            chosen, count = [0], processes // machines
+            strategy = DDPStrategy(parallel_devices=[torch.device("cuda", 0)] * count)
+            # NCCL would map the memory of devices that are hidden from this process, and fail.
+            os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+            os.environ.setdefault("NCCL_NVLS_ENABLE", "0")
+        else:
+            chosen, count = _devices(device, devices, processes // machines)
         if processes > 1 and count * machines != processes:
             message = f"{processes} processes were started on {machines} machine(s)"
             raise _refusal(message, "start as many on each machine, and leave `--devices` out")
@@ -37,11 +47,13 @@ class FabricTeam(Team):
         try:
             self._fabric = Fabric(
                 accelerator=device.type,
+                strategy=strategy,
                 devices=chosen,
                 num_nodes=machines,
                 plugins=None if processes > 1 else LightningEnvironment(),
             )
-            self._fabric.launch()
+            with float32_arithmetic():  # Fabric reads a flag that torch may else refuse to show
+                self._fabric.launch()
         except (MisconfigurationException, RuntimeError, ValueError) as failure:
             message = f"cannot start the processes: {' '.join(str(failure).split())}"
             raise _refusal(message, "start one for each device of each machine") from None
@@ -54,7 +66,7 @@ class FabricTeam(Team):
         if self._hosts:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             with _connected():
-                flat = cast(Tensor, self._fabric.all_reduce(flat, reduce_op="sum"))
+                distributed.all_reduce(flat)  # Fabric's has a barrier, for which the host waits
             parts = flat.split([tensor.numel() for tensor in tensors])
             sums = [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)]
             torch._foreach_copy_(list(tensors), sums)
@@ -79,6 +91,12 @@ class FabricTeam(Team):
             with _connected():
                 distributed.broadcast_object_list(values, 0, self._hosts)
         return values[0]
+
+
+def _sees_only_its_own(device: torch.device, devices: int | str | None, processes: int) -> bool:
+    """Whether each of a machine's `processes` has one GPU, as under `srun --gpus-per-task=1`."""
+    is_open = str(devices).lower() in ("none", "all", "auto", "1", str(processes))
+    return processes > 1 and device.type == "cuda" and torch.cuda.device_count() == 1 and is_open
 
 
 def _devices(
