@@ -112,7 +112,7 @@ def test_no_test_board_is_a_turn_of_a_training_board():
       symmetry rotate(board)
       symmetry mirror(board)
       input mark: category(3) on board
-      output won: category(2) = local(mark, width=8, depth=1)
+      output won: category(2) = pool(local(mark, width=8, depth=1), over=board)
     }"""
     boards, won = final_boards()
     save("data.npz", mark=boards, won=won)

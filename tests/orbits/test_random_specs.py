@@ -12,6 +12,7 @@ from gdldsl.blueprint.model import Input
 from gdldsl.compiler import analyse_text
 from gdldsl.data.dataset import Dataset
 from gdldsl.orbits import check_data, find_orbits
+from gdldsl.orbits.copies import sample_groups
 from gdldsl.orbits.factors import Factors
 from gdldsl.verify.batches import concatenate
 from gdldsl.verify.draws import draw_few
@@ -53,6 +54,8 @@ def test_images_share_an_orbit_and_raise_no_alarm(parts, seed):
     data = with_images(blueprint, 4)
     orbit_of = find_orbits(data).orbit_of
     assert np.array_equal(orbit_of[:4], orbit_of[4:]), text
+    (groups,), _ = sample_groups([data])
+    assert np.array_equal(groups[:4], groups[4:]), text
     report = check_data(data)
     if not any(finding.property == "label noise" for finding in report.findings):
         # Drawn samples may share an orbit by chance, and their drawn targets then disagree.
