@@ -41,11 +41,11 @@ def check_atomic(blueprint: Blueprint) -> None:
 def read_xyz(
     path: Path, blueprint: Blueprint, fields: Sequence[Field], files: Sequence[Path] = ()
 ) -> Dataset:
-    """An extended XYZ file, or those of a folder in the order of their names."""
+    """An extended XYZ file; of a folder, these `files`, or all in the order of their names."""
     check_atomic(blueprint)
     files = files or list(filter(is_xyz, files_in(path)))
     frames = [frame for file in files for frame in read_frames(file)]
-    return _dataset(frames, str(path), blueprint, fields)
+    return dataset_of(frames, str(path), blueprint, fields)
 
 
 def read_atoms(
@@ -54,17 +54,17 @@ def read_atoms(
     """ASE's atoms, with their `info`, `arrays` and results. Errors call them `name[index]`."""
     check_atomic(blueprint)
     frames = [frame_of(atoms, f"{name}[{index}]") for index, atoms in enumerate(images)]
-    return _dataset(frames, name, blueprint, fields)
+    return dataset_of(frames, name, blueprint, fields)
 
 
-def _dataset(
+def dataset_of(
     frames: Sequence[Frame], path: str, blueprint: Blueprint, fields: Sequence[Field]
 ) -> Dataset:
     if not frames:
         raise Refusal(Code.DATA_MISSING, "the data holds no frames", "add at least one")
     check_stresses(blueprint, fields, are_frames=True)
     names = {field.name: _names(frames, blueprint, field) for field in fields}
-    check_cells(frames, blueprint, {n for f in fields if not f.is_target for n in names[f.name]})
+    _check_cells(frames, blueprint, {n for f in fields if not f.is_target for n in names[f.name]})
     arrays, weights = {}, {}
     notes: list[str] = []
     for field in fields:
@@ -97,7 +97,7 @@ def _read(
         field.name in derived_stresses(blueprint),
         is_virial(blueprint, field.name),
     )
-    words = weight_words(blueprint, field.name)
+    words = weight_words(blueprint, field.name) if field.is_target else []
     keys = zip(*(spellings(frames, field.rows, name) for name in names), strict=True)
     virials = spellings(frames, None, "virial") if _is_plain_stress(field, names) else []
     blocks, weights, stood_in = [], np.ones(len(frames)), 0
@@ -150,7 +150,7 @@ def _names(frames: Sequence[Frame], blueprint: Blueprint, field: Field) -> list[
     return names
 
 
-def check_cells(frames: Sequence[Frame], blueprint: Blueprint, read: set[str]) -> None:
+def _check_cells(frames: Sequence[Frame], blueprint: Blueprint, read: set[str]) -> None:
     """`read` has the properties that the inputs come from."""
     has_points = any(isinstance(f.typed.type, Point) and f.site.rows for f in blueprint.inputs)
     for frame in (frame for frame in frames if frame.atoms.pbc.any()):

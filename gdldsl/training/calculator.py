@@ -1,6 +1,7 @@
 """A trained potential as an ASE calculator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,41 +11,54 @@ from ase.calculators.calculator import Calculator, PropertyNotImplementedError, 
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.arrays import Array
+from gdldsl.data.compositions import compositions
+from gdldsl.data.coverage import undetermined, unseen
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import input_fields
 from gdldsl.data.frames import frame_of, periodic_cell, volume
-from gdldsl.data.xyz import check_cells
-from gdldsl.data.xyz_fields import canonical, frame_field
-from gdldsl.diagnostics import Refusal, Span
+from gdldsl.data.xyz import dataset_of
+from gdldsl.diagnostics import GdlError, Refusal, Span
 from gdldsl.training.offsets import keep_float64
 from gdldsl.training.potential import find_potential
-from gdldsl.training.run import open_run
+from gdldsl.training.run import StoredRun
+
+ENERGIES = ("energy", "free_energy")
 
 
 class RunCalculator(Calculator):
     """Gives the energy, and the forces and stress that the spec derives from it.
 
-    `model` starts on the CPU in float64. The atoms follow it to another dtype or device.
+    They are the mean over the run's folds. `model` is the first fold's, and starts on the CPU in
+    float64. The atoms and the other folds follow it to another dtype or device.
     """
 
     def __init__(self, run: Path) -> None:
         super().__init__()
-        self._run = str(run)
-        self._blueprint, self.model = open_run(run)
+        self._run, self._span = StoredRun.open(run), Span(str(run))
         try:
-            self._potential = find_potential(self._blueprint)
+            self._potential = find_potential(self._run.blueprint)
         except Refusal as refusal:
-            raise refusal.at(Span(self._run)) from None
-        keep_float64(self.model.double().requires_grad_(False))
+            raise refusal.at(self._span) from None
+        self._blueprint = self._run.blueprint.model_copy(update={"data": self._potential.sources})
+        fields = self._run.record.worded(input_fields(self._blueprint))
+        self._fields = [replace(field, is_precise=True) for field in fields]
+        self._inputs: Dataset | None = None  # those of `results`
+        self.model = self._run.model
+        for model in self._run.models:
+            keep_float64(model.double().requires_grad_(False))
         self.implemented_properties = ["free_energy", *self._potential.properties]
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """ASE compares only what it knows, and a spec may read any property."""
         changes: list[str] = super().check_state(atoms, tol)
-        if not changes and self.atoms is not None:
-            now, before = ({**each.info, **each.arrays} for each in (atoms, self.atoms))
-            names = {n for _, names in self._potential.inputs for n in names}
-            read = {canonical(name, now) for name in names}
-            changes = [n for n in read if not np.array_equal(now.get(n, ()), before.get(n, ()))]
-        return changes
+        if changes or self._inputs is None:
+            return changes
+        try:
+            now, before = self._read(atoms), self._inputs
+        except GdlError:  # `calculate` will raise it
+            return list(all_changes)
+        return [n for n in now.arrays if not np.array_equal(now.dense(n), before.dense(n))]
 
     def calculate(
         self,
@@ -58,15 +72,11 @@ class RunCalculator(Calculator):
         has_volume = self.atoms.cell.rank == 3
         if "stress" in properties and not has_volume:
             raise PropertyNotImplementedError("a stress needs a cell with three lattice vectors")
-        with torch.no_grad():
-            result = self.model(**self._arguments(self.atoms), num_samples=1)
-        names = [output.name for output in self._blueprint.outputs]
-        outputs = dict(zip(names, [result] if len(names) == 1 else result, strict=True))
-        found = {
-            key: factor * outputs[name].cpu().double().numpy()
-            for key, (name, factor) in self._potential.properties.items()
-        }
-        self.results = dict.fromkeys(["energy", "free_energy"], found["energy"].item())
+        self._inputs = self._read(self.atoms)
+        has_energy = self._check_coverage(self._inputs, properties)
+        found = self._predicted(self._inputs)
+        if has_energy:
+            self.results = dict.fromkeys(ENERGIES, found["energy"].item())
         if "forces" in found:
             self.results["forces"] = found["forces"].reshape(-1, 3)
         if "stress" in found and has_volume:
@@ -74,20 +84,41 @@ class RunCalculator(Calculator):
             share = volume(periodic_cell(self.atoms)) / self.atoms.get_volume()
             self.results["stress"] = full_3x3_to_voigt_6_stress(found["stress"][0] * share)
 
-    def _arguments(self, atoms: Atoms) -> dict[str, torch.Tensor]:
-        frame, like = frame_of(atoms, self._run), next(self.model.parameters())
-        inputs = [
-            (field, [canonical(name, frame.offered(field.rows)) for name in names])
-            for field, names in self._potential.inputs
-        ]
-        check_cells([frame], self._blueprint, {name for _, names in inputs for name in names})
+    def _read(self, atoms: Atoms) -> Dataset:
+        path = self._span.path
+        try:
+            # Without their calculator, which may be this one.
+            return dataset_of([frame_of(atoms.copy(), path)], path, self._blueprint, self._fields)
+        except Refusal as refusal:
+            raise refusal.at(self._span) from None
+
+    def _check_coverage(self, inputs: Dataset, properties: Sequence[str]) -> bool:
+        """Whether the energy is determined. Raises GdlError if one of `properties` is not."""
+        arguments = self._blueprint, self._run.coverages, compositions(inputs)
+        if gap := unseen(*arguments):
+            raise gap.refusal().at(self._span)
+        gap = undetermined(*arguments).get(self._potential.properties["energy"][0])
+        if gap and not set(ENERGIES).isdisjoint(properties):
+            raise gap.refusal().at(self._span)
+        return gap is None
+
+    @torch.no_grad()
+    def _predicted(self, inputs: Dataset) -> dict[str, Array]:
+        """Each of ASE's properties."""
+        device = next(self.model.parameters()).device
+        arrays = {batch_argument(name): owners for name, owners in inputs.parents.items()}
+        arrays |= {field.name: inputs.dense(field.name) for field in self._fields}
+        numbers = next(self.model.parameters()).dtype
         arguments = {
-            batch_argument(name): like.new_zeros(len(atoms), dtype=torch.int64)
-            for name in self._blueprint.sets
+            name: torch.tensor(array, dtype=numbers if array.dtype.kind == "f" else torch.int64)
+            for name, array in arrays.items()
         }
-        for field, names in inputs:
-            values = torch.from_numpy(frame_field(frame, field, names))
-            arguments[field.name] = values.to(
-                like.device, torch.int64 if field.classes else like.dtype
-            )
-        return arguments
+        arguments = {name: tensor.to(device) for name, tensor in arguments.items()}
+        names, folds = [output.name for output in self._blueprint.outputs], []
+        for model in self._run.aligned():
+            result = model(**arguments, num_samples=1)
+            folds.append(dict(zip(names, [result] if len(names) == 1 else result, strict=True)))
+        return {
+            key: factor * np.mean([fold[name].cpu().double().numpy() for fold in folds], 0)
+            for key, (name, factor) in self._potential.properties.items()
+        }

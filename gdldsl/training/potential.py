@@ -6,6 +6,7 @@ from gdldsl.blueprint.derivatives import Gradient
 from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.blueprint.field_types import Point, Scalar
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.sources import DataSource
 from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.xyz import check_atomic
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -13,7 +14,7 @@ from gdldsl.diagnostics import Code, Refusal, listing
 
 @dataclass(frozen=True)
 class Potential:
-    inputs: list[tuple[Field, list[str]]]  # each with the properties of the atoms that fill it
+    sources: dict[str, DataSource]  # the properties of the atoms that fill the inputs
     properties: dict[str, tuple[str, float]]  # for each of ASE's: an output, and its factor
 
 
@@ -30,17 +31,15 @@ def find_potential(blueprint: Blueprint) -> Potential:
         properties.setdefault(key, (each.name, sign / each.factor))
 
     # The run may have been trained on a file with other names.
-    known = {positions: "positions"}
+    known: dict[str, DataSource] = {positions: "positions"}
     for search in (search for search in blueprint.searches if search.points == positions):
         known |= dict.fromkeys(search.inputs[1:], "cell")
-    kinds = [field for field in fields if field.rows and field.classes and field.size == 1]
-    if len(kinds) == 1 and _are_elements(kinds[0]):
+    kinds = [f for f in fields if f.rows and f.classes and f.size == 1 and _are_elements(f)]
+    # Beside `species`, a category such as ["B", "S"] for bulk and surface is something else.
+    has_species = any(str(sources(blueprint, f.name)[0]).casefold() == "species" for f in fields)
+    if len(kinds) == 1 and not has_species:
         known[kinds[0].name] = "species"
-    inputs = [
-        (f, [known[f.name]] if f.name in known else list(map(str, sources(blueprint, f.name))))
-        for f in fields
-    ]
-    return Potential(inputs, properties)
+    return Potential(blueprint.data | known, properties)
 
 
 def _are_elements(field: Field) -> bool:

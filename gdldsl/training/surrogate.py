@@ -47,7 +47,7 @@ class _Edges(NamedTuple):
 
 
 class _Terms(NamedTuple):
-    """Each has one of a `number` of kinds, and its derivative by the step along one of the edges."""
+    """Each has one of a `number` of kinds, and its derivative by the step along an edge."""
 
     edges: _Edges
     kinds: Tensor
