@@ -39,7 +39,7 @@ class Field:
     any_size: bool = False
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
     is_precise: bool = False  # a target that stays float64 for any model
-    is_wide: bool = False  # read for a model in float64
+    is_wide: bool = False  # given to the model in float64
 
     @property
     def size(self) -> int:
@@ -68,10 +68,10 @@ class Field:
 
     @property
     def stored_type(self) -> np.dtype[Any]:
-        """The smallest type that holds its values."""
+        """The type to read it in. Numbers are narrowed afterwards, where that loses nothing."""
         if self.classes:
             return np.min_scalar_type(-len(self.classes))
-        return np.dtype(np.float64 if self.is_precise else self.model_type)
+        return np.dtype(np.float64)
 
     def sized(self, shapes: Mapping[str, Shape]) -> "Field":
         """The field on grids of these `shapes`."""

@@ -132,15 +132,18 @@ class ModelUnit(Unit):
         points, *cell = (self.get(self.program.operand(port.name, port.site)) for port in ports)
         arguments = quoted(search.points), points, self.owners(ports[0].site.rows, None)
         if isinstance(search, Radius):
-            return call("within_radius", *arguments, search.r, *cell)
-        return call("nearest_points", *arguments, search.k)
+            near = call("within_radius", *arguments, search.r, *cell)
+        else:
+            near = call("nearest_points", *arguments, search.k)
+        return call("rounded_steps", near, f"{LIKE}.dtype")
 
     def _laplacian(self, where: Filter) -> str:
         """On a coarser set, the weights of the edges between two elements add up, as masses do."""
         spectrum, rows, given = where.spectrum, where.rows, {}
         for role, name in (("weights", spectrum.weights), ("mass", spectrum.mass)):
             for port in self.program.context.ports(filter(None, [name])):
-                given[role] = self.get(self.program.operand(port.name, port.site))
+                values = self.get(self.program.operand(port.name, port.site))
+                given[role] = f"{values}.to({LIKE}.dtype)"
                 if role == "mass" and port.site.rows != rows:
                     given[role] = call(
                         "parent_mass", given[role], self.owners(port.site.rows, rows)

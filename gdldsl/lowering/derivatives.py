@@ -6,9 +6,14 @@ from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress, points_of
 from gdldsl.blueprint.field_types import Pseudoscalar
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
+from gdldsl.lowering.arguments import DERIVATIVES, LIKE, ModelUnit
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
+
+
+def _rounded(code: str) -> str:
+    """An input may be float64 for its origin's sake, and a derivative has none."""
+    return f"{code}.to({LIKE}.dtype)"
 
 
 def derivative(
@@ -41,8 +46,8 @@ def derivative(
             message = f"a strain changes the lattice of `translate({name}, by=...)`"
             raise Refusal(Code.BROKEN_SYMMETRY, message, f"declare `translate({name})` instead")
         owners = unit.owners(points_of(program.context, operation.points)[0], None)
-        return call(f"{DERIVATIVES}.by_strain", *codes, owners), value
-    code = call(f"{DERIVATIVES}.of", *codes)
+        return _rounded(call(f"{DERIVATIVES}.by_strain", *codes, owners)), value
+    code = _rounded(call(f"{DERIVATIVES}.of", *codes))
     if motions and motions.space.minus and not isinstance(typed.type, Pseudoscalar):
         signs = [1]
         for _ in domains.components(typed.type):

@@ -151,6 +151,8 @@ def _plan(program: Program, unit: ModelUnit) -> Plan:
     ]
     group = describe(program.group)
     like = Binding("_like", "nn.Buffer(torch.zeros(0), persistent=False)")
+    if not all(isinstance(field.typed.type, Category) for field in blueprint.inputs):
+        unit.member("_wide_inputs", "WideInputs()")
     body = " ".join([*(step.code for step in unit.steps), result])
     model = ModuleClass(
         name=user(blueprint.name),

@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gdldsl.algebra.permutations import Cells, is_permuted
+from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.lowering.scalings import scaling
 from gdldsl.lowering.unit import Unit, site_name
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -33,11 +34,6 @@ def slices(code: str, value: Value) -> Iterator[tuple[str, Content]]:
     for end, content in zip(ends, value.contents, strict=True):
         part = f"{code}[..., {end - content.features or ''}:{end}]"
         yield (code if len(value.contents) == 1 else part), content
-
-
-def is_invariant(layout: Layout) -> bool:
-    """Whether the group leaves each element's numbers as they are."""
-    return not layout.fibre and all(map(is_permuted, layout.axes))
 
 
 def placements(source: Sequence[Index], target: Sequence[Index]) -> Iterator[tuple[int, ...]]:
@@ -97,13 +93,12 @@ class Operands:
                 return []
             return self._on_orbits(piece, typed.type.space, content.channels)
         if typed is None:
-            return [self.standardized(piece, 1, centre=False) if content.summed else piece]
+            return [self._scaled(piece, call(self.scaling, 1)) if content.summed else piece]
         if not isinstance(typed.type, Category):
-            centre = self.centre and is_invariant(piece.layout) and not piece.layout.symmetric
-            return [self.standardized(piece, content.channels, centre)]
+            return [self.standardized(piece, content.channels, self.centre)]
         classes = piece.layout.features // content.channels
         if content.summed:
-            piece = self.standardized(piece, 1, centre=False)
+            piece = self._scaled(piece, call(self.scaling, 1))
         else:
             piece = self.named(piece._replace(gain=math.sqrt(classes)))
         if not content.extra:
@@ -134,8 +129,11 @@ class Operands:
             return piece
         return piece._replace(code=self.unit.let(piece.name + suffix, piece.code))
 
-    def standardized(self, piece: Piece, channels: int, centre: bool) -> Piece:
-        module = call(self.scaling, channels, centre=centre or None)
+    def standardized(self, piece: Piece, channels: int, centre: bool, alike: bool = True) -> Piece:
+        module = scaling(self.program, self.scaling, piece.layout, channels, centre, alike)
+        return self._scaled(piece, module)
+
+    def _scaled(self, piece: Piece, module: str) -> Piece:
         member = self.unit.member(f"standardize_{piece.name}", module)
         piece = self.named(piece._replace(code=call(member, piece.code)), "_scaled")
         self.scalings[piece.code] = member
@@ -155,15 +153,16 @@ class Operands:
         layout = Layout(point.layout.axes, channels * index.size)
         if index.images:
             layout = Layout(point.layout.axes, channels, (index,))
-        code = call("waves", mapped("phases", lattice.waves))
+        turn = self.unit.member(f"turn_of_{point.name}", "PartOfTurn()")
+        code = call("waves", call(turn, mapped("phases", lattice.waves)))
         if any(phase for _, phase in waves):
             code = mapped("delays", [lattice.delayed(*each) for each in waves], code)
         pieces = [self.named(Piece(f"{point.name}_waves", code, point.rows, layout), "")]
         if lattice.across:
-            across = point._replace(
-                name=f"{point.name}_across", code=mapped("across", lattice.across)
-            )
-            pieces.append(self.standardized(across, channels, centre=False))
+            # Rounding in the projection would be a component, which a scale of its own enlarges.
+            rows = [[x if abs(x) > 1e-14 else 0.0 for x in row] for row in lattice.across]
+            across = point._replace(name=f"{point.name}_across", code=mapped("across", rows))
+            pieces.append(self.standardized(across, channels, self.centre, alike=False))
         return pieces
 
     def ones(self, site: Site) -> Piece:

@@ -12,9 +12,10 @@ from gdldsl.blueprint.sums import Combination
 from gdldsl.lowering import hidden
 from gdldsl.lowering.cells import without_cells
 from gdldsl.lowering.modules import ITSELF
-from gdldsl.lowering.operands import Operands, is_invariant
+from gdldsl.lowering.operands import Operands
 from gdldsl.lowering.plan import call
 from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.lowering.scalings import scaling
 from gdldsl.runtime.layouts import Index, Layout, learned
 
 
@@ -88,8 +89,7 @@ class NetworkStage:
         content = Content(self.group.layout(part.site, typed), typed)
         code, *extra = heads
         if not isinstance(typed.type, Category):
-            centre = centre and is_invariant(content.layout)
-            module = call(self.rescaling, content.channels, centre=centre or None)
+            module = scaling(self.program, self.rescaling, content.layout, content.channels, centre)
             return call(self.unit.member("rescale", module), code), Value((content,))
         if part.by_element or extra:
             code, by_channel = (

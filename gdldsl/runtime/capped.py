@@ -91,17 +91,9 @@ class StandardizeAlike(Standardize):
     def factor(self) -> Tensor:
         return self.scale.abs().min()
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.unflatten(-1, (self.scale.shape[0], -1))
-        return (x if self.shift is None else x - self.shift).flatten(-2) * self.factor()
-
 
 class RescaleAlike(Rescale):
     """One factor for all channels, so that a cap treats them alike."""
 
     def factor(self) -> Tensor:
         return self.scale.abs().max().clamp(min=1e-30)
-
-    def forward(self, y: Tensor) -> Tensor:
-        y = y.unflatten(-1, (self.scale.shape[0], -1)) * self.factor()
-        return (y if self.shift is None else y + self.shift).flatten(-2)

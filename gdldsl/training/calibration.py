@@ -1,7 +1,8 @@
 """Fitting a model's fixed scalings to the training data, before any weight is trained."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -9,23 +10,25 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.derivatives import Gradient
+from gdldsl.blueprint.derived import Derived, derived_outputs
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import attribute, batch_argument
+from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
-from gdldsl.training.derived import Derived, derived_outputs
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
 from gdldsl.training.offsets import fit_offsets, keep_float64, offsets_of
+from gdldsl.training.output_scales import fit_output, sources_of
+from gdldsl.training.pretrained import unscaled
+from gdldsl.training.spreads import as_entries, fit_standardize
 
 SAMPLED_ELEMENTS = 2**17
 FEWEST_SAMPLES = 32  # however large they are; one image says little about the next
 MOST_SAMPLES = 4096
 KEPT_ELEMENTS = 2**20  # of all those samples together
-ROUNDING = 1e-6  # a residual this small beside the targets is float32's noise
-ROUNDING_WITH_OFFSETS = 1e-12
+BLUR = 1e-4  # in an output's units; rounding an input to float32 may move it by so much
 CUTOFF_IN_LENGTHS = 5  # a potential changes over about this part of its cutoff
 
 
@@ -41,13 +44,17 @@ class _Sample:
         # Gathering again would read every shard again.
         self._kept = list(map(feed.batch, self._passes)) if len(self._passes) <= 2 else None
 
+    def first(self) -> Batch:
+        return self._kept[0] if self._kept else self.feed.batch(self._passes[0])
+
     def collect(self, read: Callable[[Batch], Tensor]) -> Tensor:
-        """Joins the entries [entries, ...] that `read` gives for each pass, thinned out evenly."""
+        """Joins the rows [rows, ...] that `read` gives for each pass, thinned out evenly."""
         parts = []
         batches = self._kept or map(self.feed.batch, self._passes)
         for samples, batch in zip(self._passes, batches, strict=True):
             entries = read(batch)
             share = self.feed.dataset.elements[samples].sum() / self._elements
+            share /= entries.shape[-1] if entries.dim() > 2 else 1
             if len(entries) > (most := int(KEPT_ELEMENTS * share) + 1):
                 entries = entries[self._random.choice(len(entries), most, replace=False)]
             parts.append(entries)
@@ -65,14 +72,15 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
     model.eval()
     keep_float64(model)
     inputs = _Sample(feed, feed.samples, random)
-    _fit_inputs(model, inputs)
     blueprint, outputs = feed.dataset.blueprint, {o.name: o for o in feed.dataset.outputs}
-    derived = derived_outputs(blueprint)
+    derived, kept = derived_outputs(blueprint), unscaled(model, blueprint)
+    _fit_inputs(model, inputs, kept)
     units = {each.name: _target_size(feed, outputs[each.name], random) for each in derived}
     for output in _in_running_order(blueprint, feed.dataset.outputs):
         if output.classes or output.name in units:
             continue
-        rescales = _rescales(model, blueprint, output)
+        sources = sources_of(model, blueprint, output.name, kept)
+        rescales = [source.rescale for source in sources]
         gradients = [d for d in derived if d.of == output.name and d.operation.call == "gradient"]
         has_offsets = offsets_of(model, output) is not None
         if not (gradients and has_offsets):
@@ -81,19 +89,24 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
                     rescale.scale.zero_()  # the scale is to fit what the offsets leave
                 fit_offsets(model, feed, [output])
             sample = _Sample(feed, feed.subset.samples(output), random)
-            units[output.name] = _fit_output(model, sample, output, rescales)
+            by_orbit = all(each.of != output.name for each in derived)
+            units[output.name] = fit_output(
+                model, blueprint, sample.collect, output, sources, by_orbit
+            )
         if gradients:
             units[output.name] = _scale_by_slope(inputs, gradients[0], units[gradients[0].name])
             for rescale in rescales:
                 rescale.scale.copy_(units[output.name])
         if rescales:
-            _fit_inputs(model, inputs)  # a later stage may read this output
+            _fit_inputs(model, inputs, kept)  # a later stage may read this output
         fit_offsets(model, feed, [output])  # less what the untrained weights add
-    return objectives_of(feed, units)
+    objectives = objectives_of(feed, units)
+    _note_wide_inputs(model, inputs.first(), blueprint, objectives)
+    return objectives
 
 
 def objectives_of(feed: Feed, units: Mapping[str, Tensor]) -> list[Objective]:
-    """`units` has the size of each output that is a number, [channels, 1]."""
+    """`units` has the size of each output that is a number, as a `Regression` takes it."""
     derived = derived_outputs(feed.dataset.blueprint)
     by_distance = {name for each in derived for name in (each.name, each.of)}
     return [
@@ -111,7 +124,7 @@ def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tens
     assert feed.subset
     sample = _Sample(feed, feed.subset.samples(output), random)
     target = sample.collect(lambda batch: by_channel(batch.targets[output.name], output).T.cpu()).T
-    return _unit(target.nan_to_num(), target.nan_to_num(), ~target.isnan())
+    return _unit(target)
 
 
 def _scale_by_slope(sample: _Sample, derived: Derived, slope: Tensor) -> Tensor:
@@ -149,11 +162,16 @@ def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Fi
     return sorted(outputs, key=lambda output: place.get(output.name, len(blueprint.stages)))
 
 
-def _fit_inputs(model: nn.Module, sample: _Sample) -> None:
+def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) -> None:
     """Fits the modules in the order in which they run, so later ones see scaled features."""
     # A generated module has its own copy of the class, and a user's block may have a `fit` too.
     own = (m for m in model.modules() if type(m).__module__ == type(model).__module__)
-    waiting: list[Any] = [module for module in own if callable(getattr(module, "fit", None))]
+    waiting: list[Any] = [
+        module
+        for module in own
+        if callable(getattr(module, "fit", None)) or _is_standardize(module)
+        if module not in kept
+    ]
     reached: list[Any] = []
 
     def stop(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
@@ -164,7 +182,10 @@ def _fit_inputs(model: nn.Module, sample: _Sample) -> None:
         try:
             batch.results(model)
         except _Reached as stopped:
-            return stopped.args[0].detach().reshape(-1, stopped.args[0].shape[-1])
+            x, module = stopped.args[0].detach(), reached[-1]
+            if _is_standardize(module):
+                return as_entries(x.cpu(), len(module.scale), module.entries)
+            return x.reshape(-1, x.shape[-1])
         return torch.zeros(0)
 
     while waiting:
@@ -176,72 +197,37 @@ def _fit_inputs(model: nn.Module, sample: _Sample) -> None:
         if not reached:
             return
         waiting.remove(reached[0])
-        if x.numel():
+        if x.numel() and _is_standardize(reached[0]):
+            fit_standardize(reached[0], x)
+        elif x.numel():
             reached[0].fit(x)
 
 
-def _rescales(model: nn.Module, blueprint: Blueprint, output: Field) -> list[Any]:
-    stages = [s for s in blueprint.stages if s.lands_in == output.name and s.built]
-    modules = [getattr(model, attribute(stage.name)) for stage in stages]
-    return [module.rescale for module in modules if hasattr(module, "rescale")]
+def _is_standardize(module: nn.Module) -> bool:
+    return hasattr(module, "centre_orbits") and "Standardize" in type(module).__name__
 
 
-def _fit_output(
-    model: nn.Module, sample: _Sample, output: Field, rescales: Sequence[Any]
-) -> Tensor:
-    """Fits the `rescales` that feed `output`; returns the residual's size, [channels, 1].
+def _note_wide_inputs(
+    model: Any, batch: Batch, blueprint: Blueprint, objectives: Sequence[Objective]
+) -> None:
+    """Stores which inputs would move an output if they were rounded to float32."""
+    given = {i: batch.arguments[field.name] for i, field in enumerate(blueprint.inputs)}
+    wide = {i: x for i, x in given.items() if isinstance(x, Tensor) and x.dtype == torch.float64}
+    if not wide or not hasattr(model, "_wide_inputs"):
+        return
+    exact = batch.results(model)
 
-    Pooling and sums may stand between a `Rescale` and the output, so its effect is measured: the
-    output's response when it emits ones. A sum over atoms thus gets a shift for each atom.
-    """
+    def is_blurred(name: str, values: Tensor) -> bool:
+        rounded = replace(batch, arguments=batch.arguments | {name: values.float().double()})
+        found = rounded.results(model)
+        changes = (o.in_units(found[o.output.name] - exact[o.output.name]) for o in objectives)
+        return any(change.square().mean().sqrt() > BLUR for change in changes)
 
-    def result(batch: Batch, emitting: nn.Module | None) -> Tensor:
-        def emit(module: nn.Module, _: object, y: Tensor) -> Tensor:
-            return torch.full_like(y, float(module is emitting))
-
-        with ExitStack() as hooks:
-            for rescale in rescales:
-                hooks.enter_context(rescale.register_forward_hook(emit))
-            return batch.results(model)[output.name]
-
-    def measure(batch: Batch) -> Tensor:
-        """[entries with a known target, the target and each result, channels]"""
-        results = [result(batch, each) for each in (None, *rescales)] if rescales else []
-        columns = [by_channel(x, output).T for x in (batch.targets[output.name], *results)]
-        return torch.stack(columns, 1)[~columns[0].isnan().all(1)].cpu()
-
-    target, *results = sample.collect(measure).double().movedim(0, -1)
-    known = ~target.isnan()
-    target = target.nan_to_num()
-    if not rescales:
-        mean = target.sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp(min=1)
-        return _unit(target - mean, target, known)
-    base, *emitted = (x * known for x in results)
-    residual = target - base
-    responses = [x - base for x in emitted]
-    shifted = [index for index, rescale in enumerate(rescales) if rescale.shift is not None]
-    if shifted:
-        design = torch.stack([responses[index] for index in shifted], -1)
-        # [channels, stages, 1]. Stages with the same response share the shift equally.
-        shifts = torch.linalg.pinv(design, rtol=1e-4) @ residual[..., None]
-        residual = residual - (design @ shifts)[..., 0]
-        for index, shift in zip(shifted, shifts.unbind(1), strict=True):
-            rescales[index].shift.copy_(shift)
-    rounding = ROUNDING if offsets_of(model, output) is None else ROUNDING_WITH_OFFSETS
-    unit = _unit(residual, target, known, rounding)
-    for rescale, response in zip(rescales, responses, strict=True):
-        gain = _size(response, known)
-        rescale.scale.copy_(unit / torch.where(gain > 0, gain, 1))
-    return unit
+    places = [i for i, x in wide.items() if is_blurred(blueprint.inputs[i].name, x)]
+    model._wide_inputs.places = torch.tensor(places) if places else None
 
 
-def _size(x: Tensor, known: Tensor) -> Tensor:
-    """The root mean square of the known entries: [channels, entries] -> [channels, 1]."""
-    count = known.sum(1, keepdim=True).clamp(min=1)
-    return ((x * known).square().sum(1, keepdim=True) / count).sqrt()
-
-
-def _unit(residual: Tensor, target: Tensor, known: Tensor, rounding: float = ROUNDING) -> Tensor:
-    """The size of `residual`, kept away from 0 for targets that the shift alone explains."""
-    unit = torch.maximum(_size(residual, known), rounding * _size(target, known))
-    return torch.where(unit > 0, unit, 1)
+def _unit(target: Tensor) -> Tensor:
+    """The root mean square of the known entries, or 1: [channels, entries] -> [channels, 1]."""
+    size = target.square().nanmean(1, keepdim=True).sqrt()
+    return torch.where(size > 0, size, 1)

@@ -38,6 +38,9 @@ class Classification:
     def known(self, target: Tensor) -> Tensor:
         return target != NO_CLASS
 
+    def in_units(self, difference: Tensor) -> Tensor:
+        return difference
+
     def total(self, logits: Tensor, target: Tensor) -> Tensor:
         """The sum of the known targets' losses."""
         flat = logits.movedim(self.output.class_axis, -1).flatten(0, -2)
@@ -90,7 +93,10 @@ class Classification:
 
 @dataclass(frozen=True)
 class Regression:
-    """Squared error in the `unit` of each channel, [channels, 1], so that all weigh alike."""
+    """Squared error in the `unit` of each channel, [channels, 1], so that all weigh alike.
+
+    Where orbits differ in size, it has the unit of each entry instead: [1, *shape].
+    """
 
     output: Field
     unit: Tensor
@@ -108,9 +114,13 @@ class Regression:
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
         """The scaled squared error of each target; 0 for a missing one."""
         # Missing targets drop out before the square, whose gradient would carry their NaN back.
-        difference = torch.where(target.isnan(), 0, values - target).to(self.unit.dtype)
-        later_axes = target.dim() - 1 - (self.output.channel_axis or 0)
-        return (difference / self.unit.to(values.device).view(-1, *[1] * later_axes)).square()
+        return self.in_units(torch.where(target.isnan(), 0, values - target)).square()
+
+    def in_units(self, difference: Tensor) -> Tensor:
+        unit = self.unit.to(difference.device)
+        if unit.shape[1:] == (1,):
+            unit = unit.view(-1, *[1] * (difference.dim() - 1 - (self.output.channel_axis or 0)))
+        return difference.to(unit.dtype) / unit
 
     def tally(self, values: Tensor, target: Tensor) -> Tally:
         sizes = (values.double() - target.double())[self.known(target)].abs()

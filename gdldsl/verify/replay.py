@@ -10,7 +10,7 @@ import importlib.util
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -109,6 +109,8 @@ def _fitting(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tens
 
 
 def load(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    with suppress(RuntimeError):  # fitted scalings take their shapes from what they load
+        module.load_state_dict(weights, strict=False)
     if changed := {*module.load_state_dict(_fitting(module, weights), strict=False).missing_keys}:
         print(f"no saved weights fit {', '.join(sorted(changed))}")
 

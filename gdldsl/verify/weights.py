@@ -1,7 +1,7 @@
 """Builds the module under test and gives it weights."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
@@ -30,8 +30,11 @@ def load(module: nn.Module, weights: Mapping[str, Tensor], where: Span) -> None:
     """Loads saved weights, except those of `external` blocks, whose stand-ins keep their own."""
     named = module.named_modules(remove_duplicate=False)
     blocks = tuple(f"{name}." for name, child in named if isinstance(child, StandIn))
-    own = module.state_dict()
     given = {key: value for key, value in weights.items() if not key.startswith(blocks)}
+    # Fitted scalings take their shapes from what they load. Any misfit is named below.
+    with suppress(RuntimeError):
+        module.load_state_dict(given, strict=False)
+    own = module.state_dict()
     given |= {key: value for key, value in own.items() if key.startswith(blocks)}
     faults = {
         "lack": [key for key in own if key not in given],

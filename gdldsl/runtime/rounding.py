@@ -1,0 +1,43 @@
+"""Where float64 inputs meet the model's dtype: only once what is large in them has cancelled."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.runtime.neighbourhood import Neighbourhood
+
+
+def rounded_steps(near: Neighbourhood, dtype: torch.dtype) -> Neighbourhood:
+    return near._replace(steps=near.steps.to(dtype), fade=near.fade.to(dtype))
+
+
+class PartOfTurn(nn.Module):
+    """`turns` modulo 1, in the model's dtype."""
+
+    like: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("like", torch.zeros(0), persistent=False)
+
+    def forward(self, turns: Tensor) -> Tensor:
+        return (turns - turns.floor()).to(self.like.dtype)
+
+
+class WideInputs(nn.Module):
+    """The places, among the inputs, of those whose training data float32 would have blurred.
+
+    `gdlc train` stores them if there are any, and an export takes these inputs in float64.
+    """
+
+    places: Tensor | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("places", None)
+        self.register_load_state_dict_pre_hook(WideInputs._make_room)
+
+    def _make_room(self, state: Mapping[str, Tensor], prefix: str, *_: object) -> None:
+        places = state.get(f"{prefix}places")
+        self.places = None if places is None else torch.zeros_like(places)
