@@ -37,7 +37,9 @@ def eager_results(
     keep_float64(model)
 
     def cast(value: object) -> object:
-        return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
+        if isinstance(value, Tensor) and value.dtype == torch.float32:
+            return value.to(dtype)
+        return value
 
     given = ({name: cast(value) for name, value in trial.arguments.items()} for trial in trials)
     return [results(blueprint, model, arguments) for arguments in given]

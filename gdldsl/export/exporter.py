@@ -12,6 +12,10 @@ import torch
 from torch import nn
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.precision import lost_in_float32
+from gdldsl.data.reading import read_dataset
+from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export.agreement import check_agreement, deviations, eager_results
 from gdldsl.export.formats import FORMATS
@@ -32,6 +36,7 @@ class Exported(NamedTuple):
     deviation: float  # of the file from the model
     iterations: int | None  # given to the solves that had no count; None if there are none
     truncation: float  # the deviation that this count causes: on the user's data, if there is any
+    wide: tuple[str, ...]  # the inputs that it takes in float64
 
 
 @contextmanager
@@ -58,6 +63,15 @@ def _refusing(traceable: Traceable, action: str) -> Iterator[None]:
         logging.disable(silenced)
 
 
+def _wide_inputs(
+    blueprint: Blueprint, model: nn.Module, dataset: Dataset | None
+) -> tuple[str, ...]:
+    """Those that float32 would blur, in the training data or in `dataset`."""
+    places = dict(model.named_buffers()).get("_wide_inputs.places", torch.zeros(0)).tolist()
+    lost = lost_in_float32(dataset) if dataset else []
+    return tuple(f.name for i, f in enumerate(blueprint.inputs) if i in places or f.name in lost)
+
+
 @torch.random.fork_rng([])
 def export_model(
     blueprint: Blueprint,
@@ -66,11 +80,17 @@ def export_model(
     iterations: int = ITERATIONS,
     data: Path | None = None,
     blocks: Mapping[str, nn.Module] | None = None,
+    record: Record | None = None,
 ) -> Exported:
-    """Raises Refusal if the format cannot hold the model. `model` is left as it is."""
+    """Raises Refusal if the format cannot hold the model. `model` is left as it is.
+
+    `data` is read as the `record` of the training data says.
+    """
     torch.default_generator.manual_seed(0)
-    trials = list(drawn_trials(blueprint))
-    own = list(data_trials(blueprint, data)) if data else []
+    dataset = read_dataset(data, blueprint, targets=False, record=record) if data else None
+    wide = _wide_inputs(blueprint, model, dataset)
+    trials = list(drawn_trials(blueprint, wide))
+    own = list(data_trials(dataset, wide)) if dataset else []
     traceable, chosen = Traceable(blueprint, model, blocks or {}), FORMATS[format_name]
     fixed, truncation = copy.deepcopy(model), 0.0
     if has_solves := fix_iterations(fixed, iterations):
@@ -78,7 +98,7 @@ def export_model(
         found = (eager_results(blueprint, m, own or trials, torch.float64) for m in (fixed, model))
         truncation = max(error for each in deviations(*found) for error in each.values())
 
-    given, outputs = arguments(blueprint), [output.name for output in blueprint.outputs]
+    given, outputs = arguments(blueprint, wide), [output.name for output in blueprint.outputs]
     with _refusing(traceable, "traced"):
         graph = trace(traceable, given, chosen.decompositions())
     with _refusing(traceable, f"written as {format_name}"):
@@ -86,4 +106,4 @@ def export_model(
     with _refusing(traceable, f"run from {format_name}"):
         deviation = check_agreement(blueprint, fixed, chosen.read(content), trials + own)
     count = iterations if has_solves else None
-    return Exported(content, len(trials + own), deviation, count, truncation)
+    return Exported(content, len(trials + own), deviation, count, truncation, wide)

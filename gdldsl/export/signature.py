@@ -1,5 +1,6 @@
 """The arguments of an exported model: those of `forward`, and lists in place of the searches."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from gdldsl.algebra.grids import convolved_grids, side_multiple
@@ -26,7 +27,7 @@ class Argument(NamedTuple):
     """A tensor of `shape`, or else one number that is that `Size`."""
 
     shape: Shape | Size
-    is_integer: bool
+    dtype: str
 
 
 class NeighbourList(NamedTuple):
@@ -85,33 +86,35 @@ def field_shape(blueprint: Blueprint, field: Input | Output) -> Shape:
     return (_rows(field.site.rows), *shape)
 
 
-def arguments(blueprint: Blueprint) -> dict[str, Argument]:
-    """In the order of `forward`, with the lists last. None is optional."""
-    found = {
-        field.name: Argument(field_shape(blueprint, field), isinstance(field.typed.type, Category))
-        for field in blueprint.inputs
-    }
-    found |= {name: Argument((2, _rows(name)), True) for name in blueprint.edges}
-    found |= {batch_argument(name): Argument((_rows(name),), True) for name in blueprint.sets}
+def arguments(blueprint: Blueprint, wide: Collection[str] = ()) -> dict[str, Argument]:
+    """In the order of `forward`, with the lists last. The inputs that are `wide` are float64."""
+
+    def dtype(field: Input) -> str:
+        if isinstance(field.typed.type, Category):
+            return "int64"
+        return "float64" if field.name in wide else "float32"
+
+    found = {f.name: Argument(field_shape(blueprint, f), dtype(f)) for f in blueprint.inputs}
+    found |= {name: Argument((2, _rows(name)), "int64") for name in blueprint.edges}
+    found |= {batch_argument(name): Argument((_rows(name),), "int64") for name in blueprint.sets}
     if all(field.site.rows for field in blueprint.inputs):
-        found[SAMPLES] = Argument(_rows(None), True)
+        found[SAMPLES] = Argument(_rows(None), "int64")
     for listed in neighbour_lists(blueprint):
-        found[listed.pairs] = Argument((2, _rows(listed.pairs)), True)
+        found[listed.pairs] = Argument((2, _rows(listed.pairs)), "int64")
         if listed.shifts:
             dimensions = found[listed.points.name].shape[-1]
-            found[listed.shifts] = Argument((_rows(listed.pairs), dimensions), True)
+            found[listed.shifts] = Argument((_rows(listed.pairs), dimensions), "int64")
     return found
 
 
-def describe(blueprint: Blueprint) -> list[str]:
+def describe(blueprint: Blueprint, wide: Collection[str] = ()) -> list[str]:
     """A line for each input and output."""
 
     def sizes(shape: Shape) -> str:
         return f"[{', '.join(s.name if isinstance(s, Size) else str(s) for s in shape)}]"
 
     lines = []
-    for name, (shape, is_integer) in arguments(blueprint).items():
-        kind = "int64" if is_integer else "float32"
+    for name, (shape, kind) in arguments(blueprint, wide).items():
         lines.append(f"input  {name}: {'int' if isinstance(shape, Size) else kind + sizes(shape)}")
     return lines + [
         f"output {o.name}: {sizes(field_shape(blueprint, o))}" for o in blueprint.outputs

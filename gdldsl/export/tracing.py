@@ -39,7 +39,7 @@ def trace(
     def example(argument: Argument) -> Any:
         if isinstance(argument.shape, Size):
             return symbol(argument.shape)
-        dtype = torch.int64 if argument.is_integer else torch.float32
+        dtype = getattr(torch, argument.dtype)
         with mode:
             return torch.empty([symbol(size) for size in argument.shape], dtype=dtype)
 

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.data.reading import read_dataset
+from gdldsl.data.dataset import Dataset
 from gdldsl.export.signature import SAMPLES, NeighbourList, arguments, grid_sides, neighbour_lists
 from gdldsl.export.traceable import Arguments
 from gdldsl.runtime.search import nearest_points, within_radius
@@ -57,20 +56,20 @@ def _listed(blueprint: Blueprint, listed: NeighbourList, given: Arguments) -> di
     return {listed.pairs: pairs[:, :2].T.contiguous(), **images}
 
 
-def _trial(blueprint: Blueprint, name: str, given: dict[str, Any]) -> Trial:
+def _trial(blueprint: Blueprint, name: str, given: dict[str, Any], wide: Collection[str]) -> Trial:
     """`given` are the arguments of `forward`."""
-    given |= {
-        k: v.float() for k, v in given.items() if torch.is_tensor(v) and v.is_floating_point()
-    }
+    wanted = arguments(blueprint, wide)
+    for field in blueprint.inputs:
+        given[field.name] = given[field.name].to(getattr(torch, wanted[field.name].dtype))
     for listed in neighbour_lists(blueprint):
         given |= _listed(blueprint, listed, given)
-    return Trial(name, {name: given[name] for name in arguments(blueprint)})
+    return Trial(name, {name: given[name] for name in wanted})
 
 
-def _drawn(blueprint: Blueprint, name: str, batch: Batch) -> Trial:
+def _drawn(blueprint: Blueprint, name: str, batch: Batch, wide: Collection[str] = ()) -> Trial:
     owners = {batch_argument(rows): each for rows, each in batch.parents.items()}
     given = batch.fields | batch.edges | owners
-    return _trial(blueprint, name, {**given, SAMPLES: batch.count(None)})
+    return _trial(blueprint, name, {**given, SAMPLES: batch.count(None)}, wide)
 
 
 def _with_sides(blueprint: Blueprint, side: int, growth: int) -> Blueprint:
@@ -84,7 +83,7 @@ def _with_sides(blueprint: Blueprint, side: int, growth: int) -> Blueprint:
     )
 
 
-def drawn_trials(blueprint: Blueprint) -> Iterator[Trial]:
+def drawn_trials(blueprint: Blueprint, wide: Collection[str] = ()) -> Iterator[Trial]:
     """Draws from torch's global generator. The first trial is an ordinary one."""
     usual, tiny = _with_sides(blueprint, 5, 1), _with_sides(blueprint, 1, 0)
     batches = {
@@ -101,7 +100,7 @@ def drawn_trials(blueprint: Blueprint) -> Iterator[Trial]:
             sized = _with_sides(blueprint, side, 3)
             batches[f"grids of {spelling(sized, grids)}"] = draws.draw_few(sized, 2)
     for name, batch in batches.items():
-        yield _drawn(blueprint, name, batch)
+        yield _drawn(blueprint, name, batch, wide)
 
 
 def growing_trials(blueprint: Blueprint) -> Iterator[Trial]:
@@ -111,8 +110,8 @@ def growing_trials(blueprint: Blueprint) -> Iterator[Trial]:
         yield _drawn(blueprint, f"{samples} random samples", batch)
 
 
-def data_trials(blueprint: Blueprint, path: Path) -> Iterator[Trial]:
+def data_trials(dataset: Dataset, wide: Collection[str]) -> Iterator[Trial]:
     """The first batches of a user's data set."""
-    feed = Feed(read_dataset(path, blueprint, targets=False), torch.device("cpu"))
+    feed = Feed(dataset, torch.device("cpu"))
     for batch in itertools.islice(feed.in_order(), DATA_BATCHES):
-        yield _trial(blueprint, f"the data in {path}", dict(batch.arguments))
+        yield _trial(dataset.blueprint, f"the data in {dataset.path}", dict(batch.arguments), wide)
