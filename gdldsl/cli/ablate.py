@@ -74,7 +74,7 @@ def ablate(
     )
     with ExitStack() as held:
         sources = {"data": data, "test": test}
-        read, notes = read_roles(sources, compiled.blueprint, held, bound=bound_fields(bindings))
+        read, notes, _ = read_roles(sources, compiled.blueprint, held, bound=bound_fields(bindings))
     for place, note in notes:
         typer.echo(f"{place}: note: {note}", err=True)
     twin = twin_of(compiled, settings or (), list(read.values()), where)

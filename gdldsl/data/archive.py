@@ -28,15 +28,19 @@ class Archive:
             raise Refusal(Code.DATA_FORMAT, message, "write it with `numpy.savez`") from None
         self.names = list(self._arrays.files)
 
-    def numbers(self, name: str) -> Array:
-        remedy = "store plain arrays of numbers, with categories as positions in the declared list"
+    def array(self, name: str, remedy: str) -> Array:
+        """Of numbers or of text. The `remedy` is for one that cannot be read."""
         try:
-            array = np.asarray(self._arrays[name])
+            return np.asarray(self._arrays[name])
         except _DAMAGE as failure:
             cause = "holds pickled objects" if "pickle" in str(failure) else "is damaged"
             if "pickle" in str(failure) and self.blueprint.any_size_grids:
                 remedy += "; all grids in one NPZ file have the same size"
             raise Refusal(Code.DATA_FORMAT, f"the array `{name}` {cause}", remedy) from None
+
+    def numbers(self, name: str) -> Array:
+        remedy = "store plain arrays of numbers, with categories as positions in the declared list"
+        array = self.array(name, remedy)
         if array.dtype.kind not in "biuf":
             kind = "text" if array.dtype.kind in "SU" else array.dtype
             raise Refusal(Code.DATA_VALUE, f"the array `{name}` holds {kind}", remedy)

@@ -34,8 +34,8 @@ class Layout:
 
     def __str__(self) -> str:
         """How it differs from the model's layout; empty if it does not."""
-        ways = ["flattened cells"] * self.flattened + ["channels last"] * bool(self.after)
-        return " and ".join(ways)
+        ways = {"flattened cells": self.flattened, "channels last": self.after}
+        return " and ".join(way for way, holds in ways.items() if holds)
 
 
 def find_layout(row: Shape, field: Field) -> Layout | None:

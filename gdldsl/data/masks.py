@@ -1,46 +1,71 @@
 """The split that an NPZ file brings along."""
 
-from itertools import combinations
+from collections.abc import Collection, Iterator
 
-import numpy as np
-
-from gdldsl.data.archive import Archive, require
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import ROLES, Dataset, Selection
 from gdldsl.data.fields import Field
-from gdldsl.diagnostics import Code, Refusal, listing, suggest
+from gdldsl.data.role_columns import Roles
+from gdldsl.data.role_parts import PartedArchive
+from gdldsl.data.selectors import Form, Selector, find_selectors, has_role_word, merged
+from gdldsl.diagnostics import Code, Refusal, listing
 
-# Other libraries' words for the roles. Passing over such a mask would train on its rows.
-_OTHER_SPELLINGS = ("val_mask", "validation_mask", "dev_mask", "training_mask", "testing_mask")
 
-
-def read_masks(archive: Archive, dataset: Dataset) -> dict[str, Selection]:
-    """The selected rows by role and output. An output's own mask overrides the common one."""
-    _check_names(archive, dataset)
+def read_masks(
+    archive: PartedArchive, dataset: Dataset, taken: Collection[str], is_format_1: bool
+) -> tuple[dict[str, Selection], list[str]]:
+    """The selected rows by role and output, and notes. Fields have `taken` some arrays."""
+    taken = frozenset([*taken, *archive.part_names])
+    scopes = (*(output.name for output in dataset.outputs), *filter(None, dataset.sample_of))
+    selectors = find_selectors(tuple(archive.names), taken, scopes, is_format_1)
+    stated = dict(_stated(archive, selectors))
     masks: dict[str, dict[str, Array]] = {role: {} for role in ROLES}
-    for role in ROLES:
-        common, others = f"{role}_mask", []
-        for output in dataset.outputs:
-            if (own := f"{output.name}_{common}") in archive.names:
-                masks[role][output.name] = _mask(archive, own, dataset, output.rows)
-            else:
-                others.append(output)
-        if others and common in archive.names:
-            if archive.numbers(common).shape == (dataset.num_samples,):
-                mask = _mask(archive, common, dataset, None)
-                masks[role] |= {each.name: mask[dataset.sample_of[each.rows]] for each in others}
-            else:
-                mask = _mask(archive, common, dataset, split_domain(dataset, others))
-                masks[role] |= select(dataset, others, mask)
-    for first, second in combinations(ROLES, 2):
-        for name in (name for name in masks[first] if name in masks[second]):
-            for row in np.flatnonzero(masks[first][name] & masks[second][name])[:1]:
-                raise Refusal(
-                    Code.DATA_SPLIT,
-                    f"row {row} of `{name}` is in both the {first} mask and the {second} mask",
-                    "give each row one role at most",
-                )
-    return {role: selection for role, selection in masks.items() if selection}
+    for output in dataset.outputs:
+        own = [s for s in stated if s.scope and s.scope in (output.name, output.rows)]
+        replaced = {role for s in own for role in ([s.role] if s.role else ROLES)}
+        common = [s for s in stated if not s.scope and s.role not in replaced]
+        found = [(s, _roles(s, stated[s], dataset, output, stated)) for s in (*common, *own)]
+        taken |= {selector.name for selector, _ in found}
+        if archive.roles:
+            found.insert(0, (Selector("", None, Form.SPLIT), archive.roles))
+        for role, rows in merged(output.name, found).items():
+            masks[role][output.name] = rows
+    unread = [name for name in archive.names if name not in taken and has_role_word(name)]
+    notes = [f"the split takes nothing from {listing(unread)}"] if unread else []
+    return {role: selection for role, selection in masks.items() if selection}, notes
+
+
+def _stated(
+    archive: PartedArchive, selectors: Collection[Selector]
+) -> Iterator[tuple[Selector, Array]]:
+    for selector in selectors:
+        try:
+            array = archive.array(selector.name, "store numbers, or text by `.astype(str)`")
+        except Refusal:
+            if selector.form is Form.MAYBE_SPLIT:
+                continue
+            raise
+        if not selector.states_nothing(array):
+            yield selector, array
+
+
+def _roles(
+    selector: Selector, array: Array, dataset: Dataset, output: Field, others: Collection[Selector]
+) -> Roles:
+    """For the rows of `output`."""
+    if selector.scope:
+        rows = output.rows
+    elif array.size == dataset.num_samples and not selector.counts_rows(array):
+        rows = None
+    else:
+        exempt = {s.scope for s in others if s.scope and s.role == selector.role}
+        sharing = [o for o in dataset.outputs if not exempt & {o.name, o.rows}]
+        rows = split_domain(dataset, sharing or [output])
+    each = f"element of `{rows}`" if rows else "sample"
+    roles = selector.roles(array, len(dataset.sample_of[rows]), each)
+    if rows == output.rows:
+        return roles
+    return {role: mask[dataset.sample_of[output.rows]] for role, mask in roles.items()}
 
 
 def split_domain(dataset: Dataset, outputs: list[Field]) -> str | None:
@@ -63,27 +88,3 @@ def select(dataset: Dataset, outputs: list[Field], mask: Array) -> dict[str, Arr
     if dataset.num_samples == 1:
         return {output.name: mask for output in outputs}
     return {output.name: mask[dataset.sample_of[output.rows]] for output in outputs}
-
-
-def _mask(archive: Archive, name: str, dataset: Dataset, rows: str | None) -> Array:
-    mask, size = archive.numbers(name), len(dataset.sample_of[rows])
-    if mask.shape != (size,):
-        raise Refusal(
-            Code.DATA_SHAPE,
-            f"the array `{name}` has the shape {list(mask.shape)}, but needs [{size}]: true or "
-            f"false for each {f'element of `{rows}`' if rows else 'sample'}",
-            "`train_mask` selects samples where there are several; `OUTPUT_train_mask` selects "
-            "the rows of one output",
-        )
-    require((mask == 0) | (mask == 1), mask, name, "a mask holds true and false, not indices")
-    return mask.astype(bool)
-
-
-def _check_names(archive: Archive, dataset: Dataset) -> None:
-    prefixes = ["", *(f"{output.name}_" for output in dataset.outputs)]
-    valid = [f"{prefix}{role}_mask" for prefix in prefixes for role in ROLES]
-    near = {prefix + word for prefix in prefixes for word in _OTHER_SPELLINGS}
-    for name in archive.names:
-        if name not in valid and name.lower() in {*near, *map(str.lower, valid)}:
-            message = f"the array `{name}` looks like a mask, but has not the name of one"
-            raise Refusal(Code.DATA_SPLIT, message, suggest(name, valid))

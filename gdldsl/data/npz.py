@@ -14,7 +14,9 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.masks import read_masks
 from gdldsl.data.npz_fields import FieldReader
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.data.record import Record
+from gdldsl.data.role_parts import PartedArchive
+from gdldsl.diagnostics import Code, Refusal, listing
 
 # An index far beyond the number of elements is an identifier, and would exhaust the memory.
 EMPTY_OWNERS = 2**20
@@ -22,10 +24,16 @@ MOST_SAMPLES = 2**28
 
 
 def read_npz(
-    path: Path, blueprint: Blueprint, fields: Sequence[Field], bound: Collection[str]
+    path: Path,
+    blueprint: Blueprint,
+    fields: Sequence[Field],
+    bound: Collection[str],
+    record: Record | None,
 ) -> Dataset:
     with path.open("rb") as file:
-        archive = Archive(file, blueprint, bound)
+        targets = any(field.is_target for field in fields)
+        is_format_1 = record is not None and not record.is_kept
+        archive = PartedArchive(file, blueprint, bound, targets and not is_format_1)
         reader = FieldReader(archive)
         # A category of cells is read last, once its grid has a size.
         in_order = sorted(fields, key=lambda field: bool(field.class_grid))
@@ -48,11 +56,16 @@ def read_npz(
             grid: np.broadcast_to(shape, (sizes[None], len(shape)))
             for grid, shape in reader.shapes.items()
         }
-        notes = tuple(reader.notes)
-        dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents, shapes, notes=notes)
-        if any(field.is_target for field in fields):
-            dataset = replace(dataset, masks=read_masks(archive, dataset))
-        return dataset
+        held = {name: tuple(archive.sources(name)) for name in arrays}
+        dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents, shapes)
+        masks, notes = {}, reader.notes
+        if archive.parts:
+            notes.append(f"{listing(archive.part_names)} are joined, each with its name's role")
+        if targets:
+            taken = [*map(batch_argument, blueprint.sets), *sum(held.values(), ())]
+            masks, more = read_masks(archive, dataset, taken, is_format_1)
+            notes += more
+        return replace(dataset, masks=masks, notes=tuple(notes), record=Record(sources=held))
 
 
 def _edges(archive: Archive, name: str) -> Array:

@@ -9,6 +9,7 @@ from gdldsl.data.archive import Archive, require_each, whole_below
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, Shape
 from gdldsl.data.layouts import find_layout, misfit
+from gdldsl.data.positions import is_soft, soft_values
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -25,7 +26,10 @@ class FieldReader:
         """[rows, *shape]: positions, or numbers no wider than the model's: uint8 stays small."""
         names = self.archive.sources(field.name)
         field = field.sized(self.shapes)
-        arrays = [_values(self.archive.numbers(name), name, field) for name in names]
+        arrays = [self.archive.numbers(name) for name in names]
+        if len(arrays) == 1 and is_soft(arrays[0], field):
+            raise soft_values(self.archive.blueprint, field)
+        arrays = [_values(array, name, field) for array, name in zip(arrays, names, strict=True)]
         if len(names) > 1:
             return self._side_by_side(names, arrays, field)
         return self._arranged(names[0], arrays[0], field)
@@ -81,7 +85,8 @@ def _values(array: Array, name: str, field: Field) -> Array:
     if array.dtype.kind == "f":
         remedy = "values must be finite in float32; only a target may be NaN, which leaves it out"
         require_each(is_fine, array, name, remedy)
-    return array.astype(field.stored_type) if field.is_precise or array.itemsize > 4 else array
+    is_small = array.itemsize <= 4 and not field.is_precise
+    return array if is_small else array.astype(field.stored_type, copy=False)
 
 
 def _positions(array: Array, name: str, field: Field, count: int) -> Array:
@@ -94,7 +99,9 @@ def _positions(array: Array, name: str, field: Field, count: int) -> Array:
         + listing(field.classes or ())
     )
     if field.is_target:
-        remedy += "; -1 leaves a target out" + ", in a signed type" * (array.dtype.kind == "u")
+        remedy += "; -1 leaves a target out"
+        if array.dtype.kind == "u":
+            remedy += ", in a signed type"
     require_each(is_fine, array, name, remedy)
     if array.dtype.kind == "f":
         array = np.nan_to_num(array, copy=False, nan=NO_CLASS)

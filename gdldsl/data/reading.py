@@ -65,7 +65,7 @@ def read_dataset(
         if reader:
             dataset = reader(path, blueprint, fields, recorder)
         elif is_npz:
-            dataset = read_npz(path, blueprint, fields, bound)
+            dataset = read_npz(path, blueprint, fields, bound, record)
         elif atoms:
             dataset = read_atoms(atoms, str(path), blueprint, fields)
         else:

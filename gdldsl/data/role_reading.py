@@ -6,11 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.folders import files_in
 from gdldsl.data.record import Record
 from gdldsl.data.roles import files_by_role
-from gdldsl.data.shards import read_for_training, shard_files
+from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import opened
 from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
@@ -27,15 +28,17 @@ def read_roles(
     keep_order: bool = False,
     wide: bool = False,
     as_format_1: bool = False,
-) -> tuple[dict[str, Dataset], list[Note]]:
+) -> tuple[dict[str, Dataset], list[Note], dict[str, Array]]:
     """`sources` has a path, a Python data set or None under `data`, `valid` and `test`.
 
     A folder's names may state roles too, where no source does. `held` keeps temporary files.
+    The last result has, for each Python data set, the place in it of each sample that was read.
     """
     folder = _path(sources["data"])
     named = files_by_role(folder, blueprint) if folder and not as_format_1 else {}
     datasets: dict[str, Dataset] = {}
     notes: list[Note] = []
+    orders: dict[str, Array] = {}
     record = Record(is_kept=False) if as_format_1 else None
     for role in ("data", "valid", "test"):
         source, entries = sources.get(role), named.get("train" if role == "data" else role)
@@ -48,18 +51,27 @@ def read_roles(
                 notes.append((folder, f"`--{role}` takes the place of {_names(entries)}"))
         if folder and entries and (role == "data" or source is None):
             notes.append((folder, f"by name, {_names(entries)} {_PURPOSES[role]}"))
-            dataset = read_for_training(folder, blueprint, bound, wide, record, entries)
+            source = folder
         elif source is not None or role == "data":
-            ordered = keep_order and role == "data"
-            reader = opened(
-                source, blueprint, role, bound=bound, keep_order=ordered, wide=wide, record=record
-            )
-            dataset = held.enter_context(reader)
+            entries = None
         else:
             continue
+        reader = opened(
+            source,
+            blueprint,
+            role,
+            bound=bound,
+            keep_order=keep_order and role == "data",
+            wide=wide,
+            record=record,
+            entries=entries or (),
+        )
+        dataset, order = held.enter_context(reader)
+        if order is not None:
+            orders[role] = order
         datasets[role], record = dataset, record or dataset.record
         notes += [(dataset.path, note) for note in dataset.notes]
-    return datasets, notes
+    return datasets, notes, orders
 
 
 _PURPOSES = {"data": "will train", "valid": "will choose the epoch", "test": "will test"}

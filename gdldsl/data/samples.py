@@ -10,9 +10,12 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, input_fields, output_fields, sources
+from gdldsl.data.overlap import check_overlap
+from gdldsl.data.positions import is_soft, soft_values
+from gdldsl.data.record import Record
+from gdldsl.data.role_columns import Roles
+from gdldsl.data.selectors import Form, find_selectors, merged
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
-
-MASKS = {"train": ["train_mask"], "valid": ["valid_mask", "val_mask"], "test": ["test_mask"]}
 
 
 def is_sample(source: object) -> bool:
@@ -20,18 +23,31 @@ def is_sample(source: object) -> bool:
 
 
 class SampleReader:
-    """Finds each field under its source, else its name, else PyTorch Geometric's for its kind."""
+    """Finds each field under its source, else its name, else PyTorch Geometric's for its kind.
 
-    def __init__(self, blueprint: Blueprint, bound: Collection[str], targets: bool) -> None:
-        self._blueprint, self._bound, self._count = blueprint, bound, 0
+    The first sample settles the `keys`. Given the training data's `record`, its keys come first.
+    """
+
+    def __init__(
+        self, blueprint: Blueprint, bound: Collection[str], targets: bool, record: Record | None
+    ) -> None:
+        self._blueprint, self._bound, self._record = blueprint, bound, record or Record()
         self._inputs = input_fields(blueprint)
         self._outputs = output_fields(blueprint) if targets else []
-        self._keys: dict[str, list[str]] = {}  # settled by the first sample
+        self._count = 0
+        self._first_masks: list[str] = []
+        self.keys: dict[str, tuple[str, ...]] = {}
+        self.unread_keys: tuple[str, ...] = ()
+        self.one_hot: set[str] = set()  # the fields that some sample gave so
 
     def read(self, sample: object) -> dict[str, Array]:
         try:
             entries = self._entries(sample)
-            self._keys = self._keys or self._find_keys(entries)
+            if not self._count:
+                self.keys = {name: tuple(keys) for name, keys in self._find_keys(entries).items()}
+                self.unread_keys = tuple(key for key in entries if key not in self._taken)
+                if self._record.is_kept:
+                    check_overlap({f: self.keys[f.name] for f in (*self._inputs, *self._outputs)})
             arrays = self._arrays(entries)
         except Refusal as refusal:
             message = f"sample {self._count} (from 0): {refusal.message}"
@@ -39,10 +55,14 @@ class SampleReader:
         self._count += 1
         return arrays
 
+    @property
+    def _taken(self) -> set[str]:
+        return {key for keys in self.keys.values() for key in keys}
+
     def _entries(self, sample: Any) -> dict[str, Any]:
         """Those of a HeteroData's node and edge types are called `TYPE.KEY`."""
         if isinstance(sample, Mapping):
-            return dict(sample)
+            return {str(key): value for key, value in sample.items()}
         if hasattr(sample, "node_stores"):
             if hasattr(sample, "num_graphs"):
                 raise Refusal(Code.DATA_FORMAT, "this is a batch", "give its `.to_data_list()`")
@@ -76,26 +96,38 @@ class SampleReader:
             found = [_key(entries, domain_of[name], str(key)) for key in keys]
             return [key for key in found if key] if all(found) else []
 
-        found = {
-            name: find(name, sources(self._blueprint, name))
-            or ([] if name in self._bound else find(name, [name]))
-            for name in domain_of
-        }
+        def stated(name: str) -> list[str]:
+            if name in self._bound:
+                return find(name, sources(self._blueprint, name))
+            choices = self._record.keys.get(name, ()), sources(self._blueprint, name), [name]
+            return next(filter(None, (find(name, keys) for keys in choices)), [])
+
+        found = {name: stated(name) for name in domain_of}
         taken = {key for keys in found.values() for key in keys}
+        # What meant something else in training, or nothing, is no guess.
+        taken.update(self._record.unread_keys, *self._record.keys.values())
         guesses = {
             name: [k for usual in self._usual(name) for k in find(name, [usual]) if k not in taken]
             for name in domain_of
-            if not found[name] and name not in self._bound
+            if not found[name] and name not in self._bound and not self._was_guessed(name)
         }
         for name in (name for name in domain_of if not found[name]):
             guess = guesses.get(name, [])[:1]
             if not guess or sum(keys[:1] == guess for keys in guesses.values()) > 1:
                 wanted = str(sources(self._blueprint, name)[0]) if name in self._bound else name
+                if name not in self._bound and self._was_guessed(name):
+                    wanted = self._record.keys[name][0]
                 message = f"it has no `{wanted}`, but {listing(entries) or 'nothing'}"
                 remedy = f'say which holds it: `bind={{"{name}": KEY}}`'
                 raise Refusal(Code.DATA_MISSING, message, suggest(wanted, entries, remedy))
             found[name] = guess
         return found
+
+    def _was_guessed(self, name: str) -> bool:
+        """Then another usual key, as `edge_weight` for `edge_attr`, holds something else."""
+        return any(
+            key in self._usual(name) and key != name for key in self._record.keys.get(name, ())
+        )
 
     def _usual(self, name: str) -> list[str]:
         if name in self._blueprint.edges:
@@ -110,21 +142,21 @@ class SampleReader:
         blueprint, arrays = self._blueprint, {}
         sizes: dict[str | None, int] = {None: 1}
         for name in blueprint.edges:
-            ends = [_numbers(entries, key) for key in self._keys[name]]
+            ends = [_numbers(entries, key) for key in self.keys[name]]
             edges = arrays[name] = np.stack(ends) if len(ends) > 1 else ends[0]
             if edges.ndim != 2 or len(edges) != 2:
                 message = f"the edges `{name}` have the shape {list(edges.shape)}"
                 raise Refusal(Code.DATA_SHAPE, message, "give [2, E], with the sources in row 0")
             sizes[name] = edges.shape[1]
         for field in (*self._inputs, *self._outputs):
-            parts = [_with_rows(_numbers(entries, key), field) for key in self._keys[field.name]]
+            parts = [_with_rows(_numbers(entries, key), field) for key in self.keys[field.name]]
             for rows in (len(part) for part in parts):
                 if sizes.setdefault(field.rows, rows) != rows:
                     message = f"`{field.name}` has {rows} rows, not {sizes[field.rows]}"
                     remedy = f"give one for each element of `{field.rows}`"
                     raise Refusal(Code.DATA_SHAPE, message, remedy)
             values = np.column_stack(parts) if len(parts) > 1 else parts[0]
-            arrays[field.name] = _positions(values, field)
+            arrays[field.name] = self._positions(values, field)
         for name, elements in blueprint.sets.items():
             if elements.within:
                 owners = _numbers(entries, batch_argument(name))
@@ -154,38 +186,75 @@ class SampleReader:
                 remedy = f"it must count one of the sample's {count} elements of `{into}`, from 0"
                 raise Refusal(Code.DATA_VALUE, f"`{name}` holds {index}", remedy)
 
+    def _positions(self, values: Array, field: Field) -> Array:
+        """PyTorch Geometric's data sets hold most categories one-hot."""
+        count = len(field.classes or ())
+        if count < 2 or values.shape[1:] != (*field.shape, count) or field.any_size:
+            return values
+        if is_soft(values, field):
+            raise soft_values(self._blueprint, field)
+        if not (values.sum(-1) == 1).all():
+            message = f"`{field.name}` has a number for each class, but is not one-hot"
+            raise Refusal(Code.DATA_VALUE, message, "give each row one 1, or give positions")
+        self.one_hot.add(field.name)
+        return values.argmax(-1)
+
     def _masks(
         self, entries: Mapping[str, Any], sizes: Mapping[str | None, int]
     ) -> dict[str, Array]:
         masks = {}
         for output in self._outputs:
-            for role, words in MASKS.items():
-                names = [*(f"{output.name}_{word}" for word in words), *words]
-                for key in [k for n in names if (k := _key(entries, output.rows, n))][:1]:
-                    mask, rows = _numbers(entries, key), sizes[output.rows]
-                    if mask.size != 1 and mask.shape != (rows,):
-                        message = f"`{key}` has the shape {list(mask.shape)}"
-                        remedy = f"give one truth value, or one for each row of `{output.name}`"
-                        raise Refusal(Code.DATA_SHAPE, message, remedy)
-                    masks[f"{output.name}_{role}_mask"] = np.broadcast_to(mask.ravel(), rows)
+            roles = self._roles(entries, output, sizes[output.rows])
+            masks |= {f"{output.name}_{role}_mask": rows for role, rows in roles.items()}
+        if not self._count:
+            self._first_masks = sorted(masks)
+        if sorted(masks) != self._first_masks:
+            first = listing(self._first_masks) or "none"
+            message = f"it states {listing(masks) or 'no roles'}, but the first sample {first}"
+            remedy = 'give all samples the same masks, or each a `split`, such as "train"'
+            raise Refusal(Code.DATA_SPLIT, message, remedy)
         return masks
+
+    def _roles(self, entries: Mapping[str, Any], output: Field, rows: int) -> Roles:
+        """Of the `rows` of `output`. A single truth value or word is that of the whole sample."""
+        # Without what other node or edge types of a HeteroData hold.
+        prefix = f"{output.rows}."
+        keys = {k.removeprefix(prefix): k for k in entries if k.startswith(prefix) or "." not in k}
+        taken = self._taken
+        fields = frozenset(name for name, key in keys.items() if key in taken)
+        scopes = tuple(name for each in self._outputs for name in (each.name, each.rows) if name)
+        stated = []
+        for selector in find_selectors(tuple(keys), fields, scopes, not self._record.is_kept):
+            array = _array(entries[keys[selector.name]])
+            if selector.scope in (None, output.name, output.rows) and not selector.states_nothing(
+                array
+            ):
+                if array.size == 1 and (selector.form is not Form.INDEX or array.dtype == bool):
+                    if selector.role and array.item() in (0, 1):
+                        array = array.astype(bool)
+                    array = np.broadcast_to(array.ravel(), rows)
+                stated.append((selector, selector.roles(array, rows, f"row of `{output.name}`")))
+        return merged(output.name, stated)
 
 
 def _key(entries: Mapping[str, Any], domain: str | None, name: str) -> str | None:
     return next((key for key in (f"{domain}.{name}", name) if key in entries), None)
 
 
-def _numbers(entries: Mapping[str, Any], key: str) -> Array:
-    if key not in entries:
-        raise Refusal(Code.DATA_MISSING, f"it has no `{key}`", "give every sample one")
-    value = entries[key]
+def _array(value: Any) -> Array:
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which numpy lacks
         value = value.float()
     try:
         # A copy, since a data set may hand out one buffer again and again.
-        array = np.array(value.numpy(force=True) if hasattr(value, "detach") else value)
+        return np.array(value.numpy(force=True) if hasattr(value, "detach") else value)
     except (TypeError, ValueError):
-        array = np.array(None)
+        return np.array(None)
+
+
+def _numbers(entries: Mapping[str, Any], key: str) -> Array:
+    if key not in entries:
+        raise Refusal(Code.DATA_MISSING, f"it has no `{key}`", "give every sample one")
+    array = _array(entries[key])
     if array.dtype.kind not in "biuf":
         remedy = "give a dense tensor or array, with categories as positions in the declared list"
         raise Refusal(Code.DATA_VALUE, f"`{key}` is not an array of numbers", remedy)
@@ -196,14 +265,3 @@ def _with_rows(array: Array, field: Field) -> Array:
     """A field of the whole sample may come with its one row, as PyTorch Geometric's `y` does."""
     has_row = array.ndim > len(field.shape) and len(array) == 1
     return np.atleast_1d(array) if field.rows or has_row else array[None]
-
-
-def _positions(values: Array, field: Field) -> Array:
-    """PyTorch Geometric's data sets hold most categories one-hot."""
-    count = len(field.classes or ())
-    if count > 1 and values.shape[1:] == (*field.shape, count) and not field.any_size:
-        if not (((values == 0) | (values == 1)).all() and (values.sum(-1) == 1).all()):
-            message = f"`{field.name}` has a number for each class, but is not one-hot"
-            raise Refusal(Code.DATA_VALUE, message, f"declare it as `scalar[{count}]`")
-        return values.argmax(-1)
-    return values

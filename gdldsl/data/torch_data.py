@@ -1,41 +1,57 @@
-"""Data sets from Python: PyTorch Geometric's, torch's, or any iterable of samples.
+"""Data sets from Python: PyTorch Geometric's, torch's, any iterable of samples, or a DataFrame.
 
-They are written as NPZ shards to a temporary folder, so they get that format's checks, and need
-not fit in memory.
+They are written to a temporary folder, as NPZ shards or as a table, so they get that format's
+checks, and samples need not fit in memory. ASE's atoms go straight to the reader of frames.
 """
 
+import itertools
 import os
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.archive import write_arrays
 from gdldsl.data.arrays import Array
+from gdldsl.data.data_frames import write_table
 from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import output_fields
+from gdldsl.data.positions import check_positions
+from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
 from gdldsl.data.samples import SampleReader, is_sample
-from gdldsl.data.shards import joined, read_for_training
+from gdldsl.data.shards import Shards, joined, read_for_training
+from gdldsl.data.stresses import check_stresses
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span
 from gdldsl.files import replacing
 
+if TYPE_CHECKING:
+    from ase import Atoms
+
 SHARD_BYTES = 2**26
 ARRAY_BYTES = 256  # what numpy and Python add to each of a sample's arrays
-FORMS = "give a path, or a data set of PyTorch Geometric graphs, dicts or tuples"
+FORMS = "give a path, a DataFrame, or a data set of graphs, dicts, tuples or ASE's atoms"
 
 
 class Stored(NamedTuple):
-    """Data at `path`, and how to read it. `order` has each sample's place in a Python data set."""
+    """Data at `path`, or in `atoms`, and how to read it.
+
+    For other samples from Python, `order` has each one's place in the data set, and `reader` what
+    was found in them.
+    """
 
     path: Path
     blueprint: Blueprint
     bound: Collection[str] = ()
     order: Array | None = None
+    reader: SampleReader | None = None
+    atoms: Sequence["Atoms"] = ()
 
 
 @contextmanager
@@ -48,12 +64,43 @@ def opened(
     keep_order: bool,
     wide: bool = False,
     record: Record | None = None,
-) -> Iterator[Dataset]:
-    """The data at a path or in a Python data set, to train on."""
-    with stored(source, blueprint, role, bound=bound, keep_order=keep_order) as files:
-        dataset = read_for_training(files.path, files.blueprint, files.bound, wide, record)
+    entries: Sequence[Path] = (),
+) -> Iterator[tuple[Dataset, Array | None]]:
+    """The data at a path or in a Python data set, to train on, and `Stored.order`.
+
+    Of a folder, only the `entries` are read if any are given.
+    """
+    with stored(
+        source, blueprint, role, bound=bound, keep_order=keep_order, record=record
+    ) as files:
+        if files.atoms:
+            dataset = read_dataset(
+                files.path, blueprint, wide=wide, record=record, atoms=files.atoms
+            )
+        else:
+            dataset = read_for_training(
+                files.path, files.blueprint, files.bound, wide, record, entries
+            )
+        if record is None or record.is_kept:
+            _check_positions(dataset, files, is_training=record is None)
+        if files.reader and record is None:
+            keys = {"keys": files.reader.keys, "unread_keys": files.reader.unread_keys}
+            dataset = replace(dataset, record=dataset.record.model_copy(update=keys))
         is_path = isinstance(source, str | os.PathLike)
-        yield dataset if is_path else replace(dataset, path=f"<{role}>")
+        yield dataset if is_path else replace(dataset, path=f"<{role}>"), files.order
+
+
+def _check_positions(dataset: Dataset, files: Stored, is_training: bool) -> None:
+    paths = (
+        [s.path for s in dataset.shards] if isinstance(dataset, Shards) else [Path(dataset.path)]
+    )
+    one_hot = files.reader.one_hot if files.reader else ()
+    try:
+        check_positions(
+            paths, files.blueprint, files.bound, is_training=is_training, one_hot=one_hot
+        )
+    except Refusal as refusal:
+        raise refusal.at(Span(dataset.path)) from None
 
 
 @contextmanager
@@ -65,6 +112,7 @@ def stored(
     bound: Collection[str],
     keep_order: bool = False,
     targets: bool = True,
+    record: Record | None = None,
 ) -> Iterator[Stored]:
     """`source` as files. Unless they `keep_order`, samples of one size stand together."""
     if isinstance(source, str | os.PathLike):
@@ -73,23 +121,51 @@ def stored(
     span = Span(f"<{role}>")
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
         try:
-            samples = map(SampleReader(blueprint, bound, targets).read, _samples(source))
-            order = _write_shards(Path(folder), samples, blueprint, keep_order)
-            yield Stored(Path(folder), blueprint.model_copy(update={"data": {}}), order=order)
+            if isinstance(source, pd.DataFrame):
+                write_table(table := Path(folder, "table.csv"), source, blueprint)
+                yield Stored(table, blueprint, bound)
+                return
+            rest = iter(_samples(source))
+            head = list(itertools.islice(rest, 1))
+            samples = itertools.chain(head, rest)
+            if head and _is_a(head[0], "Atoms"):
+                yield Stored(Path(span.path), blueprint, bound, atoms=_all_atoms(samples))
+                return
+            if targets:
+                check_stresses(blueprint, output_fields(blueprint), are_frames=False)
+            reader = SampleReader(blueprint, bound, targets, record)
+            order = _write_shards(Path(folder), map(reader.read, samples), blueprint, keep_order)
+            yield Stored(Path(folder), blueprint.model_copy(update={"data": {}}), (), order, reader)
         except Refusal as refusal:
             raise refusal.at(span) from None
         except GdlError as failure:
-            first, *rest = failure.diagnostics
+            first, *others = failure.diagnostics
             if first.code is not Code.FILE and first.span.path.startswith(folder):
-                raise type(failure)(replace(first, span=span), *rest) from None
+                place = replace(first.span, path=span.path)
+                raise type(failure)(replace(first, span=place), *others) from None
             raise
 
 
+def _is_a(value: object, class_name: str) -> bool:
+    """`isinstance`, without importing the class's library."""
+    return any(kind.__name__ == class_name for kind in type(value).__mro__)
+
+
+def _all_atoms(samples: Iterable[Any]) -> list["Atoms"]:
+    found = []
+    for index, sample in enumerate(samples):
+        if not _is_a(sample, "Atoms"):
+            message = f"sample {index} (from 0) is a {type(sample).__name__}, but the first Atoms"
+            raise Refusal(Code.DATA_FORMAT, message, "give samples of one kind")
+        found.append(sample)
+    return found
+
+
 def _samples(source: Any) -> Iterable[object]:
-    if is_sample(source):
+    if is_sample(source) or _is_a(source, "Atoms"):
         return [source]
-    # torch's `IterableDataset` inherits a `__getitem__` that only raises.
-    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
+    # torch's `IterableDataset` inherits a `__getitem__` that only raises, and a Series has labels.
+    is_stream = _is_a(source, "IterableDataset") or isinstance(source, pd.Series)
     if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not is_stream:
         return (source[index] for index in range(len(source)))
     if isinstance(source, Iterable) and not hasattr(source, "batch_sampler"):

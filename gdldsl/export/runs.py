@@ -1,5 +1,6 @@
 """Exports a run folder to a file."""
 
+import sys
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, suggest
 from gdldsl.export.exporter import ITERATIONS, Exported, export_model
 from gdldsl.export.formats import FORMATS
 from gdldsl.extras import require_extra
-from gdldsl.training.run import SPEC, open_run
+from gdldsl.training.run import SPEC, StoredRun
 from gdldsl.training.run_files import run_files
 
 
@@ -67,7 +68,8 @@ def export_run(
             message = f"the stage `{external[0]}` is a block of your own, which no run holds"
             remedy = "in Python, call `gdldsl.export.export_run(run, out, blocks={...})`"
             raise Refusal(Code.EXPORT, message, remedy, external[0])
-        blueprint, model = open_run(folder, blocks)
+        stored = StoredRun.open(folder, blocks)
+        blueprint, model = stored.blueprint, stored.model.float()
         source = Path(data) if data else None
         writer = writer_beside([source], blueprint, run_files(folder), overwrite)
         writer.check(path)
@@ -75,4 +77,7 @@ def export_run(
     except Refusal as refusal:
         raise refusal.at(spans.get(refusal.about, Span(str(folder)))) from refusal.__cause__
     writer.write(path, exported.content)
+    if (folds := len(stored.models)) > 1:
+        note = f"this is the first fold's model; `gdlc predict` gives the mean of all {folds}"
+        print(f"{path}: note: {note}", file=sys.stderr)
     return blueprint, exported

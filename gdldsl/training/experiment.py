@@ -123,7 +123,7 @@ def _folds(
     blueprint: Blueprint, job: Job, team: Team, held: ExitStack, as_format_1: bool
 ) -> list[Fold]:
     sources = {"data": job.data, "valid": job.valid, "test": job.test}
-    datasets, notes = read_roles(
+    datasets, notes, _ = read_roles(
         sources,
         blueprint,
         held,

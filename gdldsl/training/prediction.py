@@ -47,7 +47,13 @@ class Predictor:
         blueprint, bound = (files.blueprint, files.bound) if files else (self.blueprint, self.bound)
         wide = next(self.run.model.parameters()).dtype == torch.float64
         return read_dataset(
-            path, blueprint, targets=False, bound=bound, wide=wide, record=self.run.record
+            path,
+            blueprint,
+            targets=False,
+            bound=bound,
+            wide=wide,
+            record=self.run.record,
+            atoms=files.atoms if files else (),
         )
 
     def __call__(self, dataset: Dataset) -> dict[str, Rows]:
@@ -68,7 +74,9 @@ class Predictor:
     def tensors(self, data: object) -> dict[str, Tensor | list[Tensor]]:
         """For a path or a Python data set. Raises GdlError rather than give a refused value."""
         parts, owners, first = [], [], 0  # of each file, the outputs and the sample of each row
-        with stored(data, self.blueprint, "data", bound=self.bound, targets=False) as files:
+        with stored(
+            data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
+        ) as files:
             for file in shard_files(files.path, self.blueprint) or [files.path]:
                 dataset = self.read(file, files)
                 parts.append(self(dataset))

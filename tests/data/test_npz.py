@@ -146,8 +146,8 @@ def test_an_outputs_own_mask_overrides_the_common_one(read):
         ({"nodes_batch": np.full(5, 10**12)}, r"`nodes_batch\[0\]` is 1000000000000"),
         ({"train_mask": np.ones(5, bool)}, r"needs \[3\]"),
         ({"train_mask": np.arange(3)}, "not indices"),
-        ({"train_mask": [1, 1, 0], "test_mask": [0, 1, 1]}, "row 1 of `y` is in both"),
-        ({"val_mask": [1, 0, 0]}, "did you mean `valid_mask`"),
+        ({"train_mask": [1, 1, 0], "test_mask": [0, 1, 1]}, "row 1 of `y` is in the train set too"),
+        ({"eval_mask": [1, 0, 0]}, "looks like a part of a split"),
     ],
 )
 def test_bad_arrays_are_named(read, change, message):

@@ -25,7 +25,7 @@ ON_NODES = cases.GRAPHS.replace("output total: scalar = pool(h, over=nodes)", ""
 
 def trainer_for(spec, data, *settings, device=CPU, resumed=None, **blocks):
     compiled = compile_text(spec, settings)
-    with opened(data, compiled.blueprint, "data", bound=(), keep_order=False) as dataset:
+    with opened(data, compiled.blueprint, "data", bound=(), keep_order=False) as (dataset, _):
         (fold,), _ = make_folds(dataset)
     return Trainer(lambda: compiled.model_class()(**blocks), fold, 0, resumed, team=Team(device))
 

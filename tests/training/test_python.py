@@ -30,7 +30,7 @@ MOLECULES = """model M {
 
 def read(data, spec, **options):
     options = {"bound": (), "keep_order": False} | options
-    with torch_data.opened(data, analyse_text(spec), "data", **options) as dataset:
+    with torch_data.opened(data, analyse_text(spec), "data", **options) as (dataset, _):
         return dataset
 
 
