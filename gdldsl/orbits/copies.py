@@ -24,20 +24,25 @@ from gdldsl.orbits.samples import Samples, Scale, copy_scales, in_space
 
 WAVES = 8  # more than a search needs, since nothing here parts two samples that agree by chance
 GRIDS = 6
+COMMON_SHARE = 1 / 30  # what more rows than this have in common identifies none of them
 
 
 def sample_groups(datasets: Sequence[Dataset]) -> tuple[list[Array], list[str]]:
     """For each data set, each sample's group [samples], numbered over all of them; and notes."""
     keys = np.concatenate([_contents(part) for part in _parts(datasets)])
     suspects, notes = np.flatnonzero(_is_repeated(keys)), []
-    if len(suspects):
-        factors = Factors(datasets[0].blueprint)
-        hashes, numbers = _fingerprints(datasets, factors, suspects)
-        keys[suspects] = _joined_if_near(mixed(keys[suspects], hashes), numbers)
+    factors = Factors(datasets[0].blueprint) if len(suspects) else None
+    if factors and factors.unsearched:
+        # Such images have no fingerprint in common, but they do have their contents.
+        suspects = np.flatnonzero(commoner_than(COMMON_SHARE * len(keys), keys))
         notes = [
             f"images under one `symmetry` line may lie on two sides of the split: {reason}"
             for reason in dict.fromkeys(factors.unsearched.values())
+            if len(suspects)
         ]
+    if factors and len(suspects):
+        hashes, numbers = _fingerprints(datasets, factors, suspects)
+        keys[suspects] = _joined_if_near(mixed(keys[suspects], hashes), numbers)
     ends = np.cumsum([dataset.num_samples for dataset in datasets])
     return np.split(numbered(keys), ends[:-1]), notes
 
@@ -50,6 +55,12 @@ def numbered(keys: Array) -> Array:
     np.minimum.at(firsts, codes, repeated)
     numbers[repeated] = firsts[codes]
     return numbers
+
+
+def commoner_than(most: float, keys: Array) -> Array:
+    """Which of the hashes `keys` occur more than `most` times, and more than once."""
+    numbers = numbered(keys)
+    return np.bincount(numbers)[numbers] > max(most, 1)
 
 
 def hops(blueprint: Blueprint) -> int:

@@ -7,10 +7,9 @@ import numpy as np
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.strata import Groups
-from gdldsl.orbits.copies import hops, numbered
+from gdldsl.orbits.copies import COMMON_SHARE, commoner_than, hops, numbered
 from gdldsl.orbits.hashing import bits, mixed, totals
 
-COMMON_SHARE = 1 / 30  # of a set; inputs that more elements have are a kind, and no fingerprint
 MOST_COUNTED_COPIES = 16  # whole numbers agree by chance more often than measurements do
 
 Colours = dict[str | None, Array]
@@ -25,10 +24,11 @@ def row_groups(datasets: Sequence[Dataset]) -> list[Groups]:
     own = [_own_inputs(dataset) for dataset in datasets]
     colours = [_refined(dataset, inputs) for dataset, inputs in zip(datasets, own, strict=True)]
     for name in datasets[0].blueprint.sets:
-        most = _most_copies(datasets[0], name)
-        common = _commoner_than(most, np.concatenate([inputs[name] for inputs in own]))
-        for inputs, refined in zip(own, colours, strict=True):
-            refined[name] = np.where(np.isin(inputs[name], common), refined[name], inputs[name])
+        keys = np.concatenate([inputs[name] for inputs in own])
+        ends = np.cumsum([len(inputs[name]) for inputs in own])
+        is_common = np.split(commoner_than(_most_copies(datasets[0], name), keys), ends[:-1])
+        for inputs, refined, common in zip(own, colours, is_common, strict=True):
+            refined[name] = np.where(common, refined[name], inputs[name])
     return _groups(datasets, colours)
 
 
@@ -90,7 +90,3 @@ def _most_copies(dataset: Dataset, rows: str) -> float:
     if any(block.dtype.kind == "f" and (block % 1).any() for block in blocks):
         return most
     return min(most, MOST_COUNTED_COPIES) if sum(field.size for field in fields) > 1 else 0
-
-
-def _commoner_than(most: float, keys: Array) -> Array:
-    return keys[np.bincount(numbered(keys), minlength=len(keys)) > most]

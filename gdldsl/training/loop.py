@@ -22,6 +22,7 @@ from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.offsets import fit_offsets, keep_float64
 from gdldsl.training.preflight import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.schedule import Schedule
+from gdldsl.training.signs import check_signs
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate, trainable
 from gdldsl.training.streaming import feed_of
@@ -98,6 +99,7 @@ class Trainer:
         for feed in (self.train, self.valid, self.test):
             check_sizes(self.model, feed)
         objectives = calibrate(self.model, self.train, self._random)
+        check_signs(self.train)
         self.notes = check_calibrated(self.model, self.train, self.valid, self.test)
         return objectives
 

@@ -127,6 +127,23 @@ def test_no_test_board_is_a_turn_of_a_training_board():
     assert sum(len({least(boards[row]) for row in each}) for each in rows) == 138
 
 
+def test_images_under_a_group_too_large_to_list_stay_together():
+    spec = """model M {
+      domain l = labels(8)
+      symmetry permute(l)
+      symmetry negate(x, at=[0])
+      input x: scalar on l
+      output y: scalar = pool(local(x, width=4, depth=1), over=l)
+    }"""
+    random = RANDOM(0)
+    x = np.tile(random.normal(size=(100, 8)), (2, 1))
+    x = random.permuted(x * random.choice([-1, 1], x.shape), axis=1)
+    save("data.npz", x=x, y=np.abs(x).sum(1))
+    train(spec, "data.npz")
+    tested = np.load("run/splits.npz")["1/test"]
+    assert len(tested) == 40 and sorted((tested + 100) % 200) == list(tested)
+
+
 def test_a_table_of_two_categories_is_split_by_rows_and_says_so():
     a, b = RANDOM(0).integers([[3], [4]], size=(2, 300))
     save("data.csv", a=a, b=b, y=(a + b) % 2)
