@@ -40,7 +40,7 @@ def export(
         data=data,
         overwrite=overwrite,
     )
-    typer.echo("\n".join(describe(blueprint)))
+    typer.echo("\n".join(describe(blueprint, exported.wide)))
     if exported.iterations:
         where = f"on {data}" if data else "on small random graphs; `--data` measures it on yours"
         typer.echo(

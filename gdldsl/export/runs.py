@@ -73,7 +73,9 @@ def export_run(
         source = Path(data) if data else None
         writer = writer_beside([source], blueprint, run_files(folder), overwrite)
         writer.check(path)
-        exported = export_model(blueprint, model, format_name, iterations, source, blocks)
+        exported = export_model(
+            blueprint, model, format_name, iterations, source, blocks, stored.record
+        )
     except Refusal as refusal:
         raise refusal.at(spans.get(refusal.about, Span(str(folder)))) from refusal.__cause__
     writer.write(path, exported.content)

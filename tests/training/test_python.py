@@ -256,11 +256,9 @@ def test_held_out_data_is_neither_trained_on_nor_replaced_by_predictions(tmp_pat
     train, test = folder / "train.npz", folder / "test.npz"
     for file in (train, test):
         np.savez(file, x=np.arange(20.0), y=np.arange(20.0))
-    with pytest.raises(gdldsl.GdlError, match="one of the shards"):
-        gdldsl.train(LINE, folder, tmp_path / "run", test=test)
+    with pytest.raises(gdldsl.GdlError, match="that `--data` trains on"):
+        gdldsl.train(LINE, folder, tmp_path / "run", test=train)
     gdldsl.train(LINE, train, tmp_path / "run", test=test, epochs=1)
     arguments = ["predict", tmp_path / "run", "--data", test, "-o", train]
-    assert "holds the input `x`" in str(
-        CliRunner().invoke(app, list(map(str, arguments))).exception
-    )
+    assert "already exists" in str(CliRunner().invoke(app, list(map(str, arguments))).exception)
     assert set(np.load(train)) == {"x", "y"}
