@@ -44,9 +44,10 @@ def is_first_an_edge(edges: Array) -> bool | None:
     same, reverse = (int((rest == ends).all(0).sum()) for ends in (first, first[::-1]))
     if reverse > same:
         return True
-    pairs = set(map(tuple, rest.T.tolist()))
+    size = int(edges.max()) + 1
+    pairs, reverses = (np.unique(ends[0] * size + ends[1]) for ends in (rest, rest[::-1]))
     is_only_repeat = same and len(pairs) == rest.shape[1]
-    is_only_lone = len(pairs) > 2 and all((target, source) in pairs for source, target in pairs)
+    is_only_lone = len(pairs) > 2 and np.array_equal(pairs, reverses)
     return False if is_only_repeat or is_only_lone else None
 
 

@@ -53,9 +53,10 @@ def adds_reverses(
     recorder: Recorder,
     stated: bool | None,
     edges: Array,
+    lone: int,
 ) -> bool:
-    """Whether the `edges` [2, E] that have no reverse get one. Records that."""
-    lone, proper = int(lacks_reverse(edges).sum()), int((edges[0] != edges[1]).sum())
+    """Whether the `lone` ones of `edges` [2, E], which have no reverse, get one. Records that."""
+    proper = int((edges[0] != edges[1]).sum())
     before = None if recorder.is_format_1 else recorder.directions.get(name)
     if stated and lone and before == "reverses added":
         raise error(

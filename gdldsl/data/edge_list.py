@@ -78,9 +78,8 @@ def read_edge_list(
         )
     stated = stated_direction(path, [] if recorder.is_format_1 else _remarks(text, body))
     lone = kept[lacks_reverse(edges[:, kept])]
-    added = (
-        lone if adds_reverses(path, blueprint, name, recorder, stated, edges[:, kept]) else lone[:0]
-    )
+    adds = adds_reverses(path, blueprint, name, recorder, stated, edges[:, kept], len(lone))
+    added = lone if adds else lone[:0]
     recorder.added[name] = len(added)
     if len(lone):
         notes.append(
