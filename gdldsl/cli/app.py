@@ -1,5 +1,7 @@
 """The commands of `gdlc`."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -40,3 +42,5 @@ def gdlc(
     ] = False,
 ) -> None:
     """Compile a .gdl spec into an exactly symmetric PyTorch model; check it; train it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on standard error

@@ -1,6 +1,5 @@
 """Whether products in float32 may round their factors to TF32, as cuDNN's do by default."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -21,23 +20,21 @@ def float32_arithmetic(tf32: bool = False) -> Iterator[None]:
     TF32 has 10 bits after the point, so a symmetry holds to about 1e-4 in it. Torch has two sets
     of flags for it, and its compiler raises where they disagree, so both are set.
     """
-    with _quietly():
-        older = _read(torch.get_float32_matmul_precision, "highest")
-        convolutions = _read(lambda: cudnn.allow_tf32, True)
-        newer = []
-        for level in LEVELS:
-            newer.append(level.fp32_precision)
-            level.fp32_precision = "none"
-        torch.set_float32_matmul_precision("highest")
-        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = tf32
+    older = _read(torch.get_float32_matmul_precision, "highest")
+    convolutions = _read(lambda: cudnn.allow_tf32, True)
+    newer = []
+    for level in LEVELS:
+        newer.append(level.fp32_precision)
+        level.fp32_precision = "none"
+    torch.set_float32_matmul_precision("highest")
+    cuda.matmul.allow_tf32 = cudnn.allow_tf32 = tf32
     try:
         yield
     finally:
-        with _quietly():
-            torch.set_float32_matmul_precision(older)
-            cudnn.allow_tf32 = convolutions
-            for level, precision in zip(LEVELS, newer, strict=True):
-                level.fp32_precision = precision
+        torch.set_float32_matmul_precision(older)
+        cudnn.allow_tf32 = convolutions
+        for level, precision in zip(LEVELS, newer, strict=True):
+            level.fp32_precision = precision
 
 
 def _read(flag: Callable[[], T], default: T) -> T:
@@ -46,10 +43,3 @@ def _read(flag: Callable[[], T], default: T) -> T:
         return flag()
     except RuntimeError:
         return default
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Please use the new API settings")  # torch 2.9
-        yield
