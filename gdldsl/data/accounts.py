@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from gdldsl.data.arrays import Ragged
 from gdldsl.data.cells import Cells
 from gdldsl.data.dataset import Dataset
 from gdldsl.diagnostics import counted
@@ -38,7 +39,8 @@ def missing_targets(dataset: Dataset, added: Mapping[str | None, int]) -> list[s
     notes = []
     for output in dataset.outputs:
         values = dataset.arrays[output.name]
-        whole = getattr(values, "values", values).size - added.get(output.rows, 0) * output.size
+        whole = (values.values if isinstance(values, Ragged) else values).size
+        whole -= added.get(output.rows, 0) * output.size
         if missing := whole - int(dataset.targets[output.name].counts.sum()):
             notes.append(
                 f"`{output.name}` lacks {missing:,} of its {counted(whole, 'target')}, left out of "

@@ -16,26 +16,29 @@ from gdldsl.diagnostics import Code, Span, error
 
 # As SNAP, KONECT and Matrix Market say it, and as a setting does.
 _SAID = re.compile(
-    r"\b(?:is_)?(?P<un>(?:un|non|not)[- ]?)?directed\b(?P<no>\W*[:=]\W*(?:false|no|0)\b)?"
+    r"\b(?:is_)?(?P<un>(?:un|non|not)[- ]?)?directed\b(?! by\b)(?P<no>\W*[:=]\W*(?:false|no|0)\b)?"
     r"|^%\s*(?P<a>a)?sym\b|^%%matrixmarket\b.*\b(?:symmetric|(?P<general>general))\b"
 )
 
 
 def stated_direction(path: Path, remarks: Iterable[str]) -> bool | None:
-    """Whether the file's name, or else the first of its `remarks` to say, calls it directed."""
+    """Whether the file's name or its `remarks` call it directed; None if they do not say."""
     named = {"directed", "undirected"}.intersection(name_words(path))
-    by_name = "undirected" not in named if named else None
-    said = next(filter(None, (_SAID.search(remark.casefold()) for remark in remarks)), None)
-    if not said:
-        return by_name
+    said = {
+        _is_directed(found) for remark in remarks for found in _SAID.finditer(remark.casefold())
+    }
+    said |= {word == "directed" for word in named}
+    if len(said) > 1:
+        message = "this file's name and comments call it both directed and undirected"
+        remedy = "leave only the word that is true of these rows"
+        raise error(Code.DATA_FORMAT, message, Span(str(path)), remedy)
+    return said.pop() if said else None
+
+
+def _is_directed(said: re.Match[str]) -> bool:
     if "directed" in said[0]:
-        is_directed = bool(said["un"]) == bool(said["no"])
-    else:
-        is_directed = bool(said["a"] or said["general"])
-    if by_name not in (None, is_directed):
-        message = f"the file's name and its `{said[0]}` disagree on whether the edges are directed"
-        raise error(Code.DATA_FORMAT, message, Span(str(path)), "correct one of them")
-    return is_directed
+        return bool(said["un"]) == bool(said["no"])
+    return bool(said["a"] or said["general"])
 
 
 def lacks_reverse(edges: Array) -> Array:

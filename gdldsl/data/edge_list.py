@@ -42,7 +42,7 @@ class EdgeList:
     """`arrays` has the edges [2, E] and the fields on them. Added reverses come last."""
 
     arrays: dict[str, Array]
-    roles: dict[str, Roles]  # by output
+    roles: dict[str, Roles]  # by output, for the listed edges
     notes: list[str]
 
 
@@ -90,7 +90,7 @@ def read_edge_list(
         values = arrays[field.name] = arrays[field.name][np.concatenate([kept, added])]
         if field.is_target:  # or a test edge's twin could be trained on
             values[len(kept) :] = NO_CLASS if field.classes else np.nan
-    roles = {output.name: table.roles(output, np.concatenate([kept, added])) for output in outputs}
+    roles = {output.name: table.roles(output, kept) for output in outputs}
     return EdgeList(arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, roles, notes)
 
 
@@ -111,6 +111,9 @@ def _table(path: Path, text: str, ids: Ids, job: Job) -> tuple[Columns, Ids]:
         body, ids = entries(cells, ids)
         return Columns(job, cells, body), ids
     body = job.body(cells, ids.known)
+    layout = job.precedent.layout
+    if len(body) == 1 and layout and tuple(body.row(0)) == layout.header:
+        body = headed_by(body, 0)
     if _starts_by_counting(body):
         first = text.split("\n", int(body.line_numbers[0]))[body.line_numbers[0] - 1]
         # pandas writes no spaces between its cells, and no comment above them.

@@ -110,7 +110,8 @@ def _split_table(body: Cells, ids: Ids, output: str) -> Roles:
 def _index(body: Cells, ids: Ids) -> Array:
     """int64: what the column of ids names; where no column is, what all cells do."""
     if not len(body):
-        return np.zeros(0, dtype=np.int64)
+        remedy = "list its ids, or remove the file"
+        raise error(Code.DATA_SPLIT, "this index is empty", Span(body.path), remedy)
     key = _key(body, ids)
     rows = _all_cells(body, ids) if key is None else ids.rows(body, [key]).ravel()
     if len(rows) == len(ids.names) > 2 >= len(np.unique(rows)):

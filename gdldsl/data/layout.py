@@ -1,6 +1,6 @@
 """Where the columns of the training data's table are in a later table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from gdldsl.blueprint.model import Blueprint
@@ -118,7 +118,9 @@ class Precedent:
         span = cells.span(max(len(cells) - len(body) - bool(body.header), 0))
         if _has_names(layout.header) and _has_names(body.header):
             own = layout.fields[field.name]
-            lost = [layout.header[c] for c in own if not _by_names(layout.header, body.header, [c])]
+            before, after = (Counter(map(fold, names)) for names in (layout.header, body.header))
+            names = (layout.header[column] for column in own)
+            lost = [name for name in names if before[fold(name)] != after[fold(name)]]
             message = (
                 f"training read `{field.name}` from {listing(lost)}, which this header lacks or "
                 f"repeats; it has {listing(filter(None, body.header))}"

@@ -47,6 +47,8 @@ def read_node_folder(
     arrays = table.read(fields, keys)
     rest = [file for file in files if file != path and file not in lists.values()]
     outputs = [field for field in fields if field.is_target and field.rows == nodes]
+    if not recorder.is_format_1 and any(f.is_target and f.rows != nodes for f in fields):
+        _refuse_lists_by_role(rest, blueprint)
     if recorder.targets and not outputs and (table.role_columns(keys) or any(map(is_index, rest))):
         table.notes.append(f"the roles are not used, since no output is on `{nodes}`")
     notes = table.told
@@ -59,9 +61,23 @@ def read_node_folder(
         edges = read_edge_list(file, ids, blueprint, name, fields, recorder)
         arrays, roles, notes = arrays | edges.arrays, roles | edges.roles, notes + edges.notes
     masks, told = as_masks(roles)
+    masks = {  # Added reverses have no role.
+        role: {name: np.pad(rows, (0, len(arrays[name]) - len(rows))) for name, rows in own.items()}
+        for role, own in masks.items()
+    }
     parents = {nodes: np.zeros(len(ids.names), dtype=np.int64)}
     notes = list(dict.fromkeys(notes + told))
     return Dataset(str(folder), blueprint, 1, arrays, parents, masks=masks, notes=tuple(notes))
+
+
+def _refuse_lists_by_role(files: Sequence[Path], blueprint: Blueprint) -> None:
+    words = [*EDGE_WORDS, *map(str.lower, blueprint.edges)]
+    if lists := tables_called(filter(is_index, files), words):
+        raise Refusal(
+            Code.DATA_SPLIT,
+            f"`{lists[0].name}` gives edges a role, but each domain is read from one edge list",
+            "list all edges in one file, with a column `split`",
+        )
 
 
 def _file(

@@ -90,7 +90,7 @@ class RoleColumns:
         is_named = not set(SPLIT_WORDS).isdisjoint(name)
         is_loose = not set(LOOSE_WORDS).isdisjoint(name)
         top = self.body.words[self.body.codes[:SAMPLED_ROWS, column]]
-        if not (is_named or is_loose or all(_is_role(fold(word)) for word in set(top))):
+        if not (is_named or is_loose or any(_is_role(fold(word)) for word in set(top))):
             return False
         words = set(map(fold, Block(self.body, [column]).words)) - NO_ROLE
         roles = {ROLE_OF.get(word) for word in words}
@@ -98,7 +98,7 @@ class RoleColumns:
             return bool(roles - {None}) or (len(name) == 1 and 1 < len(words) <= MOST_PARTS)
         if is_loose:
             return "train" in roles or (bool(roles) and None not in roles)
-        return "train" in roles and None not in roles and len(roles) > 1
+        return "train" in roles and len(roles - {None}) > 1 and len(words) <= MOST_PARTS
 
     def _read_split(self, column: int) -> Roles:
         block = Block(self.body, [column])

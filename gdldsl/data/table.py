@@ -90,7 +90,7 @@ def _located(
         check_titles(cells, row, columns)
         return body, columns, []
     row = header_by_names(cells, recorded)
-    if any(fold(word) in map(fold, recorded) and not word.isdecimal() for word in cells.row(row)):
+    if {fold(name) for name in recorded if not name.isdecimal()} & set(map(fold, cells.row(row))):
         in_body(headed_by(cells, row))  # refuses a header that has lost some of its names
     body, notes = header_by_content(cells, in_body(cells), precedent.is_headerless)
     return body, in_body(body) if len(body) else {}, notes

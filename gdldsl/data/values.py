@@ -85,6 +85,7 @@ def check_decimal_marks(cells: Cells, columns: Sequence[int], known: str = "") -
     """
     block = Block(cells, columns)
     commas, points = block.where(lambda word: "," in word), block.where(lambda word: "." in word)
+    commas, points = commas & ~points, points & ~commas  # a word with both is no number
     remedy = "write all numbers with a decimal point and no thousands separator, between commas"
     doubtful = points if known == "," else commas
     # Semicolons go with decimal commas. A point there is in doubt beside whole numbers.

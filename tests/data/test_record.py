@@ -143,7 +143,7 @@ def test_order_and_other_rows_never_change_how_a_node_is_read(read, seed):
         return dict(zip(("nodes.csv", "edges.csv"), texts, strict=True))
 
     def by_name(dataset, names):
-        inputs = zip(dataset.arrays["kind"], dataset.arrays["x"].round(5).tolist(), strict=True)
+        inputs = zip(dataset.arrays["kind"], dataset.arrays["x"].astype("f4"), strict=True)
         ends = np.array(names)[dataset.arrays["links"]]
         return {
             *((name, kind, *x) for name, (kind, x) in zip(names, inputs, strict=True)),

@@ -185,7 +185,9 @@ def test_a_column_of_roles_is_never_taken_for_a_field():
 def test_the_roles_of_edges_graphs_and_meshes_are_obeyed():
     edges = "source,target,split,y\n1,2,test,a\n2,3,train,b\n3,4,val,a\n"
     found = graph(edges, "id,x\n1,1\n2,2\n3,3\n4,4\n", ON_EDGES)
-    assert {role: rows[0] for role, rows in roles(found).items()} == dict(train=1, valid=2, test=0)
+    assert roles(found) == {"train": [1], "valid": [2], "test": [0]}
+    assert len(found.masks["test"]["y"]) == 6
+    assert "a column `split`" in refusal(read, {"test_edges.csv": "1,2\n"}, ON_EDGES)
     whole = MESH.replace("on v = local(positions, within=along(e))", "")
     files = {"a.off": OFF, "b.off": OFF, "labels.csv": "file,t,split\nb,1,train\na,2,test\n"}
     found = read_dataset(folder(files, "meshes"), analyse_text(whole))
@@ -211,6 +213,7 @@ def test_an_index_is_read_whole(index):
 def test_an_index_beside_labels_is_read_by_its_ids_or_refused():
     assert roles(graph(test_txt="1,b\n4,a\n")) == {"test": [0, 3]}
     assert "head the column of ids" in refusal(graph, test_txt="3,1\n4,1\n")
+    assert "is empty" in refusal(graph, test_txt="id\n")
     assert "`9` is not the id" in refusal(graph, test_txt="1,2\n3,9\n")
 
 
@@ -322,6 +325,7 @@ def test_other_programs_lists_give_the_same_edges(edges):
         ("from to\n1 1 2\n2 2 3\n3 4 5\n", "row 2 has 3 cells"),
         ("V1 V2\n1 1 2\n2 2 3\n3 4 5\n", "a row's number"),
         ((MATRIX % "general")[:-8], "line of sizes"),
+        ("# The undirected form of a directed graph\n1 2\n", "both directed and undirected"),
         (MATRIX % "skew-symmetric", "no list of edges"),
     ],
 )
@@ -348,7 +352,7 @@ def test_long_ids_are_not_rounded():
         ("# directed: True", True),
         ("# directed=false", False),
         ("# A graph that is not directed", False),
-        ("# redirected pages", False),
+        ("# redirected pages, and films directed by one person", False),
     ],
 )
 def test_a_list_is_as_directed_as_it_says(heading, is_directed):
