@@ -12,6 +12,7 @@ from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.offsets import Kinds, kinds_of, offset_kinds
+from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.dataset import Dataset, Selection
 
@@ -48,6 +49,23 @@ def compositions(dataset: Dataset) -> dict[str, Array]:
     return found
 
 
+def terms(blueprint: Blueprint, output: str, counts: Array) -> Array:
+    """What the level of `output` is fitted on: `counts`, and a 1 unless it is purely a sum.
+
+    An energy that is read out after the sum has a constant, and does not double for two molecules.
+    """
+    operations = {stage.name: stage.operation for stage in blueprint.stages}
+
+    def is_sum(name: str) -> bool:
+        operation = operations.get(name)
+        if isinstance(operation, Combination):
+            return all(map(is_sum, operation.operands))
+        return isinstance(operation, Pool) and operation.by == "sum"
+
+    (source,) = (each.source for each in blueprint.outputs if each.name == output)
+    return counts if is_sum(source) else np.pad(counts, [(0, 0), (0, 1)], constant_values=1)
+
+
 def sizes(kinds: Kinds, counts: Array) -> Array:
     """Each sample's elements: each of them is counted once for each category."""
     return counts.sum(1) // max(len(kinds.classes), 1)
@@ -59,7 +77,8 @@ def must_train(dataset: Dataset, counts: Counts, pool: Selection) -> Array:
     for name, kinds in counted_kinds(dataset.blueprint).items():
         samples = np.flatnonzero(pool[name])
         own = counts[name][samples]
-        kept[samples] |= _beyond_the_bulk(own) | _rare_singles(own, sizes(kinds, own) == 1)
+        kept[samples] |= _beyond_the_bulk(terms(dataset.blueprint, name, own))
+        kept[samples] |= _rare_singles(own, sizes(kinds, own) == 1)
     return kept
 
 

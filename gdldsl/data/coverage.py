@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.offsets import Kinds
+from gdldsl.blueprint.offsets import Kinds, offset_kinds
 from gdldsl.data.arrays import Array
-from gdldsl.data.compositions import FEW, Counts, counted_kinds, independent, outside, sizes
+from gdldsl.data.compositions import FEW, Counts, counted_kinds, independent, outside, sizes, terms
 from gdldsl.data.dataset import Subset
 from gdldsl.diagnostics import Code, Refusal
 
@@ -37,13 +37,13 @@ class Coverage(BaseModel):
     @classmethod
     def of(cls, training: Subset, counts: Counts) -> "Coverage":
         """`counts` are those of the whole data set that `training` selects from."""
-        outputs, samples = {}, training.samples()
-        for name, kinds in counted_kinds(training.dataset.blueprint).items():
+        blueprint, outputs, samples = training.dataset.blueprint, {}, training.samples()
+        for name, kinds in counted_kinds(blueprint).items():
             own = counts[name][samples]
             seen, in_company = own.any(0), own[sizes(kinds, own) > 1].any(0)
             # Many samples of one atom are primitive cells, in which it has neighbours.
             alone = seen & ~in_company & (own.sum(0) < FEW) & in_company.any()
-            spanning = independent(counts[name][training.selection[name]])
+            spanning = independent(terms(blueprint, name, counts[name][training.selection[name]]))
             outputs[name] = Covered(
                 seen=seen.tolist(), alone=alone.tolist(), spanning=spanning.tolist()
             )
@@ -87,16 +87,19 @@ def undetermined(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts
     """By output, the samples whose offset some fold leaves open. Its derivatives are unharmed."""
     gaps = {}
     for name, kinds in counted_kinds(blueprint).items():
-        own = counts[name]
+        own = terms(blueprint, name, counts[name])
         samples = np.zeros(len(own), dtype=bool)
         for covered in (fold.outputs[name] for fold in folds if name in fold.outputs):
-            samples |= outside(own, np.reshape(covered.spanning, (-1, kinds.count)))
+            samples |= outside(own, np.reshape(covered.spanning, (-1, own.shape[1])))
         if samples.any():
+            remedy = "train with isolated atoms of each species too, or with other compositions"
+            if name not in offset_kinds(blueprint):
+                remedy += f"; `{name}` gets offsets as a `pool` of a field on `{kinds.rows}` alone"
             gaps[name] = Gap(
                 samples,
                 f"the compositions in training do not determine the offset of `{name}` for "
                 f"{_formula(kinds, own[samples.argmax()])}",
-                "add isolated atoms of each species to the training data, or other compositions",
+                remedy,
             )
     return gaps
 

@@ -108,7 +108,8 @@ class RunCalculator(Calculator):
         device = next(self.model.parameters()).device
         arrays = {batch_argument(name): owners for name, owners in inputs.parents.items()}
         arrays |= {field.name: inputs.dense(field.name) for field in self._fields}
-        numbers = next(self.model.parameters()).dtype
+        # The model rounds numbers itself, once it has subtracted the points.
+        numbers = torch.float32 if device.type == "mps" else torch.float64
         arguments = {
             name: torch.tensor(array, dtype=numbers if array.dtype.kind == "f" else torch.int64)
             for name, array in arrays.items()

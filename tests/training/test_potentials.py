@@ -15,16 +15,21 @@ from typer.testing import CliRunner
 import gdldsl
 from gdldsl.cli.app import app
 from gdldsl.compiler import compile_file
+from gdldsl.data.compositions import must_train
+from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.adam import Adam
 from gdldsl.training.calibration import calibrate
+from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Distance
+from gdldsl.training.offsets import fit_offsets
 from gdldsl.training.run import open_run
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate
+from gdldsl.training.surrogate import Surrogate
 
 # No field has ASE's name, and the slope has the sign opposite to a force's.
 SPEC = """model M {
@@ -185,3 +190,60 @@ def test_soap_beats_adam_where_the_steep_directions_are_oblique():
         return (mixing @ (weight - wanted)).square().sum().item()
 
     assert final_loss(Soap) < 0.1 * final_loss(Adam)
+
+
+def test_a_frame_of_weight_two_counts_as_two_frames(folder, tmp_path):
+    compiled, frames = compile_file(folder / "spec.gdl"), ase.io.read(folder / "data.xyz", ":12")
+
+    def feed(frames):
+        ase.io.write(tmp_path / "data.xyz", frames)
+        data = read_dataset(tmp_path / "data.xyz", compiled.blueprint)
+        return Feed(Subset(data, data.labelled), torch.device("cpu"))
+
+    repeated = feed(frames + frames[4:6])
+    frames[4].info["config_weight"] = frames[5].info["config_weight"] = 2
+    weighed, model = feed(frames), compiled.model_class()()
+    objectives = calibrate(model, weighed, np.random.default_rng(0))
+
+    def totals(feed):
+        fit_offsets(model, feed, feed.dataset.outputs)
+        counts = dict.fromkeys(["total", "pull", "load"], 1)
+        loss = backpropagate(model, [feed.batch(feed.samples)], objectives, counts=counts)
+        errors = evaluate(model, feed, objectives).errors
+        offsets = model._offsets_total.bits.view(torch.float64).clone()
+        return loss, {name: each.sum() for name, each in errors.items()}, offsets + 2000
+
+    torch.testing.assert_close(totals(weighed), totals(repeated), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("atoms", [1, 2], ids=["atoms", "dimers"])
+def test_the_samples_that_alone_determine_an_offset_are_found(folder, atoms, copies):
+    data = read_dataset(folder / "data.xyz", compile_file(folder / "spec.gdl").blueprint)
+    references = [[atoms, 0], [0, atoms]] * copies
+    counts = {"total": np.array([[6, 1]] * (60 - len(references)) + references)}
+    assert must_train(data, counts, data.labelled).tolist() == [
+        c != [6, 1] for c in counts["total"].tolist()
+    ]
+    varied = {"total": np.random.default_rng(0).integers(1, 5, (60, 2))}
+    assert not must_train(data, varied, data.labelled).any()
+
+
+def test_the_surrogates_derivatives_are_those_of_its_values(folder):
+    blueprint = compile_file(folder / "spec.gdl").blueprint
+    atoms, random = cluster(np.random.default_rng(3), 4, periodic=True), np.random.default_rng(4)
+    batch = {"kind": np.array([0, 1, 1, 0]), "atoms_batch": np.zeros(4, np.int64)}
+    batch |= {"x": atoms.positions, "box": atoms.cell.array[None]}
+    surrogate = Surrogate(blueprint, "x", [(batch, 1)])
+    step, strain, found = (
+        random.normal(size=(4, 3)),
+        random.normal(size=(3, 3)),
+        surrogate(batch, 1),
+    )
+
+    def values(size):
+        moved = {name: batch[name] @ (np.eye(3) + size * strain) for name in ("x", "box")}
+        return surrogate(batch | moved | {"x": moved["x"] + size * step}, 1).values[0]
+
+    expected = np.tensordot(step, found.slopes, 2) + np.tensordot(strain, found.strains[0], 2)
+    np.testing.assert_allclose((values(1e-6) - values(-1e-6)) / 2e-6, expected, atol=1e-4)
