@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gdldsl import loading
-from gdldsl.analysis import Analysed, analyse, rebind
+from gdldsl.analysis import Analysed, analyse, rebind, unread_operands
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.codegen import emit
 from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
 from gdldsl.lowering import lower
+from gdldsl.lowering.model import lower_program
+from gdldsl.lowering.program import Program
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
 
@@ -41,22 +43,31 @@ def analyse_file(path: Path) -> Analysed:
     return analyse(parse(Source.read(path)))
 
 
-def compile_text(text: str, settings: Sequence[str] = (), bindings: Sequence[str] = ()) -> Compiled:
-    return _compile(Source(text, "<spec>"), settings, bindings)
+def compile_text(
+    text: str, settings: Sequence[str] = (), bindings: Sequence[str] = (), *, stored: bool = False
+) -> Compiled:
+    """The spec of a `stored` run may have operands that reach no result: its weights exist."""
+    return _compile(Source(text, "<spec>"), settings, bindings, stored)
 
 
 def compile_file(
-    path: Path, settings: Sequence[str] = (), bindings: Sequence[str] = ()
+    path: Path, settings: Sequence[str] = (), bindings: Sequence[str] = (), *, stored: bool = False
 ) -> Compiled:
-    return _compile(Source.read(path), settings, bindings)
+    return _compile(Source.read(path), settings, bindings, stored)
 
 
-def _compile(source: Source, settings: Sequence[str], bindings: Sequence[str]) -> Compiled:
+def _compile(
+    source: Source, settings: Sequence[str], bindings: Sequence[str], stored: bool
+) -> Compiled:
     analysed = analyse(parse(source), settings)
     blueprint = rebind(analysed.blueprint, bindings)
     try:
-        plan = lower(blueprint)
+        program = Program(blueprint)
+        plan = lower_program(program)
     except Refusal as refusal:
         raise GdlError(*analysed.diagnostics([refusal])) from None
-    warnings = analysed.warnings + analysed.diagnostics(plan.warnings)
+    errors, unheard = unread_operands(analysed, program.ignored)
+    if errors and not stored:
+        raise GdlError(*errors)
+    warnings = analysed.warnings + unheard + analysed.diagnostics(plan.warnings)
     return Compiled(source.text, blueprint, emit(plan), plan.group, warnings)

@@ -34,6 +34,7 @@ class Code(Enum):
     MISMATCH = "E202"
     BAD_LOCALITY = "E203"
     NO_CAP = "E204"
+    UNREAD = "E205"
 
     BAD_MOVE = "E300"
     BROKEN_SYMMETRY = "E301"

@@ -4,6 +4,8 @@ Most of them compile, since the drawing keeps track of where each field is. The 
 """
 
 import random
+import re
+from collections import Counter
 from typing import NamedTuple
 
 # How often each domain is declared: the labels L and M, the grids G and H, the spaces S and T.
@@ -194,7 +196,9 @@ class _Drawing:
             pass
         self.add_input("like_y", kind, site)
         self.signed = self.fields[:1]
-        h = self.local(*self.fields, without=("method", "order", "lipschitz", "degree"))
+        h = self.local(
+            *self.broadcast_to(self.fields[0]), without=("method", "order", "lipschitz", "degree")
+        )
         self.lines.append(f"stage h = {h.code}")
         self.lines.append(
             f"output y: {kind}{_on(site)} = {self.rng.choice(['h', 'local(h, width=8)'])}"
@@ -321,6 +325,18 @@ class _Drawing:
         words += [f"{name}={given}" for name, given in options.items()]
         return value._replace(code=f"local({', '.join(words)})")
 
+    def broadcast_to(self, value):
+        """The fields that reach a result on the first site of `value`, with any locality."""
+        slides = any(move.startswith("*translate") for move in self.moves)
+        points = [line.split()[1][:-1] for line in self.lines if re.match("input .*: point", line)]
+        domains = Counter(value.sites[0] if value.sites else ())
+        return [
+            field
+            for field in self.fields
+            if all(Counter(site) <= domains for site in field.sites)
+            and not (slides and field.code in points)
+        ]
+
     def beside(self, operands):
         sites = dict.fromkeys(site for each in operands for site in each.sites)
         return Value(", ".join(each.code for each in operands), tuple(sites))
@@ -355,7 +371,7 @@ class _Drawing:
         if depth == 0 or (depth == 1 and self.chance(0.3)):
             return self.rng.choice([self.fields[0], self.fields[-1], *self.fields])
         x, choice = self.expression(depth - 1), self.rng.random()
-        operands = [x, *self.some(self.fields)]
+        operands = [x, *self.some(self.fields if self.chance(0.3) else self.broadcast_to(x))]
         if choice < 0.5:
             return self.local(*operands)
         if choice < 0.62:
@@ -383,7 +399,7 @@ class _Drawing:
         kind = self.rng.choice(self.types) if self.chance(0.5) else self.kind(cells=True)
         value = self.expression(2) if self.chance(0.8) else None
         if value and self.chance(0.5):
-            value = self.local(value, *self.fields)
+            value = self.local(value, *self.broadcast_to(value))
         sites = value.sites if value else [field.sites[0] for field in self.fields]
         site = self.rng.choice(sites) if sites and self.chance(0.93) else self.site()
         if site and self.chance(0.35):
@@ -414,7 +430,7 @@ class _Drawing:
     def derivatives(self):
         space = next(iter(self.spaces), None)
         is_crystal = space and self.rows and self.can_search and self.chance(0.4)
-        value = self.local(*self.fields)
+        value = self.local(*self.fields if space else self.broadcast_to(self.fields[0]))
         if is_crystal:
             near = f"radius(at{space}, 1.5, cell=cell)"
             value = value._replace(code=f"local({value.code}, within={near}, depth=1, width=4)")

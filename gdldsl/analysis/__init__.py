@@ -2,5 +2,6 @@
 
 from gdldsl.analysis.analyser import Analysed, analyse
 from gdldsl.analysis.settings import rebind
+from gdldsl.analysis.unread import unread_operands
 
-__all__ = ["Analysed", "analyse", "rebind"]
+__all__ = ["Analysed", "analyse", "rebind", "unread_operands"]

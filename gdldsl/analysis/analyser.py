@@ -13,7 +13,7 @@ from gdldsl.analysis.landing import Landing
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.analysis.localities import Localities
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
-from gdldsl.analysis.stages import StageBuilder, Target
+from gdldsl.analysis.stages import Mention, StageBuilder, Target
 from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
@@ -27,6 +27,8 @@ class Analysed(NamedTuple):
     blueprint: Blueprint
     spans: dict[str, Span]  # of the model (under ""), and of each field and stage
     warnings: tuple[Diagnostic, ...]
+    mentions: dict[str, list[Mention]]  # of each stage
+    anchors: dict[str, str]  # the input that each predicted point starts from
 
     def diagnostics(self, refusals: Iterable[Refusal]) -> tuple[Diagnostic, ...]:
         """What lowering found, each at the field or stage that it is about."""
@@ -92,7 +94,8 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     spans = {name: field.declaration.name.span for name, field in fields.items()}
     heard = {name for name, meant in builder.meaning.items() if meant in needed}
     warnings = (*symmetries.idle(), *_warnings(blueprint, scope, heard))
-    return Analysed(blueprint, {"": model.name.span} | builder.spans | spans, warnings)
+    spans = {"": model.name.span} | builder.spans | spans
+    return Analysed(blueprint, spans, warnings, builder.mentions, builder.anchors)
 
 
 def _build_stages(

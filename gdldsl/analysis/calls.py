@@ -19,11 +19,12 @@ Resolver = Callable[[tree.Expression], Sequence[object]]
 
 
 class Bound(NamedTuple):
-    """A checked call, and where its arguments stand."""
+    """A checked call, and where its arguments stand. `items` has each field and locality."""
 
     value: Any
     span: Span
     spans: Mapping[str, Span]
+    items: Sequence[tuple[object, Span]] = ()
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -46,14 +47,15 @@ class Binder:
         construct = self._construct(expression, kind)
         assert isinstance(expression, tree.Call)
         arguments = self._arguments(expression, construct)
-        values = {}
+        values, items = {}, list[tuple[object, Span]]()
         for name, given in arguments.items():
             with self.scope.recovering():
-                values[name] = self._value(construct, name, given)
+                values[name] = self._value(construct, name, given, items)
         if len(values) < len(arguments):
             raise AlreadyReported
         spans = {name: given[0].span for name, given in arguments.items()}
-        return Bound(validated(construct, values, spans, expression.span), expression.span, spans)
+        value = validated(construct, values, spans, expression.span)
+        return Bound(value, expression.span, spans, items)
 
     def _construct(self, expression: tree.Expression, kind: str) -> type[Construct]:
         choices = CALLS[kind]
@@ -114,7 +116,14 @@ class Binder:
             return construct.trailing
         return slots[-1] if marker(construct, slots[-1], Variadic) else ""
 
-    def _value(self, construct: type[Construct], name: str, given: list[tree.Expression]) -> object:
+    def _value(
+        self,
+        construct: type[Construct],
+        name: str,
+        given: list[tree.Expression],
+        items: list[tuple[object, Span]],
+    ) -> object:
+        """Adds to `items` what each expression of `given` stands for."""
         takes = marker(construct, name, Takes)
         if takes is None:
             constants = tuple(map(self.constants.evaluate, given))
@@ -131,6 +140,7 @@ class Binder:
         for expression in given:
             with self.scope.recovering():
                 found.append(resolve(expression))
+                items += [(value, expression.span) for value in found[-1]]
         if len(found) < len(given):
             raise AlreadyReported
         values = tuple(dict.fromkeys(value for values in found for value in values))

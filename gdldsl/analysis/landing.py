@@ -117,10 +117,10 @@ class Landing:
             part.site for part in parts
         ):
             own = [field for field, p in self.inputs.items() if p.site.rows == target.site.rows]
-            return self.builder.derive(Local(fields=(name, *own), depth=1), span, target)
+            return self.builder.read_out(Local(fields=(name, *own), depth=1), span, target)
         if any(self.context.is_affine(content) for part in parts for content in part.contents):
             self.builder.derive(Linear(fields=(name,)), span)  # refuses, and says why
-        return self.builder.derive(Readout(fields=(name,)), span, target)
+        return self.builder.read_out(Readout(fields=(name,)), span, target)
 
     def anchored(self, name: str, target: Target, is_point: bool, span: Span) -> str:
         """Makes the result move under `translate` exactly if the output is a point."""
@@ -161,7 +161,7 @@ class Landing:
                 span,
                 "add such an input, or declare the output as a `vector`",
             )
-        name = min(points, key=remoteness)
+        name = self.builder.anchors[target.name] = min(points, key=remoteness)
         if surplus := tuple(Counter(self.inputs[name].site.axes) - Counter(site.axes)):
             name = self.builder.derive(Pool(x=name, over=surplus, by="mean"), span)
         if self._has(name, target):

@@ -1,6 +1,6 @@
 """Turns expressions into named stages of one operation each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from keyword import iskeyword
 from typing import NamedTuple
 
@@ -8,8 +8,9 @@ from gdldsl import limits
 from gdldsl.analysis.calls import Binder, Bound
 from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.model import AnyOperation, Stage
-from gdldsl.blueprint.networks import External, Network, Readout
+from gdldsl.blueprint.networks import External, Network, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Refine
@@ -26,6 +27,14 @@ class Target(NamedTuple):
     typed: Typed
 
 
+class Mention(NamedTuple):
+    """A field or locality that the spec gives to a network. `label` names it in a message."""
+
+    given: str | Locality
+    label: str
+    span: Span
+
+
 class StageBuilder:
     def __init__(self, binder: Binder, translated: frozenset[str]) -> None:
         self.binder, self.scope = binder, binder.scope
@@ -34,6 +43,8 @@ class StageBuilder:
         self.context = Context(Domains(binder.domains), self.parts, translated, self.inputs)
         self.stages: dict[str, Stage] = {}
         self.spans: dict[str, Span] = {}
+        self.mentions: dict[str, list[Mention]] = {}  # of each stage
+        self.anchors: dict[str, str] = {}  # the input that each predicted point starts from
         self.meaning: dict[str, str] = {}  # the input or stage that each declared name stands for
         self.statement = ""  # anonymous stages are named after it
         binder.resolvers["field"] = lambda expression: [self.build(expression)]
@@ -48,6 +59,7 @@ class StageBuilder:
         if result == next(reversed(self.stages), None) and result not in self.meaning.values():
             self.stages[name] = self.stages.pop(result).model_copy(update={"name": name})
             self.parts[name], self.spans[name] = self.parts.pop(result), self.spans.pop(result)
+            self.mentions[name] = self.mentions.pop(result)
             result = name
         self.meaning[name] = result
         return result
@@ -68,8 +80,13 @@ class StageBuilder:
         """Adds a stage that the spec implies."""
         return self.add(Bound(operation, span, {}), target)
 
+    def read_out(self, operation: Network, span: Span, target: Target) -> str:
+        """Adds an output's implied last stage, whose first field is the expression at `span`."""
+        return self.add(Bound(operation, span, {}, [(operation.fields[0], span)]), target)
+
     def add(self, bound: Bound, target: Target | None = None, name: str = "") -> str:
         operation: AnyOperation = bound.value
+        mentions = []
         if isinstance(operation, Network):
             scales = self.context.scales(operation.fields)
             kind = target.typed.type if target else None
@@ -79,6 +96,7 @@ class StageBuilder:
                 if not isinstance(operation, Readout):
                     operation = Readout(fields=(self.add(bound),))
             fields = tuple(self.at_scales(each, scales, bound.span) for each in operation.fields)
+            mentions = self._mentions(bound, operation, fields)
             operation = operation.model_copy(update={"fields": fields})
         with bound.locating():
             if target is None:
@@ -95,7 +113,20 @@ class StageBuilder:
         lands_in = target.name if target else None
         self.stages[name] = Stage(name=name, operation=operation, parts=parts, lands_in=lands_in)
         self.parts[name], self.spans[name] = parts, bound.span
+        self.mentions[name] = mentions
         return name
+
+    def _mentions(self, bound: Bound, operation: Network, refined: Sequence[str]) -> list[Mention]:
+        """`refined` has the names under which the stage reads the operation's fields."""
+        spans, mentions = dict(reversed(bound.items)), []
+        for field, name in zip(operation.fields, refined, strict=True):
+            if field in spans:
+                label = f"`{field}`" if field in self.meaning else "this field"
+                mentions.append(Mention(name, label, spans[field]))
+        for where in operation.within if isinstance(operation, Wired) else ():
+            if where in spans:
+                mentions.append(Mention(where, f"this `{where.call}`", spans[where]))
+        return mentions
 
     def _check_external(self, operation: External, bound: Bound, lands: bool) -> None:
         block, span = operation.block, bound.spans["block"]
@@ -117,7 +148,7 @@ class StageBuilder:
         """Takes back all but the first `count` stages."""
         while len(self.stages) > count:
             name, _ = self.stages.popitem()
-            del self.parts[name], self.spans[name]
+            del self.parts[name], self.spans[name], self.mentions[name]
 
     def coarser_site(self, name: str, site: Site) -> Site | None:
         """Where `name` is, if its only part is on a parent of `site` or on the sample."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.analysis import Analysed, analyse
+from gdldsl.analysis import Analysed, analyse, unread_operands
 from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
 from gdldsl.editor.formatter import BYTE_ORDER_MARK, plain_lines
 from gdldsl.editor.outline import Outline, Statement
@@ -56,14 +56,15 @@ class Document:
         """All of compiling but the writing of code, which finds no error."""
         if isinstance(self.analysed, GdlError):
             return Derived(self.early_diagnostics)
-        analysed, program, group = self.analysed, None, ""
+        analysed, program = self.analysed, None
         try:
             program = Program(analysed.blueprint)
             plan = lower_program(program)
-            refusals, group = plan.warnings, plan.group
         except Refusal as refusal:
-            refusals = (refusal,)
-        return Derived(analysed.warnings + analysed.diagnostics(refusals), program, group)
+            return Derived(analysed.warnings + analysed.diagnostics([refusal]), program)
+        errors, unheard = unread_operands(analysed, program.ignored)
+        warnings = analysed.warnings + unheard + analysed.diagnostics(plan.warnings)
+        return Derived(errors or warnings, program, plan.group)
 
     @cached_property
     def program(self) -> Program | None:

@@ -94,7 +94,7 @@ class AffineStage(NetworkStage):
             terms = list(self._terms(part))
             if self.stage.lands_in:
                 heads = self.heads(part)
-                self._check_connected(terms, heads[0])
+                self._check_connected(terms, heads)
                 codes = [self._sum(terms, part, head) for head in heads]
                 results.append(self.landed(part, codes, centre=self.affine.bias))
             else:
@@ -115,7 +115,8 @@ class AffineStage(NetworkStage):
         codes = [self._sum(terms, part, target) for target in targets or [layout]]
         return joined(codes), Value(tuple(map(Content, targets)))
 
-    def _check_connected(self, terms: list[Term], target: Layout) -> None:
+    def _check_connected(self, terms: list[Term], heads: list[Layout]) -> None:
+        target = heads[0]
         heard = {term.piece.name for term in terms if self._connects(term.piece.layout, target)}
         lost = dict.fromkeys(term.piece.name for term in terms if term.piece.name not in heard)
         message = (
@@ -125,8 +126,10 @@ class AffineStage(NetworkStage):
         remedy = "use `local`, which can multiply fields with each other"
         if not heard and not (self.affine.bias and self._connects(Layout((), 1), target)):
             raise Refusal(Code.FORCED_ZERO, message, remedy)
-        if lost:
-            self.program.warnings.append(Refusal(Code.UNHEARD, message, remedy, self.stage.name))
+        pieces = (term.piece for term in terms)
+        heard |= {p.name for p in pieces for extra in heads[1:] if self._connects(p.layout, extra)}
+        unheard = (port for port in self.ports if self.operands.name(port) in lost.keys() - heard)
+        self.program.ignored[self.stage.name].update(unheard)
 
     def _on_rows(self, rows: str | None) -> list[Piece]:
         ports = (port for port in self.ports if port.site.rows == rows)

@@ -128,7 +128,6 @@ class ModelUnit(Unit):
 
     def _search(self, search: Search) -> str:
         ports = self.program.context.ports(search.inputs)
-        self.program.placed.add(search.points)
         points, *cell = (self.get(self.program.operand(port.name, port.site)) for port in ports)
         arguments = quoted(search.points), points, self.owners(ports[0].site.rows, None)
         if isinstance(search, Radius):

@@ -45,7 +45,6 @@ class Displacements:
         return None
 
     def _step(self, point: Piece, code: str, space: str) -> Piece:
-        self.program.placed.update(port.name for port in self.read)
         channels = point.layout.features // self.program.domains.dimensions(space)
         piece = point._replace(name=f"{point.name}_step", code=code)
         return self.operands.standardized(piece, channels, centre=False)

@@ -1,14 +1,13 @@
-"""Refuses an output that the symmetry leaves no freedom, and warns of an input that it hides."""
+"""Refuses an output that the symmetry leaves no freedom."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from gdldsl.algebra import invariants
 from gdldsl.algebra.permutations import is_flowing
 from gdldsl.analysis.liveness import needed_sites
-from gdldsl.blueprint.derivatives import Derivative
-from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output, Stage
-from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering.cells import without_cells
@@ -81,19 +80,3 @@ def _check(
     if equal:
         message = f"the symmetry forces all logits of `{name}` to be equal: {move} permutes them"
         raise Refusal(Code.FORCED_ZERO, message, remedy, name)
-
-
-def unplaced_points(program: Program) -> Iterator[Refusal]:
-    """Under all translations, a point is heard only through its step from another."""
-    built = [stage.operation for stage in program.blueprint.stages if stage.built]
-    given = {name for each in built for name in each.operands}
-    moved_on = {
-        name for each in built if not isinstance(each, Local | Derivative) for name in each.operands
-    }
-    for field in program.blueprint.inputs:
-        kind, name = field.typed.type, field.name
-        slides = isinstance(kind, Point) and kind.space in program.group.sliding
-        if slides and name in given - moved_on - program.placed:
-            message = f"no output depends on `{name}`, since `translate` hides where one point is"
-            remedy = "add a locality, such as `radius` or `everywhere`, that compares the points"
-            yield Refusal(Code.UNHEARD, message, remedy, name)

@@ -18,7 +18,7 @@ from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
 from gdldsl.lowering.capped import CappedStage
 from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
-from gdldsl.lowering.forced import check_landing, check_output, unplaced_points
+from gdldsl.lowering.forced import check_landing, check_output
 from gdldsl.lowering.geometric import GeometricStage, is_geometric
 from gdldsl.lowering.local import LocalStage
 from gdldsl.lowering.plan import Binding, ModuleClass, Plan, ResultTuple, call, quoted, user
@@ -27,6 +27,7 @@ from gdldsl.lowering.results import returned
 from gdldsl.lowering.sums import combined
 from gdldsl.lowering.transport import AnchorStage, TransportStage
 from gdldsl.lowering.unit import Unit, site_name, without_unused
+from gdldsl.lowering.unused import unused_ports
 
 
 def lower(blueprint: Blueprint) -> Plan:
@@ -50,7 +51,6 @@ def lower_program(program: Program) -> Plan:
         except Refusal as refusal:
             refusal.about = stage.name
             raise
-    program.warnings += unplaced_points(program)
     return _plan(program, unit)
 
 
@@ -99,6 +99,7 @@ def _add_stage(program: Program, unit: ModelUnit, stage: Stage) -> None:
     lowered = _lowering(program, stage)
     codes, values = zip(*lowered.lower(), strict=True)
     program.lowered[stage.name] = lowered
+    program.ignored[stage.name] |= unused_ports(program, stage, lowered.unit, codes)
     if len(codes) > 1:
         named = zip(parts, codes, strict=True)
         codes = tuple(

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -63,7 +64,7 @@ class Program:
         self.classes: list[ModuleClass] = []
         self.blocks: dict[str, tuple[int, int]] = {}  # each external block's features and width
         self.cell_shapes: dict[Index, tuple[int, ...]] = {}
-        self.placed: set[str] = set()  # the points whose steps from others some stage reads
+        self.ignored = defaultdict[str, set[Port]](set)  # what each stage takes and does not use
         self.lowered: dict[str, object] = {}  # what lowered each stage that is a module
         self.shapes: dict[tuple[str, Site], str] = {}  # of the values, in words
         self.weights = 0

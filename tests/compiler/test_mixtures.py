@@ -148,14 +148,14 @@ def test_a_state_of_one_channel_still_gives_logits_that_vary():
     assert model(randn(8, 2)).std(0).min() > 1e-6
 
 
-def test_a_gradient_by_a_point_that_translations_hide_is_warned_of():
-    warnings = compile_text(
-        spec(
-            SLIDING + "input x: scalar  input at: point(S)  output e: scalar = local(x, at)"
-            " output force: vector(S) = gradient(e, at)"
+def test_a_gradient_by_a_point_that_translations_hide_is_refused():
+    with pytest.raises(GdlError, match="`translate` hides where one point is"):
+        compile_text(
+            spec(
+                SLIDING + "input x: scalar  input at: point(S)  output e: scalar"
+                " output force: vector(S) = gradient(e, at)"
+            )
         )
-    ).warnings
-    assert ["`translate` hides where one point is" in each.message for each in warnings] == [True]
 
 
 @pytest.mark.parametrize(("size", "name", "share"), [(54, "S54", 1), (53, "A53", 2)])

@@ -169,7 +169,8 @@ def test_message_passing_is_exactly_as_strong_as_weisfeiler_lehman():
 def test_an_output_reads_the_part_that_refine_leaves_where_it_is():
     model = build(
         "domain p = set() domain a = set(within=p) input x: scalar on a input s: scalar "
-        "output y: scalar = refine(local(coarsen(local(x, s), to=p)))"
+        "stage h = local(x, s)  output z: scalar on a = h "
+        "output y: scalar = refine(local(coarsen(h, to=p)))"
     )
     owners = torch.tensor([0, 1])
-    assert model(randn(2), randn(2), a_batch=owners, p_batch=owners).shape == (2,)
+    assert model(randn(2), randn(2), a_batch=owners, p_batch=owners).y.shape == (2,)

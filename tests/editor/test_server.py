@@ -81,16 +81,20 @@ async def test_an_error_comes_with_its_code_and_remedy_and_goes_when_fixed(clien
     assert (after.version, list(after.diagnostics)) == (1, [])
 
 
+SLIDING = "domain S = space(2) symmetry translate(S) "
+
+
 @pytest.mark.parametrize(
     ("text", "codes"),
     [
         ("", ["E100"]),
         (spec("const a =\ninput x scalar\noutput y: scalar"), ["E100", "E100"]),
         (spec("symmetry negate(y)\ninput x: scalar\noutput y: scalar"), ["E303"]),
-        (spec("symmetry negate(x) input x: scalar output y: scalar = linear(x)"), ["W002"]),
+        (spec("symmetry negate(x) input x: scalar output y: scalar = linear(x)"), ["E205"]),
+        (spec(SLIDING + "input x: scalar input at: point(S) output y: scalar"), ["W002"]),
         ("#" * 100_001, ["E002"]),
     ],
-    ids=["empty", "syntax", "lowering", "warning of lowering", "long"],
+    ids=["empty", "syntax", "lowering", "unread", "warning of lowering", "long"],
 )
 async def test_each_phase_reports(client, text, codes):
     document, found = await opened(client, text)

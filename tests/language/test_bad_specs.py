@@ -218,7 +218,7 @@ def test_whole_file_errors(text, code):
         (SET + "locality n = everywhere(a)\noutput y: scalar on a = local(x)", "W001", "n"),
         (GRAPH + "output y: scalar", "W001", "e"),
         (LABELS + "symmetry permute(L)" + OUT, "W001", "L"),
-        ("symmetry negate(x)  input x: scalar  output y: scalar = linear(x)", "W002", "x"),
+        (PLANE + "symmetry translate(S)  input at: point(S)" + OUT, "W002", "at"),
     ],
 )
 def test_what_has_no_effect_gets_a_warning(body, code, name):
