@@ -46,6 +46,8 @@ def trace(
     def flat(*values: Any) -> tuple[Tensor, ...]:
         return tuple(function(dict(zip(arguments, values, strict=True))).values())
 
+    # The derivative of `clamp` works in place, which no program may.
+    decompositions = {torch.ops.aten.logical_and_.default: torch.logical_and, **decompositions}
     examples = list(map(example, arguments.values()))
     # These libraries take a convolution only from some size on, which the trace would then demand.
     with torch.no_grad(), mode, nnpack.flags(False), mkldnn.flags(False, allow_tf32=None):
