@@ -8,8 +8,16 @@ from typing import Annotated
 
 import typer
 
-from gdldsl.cli.common import Bindings, Settings, SpecArgument, compile_and_warn, read_and_tell
+from gdldsl.cli.common import (
+    Bindings,
+    Settings,
+    SpecArgument,
+    bound_fields,
+    compile_and_warn,
+    read_and_tell,
+)
 from gdldsl.cli.options import Overwrite, weight_files
+from gdldsl.diagnostics import Span
 
 
 def check(
@@ -83,9 +91,11 @@ def check(
         runs_on = choose_device(device)
     found = None
     if data:
+        from gdldsl.data.positions import check_positions
         from gdldsl.orbits import check_data
 
         dataset = read_and_tell(data, compiled.blueprint, bindings)
+        check_positions([data], compiled.blueprint, bound_fields(bindings), Span(str(data)))
         found = check_data(dataset, seed=seed, tolerance=data_tolerance)
     # What a user's code prints must not end up in the report.
     with redirect_stdout(sys.stderr):

@@ -11,18 +11,19 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
 from gdldsl.data.role_parts import PartedArchive
-from gdldsl.diagnostics import Code, Refusal, listing
+from gdldsl.diagnostics import Code, Refusal, Span, listing
 
 
 def check_positions(
     files: Sequence[Path],
     blueprint: Blueprint,
     bound: Collection[str],
+    span: Span,
     *,
-    is_training: bool,
+    is_training: bool = True,
     one_hot: Collection[str] = (),
 ) -> None:
-    """Refuses a category whose numbers, in all the NPZ `files`, may be its declared values.
+    """Raises GdlError for a category whose numbers, in all NPZ `files`, may be declared values.
 
     Once training data has shown that they are positions, only a declared -1 leaves a doubt, since
     as a position it would drop the target.
@@ -42,7 +43,7 @@ def check_positions(
         held = _numbers_held(archives, blueprint, bound, field.name)
         doubtful = [n for n in sorted(held & values) if n == NO_CLASS or classes[n] != n]
         if held - {NO_CLASS} <= values and doubtful and (is_training or NO_CLASS in held):
-            raise _ambiguous(field, sorted(held), doubtful[0])
+            raise _ambiguous(field, sorted(held), doubtful[0]).at(span)
 
 
 def _numbers_held(

@@ -95,12 +95,10 @@ def _check_positions(dataset: Dataset, files: Stored, is_training: bool) -> None
         [s.path for s in dataset.shards] if isinstance(dataset, Shards) else [Path(dataset.path)]
     )
     one_hot = files.reader.one_hot if files.reader else ()
-    try:
-        check_positions(
-            paths, files.blueprint, files.bound, is_training=is_training, one_hot=one_hot
-        )
-    except Refusal as refusal:
-        raise refusal.at(Span(dataset.path)) from None
+    span = Span(dataset.path)
+    check_positions(
+        paths, files.blueprint, files.bound, span, is_training=is_training, one_hot=one_hot
+    )
 
 
 @contextmanager

@@ -146,6 +146,11 @@ def test_plain_positions_train(declared, held):
     assert run.predict("data.npz")["y"].shape == (30, declared.count(",") + 1)
 
 
+def test_the_check_of_data_refuses_them_too():
+    write("c.gdl", classifier([-1, 0, 1]))
+    assert "`y` is ambiguous" in gdlc(f"gdlc check c.gdl --data {saved(x=X, y=ROWS % 3 - 1)}")[1]
+
+
 def test_one_hot_rows_leave_no_doubt():
     run = train(classifier([1, 0]), [(x, np.eye(2)[int(x > 0)]) for x in X])
     assert 0 <= run.metrics["test"]["y"]["accuracy"] <= 1
