@@ -23,6 +23,7 @@ SHAPES = """model S {
   domain v = set()  domain e = edges(v)
   output label: scalar = pool(local(within=along(e), width=4, depth=1), over=v)
 }"""
+BRIEFLY = "--data line.csv --seconds 0.01 --seeds 1 --sizes 4"
 CUBE = "OFF\n8 1 0\n" + "".join(f"{i & 1} {i >> 1 & 1} {i >> 2}\n" for i in range(8)) + "3 0 1 2\n"
 
 
@@ -167,13 +168,14 @@ def test_another_file_is_replaced_only_with_overwrite(home, command, file):
 @pytest.mark.parametrize(
     ("command", "file"),
     [
-        ("ablate line.gdl --data line.csv -o out", "out/curves.png"),
-        ("ablate line.gdl --data line.csv -o out", "out/ablated.gdl"),
+        (f"ablate line.gdl {BRIEFLY} -o out", "out/curves.png"),
+        (f"ablate line.gdl {BRIEFLY} -o out", "out/ablated.gdl"),
         ("transfer line.gdl --plot figure.png", "figure.png"),
         ("check line.gdl --save .", "replay.py"),
     ],
 )
 def test_long_commands_refuse_before_their_work(home, command, file):
+    write("line.gdl", LINE.replace("}", "symmetry negate(x) & negate(y) }"))
     write(file, "mine")
     assert_refused(f"gdlc {command}", f"{file}: error[E001]")
 
