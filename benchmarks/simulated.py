@@ -29,6 +29,7 @@ class Backend(backend_registration._DummyBackendModule):
     """What `torch.get_device_module` gives, with the names of `torch.cuda`."""
 
     mode = "default"
+    has_float64 = True  # without it, the device raises what MPS does
 
     def set_sync_debug_mode(self, mode):
         self.mode = mode
@@ -59,6 +60,8 @@ class OnDevice(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, values):
+        if values.dtype == torch.float64 and not BACKEND.has_float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64 dtype")
         layout = values.shape, values.stride(), values.storage_offset()
         tensor = cls._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)
         tensor.on_host = values

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 aten = torch.ops.aten
 
+REDUCTIONS = {aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default}
+
 
 def _index_add(x: Tensor, axis: int, index: Tensor, values: Tensor) -> Tensor:
     """It would become a ScatterND, in which onnxruntime's threads race on repeated indices."""
@@ -45,6 +47,15 @@ def onnx_decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
+def _count_axes_forwards(program: ExportedProgram) -> None:
+    """Before 1.32, onnxruntime does not reduce an empty tensor along a negative axis."""
+    for node in program.graph.nodes:
+        if node.target in REDUCTIONS and len(node.args) > 1 and node.args[1]:
+            rank = max(node.args[0].meta["val"].dim(), 1)
+            node.update_arg(1, [axis % rank for axis in node.args[1]])
+    program.graph_module.recompile()
+
+
 def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:
     """Calls the open sizes after the spec's domains, rather than `s0` and so on."""
     shapes = {name: a.shape for name, a in arguments(blueprint).items()}
@@ -62,6 +73,7 @@ def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:
 def write_onnx(program: ExportedProgram, blueprint: Blueprint) -> bytes:
     from onnxscript import optimizer
 
+    _count_axes_forwards(program)
     written = torch.onnx.export(
         program,
         input_names=list(arguments(blueprint)),

@@ -78,17 +78,25 @@ class OneHot(nn.Module):
 
 
 class Exact(nn.Module):
-    """A float64 constant, held as its bits so that `.float()` does not round it for good."""
+    """A float64 constant, held as its bits so that `.float()` does not round it for good.
+
+    Other dtypes read it from `rounded`, the bits of its float32, since MPS has no float64.
+    """
 
     bits: Tensor
+    rounded: Tensor
 
     def __init__(self, values: Tensor) -> None:
         super().__init__()
-        bits = values.contiguous().view(torch.int64).to(torch.get_default_device(), copy=True)
-        self.register_buffer("bits", bits, persistent=False)
+        values, device = values.contiguous(), torch.get_default_device()
+        bits, rounded = values.view(torch.int64), values.float().view(torch.int32)
+        self.register_buffer("bits", bits.to(device, copy=True), persistent=False)
+        self.register_buffer("rounded", rounded.to(device), persistent=False)
 
     def forward(self, like: Tensor) -> Tensor:
-        return self.bits.view(torch.float64).to(like.dtype)
+        if like.dtype == torch.float64:
+            return self.bits.view(torch.float64)
+        return self.rounded.view(torch.float32).to(like.dtype)
 
 
 class FixedMap(nn.Module):
