@@ -6,6 +6,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
+
 MOMENTUM, DECAY = 0.95, 0.99
 REFRESH = 20  # steps between two searches for the bases
 LARGEST_SIDE = 512  # a longer side of a matrix keeps its own basis
@@ -14,6 +16,11 @@ LARGEST_SIDE = 512  # a longer side of a matrix keeps its own basis
 # and then the steps. float64 is for runs that can be repeated, so there a fixed ramp on the
 # diagonal chooses them, and a direction with next to no gradient takes next to no step.
 RAMP, LEAST_SPREAD = 1e-4, 1e-3  # beside the trace, and the largest spread
+
+
+def _factorable(matrices: Tensor) -> Tensor:
+    """MPS has no float64, and not every factorization."""
+    return matrices.cpu() if matrices.device.type in WITHOUT_FLOAT64 else matrices
 
 
 class _Stack:
@@ -46,12 +53,14 @@ class _Stack:
                 ramp = torch.arange(count, 0, -1, dtype=moment.dtype, device=moment.device) / count
                 moment = moment + ((RAMP * trace + 1e-16) * ramp).diag_embed()
             if side not in self.bases:
-                self.bases[side] = torch.linalg.eigh(moment.double())[1].flip(2).to(moment.dtype)
+                vectors = torch.linalg.eigh(_factorable(moment).double())[1]
+                self.bases[side] = vectors.flip(2).to(moment.dtype).to(moment.device)
                 continue
             image = moment @ self.bases[side]
             order = (self.bases[side] * image).sum(1).argsort(1, descending=True)
             self.square = self.square.take_along_dim(order.unsqueeze(3 - side), side)
-            self.bases[side] = torch.linalg.qr(image.take_along_dim(order[:, None], 2))[0]
+            image = _factorable(image.take_along_dim(order[:, None], 2))
+            self.bases[side] = torch.linalg.qr(image)[0].to(moment.device)
 
     def changes(self, step: int) -> tuple[Tensor, ...]:
         """For each weight, the direction to descend along at `step`, from 0."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.feed import choose_device
+from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 from gdldsl.training.tensor_cores import float32_arithmetic
 
 T = TypeVar("T")
@@ -92,7 +93,7 @@ def assemble(
         remedy = "choose 32, 64, tf32 or bf16, which has the range that float16 lacks"
         raise error(Code.ARGUMENT, message, Span("--precision"), remedy)
     chosen = choose_device(device)
-    if chosen.type == "mps" and mode == "64-true":
+    if chosen.type in WITHOUT_FLOAT64 and mode == "64-true":
         raise error(Code.ARGUMENT, "MPS has no float64", Span("--precision"), "use `--device cpu`")
     if chosen.type == "cuda" and mode == "bf16-mixed" and not torch.cuda.is_bf16_supported():
         raise error(Code.ARGUMENT, "this GPU has no bfloat16", Span("--precision"), "choose 32")
