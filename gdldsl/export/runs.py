@@ -41,10 +41,11 @@ def destination(run: Path, out: Path | None, format_name: str | None) -> tuple[P
 def _read_spec(run: Path) -> tuple[list[str], Mapping[str, Span]]:
     """The `external` stages of the run's spec, and the places of its names. It may have none."""
     try:
-        blueprint, spans, _ = analyse_file(run / SPEC)
+        analysed = analyse_file(run / SPEC)
     except GdlError:
         return [], {}
-    return [s.name for s in blueprint.stages if isinstance(s.operation, External)], spans
+    stages = analysed.blueprint.stages
+    return [s.name for s in stages if isinstance(s.operation, External)], analysed.spans
 
 
 def export_run(
