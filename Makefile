@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+FLOORS ?= .venv-floors
 
-.PHONY: install demo test lint generated
+.PHONY: install demo test floors lint generated
 
 install: $(READY)
 
@@ -22,6 +23,20 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+
+# uv fetches and unpacks in parallel, and an older torch comes with several GB of CUDA libraries.
+$(FLOORS)/.ready: pyproject.toml .ci/floors.py
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/python .ci/floors.py >$(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet uv
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --editable '.[all,dev]' \
+		--constraints $(FLOORS)/floors.txt --build-constraints $(FLOORS)/floors.txt
+	touch $@
+
+# uv compiles no bytecode, so Python must be free to keep what it compiles.
+floors: $(FLOORS)/.ready
+	PYTHONDONTWRITEBYTECODE= $(FLOORS)/bin/python -m pytest --quiet --numprocesses auto \
+		--maxprocesses 8 --disable-warnings @.ci/floor-tests.txt
 
 lint: $(READY)
 	$(BIN)/ruff check .
