@@ -116,8 +116,7 @@ def _table(path: Path, text: str, ids: Ids, job: Job) -> tuple[Columns, Ids]:
         body = headed_by(body, 0)
     if _starts_by_counting(body):
         first = text.split("\n", int(body.line_numbers[0]))[body.line_numbers[0] - 1]
-        # pandas writes no spaces between its cells, and no comment above them.
-        is_pandas = " " not in first.strip() and not cells.comments
+        is_pandas = " " not in first.strip()  # It puts no spaces between cells.
         if not {"0", "1"} <= ids.known or (is_pandas and _is_pandas_header(body, ids, job)):
             body = headed_by(body, 0)
     return Columns(job, cells, body), ids
@@ -142,7 +141,7 @@ def _is_pandas_header(body: Cells, ids: Ids, job: Job) -> bool:
         return not is_edge
     if precedent.layout and counts_columns(precedent.layout.header):
         return True
-    if not is_likely_edge(to_numbers(block.words)[block.codes].T):
+    if not body.comments and not is_likely_edge(to_numbers(block.words)[block.codes].T):
         raise in_doubt(body, "an edge")
     return False
 

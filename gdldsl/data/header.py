@@ -103,11 +103,12 @@ def below_header(
                 return headed_by(cells, row)
             continue
         is_data = sum(word in ids for word in words) > len(named)
+        is_data = is_data and not _has_words_above_numbers(cells, row)
         if (is_data and not _is_pandas_header(cells, row)) or _has_class(
             cells, row, classes, named
         ):
             break
-        if named and _is_id_like_a_name(cells, row, named, is_headerless):
+        if named and _is_data_with_a_name(cells, row, named, is_headerless):
             break
         if named or (any(words) and not words[0]):
             return headed_by(cells, row)
@@ -131,6 +132,16 @@ def _numbers(words: Sequence[str]) -> Array:
     return ~np.isnan(to_numbers(words))
 
 
+def _has_words_above_numbers(cells: Cells, row: int) -> bool:
+    """As the header `u,v,w` has, where nodes are called `u` and `v` too."""
+    words = cells.row(row)
+    if len(cells) < row + 2 or _numbers(words).any():
+        return False
+    is_odd = [n > 1 and fold(word) not in MISSING_WORDS for n, word in enumerate(words)]
+    below = cells.words[cells.codes[row + 1 : row + TITLE_ROWS]]
+    return any(_numbers(list(below[:, column])).all() for column in np.flatnonzero(is_odd))
+
+
 def _has_class(cells: Cells, row: int, classes: Collection[str], named: Sequence[str]) -> bool:
     """Whether `row` has one of `classes`, in a column that has one in the next row too."""
     words, below = cells.row(row), cells.row(min(row + 1, len(cells) - 1))
@@ -142,14 +153,16 @@ def _has_class(cells: Cells, row: int, classes: Collection[str], named: Sequence
     return bool((is_class & ~_numbers(words)).any()) and len(named) < 2
 
 
-def _is_id_like_a_name(cells: Cells, row: int, named: Sequence[str], is_headerless: bool) -> bool:
+def _is_data_with_a_name(cells: Cells, row: int, named: Sequence[str], is_headerless: bool) -> bool:
     """Whether `row` is data that happens to hold a field's name, as the node `x` in `x,1,0`."""
     words = cells.row(row)
     if fold(named[0]) in ID_NAMES or len(named) > 1 or not _numbers(words).any():
         return False
     below, firsts = cells.row(min(row + 1, len(cells) - 1)), cells.codes[row:, 0]
     is_id = named[0] == words[0] and len(np.unique(firsts)) == len(firsts)
-    return (is_headerless or is_id) and bool((_numbers(words) == _numbers(below)).all())
+    own = cells.codes[row:, words.index(named[0])]
+    is_data = is_headerless or is_id or (own[1:] == own[0]).any()
+    return bool(is_data and (_numbers(words) == _numbers(below)).all())
 
 
 def _filled_width(cells: Cells) -> int:
@@ -184,6 +197,9 @@ def _is_heading(words: Sequence[str], columns: ColumnsOf, is_doubted: bool) -> b
     fits, is_text, is_empty, is_missing = _kinds(words, columns)
     if counts_columns(words):
         return not fits.all()
+    numbers = [word for word, is_number in zip(words, _numbers(words), strict=True) if is_number]
+    if is_text.any() and len(numbers) > 2 and counts_columns(numbers) and not is_doubted:
+        return True  # pandas' numbers, beside a column that was given a name
     if is_doubted:
         read = {field: {fold(words[c]) for c in own} for field, own in columns.items()}
         is_named = any(fold(field.name) in own for field, own in read.items())

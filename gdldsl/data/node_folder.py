@@ -8,7 +8,7 @@ import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.cells import read_text
-from gdldsl.data.columns import Columns, Job
+from gdldsl.data.columns import TARGET_NAMES, Columns, Job
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.edge_list import read_edge_list
 from gdldsl.data.fields import Field, only_set, sources
@@ -43,7 +43,9 @@ def read_node_folder(
     lists = {name: _file(others, blueprint, name, general, "edge list") for name in blueprint.edges}
     others = [file for file in others if file not in lists.values()]
     path = _file(others, blueprint, nodes, NODE_WORDS, "node table")
-    table, keys, ids = _node_table(path, Job("nodes", blueprint, nodes, recorder, ID_NAMES))
+    table, keys, ids = _node_table(
+        path, Job("nodes", blueprint, nodes, recorder, [*ID_NAMES, *TARGET_NAMES])
+    )
     arrays = table.read(fields, keys)
     rest = [file for file in files if file != path and file not in lists.values()]
     outputs = [field for field in fields if field.is_target and field.rows == nodes]

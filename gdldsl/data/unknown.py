@@ -25,7 +25,7 @@ _KIND_OF = {f".{suffix}": kind for kind, (own, _) in _KINDS.items() for suffix i
 
 def check_readable(file: Path) -> None:
     if (kind := _KIND_OF.get(plain_name(file).suffix)) and file.exists():
-        message = f"by its name this is a kind of {kind}, which gdlc does not read"
+        message = f"gdlc reads no {kind}, which this is by its name"
         raise Refusal(Code.DATA_FORMAT, message, _KINDS[kind][1])
 
 
@@ -35,7 +35,7 @@ def unknown_folder(folder: Path) -> Refusal:
     inner = [file for path in folders[:SAMPLED_FOLDERS] for file in _below(path)]
     parts = [_described(files)] if files else []
     if folders:
-        parts.append(f"the folders {listing(f.name for f in folders)}, with {_described(inner)}")
+        parts.append(f"{listing(f'{each.name}/' for each in folders)}, with {_described(inner)}")
     kinds = Counter(_KIND_OF.get(plain_name(file).suffix) for file in files + inner)
     remedy = (
         "give a folder with NPZ, XYZ or mesh files, a graph6 file, `nodes.csv` and `edges.csv`, "

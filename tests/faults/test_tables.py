@@ -363,6 +363,8 @@ def test_a_list_is_as_directed_as_it_says(heading, is_directed):
 def test_pandas_header_of_numbers_is_no_edge():
     nodes = "x,y\n" + "1,a\n" * 60
     assert links(graph("0,1\n5,7\n7,5\n2,9\n9,2\n", nodes)) == both_ways((5, 7), (2, 9))
+    assert links(graph("# saved\n0,1\n0,1\n5,7\n", nodes)) == both_ways((0, 1), (5, 7))
+    assert links(graph("u,v,w\nv,t,3\n", "id,x,y\nt,1,a\nu,1,a\nv,1,a\n")) == both_ways((0, 2))
     far = "".join(f"{n},{n + 29}\n" for n in range(2, 30))
     assert "may be an edge, or pandas' header" in refusal(graph, "0,1\n" + far, nodes)
     ring = "".join(f"{n},{(n + 1) % 60}\n" for n in range(60))
@@ -372,6 +374,8 @@ def test_pandas_header_of_numbers_is_no_edge():
 def test_pandas_header_of_numbers_is_no_sample():
     spec = LEAK % (1, "[0, 1]", "2")
     assert table("0,1,2\n0.5,7.0,1.5\n0.25,3.0,1.0\n", spec).num_samples == 2
+    labelled = LEAK.replace("[2]", "[3]") % (1, "range(0, 3)", "3")
+    assert table("0,1,2,price\n4,4,1,9\n", labelled).num_samples == 1
     assert table("0,1,2\n1,5,3\n2,4,1\n", spec).num_samples == 3
     assert "may be a sample" in refusal(table, "0,1,2\n9,5,3\n4,4,1\n7,7,7\n", spec)
 
@@ -417,7 +421,7 @@ def test_a_meshs_comments_may_be_in_any_encoding(name, text):
 @pytest.mark.parametrize(
     ("files", "said"),
     [
-        (["cat/1.png", "cat/2.png", "dog/1.png"], "`cat` and `dog`, with 3 images"),
+        (["cat/1.png", "cat/2.png", "dog/1.png"], "`cat/` and `dog/`, with 3 images"),
         (["1.jpg"], "1 image"),
         (["prices.csv"], "give a table by its own path"),
         (["MUTAG/raw/MUTAG_A.txt"], "the folder that has the data itself"),
