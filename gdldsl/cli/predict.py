@@ -26,12 +26,15 @@ def predict(
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
     from gdldsl.training.feed import choose_device
+    from gdldsl.training.narrow_devices import check_device
     from gdldsl.training.prediction import Predictor
     from gdldsl.training.run import StoredRun
     from gdldsl.training.run_files import run_files
 
     predictor = Predictor(StoredRun.open(run), bindings or [])
-    predictor.run.model.to(choose_device(device))
+    chosen = choose_device(device)
+    check_device(chosen, predictor.run.model, predictor.blueprint)
+    predictor.run.model.to(chosen)
     outputs, shards = predictor.outputs, shard_files(data, predictor.blueprint)
     writer = writer_beside([data], predictor.blueprint, run_files(run), overwrite)
 

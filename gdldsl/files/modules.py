@@ -3,7 +3,6 @@
 import hashlib
 import re
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 from gdldsl.files.writer import Kind
@@ -18,6 +17,8 @@ def with_header(code: str) -> str:
 
 @cache
 def _version() -> str:
+    from importlib.metadata import version  # slow, and every command imports this module
+
     return version("gdldsl")
 
 
