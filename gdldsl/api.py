@@ -137,9 +137,10 @@ def train(
     Copies of the blocks are trained, and are part of the run's model.
     """
     from gdldsl.training.experiment import Job, program_of, train_run
+    from gdldsl.training.folder import began_in_format_1
     from gdldsl.training.team import assemble
 
-    compiled = _compiled(spec, settings, bind)
+    compiled = _compiled(spec, settings, bind, stored=resume and began_in_format_1(Path(out)))
     job = Job(
         data=data,
         out=Path(out),
@@ -175,14 +176,16 @@ def _is_text(spec: Spec) -> bool:
     return isinstance(spec, str) and ("{" in spec or "\n" in spec) and not os.path.isfile(spec)
 
 
-def _compiled(spec: Spec, settings: Settings, bind: Bindings = None) -> Compiled:
+def _compiled(
+    spec: Spec, settings: Settings, bind: Bindings = None, *, stored: bool = False
+) -> Compiled:
     from gdldsl.compiler import compile_file, compile_text
 
     overrides = _assignments(settings), _assignments(bind)
     compiled = (
-        compile_text(str(spec), *overrides)
+        compile_text(str(spec), *overrides, stored=stored)
         if _is_text(spec)
-        else compile_file(Path(spec), *overrides)
+        else compile_file(Path(spec), *overrides, stored=stored)
     )
     for warning in compiled.warnings:
         warnings.warn(warning.render(), stacklevel=3)

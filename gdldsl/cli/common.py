@@ -26,11 +26,15 @@ Bindings = Annotated[
 
 
 def compile_and_warn(
-    spec: Path, settings: list[str] | None = None, bindings: list[str] | None = None
+    spec: Path,
+    settings: list[str] | None = None,
+    bindings: list[str] | None = None,
+    *,
+    stored: bool = False,
 ) -> "Compiled":
     from gdldsl.compiler import compile_file
 
-    compiled = compile_file(spec, settings or (), bindings or ())
+    compiled = compile_file(spec, settings or (), bindings or (), stored=stored)
     for warning in compiled.warnings:
         print(warning.render(), end="\n\n", file=sys.stderr)
     return compiled

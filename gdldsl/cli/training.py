@@ -7,10 +7,7 @@ import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, bound_fields, compile_and_warn
 from gdldsl.cli.options import Data, Device
-from gdldsl.cli.predict import predict
 from gdldsl.diagnostics import Span
-
-__all__ = ["predict", "train"]
 
 
 def train(
@@ -43,7 +40,12 @@ def train(
     bindings: Bindings = None,
 ) -> None:
     """Train a spec's model, and write its weights, module, metrics and logs to a run folder."""
-    compiled = compile_and_warn(spec, settings, bindings)
+    stored = False
+    if resume:  # else a fault in the spec is told before torch is imported
+        from gdldsl.training.folder import began_in_format_1
+
+        stored = began_in_format_1(out)
+    compiled = compile_and_warn(spec, settings, bindings, stored=stored)
 
     from gdldsl.training.experiment import Job, program_of, train_run
     from gdldsl.training.scores import score_lines

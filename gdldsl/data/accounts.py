@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from gdldsl.data.arrays import Ragged
+from gdldsl.data.arrays import values_of
 from gdldsl.data.cells import Cells
 from gdldsl.data.dataset import Dataset
 from gdldsl.diagnostics import counted
@@ -36,14 +36,22 @@ def in_file(path: Path | str, notes: Iterable[str]) -> list[str]:
 
 def missing_targets(dataset: Dataset, added: Mapping[str | None, int]) -> list[str]:
     """`added` has, for a domain, the number of rows that reading made up, with no targets."""
-    notes = []
-    for output in dataset.outputs:
-        values = dataset.arrays[output.name]
-        whole = (values.values if isinstance(values, Ragged) else values).size
-        whole -= added.get(output.rows, 0) * output.size
-        if missing := whole - int(dataset.targets[output.name].counts.sum()):
-            notes.append(
-                f"`{output.name}` lacks {missing:,} of its {counted(whole, 'target')}, left out of "
-                "the loss and the scores"
-            )
-    return notes
+    known = {name: int(targets.counts.sum()) for name, targets in dataset.targets.items()}
+    return left_out(target_counts(dataset, added), known)
+
+
+def target_counts(dataset: Dataset, added: Mapping[str | None, int]) -> dict[str, int]:
+    """How many targets of each output the file has room for."""
+    return {
+        o.name: values_of(dataset.arrays[o.name]).size - added.get(o.rows, 0) * o.size
+        for o in dataset.outputs
+    }
+
+
+def left_out(wanted: Mapping[str, int], known: Mapping[str, int]) -> list[str]:
+    return [
+        f"`{name}` lacks {whole - known[name]:,} of its {counted(whole, 'target')}, left out of "
+        "the loss and the scores"
+        for name, whole in wanted.items()
+        if whole != known[name]
+    ]

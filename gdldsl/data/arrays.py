@@ -45,6 +45,10 @@ class Ragged:
 Rows = Array | Ragged
 
 
+def values_of(rows: Rows) -> Array:
+    return rows.values if isinstance(rows, Ragged) else rows
+
+
 def alike(keys: Array) -> list[Array]:
     """The places of each distinct key, the lowest key first."""
     order = np.argsort(keys, kind="stable")

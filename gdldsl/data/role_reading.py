@@ -12,6 +12,7 @@ from gdldsl.data.folders import files_in
 from gdldsl.data.record import Record
 from gdldsl.data.roles import files_by_role
 from gdldsl.data.shards import shard_files
+from gdldsl.data.splits import states
 from gdldsl.data.torch_data import opened
 from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
@@ -44,7 +45,7 @@ def read_roles(
         source, entries = sources.get(role), named.get("train" if role == "data" else role)
         if role != "data" and source is not None and not as_format_1:
             if _is_training_data(source, sources["data"], named.get("train"), blueprint):
-                if role in datasets["data"].masks:
+                if states(datasets["data"], role):
                     continue  # the file says which of its rows have this role
                 _check_role(role, source, sources["data"])
             if entries and not any(_is_same(source, entry) for entry in entries):

@@ -6,15 +6,11 @@ from pathlib import Path
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.folders import files_in, plain_name
 from gdldsl.data.graph6 import is_graph6
+from gdldsl.data.role_columns import ROLE_OF
 from gdldsl.data.shards import in_natural_order, shard_files
 from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
 
-WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "valid"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
@@ -29,7 +25,7 @@ def files_by_role(path: Path, blueprint: Blueprint) -> dict[str, list[Path]]:
     files = files_in(path)
     joined = shard_files(path, blueprint) or list(filter(is_xyz, files))
     named = [file for file in files if _holds_samples(file, blueprint) and _roles(file)]
-    folders = [each for each in path.iterdir() if each.is_dir() and each.name.lower() in WORDS]
+    folders = [each for each in path.iterdir() if each.is_dir() and each.name.lower() in ROLE_OF]
     found: dict[str, list[Path]] = {}
     for entry in in_natural_order([*(joined or named), *folders]):
         role, *others = _roles(entry) or ["train"]
@@ -55,4 +51,4 @@ def _holds_samples(file: Path, blueprint: Blueprint) -> bool:
 def _roles(path: Path) -> list[str]:
     words = (re.sub("set$", "", word.lower()) for word in _WORD.findall(path.name))
     text = " ".join(words).replace("trainval", "train").replace("train val", "train")
-    return list(dict.fromkeys(WORDS[word] for word in text.split() if word in WORDS))
+    return list(dict.fromkeys(ROLE_OF[word] for word in text.split() if word in ROLE_OF))

@@ -1,7 +1,6 @@
 """A folder of NPZ files as one data set, of which only a summary stays in memory."""
 
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -11,8 +10,10 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.accounts import left_out, missing_targets, target_counts
 from gdldsl.data.archive import array_names
-from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
+from gdldsl.data.arrays import Array, values_of
+from gdldsl.data.checksums import checksum, data_checksum
 from gdldsl.data.compositions import Counts, compositions
 from gdldsl.data.dataset import Dataset, Selection, Subset, Targets
 from gdldsl.data.fields import sources
@@ -43,6 +44,7 @@ class Shard:
     elements: Array
     shapes: Mapping[str, Array]
     compositions: Counts
+    wanted: Mapping[str, int]  # the targets of each output, known or not
     notes: tuple[str, ...]
 
 
@@ -186,11 +188,18 @@ def read_for_training(
             role: {name: np.concatenate([s.masks[role][name] for s in shards]) for name in names}
             for role, names in first.masks.items()
         },
-        notes=first.notes,
+        notes=_notes(shards),
         record=dataset.record,
         shards=shards,
         read=read,
     )
+
+
+def _notes(shards: Sequence[Shard]) -> tuple[str, ...]:
+    """Each shard's once, and the missing targets of all together."""
+    wanted = {name: sum(s.wanted[name] for s in shards) for name in shards[0].wanted}
+    known = {name: sum(int(s.targets[name].counts.sum()) for s in shards) for name in wanted}
+    return (*dict.fromkeys(note for s in shards for note in s.notes), *left_out(wanted, known))
 
 
 def _mask_names(shard: Shard) -> list[str]:
@@ -223,7 +232,7 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
     return Shard(
         path=path,
         stamp=_stamp(path),
-        size=sum(_values(each).nbytes for each in dataset.arrays.values())
+        size=sum(values_of(each).nbytes for each in dataset.arrays.values())
         + INDEX_BYTES * sum(rows.values()),
         fingerprint=fingerprint(dataset),
         rows=rows,
@@ -236,12 +245,9 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
         elements=dataset.elements,
         shapes=dataset.shapes,
         compositions=compositions(dataset),
-        notes=dataset.notes,
+        wanted=target_counts(dataset, {}),
+        notes=tuple(note for note in dataset.notes if note not in missing_targets(dataset, {})),
     )
-
-
-def _values(rows: Rows) -> Array:
-    return rows.values if isinstance(rows, Ragged) else rows
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -266,22 +272,7 @@ def joined(
 
 
 def fingerprint(dataset: Dataset) -> str:
-    """Changes with the values that the spec reads, and not with the file's name or age."""
+    """`data_checksum`, also of shards."""
     if isinstance(dataset, Shards):
         return checksum(np.frombuffer(s.fingerprint.encode(), np.uint8) for s in dataset.shards)
-    values = []
-    for name, rows in sorted({**dataset.arrays, **dataset.shapes}.items()):
-        array = _values(rows)
-        # Stored runs have the checksum of the reading for float32, whatever their precision.
-        is_widened = name in dataset.widened and array.itemsize > 4
-        values.append(array.astype(np.float32) if is_widened else array)
-    values += [parents for _, parents in sorted(dataset.parents.items())]
-    return checksum([*values, *(weights for _, weights in sorted(dataset.weights.items()))])
-
-
-def checksum(arrays: Iterable[Array]) -> str:
-    total = 0
-    for array in arrays:
-        for _, block in in_blocks(array):
-            total = zlib.crc32(block.tobytes(), total)
-    return f"{total:08x}"
+    return data_checksum(dataset)

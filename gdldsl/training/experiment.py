@@ -96,10 +96,10 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
                 as_format_1 = job.resume and began_in_format_1(job.out)
         as_format_1 = team.leaders(as_format_1)
         with team.together():
-            folds = _folds(program.blueprint, job, team, held, as_format_1)
+            folds, rows = _folds(program.blueprint, job, team, held, as_format_1)
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
         _check_agreement(recipe, team)
-        folder = RunFolder(job.out, program, recipe, _reading(folds), split_rows(folds))
+        folder = RunFolder(job.out, program, recipe, _reading(folds), rows)
         with team.together():
             if team.leads:
                 held.enter_context(folder.claimed(may_hold_run))
@@ -121,9 +121,10 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
 
 def _folds(
     blueprint: Blueprint, job: Job, team: Team, held: ExitStack, as_format_1: bool
-) -> list[Fold]:
+) -> tuple[list[Fold], bytes]:
+    """The folds, and their rows as the run stores them."""
     sources = {"data": job.data, "valid": job.valid, "test": job.test}
-    datasets, notes, _ = read_roles(
+    datasets, notes, orders = read_roles(
         sources,
         blueprint,
         held,
@@ -136,14 +137,13 @@ def _folds(
         _tell(team, place, note)
     for option, role in CONFLICTS:
         if getattr(job, option) and datasets.pop(role, None):
-            _tell(
-                team, job.data, f"`--{option}` divides the training files, and `{role}` is unused"
-            )
+            note = f"`--{option}` divides the training files, and the `{role}` files stay unused"
+            _tell(team, job.data, note)
     folds, told = split_data(
         **datasets, folds=job.folds, splits=job.splits, seed=job.seed, as_format_1=as_format_1
     )
     _tell(team, datasets["data"].path, *told)
-    return folds
+    return folds, split_rows(folds, orders)
 
 
 def _reading(folds: Sequence[Fold]) -> Reading:

@@ -18,9 +18,11 @@ from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
 from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Feed
+from gdldsl.training.narrow_devices import check_device
 from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.offsets import fit_offsets, keep_float64
 from gdldsl.training.preflight import check_calibrated, check_sizes, shape_lazy_blocks
+from gdldsl.training.pretrained import note_pretrained, start_training
 from gdldsl.training.schedule import Schedule
 from gdldsl.training.signs import check_signs
 from gdldsl.training.soap import Soap
@@ -78,7 +80,10 @@ class Trainer:
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
         with team.together():
-            self.model = build().to(team.device, team.dtype)
+            model, dataset = build(), self.train.dataset
+            note_pretrained(model, dataset.blueprint)
+            check_device(team.device, model, dataset.blueprint, dataset)
+            self.model = model.to(team.device, team.dtype)
             keep_float64(self.model)
             shape_lazy_blocks(self.model, self.train)
             self.objectives = [] if resumed else self._calibrated()
@@ -112,7 +117,7 @@ class Trainer:
         """Takes one step. After an epoch's last, it validates and tells how the epoch went."""
         schedule = self.schedule
         if not self._batches:
-            self.model.train()
+            start_training(self.model, self.train.dataset.blueprint)
             # A batch of all samples keeps one order, so that it can be kept.
             random = self._random if schedule.steps_per_epoch > 1 else np.random.default_rng(0)
             order = self.train.shuffled(random, schedule.batch_size)

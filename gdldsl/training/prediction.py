@@ -18,6 +18,7 @@ from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
 from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.narrow_devices import check_device
 from gdldsl.training.offsets import keep_float64
 from gdldsl.training.run import StoredRun
 from gdldsl.training.tensor_cores import float32_arithmetic
@@ -105,6 +106,7 @@ def predict_dataset(
 ) -> dict[str, Rows]:
     """The mean of `models`. Where a mask allows no class, the probabilities are NaN."""
     like = next(models[0].parameters(), torch.zeros(()))
+    check_device(like.device, models[0], dataset.blueprint, dataset)
     for model in models:
         keep_float64(model.eval())
     predictions: dict[str, Rows] = {}
@@ -113,7 +115,7 @@ def predict_dataset(
             results = [batch.results(model) for model in models]
             for output in outputs:
                 blocks = [_values(each[output.name], output, batch) for each in results]
-                block = np.mean(blocks, 0, np.float64).astype(blocks[0].dtype)
+                block = np.mean(blocks, 0, np.float64).astype(np.result_type(*blocks))
                 if output.name not in predictions:
                     predictions[output.name] = _room(dataset, output, block)
                 predictions[output.name][batch.rows[output.name]] = block

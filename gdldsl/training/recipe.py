@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.shards import checksum, fingerprint
+from gdldsl.data.checksums import checksum
+from gdldsl.data.shards import fingerprint
 from gdldsl.data.splits import Fold
 
 

@@ -90,13 +90,6 @@ class StoredRun:
         return cls(folder, content.blueprint, models, record, coverages, content.metrics)
 
 
-def open_run(
-    folder: Path, blocks: Blocks | None = None, *, keep_precision: bool = False
-) -> tuple[Blueprint, nn.Module]:
-    stored = StoredRun.open(folder, blocks)
-    return stored.blueprint, stored.model if keep_precision else stored.model.float()
-
-
 @dataclass(frozen=True)
 class Content:
     """What a run holds, in today's format. `weights` has each state_dict with its file's name."""

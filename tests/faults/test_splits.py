@@ -239,3 +239,10 @@ def test_a_run_stores_the_rows_of_each_fold():
         weights = load_file(f"run/{name}.safetensors")
         shift = next(value for key, value in weights.items() if key.endswith("shift"))
         assert shift.item() == pytest.approx(x[stored[f"{fold}/train"]].mean(), abs=1e-6)
+
+
+def test_the_missing_targets_of_all_shards_are_counted():
+    for index in range(3):
+        arrays = line(20, index)
+        save(f"data/{index}.npz", x=arrays["x"], y=np.where(np.arange(20) < index, np.nan, 1))
+    assert "lacks 3 of its 60 targets" in command(LINE, "--data data --epochs 1")[1]

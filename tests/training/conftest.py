@@ -5,7 +5,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from gdldsl.cli.training import predict, train
+from gdldsl.cli.predict import predict
+from gdldsl.cli.training import train
 from gdldsl.training.session import Session
 
 
