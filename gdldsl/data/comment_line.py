@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,7 @@ def truth(word: object) -> bool | None:
     return TRUTHS.get(str(word).strip(".").casefold())
 
 
+@lru_cache(maxsize=256)  # most values come again in every frame
 def _typed(text: str) -> object:
     from ase.io.extxyz import key_val_str_to_dict
 

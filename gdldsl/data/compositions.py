@@ -129,7 +129,7 @@ def _leverages(counts: Array) -> Array:
     """`x (X'X)^+ x'` for each row's direction `x`: its share in the fit of its own value."""
     triangle = np.zeros((0, counts.shape[1]))
     for _, block in in_blocks(counts):
-        triangle = np.linalg.qr(np.vstack([triangle, _directions(block)]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, _directions(block)]), mode="r"))
     inverse, found = np.linalg.pinv(triangle, ROUNDING), np.zeros(len(counts))
     for rows, block in in_blocks(counts):
         found[rows] = np.square(_directions(block) @ inverse).sum(1)

@@ -45,7 +45,7 @@ class Coverage(BaseModel):
             alone = seen & ~in_company & (own.sum(0) < FEW) & in_company.any()
             spanning = independent(terms(blueprint, name, counts[name][training.selection[name]]))
             outputs[name] = Covered(
-                seen=seen.tolist(), alone=alone.tolist(), spanning=spanning.tolist()
+                seen=np.asarray(seen).tolist(), alone=alone.tolist(), spanning=spanning.tolist()
             )
         return cls(outputs=outputs)
 

@@ -19,6 +19,7 @@ from gdldsl.data.fields import input_fields
 from gdldsl.data.frames import frame_of, periodic_cell, volume
 from gdldsl.data.xyz import dataset_of
 from gdldsl.diagnostics import GdlError, Refusal, Span
+from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 from gdldsl.training.offsets import keep_float64
 from gdldsl.training.potential import find_potential
 from gdldsl.training.run import StoredRun
@@ -109,7 +110,7 @@ class RunCalculator(Calculator):
         arrays = {batch_argument(name): owners for name, owners in inputs.parents.items()}
         arrays |= {field.name: inputs.dense(field.name) for field in self._fields}
         # The model rounds numbers itself, once it has subtracted the points.
-        numbers = torch.float32 if device.type == "mps" else torch.float64
+        numbers = torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
         arguments = {
             name: torch.tensor(array, dtype=numbers if array.dtype.kind == "f" else torch.int64)
             for name, array in arrays.items()

@@ -16,6 +16,7 @@ from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 from gdldsl.training.shelf import Shelf
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
@@ -217,7 +218,7 @@ class Feed:
             tensor = tensor.to(self.dtype)
         if self.device.type == "cuda":
             tensor = tensor.pin_memory()
-        if self.device.type == "mps":  # it has no float64, and no pinned memory to copy from
+        if self.device.type in WITHOUT_FLOAT64:  # nor has it pinned memory to copy from
             return (tensor.float() if tensor.is_floating_point() else tensor).to(self.device)
         return tensor.to(self.device, non_blocking=True)
 

@@ -125,7 +125,8 @@ def _fitted(
         shares = 1 / (targets[known].abs() / usual).clamp(min=1)
         design = design.flatten(0, -2)[known] * (shares * each.factor)[:, None]
         gram, moments = gram + design.T @ design, moments + (targets[known] * shares) @ design
-    ridge = RIDGE * gram.diagonal().mean().clamp(min=1e-300) * torch.eye(len(gram))
+    # Without neighbours, or in perfect crystals, all slopes are 0, and so are the weights.
+    ridge = RIDGE * (gram.diagonal().mean().item() or 1) * torch.eye(len(gram), dtype=gram.dtype)
     weights = torch.linalg.solve(gram + ridge, moments)
     return _Fitted(
         torch.cat(values).numpy(), torch.cat(stresses).numpy(), weights.numpy(), np.hstack(volumes)

@@ -219,3 +219,13 @@ def test_frames_of_weight_zero_change_nothing():
         return train(SPEC, saved(frames), overwrite=True).metrics["test"]
 
     assert metrics(1) == metrics(1000)
+
+
+def test_perfect_crystals_whose_forces_cancel_train():
+    frames = []
+    for side in np.linspace(3.4, 3.8, 20):
+        atoms = charged(bulk("Cu", a=side))
+        atoms.calc = EMT()
+        atoms.get_stress()
+        frames.append(atoms)
+    assert train(CRYSTAL, saved(frames)).metrics["test"]["energy"]["mae"] < 1
