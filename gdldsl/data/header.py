@@ -160,9 +160,7 @@ def _is_data_with_a_name(cells: Cells, row: int, named: Sequence[str], is_header
         return False
     below, firsts = cells.row(min(row + 1, len(cells) - 1)), cells.codes[row:, 0]
     is_id = named[0] == words[0] and len(np.unique(firsts)) == len(firsts)
-    own = cells.codes[row:, words.index(named[0])]
-    is_data = is_headerless or is_id or (own[1:] == own[0]).any()
-    return bool(is_data and (_numbers(words) == _numbers(below)).all())
+    return (is_headerless or is_id) and bool((_numbers(words) == _numbers(below)).all())
 
 
 def _filled_width(cells: Cells) -> int:
