@@ -36,8 +36,8 @@ class Dataset:
     each element of each set its sample, or its element of the parent set. `shapes` gives each
     grid of any size its shape in each sample, [samples, axes]. `masks` has the file's own split,
     by role and then by output. `notes` tell the user how the file was understood. `widened` names
-    the fields that are float64 only because the model is. `weights` has, for the outputs whose
-    samples do not weigh the same in the loss, each sample's factor: [samples].
+    the fields that reach the model in float64, `is_precise` targets aside. `weights` has, for the
+    outputs whose samples do not weigh the same in the loss, each sample's factor: [samples].
     """
 
     path: str
