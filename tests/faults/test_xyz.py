@@ -6,21 +6,9 @@ import pytest
 from gdldsl.analysis import rebind
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
+from tests.data.test_xyz import SPEC
 from tests.faults.support import refusal, write
 
-SPEC = """model M {
-  domain atoms = set()
-  domain world = space(3)
-  symmetry translate(world)
-  symmetry rotate(world)
-  input species: category(["H", "O"]) on atoms
-  input positions: point(world) on atoms
-  input cell: vector(world)[3]
-  output energy: scalar =
-    pool(local(species, within=radius(positions, 3.0, cell=cell)), over=atoms)
-  output forces: vector(world) on atoms = -gradient(energy, positions)
-  output stress: tensor(world, 2, symmetric=true) = stress(energy, positions, cell)
-}"""
 FRAME = """2
 Lattice="2 0 0 1 3 0 0 0 20" Properties=species:S:1:pos:R:3:forces:R:3 energy=-2.5 \
 virial="1 6 5 6 2 4 5 4 3" pbc="T T F"
