@@ -8,6 +8,7 @@ import copy
 import csv
 import functools
 import io
+import shutil
 import sys
 import tempfile
 import traceback
@@ -22,9 +23,10 @@ from benchmarks.report import machine, positive, print_table
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.compiler import compile_file, model_of
 from gdldsl.data.fields import output_fields
-from gdldsl.diagnostics import Span
+from gdldsl.diagnostics import GdlError, Span
 from gdldsl.training.experiment import Job, program_of, train_run
 from gdldsl.training.loop import Trainer
+from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 from gdldsl.training.session import Session
 from gdldsl.training.team import Team
 from gdldsl.verify import check_model, draws, measures
@@ -41,6 +43,7 @@ WAITING = {
     "within_radius": "search",
     "nearest_points": "search",
     "pairs_within": "pairs",
+    "_attend_by_tiles": "attention",
     "_conjugate_gradients": "solve",
 }
 
@@ -113,7 +116,9 @@ def guarded_steps(compiled, device):
 
     def descend(trainer, *arguments):
         # The first makes what is kept, such as the eigenvectors from which SOAP starts.
-        with waiting(device, "error" if trainer.step else "default"):
+        # And a device that is fed as MPS is, without pinned memory, waits for each batch.
+        is_guarded = trainer.step and device.type not in WITHOUT_FLOAT64
+        with waiting(device, "error" if is_guarded else "default"):
             step(trainer, *arguments)
 
     def excused(kind, function, *arguments, **options):
@@ -127,6 +132,8 @@ def guarded_steps(compiled, device):
         for name in WAITING.keys() & vars(module).keys():
             stand_in = functools.partial(excused, WAITING[name], getattr(module, name))
             patches.enter_context(mock.patch.object(module, name, stand_in))
+        if device.type in WITHOUT_FLOAT64 and "_in_float64" in vars(module):  # it asks for "mps"
+            patches.enter_context(mock.patch.object(module, "_in_float64", lambda same: same))
         yield met
 
 
@@ -135,7 +142,8 @@ def trained(compiled, device, precision, epochs, waits):
     with tempfile.TemporaryDirectory() as folder, guarded_steps(compiled, device) as met:
         data, run = Path(folder, "data.npz"), Path(folder, "run")
         draw_data(compiled, data)
-        job = Job(data=data, valid=data, test=data, out=run, epochs=epochs)
+        valid, test = (shutil.copy(data, data.with_stem(role)) for role in ("valid", "test"))
+        job = Job(data=data, valid=valid, test=test, out=run, epochs=epochs)
         with redirect_stderr(io.StringIO()):  # its notes on these roles
             train_run(program_of(compiled, job, Span("")), job, Team(device, precision))
         first, *_, last = csv.DictReader((run / "log.csv").read_text().splitlines())
@@ -154,7 +162,10 @@ def row(path, device, parts, epochs):
         run, *options = runs[part]
         try:
             cells.append(run(compiled, device, *options))
-        except Exception:
+        except Exception as failure:
+            if isinstance(failure, GdlError) and "has no float64" in str(failure):
+                cells.append("refused")
+                continue
             print(f"{path.stem}, {part}: {traceback.format_exc()}", file=sys.stderr)
             cells.append("FAILED")
     return [path.stem, *cells, ", ".join(sorted(waits))]
@@ -164,14 +175,20 @@ def main(arguments=None):
     titles = {"check": "Check", "cpu": "From the CPU"} | {p: f"Loss left, {p}" for p in PRECISIONS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("specs", nargs="*", type=Path, default=sorted(SPECS.glob("*.gdl")))
-    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, cpu or simulated")
+    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, mps, cpu or simulated")
     parser.add_argument("--only", nargs="+", choices=titles, default=list(titles))
     parser.add_argument("--epochs", type=positive, default=8)
+    parser.add_argument("--no-float64", action="store_true", help="simulate its lack, as on MPS")
     args = parser.parse_args(arguments)
     if args.device == "simulated":
-        from benchmarks.simulated import DEVICE as device
+        from benchmarks import simulated
+
+        device = simulated.DEVICE
+        simulated.set_float64(not args.no_float64)
     elif (device := torch.device(args.device)).type == "cuda" and not torch.cuda.is_available():
         parser.error("there is no CUDA device here; try --device cpu or --device simulated")
+    if device.type in WITHOUT_FLOAT64:
+        args.only = [part for part in args.only if part in PRECISIONS]  # the others are in float64
     rows = [row(path, device, args.only, max(args.epochs, 2)) for path in args.specs]
     print(f"{device}: {machine(device)}")
     print_table(["Spec", *map(titles.get, args.only), "May wait in"], rows)

@@ -14,6 +14,8 @@ import torch
 from torch.utils import backend_registration
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
+
 NAME = "simulated"
 aten = torch.ops.aten
 # These get no tensor to dispatch on.
@@ -29,7 +31,7 @@ class Backend(backend_registration._DummyBackendModule):
     """What `torch.get_device_module` gives, with the names of `torch.cuda`."""
 
     mode = "default"
-    has_float64 = True  # without it, the device raises what MPS does
+    has_float64 = True
 
     def set_sync_debug_mode(self, mode):
         self.mode = mode
@@ -54,6 +56,12 @@ BACKEND = Backend()
 backend_registration._setup_privateuseone_for_python_backend(NAME, BACKEND)
 torch.autograd.set_multithreading_enabled(False)  # the device's own thread would outlive Python
 DEVICE = torch.device(NAME, 0)
+
+
+def set_float64(is_there):
+    """Without it, the device raises what MPS does, and gdlc treats it as it treats MPS."""
+    BACKEND.has_float64 = is_there
+    (WITHOUT_FLOAT64.discard if is_there else WITHOUT_FLOAT64.add)(NAME)
 
 
 class OnDevice(torch.Tensor):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.runtime import chunks, neighbours, updates
+from gdldsl.runtime import attention, attention_tiles, chunks, neighbours, updates
 from gdldsl.runtime.attention import set_attention
 from gdldsl.runtime.edge_attention import attention_messages
 from gdldsl.runtime.graph import Graph, GraphCache
@@ -334,7 +334,13 @@ def shuffled_owners(sizes):
         ([0], [2]),
     ],
 )
-def test_set_attention(asking, telling, middle):
+@pytest.mark.parametrize("way", ["tuned", "at once", "tiles"])
+def test_set_attention(asking, telling, middle, way, monkeypatch):
+    if way != "tuned":
+        monkeypatch.setattr(attention, "_is_tunable", lambda _: False)
+    if way == "tiles":
+        monkeypatch.setattr(attention, "_has_few", lambda _: False)
+        monkeypatch.setattr(attention_tiles, "_ATTENTION_TILE", 4)
     receivers, senders = shuffled_owners(asking), shuffled_owners(telling)
     assert_same(
         lambda *x: set_attention(*x, receivers, senders, HEADS),
@@ -359,8 +365,8 @@ def test_set_attention_keeps_neither_scores_nor_much_padding():
 def test_no_message_is_kept():
     graph, x = Graph(torch.randint(10, (2, 300)), 10, 10), draw(10, WIDTH)
     assert numbers_saved(lambda: mlp_messages(x, x, graph, F.silu)) < 300
-    attention = numbers_saved(lambda: attention_messages(x, x, graph, F.silu, x[0], HEADS))
-    assert attention < 300 * (HEADS + 1)
+    saved = numbers_saved(lambda: attention_messages(x, x, graph, F.silu, x[0], HEADS))
+    assert saved < 300 * (HEADS + 1)
     assert numbers_saved(lambda: sum_neighbours(x, graph)) < 300
 
 

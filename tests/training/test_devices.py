@@ -79,10 +79,11 @@ accelerator.SETTINGS[0] = f"batch_size={accelerator.SAMPLES}"
 accelerator.main([*options, "forces.gdl"])
 accelerator.WAITING.clear()
 assert accelerator.main([*options, "forces.gdl"]) == 1
+assert accelerator.main(["--no-float64", *options, "forces.gdl", "graphs.gdl"]) == 0
 """
 
 
-def test_on_a_simulated_device_only_a_search_waits(tmp_path, monkeypatch):
+def test_on_a_simulated_device_only_a_search_waits_or_needs_float64(tmp_path, monkeypatch):
     (tmp_path / "forces.gdl").write_text(cases.FORCES)
     (tmp_path / "graphs.gdl").write_text(cases.GRAPHS)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -91,7 +92,8 @@ def test_on_a_simulated_device_only_a_search_waits(tmp_path, monkeypatch):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     rows = [line for line in done.stdout.splitlines() if line.startswith(("| forces", "| graphs"))]
-    assert [("FAILED" in row, "search" in row) for row in rows] == [(0, 0), (0, 1), (1, 0)]
+    assert [("FAILED" in row, "search" in row) for row in rows[:3]] == [(0, 0), (0, 1), (1, 0)]
+    assert ["refused" in row for row in rows[3:]] == [True, False]
     assert "called a synchronizing operation" in done.stderr
 
 
