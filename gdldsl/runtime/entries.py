@@ -34,7 +34,8 @@ def _entry_moves(indices: Sequence[Index]) -> Iterator[tuple[list[int], list[int
     """Where each generator takes each entry, in row-major order, and with what sign."""
     count = max(len(index.images or index.signs) for index in indices)
     tables: list[list[tuple[Sequence[int], Sequence[int]]]] = [
-        [(i.images and i.images[g], i.signs and i.signs[g]) for i in indices] for g in range(count)
+        [(i.images[g] if i.images else (), i.signs[g] if i.signs else ()) for i in indices]
+        for g in range(count)
     ]
     for free in {index for index in indices if index.free}:
         for images in ([1, 0, *range(2, free.size)], [*range(1, free.size), 0]):

@@ -52,8 +52,9 @@ class _Scaling(nn.Module):
         is_shifted = self.centre or (may_shift and f"{prefix}shift" in state)
         columns = 1
         if self.entries and (scale.shape[1] > 1 or (is_shifted and not self.centre)):
-            orbit, sign = (each.to(self.scale.device) for each in entry_orbits(self.entries))
-            self.orbit, self.sign, columns = orbit, sign, int(orbit.max()) + 1
+            found = entry_orbits(self.entries)
+            columns = int(found.orbit.max()) + 1
+            self.orbit, self.sign = (each.to(self.scale.device) for each in found)
         else:
             self.orbit = self.sign = None
         has_remainder = is_shifted and f"{prefix}remainder" in state
