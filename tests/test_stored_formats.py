@@ -17,7 +17,9 @@ from gdldsl.lowering import lower
 from tests.support import ROOT
 
 FIXTURES = pytest.mark.parametrize(
-    "folder", sorted((ROOT / "tests" / "fixtures").glob("format-1-*")), ids=lambda folder: folder.name
+    "folder",
+    sorted((ROOT / "tests" / "fixtures").glob("format-1-*")),
+    ids=lambda folder: folder.name,
 )
 
 

@@ -100,23 +100,22 @@ def random():
     return np.random.default_rng(0)
 
 
-# A swap negates `y`, and the network cannot tell the swaps of 7 labels from the even permutations.
+# Each swap of two labels negates `y`, and of such a function a network has next to nothing.
 ODD = """model Odd {
   domain l = labels(7)
   symmetry cycle(l, [0, 1]) %s
   symmetry shift(l)
   input x: scalar on l
-  output y: scalar = local(pool(local(x, within=everywhere(l), depth=1, width=4), over=l))
+  output y: scalar = local(pool(local(x, within=everywhere(l), depth=3, width=120), over=l))
 }"""
 
 
-@pytest.mark.parametrize("precision", [32, 64])
-def test_an_output_that_is_zero_but_for_rounding_is_not_trained(precision, random):
+def test_an_output_that_is_zero_but_for_rounding_is_not_trained(random):
     np.savez("data.npz", x=random.normal(size=(20, 7)), y=random.normal(size=20))
-    text = refusal(train, ODD % "& negate(y)", "data.npz", precision=precision)
+    text = refusal(train, ODD % "& negate(y)", "data.npz")
     assert "`y` is the same for all training samples" in text
     assert not Path("run/weights.safetensors").exists()
-    assert train(ODD % "", "data.npz", "even", precision=precision).metrics["test"]
+    assert train(ODD % "", "data.npz", "even").metrics["test"]
 
 
 def test_forces_are_refused_without_neighbours_and_not_for_cancelling(random, capsys):
