@@ -15,7 +15,7 @@ from gdldsl.verify.crashes import ordinary_failure
 from gdldsl.verify.isolation import CPU
 from gdldsl.verify.sizes import sized_blueprints
 from gdldsl.verify.subject import Subject, describe
-from gdldsl.verify.weights import Build, instantiate, load
+from gdldsl.verify.weights import Build, instantiate, load, move_origins_to_zero
 
 LIBRARY_TOLERANCE = 1e-5
 """Where e3nn, escnn or the like has rounded its constants to float32, which no user can undo."""
@@ -50,6 +50,7 @@ def prepare(
         module.load_state_dict(shaped.module.state_dict(), strict=False)
     if weights is not None:
         load(module, weights, subject.where)
+        move_origins_to_zero(module)
     return subject
 
 

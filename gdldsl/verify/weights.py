@@ -49,6 +49,14 @@ def load(module: nn.Module, weights: Mapping[str, Tensor], where: Span) -> None:
     module.load_state_dict(given)
 
 
+def move_origins_to_zero(module: nn.Module) -> None:
+    """Inputs are drawn near 0, which a model of Unix times could not tell apart."""
+    for scaling in (each for each in module.modules() if hasattr(each, "centre_orbits")):
+        if "remainder" in (buffers := dict(scaling.named_buffers())):
+            buffers["shift"].zero_()
+            buffers["remainder"].zero_()
+
+
 class Redraw:
     """Draws all parameters anew, since zero biases and unit gains hide faults.
 

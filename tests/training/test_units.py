@@ -34,6 +34,6 @@ def test_each_entry_has_the_spread_of_its_orbit(tmp_path, more, kind, body, shap
     dataset, model = read_dataset(tmp_path / "d.npz", analyse_text(spec)), gdldsl.load(spec)()
     feed = Feed(Subset(dataset, dataset.labelled), torch.device("cpu"))
     (objective,) = calibrate(model, feed, random)
-    np.testing.assert_allclose(objective.unit[0] / spreads, 1, atol=0.2)
+    np.testing.assert_allclose(objective.unit[0].numpy() / spreads, 1, atol=0.2)
     errors = objective.in_units(model(torch.tensor(y)) - torch.tensor(y))
     assert errors.abs().max() < 20
