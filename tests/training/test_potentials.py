@@ -26,7 +26,6 @@ from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Distance
 from gdldsl.training.offsets import fit_offsets
-from gdldsl.training.run import open_run
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate
 from gdldsl.training.surrogate import Surrogate
@@ -93,7 +92,7 @@ def test_forces_are_learned_beside_large_offsets(folder):
 
 
 def test_trained_scalings_keep_the_symmetry(folder):
-    gdldsl.assert_symmetric(open_run(folder / "run")[1], folder / "spec.gdl")
+    gdldsl.assert_symmetric(gdldsl.open_run(folder / "run").model, folder / "spec.gdl")
 
 
 def test_float32_predictions_lose_nothing_to_the_offsets(folder):
