@@ -17,7 +17,7 @@ def _is_eager_cpu(x: Tensor) -> bool:
         not _is_traced()
         and x.device.type == "cpu"
         and type(x) in (Tensor, torch.nn.Parameter)
-        and torch._C._get_tracing_state() is None
+        and not torch.jit.is_tracing()
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
