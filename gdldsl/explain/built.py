@@ -50,7 +50,11 @@ class Built:
 
     def instance(self) -> nn.Module:
         blocks = {name: Placeholder(width) for name, (_, width) in self.program.blocks.items()}
-        return self.compiled.model_class()(**blocks).eval().requires_grad_(False)
+        model = self.compiled.model_class()(**blocks).eval().requires_grad_(False)
+        for module in model.modules():
+            if hasattr(module, "_checks_bound"):  # the graphs here serve only to count and draw
+                vars(module)["_checks_bound"] = False
+        return model
 
     def _block_prefixes(self) -> tuple[str, ...]:
         named = self.model.named_modules(remove_duplicate=False)

@@ -102,7 +102,7 @@ def _is_plain_matrix(layer: nn.Module) -> bool:
 class PolynomialFilter(_Filter):
     """f_k is Chebyshev's polynomial T_k(2 eigenvalue / bound - 1)."""
 
-    _checks_bound = True  # `gdlc transfer` measures the growth past it
+    _checks_bound = True  # `gdlc explain` and `gdlc transfer` bring graphs of their own
 
     def __init__(
         self,
