@@ -7,8 +7,11 @@ from torch import Tensor
 
 
 def _is_traced() -> bool:
-    proxy = torch._C._TorchDispatchModeKey.PROXY
-    return torch.compiler.is_compiling() or torch._C._get_dispatch_mode(proxy) is not None
+    if torch.compiler.is_compiling():
+        return True
+    # In a function that Dynamo skips, only the fake tensors show that torch 2.11 is compiling.
+    keys, mode_of = torch._C._TorchDispatchModeKey, torch._C._get_dispatch_mode
+    return mode_of(keys.PROXY) is not None or mode_of(keys.FAKE) is not None
 
 
 def _is_eager_cpu(x: Tensor) -> bool:

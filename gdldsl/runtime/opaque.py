@@ -40,11 +40,10 @@ def _opaque(outline: Callable[..., Any]) -> Callable[[Callable[..., Any]], Calla
             registered.register_fake(outline)
             return registered
 
-        def operate(is_traced: bool, *arguments: Any) -> Any:
-            return (operation() if is_traced else function)(*arguments)
+        def operate(*arguments: Any) -> Any:
+            return (operation() if _is_traced() else function)(*arguments)
 
-        # Asked here, since past Dynamo torch 2.11 does not say that it is compiling.
-        return wraps(function)(lambda *arguments: _past_dynamo(operate, _is_traced(), *arguments))
+        return wraps(function)(lambda *arguments: _past_dynamo(operate, *arguments))
 
     return decorate
 
