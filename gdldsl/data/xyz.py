@@ -1,6 +1,7 @@
 """Frames of atoms as a data set: each is a sample, and its atoms are the elements of the set."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,8 @@ from gdldsl.data.frame_weights import OF_VIRIALS, frame_weight, weight_words
 from gdldsl.data.frames import Frame, frame_of, is_flat, periodic_cell, read_frames, volume
 from gdldsl.data.record import Record
 from gdldsl.data.stresses import check_stresses, derived_stresses, is_virial
-from gdldsl.data.xyz_fields import canonical, frame_field, left_out, spellings
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.data.xyz_fields import canonical, declares, frame_field, left_out, spellings
+from gdldsl.diagnostics import Code, Refusal, listing
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -44,8 +45,31 @@ def read_xyz(
     """An extended XYZ file; of a folder, these `files`, or all in the order of their names."""
     check_atomic(blueprint)
     files = files or list(filter(is_xyz, files_in(path)))
-    frames = [frame for file in files for frame in read_frames(file)]
-    return dataset_of(frames, str(path), blueprint, fields)
+    frames, notes = [], []
+    for file in files:
+        own = read_frames(file)
+        if len(files) > 1 and (spare := _spare_atoms(own, blueprint, fields)):
+            own = [frame for frame in own if frame.atoms.symbols[0] not in spare]
+            notes.append(f"`{file.name}` is read without {listing(spare)}, which the spec lacks")
+        frames += own
+    dataset = dataset_of(frames, str(path), blueprint, fields)
+    return replace(dataset, notes=(*notes, *dataset.notes))
+
+
+def _spare_atoms(
+    frames: Sequence[Frame], blueprint: Blueprint, fields: Sequence[Field]
+) -> list[str]:
+    """The undeclared elements of a file of isolated atoms, which often serves several data sets."""
+    if any(len(frame.atoms) != 1 for frame in frames) or not any(f.is_target for f in fields):
+        return []
+    spare = (
+        frame.atoms.symbols[0]
+        for field in fields
+        if field.rows and field.classes and list(sources(blueprint, field.name)) == ["species"]
+        for frame in frames
+        if not declares(field, frame.atoms.symbols[0], int(frame.atoms.numbers[0]))
+    )
+    return list(dict.fromkeys(spare))
 
 
 def read_atoms(

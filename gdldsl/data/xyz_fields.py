@@ -116,6 +116,12 @@ def _categories(frame: Frame, field: Field, name: str, value: object, rows: int)
     return positions
 
 
+def declares(field: Field, symbol: str, number: int) -> bool:
+    """Whether the category `field` has this chemical element, by its symbol or atomic number."""
+    classes = field.classes or ()
+    return any(_position(word, classes, False) != UNKNOWN for word in (symbol, str(number)))
+
+
 @lru_cache(maxsize=1024)
 def _position(word: str, classes: tuple[Label, ...], may_be_missing: bool) -> int:
     # ASE has turned the file's T and F into truth values.

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,3 +138,15 @@ def test_a_folder_of_xyz_files_is_one_data_set():
     write("folder/b.extxyz", FRAME.replace("energy", "Energy"))
     write("folder/README.md", "Two slabs.")
     assert_two_slabs(read_dataset(write("folder/a.xyz", FRAME).parent, analyse_text(SPEC)))
+
+
+def test_a_folders_isolated_atoms_may_have_elements_that_the_spec_lacks():
+    lone = "1\nenergy={}\n{} 0 0 0\n"
+    write("data/atoms.xyz", lone.format(-7, "Xe") + lone.format(-1, "H"))
+    write("data/slab.xyz", FRAME)
+    blueprint, folder = analyse_text(SPEC), Path("data")
+    data = read_dataset(folder, blueprint)
+    assert data.arrays["energy"].tolist() == [-1, -2.5] and "without `Xe`" in data.notes[0]
+    assert "`Xe` is not a value" in refusal(read_dataset, folder, blueprint, targets=False)
+    write("data/slab.xyz", FRAME.replace("O 0", "Xe 0"))
+    assert "`Xe` is not a value" in refusal(read_dataset, folder, blueprint)
