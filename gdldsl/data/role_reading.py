@@ -26,6 +26,7 @@ def read_roles(
     held: ExitStack,
     *,
     bound: Collection[str] = (),
+    unused: Mapping[str, str] | None = None,
     keep_order: bool = False,
     wide: bool = False,
     as_format_1: bool = False,
@@ -33,6 +34,7 @@ def read_roles(
     """`sources` has a path, a Python data set or None under `data`, `valid` and `test`.
 
     A folder's names may state roles too, where no source does. `held` keeps temporary files.
+    `unused` has the roles whose files are not read, each with the option that takes their place.
     The last result has, for each Python data set, the place in it of each sample that was read.
     """
     folder = _path(sources["data"])
@@ -43,6 +45,9 @@ def read_roles(
     record = Record(is_kept=False) if as_format_1 else None
     for role in ("data", "valid", "test"):
         source, entries = sources.get(role), named.get("train" if role == "data" else role)
+        if unused and entries and role in unused:
+            notes.append((folder, f"with `--{unused[role]}`, {_names(entries)} will not be used"))
+            continue
         if role != "data" and source is not None and not as_format_1:
             if _is_training_data(source, sources["data"], named.get("train"), blueprint):
                 if states(datasets["data"], role):
@@ -95,7 +100,9 @@ def _is_training_data(
     if not (folder := _path(data)):
         return source is data
     joined = shard_files(folder, blueprint) or list(filter(is_xyz, files_in(folder)))
-    return any(_is_same(source, each) for each in [folder, *(named or joined)])
+    entries = named or joined
+    within = [file for entry in entries for file in shard_files(entry, blueprint)]
+    return any(_is_same(source, each) for each in [folder, *entries, *within])
 
 
 def _is_same(first: object, second: object) -> bool:

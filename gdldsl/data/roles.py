@@ -12,6 +12,8 @@ from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat")
+# In a file's name, these too say that it is not to be trained on.
+_ROLE_OF_NAME = {**ROLE_OF, "eval": "valid", "holdout": "test", "heldout": "test"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -25,7 +27,9 @@ def files_by_role(path: Path, blueprint: Blueprint) -> dict[str, list[Path]]:
     files = files_in(path)
     joined = shard_files(path, blueprint) or list(filter(is_xyz, files))
     named = [file for file in files if _holds_samples(file, blueprint) and _roles(file)]
-    folders = [each for each in path.iterdir() if each.is_dir() and each.name.lower() in ROLE_OF]
+    folders = [
+        each for each in path.iterdir() if each.is_dir() and each.name.lower() in _ROLE_OF_NAME
+    ]
     found: dict[str, list[Path]] = {}
     for entry in in_natural_order([*(joined or named), *folders]):
         role, *others = _roles(entry) or ["train"]
@@ -51,4 +55,7 @@ def _holds_samples(file: Path, blueprint: Blueprint) -> bool:
 def _roles(path: Path) -> list[str]:
     words = (re.sub("set$", "", word.lower()) for word in _WORD.findall(path.name))
     text = " ".join(words).replace("trainval", "train").replace("train val", "train")
-    return list(dict.fromkeys(ROLE_OF[word] for word in text.split() if word in ROLE_OF))
+    said = text.replace("hold out", "holdout").replace("held out", "heldout").split()
+    roles = [ROLE_OF[word] for word in said if word in ROLE_OF]
+    roles = roles or [_ROLE_OF_NAME[word] for word in said if word in _ROLE_OF_NAME]
+    return list(dict.fromkeys(roles))

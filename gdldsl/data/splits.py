@@ -84,7 +84,8 @@ def make_folds(
         rest, held_out = _completed(strata, training, tested, TEST_SHARE)
         if tested is None:
             count = strata.count(_without(training, rest))
-            notes.append(f"no test data was given, so {count} {strata.noun} are held out to test")
+            held = f"1 {strata.noun[:-1]} is" if count == 1 else f"{count} {strata.noun} are"
+            notes.append(f"no test data was given, so {held} held out to test")
         pairs = [(rest, held_out)]
     made = []
     for rest, held_out in pairs:
@@ -171,10 +172,15 @@ def _check_classes(training: Subset, where: str) -> None:
             targets, rows = data.targets[output.name], training.selection[output.name]
             highest = int(targets.maxima[rows].max())
             if not output.class_grid and (targets.sums == highest * targets.counts)[rows].all():
+                remedy = (
+                    "add examples of another class, such as negatives, or check the field's source"
+                )
+                if (targets.sums != highest * targets.counts)[data.labelled[output.name]].any():
+                    remedy = "the other classes are all held out; add more examples of them"
                 raise error(
                     Code.DATA_SPLIT,
                     f"every training target of `{output.name}`{where} is "
                     f"`{(output.classes or ())[highest]}`, so there is nothing to tell apart",
                     Span(data.path),
-                    "add examples of another class, such as negatives, or check the field's source",
+                    remedy,
                 )

@@ -56,10 +56,13 @@ def split_data(
             notes.append(f"the inputs are copies or images of only {count}, too few to hold out")
     made, told = draw(groups=groups, kept=kept if kept.any() else None)
     if is_drawn and kept.any():
-        notes.append(f"{counted(kept.sum(), 'sample')} stay in training, to determine the offsets")
+        notes.append(f"training keeps {counted(kept.sum(), 'sample')}, to determine the offsets")
     # A drawn test set is a fair sample of all rows, and those are better evidence.
     for judged in [Subset(data, data.labelled)] if is_drawn else [fold.test for fold in made]:
         check_pairs_are_hidden(judged)
+    if is_drawn and groups is found[0]:
+        made, moved = _validating_without_test(made, groups_of)
+        notes += moved
     made, uncovered = within_coverage(made)
     made = [_with_unseen(fold, groups_of) for fold in made]
     return made, [*told, *notes, *uncovered, *_repeats(made)]
@@ -103,10 +106,31 @@ def _classes_are_groups(data: Dataset, groups: Groups, pool: Selection) -> bool:
     return True
 
 
+def _validating_without_test(
+    folds: Sequence[Fold], groups_of: dict[int, Groups]
+) -> tuple[list[Fold], list[str]]:
+    """Stated validation data may repeat a drawn test set, which must not choose the epoch."""
+    made, notes = [], []
+    for fold in folds:
+        valid, test = fold.valid, fold.test
+        selection = {
+            name: rows & ~_is_in(valid.dataset, name, [test], groups_of)
+            for name, rows in valid.selection.items()
+        }
+        rest = Subset(valid.dataset, selection)
+        is_changed = any((selection[name] != rows).any() for name, rows in valid.selection.items())
+        if is_changed and len(rest.samples()):
+            notes = ["validation leaves out what repeats the drawn test data"]
+            fold = replace(fold, valid=rest)
+        made.append(fold)
+    return made, notes
+
+
 def _with_unseen(fold: Fold, groups_of: dict[int, Groups]) -> Fold:
     test = fold.test
     unseen = {
-        name: rows & ~_is_seen(fold, name, groups_of) for name, rows in test.selection.items()
+        name: rows & ~_is_in(test.dataset, name, [fold.train, fold.valid], groups_of)
+        for name, rows in test.selection.items()
     }
     if all((unseen[name] == rows).all() for name, rows in test.selection.items()):
         return fold
@@ -125,22 +149,23 @@ def _repeats(folds: Sequence[Fold]) -> list[str]:
     ]
 
 
-def _is_seen(fold: Fold, name: str, groups_of: dict[int, Groups]) -> Array:
-    """For each row of the test data: whether a copy of it has a target to train or validate."""
-    test = fold.test.dataset
-    own, seen = groups_of[id(test)][name], []
-    (rows,) = (output.rows for output in test.outputs if output.name == name)
-    is_seen = np.zeros(len(own), bool)
-    for subset in (fold.train, fold.valid):
+def _is_in(
+    data: Dataset, name: str, subsets: Sequence[Subset], groups_of: dict[int, Groups]
+) -> Array:
+    """For each row of the output `name` in `data`: whether one of `subsets` has a copy of it."""
+    own, others = groups_of[id(data)][name], []
+    (rows,) = (output.rows for output in data.outputs if output.name == name)
+    is_in = np.zeros(len(own), bool)
+    for subset in subsets:
         selected = subset.selection[name]
         groups = groups_of[id(subset.dataset)][name][selected]
-        if subset.dataset is test and test.num_samples > 1:
+        if subset.dataset is data and data.num_samples > 1:
             # Masks may divide one sample among the roles, and it is no copy of itself.
-            samples = test.sample_of[rows]
-            is_seen |= _has_another(groups, samples[selected], own, samples)
+            samples = data.sample_of[rows]
+            is_in |= _has_another(groups, samples[selected], own, samples)
         else:
-            seen.append(groups)
-    return is_seen | np.isin(own, np.concatenate([own[:0], *seen]))
+            others.append(groups)
+    return is_in | np.isin(own, np.concatenate([own[:0], *others]))
 
 
 def _has_another(groups: Array, samples: Array, asked: Array, asking: Array) -> Array:

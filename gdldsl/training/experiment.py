@@ -129,16 +129,13 @@ def _folds(
         blueprint,
         held,
         bound=job.bound,
+        unused={role: option for option, role in CONFLICTS if getattr(job, option)},
         keep_order=bool(job.splits),
         wide=team.dtype == torch.float64,
         as_format_1=as_format_1,
     )
     for place, note in notes:
         _tell(team, place, note)
-    for option, role in CONFLICTS:
-        if getattr(job, option) and datasets.pop(role, None):
-            note = f"`--{option}` divides the training files, and the `{role}` files stay unused"
-            _tell(team, job.data, note)
     folds, told = split_data(
         **datasets, folds=job.folds, splits=job.splits, seed=job.seed, as_format_1=as_format_1
     )

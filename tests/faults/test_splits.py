@@ -246,3 +246,32 @@ def test_the_missing_targets_of_all_shards_are_counted():
         arrays = line(20, index)
         save(f"data/{index}.npz", x=arrays["x"], y=np.where(np.arange(20) < index, np.nan, 1))
     assert "lacks 3 of its 60 targets" in command(LINE, "--data data --epochs 1")[1]
+
+
+@pytest.mark.parametrize("valid", ["data.npz", "copy.npz"])
+def test_a_drawn_test_set_does_not_choose_the_epoch(valid):
+    save("data.npz", **line(40))
+    shutil.copy("data.npz", "copy.npz")
+    assert train(LINE, "data.npz", valid=valid).metrics["repeats"] == 0
+    rows = np.load("run/splits.npz")
+    assert sorted([*rows["1/valid"], *rows["1/test"]]) == list(range(40))
+
+
+def test_a_shard_in_the_training_subfolder_is_no_test_file():
+    for index, name in enumerate(["train/0", "train/1", "test/0"]):
+        save(f"data/{name}.npz", **line(20, index))
+    assert "trains on" in refusal(train, LINE, "data", test="data/train/1.npz")
+
+
+def test_folds_do_not_read_a_test_file_that_has_no_targets():
+    save("data/train.csv", **line(20))
+    save("data/test.csv", x=[0.25, 0.75])
+    status, printed = command(LINE, "--data data --epochs 1 --folds 2")
+    assert status == 0 and "`test.csv` will not be used" in printed
+
+
+def test_files_that_are_named_as_held_out_are_not_trained_on():
+    for name, count in (("all", 20), ("eval", 7), ("held_out", 5)):
+        save(f"data/{name}.npz", **line(count, count))
+    train(LINE, "data")
+    assert [len(rows) for rows in np.load("run/splits.npz").values()] == [20, 7, 5]
