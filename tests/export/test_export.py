@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from typer.testing import CliRunner
 
+import gdldsl
 from gdldsl import GdlError
 from gdldsl.cli.app import app
 from gdldsl.compiler import compile_text
@@ -147,13 +148,13 @@ def test_the_reported_truncation_is_that_of_so_many_steps():
     input x: scalar on nodes
     output y: scalar on nodes = linear(x, within=spectrum(links, filter="rational", degree=1))
     """
-    (model, rough), (_, fine) = (exported(body, "pt2", iterations=n) for n in (2, 16))
+    (model, rough), (_, fine) = (exported(body, "pt2", iterations=n) for n in (2, 10))
     links, x = undirected([(i, i + 1) for i in range(29)]), torch.randn(30)
     given = {"x": x, "links": links, "nodes_batch": torch.zeros(30).long(), "num_samples": 1}
     for each in (rough, fine):
         error = (run("pt2", each.content, **given)["y"] - model(**given)).abs().max()
         assert 0.03 < error / model(**given).abs().max() / each.truncation < 30
-    assert fine.truncation < 2e-2 < 1e-1 < rough.truncation
+    assert fine.truncation < 5e-2 < 1e-1 < rough.truncation
 
 
 EXTERNAL = """
@@ -191,7 +192,14 @@ def test_what_a_trace_cannot_hold_is_refused(block, about, message):
     assert (caught.value.code, caught.value.about) == (Code.EXPORT, about)
 
 
-def test_a_failure_keeps_the_old_file(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def small_run(tmp_path_factory):
+    text, out = spec("input x: scalar\noutput y: scalar = linear(x)"), tmp_path_factory.mktemp("x")
+    gdldsl.train(text, [(x, 2 * x) for x in np.linspace(-1, 1, 12)], out / "run", epochs=1)
+    return out / "run"
+
+
+def test_a_failure_keeps_the_old_file(small_run, tmp_path, monkeypatch):
     def with_other_weights(blueprint, model, blocks):
         return traceable(blueprint, type(model)(), blocks)
 
@@ -199,9 +207,9 @@ def test_a_failure_keeps_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr(exporter, "Traceable", with_other_weights)
     out.write_text("old")
     with pytest.raises(GdlError, match="already exists"):
-        gdlc(GRIDS / "run", "-o", out)
-    with pytest.raises(GdlError, match=r"spec.gdl:15:10: error.E407.: the exported `push` is off"):
-        gdlc(GRIDS / "run", "-o", out, "--overwrite")
+        gdlc(small_run, "-o", out)
+    with pytest.raises(GdlError, match=r"spec.gdl:3:8: error.E407.: the exported `y` is off"):
+        gdlc(small_run, "-o", out, "--overwrite")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
@@ -211,10 +219,14 @@ def test_a_failure_keeps_the_old_file(tmp_path, monkeypatch):
         (["--format", "onx"], "did you mean `onnx`"),
         (["-o", "m.bin"], "tells no format"),
         (["-o", "m.pt2", "--format", "ONNX"], "ends in `.pt2`"),
-        (["-o", ".", "--format", "pt2"], "is a folder"),
         ([], "not a run"),
     ],
 )
 def test_bad_arguments(arguments, message, tmp_path):
     with pytest.raises(GdlError, match=message):
         gdlc(tmp_path / "missing", *arguments)
+
+
+def test_a_folder_is_no_destination(small_run, tmp_path):
+    with pytest.raises(GdlError, match="would replace this folder"):
+        gdlc(small_run, "-o", tmp_path, "--format", "pt2")

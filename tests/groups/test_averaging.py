@@ -82,7 +82,7 @@ def test_symmetrize_is_the_mean_over_the_group(tmp_path):
         TRIANGLE
         + GRAPH
         + "input v: vector(S) on a  locality near = along(e)  output y: scalar on a, L",
-        "domain L = labels(4)  symmetry permute(L)  symmetry negate(x)\n"
+        "domain L = labels(3)  symmetry permute(L)  symmetry negate(x)\n"
         "input x: scalar on L  input legal: scalar on L  output y: category(L, mask=legal)",
     ],
 )
