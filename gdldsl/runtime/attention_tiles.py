@@ -4,11 +4,14 @@ The rows are sorted by owner, and a tile of queries meets only the tiles of keys
 have. So a row costs the size of its set plus a few tiles, and only the number of meetings is read.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.runtime.accumulation import _summable
+from gdldsl.runtime.dispatch import _is_jit_traced
 from gdldsl.runtime.opaque import _read_size
 from gdldsl.runtime.segments import Segments, _segment_sizes, segment_max, segment_sum, spread
 
@@ -34,10 +37,10 @@ def _meetings(owners: Tensor, senders: Segments) -> tuple[Segments, Tensor]:
     bounds = F.pad(_segment_sizes(senders), (1, 1)).cumsum(0)
     first, end = bounds[owners[:, 0]], bounds[owners[:, -1] + 1]
     counts = ((end - first + size - 1) // size).clamp(min=1)
-    total: int | Tensor
+    total: Any
     if counts.is_meta:  # it has no values, so the sets count as equal in size
         total = owners.shape[0] * (rows // max(senders.total, 1) // size + 2)
-    elif torch.jit.is_tracing():  # its sizes are tensors, and it would keep a number for good
+    elif _is_jit_traced():  # its sizes are tensors, and it would keep a number for good
         total = counts.sum()
     else:
         total = _read_size(counts.sum())

@@ -14,13 +14,17 @@ def _is_traced() -> bool:
     return mode_of(keys.PROXY) is not None or mode_of(keys.FAKE) is not None
 
 
+def _is_jit_traced() -> bool:
+    return torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
     return (
         not _is_traced()
         and x.device.type == "cpu"
         and type(x) in (Tensor, torch.nn.Parameter)
-        and not torch.jit.is_tracing()
+        and not _is_jit_traced()
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._functorch.is_legacy_batchedtensor(x)
     )

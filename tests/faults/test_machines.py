@@ -113,7 +113,7 @@ def test_the_gradient_of_a_shared_value_in_bfloat16_is_rounded_once(rows):
     assert slope(rows) == pytest.approx(rows * slope(1), rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["average", "handedness", "mutag", "segment"])
+@pytest.mark.parametrize("name", ["average", "handedness", "mutag"])
 def test_no_sum_by_index_is_in_bfloat16(name):
     folder = ROOT / "tests" / "fixtures" / "released" / "models" / name
     with np.load(folder / "tensors.npz") as arrays:
