@@ -17,10 +17,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import interleaved_seconds, peak_bytes
 from gdldsl.compiler import compile_text
-from gdldsl.runtime.derivatives import Derivatives
-from gdldsl.runtime.graph import Graph
-from gdldsl.runtime.neighbourhood import Neighbourhood
-from gdldsl.runtime.search import within_radius
+from gdldsl.runtime.geometry.derivatives import Derivatives
+from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
+from gdldsl.runtime.geometry.search import within_radius
+from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.compiling import compiled
 

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import Step, interleaved_seconds, peak_bytes
-from gdldsl.runtime.search import nearest_points, within_radius
+from gdldsl.runtime.geometry.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments
 
 

@@ -5,9 +5,9 @@ from statistics import median
 from benchmarks.pyg_models import csr_adjacency, sorted_edge_index, sorted_edge_list
 from benchmarks.timing import Step, interleaved_seconds
 from benchmarks.workloads import WIDTH, Batch
-from gdldsl.runtime.chunks import _chunks_of
-from gdldsl.runtime.graph import Graph, GraphCache
-from gdldsl.runtime.neighbours import _sorted_edges
+from gdldsl.runtime.graph.chunks import _chunks_of
+from gdldsl.runtime.graph.edges import Graph, GraphCache
+from gdldsl.runtime.graph.neighbours import _sorted_edges
 
 
 def preparation_seconds(batch: Batch, repeats: int) -> dict[str, float]:

@@ -15,7 +15,12 @@ from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import seconds
 from gdldsl.compiler import compile_text
 from gdldsl.runtime.layouts import Index
-from gdldsl.runtime.solver import _joint_matrices, _joint_permutation, _symmetrizer, invariant_basis
+from gdldsl.runtime.linear.solver import (
+    _joint_matrices,
+    _joint_permutation,
+    _symmetrizer,
+    invariant_basis,
+)
 
 Generators = tuple[tuple[int, ...], ...]
 

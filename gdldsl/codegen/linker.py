@@ -35,7 +35,7 @@ MODEL_IMPORTS = {
 @cache
 def _homes() -> dict[str, str]:
     """The source of the module that defines each name. Only those in use are parsed."""
-    texts = (path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.py")))
+    texts = (path.read_text(encoding="utf-8") for path in sorted(RUNTIME.rglob("*.py")))
     return {a or b: text for text in texts for a, b in TOP_LEVEL_NAME.findall(text)}
 
 

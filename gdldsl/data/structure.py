@@ -12,11 +12,11 @@ from gdldsl.blueprint.wiring import Filter
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.runtime.eigenvalues import _check_bound
-from gdldsl.runtime.graph import Graph
-from gdldsl.runtime.laplacian import _check_laplacian, laplacian_of, parent_mass
-from gdldsl.runtime.pairs import _MOST_PAIRED
+from gdldsl.runtime.graph.edges import Graph
+from gdldsl.runtime.graph.pairs import _MOST_PAIRED
 from gdldsl.runtime.segments import Segments
+from gdldsl.runtime.spectral.eigenvalues import _check_bound
+from gdldsl.runtime.spectral.laplacian import _check_laplacian, laplacian_of, parent_mass
 
 
 def check_structure(dataset: Dataset) -> None:

@@ -6,7 +6,7 @@ A list may come in any order and hold more pairs than a search would find: those
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.neighbourhood import (
+from gdldsl.runtime.geometry.neighbourhood import (
     _TRACED_BLOCK,
     Neighbourhood,
     _image_places,
@@ -14,7 +14,7 @@ from gdldsl.runtime.neighbourhood import (
     _pair_differences,
     _radius_neighbourhood,
 )
-from gdldsl.runtime.segments import Segments, _segment_sizes, segment_sum, spread
+from gdldsl.runtime.segments import Segments, _segment_sizes, gather, segment_sum
 
 
 def _starts(counts: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def _in_runs(pairs: Tensor, count: int, *fields: Tensor) -> tuple[Tensor, ...]:
     centres = Segments(target, count)
     degrees = _segment_sizes(centres)
     runs = (degrees + (block - 1)) // block
-    places = _ranks(target) + spread(_starts(runs) * block - _starts(degrees), centres)
+    places = _ranks(target) + gather(_starts(runs) * block - _starts(degrees), centres)
     total = pairs.shape[1] // block + count
     slots = Segments(places, total * block)
     owners = target.new_zeros(total).scatter(0, places // block, target)
@@ -81,8 +81,8 @@ def listed_nearest(pairs: Tensor, points: Tensor, k: int) -> Neighbourhood:
     squares = _pair_differences(points.detach().double(), source, target).square().sum(1)
     # By target, then padding last, then by length.
     keys = (2 * target + (source == target)) * target.shape[0] + _ranks(squares)
-    ranks = _ranks(keys) - spread(_starts(_segment_sizes(centres)), centres)
+    ranks = _ranks(keys) - gather(_starts(_segment_sizes(centres)), centres)
     kth = segment_sum((source != target).long(), centres).clamp(max=k) - 1
-    last = segment_sum(source * (ranks == spread(kth, centres)), centres)
+    last = segment_sum(source * (ranks == gather(kth, centres)), centres)
     band = torch.arange(source.shape[0])
     return _nearest_neighbourhood(_as_ends(source, target), points, last, band)

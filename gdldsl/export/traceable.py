@@ -16,7 +16,7 @@ from gdldsl.export.neighbours import listed_nearest, listed_radius
 from gdldsl.export.signature import neighbour_lists
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
-from gdldsl.runtime.neighbourhood import Neighbourhood
+from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.offsets import keep_float64
 

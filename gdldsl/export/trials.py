@@ -14,7 +14,7 @@ from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.dataset import Dataset
 from gdldsl.export.signature import SAMPLES, NeighbourList, arguments, grid_sides, neighbour_lists
 from gdldsl.export.traceable import Arguments
-from gdldsl.runtime.search import nearest_points, within_radius
+from gdldsl.runtime.geometry.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.feed import Feed
 from gdldsl.verify import draws, reach

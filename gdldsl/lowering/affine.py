@@ -169,7 +169,7 @@ class AffineStage(NetworkStage):
             name, graph = ("source", "target")[end], unit.graph(wiring.between_ends(site))
             for piece in self._on_rows(rows):
                 yield Term(
-                    f"from_{name}_{piece.name}", piece, _calling("spread", f"{graph}.{name}")
+                    f"from_{name}_{piece.name}", piece, _calling("gather", f"{graph}.{name}")
                 )
 
     def _filtered(self, name: str, piece: Piece, where: Filter, target: Layout, gain: float) -> str:

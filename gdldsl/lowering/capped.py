@@ -198,7 +198,7 @@ class CappedStage(LocalStage):
         for link in wiring.broadcasts_into(site):
             for sender in wiring.on_rows(link.sender):
                 owners = unit.owners(link.sender, link.owner)
-                code = call("spread", call("segment_mean", update.state(sender), owners), owners)
+                code = call("gather", call("segment_mean", update.state(sender), owners), owners)
                 hear(f"all_{link.sender}", sender, code)
         for where in wiring.filters_into(site):
             member = spectra.state_filter(update, where)

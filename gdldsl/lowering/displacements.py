@@ -80,7 +80,7 @@ class Displacements:
             if link.sender == site.rows:
                 owners = self.unit.owners(site.rows, link.owner)
                 centre = call("segment_mean", reference.code, owners)
-                yield call("spread", centre, owners)
+                yield call("gather", centre, owners)
 
     def along(self, relation: Relation) -> Iterator[Piece]:
         """For each edge, the step from its source to its target."""
@@ -97,6 +97,6 @@ class Displacements:
                 (site, source), (_, target) = (found[0] for found in ends)
                 reference, graph = self._reference(site, space), self.unit.graph(relation)
                 assert reference is not None
-                code = f"spread({target}, {graph}.target) - spread({source}, {graph}.source)"
+                code = f"gather({target}, {graph}.target) - gather({source}, {graph}.source)"
                 step = Piece(relation.edges, "", relation.edges, reference.layout._replace(axes=()))
                 yield self._step(step, code, space)

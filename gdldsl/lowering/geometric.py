@@ -112,7 +112,7 @@ class GeometricStage(LocalStage):
                 name = f"{streams.label(self.group, kind)}_from_{side}"
                 linear = maps.linear(self.program, self.unit, name, *layouts, shared=True)
                 code = linear(self.unit.get(self.streams[kind][other]))
-                terms.setdefault(kind, []).append(call("spread", code, f"{graph}.{side}"))
+                terms.setdefault(kind, []).append(call("gather", code, f"{graph}.{side}"))
         return terms
 
     def _colour(self, relation: Relation) -> None:

@@ -85,8 +85,8 @@ class GeometricUpdate:
         source = scalars.linear("rank_source", scalars.layouts[sender])(scalars.state(sender))
         target = scalars.linear("rank_target", bias=True)(scalars.own)
         terms = [
-            call("spread", source, f"{rays}.graph.source"),
-            call("spread", target, f"{rays}.graph.target"),
+            call("gather", source, f"{rays}.graph.source"),
+            call("gather", target, f"{rays}.graph.target"),
             scalars.linear("rank_length", Layout((), RADIAL_WAVES))(
                 f"{rays}.lengths" + "[:, None]" * self.is_averaged
             ),
@@ -139,11 +139,11 @@ class GeometricUpdate:
                 return
         terms = [
             call(
-                "spread",
+                "gather",
                 scalars.linear("source", scalars.layouts[sender])(scalars.state(sender)),
                 f"{graph}.source",
             ),
-            call("spread", scalars.linear("target", bias=True)(scalars.own), f"{graph}.target"),
+            call("gather", scalars.linear("target", bias=True)(scalars.own), f"{graph}.target"),
             *([messages.on_edges(scalars, plain, "")] if plain else []),
         ]
         routes = Routes(self.program, layout, list(sent), list(own), [SCALARS])
@@ -179,7 +179,7 @@ class GeometricUpdate:
             )
             if site in update.states:
                 code = update.linear(end, update.layouts[site])(update.state(site))
-                terms.append(call("spread", code, f"{graph}.{end}"))
+                terms.append(call("gather", code, f"{graph}.{end}"))
             if terms:
                 found[kind] = update.let(end, " + ".join(terms))
         return found

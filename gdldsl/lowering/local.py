@@ -147,7 +147,7 @@ class LocalStage(EmbeddingStage):
             layouts = self.layouts[other], self.layouts[site]
             member = maps.linear(self.program, self.unit, f"from_{name}", *layouts, shared=True)
             code = member(self.unit.get(self.states[other]))
-            ends[name].append(call("spread", code, f"{self.unit.graph(relation)}.{name}"))
+            ends[name].append(call("gather", code, f"{self.unit.graph(relation)}.{name}"))
         found = [self.unit.let(name, " + ".join(codes)) for name, codes in ends.items() if codes]
         return [*terms, *found, *([" * ".join(found)] if len(found) == 2 else [])]
 

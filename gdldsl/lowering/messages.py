@@ -36,7 +36,7 @@ def along(update: Update, relation: Relation, sender: Site, colours: Sequence[Pi
         return
     speaking = update.linear(f"{stem}source", source)(speaking)
     if local.message == "linear":
-        heard = f"spread({speaking}, {graph}.source) + {on_edges(update, colours, stem)}"
+        heard = f"gather({speaking}, {graph}.source) + {on_edges(update, colours, stem)}"
         update.add(call("segment_max", heard, f"{graph}.target"))
         return
     listening = update.linear(f"{stem}target", bias=True)(update.own)

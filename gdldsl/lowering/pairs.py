@@ -44,7 +44,7 @@ def start(nodes: Update, edges: Sequence[Marks]) -> str:
     for marks in edges:
         for way, graph in (("along", marks.graph), ("against", f"{marks.graph}.reversed()")):
             stem = f"{way}_{marks.name}"
-            terms = [call("spread", nodes.linear(stem, bias=True)(own), f"{graph}.source")]
+            terms = [call("gather", nodes.linear(stem, bias=True)(own), f"{graph}.source")]
             if marks.colours:
                 terms.append(on_edges(nodes, marks.colours, f"{stem}_"))
             code = call("faded", " + ".join(terms), marks.rays) if marks.rays else " + ".join(terms)
@@ -66,6 +66,6 @@ def layer(update: Update, dropout: str | None) -> str:
 def to_nodes(nodes: Update, state: str) -> str:
     """An element adds to its first state that of its pair with itself, and of all its others."""
     pairs = _pairs(nodes)
-    itself = nodes.linear("itself")(call("spread", state, f"{pairs}.diagonal"))
+    itself = nodes.linear("itself")(call("gather", state, f"{pairs}.diagonal"))
     partners = nodes.linear("partners", gain=0.5)(call("over_partners", state, pairs))
     return f"{nodes.own} + {itself} + {partners}"

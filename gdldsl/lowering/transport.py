@@ -155,7 +155,7 @@ class AnchorStage:
         if part.site.rows and edges and rows in edges.ends:
             graph = unit.graph(Relation(part.site.rows, *edges.ends, backwards=False))
             ends = zip(("source", "target"), edges.ends, strict=True)
-            code = _mean([call("spread", code, f"{graph}.{end}") for end, on in ends if on == rows])
+            code = _mean([call("gather", code, f"{graph}.{end}") for end, on in ends if on == rows])
         else:
             code = unit.spread(code, rows, part.site.rows)
         layout = self.program.group.layout(part.site, part.typed)

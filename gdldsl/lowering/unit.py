@@ -169,7 +169,7 @@ class Unit:
 
     def spread(self, code: str, source: str | None, target: str | None) -> str:
         """Values on the rows `source`, given to the rows `target` within them."""
-        return code if source == target else call("spread", code, self.owners(target, source))
+        return code if source == target else call("gather", code, self.owners(target, source))
 
     def variable(self, hint: str) -> str:
         return user(self.variables.fresh(hint))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.runtime.dispatch import _is_eager_cpu
-from gdldsl.runtime.graph import Graph
+from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.opaque import _read_size
 from gdldsl.runtime.segments import Segments
 

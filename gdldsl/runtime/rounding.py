@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from gdldsl.runtime.neighbourhood import Neighbourhood
+from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 
 
 def rounded_steps(near: Neighbourhood, dtype: torch.dtype) -> Neighbourhood:

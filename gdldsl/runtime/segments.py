@@ -27,7 +27,7 @@ def _segment_sizes(segments: Segments) -> Tensor:
     return index.new_zeros(segments.total).scatter_add(0, index, torch.ones_like(index))
 
 
-def spread(x: Tensor, segments: Segments) -> Tensor:
+def gather(x: Tensor, segments: Segments) -> Tensor:
     """Give each row its owner's value: [total, ...] -> [N, ...]."""
     return _selected(x, 0, segments.index)
 
@@ -64,14 +64,14 @@ def segment_max(x: Tensor, segments: Segments) -> Tensor:
     largest = largest.masked_fill(_per_row(_segment_sizes(segments) == 0, x), 0)
     if not x.requires_grad:
         return largest
-    ties, zeros = _near_largest(x, spread(largest, segments))
+    ties, zeros = _near_largest(x, gather(largest, segments))
     return largest + segment_sum(zeros, segments) / segment_sum(ties, segments).clamp(min=1)
 
 
 def segment_softmax(x: Tensor, segments: Segments) -> Tensor:
     """The softmax over each owner's rows: [N, ...] -> [N, ...]."""
-    weights = (x - spread(segment_max(x.detach(), segments), segments)).exp()
-    return weights / spread(segment_sum(weights, segments), segments)
+    weights = (x - gather(segment_max(x.detach(), segments), segments)).exp()
+    return weights / gather(segment_sum(weights, segments), segments)
 
 
 def through(inner: Segments, outer: Segments) -> Segments:

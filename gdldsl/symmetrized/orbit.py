@@ -14,9 +14,9 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.lowering.boundary import Rearrangement, inwards
 from gdldsl.lowering.program import Content
-from gdldsl.runtime.averaging import Average, Copies
-from gdldsl.runtime.cells import Shape, _frame, _turned_cells
+from gdldsl.runtime.grid.cells import Shape, _frame, _turned_cells
 from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.linear.averaging import Average, Copies
 
 
 def _rearranged(x: Tensor, how: Rearrangement) -> Tensor:

@@ -15,9 +15,9 @@ from gdldsl.algebra.permutations import Cells, is_moved, order_on
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import translated_spaces
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.runtime.averaging import group_elements
 from gdldsl.runtime.checks import grid_shape
 from gdldsl.runtime.layouts import Index
+from gdldsl.runtime.linear.averaging import group_elements
 from gdldsl.symmetrized.orbit import Orbit
 
 

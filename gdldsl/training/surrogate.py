@@ -17,7 +17,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.offsets import categories_on
 from gdldsl.data.arrays import Array
-from gdldsl.runtime.search import within_radius
+from gdldsl.runtime.geometry.search import within_radius
 from gdldsl.runtime.segments import Segments
 
 RADIAL = 14  # functions of a distance

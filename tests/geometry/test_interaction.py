@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.runtime.products import Coupling
-from gdldsl.runtime.rays import Interaction, Surroundings
-from gdldsl.runtime.search import within_radius
+from gdldsl.runtime.geometry.products import Coupling
+from gdldsl.runtime.geometry.rays import Interaction, Surroundings
+from gdldsl.runtime.geometry.search import within_radius
 from gdldsl.runtime.segments import Segments
 from tests.support import randn
 
@@ -18,7 +18,7 @@ CROSS = Coupling((2, 2, 1), ((0, 1, 0, 1.0), (1, 0, 0, -1.0)))
 @pytest.mark.parametrize("way", ["whole", "in chunks", "traced"])
 def test_an_interaction_is_a_sum_over_edges(way, monkeypatch):
     if way == "in chunks":
-        monkeypatch.setattr("gdldsl.runtime.rays._RAY_CHUNK", 200)
+        monkeypatch.setattr("gdldsl.runtime.geometry.rays._RAY_CHUNK", 200)
     torch.manual_seed(0)
     layer = Interaction([(1, 1, 0, DOT), (1, 1, 0, CROSS), (0, 1, 1, SCALE)], 3).double()
     near = within_radius("at", randn(12, 2), Segments(torch.zeros(12, dtype=torch.int64), 1), 1.5)

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from gdldsl.runtime import candidates, kd_tree, neighbourhood, search
-from gdldsl.runtime.search import nearest_points, within_radius
+from gdldsl.runtime.geometry import candidates, kd_tree, neighbourhood, search
+from gdldsl.runtime.geometry.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments, segment_sum
 
 F64 = torch.float64

@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gdldsl.runtime import convolution, tiles
-from gdldsl.runtime.convolution import Convolution, convolve_together
+from gdldsl.runtime.grid import convolution, tiles
+from gdldsl.runtime.grid.convolution import Convolution, convolve_together
+from gdldsl.runtime.grid.windows import Window
 from gdldsl.runtime.layouts import Index, Layout
-from gdldsl.runtime.windows import Window
 from tests.support import build, parameters, randn
 
 TURN, FLIP = np.array([[0, -1], [1, 0]]), np.diag([1, -1])

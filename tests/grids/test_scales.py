@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from gdldsl import GdlError
 from gdldsl.compiler import compile_file, compile_text
-from gdldsl.runtime.resampling import Blocks, coarser, refine_cells
+from gdldsl.runtime.grid.resampling import Blocks, coarser, refine_cells
 from tests.support import SPECS, build, randn, spec
 
 SIZES = [*((n, n) for n in range(8, 18)), (8, 9)]

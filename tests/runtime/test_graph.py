@@ -6,8 +6,8 @@ import pickle
 import pytest
 import torch
 
-from gdldsl.runtime.graph import Graph, GraphCache
-from gdldsl.runtime.neighbours import _sorted_edges
+from gdldsl.runtime.graph.edges import Graph, GraphCache
+from gdldsl.runtime.graph.neighbours import _sorted_edges
 from gdldsl.runtime.segments import Segments
 
 

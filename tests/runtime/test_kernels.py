@@ -5,22 +5,22 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.runtime import attention, attention_tiles, chunks, neighbours, updates
-from gdldsl.runtime.attention import set_attention
-from gdldsl.runtime.edge_attention import attention_messages
-from gdldsl.runtime.graph import Graph, GraphCache
+from gdldsl.runtime.graph import attention, attention_tiles, chunks, neighbours, updates
+from gdldsl.runtime.graph.attention import set_attention
+from gdldsl.runtime.graph.edge_attention import attention_messages
+from gdldsl.runtime.graph.edges import Graph, GraphCache
+from gdldsl.runtime.graph.messages import max_neighbours, mlp_messages
+from gdldsl.runtime.graph.neighbours import mean_neighbours, sum_neighbours
+from gdldsl.runtime.graph.updates import residual_update
 from gdldsl.runtime.layers import Dense
-from gdldsl.runtime.messages import max_neighbours, mlp_messages
-from gdldsl.runtime.neighbours import mean_neighbours, sum_neighbours
 from gdldsl.runtime.segments import (
     Segments,
+    gather,
     segment_max,
     segment_mean,
     segment_softmax,
     segment_sum,
-    spread,
 )
-from gdldsl.runtime.updates import residual_update
 
 WIDTH, HEADS = 6, 2
 REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
@@ -161,7 +161,7 @@ def test_segment_softmax_survives_large_logits():
 
     segments = Segments(index, 3)
     assert_same(
-        lambda x: segment_softmax(x + spread(offsets, segments)[:, None], segments),
+        lambda x: segment_softmax(x + gather(offsets, segments)[:, None], segments),
         naive,
         draw(5, 2),
     )
@@ -379,11 +379,11 @@ def every_kernel(x, edges, owners):
     return (
         mean_neighbours(x, graph.reversed())
         + max_neighbours(x, graph)
-        + mlp_messages(x, x.cos(), graph, F.silu, "mean", spread(x, graph.source))
+        + mlp_messages(x, x.cos(), graph, F.silu, "mean", gather(x, graph.source))
         + attention_messages(x, x.cos(), graph, F.silu, x[0], HEADS)
         # The shifted owners leave some receivers without senders.
         + set_attention(x, x.cos(), x.sin(), sets, Segments(owners // 2, 4), HEADS)
-        + spread(sum_neighbours(pooled, graph.coarsened(sets, sets)), sets)
+        + gather(sum_neighbours(pooled, graph.coarsened(sets, sets)), sets)
     )
 
 

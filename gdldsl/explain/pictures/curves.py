@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from gdldsl.explain.pictures.drawing import Picture, chart
-from gdldsl.runtime.graph import Graph
-from gdldsl.runtime.neighbourhood import Neighbourhood
+from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
+from gdldsl.runtime.graph.edges import Graph
 
 PLACES, LINES = 81, 6
 MOST_WEIGHTS = 1_000_000  # of one of a filter's maps, whose whole matrix a response holds

@@ -1,0 +1,1 @@
+"""Neighbour searches, tensor products and derivatives for points in space."""

@@ -1,0 +1,1 @@
+"""Message passing, attention and pooling on graphs and sets."""

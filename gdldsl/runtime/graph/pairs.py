@@ -1,0 +1,115 @@
+"""States on the ordered pairs of a set's elements within each sample."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gdldsl.runtime.dispatch import _is_traced
+from gdldsl.runtime.graph.edges import Graph
+from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, gather, segment_sum
+
+# A sample of n elements takes n^2 states, and a layer n^3 products.
+_MOST_PAIRED = 256
+
+
+class NodePairs(NamedTuple):
+    """The rows of a state on pairs: blocks [samples, n, n], one after the other.
+
+    `first` and `second` give the two elements of each pair, and `diagonal` each element's pair with
+    itself. `blocks` say which of their places [samples, n] hold an element rather than padding.
+    """
+
+    first: Segments
+    second: Segments
+    diagonal: Segments
+    ranks: Tensor  # each element's place in its sample
+    blocks: list[Tensor]
+
+    def along(self, graph: Graph) -> Segments:
+        """The pair (source, target) of each edge."""
+        rows = gather(self.diagonal.index - self.ranks, graph.source)
+        return Segments(rows + gather(self.ranks, graph.target), self.diagonal.total)
+
+
+def _size_classes(field: str, sizes: Tensor, elements: int) -> list[tuple[Tensor, int]]:
+    """The samples and the side of each block. A trace gets one block, padded to the largest."""
+    everyone = torch.arange(sizes.shape[0], device=sizes.device)
+    if _is_traced():
+        largest = torch.cat([sizes, sizes.new_ones(1)]).max().item()
+        torch._check(largest >= 1)
+        return [(everyone, largest)]  # type: ignore[list-item]
+    if sizes.is_meta:  # it has no values, so any sample may be as large as is allowed
+        return [(everyone, min(elements, _MOST_PAIRED))]
+    sides = [elements] if len(sizes) <= 1 else sizes.unique().tolist()
+    if max(sides) > _MOST_PAIRED:
+        raise ValueError(
+            f"{field}: `order=2` takes samples of at most {_MOST_PAIRED} elements, got {max(sides)}"
+        )
+    return [(everyone[sizes == side] if len(sides) > 1 else everyone, side) for side in sides]
+
+
+def pairs_within(field: str, samples: Segments) -> NodePairs:
+    """All pairs of the elements of the set `field` that have the same one of `samples`."""
+    sizes, count = _segment_sizes(samples), samples.index.shape[0]
+    numbers = torch.arange(count, device=sizes.device)
+    order, starts = (samples.index * count + numbers).argsort(), sizes.cumsum(0) - sizes
+    ranks = torch.empty_like(order).scatter(0, order, numbers) - gather(starts, samples)
+    firsts, seconds, blocks, total = [], [], [], 0
+    corners, sides = torch.zeros_like(sizes), torch.zeros_like(sizes)
+    for members, side in _size_classes(field, sizes, count):
+        steps = torch.arange(side, device=sizes.device)
+        blocks.append(steps < sizes[members, None])
+        # Padding stands for one more element, which nothing reads.
+        places = torch.where(blocks[-1], starts[members, None] + steps, count)
+        nodes = torch.cat([order, order.new_full((1,), count)])[places]
+        firsts.append(nodes[:, :, None].expand(-1, -1, side).flatten())
+        seconds.append(nodes[:, None].expand(-1, side, -1).flatten())
+        earlier = torch.arange(members.shape[0], device=sizes.device)
+        corners = corners.scatter(0, members, total + earlier * side * side)
+        sides = sides.scatter(0, members, torch.zeros_like(members) + side)
+        total += firsts[-1].shape[0]
+    diagonal = gather(corners, samples) + ranks * (gather(sides, samples) + 1)
+    first, second = (Segments(torch.cat(each), count + 1) for each in (firsts, seconds))
+    return NodePairs(first, second, Segments(diagonal, total), ranks, blocks)
+
+
+def from_ends(first: Tensor, second: Tensor, pairs: NodePairs) -> Tensor:
+    """first_i + second_j: two of [N, ...] -> [pairs, ...]."""
+    padding = first.new_zeros(1, *first.shape[1:])
+    ends = torch.cat([first, padding]), torch.cat([second, padding])
+    return gather(ends[0], pairs.first) + gather(ends[1], pairs.second)
+
+
+def over_partners(x: Tensor, pairs: NodePairs) -> Tensor:
+    """The mean of x_ij over the n elements j, times log2(1 + n): [pairs, ...] -> [N, ...]."""
+    real = (pairs.second.index < pairs.ranks.shape[0]).to(x.dtype)
+    sizes = segment_sum(real, pairs.first)
+    share = real * gather((1 + sizes).log2() / sizes.clamp(min=1), pairs.first)
+    return segment_sum(x * _per_row(share, x), pairs.first)[:-1]
+
+
+def through_thirds(left: Tensor, right: Tensor, pairs: NodePairs) -> Tensor:
+    """For each feature, what i and j have in common: the sum over k of left_ik right_kj.
+
+    The factors are centred over the sample, or else what all pairs share would drown a path of
+    edges at every doubling of its length. Their means over k come back as terms of their own. The
+    sum is divided by sqrt(1 + its mean square over the sample).
+    """
+    counts = [real.shape[0] * real.shape[1] ** 2 for real in pairs.blocks]
+    flat = (
+        x.flatten(1).split(counts) if len(counts) > 1 else [x.flatten(1)] for x in (left, right)
+    )
+    results = []
+    for real, *factors in zip(pairs.blocks, *flat, strict=True):
+        samples, side = real.shape
+        mask = (real[:, None, :, None] & real[:, None, None]).to(left.dtype)
+        size = real.sum(1).clamp(min=1).to(left.dtype).view(-1, 1, 1, 1)
+        a, b = (mask * x.unflatten(0, (samples, side, side)).movedim(-1, 1) for x in factors)
+        rows, columns = a.sum(3, keepdim=True) / size, b.sum(2, keepdim=True) / size
+        a = a.addcmul(mask, rows.sum(2, keepdim=True) / size, value=-1)
+        b = b.addcmul(mask, columns.sum(3, keepdim=True) / size, value=-1)
+        product = a @ b
+        scale = (1 + product.square().sum((2, 3), keepdim=True) / size**2).rsqrt()
+        results.append((rows + columns).addcmul(product, scale).movedim(1, -1).flatten(0, 2))
+    return torch.cat(results).unflatten(1, left.shape[1:])

@@ -1,0 +1,1 @@
+"""Equivariant linear maps, and the solver that finds their bases."""
