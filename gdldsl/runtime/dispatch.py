@@ -1,33 +1,40 @@
-"""When the tuned CPU kernels apply, and how they hand over to the plain formulas."""
+"""How a module finds gdldsl's kernels, and when it may read the values of a tensor."""
 
+import os
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
+# Rises when a `tuned` formula, or a class that it takes, changes its meaning.
+KERNEL_VERSION = 1
+_Formula = TypeVar("_Formula", bound=Callable[..., Any])
 
+
+def tuned(formula: _Formula) -> _Formula:
+    """Where gdldsl is installed, its kernels compute `formula` faster, unless GDLC_KERNELS=0."""
+    if os.environ.get("GDLC_KERNELS") == "0":
+        return formula
+    try:
+        kernels = import_module("gdldsl.kernels")
+    except ImportError:
+        return formula
+    return cast(_Formula, kernels.select(formula, KERNEL_VERSION))
+
+
+@tuned
 def _is_traced() -> bool:
-    if torch.compiler.is_compiling():
-        return True
-    # In a function that Dynamo skips, only the fake tensors show that torch 2.11 is compiling.
-    keys, mode_of = torch._C._TorchDispatchModeKey, torch._C._get_dispatch_mode
-    return mode_of(keys.PROXY) is not None or mode_of(keys.FAKE) is not None
+    return torch.compiler.is_compiling()
 
 
-def _is_jit_traced() -> bool:
-    return torch.jit.is_tracing()  # type: ignore[attr-defined]
-
-
+@tuned
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    return (
-        not _is_traced()
-        and x.device.type == "cpu"
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and not _is_jit_traced()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(x)
-    )
+    if _is_traced() or torch.jit.is_tracing() or type(x) not in (Tensor, torch.nn.Parameter):
+        return False
+    return x.is_cpu and torch.func.debug_unwrap(x) is x
 
 
 def _is_tunable(x: Tensor) -> bool:
@@ -38,6 +45,8 @@ def _is_tunable(x: Tensor) -> bool:
         and x.numel() > 0
         and not torch.is_autocast_enabled("cpu")
         and torch.autograd.forward_ad._current_level < 0
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
     )
 
 

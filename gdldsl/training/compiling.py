@@ -32,7 +32,7 @@ class _Compiled(nn.Module):
 def compiled(model: nn.Module, backend: Backend = "inductor", fullgraph: bool = False) -> nn.Module:
     """`model` as `gdlc train --compile` runs it: with the same weights, and dynamic sizes.
 
-    Its derivatives can be trained on, if it takes them by `runtime.geometry.derivatives.Derivatives`.
+    Its derivatives can be trained on, if it takes them by the runtime's `Derivatives`.
     They need an unbroken graph, which `fullgraph` demands. Only a user's block can break it.
     """
     return _Compiled(model, backend, fullgraph)

@@ -1,0 +1,53 @@
+"""Faster ways to compute the runtime's formulas, which generated modules find by themselves.
+
+A module marks a formula with `@tuned`, and `select` replaces it by the kernel of its name. A kernel
+takes the formula and then the formula's arguments, and calls the formula wherever it does not
+apply. The arguments are instances of the module's own copies of the runtime's classes, so a kernel
+knows them by their attributes, never by their types.
+"""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from gdldsl.runtime.dispatch import KERNEL_VERSION
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Each formula's kernel, which is imported only for a module that has the formula.
+KERNELS = {
+    # shared
+    "is_traced": "dispatch:is_traced_kernel",
+    "is_eager_cpu": "dispatch:is_eager_cpu_kernel",
+    # graph
+    # spectral
+    #
+    # linear
+    #
+    # grid
+    #
+    # geometry
+}
+
+
+def select(formula: Function, version: int) -> Function:
+    """What a module runs for its `formula`, which it took from the runtime of that `version`."""
+    # The kernels are built from the runtime's own definitions, so those stay plain.
+    is_copy = not formula.__module__.startswith("gdldsl.runtime.")
+    return with_kernel(formula) if is_copy and version == KERNEL_VERSION else formula
+
+
+def with_kernel(formula: Function) -> Function:
+    """`formula`, computed by its kernel if it has one."""
+    # A helper has a `_` in front if it is private, and another if the spec uses its name.
+    path = KERNELS.get(formula.__qualname__.lstrip("_"))
+    if path is None:
+        return formula
+    kernel = pkgutil.resolve_name(f"{__name__}.{path}")
+
+    @functools.wraps(formula)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return kernel(formula, *arguments, **options)
+
+    return cast(Function, call)

@@ -1,0 +1,69 @@
+"""When the CPU kernels apply, and how they hand over to the plain formulas."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.kernels.internals import has_hooks, in_forward_mode, is_traced, is_transformed
+
+# A kernel's first argument: the module's own plain definition of what it computes.
+Formula = Callable[..., Any]
+
+
+def is_eager_cpu(x: Tensor) -> bool:
+    """Whether the values of `x` can be read for free, with no tracer or transform watching."""
+    return (
+        not is_traced()
+        and x.is_cpu
+        and type(x) in (Tensor, nn.Parameter)
+        and not torch.jit.is_tracing()
+        and not is_transformed(x)
+    )
+
+
+def is_tunable(x: Tensor) -> bool:
+    """Whether a CPU kernel can take the features `x`. None has a forward-mode derivative."""
+    return (
+        is_eager_cpu(x)
+        and x.dtype in (torch.float32, torch.float64)
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and not in_forward_mode()
+    )
+
+
+def is_bare(layer: nn.Module) -> bool:
+    """Whether its weights tell all that a `Dense` does: it is neither replaced nor hooked."""
+    kind = type(layer)
+    is_dense = kind.__name__.lstrip("_") == "Dense" and kind.forward is nn.Linear.forward
+    return is_dense and not has_hooks(layer) and "forward" not in vars(layer)
+
+
+def needs_plain_gradients(grad: Tensor) -> bool:
+    """Whether the running backward pass is itself being differentiated, batched or traced."""
+    return torch.is_grad_enabled() or not is_tunable(grad)
+
+
+def plain_gradients(
+    formula: Formula, inputs: Sequence[Tensor | None], grad: Tensor
+) -> list[Tensor | None]:
+    """Pull `grad` back through `formula(*inputs)` by autograd, differentiably if that is on."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the derivatives partial where one input was computed from another.
+        aliases = [x if x is None else x.view_as(x) for x in inputs]
+        result = formula(*aliases)
+    wanted = [x for x in aliases if x is not None and x.requires_grad]
+    found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
+    return [next(found) if x is not None and x.requires_grad else None for x in aliases]
+
+
+def is_traced_kernel(_: Any) -> bool:
+    """Unlike the public test, this one sees `make_fx`."""
+    return is_traced()
+
+
+def is_eager_cpu_kernel(_: Any, x: Tensor) -> bool:
+    return is_eager_cpu(x)
