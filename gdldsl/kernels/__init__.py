@@ -11,9 +11,10 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from gdldsl.runtime.dispatch import KERNEL_VERSION
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The `KERNEL_VERSION` of the modules whose formulas these kernels compute.
+VERSION = 1
 
 # Each formula's kernel, which is imported only for a module that has the formula.
 KERNELS = {
@@ -35,7 +36,7 @@ def select(formula: Function, version: int) -> Function:
     """What a module runs for its `formula`, which it took from the runtime of that `version`."""
     # The kernels are built from the runtime's own definitions, so those stay plain.
     is_copy = not formula.__module__.startswith("gdldsl.runtime.")
-    return with_kernel(formula) if is_copy and version == KERNEL_VERSION else formula
+    return with_kernel(formula) if is_copy and version == VERSION else formula
 
 
 def with_kernel(formula: Function) -> Function:
