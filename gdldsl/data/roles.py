@@ -6,12 +6,16 @@ from pathlib import Path
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.folders import files_in, plain_name
 from gdldsl.data.graph6 import is_graph6
+from gdldsl.data.meshes import is_mesh
+from gdldsl.data.node_folder import is_node_folder
 from gdldsl.data.role_columns import ROLE_OF
 from gdldsl.data.shards import in_natural_order, shard_files
+from gdldsl.data.tu import is_tu
 from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat")
+_CSV_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (*_CSV_SUFFIXES, ".txt", ".data", ".dat")
 # In a file's name, these too say that it is not to be trained on.
 _ROLE_OF_NAME = {**ROLE_OF, "eval": "valid", "holdout": "test", "heldout": "test"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -25,11 +29,14 @@ def files_by_role(path: Path, blueprint: Blueprint) -> dict[str, list[Path]]:
     if not path.is_dir():
         return {}
     files = files_in(path)
-    joined = shard_files(path, blueprint) or list(filter(is_xyz, files))
+    shards = shard_files(path, blueprint)
+    is_whole = any(is_tu(file) or is_mesh(file) for file in files)
+    if is_whole or (not shards and blueprint.sets and is_node_folder(path, blueprint)):
+        return {}  # such formats state roles in their own way
+    joined = shards or list(filter(is_xyz, files))
     named = [file for file in files if _holds_samples(file, blueprint) and _roles(file)]
-    folders = [
-        each for each in path.iterdir() if each.is_dir() and each.name.lower() in _ROLE_OF_NAME
-    ]
+    folders = [each for each in path.iterdir() if each.name.lower() in _ROLE_OF_NAME]
+    folders = [each for each in folders if each.is_dir() and _may_be_data(each, blueprint, joined)]
     found: dict[str, list[Path]] = {}
     for entry in in_natural_order([*(joined or named), *folders]):
         role, *others = _roles(entry) or ["train"]
@@ -39,12 +46,32 @@ def files_by_role(path: Path, blueprint: Blueprint) -> dict[str, list[Path]]:
         found.setdefault(role, []).append(entry)
     if not any(_roles(entry) for entries in found.values() for entry in entries):
         return {}
+    if len(found) == 1 and "train" not in found:
+        return {}  # a word that all have divides nothing
     if "train" not in found:
         names = listing(entry.name for entries in found.values() for entry in entries)
         message = f"by their names, {names} are held out, and nothing is left to train on"
         remedy = "add the training data, with `train` in its name, or rename these"
         raise error(Code.DATA_SPLIT, message, Span(str(path)), remedy)
-    return found
+    return {
+        role: [each for entry in entries for each in _tables_in(entry, blueprint) or [entry]]
+        for role, entries in found.items()
+    }
+
+
+def _may_be_data(folder: Path, blueprint: Blueprint, beside: list[Path]) -> bool:
+    """Not a run, nor empty; and of the kind of the shards or XYZ files `beside` it."""
+    files = files_in(folder)
+    if not files or (folder / "run.json").exists():
+        return False
+    return not beside or bool(shard_files(folder, blueprint)) or any(map(is_xyz, files))
+
+
+def _tables_in(entry: Path, blueprint: Blueprint) -> list[Path]:
+    """Those of a subfolder, where each holds samples."""
+    if blueprint.sets or not entry.is_dir() or shard_files(entry, blueprint):
+        return []
+    return in_natural_order([f for f in files_in(entry) if plain_name(f).suffix in _CSV_SUFFIXES])
 
 
 def _holds_samples(file: Path, blueprint: Blueprint) -> bool:

@@ -42,6 +42,7 @@ def command(spec, options):
         (["train.npz"], "test.npz"),
         (["burgers_Train_1.npz", "more.npz"], "burgers_TEST16.npz"),
         (["train/0.npz", "train/1.npz"], "test/0.npz"),
+        (["train/a.csv", "train/b.csv"], "test/a.csv"),
         (["train_a.csv", "train_b.csv"], "testset.csv"),
     ],
 )
@@ -275,3 +276,23 @@ def test_files_that_are_named_as_held_out_are_not_trained_on():
         save(f"data/{name}.npz", **line(count, count))
     train(LINE, "data")
     assert [len(rows) for rows in np.load("run/splits.npz").values()] == [20, 7, 5]
+
+
+def test_a_word_that_all_shards_have_is_no_role():
+    for index, name in enumerate(["dev_A", "dev_B"]):
+        save(f"data/{name}.npz", **line(20, index))
+    assert train(LINE, "data").metrics["tested"] == 8
+
+
+def test_a_subfolder_that_holds_no_data_has_no_role():
+    save("data/all.npz", **line(20))
+    write("data/val/notes.md", "to do")
+    train(LINE, "data", "data/test")
+    assert train(LINE, "data").metrics["tested"] == 4
+
+
+def test_a_graph_is_read_whatever_its_subfolders_are_called():
+    spec = "model M { domain n = set()  input x: scalar on n  output y: scalar on n = linear(x) }"
+    save("data/nodes.csv", id=range(20), **line(20))
+    write("data/train/log.csv", "epoch,loss\n1,0.5")
+    assert train(spec, "data").metrics["tested"] == 4
