@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.runtime.accumulation import _summable
-from gdldsl.runtime.dispatch import _is_jit_traced
 from gdldsl.runtime.opaque import _read_size
 from gdldsl.runtime.segments import Segments, _segment_sizes, gather, segment_max, segment_sum
 
@@ -40,7 +39,7 @@ def _meetings(owners: Tensor, senders: Segments) -> tuple[Segments, Tensor]:
     total: Any
     if counts.is_meta:  # it has no values, so the sets count as equal in size
         total = owners.shape[0] * (rows // max(senders.total, 1) // size + 2)
-    elif _is_jit_traced():  # its sizes are tensors, and it would keep a number for good
+    elif torch.jit.is_tracing():  # its sizes are tensors, and it would keep a number for good
         total = counts.sum()
     else:
         total = _read_size(counts.sum())
