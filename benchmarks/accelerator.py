@@ -21,6 +21,10 @@ import torch
 
 from benchmarks.report import machine, positive, print_table
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.check import measures
+from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.samples import draws
+from gdldsl.check.samples.sizes import sized_blueprints
 from gdldsl.compiler import compile_file, model_of
 from gdldsl.data.fields import output_fields
 from gdldsl.diagnostics import GdlError, Span
@@ -29,9 +33,7 @@ from gdldsl.training.loop import Trainer
 from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 from gdldsl.training.session import Session
 from gdldsl.training.team import Team
-from gdldsl.verify import check_model, draws, measures
-from gdldsl.verify.sizes import sized_blueprints
-from gdldsl.verify.subject import Subject
+from gdldsl.verify import check_model
 
 SPECS = Path(__file__).parents[1] / "specs"
 SAMPLES = 12

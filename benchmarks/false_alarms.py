@@ -12,8 +12,9 @@ from pathlib import Path
 
 from benchmarks.report import positive
 from gdldsl import GdlError
-from gdldsl.audit import Audit, audit_model
+from gdldsl.check.audit.findings import Audit
 from gdldsl.compiler import Compiled, compile_file, compile_text, model_of
+from gdldsl.verify import audit_model
 from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, valid_spec, wild_spec
 
 FAMILIES = [None, FINITE_PARTS, GRID_PARTS, FLOWING_PARTS]

@@ -12,7 +12,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.cotangents import cotangents
 from gdldsl.data.meshes import read_mesh
 from gdldsl.data.polygons import triangles
-from gdldsl.transfer.graphs import Graph
+from gdldsl.studies.transfer.graphs import Graph
 
 EIGENVALUES = 36
 

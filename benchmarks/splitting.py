@@ -12,9 +12,9 @@ import torch
 
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import Step, interleaved_seconds
+from gdldsl.check.orbits.splitter import split_data
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
-from gdldsl.orbits.splitter import split_data
 
 Arrays = dict[str, np.ndarray]
 RANDOM = np.random.default_rng(0)

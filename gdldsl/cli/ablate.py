@@ -47,14 +47,14 @@ def ablate(
         raise error(Code.ARGUMENT, message, Span("--seconds"), f"give over 0, up to {LONGEST:,}")
     compiled, where = compile_and_warn(spec, settings, bindings), Span(str(spec))
 
-    from gdldsl.ablation.plot import curves
-    from gdldsl.ablation.study import Plan, Study
-    from gdldsl.ablation.twin import twin_of
+    from gdldsl.check.isolation import one_thread
     from gdldsl.data.footprint import writer_beside
     from gdldsl.data.role_reading import read_roles
+    from gdldsl.studies.ablation.plot import curves
+    from gdldsl.studies.ablation.study import Plan, Study
+    from gdldsl.studies.ablation.twin import twin_of
     from gdldsl.training.experiment import Job, program_of
     from gdldsl.training.feed import choose_device
-    from gdldsl.verify.isolation import one_thread
 
     out = out or Path("ablations", spec.stem)
     program_of(compiled, Job(data=data, out=out), where)  # refuses what cannot be trained

@@ -67,13 +67,13 @@ def check(
     """Test a model against a spec, for all seven desiderata. Exits 1 if a promise is broken."""
     compiled = compile_and_warn(spec, settings, bindings)
 
-    from gdldsl.audit import audit_model
+    from gdldsl.check.harness.loading import load_builder, load_weights
+    from gdldsl.check.isolation import CPU
+    from gdldsl.check.samples.sizes import parse_sizes
+    from gdldsl.check.symmetry.counterexamples import check_folder, save_counterexample
     from gdldsl.compiler import model_of
-    from gdldsl.verify.counterexamples import check_folder, save_counterexample
-    from gdldsl.verify.isolation import CPU
-    from gdldsl.verify.loading import load_builder, load_weights
-    from gdldsl.verify.sizes import parse_sizes
-    from gdldsl.verify.wording import as_json as json_text
+    from gdldsl.verify import audit_model
+    from gdldsl.wording import as_json as json_text
 
     writer = None
     if save:
@@ -91,8 +91,8 @@ def check(
         runs_on = choose_device(device)
     found = None
     if data:
+        from gdldsl.check.orbits.check import check_data
         from gdldsl.data.positions import check_positions
-        from gdldsl.orbits import check_data
 
         dataset = read_and_tell(data, compiled.blueprint, bindings)
         check_positions([data], compiled.blueprint, bound_fields(bindings), Span(str(data)))

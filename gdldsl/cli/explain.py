@@ -43,16 +43,16 @@ def explain(
 
     sizes = stated_sizes(compiled.blueprint, size or [])
 
+    from gdldsl.check.harness.loading import load_weights
     from gdldsl.explain import explanation, text
     from gdldsl.explain.built import Built
-    from gdldsl.verify.loading import load_weights
 
     built = Built(compiled, None if weights is None else load_weights(weights))
     facts = explanation.explain(built, sizes)
     if html:
-        from gdldsl.audit import audit_model
         from gdldsl.compiler import model_of
         from gdldsl.explain.page import render_page
+        from gdldsl.verify import audit_model
 
         verdicts, build = None, compiled.model_class()
         if not no_check:

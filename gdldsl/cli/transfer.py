@@ -58,8 +58,8 @@ def transfer(
     compiled = compile_and_warn(spec, settings, bindings)
 
     from gdldsl.data.footprint import writer_beside
-    from gdldsl.transfer.plot import check_plot_path, write_plot
-    from gdldsl.transfer.studies import measure_transfer
+    from gdldsl.studies.transfer.plot import check_plot_path, write_plot
+    from gdldsl.studies.transfer.studies import measure_transfer
 
     writer = writer_beside([data], compiled.blueprint, [spec, *weight_files(weights)], overwrite)
     if plot:

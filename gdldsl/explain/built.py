@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.names import attribute
+from gdldsl.check.harness.weights import load
 from gdldsl.compiler import Compiled
 from gdldsl.diagnostics import Span
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.plan import ModuleClass, user
 from gdldsl.lowering.program import Program
-from gdldsl.verify.weights import load
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from gdldsl.audit import Desideratum
+from gdldsl.check.audit.findings import Desideratum
 from gdldsl.diagnostics import counted
 from gdldsl.explain import text
 from gdldsl.explain.built import Built

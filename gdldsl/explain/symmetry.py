@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from gdldsl.algebra import permutations
 from gdldsl.algebra.grids import ConvolvedGrid
 from gdldsl.algebra.naming import identify
+from gdldsl.check.samples.generators import line_name
 from gdldsl.diagnostics import counted
 from gdldsl.explain.built import Built
-from gdldsl.verify.generators import line_name
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from gdldsl.audit.watching import Watcher
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.networks import working_site
+from gdldsl.check.harness.watching import Watcher
 from gdldsl.explain import samples
 from gdldsl.explain.built import Built
 from gdldsl.explain.maps import LinearMap, linear_maps, parameters

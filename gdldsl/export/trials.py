@@ -11,15 +11,15 @@ from torch import Tensor
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.check.samples import draws, reach
+from gdldsl.check.samples.batches import Batch
+from gdldsl.check.samples.sizes import MOST_REMAINDERS, spelling
 from gdldsl.data.dataset import Dataset
 from gdldsl.export.signature import SAMPLES, NeighbourList, arguments, grid_sides, neighbour_lists
 from gdldsl.export.traceable import Arguments
 from gdldsl.runtime.geometry.search import nearest_points, within_radius
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.feed import Feed
-from gdldsl.verify import draws, reach
-from gdldsl.verify.batches import Batch
-from gdldsl.verify.sizes import MOST_REMAINDERS, spelling
 
 DATA_BATCHES = 4
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 import torch
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.check.orbits.splitter import split_data
 from gdldsl.data.coverage import Coverage
 from gdldsl.data.role_reading import read_roles
 from gdldsl.data.shards import all_compositions
 from gdldsl.data.split_rows import split_rows
 from gdldsl.data.splits import Fold
 from gdldsl.diagnostics import Code, GdlError, Span, error
-from gdldsl.orbits.splitter import split_data
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.folder import RunFolder, began_in_format_1, check_run_folder
 from gdldsl.training.loop import Trainer

@@ -18,8 +18,8 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor, distributed
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.team import T, Team, launched
-from gdldsl.training.tensor_cores import float32_arithmetic
 
 
 class FabricTeam(Team):

@@ -17,11 +17,11 @@ from gdldsl.data.reading import read_dataset
 from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
+from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.narrow_devices import check_device
 from gdldsl.training.offsets import keep_float64
 from gdldsl.training.run import StoredRun
-from gdldsl.training.tensor_cores import float32_arithmetic
 
 
 class Predictor:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.feed import choose_device
 from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
-from gdldsl.training.tensor_cores import float32_arithmetic
 
 T = TypeVar("T")
 

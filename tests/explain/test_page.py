@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 from gdldsl import GdlError
-from gdldsl.audit import Check, Desideratum
+from gdldsl.check.audit.findings import Check, Desideratum
 from gdldsl.cli.app import app
 from gdldsl.explain.maps import linear_maps
 from gdldsl.explain.page import STAGES, render_page

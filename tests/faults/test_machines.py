@@ -14,9 +14,9 @@ from torch.backends import cuda, cudnn
 from typer.testing import CliRunner
 
 import gdldsl
+from gdldsl.check.harness.watching import Watcher
 from gdldsl.cli.app import app
 from gdldsl.training.team import assemble
-from gdldsl.verify.watching import Watcher
 from tests.faults.support import gdlc, refusal, train, write
 from tests.released.support import blocks_of
 from tests.support import ROOT, SPECS, build

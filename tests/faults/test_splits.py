@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file
 
+from tests.check.orbits.support import final_boards, graphs
 from tests.faults.support import gdlc, refusal, train, write
-from tests.orbits.support import final_boards, graphs
 
 LINE = "model M { input x: scalar  output y: scalar = linear(x) }"
 RANDOM = np.random.default_rng

@@ -15,13 +15,15 @@ from gdldsl.algebra.permutations import order_on
 from gdldsl.analysis.registry import CALLS
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.check.harness import weights
+from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.samples import draws, sizes
+from gdldsl.check.symmetry.numerics import pulled_back
 from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.editor.reference import parameters_of
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
-from gdldsl.verify import check_model, draws, sizes, weights
-from gdldsl.verify.numerics import pulled_back
-from gdldsl.verify.subject import Subject
+from gdldsl.verify import check_model
 from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
 

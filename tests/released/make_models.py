@@ -6,10 +6,10 @@ from support import blocks_of, signature
 
 import gdldsl
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.check.harness.weights import Redraw
+from gdldsl.check.samples import draws
+from gdldsl.check.samples.sizes import sized_blueprints
 from gdldsl.compiler import analyse_text
-from gdldsl.verify import draws
-from gdldsl.verify.sizes import sized_blueprints
-from gdldsl.verify.weights import Redraw
 
 # Each tensor repeats its first values, so that full-size weights compress to little. The period
 # is a prime that divides no size, so reordered rows or columns still give other results.

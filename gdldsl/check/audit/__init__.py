@@ -1,0 +1,1 @@
+"""The audit: the six desiderata beside invariance. See docs/audit.md."""

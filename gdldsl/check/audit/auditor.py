@@ -1,0 +1,114 @@
+"""Which experiments stand for each desideratum."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.check.audit import lookalikes, separation, trainability
+from gdldsl.check.audit.findings import Audit, Check, Desideratum, Precision
+from gdldsl.check.audit.ignored import hears_every_input
+from gdldsl.check.audit.lipschitz import caps, continuity, jumps
+from gdldsl.check.audit.locality.deformation import stable_under_deformation
+from gdldsl.check.audit.locality.leaks import reach_is_kept
+from gdldsl.check.audit.precision import symmetry_errors
+from gdldsl.check.audit.probe import Probe, Untestable
+from gdldsl.check.audit.undeclared import no_further_symmetry
+from gdldsl.check.harness.model_under_test import CallFailed, describe
+from gdldsl.check.harness.preparation import prepare
+from gdldsl.check.harness.weights import Build
+from gdldsl.check.isolation import one_thread, seeded
+from gdldsl.check.samples.sizes import Sizes
+from gdldsl.check.symmetry.rebuilding import Resize, miniature
+from gdldsl.check.symmetry.report import Report
+from gdldsl.diagnostics import counted
+
+Experiment = Callable[[Probe], Iterator[Check]]
+
+EXPERIMENTS: dict[str, dict[str, Experiment]] = {
+    "trainability": {"gradients": trainability.gradients_reach_all},
+    "continuity": {
+        "lower bound": continuity.lipschitz_constant,
+        "jumps": jumps.no_jumps,
+        "caps": caps.caps_hold,
+    },
+    "tunability": {"weights": continuity.weights_steer, "caps": caps.caps_steer},
+    "completeness": {
+        "undeclared symmetries": no_further_symmetry,
+        "different orbits": lookalikes.tells_orbits_apart,
+        "ignored inputs": hears_every_input,
+        "graphs": lookalikes.weisfeiler_lehman,
+    },
+    "invariance": {},
+    "locality": {"outside the reach": reach_is_kept, "deformation": stable_under_deformation},
+    "task separation": {
+        "outputs": separation.outputs_read_their_inputs,
+        "stages": separation.stages_read_their_operands,
+    },
+}
+
+
+def audit(report: Report, probe: Probe | Exception, precision_on: torch.device | None) -> Audit:
+    """`report` stands for invariance, which is also measured in lower precision on a device."""
+    findings = [
+        _invariance(report) if name == "invariance" else examine(probe, name, report.seed)
+        for name in EXPERIMENTS
+    ]
+    precisions: list[Precision] = []
+    if precision_on and isinstance(probe, Probe):
+        with one_thread(), seeded(report.seed):
+            precisions += symmetry_errors(probe, precision_on)
+    return Audit(report, tuple(findings), tuple(precisions))
+
+
+def prepare_probe(
+    blueprint: Blueprint,
+    build: Build,
+    seed: int,
+    weights: Mapping[str, Tensor] | None,
+    resize: Resize | None,
+    sizes: Sizes,
+) -> Probe | Exception:
+    """The model to experiment on, or the reason why there is none."""
+    with one_thread(), seeded(seed):
+        subject = miniature(prepare(blueprint, build, weights), resize)
+        try:
+            return Probe(subject, weights is not None, resize, sizes)
+        except (Untestable, CallFailed) as reason:
+            return reason
+
+
+def examine(probe: Probe | Exception, name: str, seed: int) -> Desideratum:
+    """An experiment that the module will not go through is inconclusive, and the others go on."""
+    if not isinstance(probe, Probe):
+        return Desideratum(name, (Check("all", "inconclusive", str(probe), "an ordinary sample"),))
+    checks: list[Check] = []
+    for title, experiment in EXPERIMENTS[name].items():
+        with one_thread(), seeded(seed):
+            try:
+                for check in experiment(probe):
+                    checks.append(check)
+            except (Untestable, CallFailed) as reason:
+                checks.append(Check(title, "inconclusive", str(reason), "to run the experiment"))
+            except RuntimeError as failure:  # autograd's, outside `forward`
+                checks.append(Check(title, "inconclusive", describe(failure), "to differentiate"))
+    return Desideratum(name, tuple(checks))
+
+
+def _invariance(report: Report) -> Desideratum:
+    tried = (
+        f"{counted(len(report.findings), 'comparison')} in float64, on ordinary and awkward samples"
+    )
+    if report.passed:
+        figure = f"the worst relative error is {report.worst_error:.1e}"
+        checks = [Check("symmetry", "holds", figure, tried, report.worst_error)]
+    else:
+        checks = [
+            Check(f.title(), "fails", f.describe(), tried, f.error) for f in report.failures[:1]
+        ]
+    checks += [
+        Check(line.move, "inconclusive", line.reason, "a canvas") for line in report.inconclusive
+    ]
+    checks += [Check(f.title(), "warning", f.describe(), tried, f.error) for f in report.warnings]
+    return Desideratum("invariance", tuple(checks))

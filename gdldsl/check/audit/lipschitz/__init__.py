@@ -1,0 +1,1 @@
+"""Continuity and tunability: bounds on a Lipschitz constant, caps, and jumps."""

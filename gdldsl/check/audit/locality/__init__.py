@@ -1,0 +1,1 @@
+"""Locality: what a change of one element, or a small deformation, may move."""

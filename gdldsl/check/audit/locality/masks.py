@@ -1,0 +1,212 @@
+"""Marks on the elements of a site, and the ways in which they spread."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.localities import Along
+from gdldsl.blueprint.model import Input, Output
+from gdldsl.blueprint.networks import working_site
+from gdldsl.blueprint.parts import Part, Site
+from gdldsl.check.samples import reach
+from gdldsl.check.samples.batches import Batch
+from gdldsl.check.samples.layout import label_axes
+
+
+class Place(NamedTuple):
+    site: Site
+    scale: tuple[int, ...] = ()  # of its grid
+
+    def on(self, rows: str | None) -> "Place":
+        return Place(Site(rows=rows, axes=self.site.axes), self.scale)
+
+
+class Marked(NamedTuple):
+    place: Place
+    values: Tensor  # bool [rows, axes...], with a grid's cells as one axis
+
+
+def place_of(part: Part) -> Place:
+    return Place(working_site(part), part.scale)
+
+
+class Marks:
+    """For one batch. A scale of a grid keeps every cell, unless `strides` says that it has fewer.
+
+    `is_lenient` lets windows wrap around an open grid, as circular padding does.
+    """
+
+    def __init__(self, batch: Batch, is_lenient: bool) -> None:
+        self.batch, self.blueprint, self.is_lenient = batch, batch.blueprint, is_lenient
+        self.domains, self.context = self.blueprint.lookup, self.blueprint.context()
+        self.strides: dict[tuple[str, tuple[int, ...]], int] = {}
+
+    def learn_stride(self, part: Part, values: Tensor) -> bool:
+        """Reads a scale's stride off a stage's result; False if none gives that many cells."""
+        if not (grid := self.domains.grid_of(part.site)):
+            return True
+        if not (strides := reach.strides(self.domains, part, values.shape)):
+            return False
+        return self.strides.setdefault((grid, part.scale), strides[-1]) in strides
+
+    def of_field(self, field: Input | Output, entries: Tensor, by_element: bool = False) -> Marked:
+        """The elements that have a marked entry. `entries` has the layout of the language."""
+        labels = label_axes(self.domains, field)
+        grid = self.domains.grid_of(field.site)
+        axes = [*labels, *([grid] if grid else [])]
+        sizes = [self.domains.axis(name).size for name in axes]
+        between = math.prod(entries.shape[1:]) // math.prod(sizes)
+        entries = entries.reshape(
+            len(entries), *sizes[: len(labels)], between, *sizes[len(labels) :]
+        )
+        order = sorted(range(len(axes)), key=axes.__getitem__)
+        entries = entries.movedim(1 + len(labels), -1).permute(0, *(1 + i for i in order), -1)
+        part = Part(site=field.site.canonical, contents=(field.typed,), by_element=by_element)
+        return self.of_part(part, entries)
+
+    def of_part(self, part: Part, entries: Tensor) -> Marked:
+        """`entries` is `[rows, axes..., features]`."""
+        if not part.by_element:
+            return Marked(place_of(part), entries.any(-1))
+        content, kind = part.typed, part.typed.type
+        assert isinstance(kind, Category) and kind.domain
+        size = self.domains.axis(kind.domain).size
+        classes = entries.unflatten(-1, (content.channels or 1, -1)).any(-2)[..., :size]
+        place = place_of(part)
+        return Marked(place, classes.movedim(-1, 1 + place.site.axes.index(kind.domain)))
+
+    def unmarked(self, place: Place) -> Marked:
+        grid = self.domains.grid_of(place.site)
+        sizes = [
+            math.prod(self._sides(name, place.scale))
+            if name == grid
+            else self.domains.axis(name).size
+            for name in place.site.axes
+        ]
+        return Marked(
+            place, torch.zeros(self.batch.count(place.site.rows), *sizes, dtype=torch.bool)
+        )
+
+    def unmarked_inputs(self) -> dict[tuple[str, Site], Marked]:
+        return {
+            (f.name, f.part.site): self.unmarked(place_of(f.part)) for f in self.blueprint.inputs
+        }
+
+    def union(self, several: Iterable[Marked], place: Place) -> Marked:
+        values = self.unmarked(place).values
+        for marked in several:
+            if marked.values.any():
+                values = values | self.carried(marked, place).values
+        return Marked(place, values)
+
+    def carried(self, marked: Marked, place: Place) -> Marked:
+        """To the elements of `place` that lie over or under a marked one."""
+        (site, scale), values = marked
+        there, here = Counter(place.site.axes), Counter(site.axes)
+        kept = [name for name in site.axes if there[name] == here[name] == 1]
+        # A map of pairs may read their transposes and diagonals, so both their axes mix.
+        for dim, name in reversed(list(enumerate(site.axes, 1))):
+            values = values if name in kept else values.any(dim)
+        if (grid := self.domains.grid_of(site)) in kept and scale != place.scale:
+            assert grid
+            finer, coarser = sorted(map(math.prod, (scale, place.scale)))
+            dim = 1 + kept.index(grid)
+            values = self._near(values, dim, grid, scale, place.scale, coarser + finer / 2)
+        common = next(
+            r for r in self.domains.lineage(site.rows) if r in self.domains.lineage(place.site.rows)
+        )
+        values = self._any(values, self.owners(site.rows, common), self.batch.count(common))
+        values = values[self.owners(place.site.rows, common)]
+        for dim, name in enumerate(place.site.axes, 1):
+            values = values if name in kept else values.unsqueeze(dim)
+        return Marked(place, values.expand_as(self.unmarked(place).values))
+
+    def sent(self, on_edges: Tensor, ends: Tensor, place: Place) -> Marked:
+        return Marked(place, self._any(on_edges, ends, self.batch.count(place.site.rows)))
+
+    def mixed(self, marked: Marked, axes: Collection[str | None]) -> Marked:
+        """Over the whole of these axes."""
+        values = marked.values
+        for dim, name in enumerate(marked.place.site.axes, 1):
+            values = values.any(dim, keepdim=True).expand_as(values) if name in axes else values
+        return marked._replace(values=values)
+
+    def along_labels(self, marked: Marked, graph: Along) -> Marked:
+        values = marked.values
+        for dim, name in enumerate(marked.place.site.axes, 1):
+            if name in graph.domains and graph.pairs:
+                position = {label: i for i, label in enumerate(self.domains.axis(name).labels)}
+                pairs = torch.tensor([[position[a], position[b]] for a, b in graph.pairs]).T
+                sources, targets = torch.cat([pairs, pairs.flip(0)], 1)
+                heard = self._any(values.movedim(dim, 0)[sources], targets, len(position))
+                values = values | heard.movedim(0, dim)
+        return marked._replace(values=values)
+
+    def widened(self, marked: Marked, grid: str, cells: int) -> Marked:
+        """By this many cells of its scale, to each side."""
+        (site, scale), values = marked
+        for dim, name in enumerate(site.axes, 1):
+            if name == grid:
+                values = self._near(values, dim, grid, scale, scale, cells * math.prod(scale))
+        return marked._replace(values=values)
+
+    def owners(self, rows: str | None, above: str | None) -> Tensor:
+        """The element of `above` that each of `rows` is in."""
+        if rows == above:
+            return torch.arange(self.batch.count(rows))
+        if above is None:
+            return self.batch.sample_of(rows)
+        assert rows is not None
+        return self.owners(self.domains.parent(rows), above)[self.batch.parents[rows]]
+
+    def edges(self, name: str, sources: str, targets: str) -> Tensor:
+        """`[2, E]`, between these sets, which are their own or those above them."""
+        ends = zip(
+            self.blueprint.edges[name].ends, (sources, targets), self.batch.edges[name], strict=True
+        )
+        return torch.stack([self.owners(own, above)[end] for own, above, end in ends])
+
+    def _any(self, values: Tensor, index: Tensor, count: int) -> Tensor:
+        totals = torch.zeros(count, *values.shape[1:], dtype=torch.int32)
+        return totals.index_add(0, index, values.int()) > 0
+
+    def _sides(self, grid: str, scale: tuple[int, ...]) -> tuple[int, ...]:
+        return reach.subsampled(self.domains.grid(grid).shape, self.strides.get((grid, scale), 1))
+
+    def _near(
+        self,
+        values: Tensor,
+        dim: int,
+        name: str,
+        old: tuple[int, ...],
+        new: tuple[int, ...],
+        radius: float,
+    ) -> Tensor:
+        """The cells of scale `new` whose centres are within `radius` fine cells of a marked one."""
+        grid = self.domains.grid(name)
+        values = values.unflatten(dim, self._sides(name, old))
+
+        def centres(scale: tuple[int, ...], axis: int) -> Tensor:
+            count = self._sides(name, scale)[axis]
+            places = torch.arange(count, dtype=torch.float64) - (count - 1) / 2
+            return places * self.strides.get((name, scale), 1)
+
+        for axis, side in enumerate(grid.shape):
+            lines, sources, targets = (
+                values.movedim(dim + axis, -1),
+                centres(old, axis),
+                centres(new, axis),
+            )
+            if grid.wrap or self.is_lenient:
+                lines = torch.cat([lines] * 3, -1)
+                sources = torch.cat([sources - side, sources, sources + side])
+            totals = torch.nn.functional.pad(lines.cumsum(-1), (1, 0))
+            first = torch.searchsorted(sources, targets - radius)
+            last = torch.searchsorted(sources, targets + radius, right=True)
+            values = (totals[..., last] > totals[..., first]).movedim(-1, dim + axis)
+        return values.flatten(dim, dim + grid.dimensions - 1)

@@ -1,0 +1,1 @@
+"""Builds the model under test, gives it weights, calls it and watches it."""

@@ -1,0 +1,151 @@
+"""Colour refinement: hashes of the things that a group moves, which every move preserves.
+
+The things are the elements of sets and edges, and of the labels and grids in `Factors.axes`. An
+entry of a table is a fact about the things that it lies on or names. As in the Weisfeiler-Lehman
+test, a thing's colour takes in its facts, with the colours of their other things.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdldsl.check.orbits.factors import Factors, Tangle
+from gdldsl.check.orbits.hashing import bits, mixed, totals, uniform
+from gdldsl.check.orbits.samples import Samples
+from gdldsl.check.orbits.spaces import Motions
+from gdldsl.check.orbits.tables import Table, Tables
+from gdldsl.check.samples.batches import Batch
+from gdldsl.data.arrays import Array
+
+
+@dataclass
+class Facts:
+    """All arrays broadcast to the table's values, and have one component."""
+
+    table: Table
+    places: list[Array | None]  # for the rows and each axis, the things there
+    named: Array | None  # the things that the values are; negative for other classes
+    marks: Array  # hashes of all that no move changes
+    motions: Motions | None  # where flows move the values
+
+    @property
+    def things(self) -> list[Array]:
+        return [things for things in (*self.places, self.named) if things is not None]
+
+    def hashes(self, colours: Array) -> Array:
+        hashes = mixed(self.marks, *(colours[things] for things in self.things))
+        return np.broadcast_to(hashes, (*self.table.values.shape[:-1], 1))
+
+    def invariants(self, references: dict[str | None, Array]) -> Array:
+        """The numbers of each entry that no move changes, in units of their spread."""
+        table = self.table
+        assert table.scale
+        values = table.values / table.scale.spread
+        if not self.motions:
+            return values
+        reference = references.get(table.domain)
+        spread = None if reference is None else table.spread(reference)
+        return self.motions.invariants(values, table.rank, spread)
+
+
+class Things(Tables):
+    """Numbers the things of all samples in one row, domain after domain."""
+
+    def __init__(self, batch: Batch, samples: Samples, factors: Factors) -> None:
+        super().__init__(batch, samples, factors)
+        self.factors = factors
+        owners = {rows: each for rows, each in self.owners.items() if rows}
+        self.sizes = {name: self.domains.axis(name).size for name in factors.axes}
+        owners |= {name: self.owners[None].repeat(size) for name, size in self.sizes.items()}
+        ends = np.cumsum([0, *map(len, owners.values())]).tolist()
+        self.spans = {name: slice(*ends[i : i + 2]) for i, name in enumerate(owners)}
+        self.sample_of = np.concatenate([np.zeros(0, int), *owners.values()])
+        self.domain_of = np.arange(len(owners)).repeat(np.diff(ends))
+        self.facts = list(map(self._facts, self.tables))
+
+    def first_colours(self) -> Array:
+        colours = mixed(self.domain_of)
+        for name, step in self.factors.rings.items():
+            shape = self.shape(name)
+            phases = [
+                at % math.gcd(step, n) for at, n in zip(np.indices(shape), shape, strict=True)
+            ]
+            self.of(name, colours)[:] += mixed(*phases).ravel()
+        return colours
+
+    def of(self, name: str, by_thing: Array) -> Array:
+        """A view [samples, elements] of the part for the labels or grid `name`."""
+        return by_thing[self.spans[name]].reshape(self.count, -1)
+
+    def tangled(self, tangle: Tangle, by_thing: Array) -> Array:
+        return np.hstack([self.of(name, by_thing) for name in tangle.domains])
+
+    def refine(self, colours: Array, facts: list[Facts]) -> None:
+        """One round, in place."""
+        for each in facts:
+            hashes = each.hashes(colours) if each.things else np.zeros(0)
+            for role, things in enumerate(each.things):
+                alike = tuple(axis for axis, size in enumerate(things.shape) if size == 1)
+                heard = mixed(role, hashes).sum(alike, keepdims=True)
+                np.add.at(colours, things.ravel(), heard.ravel())
+        for name in self.factors.rings:
+            ring = self.of(name, colours).reshape(self.count, *self.shape(name))
+            for axis, distance in _doublings(self.shape(name)):
+                ring[:] = mixed(ring, np.roll(ring, distance, axis))
+        for tangle in self.factors.tangles:
+            heard = mixed(mixed(self.tangled(tangle, colours)) @ tangle.relations)
+            for name, start in tangle.starts.items():
+                self.of(name, colours)[:] += heard[:, start : start + self.sizes[name]]
+
+    def hashes(self, colours: Array, facts: list[Facts]) -> Array:
+        """[samples]"""
+        sums = (each.table.sums(each.hashes(colours), self.count)[:, 0] for each in facts)
+        return mixed(totals(self.sample_of, mixed(colours), self.count), *sums)
+
+    def references(self, colours: Array) -> dict[str | None, Array]:
+        """For each space that flows, a vector [samples, n] that moves with the sample.
+
+        It is a mean of the input vectors, weighted by their colours.
+        """
+        found: dict[str | None, Array] = {}
+        for each in self.facts:
+            table = each.table
+            if each.motions and table.scale and table.rank == 1 and not table.is_target:
+                weighted = uniform(each.hashes(colours)) * table.values / table.scale.spread
+                mean = table.sums(weighted, self.count) / table.counts(self.count).clip(1)
+                found[table.domain] = found.get(table.domain, 0) + mean
+        return found
+
+    def _facts(self, table: Table) -> Facts:
+        along = np.indices((*table.values.shape[:-1], 1), sparse=True)
+        owners = table.spread(self.owners[None][:, None])
+        places = [along[0] + self.spans[table.rows].start if table.rows else None]
+        marks = mixed(table.name)
+        for name, positions in zip(table.axes, along[1:], strict=False):
+            if name and name in self.sizes:
+                places.append(self.spans[name].start + owners * self.sizes[name] + positions)
+            else:
+                places.append(None)
+                marks = mixed(marks, positions)
+        named, values = None, table.values
+        if table.scale is None and table.domain and table.domain in self.spans:
+            size = self.sizes.get(table.domain, 0)
+            named = np.where(values < 0, values, self.spans[table.domain].start + values)
+            if size:  # the extra classes follow the missing one, downwards
+                named = np.where(values < size, named + owners * size * (values >= 0), -1 - values)
+        elif table.scale is None:
+            marks = mixed(marks, values)
+        elif table.scale.is_discrete:
+            marks = mixed(marks, *np.moveaxis(bits(values), -1, 0)[..., None])
+        motions = self.factors.spaces.get(table.domain or "") if table.rank else None
+        return Facts(
+            table, places, named, marks, motions if motions and len(motions.flows) else None
+        )
+
+
+def _doublings(shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """Axes and distances after which each cell has heard the whole torus."""
+    for axis, side in enumerate(shape, 1):
+        yield from ((axis, 2**power) for power in range((side - 1).bit_length()))

@@ -1,0 +1,92 @@
+"""Which rows of one big sample, such as the nodes and edges of a graph, are copies of others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gdldsl.check.orbits.copies import COMMON_SHARE, commoner_than, hops, numbered
+from gdldsl.check.orbits.hashing import bits, mixed, totals
+from gdldsl.data.arrays import Array, in_blocks
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.strata import Groups
+
+MOST_COUNTED_COPIES = 16  # whole numbers agree by chance more often than measurements do
+
+Colours = dict[str | None, Array]
+"""A hash for each row of each set, of each edges domain and of the samples."""
+
+
+def row_groups(datasets: Sequence[Dataset]) -> list[Groups]:
+    """Elements are copies if they have the same rare inputs, or the same neighbourhoods too.
+
+    Edges are copies if their ends are, in either order and in any edges domain.
+    """
+    own = [_own_inputs(dataset) for dataset in datasets]
+    colours = [_refined(dataset, inputs) for dataset, inputs in zip(datasets, own, strict=True)]
+    for name in datasets[0].blueprint.sets:
+        keys = np.concatenate([inputs[name] for inputs in own])
+        ends = np.cumsum([len(inputs[name]) for inputs in own])
+        is_common = np.split(commoner_than(_most_copies(datasets[0], name), keys), ends[:-1])
+        for inputs, refined, common in zip(own, colours, is_common, strict=True):
+            refined[name] = np.where(common, refined[name], inputs[name])
+    return _groups(datasets, colours)
+
+
+def twin_groups(dataset: Dataset) -> Groups:
+    """Only the edges between the same two elements are joined."""
+    places = {rows: mixed(rows or "", np.arange(len(s))) for rows, s in dataset.sample_of.items()}
+    return _groups([dataset], [places])[0]
+
+
+def _groups(datasets: Sequence[Dataset], colours: Sequence[Colours]) -> list[Groups]:
+    keys = []
+    for dataset, own in zip(datasets, colours, strict=True):
+        for output in dataset.outputs:
+            if output.rows and (edges := dataset.blueprint.edges.get(output.rows)):
+                source, target = zip(edges.ends, dataset.dense(output.rows), strict=True)
+                keys.append(mixed(own[source[0]][source[1]]) + mixed(own[target[0]][target[1]]))
+            else:
+                keys.append(own[output.rows])
+    ends = np.cumsum([len(each) for each in keys])
+    numbers = iter(np.split(numbered(np.concatenate(keys)), ends[:-1]))
+    return [{output.name: next(numbers) for output in dataset.outputs} for dataset in datasets]
+
+
+def _own_inputs(dataset: Dataset) -> Colours:
+    colours = {rows: mixed(rows or "").repeat(len(s)) for rows, s in dataset.sample_of.items()}
+    for field in dataset.inputs:
+        for places, block in in_blocks(dataset.arrays[field.name]):
+            flat = block.reshape(len(places), -1).astype(float)
+            entries = mixed(field.name, np.arange(flat.shape[1]), bits(flat))
+            colours[field.rows][places] += entries.sum(1)
+    return colours
+
+
+def _refined(dataset: Dataset, own: Colours) -> Colours:
+    """Weisfeiler-Lehman colours, along edges in both directions and between nested sets."""
+    blueprint, colours = dataset.blueprint, dict(own)
+    links = [
+        (own[name], *zip(edges.ends, dataset.dense(name), strict=True))
+        for name, edges in blueprint.edges.items()
+    ]
+    for name, elements in blueprint.sets.items():
+        children = np.arange(len(own[name]))
+        if elements.within:
+            links.append((mixed(name), (name, children), (elements.within, dataset.parents[name])))
+    for _ in range(hops(blueprint) if links else 0):
+        before, colours = colours, {rows: mixed(each) for rows, each in colours.items()}
+        for marks, *ends in links:
+            for direction, ((sending, senders), (rows, receivers)) in enumerate((ends, ends[::-1])):
+                messages = mixed(direction, marks, before[sending][senders])
+                colours[rows] += totals(receivers, messages, len(before[rows]))
+    return colours
+
+
+def _most_copies(dataset: Dataset, rows: str) -> float:
+    """How many elements may share their own inputs for those to identify one thing."""
+    fields = [field for field in dataset.inputs if field.rows == rows]
+    most = COMMON_SHARE * len(dataset.sample_of[rows])
+    blocks = (block for field in fields for _, block in in_blocks(dataset.arrays[field.name]))
+    if any(block.dtype.kind == "f" and (block % 1).any() for block in blocks):
+        return most
+    return min(most, MOST_COUNTED_COPIES) if sum(field.size for field in fields) > 1 else 0

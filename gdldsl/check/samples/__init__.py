@@ -1,0 +1,1 @@
+"""Random inputs of a spec, and how the elements of its group move them."""

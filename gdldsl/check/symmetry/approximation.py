@@ -1,0 +1,153 @@
+"""Measures how nearly an `approx` line holds, on smooth inputs."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Blueprint, Output
+from gdldsl.blueprint.moves import Approx, Symmetry
+from gdldsl.blueprint.parts import Domains
+from gdldsl.check import measures
+from gdldsl.check.harness import costs
+from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.samples import draws, reach, smooth
+from gdldsl.check.samples.actions import Action, Motion
+from gdldsl.check.samples.canvas import Canvas
+from gdldsl.check.samples.generators import exact_part, exact_power, line_actions, line_name
+from gdldsl.check.samples.layout import first_component, spread_over
+from gdldsl.check.symmetry.open_shifts import NoCanvas, OpenShifts
+from gdldsl.check.symmetry.report import Approximation
+
+WORK = 6e8
+SAMPLES = (3, 16)
+SIDES = (32, 48)  # of a grid of any size, for a small receptive field and for a larger one
+
+
+def approximations(subject: Subject, sized: Blueprint, shifts: OpenShifts) -> list[Approximation]:
+    """One for each line with `approx`, with the module's present weights and mode."""
+    found = []
+    for line in subject.blueprint.symmetries:
+        if any(isinstance(move, Approx) for move in line.moves):
+            name, exact = line_name(line), exact_part(subject.blueprint, line)
+            if exact_power(subject.blueprint, line) == 1:
+                found.append(Approximation(name, exact, detail="nothing is left to measure"))
+                continue
+            try:
+                error, output = _measured(subject, sized, shifts, line)
+                found.append(Approximation(name, exact, error, output))
+            except (CallFailed, NoCanvas) as failure:
+                found.append(Approximation(name, exact, detail=f"not measured: {failure}"))
+    return found
+
+
+def _measured(
+    subject: Subject, sized: Blueprint, shifts: OpenShifts, line: Symmetry
+) -> tuple[float, str]:
+    """The worst error, and its output."""
+    declared = subject.blueprint
+    actions = line_actions(declared, line)
+    grids = [move.domain for move in line.moves if isinstance(move, Approx)]
+    canvas = None
+    if any(action.travel(grid) for action in actions for grid in shifts.frames):
+        if not shifts.used:
+            raise NoCanvas("its exact shifts were not seen to hold")
+        canvas = shifts.used[0]
+        sized, subject = canvas.blueprint, shifts.subject_for(canvas)
+        actions = [action for action in actions if canvas.permits(action)]
+    frames = canvas.frames if canvas else {}
+    roomy = (grid for grid in grids if grid in declared.any_size_grids and grid not in frames)
+    sized = sized.sized({grid: _roomy_shape(declared, grid) for grid in roomy})
+
+    spreads = {grid: min(sized.lookup.grid(grid).shape) / 4 for grid in grids}
+    for grid, frame in frames.items():
+        side = min(sized.lookup.grid(grid).shape[axis] for axis in frame.axes)
+        spreads[grid] = side / 2 - frame.margin
+    samples = min(max(costs.affordable_samples(subject, sized, WORK), SAMPLES[0]), SAMPLES[1])
+    plain, seed = draws.draw_batch(sized, draws.ORDINARY, samples), int(torch.randint(2**31, ()))
+    reference = subject(smooth.with_blobs(plain, spreads, {}, seed))
+
+    errors = []
+    for action in actions:
+        motions = (s for s in action.steps if isinstance(s, Motion) and s.domain in grids)
+        turns = {step.domain: step.matrix for step in motions if step.matrix is not None}
+        outputs = subject(action.on_batch(smooth.with_blobs(plain, spreads, turns, seed)))
+        for output in sized.outputs:
+            values = measures.zeroed(reference[output.name])
+            expected = action.on_field(sized, output, values)
+            for grid, matrix in turns.items():
+                expected = _turned_cells(sized.lookup, output, grid, matrix, expected)
+            marks = _compared(sized, output, turns, canvas, action)
+            errors.append((_error(outputs[output.name], expected, marks), output.name))
+    measurable = [(error, name) for error, name in errors if error is not None]
+    if not measurable:
+        raise CallFailed("no output varies between smooth inputs")
+    return max(measurable)
+
+
+def _roomy_shape(blueprint: Blueprint, grid: str) -> tuple[int, ...]:
+    side = SIDES[4 * reach.radius(blueprint, grid) > SIDES[0]]
+    dimensions, factor = blueprint.lookup.dimensions(grid), reach.coarsening(blueprint, grid)
+    return (factor * math.ceil((side if dimensions < 3 else 16) / factor),) * dimensions
+
+
+def _compared(
+    sized: Blueprint,
+    output: Output,
+    turns: Mapping[str, Tensor],
+    canvas: Canvas | None,
+    action: Action,
+) -> Tensor:
+    """Marks the entries in the central disc of each turned grid, away from a canvas's border."""
+    marks = Canvas(sized, canvas.frames).compared(action, output) if canvas else torch.tensor(True)
+    for grid in turns:
+        shape = sized.lookup.grid(grid).shape
+        radius = max(min(shape) / 2 - 1 - reach.radius(sized, grid), min(shape) / 4, 0.75)
+        disc = (smooth.places(shape).norm(dim=1) <= radius).reshape(shape)
+        marks = marks & spread_over(sized.lookup, output, grid, disc)
+    return marks
+
+
+def _turned_cells(
+    domains: Domains, output: Output, grid: str, matrix: Tensor, values: Tensor
+) -> Tensor:
+    """Turns the pictures that an output on cells, or its logits of cells, make."""
+    shape, kind = domains.grid(grid).shape, output.typed.type
+    if grid in output.site.axes:
+        values = _resampled(values, matrix)
+    if isinstance(kind, Category) and kind.domain == grid:
+        first, cells = first_component(domains, output), math.prod(shape)
+        values = values.movedim(first, -1)
+        turned = _resampled(values[..., :cells].unflatten(-1, shape), matrix).flatten(-2)
+        values = torch.cat([turned, values[..., cells:]], -1).movedim(-1, first)
+    return values
+
+
+def _resampled(pictures: Tensor, matrix: Tensor) -> Tensor:
+    """`[..., H, W]`, each cell taking the value at the place that `matrix` turns onto it."""
+    shape = tuple(pictures.shape[-2:])
+    origins = smooth.places(shape) @ matrix / (matrix.new_tensor(shape) / 2)
+    turned = F.grid_sample(
+        pictures.reshape(1, -1, *shape),
+        origins.flip(1).reshape(1, *shape, 2),
+        mode="bicubic",
+        padding_mode="border",
+        align_corners=False,
+    )
+    return turned.reshape(pictures.shape)
+
+
+def _error(found: Tensor, expected: Tensor, marks: Tensor) -> float | None:
+    """The root mean square of the difference, over that of the variation between rows.
+
+    An output's size would flatter it, as most of that is the same for every input.
+    """
+    marks = marks & found.isfinite()
+    variation = float(((expected - expected.mean(0)) * marks).norm())
+    if variation <= measures.LEAST_VARIATION * measures.magnitude(expected) + measures.NOISE:
+        return None
+    unbiased = variation * math.sqrt(len(found) / (len(found) - 1))
+    return float(((measures.zeroed(found) - expected) * marks).norm()) / unbiased

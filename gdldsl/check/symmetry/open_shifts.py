@@ -1,0 +1,204 @@
+"""Finds a canvas on which the module runs, and tests the shifts of open grids there."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from gdldsl.blueprint.domains import Grid
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.check.harness import costs
+from gdldsl.check.harness.model_under_test import CallFailed, Subject, describe
+from gdldsl.check.samples import draws, reach, sizes
+from gdldsl.check.samples.batches import Batch
+from gdldsl.check.samples.canvas import Canvas, Frame, lay_out
+from gdldsl.check.samples.generators import generators, open_shifts, random_product
+from gdldsl.check.samples.lookups import grid_names
+from gdldsl.check.symmetry import crashes
+from gdldsl.check.symmetry.rebuilding import Resize, rebuilt
+from gdldsl.check.symmetry.report import Finding, Inconclusive
+from gdldsl.check.symmetry.trial import Trial
+from gdldsl.diagnostics import listing
+
+Attempt = Callable[[], tuple[Trial, list[Finding]]]
+Settle = Callable[[Attempt], list[Finding]]
+
+# The work of one sample, and the cells, above which a canvas gives way to a strip for each axis,
+# and above which none is tried.
+STRIP_LIMITS = (1e9, 2**14)
+LIMITS = (2e10, 2**19)
+UNSTATED_RADIUS = 4  # of a hand-written module whose spec has no window
+LARGEST_GUESS = 64
+ROUND_MULTIPLE = 32  # of the sides, for a hand-written module that refuses the smallest canvas
+
+
+class NoCanvas(Exception):
+    """The shifts cannot be tested, for the reason given."""
+
+
+class OpenShifts:
+    """With `resize`, the model is a generated one, which reaches no farther than its spec says."""
+
+    def __init__(self, subject: Subject, resize: Resize | None) -> None:
+        self.subject, self.resize, self.declared = subject, resize, subject.blueprint
+        self.lines = open_shifts(self.declared)
+        opened = (g for g in grid_names(self.declared) if not self.declared.lookup.grid(g).wrap)
+        self.frames: dict[str, Frame] = {}
+        for grid in opened:
+            if travel := sum(max(action.travel(grid) for action in line) for line in self.lines):
+                radius = reach.radius(self.declared, grid) or (0 if resize else UNSTATED_RADIUS)
+                axes = tuple(range(self.declared.lookup.dimensions(grid)))
+                self.frames[grid] = Frame(radius, travel, axes)
+        self.copies: dict[tuple[Grid, ...], Subject] = {}
+        self.suspects: set[str | None] = set()  # the outputs that failed on some canvas
+        self.used: list[Canvas] = []
+        self.inconclusive: list[Inconclusive] = []
+        self.notes: list[str] = []
+
+    def run(self, sized: Blueprint, settle: Settle) -> list[Finding]:
+        """Tests in the module's present mode. Other grids have their shapes in `sized`."""
+        if not self.frames or self.inconclusive:
+            return []
+        try:
+            findings = self._with_frames(sized, self.frames, settle)
+        except NoCanvas as reason:
+            self.inconclusive = [Inconclusive(line[0].name, str(reason)) for line in self.lines]
+            return []
+        return findings if self.resize else self._farther(sized, findings, settle)
+
+    def subject_for(self, canvas: Canvas) -> Subject:
+        """The module, or a copy with its weights and mode that was compiled for `canvas`."""
+        changed = self._changed(canvas)
+        if not (changed and self.resize):
+            return self.subject
+        if not canvas.is_whole:  # a fixed grid that turns cannot be narrow
+            changed = {name: Grid(dims=grid.dimensions) for name, grid in changed.items()}
+        key = tuple(changed.values())
+        try:
+            if key not in self.copies:
+                self.copies[key] = rebuilt(self.subject, self.resize, changed)
+            copy = self.copies[key]
+            copy.follow(self.subject)
+        except Exception as failure:
+            problem = f"the model cannot be rebuilt for {self._spelling(canvas)}"
+            raise NoCanvas(f"{problem}: {describe(failure)}") from failure
+        return copy
+
+    def _farther(self, sized: Blueprint, findings: list[Finding], settle: Settle) -> list[Finding]:
+        """A hand-written module may reach beyond its spec, while a fault fails at any distance."""
+        frames = self.frames
+        while not all(f.holds for f in findings) and (frames := _widened(frames)):
+            self.suspects |= {finding.output for finding in findings if not finding.holds}
+            try:
+                again = self._with_frames(sized, frames, settle)
+            except NoCanvas:
+                break
+            if all(finding.holds for finding in again):
+                self.frames = frames
+                distance = max(frame.margin - frame.travel for frame in frames.values())
+                self.notes.append(
+                    "the module reaches farther than the spec says: shifts hold with the content "
+                    f"{distance} cells from the border"
+                )
+                return again
+        return findings
+
+    def _with_frames(
+        self, sized: Blueprint, frames: Mapping[str, Frame], settle: Settle
+    ) -> list[Finding]:
+        offset = int(self.subject.module.training)
+        layouts = [frames]
+        if self._exceeds(lay_out(self.declared, sized, frames, offset, 1), *STRIP_LIMITS):
+            layouts = [_strip(frames, a) for a in range(max(len(f.axes) for f in frames.values()))]
+        least, rounded = (
+            [lay_out(self.declared, sized, layout, offset, multiple) for layout in layouts]
+            for multiple in (1, ROUND_MULTIPLE)
+        )
+        try:
+            return self._on(least, settle)
+        except NoCanvas:
+            if self.resize or rounded == least:
+                raise
+            return self._on(rounded, settle)
+
+    def _on(self, canvases: list[Canvas], settle: Settle) -> list[Finding]:
+        findings = []
+        for canvas in canvases:
+            where = self._spelling(canvas)
+            if self._exceeds(canvas, *LIMITS):
+                raise NoCanvas(f"it needs {where}, which costs too much")
+            try:
+                found = settle(partial(self._attempt, canvas))
+            except CallFailed as failure:
+                if not (self.resize or self._is_declared(canvas)):
+                    raise NoCanvas(f"it needs {where}, on which {failure}") from failure
+                found = [crashes.raised(self.subject, failure)]
+            size = sizes.spelling(canvas.blueprint, canvas.frames)
+            findings += [replace(finding, size=size) for finding in found]
+        if all(finding.holds for finding in findings):
+            self.used += canvases
+        return findings
+
+    def _attempt(self, canvas: Canvas) -> tuple[Trial, list[Finding]]:
+        subject, blueprint = self.subject_for(canvas), canvas.blueprint
+        # Batch normalization needs two samples to train.
+        samples = max(
+            costs.affordable_samples(self.subject, blueprint), 1 + subject.module.training
+        )
+        drawn = draws.draw_few(blueprint, min(samples, 16))
+        trial = Trial(subject, canvas.framed(drawn), canvas)
+        actions = [action for line in self.lines for action in line if canvas.permits(action)]
+        others = generators(trial.batch)
+        if canvas.is_whole and len(others) + len(self.lines) > 1:
+            # One step of each line is all the travel that the frames allow for.
+            once = [line[int(torch.randint(len(line), ()))] for line in self.lines]
+            actions.append(random_product(others, once))
+        findings = [trial.finiteness(), *trial.symmetry(actions)]
+        if all(finding.holds for finding in findings):
+            self._require_response(trial, canvas, canvas.framed(drawn, blank=True))
+        return trial, findings
+
+    def _require_response(self, trial: Trial, canvas: Canvas, blank: Batch) -> None:
+        """A pass means nothing if the content is not seen, as when a maximum lies at the border."""
+        blind = trial.unchanged_by(blank)
+        reason = f"the content of {self._spelling(canvas)} has no effect on {listing(blind)}"
+        if len(blind) == len(trial.reference) or self.suspects.intersection(blind):
+            raise NoCanvas(reason)
+        if blind:
+            self.notes.append(f"shifts were not tested on every output: {reason}")
+
+    def _changed(self, canvas: Canvas) -> dict[str, Grid]:
+        """The fixed grids that `canvas` gives another shape."""
+        grids = {name: canvas.blueprint.lookup.grid(name) for name in canvas.frames}
+        own = self.declared.lookup.grid
+        return {n: grid for n, grid in grids.items() if own(n).shape not in ((), grid.shape)}
+
+    def _is_declared(self, canvas: Canvas) -> bool:
+        return all(canvas.blueprint.domains[g] == self.declared.domains[g] for g in canvas.frames)
+
+    def _exceeds(self, canvas: Canvas, work: float, cells: int) -> bool:
+        """The declared shapes are never too large."""
+        blueprint = canvas.blueprint
+        return not self._is_declared(canvas) and (
+            costs.work(self.subject, blueprint) > work
+            or any(blueprint.lookup.grid(grid).size > cells for grid in canvas.frames)
+        )
+
+    def _spelling(self, canvas: Canvas) -> str:
+        return f"a canvas of {sizes.spelling(canvas.blueprint, canvas.frames)}"
+
+
+def _strip(frames: Mapping[str, Frame], axis: int) -> dict[str, Frame]:
+    """Background along one axis only. Zero padding on the others does not notice that shift."""
+    return {g: replace(f, axes=(min(axis, len(f.axes) - 1),)) for g, f in frames.items()}
+
+
+def _widened(frames: Mapping[str, Frame]) -> dict[str, Frame]:
+    """Frames for a larger receptive field; none once they have reached the largest guess."""
+    if all(frame.radius >= LARGEST_GUESS for frame in frames.values()):
+        return {}
+    return {
+        grid: replace(frame, radius=max(min(3 * frame.radius, LARGEST_GUESS), frame.radius))
+        for grid, frame in frames.items()
+    }

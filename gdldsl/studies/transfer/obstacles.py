@@ -1,0 +1,86 @@
+"""What in a spec keeps a model from having a limit as its graphs grow."""
+
+from collections.abc import Iterator
+
+from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.localities import Everywhere, Locality, Spectrum
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.networks import Local, Wired
+from gdldsl.blueprint.scales import Pool
+from gdldsl.diagnostics import listing
+from gdldsl.studies.transfer.subject import Subject
+
+
+def filters_lack_a_limit(subject: Subject) -> str | None:
+    """Why the filters are not those of one Laplacian of the space, if so."""
+    if subject.filters and not subject.has_one_laplacian:
+        return "the spectra have different Laplacians"
+    if any(map(_is_unscaled, subject.blueprint.spectra)):
+        return "D - W has neither weights nor masses"
+    return None
+
+
+def network_lacks_a_limit(subject: Subject) -> str | None:
+    """Why the network cannot be run on the space itself, if so."""
+    blueprint = subject.blueprint
+    of_graphs = {field.name for field in blueprint.inputs if field.site.rows == subject.edges}
+    of_graphs |= {spectrum.mass for spectrum in blueprint.spectra if spectrum.mass}
+    for stage in (stage for stage in blueprint.stages if stage.built):
+        operation = stage.operation
+        if isinstance(operation, Wired):
+            wiring = operation.wiring(blueprint.context())
+            attends = isinstance(operation, Local) and operation.message == "attention"
+            if wiring.relations or (attends and wiring.everywhere):
+                return f"`{stage.name}` passes messages"
+        if isinstance(operation, Derivative):
+            return f"`{stage.name}` is a derivative by the values at single nodes"
+        if isinstance(operation, Pool) and subject.edges in operation.over:
+            return f"`{stage.name}` pools the edges"
+        if read := of_graphs.intersection(operation.operands):
+            return f"`{stage.name}` reads {listing(sorted(read))}, which only a graph has"
+    if blueprint.paired_sets:
+        return "it has states on pairs"
+    if any(size_dependence(blueprint)):
+        return filters_lack_a_limit(subject) or "it depends on the graph's size"
+    return filters_lack_a_limit(subject)
+
+
+def size_dependence(blueprint: Blueprint) -> Iterator[str]:
+    """A sentence for each sum whose number of terms grows with the graph."""
+    for stage in (stage for stage in blueprint.stages if stage.built):
+        for terms, remedy in _sums(blueprint, stage.operation):
+            yield (
+                f"`{stage.name}` sums over {terms}, so the model depends on the graph's size. "
+                f"With {remedy} it would not."
+            )
+
+
+def _sums(blueprint: Blueprint, operation: object) -> Iterator[tuple[str, str]]:
+    growing = {*blueprint.sets, *blueprint.edges}
+    if isinstance(operation, Pool) and operation.by == "sum":
+        yield from ((f"all `{name}`", '`by="mean"`') for name in operation.over if name in growing)
+    if not isinstance(operation, Wired):
+        return
+    if any(map(_is_unscaled, operation.within)):
+        yield "neighbours in D - W", '`mass=` or `laplacian="normalized"`'
+    remedy = '`local(..., aggregate="mean")`'
+    if isinstance(operation, Local):
+        if operation.order == 2:
+            yield "all nodes for each pair", '`order=1, aggregate="mean"`'
+            return
+        if operation.lipschitz:  # States are averaged, but edge fields only divided by a root.
+            wiring = operation.wiring(blueprint.context())
+            if any(map(wiring.edge_fields, wiring.relations)):
+                yield "the fields of a node's edges", '`aggregate="mean"` in place of `lipschitz`'
+            return
+        if operation.message == "attention" or operation.aggregate in ("mean", "max"):
+            return
+        remedy = '`aggregate="mean"`'
+    if operation.wiring(blueprint.context()).relations:
+        yield "neighbours, of which a finer graph may have more", remedy
+    for where in (where for where in operation.within if isinstance(where, Everywhere)):
+        yield from ((f"all `{name}`", remedy) for name in where.domains if name in growing)
+
+
+def _is_unscaled(where: Locality) -> bool:
+    return isinstance(where, Spectrum) and where.laplacian == "combinatorial" and not where.inputs
