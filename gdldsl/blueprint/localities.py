@@ -1,14 +1,31 @@
 """Localities: who an element's neighbours are."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, model_validator
 
 from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
+from gdldsl.blueprint.parts import Domains
 
 
-class Everywhere(Construct):
+class Direction(NamedTuple):
+    """Messages on `edges`, from their sources to their targets or else `backwards`."""
+
+    edges: str
+    backwards: bool = False
+
+
+class BaseLocality(Construct):
+    """One that searches no points also has `domains`, the names of those that it is on."""
+
+    def directions(self, domains: Domains) -> Iterator[Direction]:
+        """Its messages on declared edges, which is all that the compiler needs to know of them."""
+        yield from ()
+
+
+class Everywhere(BaseLocality):
     """All elements of the domains in the same sample, or in the same element of `within`."""
 
     call: Literal["everywhere"] = "everywhere"
@@ -21,7 +38,7 @@ class Everywhere(Construct):
     within: Annotated[Name | None, Takes(("set",))] = None
 
 
-class Along(Construct):
+class Along(BaseLocality):
     """The sources of an element's incoming edges; between two sets, both ways.
 
     `along(L, [[a, b], ...])` is a fixed, undirected graph on labels.
@@ -34,8 +51,15 @@ class Along(Construct):
     ]
     pairs: tuple[tuple[Label, Label], ...] | None = None
 
+    def directions(self, domains: Domains) -> Iterator[Direction]:
+        for name in self.domains:
+            if edges := domains.edges(name):
+                yield Direction(name)
+                if edges.ends[0] != edges.ends[1]:
+                    yield Direction(name, backwards=True)
 
-class Window(Construct):
+
+class Window(BaseLocality):
     """The box around a cell that is `size` cells wide, at the scale that the field is on."""
 
     positional: ClassVar[int] = 2
@@ -48,7 +72,7 @@ class Window(Construct):
         return (self.domain,)
 
 
-class Radius(Construct):
+class Radius(BaseLocality):
     """All other points within `r`, fading smoothly to zero there. A `cell` adds periodic images."""
 
     positional: ClassVar[int] = 2
@@ -62,7 +86,7 @@ class Radius(Construct):
         return (self.points, self.cell) if self.cell else (self.points,)
 
 
-class Nearest(Construct):
+class Nearest(BaseLocality):
     """The `k` nearest other points, and any that tie with the last of them."""
 
     positional: ClassVar[int] = 2
@@ -75,7 +99,7 @@ class Nearest(Construct):
         return (self.points,)
 
 
-class Spectrum(Construct):
+class Spectrum(BaseLocality):
     """A learned function of the Laplacian of undirected `edges`, the same on every graph.
 
     The Laplacian is `D^-1/2 (D - W) D^-1/2` if "normalized", and `M^-1 (D - W)` if "combinatorial".

@@ -117,6 +117,13 @@ class Blueprint(Node):
         return list(dict.fromkeys(where for each in wired for where in each.within))
 
     @property
+    def message_edges(self) -> list[str]:
+        """The edges that are in some locality."""
+        declared = (where for where in self.localities if not isinstance(where, Search))
+        named = {name for where in declared for name in where.domains}
+        return [name for name in self.edges if name in named]
+
+    @property
     def searches(self) -> list[Search]:
         return [where for where in self.localities if isinstance(where, Search)]
 

@@ -1,7 +1,7 @@
 """Who hears whom within one `local` or `linear` stage."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from gdldsl.blueprint.localities import Along, Everywhere, Locality, Search, Spectrum, Window
@@ -63,8 +63,8 @@ class Wiring:
         for where in within:
             if isinstance(where, Window):
                 self.windows[where.domain] = max(where.size, self.windows.get(where.domain, 1))
-        carrying = (name for where in alongs if where.pairs is None for name in where.domains)
-        self.relations = [r for edges in dict.fromkeys(carrying) for r in self._relations(edges)]
+        directions = dict.fromkeys(d for where in within for d in where.directions(self.domains))
+        self.relations = [self._relation(*direction) for direction in directions]
 
         sites = [port.site for port in self.ports]
         touched = [name for r in self.relations for name in (r.sender, r.receiver, r.edges)]
@@ -76,7 +76,7 @@ class Wiring:
             self.relations.append(Relation(name, rows, rows, False, search))
             touched.append(rows)
         spectra = dict.fromkeys(where for where in within if isinstance(where, Spectrum))
-        self.filters = [Filter(s, next(self._relations(s.edges)).sender) for s in spectra]
+        self.filters = [Filter(s, self._relation(s.edges).sender) for s in spectra]
         touched += [name for each in self.filters for name in (each.rows, each.spectrum.edges)]
         for where in self.on_elements:
             touched += [self.at_scale(name) for name in where.domains]
@@ -93,13 +93,11 @@ class Wiring:
                     return port.site.rows
         return name
 
-    def _relations(self, name: str) -> Iterator[Relation]:
+    def _relation(self, name: str, backwards: bool = False) -> Relation:
         edges = self.domains.edges(name)
         assert edges is not None
-        source, target = map(self.at_scale, edges.ends)
-        yield Relation(name, source, target, backwards=False)
-        if edges.ends[0] != edges.ends[1]:
-            yield Relation(name, target, source, backwards=True)
+        sender, receiver = map(self.at_scale, reversed(edges.ends) if backwards else edges.ends)
+        return Relation(name, sender, receiver, backwards)
 
     def feeds(self, site: Site) -> list[Port]:
         """The operands that an element of `site` starts from: its own, and those broadcast."""
@@ -122,7 +120,7 @@ class Wiring:
     def between_ends(self, site: Site) -> Relation:
         """For a site on edges, these edges from their sources to their targets."""
         assert site.rows is not None
-        return next(self._relations(site.rows))
+        return self._relation(site.rows)
 
     def relations_into(self, site: Site) -> list[Relation]:
         return [relation for relation in self.relations if relation.receiver == site.rows]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdldsl.blueprint.localities import Along, Spectrum
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
@@ -34,13 +33,11 @@ def check_pairs_are_hidden(judged: Subset) -> None:
 
 def _candidates(blueprint: Blueprint) -> Iterator[tuple[str, str]]:
     """Each output on edges, with the other edges between the same sets that carry messages."""
-    carrying = {name for at in blueprint.localities if isinstance(at, Along) for name in at.domains}
-    carrying |= {at.edges for at in blueprint.localities if isinstance(at, Spectrum)}
     for output in blueprint.outputs:
         if pairs := blueprint.edges.get(output.site.rows or ""):
             for name, edges in blueprint.edges.items():
                 is_other = name != output.site.rows and sorted(edges.ends) == sorted(pairs.ends)
-                if is_other and name in carrying:
+                if is_other and name in blueprint.message_edges:
                     yield output.name, name
 
 

@@ -54,12 +54,6 @@ def heard(blueprint: Blueprint, fields: Iterable[Input]) -> list[Input]:
     return [field for field in fields if field.name in names]
 
 
-def carrying(blueprint: Blueprint) -> list[str]:
-    """The edges that are in some locality."""
-    named = {name for where in blueprint.localities for name in getattr(where, "domains", ())}
-    return [name for name in blueprint.edges if name in named]
-
-
 def is_module(stage: Stage) -> bool:
     """Whether a generated model has a submodule for `stage`."""
     return bool(stage.built) and not isinstance(stage.operation, Combination | Derivative)

@@ -59,7 +59,7 @@ def weisfeiler_lehman(probe: Probe) -> Iterator[Check]:
     ]
     has_points = any(isinstance(field.typed.type, Point) for field in blueprint.inputs)
     for name, edges in blueprint.edges.items():
-        is_carrying = name in composition.carrying(blueprint) or not blueprint.localities
+        is_carrying = name in blueprint.message_edges or not blueprint.localities
         if (
             has_points
             or not is_carrying

@@ -174,7 +174,7 @@ def _values(batch: Batch) -> Iterator[Candidate]:
             swapped = values.where(values != first, second).where(values != second, first)
             title = f"swapping {classes[first]!r} and {classes[second]!r} in `{field.name}`"
             yield Candidate(batch.with_fields({field.name: swapped}), {title: same})
-    for name in composition.carrying(blueprint):
+    for name in blueprint.message_edges:
         edges = blueprint.edges[name]
         if len(set(edges.ends)) == 1 and all(
             spectrum.edges != name for spectrum in blueprint.spectra

@@ -6,7 +6,7 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.networks import Local
-from gdldsl.blueprint.operation import Operation
+from gdldsl.blueprint.operation import Context, Operation
 
 
 def grid_names(blueprint: Blueprint) -> list[str]:
@@ -15,6 +15,14 @@ def grid_names(blueprint: Blueprint) -> list[str]:
 
 def depth(operation: Operation) -> int:
     return operation.depth if isinstance(operation, Local) else 1
+
+
+def rows_in_stage(context: Context, operation: Operation, name: str) -> str:
+    """The domain that a locality on `name` applies to: its parent, if the fields were coarsened."""
+    parts = [port.part for port in context.ports(operation.operands)]
+    if any(part.site.rows == name for part in parts):
+        return name
+    return next((part.site.rows for part in parts if part.site.rows and name in part.finer), name)
 
 
 def input_named(blueprint: Blueprint, name: str) -> Input:

@@ -9,6 +9,7 @@ from torch import Tensor
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.blueprint.networks import Wired
 from gdldsl.check.samples.batches import Batch
+from gdldsl.check.samples.lookups import rows_in_stage
 
 LEAST_MASS = 0.5
 HEADROOM = 0.99  # of `bound`, so that rounding takes no eigenvalue past it
@@ -87,8 +88,8 @@ def _coarsest(batch: Batch, spectrum: Spectrum) -> Tensor:
     """Each node's element of the coarsest set on which a stage takes this spectrum: [N]."""
     blueprint, rows = batch.blueprint, _nodes(batch, spectrum.edges)
     stages = (stage.operation for stage in blueprint.stages if isinstance(stage.operation, Wired))
-    filters = (each for stage in stages for each in stage.wiring(blueprint.context()).filters)
-    coarser = {each.rows for each in filters if each.spectrum == spectrum}
+    context = blueprint.context()
+    coarser = {rows_in_stage(context, stage, rows) for stage in stages if spectrum in stage.within}
     owners = torch.arange(batch.count(rows))
     while (coarser := coarser - {rows}) and (parent := blueprint.sets[rows].within):
         owners, rows = batch.parents[rows][owners], parent

@@ -1,10 +1,13 @@
 """Locality and task separation."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from gdldsl.blueprint.wiring import Broadcast, Wiring
 from gdldsl.check.audit.auditor import examine
 from tests.check.audit.support import found, generated, neighbours, verdicts
 from tests.check.symmetry.support import total
@@ -145,6 +148,42 @@ def test_a_leak_in_a_stage_is_found_behind_a_pool():
 
     assert verdicts(examine(generated(STAGES), "locality", 0)) == HOLDS
     assert examine(generated(STAGES, tamper), "locality", 0).figure.startswith("stage `near` moved")
+
+
+def reversed_edges(wiring):
+    wiring.relations = [replace(relation, backwards=True) for relation in wiring.relations]
+
+
+def wider_windows(wiring):
+    wiring.windows = {grid: size + 2 for grid, size in wiring.windows.items()}
+
+
+def whole_samples(wiring):
+    wiring.broadcasts_into = lambda site: [Broadcast("a", None)] if site.rows == "a" else []
+
+
+@pytest.mark.parametrize(
+    ("mistake", "body"),
+    [
+        (reversed_edges, f"{NODES} = local(x, within=along(e), depth=2, width=4)"),
+        (wider_windows, f"{IMAGE} = local(x, within=window(G, 3), depth=1, width=4)"),
+        (
+            whole_samples,
+            """domain p = set() domain a = set(within=p) input x: scalar on a
+            output y: scalar on a = local(x, within=everywhere(a, within=p), depth=1, width=4)""",
+        ),
+    ],
+)
+def test_a_mistake_in_the_compilers_wiring_fails_the_audit(monkeypatch, mistake, body):
+    assert examine(generated(body), "locality", 0)["outside the reach"].verdict == "holds"
+    right = Wiring.__init__
+
+    def wrong(wiring, *arguments, **keywords):
+        right(wiring, *arguments, **keywords)
+        mistake(wiring)
+
+    monkeypatch.setattr(Wiring, "__init__", wrong)
+    assert examine(generated(body), "locality", 0)["outside the reach"].verdict == "fails"
 
 
 def test_a_wild_function_of_a_cell_is_unstable_under_deformation():

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.localities import Along, Nearest, Radius, Search, Spectrum
+from gdldsl.blueprint.localities import Nearest, Radius, Search
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Wired
 from gdldsl.check.audit import changes
+from gdldsl.check.audit.locality.neighbours import hops
 from gdldsl.check.audit.probe import Probe
 from gdldsl.check.harness import costs
 from gdldsl.check.samples import draws, reach
@@ -39,7 +40,9 @@ def chains(blueprint: Blueprint, samples: int) -> Batch:
 
     Every second sample has edges in one direction only, where a set is joined to itself.
     """
-    size = min(2 * _hops(blueprint) + 2 * ISLAND, MOST_ELEMENTS if blueprint.searches else 96)
+    operations = (s.operation for s in blueprint.stages if isinstance(s.operation, Wired))
+    farthest = sum(depth(each) * hops(where) for each in operations for where in each.within)
+    size = min(2 * farthest + 2 * ISLAND, MOST_ELEMENTS if blueprint.searches else 96)
     style = draws.Style("a chain", sizes=(size, size), degrees=(1, 1), wiring="ring")
     batch = draws.draw_batch(blueprint, style, samples)
     for name in blueprint.edges:
@@ -55,16 +58,6 @@ def chains(blueprint: Blueprint, samples: int) -> Batch:
             values = batch.fields[spectrum.weights]
             fields[spectrum.weights] = values.mean().expand_as(values)
     return batch.with_fields(fields)
-
-
-def _hops(blueprint: Blueprint) -> int:
-    operations = (s.operation for s in blueprint.stages if isinstance(s.operation, Wired))
-    return sum(
-        depth(operation) * (where.degree if isinstance(where, Spectrum) else 1)
-        for operation in operations
-        for where in operation.within
-        if isinstance(where, Along | Spectrum | Search)
-    )
 
 
 def _places(batch: Batch, rows: str | None) -> tuple[Tensor, Tensor]:

@@ -17,8 +17,8 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.check.audit import changes, composition
 from gdldsl.check.audit.findings import Check
 from gdldsl.check.audit.locality.chains import chains, roomy
-from gdldsl.check.audit.locality.masks import Marked, Marks
-from gdldsl.check.audit.locality.reach import Known, Reach
+from gdldsl.check.audit.locality.masks import Known, Mask, Masks
+from gdldsl.check.audit.locality.reach import Reach
 from gdldsl.check.audit.probe import Probe, differences
 from gdldsl.check.harness.model_under_test import Outputs
 from gdldsl.check.harness.recording import States
@@ -28,7 +28,7 @@ from gdldsl.diagnostics import counted
 from gdldsl.wording import Verdict, some
 
 LEAK = 1e-9  # of a result's size; a search for neighbours or a solver may round differently
-HEARD = 1e-13
+NOTICED = 1e-13
 LEAST_CHANGES = 4  # of each input
 
 Key = tuple[str, Site]
@@ -55,7 +55,7 @@ def reach_is_kept(probe: Probe) -> Iterator[Check]:
     for _ in range(min(-(-LEAST_CHANGES // probe.samples), probe.steps(LEAST_CHANGES))):
         batch = chains(sized, probe.samples)
         before = probe.watch(batch)
-        for change in _changes(Marks(batch, is_lenient=not probe.resize)):
+        for change in _changes(Masks(batch, is_lenient=not probe.resize)):
             Experiment(probe, before, change).count(tally)
             count += probe.samples
     tried = f"{counted(count, 'change')} of one element"
@@ -71,7 +71,7 @@ def reach_is_kept(probe: Probe) -> Iterator[Check]:
         figure = f"{counted(tally.outside, 'element')} {figure}"
     elif any(map(_is_limited, sized.stages)):
         verdict = "inconclusive"
-        figure = "each output may hear its whole sample, and the stages are not submodules"
+        figure = "each output may depend on its whole sample, and the stages are not submodules"
         figure = figure if not probe.resize else "the reach takes in the whole of each sample"
     else:
         figure = "the spec puts no element out of reach"
@@ -80,20 +80,20 @@ def reach_is_kept(probe: Probe) -> Iterator[Check]:
         short = [f"`{name}`" for name, is_reached in tally.far_end.items() if not is_reached]
         figure = f"the last layer of {some(short)} brings nothing from farther away"
         if not short:
-            figure = f"the far end is heard in {some([f'`{name}`' for name in tally.far_end])}"
+            figure = f"the far end is reached in {some([f'`{name}`' for name in tally.far_end])}"
         yield Check("inside the reach", "warning" if short else "holds", figure, "the same changes")
 
 
-def _changes(marks: Marks) -> Iterator[Change]:
-    batch, blueprint, unmarked = marks.batch, marks.blueprint, marks.unmarked_inputs()
+def _changes(masks: Masks) -> Iterator[Change]:
+    batch, blueprint, empty = masks.batch, masks.blueprint, masks.empty_inputs()
     for each in (each for each in blueprint.inputs if each.site.domains):
         values = batch.fields[each.name]
         others = changes.other_values(batch, each).where(_one_element(batch, each), values)
-        reach = Reach(marks, (batch, batch.with_fields({each.name: others})))
-        seeds = {(each.name, each.part.site): marks.of_field(each, others != values)}
-        yield Change(each.name, reach, unmarked | seeds)
+        reach = Reach(masks, (batch, batch.with_fields({each.name: others})))
+        seeds = {(each.name, each.part.site): masks.of_field(each, others != values)}
+        yield Change(each.name, reach, empty | seeds)
     for name, domain in blueprint.edges.items():
-        if name in composition.carrying(blueprint):
+        if name in blueprint.message_edges:
             # The first edge of each sample, in both directions, joins its last elements instead.
             edges, owners = batch.edges[name], batch.sample_of(name)
             pairs = edges.sort(0).values if len(set(domain.ends)) == 1 else edges
@@ -102,7 +102,7 @@ def _changes(marks: Marks) -> Iterator[Change]:
                 torch.searchsorted(batch.sample_of(r), owners, right=True) - 1 for r in domain.ends
             ]
             other = batch.with_edges(name, torch.stack(lasts).where(chosen, edges))
-            yield Change(name, Reach(marks, (batch, other), rewired=name), unmarked)
+            yield Change(name, Reach(masks, (batch, other), rewired=name), empty)
 
 
 class Experiment:
@@ -110,8 +110,8 @@ class Experiment:
 
     def __init__(self, probe: Probe, before: tuple[States, Outputs], change: Change) -> None:
         self.name, self.reach, self.inputs = change
-        self.marks = marks = change.reach.marks
-        self.blueprint, self.is_generated = marks.blueprint, bool(probe.resize)
+        self.masks = masks = change.reach.masks
+        self.blueprint, self.is_generated = masks.blueprint, bool(probe.resize)
         (states, outputs), (new_states, new_outputs) = before, probe.watch(change.reach.batches[1])
         self.output_gaps = {name: differences(v, new_outputs[name]) for name, v in outputs.items()}
         self.gaps: dict[Key, Tensor] = {}
@@ -120,8 +120,8 @@ class Experiment:
             for stage in filter(composition.is_module, self.blueprint.stages):
                 pairs = zip(stage.built, states[stage.name], new_states[stage.name], strict=True)
                 self.gaps |= {(stage.name, site): differences(a, b) for site, a, b in pairs}
-        if not all(marks.learn_stride(parts[key], gap) for key, gap in self.gaps.items()):
-            self.gaps, marks.strides = {}, {}
+        if not all(masks.learn_stride(parts[key], gap) for key, gap in self.gaps.items()):
+            self.gaps, masks.strides = {}, {}
         self.parts = parts
 
     def count(self, tally: Tally) -> None:
@@ -146,24 +146,24 @@ class Experiment:
     def _gaps(self, key: Key | str) -> Tensor:
         return self.output_gaps[key] if isinstance(key, str) else self.gaps[key]
 
-    def _moved(self, key: Key | str, least: float) -> Marked:
+    def _moved(self, key: Key | str, least: float) -> Mask:
         """The elements of a stage's part, or of an output, that changed by more than `least`."""
         if not isinstance(key, str):
-            return self.marks.of_part(self.parts[key], self.gaps[key] > least)
+            return self.masks.of_part(self.parts[key], self.gaps[key] > least)
         output = next(output for output in self.blueprint.outputs if output.name == key)
         source = self.parts.get((output.source, output.site.canonical))
-        return self.marks.of_field(
+        return self.masks.of_field(
             output, self._gaps(key) > least, bool(source and source.by_element)
         )
 
-    def _allowed(self, reach: Reach, key: Key | str, known: Known) -> Marked:
+    def _allowed(self, reach: Reach, key: Key | str, known: Known) -> Mask:
         known = reach.through(known)
         if not isinstance(key, str):
             return known[key]
         return reach.output(next(o for o in self.blueprint.outputs if o.name == key), known)
 
-    def _compare(self, tally: Tally, title: str, key: Key | str, allowed: Marked) -> None:
-        def strays(least: float, allowed: Marked = allowed) -> int:
+    def _compare(self, tally: Tally, title: str, key: Key | str, allowed: Mask) -> None:
+        def strays(least: float, allowed: Mask = allowed) -> int:
             return int((self._moved(key, least).values & ~allowed.values).sum())
 
         tally.outside += int((~allowed.values).sum())
@@ -208,14 +208,14 @@ class Experiment:
         def within(layers: int) -> list[Tensor]:
             reach = replace(self.reach, depths={stage.name: layers})
             if self.gaps:
-                return [marked.values for marked in reach.stage(stage, known).values()]
+                return [mask.values for mask in reach.stage(stage, known).values()]
             return [self._allowed(reach, key, known).values for key in keys]
 
         whole = within(depth(operation))
         for layers in reversed(range(depth(operation))):
             shells = [far & ~near for far, near in zip(whole, within(layers), strict=True)]
             if any(shell.any() for shell in shells):
-                moved = (self._moved(key, HEARD).values for key in keys)
+                moved = (self._moved(key, NOTICED).values for key in keys)
                 tally.far_end[stage.name] = any(
                     (a & b).any() for a, b in zip(moved, shells, strict=True)
                 )
@@ -223,7 +223,7 @@ class Experiment:
 
 
 def _one_element(batch: Batch, changed: Input) -> Tensor:
-    """Marks one element of each sample: the first in the first sample, and else a random one."""
+    """A mask of one element of each sample: often the very first, and else a random one."""
     domains, site = batch.blueprint.lookup, changed.site
     shape, grid = batch.fields[changed.name].shape, domains.grid_of(site)
     cells = domains.grid(grid).shape if grid else ()
@@ -256,6 +256,6 @@ def _is_stated(stage: Stage) -> bool:
 
 
 def _declares_locality(blueprint: Blueprint) -> bool:
-    """A spec of fields and symmetries alone says nothing of who may hear whom."""
+    """A spec of fields and symmetries alone says nothing of what may depend on what."""
     is_derived = any(stage.name == composition.DERIVED_STAGE for stage in blueprint.stages)
     return bool(blueprint.localities) or not is_derived

@@ -1,4 +1,4 @@
-"""Marks on the elements of a site, and the ways in which they spread."""
+"""Boolean masks of the elements of a site that may have changed, and how they spread."""
 
 import math
 from collections import Counter
@@ -12,7 +12,8 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.networks import working_site
-from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.operation import Port
+from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.check.samples import reach
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.layout import label_axes
@@ -26,16 +27,20 @@ class Place(NamedTuple):
         return Place(Site(rows=rows, axes=self.site.axes), self.scale)
 
 
-class Marked(NamedTuple):
+class Mask(NamedTuple):
     place: Place
     values: Tensor  # bool [rows, axes...], with a grid's cells as one axis
+
+
+Known = dict[tuple[str, Site], Mask]
+"""The masks of each part of the inputs and stages."""
 
 
 def place_of(part: Part) -> Place:
     return Place(working_site(part), part.scale)
 
 
-class Marks:
+class Masks:
     """For one batch. A scale of a grid keeps every cell, unless `strides` says that it has fewer.
 
     `is_lenient` lets windows wrap around an open grid, as circular padding does.
@@ -54,8 +59,8 @@ class Marks:
             return False
         return self.strides.setdefault((grid, part.scale), strides[-1]) in strides
 
-    def of_field(self, field: Input | Output, entries: Tensor, by_element: bool = False) -> Marked:
-        """The elements that have a marked entry. `entries` has the layout of the language."""
+    def of_field(self, field: Input | Output, entries: Tensor, by_element: bool = False) -> Mask:
+        """The elements that have a true entry. `entries` has the layout of the language."""
         labels = label_axes(self.domains, field)
         grid = self.domains.grid_of(field.site)
         axes = [*labels, *([grid] if grid else [])]
@@ -69,18 +74,18 @@ class Marks:
         part = Part(site=field.site.canonical, contents=(field.typed,), by_element=by_element)
         return self.of_part(part, entries)
 
-    def of_part(self, part: Part, entries: Tensor) -> Marked:
+    def of_part(self, part: Part, entries: Tensor) -> Mask:
         """`entries` is `[rows, axes..., features]`."""
         if not part.by_element:
-            return Marked(place_of(part), entries.any(-1))
+            return Mask(place_of(part), entries.any(-1))
         content, kind = part.typed, part.typed.type
         assert isinstance(kind, Category) and kind.domain
         size = self.domains.axis(kind.domain).size
         classes = entries.unflatten(-1, (content.channels or 1, -1)).any(-2)[..., :size]
         place = place_of(part)
-        return Marked(place, classes.movedim(-1, 1 + place.site.axes.index(kind.domain)))
+        return Mask(place, classes.movedim(-1, 1 + place.site.axes.index(kind.domain)))
 
-    def unmarked(self, place: Place) -> Marked:
+    def empty(self, place: Place) -> Mask:
         grid = self.domains.grid_of(place.site)
         sizes = [
             math.prod(self._sides(name, place.scale))
@@ -88,25 +93,32 @@ class Marks:
             else self.domains.axis(name).size
             for name in place.site.axes
         ]
-        return Marked(
-            place, torch.zeros(self.batch.count(place.site.rows), *sizes, dtype=torch.bool)
-        )
+        return Mask(place, torch.zeros(self.batch.count(place.site.rows), *sizes, dtype=torch.bool))
 
-    def unmarked_inputs(self) -> dict[tuple[str, Site], Marked]:
-        return {
-            (f.name, f.part.site): self.unmarked(place_of(f.part)) for f in self.blueprint.inputs
-        }
+    def empty_inputs(self) -> dict[tuple[str, Site], Mask]:
+        return {(f.name, f.part.site): self.empty(place_of(f.part)) for f in self.blueprint.inputs}
 
-    def union(self, several: Iterable[Marked], place: Place) -> Marked:
-        values = self.unmarked(place).values
-        for marked in several:
-            if marked.values.any():
-                values = values | self.carried(marked, place).values
-        return Marked(place, values)
+    def union(self, several: Iterable[Mask], place: Place) -> Mask:
+        values = self.empty(place).values
+        for mask in several:
+            if mask.values.any():
+                values = values | self.carried(mask, place).values
+        return Mask(place, values)
 
-    def carried(self, marked: Marked, place: Place) -> Marked:
-        """To the elements of `place` that lie over or under a marked one."""
-        (site, scale), values = marked
+    def gathered(self, known: Known, ports: Iterable[Port], place: Place) -> Mask:
+        """The union of these operands, carried to `place`."""
+        found = []
+        for port in ports:
+            if mask := known.get((port.name, port.site)):
+                # A category that names an element may change that one, wherever it stands itself.
+                kinds = (c.type for c in port.part.contents if isinstance(c, Typed))
+                named = {kind.domain for kind in kinds if isinstance(kind, Category)}
+                found.append(self.mixed(self.carried(mask, place), named))
+        return self.union(found, place)
+
+    def carried(self, mask: Mask, place: Place) -> Mask:
+        """To the elements of `place` that lie over or under one in the mask."""
+        (site, scale), values = mask
         there, here = Counter(place.site.axes), Counter(site.axes)
         kept = [name for name in site.axes if there[name] == here[name] == 1]
         # A map of pairs may read their transposes and diagonals, so both their axes mix.
@@ -124,36 +136,36 @@ class Marks:
         values = values[self.owners(place.site.rows, common)]
         for dim, name in enumerate(place.site.axes, 1):
             values = values if name in kept else values.unsqueeze(dim)
-        return Marked(place, values.expand_as(self.unmarked(place).values))
+        return Mask(place, values.expand_as(self.empty(place).values))
 
-    def sent(self, on_edges: Tensor, ends: Tensor, place: Place) -> Marked:
-        return Marked(place, self._any(on_edges, ends, self.batch.count(place.site.rows)))
+    def sent(self, on_edges: Tensor, ends: Tensor, place: Place) -> Mask:
+        return Mask(place, self._any(on_edges, ends, self.batch.count(place.site.rows)))
 
-    def mixed(self, marked: Marked, axes: Collection[str | None]) -> Marked:
+    def mixed(self, mask: Mask, axes: Collection[str | None]) -> Mask:
         """Over the whole of these axes."""
-        values = marked.values
-        for dim, name in enumerate(marked.place.site.axes, 1):
+        values = mask.values
+        for dim, name in enumerate(mask.place.site.axes, 1):
             values = values.any(dim, keepdim=True).expand_as(values) if name in axes else values
-        return marked._replace(values=values)
+        return mask._replace(values=values)
 
-    def along_labels(self, marked: Marked, graph: Along) -> Marked:
-        values = marked.values
-        for dim, name in enumerate(marked.place.site.axes, 1):
+    def along_labels(self, mask: Mask, graph: Along) -> Mask:
+        values = mask.values
+        for dim, name in enumerate(mask.place.site.axes, 1):
             if name in graph.domains and graph.pairs:
                 position = {label: i for i, label in enumerate(self.domains.axis(name).labels)}
                 pairs = torch.tensor([[position[a], position[b]] for a, b in graph.pairs]).T
                 sources, targets = torch.cat([pairs, pairs.flip(0)], 1)
                 heard = self._any(values.movedim(dim, 0)[sources], targets, len(position))
                 values = values | heard.movedim(0, dim)
-        return marked._replace(values=values)
+        return mask._replace(values=values)
 
-    def widened(self, marked: Marked, grid: str, cells: int) -> Marked:
+    def widened(self, mask: Mask, grid: str, cells: int) -> Mask:
         """By this many cells of its scale, to each side."""
-        (site, scale), values = marked
+        (site, scale), values = mask
         for dim, name in enumerate(site.axes, 1):
             if name == grid:
                 values = self._near(values, dim, grid, scale, scale, cells * math.prod(scale))
-        return marked._replace(values=values)
+        return mask._replace(values=values)
 
     def owners(self, rows: str | None, above: str | None) -> Tensor:
         """The element of `above` that each of `rows` is in."""
@@ -187,7 +199,7 @@ class Marks:
         new: tuple[int, ...],
         radius: float,
     ) -> Tensor:
-        """The cells of scale `new` whose centres are within `radius` fine cells of a marked one."""
+        """The cells of scale `new` whose centres are within `radius` fine cells of the mask."""
         grid = self.domains.grid(name)
         values = values.unflatten(dim, self._sides(name, old))
 
