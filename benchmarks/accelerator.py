@@ -43,6 +43,7 @@ PRECISIONS = {"float32": "32-true", "bfloat16": "bf16-mixed"}
 # The runtime's functions whose work depends on the values, and which may therefore wait.
 WAITING = {
     "within_radius": "search",
+    "within_periodic_radius": "search",
     "nearest_points": "search",
     "pairs_within": "pairs",
     "_attend_by_tiles": "attention",

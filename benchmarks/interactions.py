@@ -17,12 +17,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import interleaved_seconds, peak_bytes
 from gdldsl.compiler import compile_text
-from gdldsl.runtime.geometry.derivatives import Derivatives
+from gdldsl.kernels import with_kernel
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.geometry.search import within_radius
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.compiling import compiled
+from tests.kernels.support import linked
 
 CUTOFF, NEIGHBOURS = 5.0, 20
 AIMS = {1: 2, 2: 4}
@@ -49,7 +50,7 @@ class Ours(nn.Module):
         self.surroundings = stage.get_submodule("surroundings")
         self.interact = stage.get_submodule("layer_2.interact")
 
-    def rays(self, points: Tensor):  # type: ignore[no-untyped-def]
+    def embedded(self, points: Tensor):  # type: ignore[no-untyped-def]
         graph = self.near.graph
         is_real = graph.source.index != graph.target.index
         steps = points[graph.source.index] - points[graph.target.index]
@@ -57,7 +58,7 @@ class Ours(nn.Module):
         return self.surroundings(self.near._replace(steps=steps, fade=fade))
 
     def forward(self, points: Tensor, states: list[Tensor]) -> Tensor:
-        return torch.cat(self.interact(states, self.rays(points)), 1).square().sum()
+        return torch.cat(self.interact(states, self.embedded(points)), 1).square().sum()
 
 
 class Theirs(nn.Module):
@@ -96,13 +97,13 @@ class Theirs(nn.Module):
     def _bases(self, ours: Ours) -> tuple[list[Tensor], list[float]]:
         """Orthogonal Q and a number s for each degree, such that our harmonics are s Q theirs."""
         edges = torch.arange(200).expand(2, -1)
-        rays = ours.surroundings(
+        embedded = ours.surroundings(
             Neighbourhood(Graph(edges, 200, 200), torch.randn(200, 3), torch.ones(200, 1), 1)
         )
         bases, scales = [], []
-        for n, harmonics in zip(self.degrees, rays.harmonics, strict=True):
-            theirs = o3.spherical_harmonics(n, rays.directions, False, "component")
-            basis = torch.linalg.lstsq(theirs, harmonics / rays.harmonics[0]).solution.T
+        for n, harmonics in zip(self.degrees, embedded.harmonics, strict=True):
+            theirs = o3.spherical_harmonics(n, embedded.directions, False, "component")
+            basis = torch.linalg.lstsq(theirs, harmonics / embedded.harmonics[0]).solution.T
             scales.append(float(basis[0].norm()))
             bases.append(basis / scales[-1])
         return bases, scales
@@ -136,6 +137,9 @@ class Theirs(nn.Module):
         weights = self.radial(waves) @ self.weight
         messages = self.product(states.index_select(0, self.source), harmonics, weights)
         return torch.zeros_like(states).index_add(0, self.target, messages).square().sum()
+
+
+Derivatives = linked("Derivatives").Derivatives
 
 
 class Forces(nn.Module):
@@ -183,7 +187,7 @@ def variants(degree: int, args: argparse.Namespace) -> dict[str, Variant]:
     side = CUTOFF * (args.atoms * 4.19 / NEIGHBOURS / 1.2) ** (1 / 3)
     points = side * torch.rand(args.atoms, 3)
     owners = Segments(torch.zeros(args.atoms, dtype=torch.int64), 1)
-    ours = Ours(degree, args.channels, within_radius("at", points, owners, CUTOFF))
+    ours = Ours(degree, args.channels, with_kernel(within_radius)("at", points, owners, CUTOFF))
     states = [
         torch.randn(args.atoms, 2 * n + 1, args.channels, requires_grad=True)
         for n in range(degree + 1)

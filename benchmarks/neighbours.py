@@ -8,7 +8,8 @@ import torch
 
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import Step, interleaved_seconds, peak_bytes
-from gdldsl.runtime.geometry.search import nearest_points, within_radius
+from gdldsl.kernels import with_kernel
+from gdldsl.runtime.geometry.search import nearest_points, within_periodic_radius, within_radius
 from gdldsl.runtime.segments import Segments
 
 
@@ -18,10 +19,12 @@ def searches(count: int, neighbours: int, device: torch.device) -> dict[str, Ste
     points = side * torch.rand(count, 3, device=device)
     cell = side * torch.eye(3, device=device).view(1, 9)
     owners = Segments(torch.zeros(count, dtype=torch.int64, device=device), 1)
+    radius, periodic = with_kernel(within_radius), with_kernel(within_periodic_radius)
+    nearest = with_kernel(nearest_points)
     return {
-        "radius, open": lambda: within_radius("points", points, owners, r),
-        "radius, periodic": lambda: within_radius("points", points, owners, r, cell),
-        "nearest, open": lambda: nearest_points("points", points, owners, neighbours),
+        "radius, open": lambda: radius("points", points, owners, r),
+        "radius, periodic": lambda: periodic("points", points, owners, r, cell),
+        "nearest, open": lambda: nearest("points", points, owners, neighbours),
     }
 
 

@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._decomp import core_aten_decompositions
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, default_decompositions
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.export.signature import Size, arguments, field_shape
+from gdldsl.kernels.internals import DETERMINANT, aten
 
 if TYPE_CHECKING:
     from onnx import GraphProto
-
-aten = torch.ops.aten
 
 REDUCTIONS = {aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default}
 
@@ -38,10 +36,10 @@ def _determinant(gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def onnx_decompositions() -> dict[Any, Callable[..., Any]]:
     """Those of derivatives, which ONNX lacks, and some that the exporter gets wrong."""
-    table = {op: rule for op, rule in core_aten_decompositions().items() if "backward" in str(op)}
+    table = {op: rule for op, rule in default_decompositions().items() if "backward" in str(op)}
     return table | {
         aten.index_add.default: _index_add,
-        aten._linalg_det.default: _determinant,
+        DETERMINANT: _determinant,
         # The exporter would take the divisor for a constant, where it is the side of a torus.
         aten.remainder.Scalar: lambda x, divisor: x % x.new_full((), divisor),
     }

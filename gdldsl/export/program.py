@@ -5,18 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
 from torch.fx.experimental.symbolic_shapes import free_symbols
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges
 
-aten = torch.ops.aten
+from gdldsl.kernels.internals import UNSAFE_VIEW, aten, range_of_any_size, tree_structure
 
 # A view holds only for the strides that the trace saw, which depend on sizes and on the caller.
-VIEWS = {aten.view.default, aten._unsafe_view.default}
+VIEWS = {aten.view.default, UNSAFE_VIEW}
 
 
 def _constants(traced: fx.GraphModule) -> dict[fx.Node, Any]:
@@ -60,8 +56,7 @@ def program_of(
     values = _constants(traced)
     names = _weight_names(values, model)
     arguments = traced.graph.find_nodes(op="placeholder")
-    mode = detect_fake_mode([node.meta["val"] for node in arguments])
-    assert mode is not None
+    mode = arguments[0].meta["val"].fake_mode
 
     graph, copies, weights = fx.Graph(), dict[fx.Node, fx.Node](), dict[str, Tensor]()
 
@@ -88,11 +83,11 @@ def program_of(
         specs.OutputSpec(specs.OutputKind.USER_OUTPUT, _described(n), None) for n in results
     ]
 
-    takes = pytree.tree_structure(((), dict.fromkeys(inputs, 0)))
-    gives = pytree.tree_structure(dict.fromkeys(outputs, 0))
+    takes = tree_structure(((), dict.fromkeys(inputs, 0)))
+    gives = tree_structure(dict.fromkeys(outputs, 0))
     call = ModuleCallSignature([], [], takes, gives, list(inputs))
     examples = [node.meta["val"] for node in graph.nodes if node.meta.get("val") is not None]
     # The trace has narrower ranges, from choices of strides and kernels that the graph lacks.
-    ranges = dict.fromkeys(free_symbols(examples), ValueRanges(0, int_oo))
+    ranges = dict.fromkeys(free_symbols(examples), range_of_any_size())
     signature = specs.ExportGraphSignature(given, returned)
     return ExportedProgram({}, graph, signature, weights, ranges, [ModuleCallEntry("", call)])

@@ -12,10 +12,10 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.codegen import emit
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.export.neighbours import listed_nearest, listed_radius
 from gdldsl.export.signature import neighbour_lists
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
+from gdldsl.runtime.geometry.lists import listed_nearest, listed_periodic_radius, listed_radius
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.offsets import keep_float64
@@ -55,10 +55,6 @@ class Traceable:
         model.load_state_dict(trained.state_dict())
         self.model = model.eval().requires_grad_(False)
         keep_float64(model)
-        # Nothing will fuse an exported graph, so matrix products beat the terms one by one.
-        modules: list[Any] = [each for each in model.modules() if hasattr(each, "unrolls")]
-        for module in modules:
-            module.unrolls = False
 
     def __call__(self, arguments: Arguments) -> dict[str, Tensor]:
         def given(field: str, periodic: bool) -> tuple[Any, Any]:
@@ -73,7 +69,9 @@ class Traceable:
         def within_radius(
             field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
         ) -> Neighbourhood:
-            return listed_radius(*given(field, cell is not None), points, owners, r, cell)
+            if cell is None:
+                return listed_radius(given(field, False)[0], points, r)
+            return listed_periodic_radius(*given(field, True), points, owners, r, cell)
 
         def nearest_points(field: str, points: Tensor, _: Segments, k: int) -> Neighbourhood:
             return listed_nearest(given(field, False)[0], points, k)

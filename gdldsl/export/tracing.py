@@ -6,13 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._dynamo.source import ConstantSource
-from torch._subclasses import FakeTensorMode
 from torch.backends import mkldnn, nnpack
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from gdldsl.export.signature import Argument, Size
+from gdldsl.kernels.internals import SymbolicTrace
 
 # Where Python branches on a size, the trace goes as it would for this one, or those after it.
 ORDINARY_SIZE = 101
@@ -24,23 +21,19 @@ def trace(
     decompositions: Mapping[Any, Callable[..., Any]],
 ) -> fx.GraphModule:
     """A graph from `arguments` to a tuple of the results, both in their order."""
-    sizes = ShapeEnv(duck_shape=False, specialize_zero_one=False)
-    mode = FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True, static_shapes=True)
-    hints, symbols = itertools.count(ORDINARY_SIZE, 6), dict[Size, Any]()
+    tracer, symbols = SymbolicTrace(), dict[Size, Any]()
+    hints = itertools.count(ORDINARY_SIZE, 6)
 
     def symbol(size: int | Size) -> Any:
         if isinstance(size, Size) and size not in symbols:
-            hint, source = next(hints), ConstantSource(f"size_{len(symbols)}")
-            expression = sizes.create_symbol(hint, source, DimDynamic.DYNAMIC)
-            sizes.constrain_symbol_range(expression, size.least, 2**63 - 2)
-            symbols[size] = sizes.create_symintnode(expression, hint=hint) * size.unit
+            symbols[size] = tracer.size(size.least, next(hints)) * size.unit
         return symbols[size] if isinstance(size, Size) else size
 
     def example(argument: Argument) -> Any:
         if isinstance(argument.shape, Size):
             return symbol(argument.shape)
         dtype = getattr(torch, argument.dtype)
-        with mode:
+        with tracer.mode:
             return torch.empty([symbol(size) for size in argument.shape], dtype=dtype)
 
     def flat(*values: Any) -> tuple[Tensor, ...]:
@@ -50,5 +43,5 @@ def trace(
     decompositions = {torch.ops.aten.logical_and_.default: torch.logical_and, **decompositions}
     examples = list(map(example, arguments.values()))
     # These libraries take a convolution only from some size on, which the trace would then demand.
-    with torch.no_grad(), mode, nnpack.flags(False), mkldnn.flags(False, allow_tf32=None):
-        return make_fx(flat, decompositions, "symbolic", _allow_non_fake_inputs=True)(*examples)
+    with torch.no_grad(), nnpack.flags(False), mkldnn.flags(False, allow_tf32=None):
+        return tracer.graph(flat, examples, decompositions)

@@ -17,7 +17,8 @@ from gdldsl.check.samples.sizes import MOST_REMAINDERS, spelling
 from gdldsl.data.dataset import Dataset
 from gdldsl.export.signature import SAMPLES, NeighbourList, arguments, grid_sides, neighbour_lists
 from gdldsl.export.traceable import Arguments
-from gdldsl.runtime.geometry.search import nearest_points, within_radius
+from gdldsl.kernels import with_kernel
+from gdldsl.runtime.geometry.search import nearest_points, within_periodic_radius, within_radius
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.feed import Feed
 
@@ -38,11 +39,13 @@ def _listed(blueprint: Blueprint, listed: NeighbourList, given: Arguments) -> di
     owners, found = Segments(samples, given[SAMPLES]), []
     cell = given[listed.cell].double() if listed.cell else None
     for search in listed.searches:
-        if isinstance(search, Radius):
-            vectors = None if cell is None else cell.flatten(1)
-            near = within_radius(name, points, owners, 1.05 * search.r, vectors)
+        if not isinstance(search, Radius):
+            near = with_kernel(nearest_points)(name, points, owners, search.k + 1)
+        elif cell is None:
+            near = with_kernel(within_radius)(name, points, owners, 1.05 * search.r)
         else:
-            near = nearest_points(name, points, owners, search.k + 1)
+            periodic = with_kernel(within_periodic_radius)
+            near = periodic(name, points, owners, 1.05 * search.r, cell.flatten(1))
         source, target = near.graph.source.index, near.graph.target.index
         columns = [source[:, None], target[:, None]]
         if cell is not None:

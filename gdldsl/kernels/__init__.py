@@ -29,6 +29,13 @@ KERNELS = {
     # grid
     #
     # geometry
+    "within_radius": "geometry.search:within_radius",
+    "within_periodic_radius": "geometry.search:within_periodic_radius",
+    "nearest_points": "geometry.search:nearest_points",
+    "Interaction.forward": "geometry.interaction:unrolled",
+    "Interaction._run_sums": "geometry.interaction:in_chunks",
+    "tracked_copy": "internals:past_dynamo",
+    "gradients_of_sum": "internals:past_dynamo",
 }
 
 

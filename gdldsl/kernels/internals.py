@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 aten = torch.ops.aten
+UNSAFE_VIEW, DETERMINANT = aten._unsafe_view.default, aten._linalg_det.default
 
 
 def is_traced() -> bool:
@@ -54,3 +55,46 @@ def open_size(least: int = 0) -> int:
 def assume(condition: bool) -> None:
     """Tells a tracer a fact about sizes that only the values decide."""
     torch._check(condition)
+
+
+class SymbolicTrace:
+    """Records a function as an export does, on tensors without values whose sizes are symbols."""
+
+    def __init__(self) -> None:
+        from torch._subclasses import FakeTensorMode
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        self.sizes = ShapeEnv(duck_shape=False, specialize_zero_one=False)
+        self.mode = FakeTensorMode(
+            shape_env=self.sizes, allow_non_fake_inputs=True, static_shapes=True
+        )
+
+    def size(self, least: int, hint: int) -> Any:
+        """A new symbol. Where Python branches on it, the trace goes as it would for `hint`."""
+        from torch._dynamo.source import ConstantSource
+        from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+        symbol = self.sizes.create_symbol(hint, ConstantSource(f"size_{hint}"), DimDynamic.DYNAMIC)
+        self.sizes.constrain_symbol_range(symbol, least, 2**63 - 2)
+        return self.sizes.create_symintnode(symbol, hint=hint)
+
+    def graph(
+        self, function: Callable[..., Any], examples: list[Any], rules: Any
+    ) -> fx.GraphModule:
+        """`rules` decompose operations into others."""
+        from torch._export.utils import _compiling_state_context
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        with self.mode, _compiling_state_context():
+            return make_fx(function, rules, "symbolic", _allow_non_fake_inputs=True)(*examples)
+
+
+def tree_structure(tree: object) -> Any:
+    return torch.utils._pytree.tree_structure(tree)
+
+
+def range_of_any_size() -> Any:
+    from torch.utils._sympy.numbers import int_oo
+    from torch.utils._sympy.value_ranges import ValueRanges
+
+    return ValueRanges(0, int_oo)

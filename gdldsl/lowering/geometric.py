@@ -137,7 +137,7 @@ class GeometricStage(LocalStage):
             "ladder": as_tuple(ladder) if ladder else None,
             "temper": TEMPER.get(self.local.aggregate or self.local.message),
         }
-        module = unit.member("surroundings", call("Surroundings", scale, **options))
+        module = unit.member("surroundings", call("EdgeEmbedder", scale, **options))
         rays = unit.let("rays", call(module, near))
         self.rays[relation], self.colours[relation] = unit.share(rays, SharedRays), []
         if space not in self.group.flowing:

@@ -48,7 +48,7 @@ class Variable(Need):
 
 @dataclass(frozen=True)
 class SharedRays(Variable):
-    annotation: ClassVar[str] = "Rays"
+    annotation: ClassVar[str] = "EdgeEmbedding"
 
 
 @dataclass(frozen=True)

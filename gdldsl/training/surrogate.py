@@ -17,7 +17,8 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.offsets import categories_on
 from gdldsl.data.arrays import Array
-from gdldsl.runtime.geometry.search import within_radius
+from gdldsl.kernels import with_kernel
+from gdldsl.runtime.geometry.search import within_periodic_radius, within_radius
 from gdldsl.runtime.segments import Segments
 
 RADIAL = 14  # functions of a distance
@@ -118,9 +119,10 @@ class Surrogate:
         return codes
 
     def _edges(self, batch: Arguments, samples: int) -> _Edges:
-        cell = torch.tensor(batch[self.cell]).double().flatten(1) if self.cell else None
+        cell = [torch.tensor(batch[self.cell]).double().flatten(1)] if self.cell else []
+        search = with_kernel(within_periodic_radius if cell else within_radius)
         points, owners = self._values(batch), self._owners(batch, samples)
-        graph, steps, *_ = within_radius(self._name, points, owners, self._cutoff, cell)
+        graph, steps, *_ = search(self._name, points, owners, self._cutoff, *cell)
         kept = steps.any(1).nonzero()[:, 0]
         kept = kept[graph.target.index[kept].argsort(stable=True)]
         return _Edges(graph.source.index[kept], graph.target.index[kept], steps[kept])

@@ -6,11 +6,31 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from gdldsl.runtime.geometry import candidates, kd_tree, neighbourhood, search
-from gdldsl.runtime.geometry.search import nearest_points, within_radius
+from gdldsl.kernels import with_kernel
+from gdldsl.kernels.geometry import candidates, kd_tree, search
+from gdldsl.runtime.geometry import search as plain
 from gdldsl.runtime.segments import Segments, segment_sum
 
 F64 = torch.float64
+SEARCHES = {
+    name: with_kernel(getattr(plain, name))
+    for name in ("within_radius", "within_periodic_radius", "nearest_points")
+}
+
+
+def within_radius(field, points, owners, r, cell=None):
+    if cell is None:
+        return SEARCHES["within_radius"](field, points, owners, r)
+    return SEARCHES["within_periodic_radius"](field, points, owners, r, cell)
+
+
+def nearest_points(*given):
+    return SEARCHES["nearest_points"](*given)
+
+
+def without_kernels(monkeypatch):
+    for name in SEARCHES:
+        monkeypatch.setitem(SEARCHES, name, getattr(plain, name))
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +38,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["table", "all pairs", "indexed", "in pieces"])
+@pytest.fixture(params=["plain", "table", "all pairs", "indexed", "in pieces"])
 def every_path(request, monkeypatch):
     def cheap(found):
         return request.param in ("table", "all pairs") or len(found.centres) == 0
@@ -26,8 +46,16 @@ def every_path(request, monkeypatch):
     monkeypatch.setattr(search, "_all_pairs_are_cheap", cheap)
     monkeypatch.setattr(search, "_is_tiny_batch", lambda points: request.param == "table")
     if request.param == "in pieces":
-        for module in (candidates, kd_tree, neighbourhood):
-            monkeypatch.setattr(module, "_search_budget", lambda like: 300)
+        for module in (candidates, kd_tree, search):
+            monkeypatch.setattr(module, "search_budget", lambda like: 300)
+    if request.param == "plain":
+        without_kernels(monkeypatch)
+
+
+@pytest.fixture(params=["plain", "kernels"])
+def both_ways(request, monkeypatch):
+    if request.param == "plain":
+        without_kernels(monkeypatch)
 
 
 def alone(points):
@@ -48,7 +76,7 @@ def edges(found):
     real = (source != target) | found.steps.any(1)
     assert not found.fade[~real].any()
     assert real.view(-1, found.block)[:, 0].all()
-    assert len(real) <= 1.3 * real.sum()
+    assert len(real) <= 1.3 * real.sum() or SEARCHES["within_radius"] is plain.within_radius
     return source[real], target[real], found.steps[real], found.fade[real, 0]
 
 
@@ -148,15 +176,15 @@ def test_any_basis_of_a_lattice_matches_brute_force(every_path, dims, shears):
     assert_same_edges(found, source, target, steps[near], atol=1e-8)
 
 
-def test_a_skewed_basis_needs_no_more_images_even_in_16_dimensions():
+def test_a_skewed_basis_needs_no_more_images_even_in_16_dimensions(both_ways):
     points, cell = torch.randn(3, 16, dtype=F64), 2 * turn(16)
     cell[5:] = 0
-    plain = within_radius("x", points, alone(points), 2.5, cell.reshape(1, -1))
+    straight = within_radius("x", points, alone(points), 2.5, cell.reshape(1, -1))
     for i in range(10):
         cell[i % 5] += 3 * cell[(i - 1) % 5]
     skewed = within_radius("x", points, alone(points), 2.5, cell.flip(0).reshape(1, -1))
-    assert len(plain.steps) > 0
-    assert_same_edges(skewed, *edges(plain)[:3], atol=1e-8)
+    assert len(straight.steps) > 0
+    assert_same_edges(skewed, *edges(straight)[:3], atol=1e-8)
 
 
 def test_there_is_no_cap():
@@ -242,7 +270,7 @@ def assert_differentiable_twice(function, *inputs):
 
 
 @pytest.mark.parametrize("cell", [None, CELLS[1], CELLS[3]])
-def test_radius_is_differentiable_twice_even_at_coincident_points(cell):
+def test_radius_is_differentiable_twice_even_at_coincident_points(both_ways, cell):
     points = torch.randn(5, 3, dtype=F64)
     points[1] = points[0]
     cells = [] if cell is None else [torch.tensor(cell, dtype=F64).view(1, 9)]
@@ -251,7 +279,7 @@ def test_radius_is_differentiable_twice_even_at_coincident_points(cell):
     )
 
 
-def test_nearest_is_differentiable_twice_where_it_fades():
+def test_nearest_is_differentiable_twice_where_it_fades(both_ways):
     points = torch.tensor([[0, 0], [1e4, 0], [0, 1e4 + 0.4], [-3e4, 5]], dtype=F64)
     fade = nearest_points("x", points, alone(points), 1).fade
     assert ((fade > 0.1) & (fade < 0.9)).any()
@@ -290,7 +318,7 @@ def test_nothing_to_find(every_path, count, samples):
         within_radius("x", points, owners, 1.0, 5 * torch.eye(3).view(1, 9).repeat(samples, 1)),
         nearest_points("x", points, owners, 3),
     ):
-        assert (found.steps.shape, found.fade.shape, found.block) == ((0, 3), (0, 1), 1)
+        assert (found.steps.shape, found.fade.shape) == ((0, 3), (0, 1))
         assert found.graph.source.total == found.graph.target.total == count
         assert not torch.autograd.grad(found.fade.sum(), points)[0].any()
 
@@ -312,17 +340,35 @@ def test_the_pairs_tested_grow_linearly(layout, monkeypatch):
 
     def counting(columns, piece):
         tested.append(int(piece.counts.sum()))
-        return candidates._measured_pairs(columns, piece)
+        return candidates.measured_pairs(columns, piece)
 
-    monkeypatch.setattr(search, "_measured_pairs", counting)
+    monkeypatch.setattr(search, "measured_pairs", counting)
     within_radius("x", points, owners, 1.0)
     assert sum(tested) < 25 * count
     nearest_points("x", points, owners, 4)
     assert sum(tested) < 250 * count
 
 
+def test_the_plain_search_divides_a_large_sample(monkeypatch):
+    points = torch.rand(4000, 3, dtype=F64) * 16
+    points[:20] *= torch.logspace(1, 20, 20, dtype=F64)[:, None]
+    expected = edges(within_radius("x", points, alone(points), 1.0))
+    tables, marked = [], plain._marked_pairs
+
+    def counting(centres, others, is_near):
+        tables.append(is_near.numel())
+        return marked(centres, others, is_near)
+
+    monkeypatch.setattr(plain, "_marked_pairs", counting)
+    without_kernels(monkeypatch)
+    assert_same_edges(within_radius("x", points, alone(points), 1.0), *expected[:3])
+    assert sum(tables) < 500 * len(points)
+    nearest_points("x", points, alone(points), 4)
+    assert max(tables) < 140 * len(points)
+
+
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_points_must_be_finite(value):
+def test_points_must_be_finite(both_ways, value):
     points = torch.tensor([[0, value]])
     with pytest.raises(ValueError, match=r"position: .* not finite"):
         within_radius("position", points, alone(points), 1.0)

@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.opaque import _past_dynamo
+from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.segments import Segments, segment_sum
 
 
-def _variable(x: Tensor) -> Tensor:
+@tuned
+def _tracked_copy(x: Tensor) -> Tensor:
     return x.clone() if x.requires_grad else x.clone().requires_grad_()
 
 
+@tuned
 def _gradients_of_sum(y: Tensor, variables: list[Tensor], is_recorded: bool) -> tuple[Tensor, ...]:
     total = y.sum() + variables[0].flatten()[:0].sum()  # `y` may depend on none of them
     return torch.autograd.grad(
@@ -22,7 +24,6 @@ class Derivatives:
     """Records what is computed within it, under `no_grad` too.
 
     Where the caller records as well, the derivatives can be differentiated, and so trained on.
-    `torch.compile` has no second derivatives, but these are part of its forward graph.
     """
 
     def __init__(self) -> None:
@@ -41,14 +42,14 @@ class Derivatives:
 
     def tracked(self, x: Tensor) -> Tensor:
         """A copy of `x` to differentiate by."""
-        self.variables.append(_past_dynamo(_variable, x))
+        self.variables.append(_tracked_copy(x))
         return self.variables[-1]
 
     def of(self, y: Tensor, x: Tensor) -> Tensor:
         """The derivative of the sum of `y` by `x`. One pass finds those by all tracked fields."""
         gradients = next((each for known, each in self.found if known is y), None)
         if gradients is None:
-            gradients = _past_dynamo(_gradients_of_sum, y, self.variables, self.is_recorded)
+            gradients = _gradients_of_sum(y, self.variables, self.is_recorded)
             self.found.append((y, gradients))
         return next(g for each, g in zip(self.variables, gradients, strict=True) if each is x)
 

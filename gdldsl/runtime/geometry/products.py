@@ -78,8 +78,8 @@ class Contraction(nn.Module):
                     row = sum(self.sizes[:result]) + k
                     blocks[-1][int(coupling.odd), row, j, position, i] = self.shares[result] * value
         self.matrix = Exact(torch.cat([block.flatten(2).flatten(0, 1) for block in blocks], 1))
-        spread_out = torch.tensor(signs, dtype=torch.int8).repeat_interleave(channels)
-        self.register_buffer("fibre_signs", spread_out if signs else None, persistent=False)
+        by_feature = torch.tensor(signs, dtype=torch.int8).repeat_interleave(channels)
+        self.register_buffer("fibre_signs", by_feature if signs else None, persistent=False)
 
     def forward(self, products: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
         """Returns all results side by side: [rows, components, *shape]."""

@@ -1,23 +1,9 @@
 """The periodic images of points that can lie within a distance of their cell."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.geometry.candidates import _ragged_range
-from gdldsl.runtime.segments import Segments
-
-
-class _LatticeImages(NamedTuple):
-    """Image g is point `origins[g]` moved by `shifts[g]`, float64 [G, d], lattice vectors.
-
-    `origins` is sorted. `central`, bool [G], marks the one image of each point inside the cell.
-    """
-
-    origins: Tensor
-    shifts: Tensor
-    central: Tensor
+from gdldsl.runtime.segments import Segments, _segment_sizes
 
 
 def _lattice_frame(basis: Tensor, closed: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,18 +72,12 @@ def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tenso
     return change, dual, closed
 
 
-def _small_cell_error(field: str, r: float, amount: str) -> ValueError:
-    return ValueError(
-        f"{field}: the cell is too small for the radius {r:g}, which takes about {amount};"
-        " check that both are in the same unit"
-    )
-
-
 def _images_near_cell(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor
-) -> _LatticeImages:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The images of float64 `points` [N, d] that can be within `r` of a point in the cell.
 
+    Returns their points [G], their shifts [G, d] in lattice vectors, and which are in the cell.
     A step of length r changes the i-th fractional coordinate by at most r |dual_i|, so these are
     the images with that coordinate in [-r |dual_i|, 1 + r |dual_i|] on each periodic axis.
     """
@@ -111,10 +91,20 @@ def _images_near_cell(
     spans = ((1 + margin - fractions).floor() - lowest) * closed[owners.index] + 1
     copies = spans.prod(1)
     total = float(copies.sum())
+    small = f"{field}: the cell is too small for the radius {r:g}, which takes about"
+    remedy = "check that both are in the same unit"
     if not total <= max(2**22, 256 * count):
-        raise _small_cell_error(field, r, f"{total:.1e} periodic images")
+        raise ValueError(f"{small} {total:.1e} periodic images; {remedy}")
+    # Few images of many points can be too much as well. Pairs within one cell never are.
+    if total > 3**dims * count:
+        cells = (2 * margin).where(closed[owners.index], 1).prod(1)
+        pairs = float(cells @ _segment_sizes(owners)[owners.index].double())
+        if pairs > max(2**26, 2**13 * count):
+            raise ValueError(f"{small} {pairs:.1e} pairs; {remedy}")
 
-    origins, code = _ragged_range(torch.zeros_like(owners.index), copies.long())
+    origins = torch.repeat_interleave(copies.long())
+    # Consecutive numbers count through all of a point's shifts, wherever they start.
+    code = torch.arange(origins.shape[0], device=origins.device)
     samples = owners.index[origins]
     shifts = points.new_zeros(origins.shape[0], dims)
     central = torch.ones_like(origins, dtype=torch.bool)
@@ -125,4 +115,14 @@ def _images_near_cell(
         central &= shift == 0
         times = shift - home[:, axis].index_select(0, origins)
         shifts.addcmul_(times[:, None], change[:, axis].index_select(0, samples))
-    return _LatticeImages(origins, shifts, central)
+    return origins, shifts, central
+
+
+def _image_places(
+    points: Tensor, owners: Segments, cell: Tensor, origins: Tensor, shifts: Tensor
+) -> Tensor:
+    """The points `origins` [G], moved by `shifts` [G, d] lattice vectors: float64 [G, d]."""
+    # Both terms are long for a point far outside its cell, so they are added in float64.
+    vectors = cell.double().index_select(0, owners.index.index_select(0, origins))
+    offsets = (shifts[:, :, None] * vectors.unflatten(1, (points.shape[1], -1))).sum(1)
+    return points.double().index_select(0, origins) + offsets

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.geometry.candidates import (
-    _Candidates,
-    _ragged_range,
-    _search_budget,
-    _where_true,
+from gdldsl.kernels.geometry.candidates import (
+    Candidates,
+    ragged_range,
+    search_budget,
+    where_true,
 )
 
 
-class _TreeLevel(NamedTuple):
+class TreeLevel(NamedTuple):
     """Nodes that cover the sorted points: ranges, int64 [M], and bounding boxes [d, M].
 
     A node has `children` nodes of the next level from `eldest` on: two halves, or itself again.
@@ -28,7 +28,7 @@ class _TreeLevel(NamedTuple):
     children: Tensor
 
 
-def _tree_levels(columns: Tensor, counts: Tensor, least: int) -> tuple[Tensor, list[_TreeLevel]]:
+def tree_levels(columns: Tensor, counts: Tensor, least: int) -> tuple[Tensor, list[TreeLevel]]:
     """Halve samples of `counts` consecutive points [d, N] into leaves of at least `least`.
 
     Returns the order [N] of the points that the levels refer to, and the levels, roots first.
@@ -46,8 +46,8 @@ def _tree_levels(columns: Tensor, counts: Tensor, least: int) -> tuple[Tensor, l
         highs = (-start).scatter_reduce(1, index, placed, "amax")
         children = 1 + (counts >= 2 * least).long()
         eldest = children.cumsum(0) - children
-        levels.append(_TreeLevel(counts.cumsum(0) - counts, counts, lows, highs, eldest, children))
-        parent, sibling = _ragged_range(torch.zeros_like(counts), children)
+        levels.append(TreeLevel(counts.cumsum(0) - counts, counts, lows, highs, eldest, children))
+        parent, sibling = ragged_range(torch.zeros_like(counts), children)
         if parent.shape == counts.shape:
             return order, levels
         widest = (highs - lows).max(0).indices
@@ -55,17 +55,17 @@ def _tree_levels(columns: Tensor, counts: Tensor, least: int) -> tuple[Tensor, l
         counts = (counts[parent] + sibling) // children[parent]
 
 
-def _nodes_holding(level: _TreeLevel) -> Tensor:
+def nodes_holding(level: TreeLevel) -> Tensor:
     """The node of `level` that holds each point, int64 [N]."""
     return torch.repeat_interleave(level.counts)
 
 
-def _leaves_in_reach(
-    columns: Tensor, levels: list[_TreeLevel], reach: Tensor
-) -> Iterator[_Candidates]:
+def leaves_in_reach(
+    columns: Tensor, levels: list[TreeLevel], reach: Tensor
+) -> Iterator[Candidates]:
     """For each of the points [d, N], the leaves within the squared distance `reach` [N]."""
-    budget = _search_budget(columns)
-    roots = _nodes_holding(levels[0])
+    budget = search_budget(columns)
+    roots = nodes_holding(levels[0])
     pending = [(0, torch.arange(roots.shape[0], device=roots.device), roots)]
     while pending:
         depth, centres, nodes = pending.pop()
@@ -75,9 +75,9 @@ def _leaves_in_reach(
             continue
         level = levels[depth]
         if depth == len(levels) - 1:
-            yield _Candidates(centres, level.starts[nodes], level.counts[nodes])
+            yield Candidates(centres, level.starts[nodes], level.counts[nodes])
             continue
-        which, nodes = _ragged_range(
+        which, nodes = ragged_range(
             level.eldest.index_select(0, nodes), level.children.index_select(0, nodes)
         )
         centres, below = centres.index_select(0, which), levels[depth + 1]
@@ -86,5 +86,5 @@ def _leaves_in_reach(
             x = column.index_select(0, centres)
             gap = x.clamp(low.index_select(0, nodes), high.index_select(0, nodes)).sub_(x)
             squares.addcmul_(gap, gap)
-        centres, nodes = _where_true(squares <= reach.index_select(0, centres), centres, nodes)
+        centres, nodes = where_true(squares <= reach.index_select(0, centres), centres, nodes)
         pending.append((depth + 1, centres, nodes))

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.geometry.candidates import _Candidates
+from gdldsl.kernels.geometry.candidates import Candidates
 
 
 def _telling_axes(bins: Tensor, samples: Tensor, period: int) -> list[int]:
@@ -15,9 +15,9 @@ def _telling_axes(bins: Tensor, samples: Tensor, period: int) -> list[int]:
     return shared.argsort(stable=True)[:3].tolist()
 
 
-def _binned_candidates(
+def binned_candidates(
     points: Tensor, samples: Tensor, r: float, central: Tensor | None
-) -> tuple[Tensor, _Candidates]:
+) -> tuple[Tensor, Candidates]:
     """An order [N] of float64 `points` [N, d], and in it ranges that hold all pairs within `r`.
 
     Up to two axes divide each sample into columns of width `r`, and a third sorts each column, so
@@ -59,6 +59,6 @@ def _binned_candidates(
     places, bases, own = column * count + ranks, beside[column[centres]] * count, ranks[centres]
     starts = torch.searchsorted(places, bases + lowest[own, None])
     counts = torch.searchsorted(places, bases + beyond[own, None]) - starts
-    return order, _Candidates(
+    return order, Candidates(
         centres.repeat_interleave(len(moves)), starts.flatten(), counts.flatten()
     )

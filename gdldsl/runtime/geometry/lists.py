@@ -1,4 +1,4 @@
-"""Neighbourhoods from a list that the caller supplies, in operations that both formats hold.
+"""Neighbourhoods from a list that the caller supplies, as an exported model takes them.
 
 A list may come in any order and hold more pairs than a search would find: those fade to 0.
 """
@@ -6,12 +6,13 @@ A list may come in any order and hold more pairs than a search would find: those
 import torch
 from torch import Tensor
 
+from gdldsl.runtime.geometry.lattice import _image_places
 from gdldsl.runtime.geometry.neighbourhood import (
-    _TRACED_BLOCK,
+    _BLOCK,
     Neighbourhood,
-    _image_places,
     _nearest_neighbourhood,
     _pair_differences,
+    _periodic_neighbourhood,
     _radius_neighbourhood,
 )
 from gdldsl.runtime.segments import Segments, _segment_sizes, gather, segment_sum
@@ -34,7 +35,7 @@ def _in_runs(pairs: Tensor, count: int, *fields: Tensor) -> tuple[Tensor, ...]:
     E / block + count runs always suffice, so no size depends on the values. Padding leads from a
     point to itself, with fields of 0; so do the runs that are left over, at the first point.
     """
-    (source, target), block = pairs.unbind(), _TRACED_BLOCK
+    (source, target), block = pairs.unbind(), _BLOCK
     centres = Segments(target, count)
     degrees = _segment_sizes(centres)
     runs = (degrees + (block - 1)) // block
@@ -48,21 +49,19 @@ def _in_runs(pairs: Tensor, count: int, *fields: Tensor) -> tuple[Tensor, ...]:
 
 
 def _as_ends(source: Tensor, target: Tensor) -> Tensor:
-    return torch.stack([source, target]).unflatten(1, (-1, _TRACED_BLOCK))
+    return torch.stack([source, target]).unflatten(1, (-1, _BLOCK))
 
 
-def listed_radius(
-    pairs: Tensor,
-    shifts: Tensor | None,
-    points: Tensor,
-    owners: Segments,
-    r: float,
-    cell: Tensor | None,
+def listed_radius(pairs: Tensor, points: Tensor, r: float) -> Neighbourhood:
+    """As `within_radius`."""
+    return _radius_neighbourhood(_as_ends(*_in_runs(pairs, points.shape[0])), points, r)
+
+
+def listed_periodic_radius(
+    pairs: Tensor, shifts: Tensor, points: Tensor, owners: Segments, r: float, cell: Tensor
 ) -> Neighbourhood:
-    """As `within_radius`. A source's image lies `shifts` [E, d] lattice vectors from it."""
+    """As `within_periodic_radius`. A source's image is `shifts` [E, d] lattice vectors from it."""
     count = points.shape[0]
-    if cell is None or shifts is None:
-        return _radius_neighbourhood(_as_ends(*_in_runs(pairs, count)), points, r)
     source, target, shifts = _in_runs(pairs, count, shifts)
     # The images are the points themselves, and then one for each edge.
     origins = torch.cat([torch.arange(count), source])
@@ -70,7 +69,7 @@ def listed_radius(
     places = _image_places(points, owners, cell, origins, shifts.double())
     moved = (places[count:] - places.index_select(0, target)).detach().abs().sum(1) > 0
     images = torch.where((source != target) | moved, count + torch.arange(source.shape[0]), target)
-    return _radius_neighbourhood(_as_ends(images, target), points, r, (origins, places))
+    return _periodic_neighbourhood(_as_ends(images, target), points, r, origins, places)
 
 
 def listed_nearest(pairs: Tensor, points: Tensor, k: int) -> Neighbourhood:

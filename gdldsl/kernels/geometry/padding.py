@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.geometry.candidates import _ragged_range
+from gdldsl.kernels.geometry.candidates import ragged_range
 
 
 def _block_length(degrees: Tensor) -> int:
@@ -17,7 +17,7 @@ def _block_length(degrees: Tensor) -> int:
     return block
 
 
-def _padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor, block: int | None) -> Tensor:
+def padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor, block: int | None) -> Tensor:
     """Sorts pairs of rows of `like` by target, and pads them: int64 [2, runs, block].
 
     `found` has pieces of (sources, targets) in which each target's pairs are consecutive and in
@@ -32,5 +32,5 @@ def _padded_pairs(found: list[tuple[Tensor, Tensor]], like: Tensor, block: int |
     first = (runs.cumsum(0) - runs) * block
     ends = torch.repeat_interleave(runs)[:, None].repeat(2, 1, block)
     for (sources, _), (centres, counts) in zip(found, groups, strict=True):
-        ends.view(-1).index_copy_(0, _ragged_range(first[centres], counts)[1], sources)
+        ends.view(-1).index_copy_(0, ragged_range(first[centres], counts)[1], sources)
     return ends

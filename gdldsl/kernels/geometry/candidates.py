@@ -9,7 +9,7 @@ from torch import Tensor
 from gdldsl.runtime.segments import Segments, _segment_sizes
 
 
-class _Candidates(NamedTuple):
+class Candidates(NamedTuple):
     """Centre `centres[i]` may have neighbours in `counts[i]` points from `starts[i]` on.
 
     All are int64 [R], sorted by centre.
@@ -20,30 +20,30 @@ class _Candidates(NamedTuple):
     counts: Tensor
 
 
-def _search_budget(like: Tensor) -> int:
+def search_budget(like: Tensor) -> int:
     """The pairs to test at once: few enough for a CPU's cache, or enough to fill a GPU."""
     return 2**17 if like.device.type == "cpu" else 2**23
 
 
-def _ragged_range(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+def ragged_range(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """The ranges [start, start + count) one after another: each entry's range, and its value."""
     which = torch.repeat_interleave(counts)
     values = (starts + counts - counts.cumsum(0)).index_select(0, which)
     return which, values.add_(torch.arange(which.shape[0], device=which.device))
 
 
-def _whole_samples(owners: Segments) -> tuple[Tensor, _Candidates]:
+def whole_samples(owners: Segments) -> tuple[Tensor, Candidates]:
     """The order [N] that sorts points by sample, and in it each point's whole sample."""
     samples, order = owners.index.sort(stable=True)
     sizes = _segment_sizes(owners)
     centres = torch.arange(order.shape[0], device=order.device)
-    return order, _Candidates(centres, (sizes.cumsum(0) - sizes)[samples], sizes[samples])
+    return order, Candidates(centres, (sizes.cumsum(0) - sizes)[samples], sizes[samples])
 
 
-def _candidate_pieces(candidates: _Candidates) -> Iterator[_Candidates]:
+def candidate_pieces(candidates: Candidates) -> Iterator[Candidates]:
     """Cut between centres into pieces of about the budget, which bounds the memory in use."""
     centres, starts, counts = candidates
-    budget, total = _search_budget(counts), int(counts.sum())
+    budget, total = search_budget(counts), int(counts.sum())
     if total <= budget:
         yield candidates
         return
@@ -51,15 +51,15 @@ def _candidate_pieces(candidates: _Candidates) -> Iterator[_Candidates]:
     cuts = torch.searchsorted(centres, centres[torch.searchsorted(counts.cumsum(0), marks)])
     ends = cuts.unique().tolist()
     for piece in zip(*(x.tensor_split(ends) for x in (centres, starts, counts)), strict=True):
-        yield _Candidates(*piece)
+        yield Candidates(*piece)
 
 
-def _measured_pairs(columns: Tensor, candidates: _Candidates) -> tuple[Tensor, Tensor, Tensor]:
+def measured_pairs(columns: Tensor, candidates: Candidates) -> tuple[Tensor, Tensor, Tensor]:
     """The source, target and squared distance [P] of each candidate among points [d, N].
 
     A point is its own candidate too.
     """
-    which, source = _ragged_range(candidates.starts, candidates.counts)
+    which, source = ragged_range(candidates.starts, candidates.counts)
     target = candidates.centres.index_select(0, which)
     squares = columns.new_zeros(source.shape[0])
     # Gathering single numbers is several times as fast as gathering short rows.
@@ -69,7 +69,7 @@ def _measured_pairs(columns: Tensor, candidates: _Candidates) -> tuple[Tensor, T
     return source, target, squares
 
 
-def _where_true(mask: Tensor, *columns: Tensor) -> list[Tensor]:
+def where_true(mask: Tensor, *columns: Tensor) -> list[Tensor]:
     """The rows of each of `columns` that `mask` [P] marks, waiting for the device only once."""
     rows = mask.nonzero().squeeze(1)
     return [column.index_select(0, rows) for column in columns]

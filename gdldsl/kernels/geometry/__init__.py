@@ -1,0 +1,1 @@
+"""Neighbour searches and interactions."""
