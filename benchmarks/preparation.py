@@ -5,9 +5,9 @@ from statistics import median
 from benchmarks.pyg_models import csr_adjacency, sorted_edge_index, sorted_edge_list
 from benchmarks.timing import Step, interleaved_seconds
 from benchmarks.workloads import WIDTH, Batch
-from gdldsl.runtime.graph.chunks import _chunks_of
+from gdldsl.kernels.graph.chunks import chunks_of
+from gdldsl.kernels.graph.edges import sorted_edges
 from gdldsl.runtime.graph.edges import Graph, GraphCache
-from gdldsl.runtime.graph.neighbours import _sorted_edges
 
 
 def preparation_seconds(batch: Batch, repeats: int) -> dict[str, float]:
@@ -18,8 +18,8 @@ def preparation_seconds(batch: Batch, repeats: int) -> dict[str, float]:
 
     def sort_both_ways() -> None:
         graph = snapshot()
-        _sorted_edges(graph)
-        _sorted_edges(graph.reversed())
+        sorted_edges(graph)
+        sorted_edges(graph.reversed())
 
     def fill_edge_index() -> None:
         index = sorted_edge_index(edges, nodes)
@@ -30,7 +30,7 @@ def preparation_seconds(batch: Batch, repeats: int) -> dict[str, float]:
     if edges.device.type == "cpu":
         steps = {
             "gdlc, linear": sort_both_ways,
-            "gdlc, mlp and attention": lambda: _chunks_of(snapshot(), WIDTH),
+            "gdlc, mlp and attention": lambda: chunks_of(snapshot(), WIDTH),
         }
     steps["sorted edge list"] = lambda: sorted_edge_list(edges, nodes)
     steps["sorted EdgeIndex, with its transpose"] = fill_edge_index

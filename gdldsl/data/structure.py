@@ -63,7 +63,7 @@ def _check_eigenvalues(dataset: Dataset, where: Filter) -> None:
     laplacian = laplacian_of(_names(spectrum), graph, samples, weights, *given, normalized)
     try:
         # A closer look than the model takes, which must not refuse a batch of this data later.
-        _check_bound(f"`{spectrum.edges}`", laplacian, bound, 2 * spectrum.degree + 2)
+        _check_bound(laplacian, bound, 2 * spectrum.degree + 2)
     except ValueError as failure:
         remedy = 'train with that `bound`, or with `filter="rational"`, which takes any graph'
         raise Refusal(Code.DATA_VALUE, str(failure), remedy) from None

@@ -17,6 +17,7 @@ from gdldsl.lowering.modules import Pairs
 from gdldsl.lowering.plan import USER_MARK
 from gdldsl.runtime.layouts import Layout
 from gdldsl.runtime.sharing import Sharing
+from gdldsl.runtime.spectral.response import is_filter
 
 
 class LinearMap(NamedTuple):
@@ -47,7 +48,7 @@ def linear_maps(built: Built, stage: nn.Module) -> Iterator[LinearMap]:
         for member in planned.members:
             held: Any = getattr(owner, member.name, None)
             # A filter, and a window with a kernel for each cell, hold their maps one level down.
-            inner = [*held.maps] if hasattr(held, "response") else [getattr(held, "linear", None)]
+            inner = [*held.maps] if is_filter(held) else [getattr(held, "linear", None)]
             for module in (held, *inner):
                 if isinstance(module, nn.Embedding):
                     yield LinearMap(paths[module], module, *module.weight.shape)

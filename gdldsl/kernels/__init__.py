@@ -13,7 +13,8 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The `KERNEL_VERSION` of the modules whose formulas these kernels compute.
+# The `version` that `tuned` passes. Both rise when a formula, or a class that it takes, changes its
+# meaning, so that older modules run as they are written.
 VERSION = 1
 
 # Each formula's kernel, which is imported only for a module that has the formula.
@@ -21,8 +22,27 @@ KERNELS = {
     # shared
     "is_traced": "dispatch:is_traced_kernel",
     "is_eager_cpu": "dispatch:is_eager_cpu_kernel",
+    "read_size": "opaque:read_size",
     # graph
+    "Graph.__init__": "graph.edges:snapshot",
+    "GraphCache.__call__": "graph.edges:cached_graph",
+    "sum_neighbours": "graph.neighbours:sum_neighbours",
+    "max_neighbours": "graph.messages:max_neighbours",
+    "mlp_messages": "graph.messages:mlp_messages",
+    "attention_messages": "graph.edge_attention:attention_messages",
+    "attend_at_once": "graph.attention:attend",
+    "attend_by_tiles": "graph.attention:attend",
+    "residual_update": "graph.updates:residual_update",
+    "plus_mapped": "graph.updates:plus_mapped",
     # spectral
+    "Sparse.times": "spectral.sparse:times",
+    "laplacian_of": "spectral.laplacian:laplacian_of",
+    "with_loops": "spectral.laplacian:with_loops",
+    "float64_matrix": "spectral.laplacian:once",
+    "centred": "spectral.laplacian:once",
+    "checked_and_centred": "spectral.laplacian:once",
+    "ChebyshevFilter._sum": "spectral.filters:chebyshev_sum",
+    "solve_shifted": "spectral.resolvents:solve_shifted",
     #
     # linear
     #

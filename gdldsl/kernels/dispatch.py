@@ -1,15 +1,16 @@
 """When the CPU kernels apply, and how they hand over to the plain formulas."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.kernels.internals import has_hooks, in_forward_mode, is_traced, is_transformed
 
+Result = TypeVar("Result")
 # A kernel's first argument: the module's own plain definition of what it computes.
-Formula = Callable[..., Any]
+Formula = Callable[..., Result]
 
 
 def is_eager_cpu(x: Tensor) -> bool:
@@ -18,7 +19,7 @@ def is_eager_cpu(x: Tensor) -> bool:
         not is_traced()
         and x.is_cpu
         and type(x) in (Tensor, nn.Parameter)
-        and not torch.jit.is_tracing()
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not is_transformed(x)
     )
 
@@ -47,7 +48,7 @@ def needs_plain_gradients(grad: Tensor) -> bool:
 
 
 def plain_gradients(
-    formula: Formula, inputs: Sequence[Tensor | None], grad: Tensor
+    formula: Formula[Tensor], inputs: Sequence[Tensor | None], grad: Tensor
 ) -> list[Tensor | None]:
     """Pull `grad` back through `formula(*inputs)` by autograd, differentiably if that is on."""
     create_graph = torch.is_grad_enabled()
@@ -60,10 +61,10 @@ def plain_gradients(
     return [next(found) if x is not None and x.requires_grad else None for x in aliases]
 
 
-def is_traced_kernel(_: Any) -> bool:
+def is_traced_kernel(_: Formula[bool]) -> bool:
     """Unlike the public test, this one sees `make_fx`."""
     return is_traced()
 
 
-def is_eager_cpu_kernel(_: Any, x: Tensor) -> bool:
+def is_eager_cpu_kernel(_: Formula[bool], x: Tensor) -> bool:
     return is_eager_cpu(x)

@@ -5,11 +5,13 @@ Nothing is registered with torch, and its compiler is not imported, until a trac
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch import Tensor
 
-from gdldsl.kernels.internals import is_traced, past_dynamo
+from gdldsl.kernels.dispatch import Formula
+from gdldsl.kernels.internals import assume, is_traced, open_size, past_dynamo
 
 
 def opaque(fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -32,3 +34,18 @@ def opaque(fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[
         return wraps(function)(lambda *arguments: past_dynamo(operate, *arguments))
 
     return decorate
+
+
+@opaque(lambda size: size.new_empty(open_size(1), 0))
+def _empty_rows(size: Tensor) -> Tensor:
+    return size.new_empty(int(size), 0)
+
+
+def read_size(_: Formula[int], size: Tensor) -> int:
+    """Unlike `item`, it breaks no graph."""
+    if torch.compiler.is_dynamo_compiling():
+        return cast(int, _empty_rows(size).shape[0])
+    number = cast(int, size.item())
+    if is_traced():
+        assume(number >= 1)
+    return number

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_eager_cpu
+from gdldsl.runtime.dispatch import _index_outside, _is_eager_cpu, _read_size
 from gdldsl.runtime.graph.edges import Graph
-from gdldsl.runtime.opaque import _read_size
 from gdldsl.runtime.segments import Segments
 
 
@@ -56,10 +55,8 @@ def check_positions(
     _check_shape(field, x, shape, rows)
     if x.dtype != torch.int64:
         raise ValueError(f"{field}: expected positions as torch.int64, got {x.dtype}")
-    if choices is not None and _is_eager_cpu(x) and x.numel() > 0:
-        for value in map(int, x.aminmax()):
-            if not 0 <= value < choices:
-                raise ValueError(f"{field}: {value} is not a position from 0 to {choices - 1}")
+    if choices is not None and (value := _index_outside(x, choices)) is not None:
+        raise ValueError(f"{field}: {value} is not a position from 0 to {choices - 1}")
     return x.shape[0]
 
 
@@ -97,6 +94,5 @@ def check_within_samples(field: str, graph: Graph, sources: Segments, targets: S
         ends = targets.index.index_select(0, graph.target.index)
         if not torch.equal(starts, ends):
             edge = int((starts != ends).nonzero()[0])
-            raise ValueError(
-                f"{field}: edge {edge} goes from sample {starts[edge]} to sample {ends[edge]}"
-            )
+            crossing = f"goes from sample {starts[edge]} to sample {ends[edge]}"
+            raise ValueError(f"{field}: edge {edge} {crossing}")

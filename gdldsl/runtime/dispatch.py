@@ -2,26 +2,22 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-# Rises when a `tuned` formula, or a class that it takes, changes its meaning.
-KERNEL_VERSION = 1
 _Formula = TypeVar("_Formula", bound=Callable[..., Any])
 
 
 def tuned(formula: _Formula) -> _Formula:
     """Where gdldsl is installed, its kernels compute `formula` faster, unless GDLC_KERNELS=0."""
-    if os.environ.get("GDLC_KERNELS") == "0":
-        return formula
-    try:
-        kernels = import_module("gdldsl.kernels")
-    except ImportError:
-        return formula
-    return cast(_Formula, kernels.select(formula, KERNEL_VERSION))
+    if os.environ.get("GDLC_KERNELS") != "0":
+        with suppress(ImportError):
+            formula = import_module("gdldsl.kernels").select(formula, version=1)
+    return formula
 
 
 @tuned
@@ -32,9 +28,21 @@ def _is_traced() -> bool:
 @tuned
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    if _is_traced() or torch.jit.is_tracing() or type(x) not in (Tensor, torch.nn.Parameter):
-        return False
-    return x.is_cpu and torch.func.debug_unwrap(x) is x
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    is_ordinary = not is_traced and type(x) in (Tensor, torch.nn.Parameter)
+    return is_ordinary and x.is_cpu and torch.func.debug_unwrap(x) is x
+
+
+def _index_outside(index: Tensor, total: int) -> int | None:
+    """A value of `index` that is not within 0..total-1, if one can be seen for free."""
+    ends = map(int, index.aminmax()) if _is_eager_cpu(index) and index.numel() else ()
+    return next((value for value in ends if not 0 <= value < total), None)
+
+
+@tuned
+def _read_size(size: Tensor) -> int:
+    """The one number in `size`, which is at least 1."""
+    return torch.sym_max(size.item(), 1)
 
 
 def _is_tunable(x: Tensor) -> bool:

@@ -2,22 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gdldsl.runtime.layouts import Index, Layout
-
-
-class EntryOrbits(NamedTuple):
-    """Each entry's `orbit` from 0, and the `sign` that it has in a constant which the group keeps.
-
-    Both are int64 [*axes, components]. The sign is 0 on the orbits where only 0 is such a constant.
-    """
-
-    orbit: Tensor
-    sign: Tensor
 
 
 def _mixed_blocks(index: Index) -> tuple[list[int], list[bool]]:
@@ -66,8 +56,12 @@ def _signed_orbits(indices: Sequence[Index]) -> Tensor:
     return torch.tensor([orbits, signs], device="cpu").view(2, *(i.size for i in indices))
 
 
-def entry_orbits(layout: Layout) -> EntryOrbits:
-    """Those of one channel of `layout`. The components of a symmetric tensor count as mixed."""
+def entry_orbits(layout: Layout) -> tuple[Tensor, Tensor]:
+    """For one channel: each entry's orbit from 0, and its sign in a constant that the group keeps.
+
+    Both are int64 [*axes, components]. The sign is 0 where only 0 is such a constant. The
+    components of a symmetric tensor count as mixed.
+    """
     indices, merged = [*layout.axes, *layout.fibre], {}
     for axis, index in enumerate(indices):
         if axis >= len(indices) - layout.symmetric:
@@ -81,4 +75,32 @@ def entry_orbits(layout: Layout) -> EntryOrbits:
         orbit, sign = (each.movedim(axis, -1)[..., blocks] for each in (orbit, sign))
         orbit, sign = orbit.movedim(-1, axis), (sign * sign.new_tensor(is_kept)).movedim(-1, axis)
     shape = *(axis.size for axis in layout.axes), -1
-    return EntryOrbits(orbit.reshape(shape), sign.reshape(shape))
+    return orbit.reshape(shape), sign.reshape(shape)
+
+
+class Orbits(nn.Module):
+    """Lets a scaling have a column for each orbit of `entries`, and with `centre` a shift too."""
+
+    def __init__(self, entries: Layout, centre: bool = False) -> None:
+        super().__init__()
+        self.entries, self.centre = entries, centre
+        self.register_buffer("orbit", None, persistent=False)
+        self.register_buffer("sign", None, persistent=False)
+
+    def make_room(self, scaling: Any, scale: Tensor, has_shift: bool) -> None:
+        """Gives `scaling` the buffers that a stored `scale` calls for."""
+        is_shifted, columns = scaling.centre or (self.centre and has_shift), 1
+        self.orbit = self.sign = None
+        if scale.shape[1:] != (1,) or is_shifted != scaling.centre:
+            self.orbit, self.sign = (x.to(scaling.scale.device) for x in entry_orbits(self.entries))
+            columns = int(self.orbit.max()) + 1
+        if scaling.scale.shape[1] != columns or is_shifted != (scaling.shift is not None):
+            scaling.scale = scaling.scale.new_ones(len(scaling.scale), columns)
+            scaling.shift = torch.zeros_like(scaling.scale) if is_shifted else None
+
+    def forward(self, values: Tensor, is_signed: bool = False) -> Tensor:
+        """[channels, orbits] -> [*axes, channels, components]"""
+        if self.orbit is None or self.sign is None:
+            return values
+        values = values[:, self.orbit].movedim(0, -2)
+        return values * self.sign.unsqueeze(-2) if is_signed else values

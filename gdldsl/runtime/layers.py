@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gdldsl.runtime.dispatch import _is_tunable
+from gdldsl.runtime.dispatch import tuned
 
 
 class Dense(nn.Linear):
@@ -18,18 +18,8 @@ class Dense(nn.Linear):
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
 
 
-def _is_bare(layer: nn.Module) -> bool:
-    """Whether its weights tell all that a layer does: a user has neither replaced nor hooked it."""
-    forward = layer._forward_hooks or layer._forward_pre_hooks
-    backward = layer._backward_hooks or layer._backward_pre_hooks
-    is_hooked = forward or backward or nn.modules.module._has_any_global_hook()
-    return type(layer) is Dense and not is_hooked and "forward" not in vars(layer)
-
-
+@tuned
 def plus_mapped(total: Tensor, layer: Dense, x: Tensor) -> Tensor:
-    """total + layer(x), within the matrix product where that is the same."""
-    if _is_tunable(x) and _is_bare(layer) and layer.bias is None and x.dim() == total.dim() == 2:
-        return total.addmm(x, layer.weight.T)
     return total + layer(x)
 
 
@@ -53,11 +43,9 @@ def soft_rms_norm(x: Tensor) -> Tensor:
 class Ones(nn.Module):
     """Ones [*shape, 1], in the model's dtype: what an element with no fields starts from."""
 
-    one: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("one", torch.ones(1), persistent=False)
+        self.one = nn.Buffer(torch.ones(1), persistent=False)
 
     def forward(self, *shape: int) -> Tensor:
         return self.one.expand(*shape, 1)
@@ -66,11 +54,9 @@ class Ones(nn.Module):
 class OneHot(nn.Module):
     """Positions [...] to indicators [..., classes], in the model's dtype."""
 
-    zero: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("zero", torch.zeros(()), persistent=False)
+        self.zero = nn.Buffer(torch.zeros(()), persistent=False)
 
     def forward(self, positions: Tensor, classes: int) -> Tensor:
         zeros = self.zero.expand(*positions.shape, classes)
@@ -83,15 +69,12 @@ class Exact(nn.Module):
     Other dtypes read it from `rounded`, the bits of its float32, since MPS has no float64.
     """
 
-    bits: Tensor
-    rounded: Tensor
-
     def __init__(self, values: Tensor) -> None:
         super().__init__()
         values, device = values.contiguous(), torch.get_default_device()
         bits, rounded = values.view(torch.int64), values.float().view(torch.int32)
-        self.register_buffer("bits", bits.to(device, copy=True), persistent=False)
-        self.register_buffer("rounded", rounded.to(device), persistent=False)
+        self.bits = nn.Buffer(bits.to(device, copy=True), persistent=False)
+        self.rounded = nn.Buffer(rounded.to(device), persistent=False)
 
     def forward(self, like: Tensor) -> Tensor:
         if like.dtype == torch.float64:

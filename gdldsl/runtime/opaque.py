@@ -9,7 +9,6 @@ from functools import cache, wraps
 from typing import Any, cast
 
 import torch
-from torch import Tensor
 
 from gdldsl.runtime.dispatch import _is_traced
 
@@ -53,18 +52,3 @@ def _open_size(least: int = 0) -> int:
     # The context's `new_dynamic_size` would break the graph, unless `fullgraph` forbids that.
     sizes = torch.library.get_ctx()._shape_env
     return cast(int, torch._library.fake_impl.allocate_size(sizes, least))
-
-
-@_opaque(lambda size: size.new_empty(_open_size(1), 0))
-def _empty_rows(size: Tensor) -> Tensor:
-    return size.new_empty(int(size), 0)
-
-
-def _read_size(size: Tensor) -> int:
-    """The one number in `size`, at least 1. Unlike `item`, it breaks no graph."""
-    if torch.compiler.is_dynamo_compiling():
-        return cast(int, _empty_rows(size).shape[0])
-    number = cast(int, size.item())
-    if _is_traced():
-        torch._check(number >= 1)
-    return number

@@ -15,23 +15,16 @@ def rounded_steps(near: Neighbourhood, dtype: torch.dtype) -> Neighbourhood:
 class PartOfTurn(nn.Module):
     """`turns` modulo 1, in the model's dtype."""
 
-    like: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("like", torch.zeros(0), persistent=False)
+        self.like = nn.Buffer(torch.zeros(0), persistent=False)
 
     def forward(self, turns: Tensor) -> Tensor:
         return (turns - turns.floor()).to(self.like.dtype)
 
 
 class WideInputs(nn.Module):
-    """The places, among the inputs, of those whose training data float32 would have blurred.
-
-    `gdlc train` stores them if there are any, and an export takes these inputs in float64.
-    """
-
-    places: Tensor | None
+    """The `places` of the inputs that float32 would blur, if `gdlc train` has found any."""
 
     def __init__(self) -> None:
         super().__init__()

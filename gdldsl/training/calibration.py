@@ -164,12 +164,12 @@ def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Fi
 
 def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) -> None:
     """Fits the modules in the order in which they run, so later ones see scaled features."""
-    # A generated module has its own copy of the class, and a user's block may have a `fit` too.
+    # A generated module has its own copy of the class, and a user's block may have its name.
     own = (m for m in model.modules() if type(m).__module__ == type(model).__module__)
     waiting: list[Any] = [
         module
         for module in own
-        if callable(getattr(module, "fit", None)) or _is_standardize(module)
+        if type(module).__name__.endswith("EigenvalueUnit") or _is_standardize(module)
         if module not in kept
     ]
     reached: list[Any] = []
@@ -184,7 +184,8 @@ def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) 
         except _Reached as stopped:
             x, module = stopped.args[0].detach(), reached[-1]
             if _is_standardize(module):
-                return as_entries(x.cpu(), len(module.scale), module.entries)
+                entries = module.orbits.entries if module.orbits else None
+                return as_entries(x.cpu(), len(module.scale), entries)
             return x.reshape(-1, x.shape[-1])
         return torch.zeros(0)
 
@@ -199,12 +200,12 @@ def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) 
         waiting.remove(reached[0])
         if x.numel() and _is_standardize(reached[0]):
             fit_standardize(reached[0], x)
-        elif x.numel():
-            reached[0].fit(x)
+        elif (x > 0).any():  # the diagonal of a Laplacian
+            reached[0].unit.copy_(x[x > 0].median())
 
 
 def _is_standardize(module: nn.Module) -> bool:
-    return hasattr(module, "centre_orbits") and "Standardize" in type(module).__name__
+    return hasattr(module, "orbits") and "Standardize" in type(module).__name__
 
 
 def _note_wide_inputs(

@@ -18,7 +18,7 @@ from gdldsl.lowering.boundary import inwards
 from gdldsl.lowering.scalings import entries_of
 from gdldsl.training.feed import Batch
 from gdldsl.training.offsets import offsets_of
-from gdldsl.training.spreads import Groups, as_entries, orbit_sizes, set_scaling
+from gdldsl.training.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
 
 ROUNDING = 1e-6  # a residual this small beside the targets is float32's noise
 ROUNDING_IN_FLOAT64 = 1e-14
@@ -130,7 +130,7 @@ def fit_output(
     unit = torch.where(unit > 0, unit, 1)
     if arrangement.entries:
         orbits = Groups.orbits(arrangement.entries)
-        free = [s.is_entrywise and (s.rescale.centre or s.rescale.centre_orbits) for s in sources]
+        free = [s.is_entrywise and may_shift(s.rescale) for s in sources]
         own_shifts, own = fit.shifted(orbits, free) if any(free) or not sources else ({}, residual)
         units = orbit_sizes(orbits, own, fit.known, fit.noise(orbits), unit)
         if units is not None:

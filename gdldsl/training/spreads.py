@@ -79,6 +79,11 @@ def orbit_sizes(
     return sizes if ((sizes > ALIKE * pooled) | (ALIKE * sizes < pooled)).any() else None
 
 
+def may_shift(module: Any) -> bool:
+    """Whether a `Standardize` or `Rescale` can shift at least some of its orbits."""
+    return bool(module.centre or (module.orbits and module.orbits.centre))
+
+
 def set_scaling(module: Any, scale: Tensor, shift: Tensor | None, is_far: bool) -> None:
     """Sets a `Standardize` or `Rescale`. A shift that `is_far` is kept in two float32 parts."""
     state = {"scale": scale} if shift is None else {"scale": scale, "shift": shift}
@@ -93,21 +98,21 @@ def fit_standardize(module: Any, x: Tensor) -> None:
     known, whole = torch.ones_like(values, dtype=torch.bool), Groups.whole(values.shape[2])
     is_indicator = ((values == 0) | (values == 1)).flatten(1).all(1, keepdim=True)
 
-    def centred(groups: Groups, may_shift: bool) -> tuple[Tensor, Tensor]:
-        mean = groups.mean(values * groups.sign, known) * (may_shift & ~is_indicator)
+    def centred(groups: Groups, shifts: bool) -> tuple[Tensor, Tensor]:
+        mean = groups.mean(values * groups.sign, known) * (shifts & ~is_indicator)
         return mean, values - groups.by_entry(mean) * groups.sign
 
     mean, residual = centred(whole, module.centre)
     size, is_shifted = whole.size(residual, known), module.centre
     is_constant = size <= (4 * eps * mean.abs()).clamp(min=1e-30)
     size = torch.where(is_constant, mean.abs().clamp(min=1), size)
-    if module.entries:
-        orbits, may_shift = Groups.orbits(module.entries), module.centre or module.centre_orbits
-        means, residual = centred(orbits, may_shift)
+    if module.orbits:
+        orbits, shifts = Groups.orbits(module.orbits.entries), may_shift(module)
+        means, residual = centred(orbits, shifts)
         counted = known & ~is_indicator[..., None]
         sizes = orbit_sizes(orbits, residual, counted, 4 * eps * means.abs(), size)
         if sizes is not None:
-            mean, size, is_shifted = means, sizes, may_shift
+            mean, size, is_shifted = means, sizes, shifts
     is_far = bool((mean.abs() > FAR * size).any())
     set_scaling(
         module, torch.where(is_indicator, 1, 1 / size), mean if is_shifted else None, is_far

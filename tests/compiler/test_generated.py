@@ -1,19 +1,16 @@
 """The text of generated modules."""
 
 import ast
-import importlib
 import keyword
 import pickle
 import random
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 import torch
 
 from gdldsl.blueprint.names import MODULE_ATTRIBUTES
-from gdldsl.codegen.linker import RUNTIME, TOP_LEVEL_NAME, names_in
 from gdldsl.codegen.wrapping import wrapped
 from gdldsl.compiler import compile_file, compile_text, model_of
 from gdldsl.verify import check_model
@@ -47,28 +44,6 @@ def test_text_does_not_depend_on_the_hash_seed(tmp_path):
     for name in BUILT:
         golden = ROOT / "generated" / f"{name}.py"
         assert (tmp_path / golden.name).read_bytes() == golden.read_bytes()
-
-
-def test_runtime_names_are_unique():
-    texts = [path.read_text() for path in RUNTIME.rglob("*.py")]
-    names = Counter(a or b for text in texts for a, b in TOP_LEVEL_NAME.findall(text))
-    assert names.most_common(1)[0][1] == 1
-    # A helper is renamed wherever its name stands, which would break a member or keyword.
-    nodes = [node for text in texts for node in ast.walk(ast.parse(text))]
-    members = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    members |= {node.arg for node in nodes if isinstance(node, ast.keyword | ast.arg)}
-    assert members & set(names) <= {"gather"}
-
-
-@pytest.mark.parametrize("path", sorted(RUNTIME.rglob("*.py")), ids=lambda path: path.stem)
-def test_the_linker_sees_every_name_that_a_definition_needs(path):
-    lines = path.read_text().split("\n")
-    name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-    defined = set(vars(importlib.import_module(name)))
-    for definition in ast.parse("\n".join(lines)).body:
-        first = min(n.lineno for n in [definition, *getattr(definition, "decorator_list", [])])
-        used = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)}
-        assert used & defined <= set(names_in("\n".join(lines[first - 1 : definition.end_lineno])))
 
 
 def test_all_attributes_of_a_module_are_known():

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import gdldsl
+from gdldsl.runtime.spectral.response import filter_response, is_filter
 from tests.faults.support import gdlc, refusal, train
 
 SPEC = """model Filter {
@@ -113,14 +114,14 @@ def test_a_rational_filter_is_right_in_float32_in_any_usual_unit(width):
     torch.manual_seed(0)
     (edges, area), x = plate(width), (1 + torch.randn(144)).requires_grad_()
     model = gdldsl.load(PLATE)()
-    (spectral,) = (module for module in model.modules() if hasattr(module, "response"))
+    (spectral,) = (module for module in model.modules() if is_filter(module))
     found = model(x, area, edges)
     (slope,) = torch.autograd.grad(found[0], x)
 
     root = area.double().sqrt()
     values, vectors = torch.linalg.eigh(laplacian(edges) / root.outer(root))
     values[0] = 0
-    gains = spectral.double().response(values).detach().flatten()
+    gains = filter_response(spectral.double(), values).detach().flatten()
     matrix = (vectors * gains) @ vectors.T * root / root[:, None]
     torch.testing.assert_close(found.double(), matrix @ x.double(), rtol=0, atol=2e-4)
     torch.testing.assert_close(slope.double(), matrix[0], rtol=0, atol=1e-5)
@@ -134,7 +135,7 @@ def test_a_rational_filter_that_no_precision_resolves_is_an_error():
 
 def test_a_hook_on_the_maps_of_a_filter_is_called():
     model, x = gdldsl.load(BOUNDED % 4)(), torch.randn(10)
-    (spectral,) = (module for module in model.modules() if hasattr(module, "response"))
+    (spectral,) = (module for module in model.modules() if is_filter(module))
     before = model(x, ring(10))
     for each in spectral.maps:
         each.register_forward_hook(lambda module, given, result: 2 * result)

@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 import torch
 
+from gdldsl.runtime.spectral.response import filter_response, is_filter
 from tests.support import build, randn, undirected
 
 GRAPH = """
@@ -51,7 +52,7 @@ def eigenpairs(given, normalized):
 
 
 def filters_of(model):
-    return [module for module in model.modules() if hasattr(module, "response")]
+    return [module for module in model.modules() if is_filter(module)]
 
 
 def apply(responses, vectors, inverse, x):
@@ -70,7 +71,7 @@ def test_a_filter_is_its_function_of_the_eigenvalues(options):
         angles = (2 * values / module.bound - 1).clamp(-1, 1).acos()
         functions = (angles[:, None] * torch.arange(len(module.maps))).cos()
     responses = torch.einsum("nk,koi->noi", functions, torch.stack([m.weight for m in module.maps]))
-    torch.testing.assert_close(module.response(values), responses, rtol=0, atol=1e-12)
+    torch.testing.assert_close(filter_response(module, values), responses, rtol=0, atol=1e-12)
     expected = apply(responses, *basis, given["x"])
     torch.testing.assert_close(model(**given), expected, rtol=0, atol=1e-9)
 
@@ -81,7 +82,7 @@ def test_a_stack_is_filters_and_activations(options):
     values, *basis = eigenpairs(given, "mass" not in options)
     state = model.y.embed_x(given["x"])
     for module in filters_of(model):
-        state = apply(module.response(values), *basis, state).relu()
+        state = apply(filter_response(module, values), *basis, state).relu()
     torch.testing.assert_close(model(**given), model.y.head(state), rtol=0, atol=1e-10)
 
 

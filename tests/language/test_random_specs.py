@@ -1,7 +1,8 @@
 import json
 import random
 import re
-from contextlib import suppress
+import sys
+from contextlib import ExitStack, suppress
 from unittest import mock
 
 import pytest
@@ -24,6 +25,7 @@ from gdldsl.editor.reference import parameters_of
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
 from gdldsl.verify import check_model
+from tests.kernels.support import class_of
 from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
 
@@ -72,26 +74,28 @@ def test_any_spec_is_exact_or_refused(rng):
         assert {finding.property for finding in failures(compiled)} <= {"non-constant output"}
 
 
-PLAIN = {"_is_tunable": lambda x: False}
 FROM_ANY_SIZE = dict.fromkeys(["_CHUNKS_FROM", "_SPARSE_PRODUCT_FROM", "_TILES_FROM_CELLS"], 1)
 FROM_ANY_SIZE |= {"_TILES_FROM_PRODUCTS": 0, "_BLOCK_NUMBERS": 32, "_RAY_CHUNK": 256}
 
 
 def assert_tuned_is_plain(compiled):
-    torch.manual_seed(0)
-    model = weights.instantiate(compiled.model_class()).double().eval()
-    subject = Subject(compiled.blueprint, model)
     batch = draws.draw_batch(sizes.sized_blueprints(compiled.blueprint, {})[0], draws.ORDINARY, 3)
 
-    def step(constants):
-        with mock.patch.dict(model.forward.__globals__, constants):
-            results = list(subject.differentiable(batch).values())
+    def step(kernels, constants):
+        torch.manual_seed(0)
+        build = class_of(compiled.code, compiled.blueprint.name, kernels)
+        model = weights.instantiate(build).double().eval()
+        with ExitStack() as patches:
+            for module in [m for name, m in sys.modules.items() if "gdldsl.kernels." in name]:
+                for name in constants.keys() & vars(module).keys():
+                    patches.enter_context(mock.patch.object(module, name, constants[name]))
+            results = list(Subject(compiled.blueprint, model).differentiable(batch).values())
             factors = [torch.arange(x.numel()).view(x.shape).double().cos() for x in results]
             return results, pulled_back(results, list(model.parameters()), factors)
 
-    expected = step(PLAIN)
+    expected = step(False, {})
     for chunk in (64, 1 << 60):
-        found = step(FROM_ANY_SIZE | {"_CHUNK_NUMBERS": chunk})
+        found = step(True, FROM_ANY_SIZE | {"_CHUNK_NUMBERS": chunk})
         torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-7)
 
 

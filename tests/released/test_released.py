@@ -5,6 +5,7 @@
 
 import json
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ import pytest
 import torch
 
 import gdldsl
+from gdldsl.compiler import compile_file
 from tests.editor.pages import gdlc
+from tests.kernels.support import class_of
 from tests.released.support import blocks_of, data_of, signature, stored_blocks
 from tests.support import ROOT
 
@@ -22,19 +25,26 @@ MODELS = sorted(path.name for path in (RELEASED / "models").iterdir())
 RUNS = sorted(path.name.removesuffix(".tar.xz") for path in (RELEASED / "archives").iterdir())
 
 
+@cache
+def compiled_model(name):
+    return compile_file(RELEASED / "models" / name / "spec.gdl")
+
+
 def tensors(path, group):
     with np.load(path) as arrays:
         keys = [key for key in arrays if key.startswith(f"{group}/")]
         return {key.removeprefix(f"{group}/"): torch.from_numpy(arrays[key]) for key in keys}
 
 
+@pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
 @pytest.mark.parametrize("name", MODELS)
-def test_released_weights_compute_what_they_did(name):
+def test_released_weights_compute_what_they_did(name, kernels):
     folder = RELEASED / "models" / name
     weights, inputs, expected = (
         tensors(folder / "tensors.npz", group) for group in ("weights", "inputs", "outputs")
     )
-    build = gdldsl.load(folder / "spec.gdl")
+    compiled = compiled_model(name)
+    build = class_of(compiled.code, compiled.blueprint.name, kernels)
     model = build(**blocks_of(build))
     assert signature(model) == (folder / "signature.txt").read_text()
     shapes = {key: values.shape for key, values in model.state_dict().items()}

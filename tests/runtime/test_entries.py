@@ -30,8 +30,8 @@ def test_any_scale_and_shift_for_each_orbit_keeps_the_symmetry(moves, kind, orbi
     torch.manual_seed(0)
     model = gdldsl.load(spec)()
     for scaling in (model.y.standardize_x, model.y.rescale):
-        found = entry_orbits(scaling.entries)
-        assert (found.orbit.max() + 1, found.sign.count_nonzero()) == (orbits, shifted)
+        orbit, sign = entry_orbits(scaling.orbits.entries)
+        assert (orbit.max() + 1, sign.count_nonzero()) == (orbits, shifted)
         shape = len(scaling.scale), orbits
         scaling.load_state_dict({name: torch.rand(shape) + 0.5 for name in ("scale", "shift")})
     gdldsl.assert_symmetric(model, spec)

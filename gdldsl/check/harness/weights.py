@@ -51,7 +51,7 @@ def load(module: nn.Module, weights: Mapping[str, Tensor], where: Span) -> None:
 
 def move_origins_to_zero(module: nn.Module) -> None:
     """Inputs are drawn near 0, which a model of Unix times could not tell apart."""
-    for scaling in (each for each in module.modules() if hasattr(each, "centre_orbits")):
+    for scaling in (each for each in module.modules() if hasattr(each, "orbits")):
         if "remainder" in (buffers := dict(scaling.named_buffers())):
             buffers["shift"].zero_()
             buffers["remainder"].zero_()

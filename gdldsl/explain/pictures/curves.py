@@ -8,6 +8,7 @@ import torch
 from gdldsl.explain.pictures.drawing import Picture, chart
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.graph.edges import Graph
+from gdldsl.runtime.spectral.response import filter_response
 
 PLACES, LINES = 81, 6
 MOST_WEIGHTS = 1_000_000  # of one of a filter's maps, whose whole matrix a response holds
@@ -23,7 +24,9 @@ def response(path: str, spectral: Any) -> Picture:
         eigenvalues, axis = unit * torch.logspace(-3, 1, PLACES), "eigenvalue (logarithmic)"
     else:
         eigenvalues, axis = torch.linspace(0, spectral.bound, PLACES), "eigenvalue"
-    found = torch.cat([spectral.response(some)[:, :LINES, :LINES] for some in eigenvalues.split(9)])
+    found = torch.cat(
+        [filter_response(spectral, some)[:, :LINES, :LINES] for some in eigenvalues.split(9)]
+    )
     is_diagonal = min(found.shape[1:]) > 2
     curves = found.diagonal(0, 1, 2) if is_diagonal else found.flatten(1)[:, :LINES]
     which = "from feature i to feature i, for the first few" if is_diagonal else "its first entries"

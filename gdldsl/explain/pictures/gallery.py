@@ -13,6 +13,7 @@ from gdldsl.explain.explanation import StageFacts
 from gdldsl.explain.maps import LinearMap, linear_maps
 from gdldsl.explain.pictures import curves, fields, weights
 from gdldsl.explain.pictures.drawing import Picture
+from gdldsl.runtime.spectral.response import is_filter
 
 MOST, MOST_A_STAGE = 10, 4  # of each kind
 
@@ -75,9 +76,7 @@ class Gallery:
             else []
         )
         for path, each in module.named_modules():
-            if hasattr(each, "response") and self._admits(
-                kind, stage.name, curves.is_drawable(each)
-            ):
+            if is_filter(each) and self._admits(kind, stage.name, curves.is_drawable(each)):
                 self._add(kind, stage.name, curves.response(path, each))
             elif hasattr(each, "radial") and self._admits(kind, stage.name, len(searches) == 1):
                 _, space = points_of(self.built.program.context, searches[0].points)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.runtime.accumulation import _summable
-from gdldsl.runtime.opaque import _read_size
+from gdldsl.runtime.dispatch import _read_size, tuned
 from gdldsl.runtime.segments import Segments, _segment_sizes, gather, segment_max, segment_sum
 
 _ATTENTION_TILE = 32
@@ -39,8 +39,8 @@ def _meetings(owners: Tensor, senders: Segments) -> tuple[Segments, Tensor]:
     total: Any
     if counts.is_meta:  # it has no values, so the sets count as equal in size
         total = owners.shape[0] * (rows // max(senders.total, 1) // size + 2)
-    elif torch.jit.is_tracing():  # its sizes are tensors, and it would keep a number for good
-        total = counts.sum()
+    elif torch.jit.is_tracing():  # type: ignore[attr-defined]
+        total = counts.sum()  # its sizes are tensors, and it would keep a number for good
     else:
         total = _read_size(counts.sum())
     starts, numbers = counts.cumsum(0) - counts, torch.arange(total, device=counts.device)
@@ -50,6 +50,7 @@ def _meetings(owners: Tensor, senders: Segments) -> tuple[Segments, Tensor]:
     return Segments(tile, owners.shape[0]), _by_owner(senders)[places.clamp(max=rows)]
 
 
+@tuned
 def _attend_by_tiles(
     query: Tensor, key: Tensor, value: Tensor, receivers: Segments, senders: Segments
 ) -> Tensor:
@@ -57,19 +58,19 @@ def _attend_by_tiles(
     rows, order = query.shape[0], _by_owner(receivers)
     # At least two tiles, or a tracer would have to know whether there is just one.
     places = torch.arange((rows // _ATTENTION_TILE + 2) * _ATTENTION_TILE, device=order.device)
-    asking = order[places.clamp(max=rows)].view(-1, _ATTENTION_TILE)
-    owners = torch.cat([receivers.index, order.new_full((1,), receivers.total)])[asking]
-    meetings, telling = _meetings(owners, senders)
-    heard = F.pad(senders.index, (0, 1), value=-1)[telling]
-    barred = gather(owners, meetings)[:, None, :, None] != heard[:, None, None]
+    queries = order[places.clamp(max=rows)].view(-1, _ATTENTION_TILE)
+    owners = torch.cat([receivers.index, order.new_full((1,), receivers.total)])[queries]
+    meetings, keys = _meetings(owners, senders)
+    sending = F.pad(senders.index, (0, 1), value=-1)[keys]
+    barred = gather(owners, meetings)[:, None, :, None] != sending[:, None, None]
 
-    q = _in_tiles(query * query.shape[-1] ** -0.5, gather(asking, meetings))
-    logits = _summable(q @ _in_tiles(key, telling).mT)
+    q = _in_tiles(query * query.shape[-1] ** -0.5, gather(queries, meetings))
+    logits = _summable(q @ _in_tiles(key, keys).mT)
     logits = logits.masked_fill(barred, torch.finfo(logits.dtype).min)
     peaks = segment_max(logits.detach().amax(-1, keepdim=True), meetings)
     weights = (logits - gather(peaks, meetings)).exp().masked_fill(barred, 0)
     totals = segment_sum(weights.sum(-1, keepdim=True), meetings)
-    sums = segment_sum(_summable(weights.to(value.dtype) @ _in_tiles(value, telling)), meetings)
+    sums = segment_sum(_summable(weights.to(value.dtype) @ _in_tiles(value, keys)), meetings)
     result = (sums / totals.masked_fill(totals == 0, 1)).to(value.dtype)
     ranks = torch.zeros_like(order).scatter(0, order, torch.arange(rows + 1, device=order.device))
     return result.transpose(1, 2).flatten(0, 1).index_select(0, ranks[:-1])

@@ -1,31 +1,22 @@
-"""Edges, the structure that the kernels prepare from them, and its reuse between calls."""
+"""Edges, and the check of those that a model is given."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_eager_cpu
+from gdldsl.runtime.dispatch import _index_outside, tuned
 from gdldsl.runtime.segments import Segments
 
 
 class Graph:
-    """A snapshot of `edges`, int64 [2, E] with sources in row 0.
+    """A snapshot of `edges`, int64 [2, E] with sources in row 0."""
 
-    `source` and `target` give the ends of each edge, in the order of `edges`. The kernels keep
-    what they prepare for the edges into each node in `incoming`, and out of it in `outgoing`.
-    """
-
+    @tuned
     def __init__(self, edges: Tensor, num_sources: int, num_targets: int) -> None:
-        if _is_eager_cpu(edges):
-            # A copy made in inference mode could not take part in later training.
-            with torch.inference_mode(False):
-                ends = edges.clone(memory_format=torch.contiguous_format).unbind()
-        else:
-            # A compiled loop takes no two views of one tensor.
-            ends = edges[0].clone(), edges[1].clone()
-        self.source = Segments(ends[0], num_sources)
-        self.target = Segments(ends[1], num_targets)
+        self.source = Segments(edges[0].clone(), num_sources)
+        self.target = Segments(edges[1].clone(), num_targets)
+        # What kernels prepare for the edges into each node, and out of it.
         self.incoming: dict[object, Any] = {}
         self.outgoing: dict[object, Any] = {}
 
@@ -43,50 +34,30 @@ class Graph:
 
 
 class GraphCache:
-    """Checks the edges given for `field`, and reuses the last graph while their content stays."""
+    """Checks the edges given for `field`. Its kernel reuses the last graph while they stay."""
 
     def __init__(self, field: str) -> None:
         self.field = field
-        self._last: Graph | None = None
 
-    def __getstate__(self) -> dict[str, object]:
-        return {"field": self.field, "_last": None}
-
+    @tuned
     def __call__(self, edges: Tensor | Graph, num_sources: int, num_targets: int) -> Graph:
-        if isinstance(edges, Graph):
-            if edges.source.total != num_sources or edges.target.total != num_targets:
-                raise ValueError(
-                    f"{self.field}: expected a graph from {num_sources} to {num_targets} elements,"
-                    f" got one from {edges.source.total} to {edges.target.total}"
-                )
-            return self._in_range(edges)
-        if not isinstance(edges, Tensor):
-            raise ValueError(f"{self.field}: expected int64 [2, E], got {type(edges).__name__}")
-        if edges.layout != torch.strided:
-            raise ValueError(f"{self.field}: expected int64 [2, E], got a sparse tensor")
-        if edges.dtype != torch.int64 or edges.dim() != 2 or edges.shape[0] != 2:
+        if not isinstance(edges, Graph):
+            expected = f"{self.field}: expected int64 [2, E]"
+            if not isinstance(edges, Tensor):
+                raise ValueError(f"{expected}, got {type(edges).__name__}")
+            if edges.layout != torch.strided:
+                raise ValueError(f"{expected}, got a sparse tensor")
+            if edges.dtype != torch.int64 or edges.shape[:-1] != (2,):
+                raise ValueError(f"{expected}, got {edges.dtype} {list(edges.shape)}")
+            edges = Graph(edges, num_sources, num_targets)
+        elif edges.source.total != num_sources or edges.target.total != num_targets:
             raise ValueError(
-                f"{self.field}: expected int64 [2, E], got {edges.dtype} {list(edges.shape)}"
+                f"{self.field}: expected a graph from {num_sources} to {num_targets} elements,"
+                f" got one from {edges.source.total} to {edges.target.total}"
             )
-        if not _is_eager_cpu(edges):
-            return Graph(edges, num_sources, num_targets)
-        graph = self._last
-        if (
-            graph is None
-            or (graph.source.total, graph.target.total) != (num_sources, num_targets)
-            or not torch.equal(graph.source.index, edges[0])
-            or not torch.equal(graph.target.index, edges[1])
-        ):
-            graph = self._last = self._in_range(Graph(edges, num_sources, num_targets))
-        return graph
-
-    def _in_range(self, graph: Graph) -> Graph:
-        for end, (index, total) in (("source", graph.source), ("target", graph.target)):
-            if _is_eager_cpu(index) and index.numel() > 0:
-                for value in map(int, index.aminmax()):
-                    if not 0 <= value < total:
-                        raise ValueError(
-                            f"{self.field}: {end} index {value} is out of range"
-                            f" for {total} elements"
-                        )
-        return graph
+        for end, (index, total) in (("source", edges.source), ("target", edges.target)):
+            if (value := _index_outside(index, total)) is not None:
+                raise ValueError(
+                    f"{self.field}: {end} index {value} is out of range for {total} elements"
+                )
+        return edges

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_traced
+from gdldsl.runtime.dispatch import _is_traced, _read_size
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, gather, segment_sum
 
@@ -36,9 +36,7 @@ def _size_classes(field: str, sizes: Tensor, elements: int) -> list[tuple[Tensor
     """The samples and the side of each block. A trace gets one block, padded to the largest."""
     everyone = torch.arange(sizes.shape[0], device=sizes.device)
     if _is_traced():
-        largest = torch.cat([sizes, sizes.new_ones(1)]).max().item()
-        torch._check(largest >= 1)
-        return [(everyone, largest)]  # type: ignore[list-item]
+        return [(everyone, _read_size(torch.cat([sizes, sizes.new_ones(1)]).max()))]
     if sizes.is_meta:  # it has no values, so any sample may be as large as is allowed
         return [(everyone, min(elements, _MOST_PAIRED))]
     sides = [elements] if len(sizes) <= 1 else sizes.unique().tolist()

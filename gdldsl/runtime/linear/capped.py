@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.runtime.graph.edges import Graph
-from gdldsl.runtime.graph.neighbours import sum_neighbours
+from gdldsl.runtime.graph.messages import sum_neighbours
 from gdldsl.runtime.grid.convolution import Convolution
 from gdldsl.runtime.linear.equivariant import EquivariantLinear, _EquivariantMap
 from gdldsl.runtime.scaling import Rescale, Standardize

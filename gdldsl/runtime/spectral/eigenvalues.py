@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_eager_cpu
+from gdldsl.runtime.dispatch import _is_eager_cpu, tuned
 from gdldsl.runtime.segments import gather, segment_sum
 from gdldsl.runtime.spectral.laplacian import Laplacian
 from gdldsl.runtime.spectral.sparse import _Sparse
@@ -12,28 +12,22 @@ from gdldsl.runtime.spectral.sparse import _Sparse
 _BOUND_SLACK = 1.0001
 
 
-def _centred(laplacian: Laplacian, bound: float, degree: int, checks: bool) -> _Sparse:
-    """4 L / bound - 2, which takes the eigenvalues from [0, bound] to [-2, 2].
-
-    One past `bound` is a ValueError. Where no value can be read, its nodes get NaN instead.
-    """
-    if (bound, degree) not in laplacian.prepared:
-        values, origin = laplacian.matrix.values, laplacian.origin
-        assert origin is not None
-        if checks and not (origin.normalized and bound >= 2):
-            if _is_eager_cpu(values):
-                _check_bound(origin.name, laplacian, bound, degree)
-            else:
-                is_past = gather(_is_past_bound(laplacian, bound), laplacian.matrix.graph.target)
-                values = values.masked_fill(is_past, torch.nan)
-        laplacian.prepared[bound, degree] = _rescaled(laplacian, values, bound)
-    return laplacian.prepared[bound, degree]
+@tuned
+def _centred(laplacian: Laplacian, bound: float) -> _Sparse:
+    """4 L / bound - 2, which takes the eigenvalues from [0, bound] to [-2, 2]."""
+    twos = torch.cat([torch.zeros_like(laplacian.weights), torch.full_like(laplacian.mass, 2)])
+    return _Sparse(laplacian.matrix.graph, laplacian.matrix.values * (4 / bound) - twos)
 
 
-def _rescaled(laplacian: Laplacian, values: Tensor, bound: float) -> _Sparse:
-    nodes = laplacian.mass.shape[0]
-    edges, diagonal = (values * (4 / bound)).split([values.shape[0] - nodes, nodes])
-    return _Sparse(laplacian.matrix.graph, torch.cat([edges, diagonal - 2]))
+@tuned
+def _checked_and_centred(laplacian: Laplacian, bound: float, degree: int) -> _Sparse:
+    """An eigenvalue past `bound` is a ValueError. Where no value can be read, its nodes get NaN."""
+    twice = _centred(laplacian, bound)
+    if _is_eager_cpu(twice.values):
+        _check_bound(laplacian, bound, degree)
+        return twice
+    is_past = gather(_is_past_bound(laplacian, bound), twice.graph.target)
+    return _Sparse(twice.graph, twice.values.masked_fill(is_past, torch.nan))
 
 
 def _apart(laplacian: Laplacian, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,25 +67,26 @@ def _grown(laplacian: Laplacian, bound: float, steps: int) -> Tensor:
 
     Within `bound` it lengthens none. At `bound` (1 + d) its factor is cosh(2 steps sqrt(d)).
     """
-    twice = _rescaled(laplacian, laplacian.matrix.values.detach().double(), bound)
+    matrix = _Sparse(laplacian.matrix.graph, laplacian.matrix.values.detach().double())
+    twice = _centred(laplacian._replace(matrix=matrix), bound)
     root, random = laplacian.mass.detach().double().sqrt(), torch.Generator().manual_seed(0)
     start = torch.randn(len(root), generator=random, dtype=root.dtype, device="cpu")
     earlier = (start / root)[:, None]
-    term = twice.times_without_gradient(earlier) / 2
+    term = twice.times(earlier) / 2
     for _ in range(steps - 1):
-        earlier, term = term, twice.times_without_gradient(term).sub_(earlier)
+        earlier, term = term, twice.times(term).sub_(earlier)
     before, after = (segment_sum(x.square(), laplacian.samples) for x in (start, term[:, 0] * root))
     return ~(after <= 4 * before)  # it may have overflowed
 
 
-def _check_bound(name: str, laplacian: Laplacian, bound: float, degree: int) -> None:
+def _check_bound(laplacian: Laplacian, bound: float, degree: int) -> None:
     """An excess that is too small to be found raises a filter of this `degree` by about a tenth."""
     top = bound * _BOUND_SLACK
     if not len(laplacian.mass) or (ceiling := _eigenvalue_ceiling(laplacian, top)) <= top:
         return
     if len(past := _grown(laplacian, top, 32 + 16 * degree).nonzero()):
         raise ValueError(
-            f"{name}: the Laplacian of sample {int(past[0])} has an eigenvalue above the `bound` of"
-            f" its polynomial `spectrum`, {bound:g}, where the filter grows without limit; these"
-            f" graphs are within bound={ceiling * 1.005:.3g}"
+            f"{laplacian.name}: the Laplacian of sample {int(past[0])} has an eigenvalue above the"
+            f" `bound` of its polynomial `spectrum`, {bound:g}, where the filter grows without"
+            f" limit; these graphs are within bound={ceiling * 1.005:.3g}"
         )

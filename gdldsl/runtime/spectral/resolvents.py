@@ -1,16 +1,15 @@
 """Solves (L + s) x = b for a Laplacian L and shifts s > 0, by sparse products alone."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_traced
-from gdldsl.runtime.graph.edges import Graph
-from gdldsl.runtime.opaque import _opaque, _past_dynamo
-from gdldsl.runtime.segments import Segments, gather, segment_max, segment_mean, segment_sum
-from gdldsl.runtime.spectral.laplacian import Laplacian, _in_float64
+from gdldsl.runtime.dispatch import tuned
+from gdldsl.runtime.segments import gather, segment_max, segment_mean, segment_sum
+from gdldsl.runtime.spectral.laplacian import Laplacian, _laplacian_entries
 from gdldsl.runtime.spectral.sparse import _Sparse
 
 # Asking whether all solves are done waits for the device, so it happens once in so many steps.
@@ -29,13 +28,13 @@ def _conjugate_gradients(laplacian: Laplacian, shifts: Tensor, b: Tensor, goal: 
     """Solves to the relative residual `goal`, in float32 where that is enough."""
     if b.is_meta or not b.numel():
         return torch.zeros_like(b)
-    stiffness, mass, samples = laplacian.diagonal / shifts.min(), laplacian.mass, laplacian.samples
+    stiffness = laplacian.diagonal / shifts.min()
     if goal >= torch.finfo(torch.float32).eps and stiffness.max() <= _FLOAT32_STIFFNESS:
-        matrix = _Sparse(laplacian.matrix.graph, laplacian.matrix.values.float())
-        narrow = Laplacian(matrix, mass.float(), samples, {})
+        matrix = type(laplacian.matrix)(laplacian.matrix.graph, laplacian.matrix.values.float())
+        narrow = laplacian._replace(matrix=matrix, mass=laplacian.mass.float())
         return _iterated(narrow, shifts.float(), b.float(), goal).to(b.dtype)
     # The error averages over a sample, so a few slivers of a mesh do no harm.
-    mean = segment_mean(stiffness.clamp(min=1).log(), samples).max().exp()
+    mean = segment_mean(stiffness.clamp(min=1).log(), laplacian.samples).max().exp()
     if mean * torch.finfo(b.dtype).eps > _MOST_SOLVE_ERROR:
         raise ValueError(
             f"a Laplacian's diagonal is {mean:.1e} times a pole of its rational filter, which"
@@ -84,64 +83,43 @@ def _iterated(laplacian: Laplacian, shifts: Tensor, b: Tensor, goal: float) -> T
     )
 
 
-def _laplacian_parts(laplacian: Laplacian) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
-    """As tensors and numbers, which are all that an operation of a trace can take."""
-    graph = laplacian.matrix.graph
-    edges = torch.stack([graph.source.index, graph.target.index])
-    return edges, laplacian.matrix.values, laplacian.mass, *laplacian.samples
-
-
-def _laplacian_from(
-    edges: Tensor, values: Tensor, mass: Tensor, samples: Tensor, total: int
-) -> Laplacian:
-    matrix = _Sparse(Graph(edges, mass.shape[0], mass.shape[0]), values)
-    return Laplacian(matrix, mass, Segments(samples, total), {})
-
-
-@_opaque(lambda b, *_: b.new_empty(b.shape))
-def _converged(
-    b: Tensor,
-    shifts: Tensor,
-    goal: float,
-    edges: Tensor,
-    values: Tensor,
-    mass: Tensor,
-    samples: Tensor,
-    total: int,
-) -> Tensor:
-    """The values decide on the number of steps, so a trace holds a solve as one operation."""
-    laplacian = _laplacian_from(edges, values, mass, samples, total)
-    return _conjugate_gradients(laplacian, shifts, b, goal).contiguous()
-
-
 class _Solve(torch.autograd.Function):
     """Its gradient is one more solve, so no step is kept: dx = (L + s)^-1 (db - (dL + ds) x)."""
 
     @staticmethod
     def forward(
-        ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian, goal: float
+        ctx: Any, b: Tensor, shifts: Tensor, values: Tensor, laplacian: Laplacian, solver: Any
     ) -> Tensor:
-        if _is_traced():
-            x: Tensor = _converged(b, shifts, goal, *_laplacian_parts(laplacian))
-        else:
-            x = _conjugate_gradients(laplacian, shifts, b, goal)
-        ctx.laplacian, ctx.goal = laplacian, goal
+        x: Tensor = solver(laplacian, shifts, b)
+        ctx.laplacian, ctx.solver = laplacian, solver
         ctx.save_for_backward(x, shifts, values)
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, shifts, values), graph = ctx.saved_tensors, ctx.laplacian.matrix.graph
-        u, d_values = _Solve.apply(grad, shifts, values, ctx.laplacian.transposed(), ctx.goal), None
+        (x, shifts, values), (matrix, mass, *_) = ctx.saved_tensors, ctx.laplacian
+        graph, d_values = matrix.graph, None
+        turned = ctx.laplacian._replace(
+            matrix=type(matrix)(graph.reversed(), values), mass=1 / mass
+        )
+        u = _Solve.apply(grad, shifts, values, turned, ctx.solver)
         if ctx.needs_input_grad[2]:
             d_values = -(gather(u, graph.target) * gather(x, graph.source)).sum((1, 2))
         return u, -(u * x).sum((0, 2)), d_values, None, None
 
 
-def _solve_from_parts(b: Tensor, shifts: Tensor, goal: float, *parts: Any) -> Any:
-    """Dynamo would make `_Solve` differentiable only once, and forces need it twice."""
-    laplacian = _laplacian_from(*parts)
-    return _Solve.apply(b, shifts, laplacian.matrix.values, laplacian, goal)
+@tuned
+def _solve_shifted(laplacian: Laplacian, shifts: Tensor, b: Tensor, goal: float) -> Tensor:
+    solver = partial(_conjugate_gradients, goal=goal)
+    return _Solve.apply(b, shifts, laplacian.matrix.values, laplacian, solver)
+
+
+@tuned
+def _float64_matrix(laplacian: Laplacian) -> _Sparse:
+    """A row must sum to 0. In float32 it leaves 1e-7 of the diagonal, which may dwarf a pole."""
+    looped, weights, mass = laplacian.matrix.graph, laplacian.weights, laplacian.mass
+    entries = _laplacian_entries(looped, weights.double(), mass.double(), laplacian.normalized)
+    return _Sparse(looped, entries)
 
 
 def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps: int) -> Tensor:
@@ -165,15 +143,15 @@ def _chebyshev_iteration(laplacian: Laplacian, shifts: Tensor, b: Tensor, steps:
 def resolvents(laplacian: Laplacian, shifts: Tensor, x: Tensor, iterations: int | None) -> Tensor:
     """s_k (L + s_k)^-1 x for `shifts` [K]: [N, ...] -> [N, K, ...]."""
     goal = torch.finfo(laplacian.matrix.values.dtype).eps
-    laplacian = laplacian if iterations else _in_float64(laplacian)
+    if not iterations and laplacian.mass.dtype != torch.float64 and x.device.type != "mps":
+        wide = _float64_matrix(laplacian)
+        laplacian = laplacian._replace(matrix=wide, mass=laplacian.mass.double())
     values, shape = laplacian.matrix.values, x.shape[1:]
     shifts = shifts.to(values.dtype)
     b = x.reshape(x.shape[0], 1, math.prod(shape)).to(values.dtype) * shifts[:, None]
     with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
         if iterations:
             solved = _chebyshev_iteration(laplacian, shifts, b, iterations)
-        elif torch.compiler.is_dynamo_compiling():
-            solved = _past_dynamo(_solve_from_parts, b, shifts, goal, *_laplacian_parts(laplacian))
         else:
-            solved = _Solve.apply(b, shifts, values, laplacian, goal)
+            solved = _solve_shifted(laplacian, shifts, b, goal)
     return solved.to(x.dtype).unflatten(-1, shape)

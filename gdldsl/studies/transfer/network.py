@@ -17,6 +17,7 @@ from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.networks import Affine, Wired
+from gdldsl.runtime.spectral.response import is_filter
 from gdldsl.studies.transfer.filters import Profile
 from gdldsl.studies.transfer.graphs import Continuum, Sampled, norm
 from gdldsl.studies.transfer.subject import Run, Subject
@@ -61,7 +62,7 @@ class NetworkBound:
     def _add(self, module: nn.Module, slope: float) -> bool:
         """Takes in the parts of a stage, which it declares in the order in which they run."""
         gain = 1.0
-        if hasattr(module, "response"):
+        if is_filter(module):
             self.gains[module] = slope
         elif isinstance(module, nn.Linear):
             gain = float(torch.linalg.matrix_norm(module.weight, 2))

@@ -15,6 +15,7 @@ from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, only_set, output_fields
 from gdldsl.diagnostics import Code, Refusal
+from gdldsl.runtime.spectral.response import filter_response, is_filter
 from gdldsl.studies.transfer.demand import Demand
 from gdldsl.studies.transfer.graphs import Continuum
 
@@ -53,7 +54,7 @@ class Run:
 @torch.no_grad()
 def response(module: Any, eigenvalues: Array) -> Array:
     """[n] -> [n, outputs, inputs]"""
-    return module.response(torch.from_numpy(np.asarray(eigenvalues, np.float64))).numpy()
+    return filter_response(module, torch.from_numpy(np.asarray(eigenvalues, np.float64))).numpy()
 
 
 class Subject:
@@ -74,7 +75,7 @@ class Subject:
         if not self.outputs:
             message = "all outputs are on edges, which two graphs do not have in common"
             raise Refusal(Code.NOT_SUPPORTED, message, "add an output on the nodes or the sample")
-        self.filters = [module for module in model.modules() if hasattr(module, "response")]
+        self.filters = [module for module in model.modules() if is_filter(module)]
         for module in self.filters:
             vars(module)["_checks_bound"] = False  # how the results grow past it is the finding
 

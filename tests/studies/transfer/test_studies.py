@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from gdldsl.cli import main
 from gdldsl.compiler import compile_text
 from gdldsl.data.reading import read_dataset
+from gdldsl.runtime.spectral.response import filter_response
 from gdldsl.studies.transfer.demand import Demand
 from gdldsl.studies.transfer.filters import Profile
 from gdldsl.studies.transfer.graphs import Graph
@@ -63,7 +64,7 @@ def test_the_exact_filter_on_a_circle_is_that_of_fourier():
     x = np.column_stack([space.modes[:, 5], 0 * space.measure])  # three waves round the circle
     given = {"x": x, "m": space.measure, "w": np.zeros(0), "e": np.zeros((2, 0), int)}
     (call,) = subject.run(given | {"n_batch": np.zeros(len(x), int)}, space).calls
-    gain = call.module.response(torch.tensor([9.0], dtype=torch.float64))[0].detach()
+    gain = filter_response(call.module, torch.tensor([9.0], dtype=torch.float64))[0].detach()
     assert call.result.numpy() == pytest.approx((call.x @ gain.T).numpy())
 
 

@@ -8,9 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.runtime.activations import Activation, _times_slope_, _value_and_slope_
-from gdldsl.runtime.dispatch import _is_tunable, _needs_plain_gradients, _plain_gradients
-from gdldsl.runtime.layers import Dense, _is_bare, soft_layer_norm
+from gdldsl.kernels.dispatch import (
+    Formula,
+    is_bare,
+    is_tunable,
+    needs_plain_gradients,
+    plain_gradients,
+)
+from gdldsl.kernels.graph.activations import Activation, times_slope_, value_and_slope_
+from gdldsl.kernels.internals import aten
+from gdldsl.runtime.layers import Dense, soft_layer_norm
 
 # The numbers in one block's states. A state of a single block gains nothing from fusing.
 _BLOCK_NUMBERS = 1 << 18
@@ -51,9 +58,9 @@ class _BlockedUpdate(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (activation, kept, rows, count), saved = ctx.options, ctx.saved_tensors
         inputs, norms = saved[:count], saved[count:]
-        if _needs_plain_gradients(grad):
+        if needs_plain_gradients(grad):
             formula = functools.partial(_update_plainly, activation, kept)
-            return None, None, None, *_plain_gradients(formula, inputs, grad)
+            return None, None, None, *plain_gradients(formula, inputs, grad)
         bias, out, _, *terms = inputs
         found: list[Any] = [x if x is None else x.new_empty(x.shape) for x in inputs]
         d_bias, d_out, d_out_bias, *d_terms = found
@@ -66,15 +73,15 @@ class _BlockedUpdate(torch.autograd.Function):
             at = slice(start, start + rows)
             d_result = grad[at].contiguous()
             if out is None:
-                d_normed = _times_slope_(activation, normed.clone(), d_result)
+                d_normed = times_slope_(activation, normed.clone(), d_result)
             else:
-                active, slope = _value_and_slope_(activation, normed.clone())
+                active, slope = value_and_slope_(activation, normed.clone())
                 d_out.addmm_(d_result.T, active)
                 d_out_bias += d_result.sum(0)
                 d_normed = slope.mul_(d_result @ out)
             # The norm's own gradient, as if its input had been `normed`, then scaled back.
             mean, half = torch.zeros_like(scale), torch.full_like(scale, 0.5)
-            d_total = torch.ops.aten.native_layer_norm_backward(
+            d_total = aten.native_layer_norm_backward(
                 d_normed, normed, bias.shape, mean, half, None, None, (True, False, False)
             )[0].mul_(4 * scale)
             d_bias += d_total.sum(0)
@@ -87,25 +94,30 @@ class _BlockedUpdate(torch.autograd.Function):
 
 
 def residual_update(
+    formula: Formula[Tensor],
     terms: Sequence[tuple[Dense, Tensor]],
     activation: Activation,
     out: Dense | None = None,
     kept: float = 1.0,
 ) -> Tensor:
-    """kept * state + out(activation(soft_layer_norm(the sum of layer(x) over `terms`))).
-
-    Each x is [N, ..., features]. The first is the state, and its layer alone has a bias.
-    """
     (own, state), *others = terms
     layers = [layer for layer, _ in terms] + ([] if out is None else [out])
-    fuses = _is_tunable(state) and state.dim() == 2 and all(map(_is_bare, layers))
-    if fuses and state.numel() > _BLOCK_NUMBERS:
+    if not (is_tunable(state) and state.dim() == 2 and all(map(is_bare, layers))):
+        return formula(terms, activation, out, kept)
+    if state.numel() > _BLOCK_NUMBERS:
         last = (None, None) if out is None else (out.weight, out.bias)
         inputs = [each for layer, x in terms for each in (x, layer.weight)]
         rows = max(1, _BLOCK_NUMBERS // state.shape[1])
         return _BlockedUpdate.apply(activation, kept, rows, own.bias, *last, *inputs)
     total = own(state)
     for layer, x in others:
-        total = total.addmm_(x, layer.weight.T) if fuses else total + layer(x)
+        total.addmm_(x, layer.weight.T)
     change = activation(soft_layer_norm(total))
     return torch.add(change if out is None else out(change), state, alpha=kept)
+
+
+def plus_mapped(formula: Formula[Tensor], total: Tensor, layer: Dense, x: Tensor) -> Tensor:
+    """Adds within the matrix product."""
+    if is_tunable(x) and is_bare(layer) and layer.bias is None and x.dim() == total.dim() == 2:
+        return total.addmm(x, layer.weight.T)
+    return formula(total, layer, x)

@@ -6,9 +6,11 @@ import pickle
 import pytest
 import torch
 
-from gdldsl.runtime.graph.edges import Graph, GraphCache
-from gdldsl.runtime.graph.neighbours import _sorted_edges
+from gdldsl.kernels.graph.edges import sorted_edges
 from gdldsl.runtime.segments import Segments
+from tests.kernels.support import linked
+
+Graph, GraphCache = linked("GraphCache").Graph, linked("GraphCache").GraphCache
 
 
 @pytest.fixture
@@ -31,9 +33,9 @@ def test_reversal_shares_what_is_prepared(edges):
     turned = graph.reversed()
     assert ends(turned) == edges.flip(0).tolist()
     assert (turned.source.total, turned.target.total) == (4, 3)
-    assert _sorted_edges(turned) is _sorted_edges(graph.reversed())
-    assert _sorted_edges(turned.reversed()) is _sorted_edges(graph)
-    assert _sorted_edges(turned) is not _sorted_edges(graph)
+    assert sorted_edges(turned) is sorted_edges(graph.reversed())
+    assert sorted_edges(turned.reversed()) is sorted_edges(graph)
+    assert sorted_edges(turned) is not sorted_edges(graph)
 
 
 def test_coarsening_replaces_ends_by_owners(edges):
@@ -95,6 +97,7 @@ def test_a_prepared_graph_passes_through(edges):
 )
 def test_bad_edges_name_the_field_every_time(edges, spoil, cause):
     cache = GraphCache("bonds")
+    cache(edges, 3, 4)
     for _ in range(2):
         with pytest.raises(ValueError, match=f"bonds: .*{cause}"):
             cache(spoil(edges), 3, 4)

@@ -1,18 +1,11 @@
-"""Each set and graph kernel, on each of its paths, against a loop over the definition."""
+"""Each set and graph kernel, on each path and as a plain formula, against a loop."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.runtime.graph import attention, attention_tiles, chunks, neighbours, updates
-from gdldsl.runtime.graph.attention import set_attention
-from gdldsl.runtime.graph.edge_attention import attention_messages
-from gdldsl.runtime.graph.edges import Graph, GraphCache
-from gdldsl.runtime.graph.messages import max_neighbours, mlp_messages
-from gdldsl.runtime.graph.neighbours import mean_neighbours, sum_neighbours
-from gdldsl.runtime.graph.updates import residual_update
-from gdldsl.runtime.layers import Dense
+from gdldsl.kernels.graph import chunks, neighbours, updates
 from gdldsl.runtime.segments import (
     Segments,
     gather,
@@ -21,7 +14,13 @@ from gdldsl.runtime.segments import (
     segment_softmax,
     segment_sum,
 )
+from tests.kernels.support import linked
 
+NAMES = "Dense", "GraphCache", "mean_neighbours", "max_neighbours", "mlp_messages"
+NAMES += "attention_messages", "residual_update", "set_attention"
+TUNED, PLAIN = linked(*NAMES), linked(*NAMES, kernels=False)
+Graph = TUNED.Graph
+SEGMENT = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}
 WIDTH, HEADS = 6, 2
 REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 
@@ -36,12 +35,10 @@ def seeded_with_tiny_chunks(monkeypatch):
 
 
 @pytest.fixture(params=["tuned", "one chunk", "plain"])
-def path(request, monkeypatch):
+def module(request, monkeypatch):
     if request.param == "one chunk":
         monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 1 << 60)
-    if request.param == "plain":
-        monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1 << 60)
-        monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1 << 60)
+    return PLAIN if request.param == "plain" else TUNED
 
 
 def awkward_edges():
@@ -169,11 +166,9 @@ def test_segment_softmax_survives_large_logits():
 
 @pytest.mark.parametrize("shape", [(), (2, 3)])
 @pytest.mark.parametrize("case", GRAPHS)
-@pytest.mark.parametrize(
-    ("kernel", "name"),
-    [(sum_neighbours, "sum"), (mean_neighbours, "mean"), (max_neighbours, "max")],
-)
-def test_neighbours(path, kernel, name, case, shape):
+@pytest.mark.parametrize("name", REDUCE)
+def test_neighbours(module, name, case, shape):
+    kernel = getattr(module, f"{name}_neighbours")
     edges, sources, targets = GRAPHS[case]()
     assert_same(
         lambda x: kernel(x, Graph(edges, sources, targets)),
@@ -182,15 +177,33 @@ def test_neighbours(path, kernel, name, case, shape):
     )
 
 
+def with_map(edge=None, weight=None):
+    """The edges' features and a bare layer with that very `weight`, which a kernel can fuse."""
+    if weight is None:
+        return edge, None
+    layer = TUNED.Dense(3, WIDTH, bias=False)
+    del layer.weight
+    layer.weight = weight
+    return edge, layer
+
+
 def check_mlp(
-    case="awkward", activation=F.silu, aggregate="sum", edge="none", middle=(), only=None
+    case="awkward",
+    activation=F.silu,
+    aggregate="sum",
+    edge="none",
+    middle=(),
+    only=None,
+    module=TUNED,
 ):
     edges, sources, targets = GRAPHS[case]()
     graph = Graph(edges, sources, targets)
     inputs = [draw(sources, *middle, WIDTH), draw(targets, *middle, WIDTH)]
     inputs += edge_inputs(edge, edges.shape[1], middle)
     assert_same(
-        lambda s, t, *e: mlp_messages(s, t, graph, activation, aggregate, *e),
+        lambda s, t, *e: module.mlp_messages(
+            s, t, graph, activation, SEGMENT[aggregate], *with_map(*e)
+        ),
         lambda *x: naive_mlp(edges, activation, aggregate, *x),
         *[x if only in (None, i) else x.detach() for i, x in enumerate(inputs)],
     )
@@ -199,8 +212,8 @@ def check_mlp(
 @pytest.mark.parametrize("middle", [(), (2,)])
 @pytest.mark.parametrize("edge", ["none", "mapped", "direct"])
 @pytest.mark.parametrize("aggregate", REDUCE)
-def test_mlp_messages(path, aggregate, edge, middle):
-    check_mlp(aggregate=aggregate, edge=edge, middle=middle)
+def test_mlp_messages(module, aggregate, edge, middle):
+    check_mlp(aggregate=aggregate, edge=edge, middle=middle, module=module)
 
 
 @pytest.mark.parametrize("aggregate", ["sum", "max"])
@@ -224,25 +237,20 @@ def test_mlp_messages_where_one_input_needs_a_gradient(only, aggregate):
 def test_one_tensor_at_both_ends_counts_once():
     edges, _, nodes = awkward_edges()
     assert_same(
-        lambda x: mlp_messages(x, x, Graph(edges, nodes, nodes), F.silu),
+        lambda x: TUNED.mlp_messages(x, x, Graph(edges, nodes, nodes), F.silu),
         lambda x: naive_mlp(edges, F.silu, "sum", x, x),
         draw(nodes, WIDTH),
     )
 
 
-def test_an_unknown_aggregate_is_refused():
-    with pytest.raises(ValueError, match="'min'"):
-        mlp_messages(draw(7, 2), draw(9, 2), Graph(*awkward_edges()), F.silu, "min")
-
-
 @pytest.mark.parametrize("middle", [(), (2,)])
 @pytest.mark.parametrize("edge", ["none", "mapped", "direct"])
 @pytest.mark.parametrize("case", GRAPHS)
-def test_attention_messages(path, case, edge, middle):
+def test_attention_messages(module, case, edge, middle):
     edges, sources, targets = GRAPHS[case]()
     graph = Graph(edges, sources, targets)
     assert_same(
-        lambda s, t, a, *e: attention_messages(s, t, graph, F.silu, a, HEADS, *e),
+        lambda s, t, a, *e: module.attention_messages(s, t, graph, F.silu, a, HEADS, *with_map(*e)),
         lambda *x: naive_gat(edges, *x),
         draw(sources, *middle, WIDTH),
         draw(targets, *middle, WIDTH),
@@ -257,7 +265,7 @@ def test_attention_messages_with_other_activations(activation, middle):
     edges, sources, targets = awkward_edges()
     graph = Graph(edges, sources, targets)
     assert_same(
-        lambda s, t, a: attention_messages(s, t, graph, activation, a, HEADS),
+        lambda s, t, a: TUNED.attention_messages(s, t, graph, activation, a, HEADS),
         lambda *x: naive_gat(edges, *x, activation=activation),
         draw(sources, *middle, WIDTH),
         draw(targets, *middle, WIDTH),
@@ -269,7 +277,7 @@ def test_attention_with_logits_whose_exponentials_overflow():
     edges, sources, targets = awkward_edges()
     graph, score = Graph(edges, sources, targets), 1e3 * draw(WIDTH).detach()
     assert_same(
-        lambda s, t: attention_messages(s, t, graph, F.silu, score, HEADS),
+        lambda s, t: TUNED.attention_messages(s, t, graph, F.silu, score, HEADS),
         lambda s, t: naive_gat(edges, s, t, score),
         draw(sources, WIDTH),
         draw(targets, WIDTH),
@@ -277,7 +285,11 @@ def test_attention_with_logits_whose_exponentials_overflow():
 
 
 def update_layers(has_out):
-    own, heard, out = Dense(WIDTH, WIDTH), Dense(3, WIDTH, bias=False), Dense(WIDTH, WIDTH)
+    own, heard, out = (
+        TUNED.Dense(WIDTH, WIDTH),
+        TUNED.Dense(3, WIDTH, bias=False),
+        TUNED.Dense(WIDTH, WIDTH),
+    )
     return torch.nn.ModuleList([own, heard, out][: 2 + has_out]).double()
 
 
@@ -291,10 +303,11 @@ def naive_update(layers, activation, state, messages):
 @pytest.mark.parametrize("activation", [F.silu, torch.tanh])
 @pytest.mark.parametrize("has_out", [False, True])
 @pytest.mark.parametrize("rows", [3, 10], ids=["one block", "three blocks"])
-def test_residual_update(rows, has_out, activation):
+@pytest.mark.parametrize("module", [TUNED, PLAIN], ids=["tuned", "plain"])
+def test_residual_update(module, rows, has_out, activation):
     own, heard, *out = layers = update_layers(has_out)
     assert_same(
-        lambda x, m, *_: residual_update([(own, x), (heard, m)], activation, *out, kept=0.5),
+        lambda x, m, *_: module.residual_update([(own, x), (heard, m)], activation, *out, kept=0.5),
         lambda x, m, *_: naive_update(layers, activation, x, m),
         draw(rows, WIDTH),
         draw(rows, 3),
@@ -305,7 +318,7 @@ def test_residual_update(rows, has_out, activation):
 def test_a_fused_update_keeps_one_state_beyond_its_inputs():
     own, heard, out = layers = update_layers(True)
     x, m = draw(100, WIDTH), draw(100, 3)
-    saved = numbers_saved(lambda: residual_update([(own, x), (heard, m)], F.silu, out))
+    saved = numbers_saved(lambda: TUNED.residual_update([(own, x), (heard, m)], F.silu, out))
     inputs = sum(each.numel() for each in (x, m, *layers.parameters()))
     assert saved - inputs == 100 * (WIDTH + 1)
 
@@ -314,7 +327,7 @@ def test_a_hook_on_a_layer_is_not_fused_away():
     own, heard, out = layers = update_layers(True)
     out.register_forward_hook(lambda _, __, result: 3 * result)
     x, m = draw(10, WIDTH), draw(10, 3)
-    found = residual_update([(own, x), (heard, m)], F.silu, out, kept=0.5)
+    found = TUNED.residual_update([(own, x), (heard, m)], F.silu, out, kept=0.5)
     torch.testing.assert_close(found, naive_update(layers, F.silu, x, m))
 
 
@@ -336,14 +349,13 @@ def shuffled_owners(sizes):
 )
 @pytest.mark.parametrize("way", ["tuned", "at once", "tiles"])
 def test_set_attention(asking, telling, middle, way, monkeypatch):
-    if way != "tuned":
-        monkeypatch.setattr(attention, "_is_tunable", lambda _: False)
+    module = TUNED if way == "tuned" else PLAIN
     if way == "tiles":
-        monkeypatch.setattr(attention, "_has_few", lambda _: False)
-        monkeypatch.setattr(attention_tiles, "_ATTENTION_TILE", 4)
+        monkeypatch.setattr(PLAIN, "_has_few", lambda _: False)
+        monkeypatch.setattr(PLAIN, "_ATTENTION_TILE", 4)
     receivers, senders = shuffled_owners(asking), shuffled_owners(telling)
     assert_same(
-        lambda *x: set_attention(*x, receivers, senders, HEADS),
+        lambda *x: module.set_attention(*x, receivers, senders, HEADS),
         lambda *x: naive_set_attention(receivers.index, senders.index, *x),
         *[draw(sum(sizes), *middle, WIDTH) for sizes in (asking, telling, telling)],
     )
@@ -359,31 +371,32 @@ def numbers_saved(function):
 def test_set_attention_keeps_neither_scores_nor_much_padding():
     sets = shuffled_owners([500] + [17] * 50)
     x = draw(len(sets.index), WIDTH)
-    assert numbers_saved(lambda: set_attention(x, x, x, sets, sets, HEADS)) < 15 * x.numel()
+    assert numbers_saved(lambda: TUNED.set_attention(x, x, x, sets, sets, HEADS)) < 15 * x.numel()
 
 
 def test_no_message_is_kept():
     graph, x = Graph(torch.randint(10, (2, 300)), 10, 10), draw(10, WIDTH)
-    assert numbers_saved(lambda: mlp_messages(x, x, graph, F.silu)) < 300
-    saved = numbers_saved(lambda: attention_messages(x, x, graph, F.silu, x[0], HEADS))
+    assert numbers_saved(lambda: TUNED.mlp_messages(x, x, graph, F.silu)) < 300
+    saved = numbers_saved(lambda: TUNED.attention_messages(x, x, graph, F.silu, x[0], HEADS))
     assert saved < 300 * (HEADS + 1)
-    assert numbers_saved(lambda: sum_neighbours(x, graph)) < 300
+    assert numbers_saved(lambda: TUNED.sum_neighbours(x, graph)) < 300
 
 
-CACHE = GraphCache("links")
+CACHE, PLAIN_CACHE = TUNED.GraphCache("links"), PLAIN.GraphCache("links")
 
 
-def every_kernel(x, edges, owners):
-    graph, sets = CACHE(edges, x.shape[0], x.shape[0]), Segments(owners, 4)
+def every_kernel(x, edges, owners, module=TUNED):
+    cache = CACHE if module is TUNED else PLAIN_CACHE
+    graph, sets = cache(edges, x.shape[0], x.shape[0]), Segments(owners, 4)
     pooled = segment_max(x, sets) + segment_mean(x, sets)
     return (
-        mean_neighbours(x, graph.reversed())
-        + max_neighbours(x, graph)
-        + mlp_messages(x, x.cos(), graph, F.silu, "mean", gather(x, graph.source))
-        + attention_messages(x, x.cos(), graph, F.silu, x[0], HEADS)
+        module.mean_neighbours(x, graph.reversed())
+        + module.max_neighbours(x, graph)
+        + module.mlp_messages(x, x.cos(), graph, F.silu, segment_mean, gather(x, graph.source))
+        + module.attention_messages(x, x.cos(), graph, F.silu, x[0], HEADS)
         # The shifted owners leave some receivers without senders.
-        + set_attention(x, x.cos(), x.sin(), sets, Segments(owners // 2, 4), HEADS)
-        + gather(sum_neighbours(pooled, graph.coarsened(sets, sets)), sets)
+        + module.set_attention(x, x.cos(), x.sin(), sets, Segments(owners // 2, 4), HEADS)
+        + gather(module.sum_neighbours(pooled, graph.coarsened(sets, sets)), sets)
     )
 
 
@@ -402,7 +415,7 @@ def test_the_meta_device_shows_that_no_value_reaches_the_host(sample):
     "trace",
     [
         lambda sample: torch.compile(every_kernel, backend="eager", fullgraph=True),
-        lambda sample: make_fx(every_kernel)(*sample),
+        lambda sample: make_fx(lambda *given: every_kernel(*given))(*sample),
     ],
     ids=["compile", "make_fx"],
 )
@@ -414,11 +427,12 @@ def test_a_trace_holds_for_other_edges(sample, trace):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:There is a performance drop")
-def test_function_transforms(sample):
+@pytest.mark.parametrize("module", [TUNED, PLAIN], ids=["tuned", "plain"])
+def test_function_transforms(module, sample):
     x, edges, owners = sample
 
     def function(x):
-        return every_kernel(x, edges, owners)
+        return every_kernel(x, edges, owners, module)
 
     def first_row(x):
         return function(x)[1]
@@ -440,11 +454,11 @@ def test_float32_agrees_with_float64(sample):
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
-def test_training_after_evaluation(path, sample, mode):
+def test_training_after_evaluation(module, sample, mode):
     x, edges, owners = sample
     CACHE(edges[:, :1], 9, 9)
     with mode():
-        every_kernel(x, edges, owners)
-    after = derivatives(lambda x: every_kernel(x, edges, owners), [x])
+        every_kernel(x, edges, owners, module)
+    after = derivatives(lambda x: every_kernel(x, edges, owners, module), [x])
     fresh = derivatives(lambda x: every_kernel(x, Graph(edges, 9, 9), owners), [x])
     torch.testing.assert_close(after, fresh)
