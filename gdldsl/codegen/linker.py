@@ -53,34 +53,38 @@ class Use(NamedTuple):
     name: str
 
 
-def _read(path: Path) -> Source:
-    text = path.read_text(encoding="utf-8")
+@cache
+def runtime_texts() -> dict[str, str]:
+    """Each module's text, by its name."""
+    paths = {path.relative_to(RUNTIME.parents[1]): path for path in sorted(RUNTIME.rglob("*.py"))}
+    return {
+        ".".join(n.with_suffix("").parts): p.read_text(encoding="utf-8") for n, p in paths.items()
+    }
+
+
+@cache
+def parsed(module: str) -> Source:
+    text = runtime_texts()[module]
     source = Source(text.split("\n"), {}, {}, {})
     for node in ast.parse(text).body:
         match node:
             case ast.Import(names):
                 source.imports.update({a.asname or a.name: Import(a.name) for a in names})
-            case ast.ImportFrom(str(module), names) if module.startswith("gdldsl."):
-                source.borrowed.update({alias.name: module for alias in names})
-            case ast.ImportFrom(str(module), names):
-                source.imports.update({alias.name: Import(module, alias.name) for alias in names})
+            case ast.ImportFrom(str(origin), names) if origin.startswith("gdldsl."):
+                source.borrowed.update({alias.name: origin for alias in names})
+            case ast.ImportFrom(str(origin), names):
+                source.imports.update({alias.name: Import(origin, alias.name) for alias in names})
             case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Assign([ast.Name(name)]):
                 source.definitions[name] = node
     return source
 
 
 @cache
-def runtime_sources() -> list[Source]:
-    """Each comes after those that it imports from."""
-    paths = {path.relative_to(RUNTIME.parents[1]): path for path in sorted(RUNTIME.rglob("*.py"))}
-    sources = {".".join(name.with_suffix("").parts): _read(path) for name, path in paths.items()}
-    needs = {module: source.borrowed.values() for module, source in sources.items()}
-    return [sources[module] for module in TopologicalSorter(needs).static_order()]
-
-
-@cache
-def _homes() -> dict[str, Source]:
-    return {name: source for source in runtime_sources() for name in source.definitions}
+def _home(name: str) -> str | None:
+    """The module that defines `name`. Parsing them all would slow each compilation."""
+    openings = f"\ndef {name}(", f"\nclass {name}", f"\n{name} ="
+    likely = (m for m, text in runtime_texts().items() if any(each in text for each in openings))
+    return next((module for module in likely if name in parsed(module).definitions), None)
 
 
 def names_in(code: str) -> list[str]:
@@ -96,9 +100,9 @@ def _optional_methods(definition: ast.stmt) -> list[ast.FunctionDef]:
 
 
 @cache
-def _mentions(part: ast.stmt, owner: str) -> tuple[list[Use], set[str]]:
-    """The global names and the attributes in the definition `owner`, or in one of its methods."""
-    source, uses, attributes = _homes()[owner], [], set()
+def _mentions(part: ast.stmt, module: str) -> tuple[list[Use], set[str]]:
+    """The global names and the attributes in a definition, or in one of its optional methods."""
+    source, uses, attributes = parsed(module), [], set()
     apart, waiting = _optional_methods(part), list[ast.AST]([part])
     while waiting:
         node = waiting.pop()
@@ -110,27 +114,28 @@ def _mentions(part: ast.stmt, owner: str) -> tuple[list[Use], set[str]]:
                 uses.append(Use(node.lineno, node.col_offset, name))
             case ast.FunctionDef(returns=ast.Constant(str(name)) as quoted):
                 uses.append(Use(quoted.lineno, quoted.col_offset + 1, name))
-    if part is source.definitions[owner] and not isinstance(part, ast.Assign):
-        uses.append(Use(part.lineno, source.lines[part.lineno - 1].index(" ") + 1, owner))
+    if isinstance(part, ast.FunctionDef | ast.ClassDef) and part.col_offset == 0:
+        uses.append(Use(part.lineno, source.lines[part.lineno - 1].index(" ") + 1, part.name))
     scopes = source.definitions, source.imports, source.borrowed
     return [use for use in uses if any(use.name in scope for scope in scopes)], attributes
 
 
 def _reached(names: Iterable[str], attributes: set[str] | None) -> dict[ast.stmt, str]:
-    """The definitions and optional methods that `names` lead to, with the name of each's owner."""
+    """The definitions and optional methods that `names` lead to, each with its module."""
     reached: dict[ast.stmt, str] = {}
     methods: dict[ast.FunctionDef, str] = {}
     named = set(attributes or ())
-    waiting = [(_homes()[name].definitions[name], name) for name in names]
+    waiting = [(parsed(home).definitions[name], home) for name in names if (home := _home(name))]
     while waiting:
-        part, owner = waiting.pop()
+        part, module = waiting.pop()
         if part not in reached:
-            reached[part] = owner
-            uses, more = _mentions(part, owner)
+            reached[part] = module
+            uses, more = _mentions(part, module)
             named |= more
-            methods |= dict.fromkeys(_optional_methods(part), owner)
-            inner = (use.name for use in uses if use.name not in _homes()[owner].imports)
-            waiting += [(_homes()[name].definitions[name], name) for name in inner]
+            methods |= dict.fromkeys(_optional_methods(part), module)
+            for name in {use.name for use in uses} - parsed(module).imports.keys():
+                home = parsed(module).borrowed.get(name, module)
+                waiting.append((parsed(home).definitions[name], home))
         if not waiting:
             called = (m for m in methods if attributes is None or m.name in named)
             waiting = [(method, methods[method]) for method in called if method not in reached]
@@ -145,13 +150,13 @@ def _span(node: ast.stmt, lines: list[str]) -> range:
     return range(first, (node.end_lineno or first) + 1)
 
 
-def _text(name: str, reached: Mapping[ast.stmt, str], renamed: Mapping[str, str]) -> str:
+def _text(definition: ast.stmt, reached: Mapping[ast.stmt, str], renamed: Mapping[str, str]) -> str:
     """The definition as it is written, less the methods that are not `reached`."""
-    source = _homes()[name]
-    definition = source.definitions[name]
+    module = reached[definition]
+    source = parsed(module)
     lines = {number: source.lines[number - 1] for number in _span(definition, source.lines)}
     methods = _optional_methods(definition)
-    uses = (use for part in [definition, *methods] for use in _mentions(part, name)[0])
+    uses = (use for part in [definition, *methods] for use in _mentions(part, module)[0])
     for line, column, old in sorted((use for use in uses if use.name in renamed), reverse=True):
         lines[line] = lines[line][:column] + renamed[old] + lines[line][column + len(old) :]
     for span in (_span(method, source.lines) for method in methods if method not in reached):
@@ -172,14 +177,19 @@ def link(
     """
     used, renamed = list(used), renamed or {}
     imports = {name: MODEL_IMPORTS[name] for name in used if name in MODEL_IMPORTS}
-    roots = (name for name in used if name in _homes())
+    roots = (name for name in used if name not in MODEL_IMPORTS)
     reached = _reached(roots, None if attributes is None else set(attributes))
-    for part, owner in reached.items():
-        outside = _homes()[owner].imports
-        uses = _mentions(part, owner)[0]
+    for part, module in reached.items():
+        uses, outside = _mentions(part, module)[0], parsed(module).imports
         imports |= {use.name: outside[use.name] for use in uses if use.name in outside}
-    names = (name for name, source in _homes().items() if source.definitions[name] in reached)
-    texts = {renamed.get(name, name): _text(name, reached, renamed) for name in names}
+    modules = sorted(set(reached.values()))
+    needs = {m: [n for n in modules if n in parsed(m).borrowed.values()] for m in modules}
+    texts = {
+        renamed.get(name, name): _text(definition, reached, renamed)
+        for module in TopologicalSorter(needs).static_order()
+        for name, definition in parsed(module).definitions.items()
+        if definition in reached
+    }
     return texts, {renamed.get(name, name): found for name, found in imports.items()}
 
 
