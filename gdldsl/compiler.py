@@ -1,4 +1,4 @@
-"""The driver: parse, analyse, lower, emit."""
+"""The driver: parse, analyse, lower, optimize, emit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
 from gdldsl.lowering import lower
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
+from gdldsl.passes import optimized
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
 
@@ -32,7 +33,7 @@ class Compiled(NamedTuple):
 
 def model_of(blueprint: Blueprint) -> "type[nn.Module]":
     """Raises Refusal for a blueprint that cannot be built."""
-    return loading.model_class(emit(lower(blueprint)), blueprint.name)
+    return loading.model_class(emit(optimized(lower(blueprint))), blueprint.name)
 
 
 def analyse_text(text: str) -> Blueprint:
@@ -63,11 +64,11 @@ def _compile(
     blueprint = rebind(analysed.blueprint, bindings)
     try:
         program = Program(blueprint)
-        plan = lower_program(program)
+        module = optimized(lower_program(program))
     except Refusal as refusal:
         raise GdlError(*analysed.diagnostics([refusal])) from None
     errors, unheard = unread_operands(analysed, program.ignored)
     if errors and not stored:
         raise GdlError(*errors)
-    warnings = analysed.warnings + unheard + analysed.diagnostics(plan.warnings)
-    return Compiled(source.text, blueprint, emit(plan), plan.group, warnings)
+    warnings = analysed.warnings + unheard + analysed.diagnostics(module.warnings)
+    return Compiled(source.text, blueprint, emit(module), module.group, warnings)

@@ -14,6 +14,7 @@ from gdldsl.cli.app import app
 from gdldsl.codegen import emit
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
+from gdldsl.passes import optimized
 from tests.support import ROOT
 
 FIXTURES = pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_stored_weights_mean_the_same_to_todays_compiler(folder, source):
         model = gdldsl.load(path)()
     else:
         blueprint = Blueprint.from_json(path.read_text())
-        model = model_class(emit(lower(blueprint)), blueprint.name)()
+        model = model_class(emit(optimized(lower(blueprint))), blueprint.name)()
     model.load_state_dict(load_file(folder / "run" / "weights.safetensors"))
     data, expected = np.load(folder / "data.npz"), np.load(folder / "predictions.npz")
     with torch.no_grad():

@@ -11,12 +11,17 @@ from gdldsl.cli.options import Overwrite
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import Writer, marked
 from gdldsl.files.modules import MODULE
+from gdldsl.ir.dump import FIRST_LINE, dump
+from gdldsl.lowering import lower
+from gdldsl.passes import optimized
 
 BLUEPRINT = marked("a blueprint", b'"domains":', b'"symmetries":', b'"stages":', b'"outputs":')
+LOWERED = marked("a lowered model", FIRST_LINE.encode())
 
 
 class Emit(Enum):
     IR = "ir"
+    LOWERED = "lowered"
 
 
 def compile_specs(
@@ -28,7 +33,11 @@ def compile_specs(
         bool, typer.Option("--no-check", help="Skip the check, and never import torch.")
     ] = False,
     emit: Annotated[
-        Emit | None, typer.Option(help="ir: also write the blueprint, as <stem>.json.")
+        Emit | None,
+        typer.Option(
+            help="Also write the blueprint as <stem>.json (ir), "
+            "or each operation with its type and cost as <stem>.lowered."
+        ),
     ] = None,
     overwrite: Overwrite = False,
     settings: Settings = None,
@@ -56,8 +65,11 @@ def _compile(
     compiled = compile_and_warn(spec, settings)
     module = out / f"{spec.stem}.py"
     files = [(module, compiled.code, MODULE)]
-    if emit:
+    if emit == Emit.IR:
         files.append((module.with_suffix(".json"), compiled.blueprint.to_json(), BLUEPRINT))
+    if emit == Emit.LOWERED:
+        lowered = dump(optimized(lower(compiled.blueprint)))
+        files.append((module.with_suffix(".lowered"), lowered, LOWERED))
     for path, _, kind in files:
         writer.check(path, kind)
     verdict = "not checked"

@@ -1,4 +1,4 @@
-"""A plan to the text of a standalone module."""
+"""A module of the IR to the text of a standalone Python module."""
 
 from gdldsl.codegen.emitter import emit
 

@@ -1,68 +1,181 @@
-"""Renders a plan, and links it with the runtime into one module."""
+"""Writes a module of the IR as classes, and links them with the runtime into one file."""
 
-import re
 import textwrap
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from gdldsl import ir
 from gdldsl.codegen import linker
-from gdldsl.codegen.wrapping import INDENT, WIDTH, wrapped
+from gdldsl.codegen.bodies import Body
+from gdldsl.codegen.expressions import Expressions
+from gdldsl.codegen.layout import INDENT, WIDTH, Code, brackets, code, lines, statement
 from gdldsl.files.modules import with_header
-from gdldsl.lowering.plan import USER_MARK, Binding, ModuleClass, Plan
+from gdldsl.ir.terms import Infix, Keyed, Lookup, Name, Repeated, Term, apply
 
-MARKED = re.compile(rf"(?<!\w){USER_MARK}")
-
-
-def _statement(binding: Binding, operator: str = " = ") -> str:
-    code = binding.name + operator + binding.code if binding.name else binding.code
-    return f"{code}  # {binding.comment}" if binding.comment else code
+METHOD = 2 * INDENT
+DERIVATIVES = "_derivatives"
 
 
-def _docstring(module: ModuleClass) -> str:
-    lines = textwrap.wrap(
-        f'"""{module.summary}', WIDTH - 4, initial_indent=INDENT, subsequent_indent=INDENT
+class Class(NamedTuple):
+    """Its `sections` are lists of lines, with an empty line between two."""
+
+    name: str
+    base: str
+    sections: list[list[str]]
+
+
+def emit(module: ir.Module) -> str:
+    """The module's text. A helper that has the same name as something in the spec gets a `_`."""
+    return _Emitter(module).text()
+
+
+class _Emitter:
+    def __init__(self, module: ir.Module) -> None:
+        public = {module.name, *module.arguments, *module.outputs, *module.blocks}
+        renamed = {name: f"_{name}" for name in public if linker.is_taken(name)}
+        hints = {
+            x.hint for each in module.model.functions() for x in (*each.parameters, *each.body)
+        }
+        self.module, self.namer = module, ir.Namer([*public, *hints], linker.is_taken)
+        self.expressions = Expressions(module.listed, self.namer, renamed)
+        self.classes: list[Class] = []
+        self.class_of: dict[ir.Function, str] = {}
+
+    def text(self) -> str:
+        *callees, model = self.module.model.functions()
+        distinct: list[tuple[str, list[list[str]]]] = []
+        for function in callees:
+            made = function.hint, self._sections(function)
+            if made not in distinct:
+                distinct.append(made)
+                name = self.namer.fresh(function.hint)
+                self.classes.append(Class(name, self.expressions.name("nn.Module"), made[1]))
+            self.class_of[function] = self.classes[distinct.index(made)].name
+        sections = self._sections(model)
+        self.classes.append(Class(self.module.name, self.expressions.name("nn.Module"), sections))
+        used = self.expressions
+        definitions, imports = linker.link(used.globals, used.attributes, used.renamed)
+        constants = [
+            statement([name], " = ", [value], "") for name, value in used.constants.items()
+        ]
+        text = _templates().get_template("module.py.jinja")
+        return with_header(
+            text.render(
+                name=self.module.name,
+                imports=linker.import_lines(imports),
+                library=definitions.values(),
+                constants=[line for each in constants for line in each],
+                classes=self.classes,
+            )
+        )
+
+    def _sections(self, function: ir.Function) -> list[list[str]]:
+        is_model = function is self.module.model
+        sections = [
+            _docstring(function.summary, self.module.details if is_model else ()),
+            list(self._block_sizes()) if is_model else [],
+            list(self._constructor(function)) if function.members else [],
+            list(self._forward(function, is_model)),
+        ]
+        return [section for section in sections if section]
+
+    def _block_sizes(self) -> Iterator[str]:
+        blocks = self.module.blocks.items()
+        for place, kind in enumerate(("features", "widths") if blocks else ()):
+            target = f"external_{kind}: {self.expressions.name('ClassVar')}[dict[str, int]]"
+            sizes = Keyed(tuple((name, sizes[place]) for name, sizes in blocks))
+            yield from statement([target], " = ", [self.expressions(sizes)], INDENT)
+
+    def _constructor(self, function: ir.Function) -> Iterator[str]:
+        blocks = (
+            self.module.blocks
+            if function is self.module.model
+            else ["block"][: bool(function.block)]
+        )
+        parameters = [code(f"{block}: {self.expressions.name('nn.Module')}") for block in blocks]
+        yield from _signature("__init__", parameters, code("None"))
+        yield f"{METHOD}super().__init__()"
+        for member in function.members:
+            built = self.expressions(self._built(member))
+            yield from statement([f"self.{member.name}"], " = ", [built], METHOD)
+
+    def _built(self, member: ir.Member) -> Term:
+        if (callee := member.callee) is None:
+            return member.constructor
+        one = apply(code(self.class_of[callee]), *([code(callee.block)] if callee.block else []))
+        return apply("nn.ModuleList", Repeated(one, member.count)) if member.count else one
+
+    def _forward(self, function: ir.Function, is_model: bool) -> Iterator[str]:
+        module, has_outputs = self.module, is_model and len(function.results) > 1
+        body = Body(function, self.expressions, self.expressions.renamed.values(), fixed=is_model)
+        returns = self._outputs_class() if has_outputs else self._annotation(function.results)
+        parameters = [self._parameter(body.variables[p], p, is_model) for p in function.parameters]
+        optional = [at for at, each in enumerate(module.arguments.values()) if each.optional]
+        if is_model and optional:
+            parameters.insert(optional[0], code("*"))
+        yield from _signature("forward", parameters, returns)
+        indent = METHOD
+        if is_model and module.takes_derivatives:
+            yield f"{indent}with {self.expressions.name('Derivatives')}() as {DERIVATIVES}:"
+            indent += INDENT
+        yield from body.lines(indent, module.opening)
+        results = body.results()
+        if has_outputs:
+            results = [
+                self.expressions(apply(returns, **dict(zip(module.outputs, results, strict=True))))
+            ]
+        yield from statement([], "return ", results, indent)
+
+    def _parameter(self, name: str, parameter: ir.Value, is_model: bool) -> Code:
+        if not is_model:
+            return code(f"{name}: ", self._annotation([parameter]))
+        annotation, is_optional = self.module.arguments[name]
+        if is_optional:
+            return code(f"{name}: ", self.expressions(Infix("|", annotation, None)), " = None")
+        return code(f"{name}: ", self.expressions(annotation))
+
+    def _annotation(self, values: Sequence[ir.Value]) -> Code:
+        kinds = [
+            Name(x.type.kind if isinstance(x.type, ir.Structure) else "Tensor") for x in values
+        ]
+        return self.expressions(
+            kinds[0] if len(kinds) == 1 else Lookup(code("tuple"), tuple(kinds))
+        )
+
+    def _outputs_class(self) -> Code:
+        fields, tensor = list[str](), self.expressions.name("Tensor")
+        for name, shape in self.module.outputs.items():
+            comment = f"type: ignore[assignment]  # {shape}" if hasattr(tuple, name) else shape
+            fields += statement([name], ": ", [code(tensor)], INDENT, comment)
+        name = self.namer.fresh(f"{self.module.name}Outputs")
+        self.classes.append(Class(name, self.expressions.name("NamedTuple"), [fields]))
+        return code(name)
+
+
+def _signature(name: str, parameters: Sequence[Code], returns: Code) -> list[str]:
+    given = brackets("()", [code("self"), *parameters])
+    return lines(code(f"def {name}", given, f" -> {returns.text}:"), INDENT)
+
+
+def _docstring(summary: str, details: Sequence[str]) -> list[str]:
+    found = textwrap.wrap(
+        f'"""{summary}', WIDTH - 4, initial_indent=INDENT, subsequent_indent=INDENT
     )
-    for detail in module.details:
-        indent = INDENT * (1 + detail.startswith(" "))
-        lines += [""] * (indent == INDENT)
-        lines += textwrap.wrap(
+    for detail in details:
+        is_item = detail.startswith(" ")
+        indent = METHOD if is_item else INDENT
+        found += [] if is_item else [""]
+        found += textwrap.wrap(
             detail.strip(), WIDTH - 1, initial_indent=indent, subsequent_indent=indent + INDENT
         )
-    return "\n".join(lines).lstrip() + ('"""' if len(lines) == 1 else f'\n{INDENT}"""')
+    return [f'{found[0]}"""'] if len(found) == 1 else [*found, f'{INDENT}"""']
 
 
 @cache
 def _templates() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters |= {"statement": _statement, "docstring": _docstring}
-    return environment
-
-
-def emit(plan: Plan) -> str:
-    """The module's text. A helper that has the same name as something in the spec gets a `_`."""
-    model = _templates().get_template("model.py.jinja").render(plan._asdict())
-    definitions, imports = linker.link(linker.names_in(model))
-    library = "\n\n\n".join(definitions.values())
-    taken = set(re.findall(rf"(?<!\w){USER_MARK}(\w+)", model)) & {*definitions, *imports}
-    for name in sorted(taken):
-        pattern = re.compile(rf"(?<![\w.`]){name}\b")
-        library, model = (pattern.sub(f"_{name}", text) for text in (library, model))
-        if name in imports:
-            imports[f"_{name}"] = imports.pop(name)
-    lines = (line for each in MARKED.sub("", model).split("\n") for line in wrapped(each))
-    return with_header(
-        _templates()
-        .get_template("module.py.jinja")
-        .render(
-            name=MARKED.sub("", plan.name),
-            imports=linker.import_lines(imports),
-            library=library,
-            model="\n".join(lines),
-        )
-    )
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True)

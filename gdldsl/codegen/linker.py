@@ -1,7 +1,6 @@
 """Copies the definitions and methods of the runtime that a model reaches."""
 
 import ast
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -12,7 +11,6 @@ from typing import NamedTuple
 from gdldsl.blueprint.names import MODULE_ATTRIBUTES
 
 RUNTIME = Path(__file__).resolve().parents[1] / "runtime"
-NAME_IN_CODE = re.compile(r'""".*?"""|"[^"\n]*"|#[^\n]*|\.\w+|(\w+)', re.DOTALL)
 # The methods that torch calls, although no code of the module names them.
 CALLED_BY_TORCH = MODULE_ATTRIBUTES | {"backward", "jvp", "setup_context", "vmap"}
 
@@ -87,9 +85,15 @@ def _home(name: str) -> str | None:
     return next((module for module in likely if name in parsed(module).definitions), None)
 
 
-def names_in(code: str) -> list[str]:
-    """The identifiers that are no attributes. Walking a syntax tree is much slower."""
-    return list(dict.fromkeys(filter(None, NAME_IN_CODE.findall(code))))
+@cache
+def is_taken(name: str) -> bool:
+    """Whether a module's library may define or import `name`."""
+    spellings = f"import {name}", f", {name}", f" as {name}"
+    heads = ((module, text.partition("\n\n\n")[0]) for module, text in runtime_texts().items())
+    likely = (module for module, head in heads if any(each in head for each in spellings))
+    return (
+        name in MODEL_IMPORTS or bool(_home(name)) or any(name in parsed(m).imports for m in likely)
+    )
 
 
 def _optional_methods(definition: ast.stmt) -> list[ast.FunctionDef]:

@@ -59,12 +59,12 @@ class Document:
         analysed, program = self.analysed, None
         try:
             program = Program(analysed.blueprint)
-            plan = lower_program(program)
+            module = lower_program(program)
         except Refusal as refusal:
             return Derived(analysed.warnings + analysed.diagnostics([refusal]), program)
         errors, unheard = unread_operands(analysed, program.ignored)
-        warnings = analysed.warnings + unheard + analysed.diagnostics(plan.warnings)
-        return Derived(errors or warnings, program, plan.group)
+        warnings = analysed.warnings + unheard + analysed.diagnostics(module.warnings)
+        return Derived(errors or warnings, program, module.group)
 
     @cached_property
     def program(self) -> Program | None:

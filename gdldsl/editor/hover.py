@@ -10,7 +10,7 @@ from gdldsl.blueprint.names import batch_argument
 from gdldsl.editor.document import Document
 from gdldsl.editor.outline import Outline, Place, Statement
 from gdldsl.editor.reference import KEYWORDS, Entry, call_entry, parameters_of, train_options
-from gdldsl.lowering.descriptions import field_shape
+from gdldsl.lowering.descriptions import field_shape, part_shape
 from gdldsl.lowering.program import Program
 from gdldsl.syntax.errors import FORMS
 
@@ -90,8 +90,9 @@ def _parts(program: Program, stage: Stage) -> Iterator[str]:
     for part in stage.parts:
         contents = " and ".join(map(str, part.contents))
         # Only what an output needs is lowered, and so has a width.
-        shape = program.shapes.get((stage.name, part.site))
-        yield f"`{shape}`: " * bool(shape) + f"{contents} on {part.site}."
+        held = program.module.contents.get((stage.name, part.site))
+        shape = f"`{part_shape(program, part, held)}`: " if held else ""
+        yield f"{shape}{contents} on {part.site}."
 
 
 def _domain(name: str, domain: Domain) -> str:

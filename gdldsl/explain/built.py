@@ -1,4 +1,4 @@
-"""A spec with all that the compiler made of it: the lowering's records, the plan and the model."""
+"""A spec with all that the compiler made of it: the lowering's records, the IR and the model."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,8 +11,8 @@ from gdldsl.check.harness.weights import load
 from gdldsl.compiler import Compiled
 from gdldsl.diagnostics import Span
 from gdldsl.lowering.model import lower_program
-from gdldsl.lowering.plan import ModuleClass, user
 from gdldsl.lowering.program import Program
+from gdldsl.passes import optimized
 
 
 @contextmanager
@@ -40,7 +40,7 @@ class Built:
     def __init__(self, compiled: Compiled, weights: Mapping[str, Tensor] | None = None) -> None:
         self.compiled, self.blueprint, self.weights = compiled, compiled.blueprint, weights
         self.program = Program(self.blueprint)
-        self.plan = lower_program(self.program)
+        self.lowered = optimized(lower_program(self.program))
         self.stages = [stage for stage in self.blueprint.stages if stage.built]
         with seeded():
             self.model = self.instance()
@@ -49,7 +49,7 @@ class Built:
             load(self.model, own, Span(self.blueprint.name))
 
     def instance(self) -> nn.Module:
-        blocks = {name: Placeholder(width) for name, (_, width) in self.program.blocks.items()}
+        blocks = {name: Placeholder(width) for name, (_, width) in self.lowered.blocks.items()}
         model = self.compiled.model_class()(**blocks).eval().requires_grad_(False)
         for module in model.modules():
             if hasattr(module, "_checks_bound"):  # the graphs here serve only to count and draw
@@ -65,10 +65,3 @@ class Built:
         children = dict((self.model if model is None else model).named_children())
         names = (stage.name for stage in self.stages)
         return {name: children[attribute(name)] for name in names if attribute(name) in children}
-
-    def planned(self, module: nn.Module) -> Iterator[tuple[nn.Module, ModuleClass]]:
-        """The modules within `module` that the plan spells out, each with its class there."""
-        classes = {each.name: each for each in self.plan.classes}
-        for inner in module.modules():
-            if found := classes.get(user(type(inner).__name__)):
-                yield inner, found

@@ -22,7 +22,8 @@ from gdldsl.explain.maps import parameters
 from gdldsl.explain.sizes import NEIGHBOURS, Sizes, sides, unit
 from gdldsl.explain.tally import Measure, Tally
 from gdldsl.explain.words import rounded
-from gdldsl.lowering.hidden import DEFAULT_WIDTH
+from gdldsl.lowering.maps.hidden import DEFAULT_WIDTH
+from gdldsl.lowering.program import features_of
 
 ROWS = 8  # of each set, in two samples
 REAL_WORK, MOST_WORK = 2e9, 2e10  # beyond these, only shapes are computed, and nothing at all
@@ -112,22 +113,22 @@ def work_of(built: Built, sizes: Sizes) -> int:
     for stage in built.stages:
         operation, parts = stage.operation, stage.built_parts
         weights = parameters(modules[stage.name]) if stage.name in modules else 0
-        averaging = getattr(program.lowered.get(stage.name), "averaging", None)
+        state = built.lowered.states.get(stage.name)
         own = (Port(stage.name, part) for part in parts)
         for port in (*operation.reads(program.context, parts), *own):
-            value, rows = program.value(port), sizes.of(port.site.rows)
+            value, rows = program.contents(port), sizes.of(port.site.rows)
             elements, grid = (
                 domains.elements(working_site(port.part)),
                 program.unsized_classes(value),
             )
-            numbers = value.features * (sizes.of(grid) if grid and not port.part.by_element else 1)
+            numbers = features_of(value) * (
+                sizes.of(grid) if grid and not port.part.by_element else 1
+            )
             if isinstance(operation, Local):
                 heard = _compared(operation, operation.wiring(program.context), elements)
                 numbers += (operation.width or DEFAULT_WIDTH) * heard
                 rows **= operation.order
-            work += (
-                rows * elements * (averaging.order if averaging else 1) * (weights + 100 * numbers)
-            )
+            work += rows * elements * (state.copies if state else 1) * (weights + 100 * numbers)
     return work
 
 

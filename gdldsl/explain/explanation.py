@@ -15,7 +15,6 @@ from gdldsl.explain.costs import Costs, Count, costs_of
 from gdldsl.explain.features import Features, features_of, state_of
 from gdldsl.explain.maps import parameters
 from gdldsl.explain.reach import Reaches, Step
-from gdldsl.explain.rewrites import rewrites_of
 from gdldsl.explain.sizes import Sizes
 from gdldsl.explain.symmetry import Symmetry, symmetry_of
 from gdldsl.lowering.descriptions import field_shape, stage_summary
@@ -133,7 +132,7 @@ def _stage(
         unshared=costs.of(name, "unshared"),
         multiply_adds=costs.of(name, "multiply_adds"),
         aggregated=costs.of(name, "aggregated"),
-        rewrites=() if module is None else rewrites_of(built, module),
+        rewrites=tuple(entry.text for entry in built.lowered.log if entry.stage == stage.name),
     )
 
 
@@ -150,7 +149,7 @@ def _definition(stage: Stage) -> str:
 
 def _notes(built: Built, costs: Costs) -> tuple[str, ...]:
     notes = [warning.message for warning in built.compiled.warnings]
-    for name, (features, width) in built.program.blocks.items():
+    for name, (features, width) in built.lowered.blocks.items():
         notes.append(
             f"the block `{name}` maps {features:,} numbers to {width:,}; its own parameters and "
             "cost are not counted"

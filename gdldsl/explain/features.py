@@ -11,9 +11,9 @@ from gdldsl.blueprint.networks import working_site
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.diagnostics import counted
 from gdldsl.explain.symmetry import group_words
-from gdldsl.lowering import streams
+from gdldsl.ir import Content
 from gdldsl.lowering.descriptions import part_shape
-from gdldsl.lowering.program import Content, Program
+from gdldsl.lowering.program import Program
 from gdldsl.runtime.layouts import Index, Layout
 
 
@@ -29,25 +29,25 @@ class Features:
 
 
 def features_of(program: Program, name: str, part: Part) -> Features:
-    value = program.values[name, part.site]
+    contents = program.module.contents[name, part.site]
     types = (_type(c) if isinstance(c, Typed) else "learned features" for c in part.contents)
-    words = _representation(program, value.contents)
-    shape = part_shape(program, part, value)
-    return Features(part.site.domains, " + ".join(types), words, shape, value.features)
+    words = _representation(program, contents)
+    shape = part_shape(program, part, contents)
+    return Features(
+        part.site.domains, " + ".join(types), words, shape, sum(each.features for each in contents)
+    )
 
 
 def state_of(program: Program, stage: Stage) -> str | None:
     """The representation between the layers of a `local`."""
-    lowered = program.lowered.get(stage.name)
-    layouts = getattr(lowered, "layouts", None)
-    if not layouts:
+    if (state := program.module.states.get(stage.name)) is None:
         return None
     wanted = [working_site(part) for part in stage.built_parts]
-    state = layouts[next(site for site in [*wanted, *layouts] if site in layouts)]
-    moving = (streams.packed(state, kind) for kind in getattr(lowered, "kinds", ()))
-    words = _representation(program, map(Content, [state, *moving]))
-    averaging = getattr(lowered, "averaging", None)
-    return f"{words}, once for each of {averaging.order:,} group elements" if averaging else words
+    site = next(site for site in [*wanted, *state.layouts] if site in state.layouts)
+    words = _representation(program, map(Content, state.layouts[site]))
+    return words + (
+        f", once for each of {state.copies:,} group elements" if state.copies > 1 else ""
+    )
 
 
 def _type(typed: Typed) -> str:

@@ -3,18 +3,17 @@
 A generated module holds its own copy of the runtime, so a map is known by its attributes.
 """
 
-import ast
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from torch import nn
 
+from gdldsl.blueprint.names import attribute
 from gdldsl.explain.built import Built
-from gdldsl.lowering.modules import Pairs
-from gdldsl.lowering.plan import USER_MARK
+from gdldsl.lowering.maps.modules import Pairs
 from gdldsl.runtime.layouts import Layout
 from gdldsl.runtime.sharing import Sharing
 from gdldsl.runtime.spectral.response import is_filter
@@ -41,34 +40,26 @@ def parameters(module: nn.Module) -> int:
     return sum(each.numel() for each in module.parameters())
 
 
-def linear_maps(built: Built, stage: nn.Module) -> Iterator[LinearMap]:
-    """Those that the plan makes for a stage. An `external` block is not looked into."""
+def linear_maps(built: Built, name: str, stage: nn.Module) -> Iterator[LinearMap]:
+    """Those that lowering made for a stage. An `external` block is not looked into."""
     paths = {module: path for path, module in stage.named_modules()}
-    for owner, planned in built.planned(stage):
-        for member in planned.members:
-            held: Any = getattr(owner, member.name, None)
-            # A filter, and a window with a kernel for each cell, hold their maps one level down.
-            inner = [*held.maps] if is_filter(held) else [getattr(held, "linear", None)]
-            for module in (held, *inner):
-                if isinstance(module, nn.Embedding):
-                    yield LinearMap(paths[module], module, *module.weight.shape)
-                elif isinstance(module, nn.Linear):
-                    fan_in = module.in_features + (module.bias is not None)
-                    yield LinearMap(paths[module], module, fan_in, module.out_features)
-                elif module is not None and hasattr(getattr(module, "linear", None), "tying"):
-                    yield _tied(built, paths[module], module, member.code)
+    members = {path: member for path, _, member in built.lowered.members()}
+    for path, held in stage.named_modules(prefix=attribute(name)):
+        if (member := members.get(path)) is None or member.name == "block":
+            continue
+        # A filter, and a window with a kernel for each cell, hold their maps one level down.
+        inner = [*held.maps] if is_filter(held) else [getattr(held, "linear", None)]
+        for module in (held, *inner):
+            if isinstance(module, nn.Embedding):
+                yield LinearMap(paths[module], module, *module.weight.shape)
+            elif isinstance(module, nn.Linear):
+                fan_in = module.in_features + (module.bias is not None)
+                yield LinearMap(paths[module], module, fan_in, module.out_features)
+            elif member.map and hasattr(getattr(module, "linear", None), "tying"):
+                yield _tied(paths[module], module, member.map.across, member.map.graphs)
 
 
-def _tied(built: Built, path: str, module: Any, code: str) -> LinearMap:
-    """`code` constructs the map, and says along which axes an element reads others."""
-    given = {n.arg: n.value for n in ast.walk(ast.parse(code)) if isinstance(n, ast.keyword)}
-    across = [_name(each) for each in getattr(given.get("across"), "elts", ())]
-    graphs = {}
-    if isinstance(named := given.get("graphs"), ast.Dict):
-        constants = {each.name: each.code for each in built.plan.constants}
-        for key, value in zip(named.keys, named.values, strict=True):
-            graphs[_name(key)] = ast.literal_eval(constants[ast.unparse(value)])
-
+def _tied(path: str, module: Any, across: Sequence[str], graphs: Mapping[str, Pairs]) -> LinearMap:
     source, target = module.linear.source, module.linear.target
     fan_in = Fraction(math.prod(index.size for index in source.indices))
     for here, _ in Sharing(source, target, {*across, *graphs}, False).pairs:
@@ -90,8 +81,3 @@ def _joined_share(name: str, pairs: Pairs, source: Layout, target: Layout) -> Fr
         near[b].add(a)
     heard = (set().union(*each) for each in itertools.product(near, repeat=len(written)))
     return Fraction(sum(len(each) ** len(read) for each in heard), math.prod(read + written))
-
-
-def _name(node: ast.expr | None) -> str:
-    assert node is not None
-    return str(ast.literal_eval(node)).removeprefix(USER_MARK)

@@ -26,7 +26,7 @@ class Symmetry:
 
 def symmetry_of(built: Built) -> Symmetry:
     lines = tuple(map(line_name, built.blueprint.symmetries))
-    return Symmetry(built.plan.group, lines, tuple(_factors(built)))
+    return Symmetry(built.lowered.group, lines, tuple(_factors(built)))
 
 
 def group_words(name: str, order: int | None) -> str:

@@ -53,7 +53,7 @@ class Tally(Watcher):
     def run(self) -> "Tally":
         with ExitStack() as stack:
             for name, module in self.built.modules(self.model).items():
-                maps = list(linear_maps(self.built, module))
+                maps = list(linear_maps(self.built, name, module))
                 stack.enter_context(module.register_forward_pre_hook(partial(self._enter, name)))
                 stack.enter_context(module.register_forward_hook(partial(self._leave, name, maps)))
                 for each in maps:
@@ -118,7 +118,7 @@ class Tally(Watcher):
         self.stage, cells = None, self._cells(name)
         self.marks.append(torch._C._autograd._get_sequence_nr())
         rows = min(len(each) for each in (result if isinstance(result, tuple) else [result]))
-        is_averaged = getattr(self.built.program.lowered[name], "averaging", None)
+        is_averaged = name in (states := self.built.lowered.states) and states[name].copies > 1
         others = parameters(module) - sum(parameters(each.module) for each in maps)
         self.ordinary[name], self.counts[name, "unshared"] = others, [others]
         for each in maps:

@@ -15,6 +15,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export.signature import neighbour_lists
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
+from gdldsl.passes import optimized
 from gdldsl.runtime.geometry.lists import listed_nearest, listed_periodic_radius, listed_radius
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.segments import Segments
@@ -50,7 +51,7 @@ class Traceable:
     ) -> None:
         self.blueprint, self.lists = blueprint, neighbour_lists(blueprint)
         # The comment makes it a module of its own, in which the searches can be replaced.
-        code = emit(lower(blueprint)) + "# to export\n"
+        code = emit(optimized(lower(blueprint))) + "# to export\n"
         model = model_class(code, blueprint.name)(**copy.deepcopy(dict(blocks)))
         model.load_state_dict(trained.state_dict())
         self.model = model.eval().requires_grad_(False)

@@ -1,4 +1,4 @@
-"""A blueprint to a plan of runtime calls."""
+"""A blueprint to the naive form of the IR: each message is computed on its edge."""
 
 from gdldsl.lowering.model import lower
 

@@ -1,50 +1,103 @@
 """Lowers `linear` and readouts: a sum of independent maps, so no parameter is redundant."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from gdldsl import ir
 from gdldsl.algebra.grids import ConvolvedGrid, window_taps
 from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, Linear, working_site
+from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.wiring import Filter
+from gdldsl.blueprint.wiring import Broadcast, Filter, Relation, Wiring
 from gdldsl.diagnostics import Code, Refusal, listing
-from gdldsl.lowering import maps, positions, spectra, streams
-from gdldsl.lowering.cells import cell_axis, grids_of, moved, without_cells
-from gdldsl.lowering.modules import Module, Reach
+from gdldsl.lowering.links import receive, relation_name
+from gdldsl.lowering.local import spectra, streams
+from gdldsl.lowering.maps import positions
+from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
+from gdldsl.lowering.maps.linear import linear
+from gdldsl.lowering.maps.modules import Reach, Tied
+from gdldsl.lowering.network import NetworkStage, Result
 from gdldsl.lowering.operands import Piece
-from gdldsl.lowering.plan import call, joined
-from gdldsl.lowering.program import Content, Program, Value
-from gdldsl.lowering.stage import NetworkStage
+from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout
 
 
 class Term(NamedTuple):
-    """A piece, and a linear move from its rows to the stage's, which commutes with the map."""
+    """A map of `piece`. If it is on edges, `into` is their graph; a `filter` replaces the map."""
 
     name: str
     piece: Piece
-    carry: Callable[[str], str]
     is_own: bool = False
-    carry_first_below: float = 0  # the move comes first if the piece is this narrow, relatively
-    filter: Filter | None = None  # it takes the place of the map
+    into: ir.Value | None = None
+    filter: Filter | None = None
 
 
-def _calling(function: str, argument: str) -> Callable[[str], str]:
-    return lambda code: call(function, code, argument)
+class _Terms:
+    """All that one part of a `linear` reads."""
+
+    def __init__(self, network: NetworkStage, affine: Affine, wiring: Wiring, part: Part) -> None:
+        self.network, self.scope, self.wiring = network, network.scope, wiring
+        self.site, self.found = working_site(part), list[Term]()
+        filters, own = wiring.filters_into(self.site), affine.own(wiring, part)
+        if len(filters) > 1:
+            message = (
+                "`linear` takes one `spectrum`: two would each have a map of the element itself"
+            )
+            raise Refusal(Code.BAD_LOCALITY, message, "add two `linear` stages, or use `local`")
+        filtered = [port for port in own if filters and port.site.rows == self.site.rows]
+        for piece in self._pieces(filtered):
+            self.found.append(Term(f"filter_{piece.name}", piece, filter=filters[0]))
+        for piece in self._pieces(port for port in own if port not in filtered):
+            x = self.scope.gather(piece.value, piece.rows, self.site.rows)
+            self.found.append(Term(f"from_{piece.name}", piece._replace(value=x), is_own=True))
+        receive(self, wiring, self.site)
+        for end, rows in dict.fromkeys((end, other.rows) for end, other in wiring.ends(self.site)):
+            side, graph = ir.SIDES[end], self.scope.arguments.graph(wiring.between_ends(self.site))
+            self._add(f"from_{side}_", rows, partial(ir.at_end, graph=graph, side=side))
+
+    def along(self, relation: Relation) -> None:
+        stem, graph = f"along_{relation_name(relation)}_", self.scope.arguments.graph(relation)
+        self._add(stem, relation.sender, lambda x: ir.at_end(x, graph, "source"), graph)
+        for piece in self._pieces(self.wiring.edge_fields(relation)):
+            self.found.append(Term(stem + piece.name, piece, into=graph))
+
+    def filtered(self, where: Filter) -> None:
+        """It has taken the place of the element's own map."""
+
+    def everywhere(self, link: Broadcast) -> None:
+        def summed(x: ir.Value) -> ir.Value:
+            total = ir.segment("sum", x, self.scope.arguments.owners(link.sender, link.owner))
+            return self.scope.gather(total, link.owner, self.site.rows)
+
+        self._add("from_all_", link.sender, summed)
+
+    def _add(
+        self,
+        stem: str,
+        rows: str | None,
+        carried: Callable[[ir.Value], ir.Value],
+        into: ir.Value | None = None,
+    ) -> None:
+        for piece in self._pieces(port for port in self.network.ports if port.site.rows == rows):
+            moved = piece._replace(value=carried(piece.value))
+            self.found.append(Term(stem + piece.name, moved, into=into))
+
+    def _pieces(self, ports: Iterable[Port]) -> list[Piece]:
+        return [piece for port in ports for piece in self.network.operands.pieces(port)]
 
 
 class AffineStage(NetworkStage):
-    def __init__(self, program: Program, stage: Stage, affine: Affine) -> None:
-        wiring = affine.wiring(program.context)
+    def __init__(self, scope: Scope, stage: Stage, affine: Affine) -> None:
+        wiring = affine.wiring(scope.program.context)
         # A shift under a sum would add the number of neighbours, which no affine map sees.
         sums = wiring.relations or wiring.filters or any(map(wiring.broadcasts_into, wiring.sites))
-        super().__init__(program, stage, centre=affine.bias and not sums)
-        self.affine, self.wiring = affine, affine.wiring(program.context, self.parts)
+        super().__init__(scope, stage, centre=affine.bias and not sums)
+        self.affine, self.wiring = affine, affine.wiring(scope.program.context, self.parts)
         self.reach, self.is_complete = Reach.of(self.wiring), isinstance(affine, Linear)
         if self.is_complete:
             states = [Layout(self.group.axes(site), 1) for site in self.sites]
@@ -54,7 +107,7 @@ class AffineStage(NetworkStage):
     def _check_complete(self, grid: ConvolvedGrid) -> None:
         """On a grid that is not placed, it is a convolution, which must be all that there is."""
         name, width = grid.name, self.reach.windows.get(grid.name, 1)
-        scale, remedy = self.unit.scale(name), "use `local`"
+        scale, remedy = self.scope.scale(name), "use `local`"
         span = (width - 1) * grid.sampling(scale).dilation + 1
         fits = min((n if grid.grid.wrap else 2 * n - 1 for n in grid.shape(scale)), default=span)
         if grid.is_placed:
@@ -65,7 +118,7 @@ class AffineStage(NetworkStage):
             reason = "which has neither a shift, nor a fixed size with exact moves"
             remedy += f", or declare `shift({name})`"
         elif name in self.reach.whole:
-            reason, remedy = "if each cell hears all others", "use `local`, or a `window`"
+            reason, remedy = "if each cell reads all others", "use `local`, or a `window`"
         elif span > fits:
             reason, remedy = "with a window wider than the grid", "use a narrower window"
         else:
@@ -88,22 +141,22 @@ class AffineStage(NetworkStage):
         source, target = (without_cells(side, shared) for side in (source, target))
         return has_maps(source._replace(axes=(*taps, *source.axes)), target)
 
-    def lower(self) -> list[tuple[str, Value]]:
+    def lower(self) -> list[Result]:
         results = []
         for part in self.parts:
-            terms = list(self._terms(part))
+            terms = _Terms(self, self.affine, self.wiring, part).found
             if self.stage.lands_in:
                 heads = self.heads(part)
                 self._check_connected(terms, heads)
-                codes = [self._sum(terms, part, head) for head in heads]
-                results.append(self.landed(part, codes, centre=self.affine.bias))
+                sums = [self._sum(terms, part, head) for head in heads]
+                results.append(self.projected(part, sums, centre=self.affine.bias))
             else:
-                hears = not all(term.is_own for term in terms)
-                layout = self.hidden_layout(part.site, self.affine.width, hears)
+                reads_rows = not all(term.is_own for term in terms)
+                layout = self.hidden_layout(part.site, self.affine.width, reads_rows)
                 results.append(self._learned(terms, part, layout))
         return results
 
-    def _learned(self, terms: list[Term], part: Part, layout: Layout) -> tuple[str, Value]:
+    def _learned(self, terms: list[Term], part: Part, layout: Layout) -> Result:
         """Scalars, and as much of each kind that flows as the terms can give."""
         kinds = streams.kinds_up_to(self.group, streams.degrees(self.group, self.read))
         targets = [
@@ -112,69 +165,27 @@ class AffineStage(NetworkStage):
             if any(has_maps(term.piece.layout, target) for term in terms)
             or (target == layout and (self.affine.bias or not kinds))
         ]
-        codes = [self._sum(terms, part, target) for target in targets or [layout]]
-        return joined(codes), Value(tuple(map(Content, targets)))
+        sums = [self._sum(terms, part, target) for target in targets or [layout]]
+        return Result(ir.joined(sums), tuple(map(ir.Content, targets)))
 
     def _check_connected(self, terms: list[Term], heads: list[Layout]) -> None:
-        target = heads[0]
-        heard = {term.piece.name for term in terms if self._connects(term.piece.layout, target)}
-        lost = dict.fromkeys(term.piece.name for term in terms if term.piece.name not in heard)
+        target, pieces = heads[0], [term.piece for term in terms]
+        read = {piece.name for piece in pieces if self._connects(piece.layout, target)}
+        lost = dict.fromkeys(piece.name for piece in pieces if piece.name not in read)
         message = (
             f"the symmetry allows no linear map from {listing(lost) or 'these fields'} "
             f"to `{self.stage.lands_in}`"
         )
         remedy = "use `local`, which can multiply fields with each other"
-        if not heard and not (self.affine.bias and self._connects(Layout((), 1), target)):
+        if not read and not (self.affine.bias and self._connects(Layout((), 1), target)):
             raise Refusal(Code.FORCED_ZERO, message, remedy)
-        pieces = (term.piece for term in terms)
-        heard |= {p.name for p in pieces for extra in heads[1:] if self._connects(p.layout, extra)}
-        unheard = (port for port in self.ports if self.operands.name(port) in lost.keys() - heard)
-        self.program.ignored[self.stage.name].update(unheard)
+        read |= {p.name for p in pieces for extra in heads[1:] if self._connects(p.layout, extra)}
+        unread = (p for p in self.ports if self.program.name(p.name, p.site) in lost.keys() - read)
+        self.program.ignored[self.stage.name].update(unread)
 
-    def _on_rows(self, rows: str | None) -> list[Piece]:
-        ports = (port for port in self.ports if port.site.rows == rows)
-        return [piece for port in ports for piece in self.operands.pieces(port)]
-
-    def _terms(self, part: Part) -> Iterator[Term]:
-        site, wiring, unit = working_site(part), self.wiring, self.unit
-        carry: Callable[[str], str]
-        filters, own = wiring.filters_into(site), self.affine.own(wiring, part)
-        if len(filters) > 1:
-            message = (
-                "`linear` takes one `spectrum`: two would each have a map of the element itself"
-            )
-            raise Refusal(Code.BAD_LOCALITY, message, "add two `linear` stages, or use `local`")
-        filtered = [port for port in own if filters and port.site.rows == site.rows]
-        for piece in (piece for port in filtered for piece in self.operands.pieces(port)):
-            yield Term(f"filter_{piece.name}", piece, str, filter=filters[0])
-        for port in (port for port in own if port not in filtered):
-            for piece in self.operands.pieces(port):
-                carry = partial(unit.spread, source=piece.rows, target=site.rows)
-                yield Term(f"from_{piece.name}", piece, carry, is_own=True)
-        for relation in wiring.relations_into(site):
-            stem = f"along_{relation.edges}{'_reversed' * relation.backwards}_"
-            for piece in self._on_rows(relation.sender):
-                carry = _calling("sum_neighbours", unit.graph(relation))
-                yield Term(stem + piece.name, piece, carry, carry_first_below=1)
-            for port in wiring.edge_fields(relation):
-                for piece in self.operands.pieces(port):
-                    carry = _calling("segment_sum", f"{unit.graph(relation)}.target")
-                    yield Term(stem + piece.name, piece, carry, carry_first_below=math.inf)
-        for link in wiring.broadcasts_into(site):
-            for piece in self._on_rows(link.sender):
-                total = call("segment_sum", piece.code, unit.owners(link.sender, link.owner))
-                carry = partial(unit.spread, source=link.owner, target=site.rows)
-                yield Term(f"from_all_{piece.name}", piece._replace(code=total), carry)
-        for end, rows in dict.fromkeys((end, other.rows) for end, other in wiring.ends(site)):
-            name, graph = ("source", "target")[end], unit.graph(wiring.between_ends(site))
-            for piece in self._on_rows(rows):
-                yield Term(
-                    f"from_{name}_{piece.name}", piece, _calling("gather", f"{graph}.{name}")
-                )
-
-    def _filtered(self, name: str, piece: Piece, where: Filter, target: Layout, gain: float) -> str:
+    def _filtered(self, term: Term, where: Filter, target: Layout, gain: float) -> ir.Value:
         """A filter takes cells as a batch, and so needs each to have the same map of itself."""
-        source = piece.layout
+        source, x = term.piece.layout, term.piece.value
         for grid in (*grids_of(source), *grids_of(target)):
             is_batch = grids_of(source) == grids_of(target) and grid not in self.reach.windows
             if not is_batch or self.group.grids[grid].is_placed:
@@ -185,51 +196,39 @@ class AffineStage(NetworkStage):
                     f"declare `shift({grid})`, and mix its cells in another stage; or use `local`"
                 )
                 raise Refusal(Code.BAD_LOCALITY, message, remedy)
-        each = Module(self.program, without_cells(source), without_cells(target), self.reach, False)
-        member = spectra.filter_member(self.unit, name, where.spectrum, each, gain)
+        each = Tied(self.scope, without_cells(source), without_cells(target), self.reach, False)
+        filter_ = spectra.filter_of(term.name, where, each, gain)
         read, written = cell_axis(source), cell_axis(target)
         if read is None or written is None:
-            return call(member, piece.code, self.unit.laplacian(where))
-        return moved(
-            call(member, moved(piece.code, read, 1), self.unit.laplacian(where)), 1, written
-        )
+            return filter_(x)
+        return ir.moved(filter_(ir.moved(x, read, 1)), 1, written)
 
-    def _sum(self, terms: list[Term], part: Part, target: Layout) -> str:
-        codes, bias, grids = [], self.affine.bias, self.group.grids
+    def _sum(self, terms: list[Term], part: Part, target: Layout) -> ir.Value:
+        values, bias, grids = [], self.affine.bias, self.group.grids
         if self.group.flowing:
             terms = [term for term in terms if self._connects(term.piece.layout, target)]
-        placed = positions.has_own_weights(self.program, self.unit, target) or (
+        placed = positions.has_own_weights(self.scope, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))
         )
-        for name, piece, carry, is_own, carry_first_below, where in terms:
-            gain = piece.gain / math.sqrt(len(terms))
-            if where:
-                codes.append(self._filtered(name, piece, where, target, gain))
+        for term in terms:
+            gain = term.piece.gain / math.sqrt(len(terms))
+            if term.filter:
+                values.append(self._filtered(term, term.filter, target, gain))
                 continue
-            member = maps.linear(
-                self.program,
-                self.unit,
-                name,
-                piece.layout,
-                target,
-                reach=self.reach,
-                placed=self.is_complete,
-                bias=bias and is_own and not placed,
-                gain=gain,
+            has_bias = bias and term.is_own and not placed
+            options = {"placed": self.is_complete, "bias": has_bias}
+            layouts = term.piece.layout, target
+            x = linear(self.scope, term.name, *layouts, self.reach, gain, **options)(
+                term.piece.value
             )
-            bias = bias and (placed or not is_own)
-            if piece.layout.features <= carry_first_below * target.features:
-                codes.append(member(carry(piece.code)))
-            else:
-                codes.append(carry(member(piece.code)))
+            values.append(ir.into_targets("sum", x, term.into) if term.into else x)
+            bias = bias and not has_bias
         if bias:
             ones = self.operands.ones(Site(rows=part.site.rows))
-            layouts, gain = (ones.layout, target), positions.GAIN if placed else 1
-            member = maps.linear(
-                self.program, self.unit, "bias", *layouts, placed=placed, gain=gain
-            )
-            codes.append(member(ones.code))
-        if not codes:
+            gain = positions.GAIN if placed else 1
+            constant = linear(self.scope, "bias", ones.layout, target, gain=gain, placed=placed)
+            values.append(constant(ones.value))
+        if not values:
             message = f"without a bias, this map has nothing to read on {part.site}"
             raise Refusal(Code.FORCED_ZERO, message, "give it a field there, or a neighbour's")
-        return " + ".join(codes)
+        return ir.add(*values)

@@ -1,209 +1,264 @@
 """The opening of the model's `forward`: it checks the arguments and prepares sets and graphs."""
 
-from gdldsl.algebra.grids import side_multiple
+import functools
+from collections.abc import Callable, Hashable, Mapping
+
+from gdldsl import ir
+from gdldsl.algebra.grids import ConvolvedGrid, side_multiple
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.inputs import unsized
-from gdldsl.blueprint.localities import Radius, Search
-from gdldsl.blueprint.model import Input, Output
+from gdldsl.blueprint.localities import Radius
+from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.wiring import Filter, Relation
-from gdldsl.lowering import boundary
-from gdldsl.lowering.plan import Binding, as_tuple, call, quoted, user
-from gdldsl.lowering.program import Program
-from gdldsl.lowering.unit import (
-    Count,
-    GridShape,
-    Links,
-    Need,
-    Neighbours,
-    Operand,
-    Operator,
-    Owners,
-    Paired,
-    Unit,
-)
+from gdldsl.ir.terms import Attribute, Infix, Keyed, Lookup, Name, Term, apply
+from gdldsl.lowering.boundary import Rearrangement, at_any_size, classes_of, sides_of
 
-LIKE = "self._like"  # an empty buffer, which has the model's dtype and device
-DERIVATIVES = "_derivatives"
+LIKE = Name("self._like")  # an empty buffer, which has the model's dtype and device
+DTYPE, DEVICE = Attribute(LIKE, "dtype"), Attribute(LIKE, "device")
+DERIVATIVES = Name("_derivatives")
 
 
-class ModelUnit(Unit):
-    """Has no caller to ask, so it derives what its stages need from its arguments."""
+class Arguments:
+    """Each structure is prepared once, when a stage first asks for it."""
 
-    def __init__(self, program: Program) -> None:
-        super().__init__(program.group.grids, {})
-        self.program, self.domains, blueprint = program, program.domains, program.blueprint
-        self.inputs = {field.name: field for field in blueprint.inputs}
-        batches = list(map(batch_argument, blueprint.sets))
-        self.variables.taken |= {*self.inputs, *blueprint.edges, *batches, "num_samples"}
-        self.signature = [
-            *(f"{user(name)}: Tensor" for name in self.inputs),
-            *(f"{user(name)}: Tensor | Graph" for name in blueprint.edges),
-            "*",
-            *(f"{user(name)}: Tensor | None = None" for name in batches),
-            "num_samples: int | None = None",
-        ]
-        derivatives = (s.operation for s in blueprint.stages if s.built)
-        self.tracked = {n for d in derivatives if isinstance(d, Derivative) for n in d.operands[1:]}
-        self.opening: list[Binding] = []
-        self.sizes: dict[str | None, str] = {}  # of the rows that inputs are on
-        for field in self.inputs.values():
-            if not self.domains.edges(field.site.rows):
-                self._check(field)
-        for rows in filter(None, list(self.sizes)):
+    def __init__(
+        self, blueprint: Blueprint, grids: Mapping[str, ConvolvedGrid], module: ir.Module
+    ) -> None:
+        self.blueprint, self.domains, self.grids = blueprint, blueprint.lookup, grids
+        self.module, self.inputs = module, {field.name: field for field in blueprint.inputs}
+        self._prepared: dict[Hashable, ir.Value] = {}
+        self._sizes: dict[str | None, ir.Value] = {}  # of the rows that inputs are on
+        self._given = {name: self._input(field) for name, field in self.inputs.items()}
+        for name in blueprint.edges:
+            self._declare(name, Infix("|", Name("Tensor"), Name("Graph")))
+        for name in blueprint.sets:
+            self._declare(batch_argument(name), Name("Tensor"), optional=True)
+        self._declare("num_samples", Name("int"), optional=True)
+        derivatives = (stage.operation for stage in blueprint.stages if stage.built)
+        self._tracked = {
+            n for d in derivatives if isinstance(d, Derivative) for n in d.operands[1:]
+        }
+        module.takes_derivatives = bool(self._tracked)
+        for field in blueprint.inputs:
+            if field.site.rows not in blueprint.edges:
+                self._check(field, self._sizes.get(field.site.rows))
+        for rows in filter(None, list(self._sizes)):
             self.owners(rows, self.domains.parent(rows))
-        for field in self.inputs.values():
-            if self.domains.edges(field.site.rows):
+        for field in blueprint.inputs:
+            if field.site.rows in blueprint.edges:
                 self._check(field, self.count(field.site.rows))
 
-    def _open(self, hint: str, code: str) -> str:
-        self.opening.append(Binding(self.variable(hint), code))
-        return self.opening[-1].name
+    def way_in(self, field: Input | Output) -> Rearrangement[ir.Size]:
+        return at_any_size(self.domains, field.site, field.typed, isinstance(field, Output))
 
-    def _spelling(self, grid: str) -> tuple[str, str]:
-        cells = self.cells(grid)
-        return cells if self.domains.dimensions(grid) == 1 else f"*{self.shape(grid)}", cells
+    def rearranged(self, x: ir.Value, way: Rearrangement[ir.Size]) -> ir.Value:
+        def reshaped(x: ir.Value, shape: tuple[ir.Size, ...]) -> ir.Value:
+            sizes = [self.extent(size) for size in shape]
+            return x if x.shape[1:] == shape else ir.resized(ir.Reshape, x, sizes)
 
-    def inwards(self, field: Input | Output) -> boundary.Rearrangement:
-        logits = isinstance(field, Output)
-        return boundary.inwards(self.domains, field.site, field.typed, logits, self._spelling)
+        moving = [i for i in way.order if way.before[i] != 1]
+        if moving != sorted(moving):
+            x = ir.Permute(way.order)(reshaped(x, way.before))
+        return reshaped(x, way.end)
 
-    def _grid_shape(self, need: GridShape) -> str:
-        if need.stride > 1:
-            return call("coarser", self.shape(need.grid), need.stride)
-        grid = self.grids[need.grid]
-        field = next(
-            (field for field in self.inputs.values() if need.grid in field.site.axes), None
-        )
-        if field is None:
-            raise unsized(need.grid)
-        axes = 1 + len(self.domains.shape(field.site, field.typed))
-        multiple = side_multiple(self.program.blueprint, grid)
-        sizes = {
-            "axes": axes,
-            "dims": grid.grid.dims,
-            "multiple": multiple * (multiple > 1) or None,
-        }
-        return call("grid_shape", quoted(field.name), user(field.name), **sizes)
+    def operand(self, name: str) -> ir.Value:
+        """The input `name`, in the layout of the stages."""
+        key = name, self.inputs[name].part.site
+        if key not in self.module.values:
+            x = self.rearranged(self._given[name], self.way_in(self.inputs[name]))
+            if name in self._tracked:
+                x = ir.runtime(apply(Attribute(DERIVATIVES, "tracked"), x), x.type, 0)
+            self.module.values[key] = self._open(name, x)
+        return self.module.values[key]
 
-    def _check(self, field: Input, rows: str | None = None) -> None:
-        kind, on = field.typed.type, field.site.rows
-        sizes = self.inwards(field).start
-        shape = as_tuple(sizes)
-        if len(sizes) == 1 and str(sizes[0]).startswith("*"):
-            shape = str(sizes[0])[1:]
-        check, expected = "check_numbers", f"{LIKE}.dtype"
-        if isinstance(kind, Category):
-            check, expected = "check_positions", self.program.classes_of(self, kind)
-        rows = rows or self.sizes.get(on)
-        given = rows or ("num_samples" if on is None else None)
-        code = call(check, quoted(field.name), user(field.name), shape, expected, rows=given)
-        if rows is None:
-            self.sizes[on] = self.variable(f"num_{on}") if on else "num_samples"
-        self.opening.append(Binding("" if rows else self.sizes[on], code))
+    def extent(self, size: ir.Size) -> int | ir.Value:
+        """A size that is made of the sides of grids, as the model finds it."""
+        if isinstance(size, int):
+            return size
+        sums: list[Term] = []
+        for symbols, factor in reversed(size.terms):
+            factors: list[Term] = [] if symbols and factor == 1 else [factor]
+            factors += [Lookup(self._sides(s.name, s.stride), s.axis) for s in symbols]
+            sums.append(functools.reduce(functools.partial(Infix, "*"), factors))
+        return ir.integer(size, functools.reduce(functools.partial(Infix, "+"), sums))
 
-    def _supply(self, need: Need) -> str:
-        if isinstance(need, Operand):
-            code = self.inwards(self.inputs[need.name]).code(user(need.name))
-            code = call(f"{DERIVATIVES}.tracked", code) if need.name in self.tracked else code
-            if code != user(need.name):
-                self.opening.append(Binding(user(need.name), code))
-            return user(need.name)
-        if isinstance(need, GridShape):
-            return self._open(need.hint, self._grid_shape(need))
-        if isinstance(need, Neighbours):
-            return self._open(need.hint, self._search(need.search))
-        if isinstance(need, Operator):
-            return self._open(need.hint, self._laplacian(need.filter))
-        if isinstance(need, Paired):
-            samples = self.owners(need.rows, None)
-            return self._open(need.hint, call("pairs_within", quoted(need.rows), samples))
-        if isinstance(need, Count):
-            return self._count(need)
-        if isinstance(need, Owners):
-            return self._open(need.hint, self._owners(need.rows, need.owner))
-        assert isinstance(need, Links)
-        return self._graph(need.relation)
+    def shape(self, name: str, scale: tuple[int, ...]) -> ir.Value:
+        grid = self.grids[name]
+        if grid.grid.shape:
+            return ir.runtime(grid.shape(scale), ir.Structure("Shape", grid.shape(scale)))
+        return self._sides(name, grid.sampling(scale).stride)
 
-    def _search(self, search: Search) -> str:
-        ports = self.program.context.ports(search.inputs)
-        points, *cell = (self.get(self.program.operand(port.name, port.site)) for port in ports)
-        arguments = quoted(search.points), points, self.owners(ports[0].site.rows, None)
-        if isinstance(search, Radius):
-            near = call("within_radius", *arguments, search.r, *cell)
-        else:
-            near = call("nearest_points", *arguments, search.k)
-        return call("rounded_steps", near, f"{LIKE}.dtype")
+    def count(self, rows: str | None) -> ir.Value:
+        def counted() -> ir.Value:
+            if rows is None:
+                tops = [batch_argument(n) for n, d in self.blueprint.sets.items() if not d.within]
+                batches = Keyed(tuple((name, self._given[name]) for name in tops))
+                term = apply("count_samples", self._given["num_samples"], batches)
+                return ir.runtime(term, _count_of(None), checks=True)
+            if rows in self.blueprint.edges:
+                segments = ir.End("source")(self._edges(rows))
+            else:
+                segments = self.owners(rows, self.domains.parent(rows))
+            sizes = Attribute(Attribute(segments, "index"), "shape")
+            return ir.integer(ir.rows_of(rows), Lookup(sizes, 0))
 
-    def _laplacian(self, where: Filter) -> str:
-        """On a coarser set, the weights of the edges between two elements add up, as masses do."""
-        spectrum, rows, given = where.spectrum, where.rows, {}
-        for role, name in (("weights", spectrum.weights), ("mass", spectrum.mass)):
-            for port in self.program.context.ports(filter(None, [name])):
-                values = self.get(self.program.operand(port.name, port.site))
-                given[role] = f"{values}.to({LIKE}.dtype)"
-                if role == "mass" and port.site.rows != rows:
-                    given[role] = call(
-                        "parent_mass", given[role], self.owners(port.site.rows, rows)
-                    )
-        names = (
-            name or spectrum.edges for name in (spectrum.edges, spectrum.weights, spectrum.mass)
-        )
-        graph = self.graph(Relation(spectrum.edges, rows, rows, backwards=False))
-        arguments = as_tuple(list(map(quoted, names))), graph, self.owners(rows, None), LIKE
-        normalized = spectrum.laplacian == "normalized" or None
-        return call("laplacian_of", *arguments, **given, normalized=normalized)
+        return self._sizes.get(rows) or self._once(rows, f"num_{rows or 'samples'}", counted)
 
-    def _count(self, need: Count) -> str:
-        rows = need.rows
-        if rows in self.sizes:
-            return self.sizes[rows]
-        if rows is None:
-            tops = [
-                batch_argument(n) for n, d in self.program.blueprint.sets.items() if not d.within
-            ]
-            batches = "{" + ", ".join(f"{quoted(name)}: {user(name)}" for name in tops) + "}"
-            self.opening.append(
-                Binding("num_samples", call("count_samples", "num_samples", batches))
-            )
-            return "num_samples"
-        if self.domains.edges(rows):
-            return self._open(need.hint, f"{self._edges(rows)}.source.index.shape[0]")
-        owners = self.owners(rows, self.domains.parent(rows))
-        return self._open(need.hint, f"{owners}.index.shape[0]")
+    def owners(self, rows: str | None, owner: str | None) -> ir.Value:
+        """For each of `rows`, its element of `owner`. None is the sample."""
 
-    def _owners(self, rows: str | None, owner: str | None) -> str:
-        if rows == owner or rows is None:
-            count = self.count(rows)
-            return call("Segments", call("torch.arange", count, device=f"{LIKE}.device"), count)
-        if edges := self.domains.edges(rows):
-            return call("through", f"{self._edges(rows)}.source", self.owners(edges.source, None))
-        parent, batch = self.domains.parent(rows), batch_argument(rows)
-        if parent != owner:
-            return call("through", self.owners(rows, parent), self.owners(parent, owner))
-        size, total = self.sizes.get(rows), self.count(parent)
-        return call("set_owners", quoted(batch), user(batch), size, total, f"{LIKE}.device")
+        def found() -> ir.Value:
+            gives = ir.Structure("Segments", (ir.rows_of(rows), ir.rows_of(owner)))
+            if rows == owner or rows is None:
+                each = apply("torch.arange", self.count(rows), device=DEVICE)
+                return ir.runtime(apply("Segments", each, self.count(rows)), gives)
+            if edges := self.domains.edges(rows):
+                steps = ir.End("source")(self._edges(rows)), self.owners(edges.source, None)
+                return ir.runtime(apply("through", *steps), gives)
+            parent, batch = self.domains.parent(rows), batch_argument(rows)
+            if parent != owner:
+                steps = self.owners(rows, parent), self.owners(parent, owner)
+                return ir.runtime(apply("through", *steps), gives)
+            sizes = self._sizes.get(rows), self.count(parent)
+            term = apply("set_owners", batch, self._given[batch], *sizes, DEVICE)
+            return ir.runtime(term, gives, checks=True)
 
-    def _edges(self, name: str) -> str:
-        edges = self.domains.edges(name)
-        assert edges is not None
-        return self.graph(Relation(name, *edges.ends, backwards=False))
+        return self._once((rows, owner), f"{rows or 'sample'}_to_{owner or 'sample'}", found)
 
-    def _graph(self, relation: Relation) -> str:
-        name, sender, receiver = relation.edges, relation.sender, relation.receiver
+    def graph(self, relation: Relation) -> ir.Value:
+        name, ends = relation.edges, (relation.sender, relation.receiver)
+        gives = ir.Structure("Graph", tuple(map(ir.rows_of, (name, *ends))))
+        declared = self.blueprint.edges[name].ends
+        if relation in self._prepared:
+            return self._prepared[relation]
         if relation.backwards:
-            forwards = self.graph(Relation(name, receiver, sender, backwards=False))
-            return self._open(f"{name}_reversed", f"{forwards}.reversed()")
-        edges = self.domains.edges(name)
-        assert edges is not None
-        if edges.ends != (sender, receiver):
-            ends = map(self.owners, edges.ends, (sender, receiver))
-            return self._open(f"{name}_coarse", call(f"{self._edges(name)}.coarsened", *ends))
-        cache = self.member(f"_{name}_cache", call("GraphCache", quoted(name)))
-        samples = [self.owners(end, None) for end in edges.ends]
-        graph = self._open(f"{name}_graph", call(cache, user(name), *map(self.count, edges.ends)))
-        self.opening.append(
-            Binding("", call("check_within_samples", quoted(name), graph, *samples))
-        )
-        return graph
+            forwards = self.graph(Relation(name, ends[1], ends[0], backwards=False))
+            term, hint = apply(Attribute(forwards, "reversed")), f"{name}_reversed"
+        elif declared != ends:
+            owners = map(self.owners, declared, ends)
+            term, hint = apply(Attribute(self._edges(name), "coarsened"), *owners), f"{name}_coarse"
+        else:
+            cache = self.module.model.add(ir.Member(f"_{name}_cache", apply("GraphCache", name)))
+            samples = [self.owners(end, None) for end in ends]
+            term = apply(cache, self._given[name], *map(self.count, ends))
+            graph = self._once(relation, name, lambda: ir.runtime(term, gives))
+            check = apply("check_within_samples", name, graph, *samples)
+            self._open("checked", ir.runtime(check, ir.Several(()), checks=True))
+            return graph
+        return self._once(relation, hint, lambda: ir.runtime(term, gives))
+
+    def neighbours(self, relation: Relation) -> ir.Value:
+        search = relation.search
+        assert search
+
+        def found() -> ir.Value:
+            points, *cell = map(self.operand, search.inputs)
+            rows = self.inputs[search.points].site.rows
+            given = search.points, points, self.owners(rows, None)
+            if isinstance(search, Radius):
+                near = apply("within_radius", *given, search.r, *cell)
+            else:
+                near = apply("nearest_points", *given, search.k)
+            pairs = ir.unknown(ir.Symbol("neighbours", relation.edges))
+            gives = ir.Structure("Neighbourhood", (pairs, ir.rows_of(rows), ir.rows_of(rows)))
+            return ir.runtime(apply("rounded_steps", near, DTYPE), gives)
+
+        return self._once((relation.edges, search), relation.edges, found)
+
+    def laplacian(self, where: Filter) -> ir.Value:
+        """On a coarser set, the weights of the edges between two elements add up, as masses do."""
+        spectrum, rows = where.spectrum, where.rows
+
+        def built() -> ir.Value:
+            given: dict[str, Term] = {}
+            for role, name in (("weights", spectrum.weights), ("mass", spectrum.mass)):
+                if name:
+                    given[role] = apply(Attribute(self.operand(name), "to"), DTYPE)
+            if spectrum.mass and (fine := self.inputs[spectrum.mass].site.rows) != rows:
+                given["mass"] = apply("parent_mass", given["mass"], self.owners(fine, rows))
+            named = spectrum.edges, spectrum.weights, spectrum.mass
+            names = tuple(name or spectrum.edges for name in named)
+            graph = self.graph(Relation(spectrum.edges, rows, rows, backwards=False))
+            given["normalized"] = spectrum.laplacian == "normalized" or None
+            term = apply("laplacian_of", names, graph, self.owners(rows, None), LIKE, **given)
+            sizes = ir.rows_of(spectrum.edges), ir.rows_of(rows)
+            return ir.runtime(term, ir.Structure("Laplacian", sizes))
+
+        return self._once(where, f"{spectrum.edges}_laplacian", built)
+
+    def pairs(self, rows: str) -> ir.Value:
+        pairs, triples = (ir.unknown(ir.Symbol(kind, rows)) for kind in ("pairs", "triples"))
+        gives = ir.Structure("NodePairs", (pairs, ir.rows_of(rows), triples))
+        term = apply("pairs_within", rows, self.owners(rows, None))
+        return self._once(gives, f"pairs_of_{rows}", lambda: ir.runtime(term, gives))
+
+    def _edges(self, name: str) -> ir.Value:
+        return self.graph(Relation(name, *self.blueprint.edges[name].ends, backwards=False))
+
+    def _sides(self, grid: str, stride: int) -> ir.Value:
+        gives = ir.Structure("Shape", sides_of(self.domains, grid, stride))
+
+        def measured() -> ir.Value:
+            if stride > 1:
+                return ir.runtime(apply("coarser", self._sides(grid, 1), stride), gives)
+            field = next((f for f in self.inputs.values() if grid in f.site.axes), None)
+            if field is None:
+                raise unsized(grid)
+            multiple = side_multiple(self.blueprint, self.grids[grid])
+            term = apply(
+                "grid_shape",
+                field.name,
+                self._given[field.name],
+                axes=len(self._given[field.name].shape),
+                dims=self.domains.dimensions(grid),
+                multiple=multiple if multiple > 1 else None,
+            )
+            return ir.runtime(term, gives, checks=True)
+
+        return self._once(gives, f"{grid}_shape" + (f"_{stride}" if stride > 1 else ""), measured)
+
+    def _input(self, field: Input) -> ir.Value:
+        shape = (ir.rows_of(field.site.rows), *self.way_in(field).start)
+        declared = ir.TensorType(shape, is_index=isinstance(field.typed.type, Category))
+        return self._parameter(field.name, declared, ir.Argument(Name("Tensor")))
+
+    def _declare(self, name: str, annotation: Term, optional: bool = False) -> None:
+        argument = ir.Argument(annotation, optional)
+        self._given[name] = self._parameter(name, ir.Structure("Argument"), argument)
+
+    def _parameter(self, name: str, declared: ir.Type, argument: ir.Argument) -> ir.Value:
+        model = self.module.model
+        model.parameters.append(ir.Value(ir.Parameter(declared), (), declared, name, model))
+        self.module.arguments[name] = argument
+        return model.parameters[-1]
+
+    def _check(self, field: Input, rows: ir.Value | None) -> None:
+        """`rows` is their number, if something else has settled it."""
+        on, x = field.site.rows, self._given[field.name]
+        shape = tuple(map(self.extent, x.shape[1:]))
+        expected: Term = DTYPE
+        check = "check_numbers"
+        if isinstance(field.typed.type, Category):
+            check, expected = "check_positions", self.extent(classes_of(self.domains, field.typed))
+        stated = rows or (self._given["num_samples"] if on is None else None)
+        term = apply(check, field.name, x, shape, expected, rows=stated)
+        counted = self._open(f"num_{on or 'samples'}", ir.runtime(term, _count_of(on), checks=True))
+        if rows is None:
+            self._sizes[on] = counted
+
+    def _once(self, key: Hashable, hint: str, make: Callable[[], ir.Value]) -> ir.Value:
+        if key not in self._prepared:
+            self._prepared[key] = self._open(hint, make())
+        return self._prepared[key]
+
+    def _open(self, hint: str, value: ir.Value) -> ir.Value:
+        if value.owner is None:
+            self.module.model.let(hint, value, at=len(self.module.opening))
+            self.module.opening.add(value)
+        return value
+
+
+def _count_of(rows: str | None) -> ir.Structure:
+    return ir.Structure("int", (ir.rows_of(rows),))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from gdldsl import ir
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Locality, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import Input, Output, Stage
@@ -10,8 +11,10 @@ from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Coarsen, Pool
-from gdldsl.lowering import boundary
-from gdldsl.lowering.program import Program, Value
+from gdldsl.lowering.boundary import at_any_size
+from gdldsl.lowering.program import Program, features_of
+
+SIDES = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
 def shape(site: Site, sizes: Iterable[int | str]) -> str:
@@ -19,23 +22,23 @@ def shape(site: Site, sizes: Iterable[int | str]) -> str:
 
 
 def field_shape(program: Program, field: Input | Output) -> str:
-    def spelling(grid: str) -> tuple[str, str]:
-        sides = {1: "length", 2: "height, width", 3: "depth, height, width"}
-        return sides[program.domains.dimensions(grid)], grid
-
-    logits = isinstance(field, Output)
-    sizes = boundary.inwards(program.domains, field.site, field.typed, logits, spelling).start
+    domains, kind, logits = program.domains, field.typed.type, isinstance(field, Output)
+    sizes = list(map(str, at_any_size(domains, field.site, field.typed, logits).start))
+    if (grid := domains.grid_of(field.site)) and domains.is_any_size(grid):
+        sizes[-domains.dimensions(grid) :] = SIDES[domains.dimensions(grid)]
+    if logits and isinstance(kind, Category) and domains.is_any_size(kind.domain):
+        sizes[-1] = f"{kind.domain} + {len(kind.extra)}" if kind.extra else str(kind.domain)
     return shape(field.site, sizes)
 
 
-def part_shape(program: Program, part: Part, value: Value) -> str:
+def part_shape(program: Program, part: Part, contents: tuple[ir.Content, ...]) -> str:
     def size(axis: str) -> int | str:
         if program.domains.is_any_size(axis):
             return axis
         grid = program.group.grids.get(axis)
         return math.prod(grid.shape(part.scale)) if grid else program.domains.axis(axis).size
 
-    features = program.unsized_classes(value) or value.features
+    features = program.unsized_classes(contents) or features_of(contents)
     return shape(part.site, [*map(size, part.site.axes), features])
 
 
@@ -59,8 +62,10 @@ def stage_summary(stage: Stage) -> str:
         sends = not all(isinstance(where, Window | Spectrum) for where in operation.within)
         if operation.message != "mlp" or (sends and not operation.lipschitz):
             arguments += [f"message={operation.message}"]
-        arguments += ["order=2"] * (operation.order == 2)
-        arguments += [f"lipschitz={operation.lipschitz}"] * bool(operation.lipschitz)
+        if operation.order == 2:
+            arguments += ["order=2"]
+        if operation.lipschitz:
+            arguments += [f"lipschitz={operation.lipschitz}"]
     if isinstance(operation, Pool):
         arguments += [f"over=[{', '.join(operation.over)}]", f"by={operation.by}"]
     if isinstance(operation, Coarsen) and operation.by:
@@ -89,7 +94,7 @@ def signature(program: Program) -> Iterator[str]:
     for output in blueprint.outputs:
         meaning = "logits" if isinstance(output.typed.type, Category) else output.typed.type.call
         yield f" {output.name}: {field_shape(program, output)}, {meaning}"
-    if program.blocks:
+    if program.module.blocks:
         yield "Blocks to pass to the constructor:"
-    for name, (features, width) in program.blocks.items():
+    for name, (features, width) in program.module.blocks.items():
         yield f" {name}: a module from [n, {features}] to [n, {width}]"

@@ -1,22 +1,23 @@
 """Lowers `external`: the user's block on each element, averaged where its features move."""
 
+from gdldsl import ir
 from gdldsl.algebra.permutations import is_flowing, unmoved
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External, working_site
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering import hidden
-from gdldsl.lowering.averaging import Averaging
-from gdldsl.lowering.cells import listed
+from gdldsl.ir.terms import Name, apply
+from gdldsl.lowering.maps import hidden
+from gdldsl.lowering.maps.averaging import Averaging
+from gdldsl.lowering.maps.cells import listed
+from gdldsl.lowering.network import NetworkStage, Result
 from gdldsl.lowering.operands import Piece, broadcast, placements
-from gdldsl.lowering.plan import call, joined, quoted
-from gdldsl.lowering.program import Content, Program, Value
-from gdldsl.lowering.stage import NetworkStage
+from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout, learned
 
 
 class ExternalStage(NetworkStage):
-    def __init__(self, program: Program, stage: Stage, external: External) -> None:
-        super().__init__(program, stage)
+    def __init__(self, scope: Scope, stage: Stage, external: External) -> None:
+        super().__init__(scope, stage)
         self.external, (self.part,) = external, self.parts
         self.site = working_site(self.part)
 
@@ -24,17 +25,17 @@ class ExternalStage(NetworkStage):
         axes, pieces = self.group.axes(self.site), []
         for piece in (piece for port in self.ports for piece in self.operands.pieces(port)):
             piece = self.operands.marked(piece, self.site)
-            piece = piece._replace(code=self.unit.spread(piece.code, piece.rows, self.site.rows))
+            piece = piece._replace(value=self.scope.gather(piece.value, piece.rows, self.site.rows))
             found = placements(piece.layout.axes, axes)
-            pieces += [broadcast(self.unit, piece, axes, at) for at in found]
+            pieces += [broadcast(self.scope, piece, axes, at) for at in found]
         return pieces
 
-    def lower(self) -> list[tuple[str, Value]]:
-        pieces, lands = self._pieces(), bool(self.stage.lands_in)
+    def lower(self) -> list[Result]:
+        pieces, is_output = self._pieces(), bool(self.stage.lands_in)
         if not pieces:
             message = "a point alone gives a block nothing that a translation leaves unchanged"
             raise Refusal(Code.FORCED_ZERO, message, "pass it through `local`, with a locality")
-        layouts = [piece.layout for piece in pieces] + (self.heads(self.part) if lands else [])
+        layouts = [piece.layout for piece in pieces] + (self.heads(self.part) if is_output else [])
         if is_flowing(*layouts):
             message = (
                 "a block cannot be averaged over the continuous group that moves these features"
@@ -46,23 +47,28 @@ class ExternalStage(NetworkStage):
         def elementwise(layout: Layout) -> Layout:
             """The block treats all elements alike, so only a sign makes their order matter."""
             axes = tuple(axis if axis.name in signed else unmoved(axis) for axis in layout.axes)
-            return listed(self.program, self.unit, layout._replace(axes=axes))
+            return listed(self.scope, layout._replace(axes=axes))
 
         read = [elementwise(piece.layout) for piece in pieces]
-        target = layouts[-1] if lands else self._hidden_layout(read)
-        width = target.features if lands else self.external.width
+        target = layouts[-1] if is_output else self._hidden_layout(read)
+        width = target.features if is_output else self.external.width
         assert width is not None
-        averaging = Averaging(self.program, self.unit, [*read, elementwise(target)])
-        codes = [piece.code for piece in pieces]
+        averaging = Averaging(self.scope, [*read, elementwise(target)])
+        values = [piece.value for piece in pieces]
         if averaging.order > 1:
-            codes = [averaging.copies(p.name, p.code, r) for p, r in zip(pieces, read, strict=True)]
-        code = self._block(codes, sum(layout.features for layout in read), width)
+            values = [
+                averaging.copies(p.name, p.value, r) for p, r in zip(pieces, read, strict=True)
+            ]
+        y = self._block(ir.joined(values), sum(layout.features for layout in read), width)
         if width < target.features:
             # The numbers go to the first place of the fibre, and the average fills the others.
-            code = f"F.pad({target.features // width} * {code}, (0, {target.features - width}))"
+            term = apply(
+                "F.pad", ir.scale(target.features // width, y), (0, target.features - width)
+            )
+            y = ir.runtime(term, ir.TensorType((*y.shape[:-1], target.features)), 0)
         if averaging.order > 1:
-            code = averaging.mean(code, elementwise(target))
-        return [self.landed(self.part, [code]) if lands else (code, Value((Content(target),)))]
+            y = averaging.mean(y, elementwise(target))
+        return [self.projected(self.part, [y]) if is_output else Result(y, (ir.Content(target),))]
 
     def _hidden_layout(self, read: list[Layout]) -> Layout:
         width = self.external.width
@@ -74,15 +80,14 @@ class ExternalStage(NetworkStage):
             layout = learned(layout.axes, fibre, hidden.channels(width, fibre))
         return layout if layout.features == width else layout._replace(channels=width)
 
-    def _block(self, codes: list[str], features: int, width: int) -> str:
-        name = self.external.block
-        if (sizes := self.program.blocks.setdefault(name, (features, width))) != (features, width):
+    def _block(self, x: ir.Value, features: int, width: int) -> ir.Value:
+        name, blocks = self.external.block, self.program.module.blocks
+        if (sizes := blocks.setdefault(name, (features, width))) != (features, width):
             message = (
                 f"the block `{name}` maps {sizes[0]} numbers to {sizes[1]} in another stage, "
                 f"and {features} to {width} here"
             )
             raise Refusal(Code.MISMATCH, message, "give the two blocks different names")
-        self.unit.constructor.append("block: nn.Module")
-        return call(
-            "per_element", quoted(name), self.unit.member("block", "block"), joined(codes), width
-        )
+        self.scope.function.block = name
+        term = apply("per_element", name, self.scope.member("block", Name("block")), x, width)
+        return ir.runtime(term, ir.TensorType((*x.shape[:-1], width)), 0)

@@ -10,7 +10,7 @@ from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Code, Refusal, listing
-from gdldsl.lowering.cells import without_cells
+from gdldsl.lowering.maps.cells import without_cells
 from gdldsl.lowering.program import Program
 from gdldsl.runtime.layouts import Layout
 

@@ -5,14 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gdldsl import ir
 from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
-from gdldsl.lowering.plan import call
-from gdldsl.lowering.program import Content, Program, Value
-from gdldsl.lowering.scalings import scaling
-from gdldsl.lowering.unit import Unit, site_name
+from gdldsl.ir.terms import Attribute, Constant, Term, apply
+from gdldsl.lowering.maps.scalings import scaling
+from gdldsl.lowering.program import site_name
+from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
 
 MARK_GAIN = 3.0  # a mark is on one cell only
@@ -22,18 +23,20 @@ class Piece(NamedTuple):
     """Numbers of one layout on the rows `rows`. A map with `gain` gives them unit size."""
 
     name: str
-    code: str
+    value: ir.Value
     rows: str | None
     layout: Layout
     gain: float = 1.0
 
 
-def slices(code: str, value: Value) -> Iterator[tuple[str, Content]]:
-    """The code for each content of a tensor."""
-    ends = itertools.accumulate(content.features for content in value.contents)
-    for end, content in zip(ends, value.contents, strict=True):
-        part = f"{code}[..., {end - content.features or ''}:{end}]"
-        yield (code if len(value.contents) == 1 else part), content
+def slices(x: ir.Value, contents: Sequence[ir.Content]) -> Iterator[tuple[ir.Value, ir.Content]]:
+    """The numbers of each content of `x`."""
+    ends = itertools.accumulate(content.features for content in contents)
+    for end, content in zip(ends, contents, strict=True):
+        yield (
+            (x if len(contents) == 1 else ir.Slice(end - content.features or None, end)(x)),
+            content,
+        )
 
 
 def placements(source: Sequence[Index], target: Sequence[Index]) -> Iterator[tuple[int, ...]]:
@@ -44,7 +47,7 @@ def placements(source: Sequence[Index], target: Sequence[Index]) -> Iterator[tup
 
 
 def broadcast(
-    unit: Unit,
+    scope: Scope,
     piece: Piece,
     axes: Sequence[Index],
     positions: Sequence[int],
@@ -54,117 +57,129 @@ def broadcast(
     if len(positions) == len(axes):
         return piece
     own = dict(zip(positions, piece.layout.axes, strict=True))
-    slots = ", ".join(":" if i in own else "None" for i in range(len(axes)))
-    sizes = (
-        -1 if i in own else unit.cells(axis.name, scale) if isinstance(axis, Cells) else axis.size
-        for i, axis in enumerate(axes)
-    )
-    code = call(f"{piece.code}[:, {slots}].expand", -1, *sizes, -1)
+
+    def size(axis: Index) -> int | ir.Value:
+        cells = isinstance(axis, Cells)
+        return scope.arguments.extent(scope.cells(axis.name, scale)) if cells else axis.size
+
+    x = ir.Subscript((":", *(":" if i in own else None for i in range(len(axes)))))(piece.value)
+    x = ir.resized(ir.Expand, x, [*(-1 if i in own else size(a) for i, a in enumerate(axes)), -1])
     laid = tuple(own.get(i, axis) for i, axis in enumerate(axes))
-    return piece._replace(code=code, layout=piece.layout._replace(axes=laid))
+    return piece._replace(value=x, layout=piece.layout._replace(axes=laid))
+
+
+def tiled(x: ir.Value, count: int) -> ir.Value:
+    """`count` copies of the features, side by side."""
+    gives = ir.TensorType((*x.shape[:-1], count * x.shape[-1]))
+    return x if count == 1 else ir.runtime(apply(Attribute(x, "tile"), count), gives, 0)
+
+
+def fixed_map(
+    scope: Scope, name: str, hint: str, rows: Sequence[Sequence[float]], x: ir.Value
+) -> ir.Value:
+    """The constant matrix `rows` on each channel of `x`."""
+    matrix = Constant(hint, tuple(tuple(entry + 0.0 for entry in row) for row in rows))
+    channels = ir.unflatten(x, -1, len(rows[0])).shape[-2]
+    gives = ir.TensorType((*x.shape[:-1], channels * len(rows)))
+    term = apply(scope.member(name, apply("FixedMap", matrix)), x)
+    return ir.runtime(term, gives, 2 * len(rows[0]) * gives.numbers)
 
 
 class Operands:
     """With `centre`, invariant numbers may be shifted as well as scaled."""
 
-    def __init__(self, program: Program, unit: Unit, centre: bool = True) -> None:
-        self.program, self.unit, self.centre = program, unit, centre
-        self.scaling, self.scalings = "Standardize", dict[str, str]()  # each result's module
+    def __init__(self, scope: Scope, centre: bool = True, scaling: str = "Standardize") -> None:
+        self.scope, self.program, self.centre, self.scaling = scope, scope.program, centre, scaling
         self._pieces: dict[Port, list[Piece]] = {}
-
-    def name(self, port: Port) -> str:
-        return self.program.operand(port.name, port.site).hint
 
     def pieces(self, port: Port) -> list[Piece]:
         if port not in self._pieces:
-            value, name = self.program.value(port), self.name(port)
-            found = slices(self.program.numbers(self.unit, port), value)
+            name, rows = self.program.name(port.name, port.site), port.site.rows
+            found = slices(self.scope.numbers(port), self.program.contents(port))
             self._pieces[port] = [
                 piece
-                for code, content in found
-                for piece in self._split(Piece(name, code, port.site.rows, content.layout), content)
+                for x, content in found
+                for piece in self._split(Piece(name, x, rows, content.layout), content)
             ]
         return self._pieces[port]
 
-    def _split(self, piece: Piece, content: Content) -> list[Piece]:
+    def _split(self, piece: Piece, content: ir.Content) -> list[Piece]:
         typed = content.typed
         if typed and isinstance(typed.type, Point) and self.program.context.is_affine(typed):
             if typed.type.space in self.program.group.sliding:
                 return []
             return self._on_orbits(piece, typed.type.space, content.channels)
         if typed is None:
-            return [self._scaled(piece, call(self.scaling, 1)) if content.summed else piece]
+            return [self._scaled(piece, apply(self.scaling, 1)) if content.summed else piece]
         if not isinstance(typed.type, Category):
             return [self.standardized(piece, content.channels, self.centre)]
         classes = piece.layout.features // content.channels
         if content.summed:
-            piece = self._scaled(piece, call(self.scaling, 1))
+            piece = self._scaled(piece, apply(self.scaling, 1))
         else:
             piece = self.named(piece._replace(gain=math.sqrt(classes)))
         if not content.extra:
             return [piece]
-        by_channel = f"{piece.code}.unflatten(-1, ({content.channels}, -1))"
-        extra = Layout(piece.layout.axes, content.channels * content.extra)
-        return [
-            piece._replace(code=f"{by_channel}[..., :-{content.extra}].flatten(-2)"),
-            piece._replace(code=f"{by_channel}[..., -{content.extra}:].flatten(-2)", layout=extra),
-        ]
+        by_channel = ir.unflatten(piece.value, content.channels, -1)
+        ends = (None, -content.extra), (-content.extra, None)
+        own, extra = (ir.flatten(ir.Slice(*each)(by_channel)) for each in ends)
+        layout = Layout(piece.layout.axes, content.channels * content.extra)
+        return [piece._replace(value=own), piece._replace(value=extra, layout=layout)]
 
     def marked(self, piece: Piece, site: Site) -> Piece:
         """Where `site` has the grid, a category of its cells becomes a field that marks them."""
         cells, layout = piece.layout.fibre[-1] if piece.layout.fibre else None, piece.layout
         if not isinstance(cells, Cells) or cells.name not in site.axes:
             return piece
-        if self.unit.scale(cells.name) or any(isinstance(axis, Cells) for axis in layout.axes):
+        if self.scope.scale(cells.name) or any(isinstance(axis, Cells) for axis in layout.axes):
             return piece
         axes = sorted([*layout.axes, self.program.group.axis(cells.name)], key=lambda a: a.name)
         position = [axis.name for axis in axes].index(cells.name) + 1
-        code = f"{piece.code}.unflatten(-1, ({layout.channels}, -1)).movedim(-1, {position})"
+        x = ir.moved(ir.unflatten(piece.value, layout.channels, -1), -1, position)
         marks = Layout(tuple(axes), layout.channels, layout.fibre[:-1])
-        return Piece(piece.name, code, piece.rows, marks, MARK_GAIN)
+        return Piece(piece.name, x, piece.rows, marks, MARK_GAIN)
 
     def named(self, piece: Piece, suffix: str = "_features") -> Piece:
-        """Holds the piece in a variable, so that it is computed once."""
-        if piece.code.isidentifier():
-            return piece
-        return piece._replace(code=self.unit.let(piece.name + suffix, piece.code))
+        """Makes the piece a statement, which the stage's layers can read."""
+        return piece._replace(value=self.scope.let(piece.name + suffix, piece.value))
 
     def standardized(self, piece: Piece, channels: int, centre: bool, alike: bool = True) -> Piece:
-        module = scaling(self.program, self.scaling, piece.layout, channels, centre, alike)
-        return self._scaled(piece, module)
+        return self._scaled(piece, scaling(self.scaling, piece.layout, channels, centre, alike))
 
-    def _scaled(self, piece: Piece, module: str) -> Piece:
-        member = self.unit.member(f"standardize_{piece.name}", module)
-        piece = self.named(piece._replace(code=call(member, piece.code)), "_scaled")
-        self.scalings[piece.code] = member
-        return piece
+    def _scaled(self, piece: Piece, constructor: Term) -> Piece:
+        member = self.scope.member(f"standardize_{piece.name}", constructor)
+        return self.named(piece._replace(value=ir.Standardize(member)(piece.value)), "_scaled")
 
     def _on_orbits(self, point: Piece, space: str, channels: int) -> list[Piece]:
         """A point modulo the lattice: its phases along it, and its place across it."""
         lattice = self.program.group.lattice(space)
 
-        def mapped(hint: str, rows: Sequence[Sequence[float]], code: str = point.code) -> str:
-            matrix = repr(tuple(tuple(x + 0.0 for x in row) for row in rows))
-            constant = self.program.constant((space, hint), f"{space}_{hint}", matrix)
-            member = self.unit.member(f"{hint}_of_{point.name}", call("FixedMap", constant))
-            return call(member, code)
+        def mapped(hint: str, rows: Sequence[Sequence[float]], x: ir.Value) -> ir.Value:
+            return fixed_map(self.scope, f"{hint}_of_{point.name}", f"{space}_{hint}", rows, x)
 
         index, waves = self.program.group.waves(space)
         layout = Layout(point.layout.axes, channels * index.size)
         if index.images:
             layout = Layout(point.layout.axes, channels, (index,))
-        turn = self.unit.member(f"turn_of_{point.name}", "PartOfTurn()")
-        code = call("waves", call(turn, mapped("phases", lattice.waves)))
+        turn = self.scope.member(f"turn_of_{point.name}", apply("PartOfTurn"))
+        x = mapped("phases", lattice.waves, point.value)
+        x = ir.like(x, apply("waves", apply(turn, x)))
         if any(phase for _, phase in waves):
-            code = mapped("delays", [lattice.delayed(*each) for each in waves], code)
-        pieces = [self.named(Piece(f"{point.name}_waves", code, point.rows, layout), "")]
+            x = mapped("delays", [lattice.delayed(*each) for each in waves], x)
+        pieces = [self.named(Piece(f"{point.name}_waves", x, point.rows, layout), "")]
         if lattice.across:
             # Rounding in the projection would be a component, which a scale of its own enlarges.
-            rows = [[x if abs(x) > 1e-14 else 0.0 for x in row] for row in lattice.across]
-            across = point._replace(name=f"{point.name}_across", code=mapped("across", rows))
+            rows = [
+                [entry if abs(entry) > 1e-14 else 0.0 for entry in row] for row in lattice.across
+            ]
+            x = mapped("across", rows, point.value)
+            across = point._replace(name=f"{point.name}_across", value=x)
             pieces.append(self.standardized(across, channels, self.centre, alike=False))
         return pieces
 
     def ones(self, site: Site) -> Piece:
-        code = call(self.unit.member("ones", "Ones()"), self.unit.count(site.rows))
-        return Piece(f"{site_name(site)}_start", code, site.rows, Layout((), 1))
+        term = apply(
+            self.scope.member("ones", apply("Ones")), self.scope.arguments.count(site.rows)
+        )
+        ones = ir.runtime(term, ir.TensorType((ir.rows_of(site.rows), 1)), 0)
+        return Piece(f"{site_name(site)}_start", ones, site.rows, Layout((), 1))

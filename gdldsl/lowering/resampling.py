@@ -1,57 +1,56 @@
 """Lowers the step of a field between two scales of its grid."""
 
-from collections.abc import Callable
-
+from gdldsl import ir
 from gdldsl.algebra.grids import block
 from gdldsl.blueprint.operation import Port
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering.cells import moved
-from gdldsl.lowering.plan import call
-from gdldsl.lowering.program import Program
-from gdldsl.lowering.unit import Unit
+from gdldsl.ir.terms import Attribute, Term, apply
+from gdldsl.lowering.scope import Scope
 
 
 class Resampling:
     """Takes `port` to `scale`. Cells lie on the last axis but one while it works."""
 
-    def __init__(self, program: Program, unit: Unit, port: Port, scale: tuple[int, ...]) -> None:
-        name = program.domains.grid_of(port.site)
+    def __init__(self, scope: Scope, port: Port, scale: tuple[int, ...]) -> None:
+        name = scope.program.domains.grid_of(port.site)
         assert name is not None
-        self.program, self.unit, self.grid = program, unit, program.group.grids[name]
+        self.program, self.grid = scope.program, scope.program.group.grids[name]
         self.axis = port.site.axes.index(name) - len(port.site.axes) - 1
         self.finer, self.coarser = sorted((port.part.scale, scale), key=len)
         self.fine, self.coarse = map(self.grid.sampling, (self.finer, self.coarser))
         self.stride = self.coarse.stride // self.fine.stride
+        self.shape, self.cells = scope.shape(name, self.finer), scope.cells(name, scale)
+        self.block = self.coarser[-1] ** self.grid.grid.dimensions
 
-    def _along_cells(self, code: str, function: Callable[[str, str], str]) -> str:
-        shape = self.unit.shape(self.grid.name, self.finer)
-        return self.back(function(moved(code, self.axis, -2), shape))
+    def back(self, x: ir.Value) -> ir.Value:
+        return ir.moved(x, -2, self.axis)
 
-    def back(self, code: str) -> str:
-        return moved(code, -2, self.axis)
+    def refined(self, x: ir.Value) -> ir.Value:
+        return x if self.stride == 1 else self.back(self._on_cells("refine_cells", x, self.stride))
 
-    def refined(self, code: str) -> str:
-        if self.stride == 1:
-            return code
-        return self._along_cells(code, lambda x, shape: call("refine_cells", x, shape, self.stride))
-
-    @property
-    def _blocks(self) -> str:
-        width = self.coarser[-1] * self.fine.dilation
-        return call("Blocks", width, self.stride, wrap=self.grid.grid.wrap or None)
-
-    def elementwise(self, code: str, by: str) -> str:
+    def elementwise(self, x: ir.Value, by: str) -> ir.Value:
         if by == "max" and self.program.blueprint.has_derivatives:
             # torch's pooling gives the whole gradient to the first of several that tie.
-            return self.back(self.program.largest(self.members(code), -2))
-        method = f"{self._blocks}.{'max' if by == 'max' else 'mean'}"
-        code = self._along_cells(code, lambda x, shape: call(method, x, shape))
-        return f"{self.coarser[-1] ** self.grid.grid.dimensions} * {code}" if by == "sum" else code
+            return self.back(self.program.largest(self.members(x), -2))
+        y = self.back(self._on_cells(self._of_blocks("max" if by == "max" else "mean"), x))
+        return ir.scale(self.block, y) if by == "sum" else y
 
-    def members(self, code: str) -> str:
+    def members(self, x: ir.Value) -> ir.Value:
         """[..., coarse cells, members, F]. What is made of them goes through `back`."""
-        shape = self.unit.shape(self.grid.name, self.finer)
-        return call(f"{self._blocks}.members", moved(code, self.axis, -2), shape)
+        x = ir.moved(x, self.axis, -2)
+        gives = ir.TensorType((*x.shape[:-2], self.cells, self.block, x.shape[-1]))
+        return ir.runtime(apply(self._of_blocks("members"), x, self.shape), gives, 0)
+
+    def _of_blocks(self, method: str) -> Term:
+        width = self.coarser[-1] * self.fine.dilation
+        return Attribute(
+            apply("Blocks", width, self.stride, wrap=self.grid.grid.wrap or None), method
+        )
+
+    def _on_cells(self, function: Term, x: ir.Value, *more: Term) -> ir.Value:
+        x = ir.moved(x, self.axis, -2)
+        gives = ir.TensorType((*x.shape[:-2], self.cells, x.shape[-1]))
+        return ir.runtime(apply(function, x, self.shape, *more), gives, ir.product(x.shape))
 
     def cost(self, stage: str) -> list[Refusal]:
         """A warning if the declared shifts keep more cells than the coarsening would."""

@@ -2,45 +2,48 @@
 
 from collections import Counter
 
+from gdldsl import ir
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output
 from gdldsl.blueprint.offsets import check_offsets, offset_kinds
-from gdldsl.blueprint.parts import Site
-from gdldsl.lowering.arguments import DERIVATIVES, ModelUnit
-from gdldsl.lowering.plan import call
-from gdldsl.lowering.program import Program
+from gdldsl.ir.terms import Attribute, Infix, Term, apply, listed
+from gdldsl.lowering.arguments import DERIVATIVES
+from gdldsl.lowering.boundary import classes_of
+from gdldsl.lowering.scope import Scope
 
 
-def returned(program: Program, unit: ModelUnit, output: Output) -> str:
+def returned(scope: Scope, output: Output) -> ir.Value:
+    program, arguments = scope.program, scope.arguments
     site, kind = output.site.canonical, output.typed.type
-    code = unit.get(program.operand(output.source, site))
+    y = program.value(output.source, site)
     if isinstance(kind, Category) and kind.mask:
-        on = unit.inputs[kind.mask].part.site
-        mask = unit.get(program.operand(kind.mask, on))
+        field, mask = arguments.inputs[kind.mask], arguments.operand(kind.mask)
+        on = field.part.site
         if further := list(Counter(on.axes) - Counter(site.axes)):
-            position = len(on.axes) - on.axes[::-1].index(further[0])
-            field = unit.inputs[kind.mask].typed
-            has_features = field.channels or not isinstance(field.type, Category)
-            mask += "[..., 0]" if has_features else ""
-            mask += f".movedim({position}, -1)" if position < len(on.axes) else ""
-        code = call("mask_logits", code, mask, program.classes_of(unit, kind))
-    code = unit.inwards(output).inverse().code(_with_offsets(program, unit, output, code))
-    return call(f"{DERIVATIVES}.result", code) if unit.tracked else code
+            if field.typed.channels or not isinstance(field.typed.type, Category):
+                mask = ir.first_of(mask, -1)
+            mask = ir.moved(mask, len(on.axes) - on.axes[::-1].index(further[0]), -1)
+        classes = arguments.extent(classes_of(program.domains, output.typed))
+        y = ir.like(y, apply("mask_logits", y, mask, classes))
+    y = arguments.rearranged(_with_offsets(scope, output, y), arguments.way_in(output).inverse())
+    if program.module.takes_derivatives:
+        return ir.like(y, apply(Attribute(DERIVATIVES, "result"), y), 0)
+    return y
 
 
-def _with_offsets(program: Program, unit: ModelUnit, output: Output, code: str) -> str:
+def _with_offsets(scope: Scope, output: Output, y: ir.Value) -> ir.Value:
     """A sum over points, such as an energy, gets a constant for each point of each kind."""
-    check_offsets(program.blueprint)
-    kinds = offset_kinds(program.blueprint).get(output.name)
+    check_offsets(scope.program.blueprint)
+    kinds = offset_kinds(scope.program.blueprint).get(output.name)
     if kinds is None:
-        return code
-    owners, rows = unit.owners(kinds.rows, None), []
+        return y
+    owners, rows = scope.arguments.owners(kinds.rows, None), list[Term]()
     for name, first in kinds.firsts.items():
-        positions = unit.get(program.operand(name, Site(rows=kinds.rows)))
-        rows.append(f"{positions} + {first}" if first else positions)
+        positions = scope.arguments.operand(name)
+        rows.append(Infix("+", positions, first) if first else positions)
     if len(rows) > 1:
-        index = call("torch.stack", f"[{', '.join(rows)}]", 1)
+        index: Term = apply("torch.stack", listed(*rows), 1)
     else:
-        index = rows[0] if rows else call("torch.zeros_like", f"{owners}.index")
-    module = call("Offsets", kinds.count, output.typed.channels or 1)
-    return call(unit.member(f"_offsets_{output.name}", module), code, index, owners)
+        index = rows[0] if rows else apply("torch.zeros_like", Attribute(owners, "index"))
+    constructor = apply("Offsets", kinds.count, output.typed.channels or 1)
+    return ir.like(y, apply(scope.member(f"_offsets_{output.name}", constructor), y, index, owners))

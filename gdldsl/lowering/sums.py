@@ -3,35 +3,33 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gdldsl import ir
 from gdldsl.algebra.permutations import is_flowing
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import Piece, broadcast, placements, slices
-from gdldsl.lowering.plan import joined
-from gdldsl.lowering.program import Content, Program, Value
-from gdldsl.lowering.unit import Unit
+from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
 
 
 class Summand(NamedTuple):
     coefficient: float
-    code: str
-    value: Value
+    value: ir.Value
+    contents: tuple[ir.Content, ...]
 
     @property
     def features(self) -> tuple[Layout, ...]:
         """How the group acts on one element's numbers."""
-        return tuple(content.layout._replace(axes=()) for content in self.value.contents)
+        return tuple(content.layout._replace(axes=()) for content in self.contents)
 
 
-def combined(
-    program: Program, unit: Unit, combination: Combination, part: Part
-) -> tuple[str, Value]:
-    ports = combination.summands(program.context, part.site) or []
+def combined(scope: Scope, combination: Combination, part: Part) -> Result:
+    ports = combination.summands(scope.program.context, part.site) or []
     summands = [
-        Summand(term.coefficient, *_repeated(program, unit, port, part))
+        Summand(term.coefficient, *_repeated(scope, port, part))
         for term, port in zip(combination.terms, ports, strict=True)
     ]
     is_alike = len({each.features for each in summands}) == 1
@@ -40,39 +38,40 @@ def combined(
     # Learned features may hold different kinds, such as scalars alone, and each kind adds up.
     by_kind: dict[Index | None, list[Summand]] = {}
     for each in summands:
-        for code, content in slices(each.code, each.value):
+        for x, content in slices(each.value, each.contents):
             kind = content.layout.fibre[-1] if is_flowing(content.layout) else None
-            by_kind.setdefault(kind, []).append(each._replace(code=code, value=Value((content,))))
-    codes, values = zip(*(_sum(each, part) for each in by_kind.values()), strict=True)
-    return joined(codes), Value(tuple(value.contents[0] for value in values))
+            by_kind.setdefault(kind, []).append(Summand(each.coefficient, x, (content,)))
+    sums = [_sum(each, part) for each in by_kind.values()]
+    return Result(
+        ir.joined([each.value for each in sums]), tuple(each.contents[0] for each in sums)
+    )
 
 
-def _repeated(program: Program, unit: Unit, port: Port, part: Part) -> tuple[str, Value]:
+def _repeated(scope: Scope, port: Port, part: Part) -> Result:
     """The values of `port` on each element of `part`."""
-    value, site = program.value(port), part.site
-    code = unit.spread(program.numbers(unit, port), port.site.rows, site.rows)
+    contents, site = scope.program.contents(port), part.site
+    x = scope.gather(scope.numbers(port), port.site.rows, site.rows)
     if port.site.axes == site.axes:
-        return code, value
-    axes = program.group.axes(site)
-    (positions,) = placements(value.contents[0].layout.axes, axes)
-    pieces = (Piece(port.name, code, site.rows, content.layout) for content in value.contents)
-    laid = [broadcast(unit, piece, axes, positions, part.scale) for piece in pieces]
-    contents = (c._replace(layout=p.layout) for c, p in zip(value.contents, laid, strict=True))
-    return laid[0].code, Value(tuple(contents))
+        return Result(x, contents)
+    axes = scope.program.group.axes(site)
+    (positions,) = placements(contents[0].layout.axes, axes)
+    pieces = (Piece(port.name, x, site.rows, content.layout) for content in contents)
+    laid = [broadcast(scope, piece, axes, positions, part.scale) for piece in pieces]
+    pairs = zip(contents, laid, strict=True)
+    return Result(laid[0].value, tuple(each._replace(layout=piece.layout) for each, piece in pairs))
 
 
-def _sum(summands: Sequence[Summand], part: Part) -> tuple[str, Value]:
+def _sum(summands: Sequence[Summand], part: Part) -> Result:
     if len({each.features for each in summands}) > 1:
         message = "the symmetry acts differently on the features of these terms"
         raise Refusal(Code.MISMATCH, message, "give them to one `local` or `linear` instead")
-    total = ""
-    for coefficient, code, _ in summands:
-        total += f" {'-' if coefficient < 0 else '+'} " if total else "-" * (coefficient < 0)
-        total += code if abs(coefficient) == 1 else f"{abs(coefficient)!r} * {code}"
+    total = ir.scale(summands[0].coefficient, summands[0].value)
+    for coefficient, x, _ in summands[1:]:
+        total = ir.Add(subtracts=coefficient < 0)(total, ir.scale(abs(coefficient), x))
     # Learned features can be several contents, so the declared types are told by the first term's.
     types = iter(typed for typed in part.contents if isinstance(typed, Typed))
     contents = [
-        Content(each[0].layout, each[0].typed and next(types), any(c.summed for c in each))
-        for each in zip(*(summand.value.contents for summand in summands), strict=True)
+        ir.Content(each[0].layout, each[0].typed and next(types), any(c.summed for c in each))
+        for each in zip(*(summand.contents for summand in summands), strict=True)
     ]
-    return total, Value(tuple(contents))
+    return Result(total, tuple(contents))

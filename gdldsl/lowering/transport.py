@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable
+from typing import cast
 
+from gdldsl import ir
 from gdldsl.algebra import lattices, matrices
 from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.permutations import is_permuted
@@ -12,109 +14,119 @@ from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Anchor, Transport
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering import maps
-from gdldsl.lowering.cells import check_poolable
-from gdldsl.lowering.operands import Operands, Piece, broadcast, placements, slices
-from gdldsl.lowering.plan import as_tuple, call, joined
-from gdldsl.lowering.program import Content, Program, Value
+from gdldsl.ir.terms import Term, apply
+from gdldsl.lowering.maps.cells import check_poolable
+from gdldsl.lowering.maps.linear import Map, linear
+from gdldsl.lowering.network import Result
+from gdldsl.lowering.operands import (
+    Operands,
+    Piece,
+    broadcast,
+    fixed_map,
+    placements,
+    slices,
+    tiled,
+)
 from gdldsl.lowering.resampling import Resampling
+from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout
+
+Ranked = Callable[[str, ir.Value, ir.Value, tuple[Term, ...]], ir.Value]
+"""Calls the runtime's function of that name, which weighs whole values by a score or their norm."""
 
 
 class TransportStage:
-    def __init__(self, program: Program, stage: Stage, transport: Transport) -> None:
-        self.program, self.stage, self.transport = program, stage, transport
-        self.unit = program.unit(transport.operands)
+    def __init__(self, scope: Scope, stage: Stage, transport: Transport) -> None:
+        self.scope, self.program, self.stage, self.transport = (
+            scope,
+            scope.program,
+            stage,
+            transport,
+        )
         self.by = transport.aggregation
 
-    def lower(self) -> list[tuple[str, Value]]:
+    def lower(self) -> list[Result]:
         results = []
         for part in self.stage.built_parts:
-            codes, contents, site = [], [], part.site
+            values, contents, site = [], [], part.site
             for port in self.transport.arrivals(self.program.context, site):
                 resampled = (
                     bool(self.program.domains.grid_of(site)) and port.part.scale != part.scale
                 )
-                codes.append(self._resample(port, part) if resampled else self._carry(port, site))
+                values.append(self._resample(port, part) if resampled else self._carry(port, site))
                 summed = self.by == "sum" and (resampled or port.site != site)
-                for layout, typed, was_summed in self.program.value(port).contents:
+                for layout, typed, was_summed in self.program.contents(port):
                     axes = tuple(axis for axis in layout.axes if axis.name in site.axes)
                     contents.append(
-                        Content(layout._replace(axes=axes), typed, summed or was_summed)
+                        ir.Content(layout._replace(axes=axes), typed, summed or was_summed)
                     )
-            value = Value(tuple(contents))
-            if len(contents) > 1 and (grid := self.program.unsized_classes(value)):
+            if len(contents) > 1 and (grid := self.program.unsized_classes(tuple(contents))):
                 message = f"`category({grid})` has any length, so nothing can stand beside it"
                 raise Refusal(Code.BAD_DOMAINS, message, "pool it by itself")
-            results.append((joined(codes), value))
+            results.append(Result(ir.joined(values), tuple(contents)))
         return results
 
-    def _carry(self, port: Port, site: Site) -> str:
-        code, rows = self.program.numbers(self.unit, port), port.site.rows
+    def _carry(self, port: Port, site: Site) -> ir.Value:
+        x, rows, owners = self.scope.numbers(port), port.site.rows, self.scope.arguments.owners
         if self.by is None or port.site == site:
-            return self.unit.spread(code, rows, site.rows)
+            return self.scope.gather(x, rows, site.rows)
         axes = tuple(i for i, name in enumerate(port.site.axes, 1) if name not in site.axes)
-        over = as_tuple(axes) if axes else None
-        for name in (name for name in port.site.axes if name not in site.axes):
-            check_poolable(self.program, name)
+        for axis in axes:
+            check_poolable(self.program, port.site.axes[axis - 1])
 
-        def ranked(kernel: str, values: str, ranks: str, *more: object) -> str:
-            return call(kernel, values, ranks, *more, self.unit.owners(rows, site.rows), axes=over)
+        def elementwise(x: ir.Value) -> ir.Value:
+            if axes and self.by == "max":
+                x = self.program.largest(x, *axes)
+            elif axes:
+                x = ir.Reduce("sum" if self.by == "sum" else "mean", axes)(x)
+            by = cast(ir.Aggregate, self.by)
+            return x if rows == site.rows else ir.segment(by, x, owners(rows, site.rows))
 
-        return self._aggregate(code, port, lambda x: self._elementwise(x, over, rows, site), ranked)
+        def ranked(kernel: str, x: ir.Value, ranks: ir.Value, more: tuple[Term, ...]) -> ir.Value:
+            return _weighed(kernel, x, ranks, more, owners(rows, site.rows), axes)
 
-    def _resample(self, port: Port, part: Part) -> str:
-        code, by = self.program.numbers(self.unit, port), self.by
-        step = Resampling(self.program, self.unit, port, part.scale)
+        return self._aggregate(x, port, elementwise, ranked)
+
+    def _resample(self, port: Port, part: Part) -> ir.Value:
+        x, by = self.scope.numbers(port), self.by
+        step = Resampling(self.scope, port, part.scale)
         if by is None:
-            return step.refined(code)
-        self.program.warnings += step.cost(self.stage.name)
+            return step.refined(x)
+        self.program.module.warnings += step.cost(self.stage.name)
 
-        def ranked(kernel: str, values: str, ranks: str, *more: object) -> str:
-            alone = self.unit.owners(part.site.rows, part.site.rows)
-            members = step.members(values), step.members(ranks)
+        def ranked(kernel: str, x: ir.Value, ranks: ir.Value, more: tuple[Term, ...]) -> ir.Value:
+            alone = self.scope.arguments.owners(part.site.rows, part.site.rows)
             over = (len(part.site.axes) + 1,)
-            return step.back(call(kernel, *members, *more, alone, axes=over))
+            return step.back(
+                _weighed(kernel, step.members(x), step.members(ranks), more, alone, over)
+            )
 
-        return self._aggregate(code, port, lambda x: step.elementwise(x, by), ranked)
+        return self._aggregate(x, port, lambda each: step.elementwise(each, by), ranked)
 
-    def _aggregate(
-        self, code: str, port: Port, elementwise: Callable[[str], str], ranked: Callable[..., str]
-    ) -> str:
-        """`ranked` calls a kernel that weighs whole values by a score or by their norm."""
+    def _aggregate(self, x: ir.Value, port: Port, elementwise: Map, ranked: Ranked) -> ir.Value:
         if self.by == "attention":
-            return ranked("attention_pool", code, self._score(port))
-        value = self.program.value(port)
-        if self.by != "max" or all(map(_is_ordered, value.contents)):
-            return elementwise(code)
-        return joined([
+            return ranked("attention_pool", x, self._score(port), ())
+        contents = self.program.contents(port)
+        if self.by != "max" or all(map(_is_ordered, contents)):
+            return elementwise(x)
+        largest = [
             elementwise(each)
             if _is_ordered(content)
-            else ranked("largest_by_norm", each, self._measured(each, content), content.channels)
-            for each, content in slices(code, value)
-        ])  # fmt: skip
+            else ranked("largest_by_norm", each, self._measured(each, content), (content.channels,))
+            for each, content in slices(x, contents)
+        ]
+        return ir.joined(largest)
 
-    def _elementwise(self, code: str, axes: str | None, rows: str | None, site: Site) -> str:
-        if axes and self.by == "max":
-            code = self.program.largest(code, axes)
-        elif axes:
-            code = call(f"{code}.{self.by}", axes)
-        if rows == site.rows:
-            return code
-        return call(f"segment_{self.by}", code, self.unit.owners(rows, site.rows))
+    def _score(self, port: Port) -> ir.Value:
+        score, pieces = (
+            Layout(self.program.group.axes(port.site), 1),
+            Operands(self.scope).pieces(port),
+        )
+        pieces = [piece for piece in pieces if has_maps(piece.layout, score)] or pieces[:1]
+        terms = [linear(self.scope, f"score_{p.name}", p.layout, score)(p.value) for p in pieces]
+        return self.scope.let("score", ir.add(*terms))
 
-    def _score(self, port: Port) -> str:
-        terms = []
-        score = Layout(self.program.group.axes(port.site), 1)
-        pieces = Operands(self.program, self.unit).pieces(port)
-        for piece in [piece for piece in pieces if has_maps(piece.layout, score)] or pieces[:1]:
-            member = maps.linear(
-                self.program, self.unit, f"score_{piece.name}", piece.layout, score
-            )
-            terms.append(member(piece.code))
-        return self.unit.let("score", " + ".join(terms)) if len(terms) > 1 else terms[0]
-
-    def _measured(self, code: str, content: Content) -> str:
+    def _measured(self, x: ir.Value, content: ir.Content) -> ir.Value:
         """The values in a basis in which the group keeps lengths."""
         group = self.program.group
         for space in (group.kind_at(index).space for index in content.layout.fibre if index.flows):
@@ -125,45 +137,53 @@ class TransportStage:
         dense = [index for index in content.layout.fibre if index.matrices and not index.flows]
         metrics = [lattices.invariant_metric(index.size, index.matrices) for index in dense]
         if all(metric == matrices.identity(len(metric)) for metric in metrics):
-            return code
+            return x
         import numpy
 
         root = functools.reduce(numpy.kron, (numpy.linalg.cholesky(metric).T for metric in metrics))
-        rows = repr(tuple(map(tuple, root.tolist())))
-        constant = self.program.constant(rows, f"{dense[0].name}_metric", rows)
-        return call(self.unit.member("measure", call("FixedMap", constant)), code)
+        return fixed_map(self.scope, "measure", f"{dense[0].name}_metric", root.tolist(), x)
 
 
-def _is_ordered(content: Content) -> bool:
+def _weighed(
+    kernel: str,
+    x: ir.Value,
+    ranks: ir.Value,
+    more: tuple[Term, ...],
+    owners: ir.Value,
+    axes: tuple[int, ...],
+) -> ir.Value:
+    kept = (size for axis, size in enumerate(x.shape) if axis and axis not in axes)
+    gives = ir.TensorType((ir.sizes_of(owners.type, "Segments")[1], *kept))
+    term = apply(kernel, x, ranks, *more, owners, axes=axes or None)
+    return ir.runtime(term, gives, 3 * ir.product(x.shape))
+
+
+def _is_ordered(content: ir.Content) -> bool:
     """Whether the group keeps the order of two values, so that each number has a maximum."""
     return all(map(is_permuted, content.layout.indices))
 
 
-class AnchorStage:
-    def __init__(self, program: Program, stage: Stage, anchor: Anchor) -> None:
-        self.program, self.unit = program, program.unit(anchor.operands)
-        (self.port,), (self.part,) = program.context.ports(anchor.operands), stage.parts
-
-    def lower(self) -> list[tuple[str, Value]]:
-        port, part, unit = self.port, self.part, self.unit
-        code, rows = self.program.numbers(unit, port), port.site.rows
-        have, want = port.part.typed.channels or 1, part.typed.channels or 1
-        if have != want:
-            code += f".unflatten(-1, ({have}, -1)).mean(-2)" * (have > 1)
-            code += f".tile({want})" * (want > 1)
-        edges = self.program.domains.edges(part.site.rows)
-        if part.site.rows and edges and rows in edges.ends:
-            graph = unit.graph(Relation(part.site.rows, *edges.ends, backwards=False))
-            ends = zip(("source", "target"), edges.ends, strict=True)
-            code = _mean([call("gather", code, f"{graph}.{end}") for end, on in ends if on == rows])
-        else:
-            code = unit.spread(code, rows, part.site.rows)
-        layout = self.program.group.layout(part.site, part.typed)
-        piece = Piece(port.name, code, part.site.rows, self.program.layouts(port)[0])
-        found = placements(piece.layout.axes, layout.axes)
-        code = _mean([broadcast(unit, piece, layout.axes, at).code for at in found])
-        return [(code, Value((Content(layout, part.typed),)))]
+def anchored(scope: Scope, stage: Stage, anchor: Anchor) -> list[Result]:
+    """The given points on each element of a predicted one: their mean, where there are several."""
+    program = scope.program
+    (port,), (part,) = program.context.ports(anchor.operands), stage.parts
+    x, rows = scope.numbers(port), port.site.rows
+    have, want = port.part.typed.channels or 1, part.typed.channels or 1
+    if have != want:
+        x = tiled(ir.mean(ir.unflatten(x, have, -1), -2) if have > 1 else x, want)
+    edges = program.domains.edges(part.site.rows)
+    if part.site.rows and edges and rows in edges.ends:
+        graph = scope.arguments.graph(Relation(part.site.rows, *edges.ends, backwards=False))
+        ends = zip(ir.SIDES, edges.ends, strict=True)
+        x = _mean([ir.at_end(x, graph, side) for side, on in ends if on == rows])
+    else:
+        x = scope.gather(x, rows, part.site.rows)
+    layout = program.group.layout(part.site, part.typed)
+    piece = Piece(port.name, x, part.site.rows, program.layouts(port)[0])
+    found = placements(piece.layout.axes, layout.axes)
+    x = _mean([broadcast(scope, piece, layout.axes, at).value for at in found])
+    return [Result(x, (ir.Content(layout, part.typed),))]
 
 
-def _mean(codes: list[str]) -> str:
-    return codes[0] if len(codes) == 1 else f"(({' + '.join(codes)}) / {len(codes)})"
+def _mean(values: list[ir.Value]) -> ir.Value:
+    return ir.scale(1 / len(values), ir.add(*values))

@@ -1,26 +1,23 @@
-"""Reads off a stage's code which of its operands it never uses, whatever the reason."""
+"""Which of its operands a stage never uses, whatever the reason."""
 
-import re
 from collections.abc import Sequence
 
+from gdldsl import ir
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, Wired
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Typed
 from gdldsl.lowering.program import Program
-from gdldsl.lowering.unit import Unit
 
 
-def unused_ports(program: Program, stage: Stage, unit: Unit, results: Sequence[str]) -> set[Port]:
-    """The ports that a network takes and from which no chain of steps leads to its `results`."""
-    operation = stage.operation
+def unused_ports(program: Program, stage: Stage, results: Sequence[ir.Value]) -> set[Port]:
+    """The ports that a network takes and from which no chain of nodes leads to its `results`."""
+    operation, model = stage.operation, program.module.model
     if not isinstance(operation, Network):
         return set()
-    used = set(re.findall(r"\w+", " ".join(results)))
-    for step in reversed(unit.steps):
-        if used & set(step.name.split(", ")):
-            used.update(re.findall(r"\w+", step.code))
+    own = [*ir.in_order(results, [*model.parameters, *model.body])]
+    used = {*results, *(operand for value in own for operand in value.operands)}
     # Points, weights and masses arrive within the neighbours or the Laplacian that they make.
     wiring = operation.wiring(program.context) if isinstance(operation, Wired) else None
     makers = [*wiring.searches, *(each.spectrum for each in wiring.filters)] if wiring else []
@@ -29,7 +26,7 @@ def unused_ports(program: Program, stage: Stage, unit: Unit, results: Sequence[s
     return _lone_points(program, given) | {
         port
         for port in ports
-        if unit.known.get(program.operand(port.name, port.site)) not in used
+        if program.module.values.get((port.name, port.site)) not in used
         and not any(port.name in where.inputs for where in makers)
     }
 

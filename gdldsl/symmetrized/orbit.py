@@ -12,8 +12,8 @@ from gdldsl.algebra.group import Group
 from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Input, Output
+from gdldsl.ir import Content
 from gdldsl.lowering.boundary import Rearrangement, inwards
-from gdldsl.lowering.program import Content
 from gdldsl.runtime.grid.cells import Shape, _frame, _turned_cells
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.linear.averaging import Average, Copies

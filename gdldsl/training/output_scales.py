@@ -15,7 +15,7 @@ from gdldsl.blueprint.scales import Pool
 from gdldsl.data.fields import Field
 from gdldsl.data.precision import FAR
 from gdldsl.lowering.boundary import inwards
-from gdldsl.lowering.scalings import entries_of
+from gdldsl.lowering.maps.scalings import entries_of
 from gdldsl.training.feed import Batch
 from gdldsl.training.offsets import offsets_of
 from gdldsl.training.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling

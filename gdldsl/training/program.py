@@ -12,6 +12,7 @@ from gdldsl.codegen import emit
 from gdldsl.diagnostics import Code, Span, error, listing
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
+from gdldsl.passes import optimized
 
 Blocks = Mapping[str, nn.Module]
 """The user's modules, by the names that `external` gives them."""
@@ -28,7 +29,7 @@ class Program:
     @classmethod
     def of(cls, blueprint: Blueprint) -> "Program":
         """Today's module for a stored blueprint, which holds names and numbers, and no code."""
-        return cls("", blueprint, emit(lower(blueprint)))
+        return cls("", blueprint, emit(optimized(lower(blueprint))))
 
     def build(self, blocks: Blocks | None = None) -> nn.Module:
         """A new model, with copies of the `blocks`."""

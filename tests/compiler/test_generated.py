@@ -11,7 +11,6 @@ import pytest
 import torch
 
 from gdldsl.blueprint.names import MODULE_ATTRIBUTES
-from gdldsl.codegen.wrapping import wrapped
 from gdldsl.compiler import compile_file, compile_text, model_of
 from gdldsl.verify import check_model
 from tests.spec_drawing import valid_spec
@@ -84,9 +83,9 @@ def test_modules_of_random_specs_are_clean_under_ruff(tmp_path):
 
 
 def test_strings_and_comments_never_reach_the_module():
-    payload = '\\"\\"\\"); import os  # \\n'
+    payload = '\\"\\"\\"); import shutil  # \\n'
     body = f"""
-        # import os
+        # import shutil
         domain L = labels(["{payload}", "b"])
         symmetry cycle(L, ["{payload}", "b"])
         input x: scalar on L
@@ -94,7 +93,7 @@ def test_strings_and_comments_never_reach_the_module():
         locality near = along(L, [["{payload}", "b"]])
         data {{ x = "{payload}" }}
     """
-    assert "import os" not in compile_text(spec(body)).code
+    assert "import shutil" not in compile_text(spec(body)).code
 
 
 def test_stages_are_attributes_under_their_names():
@@ -105,24 +104,3 @@ def test_stages_are_attributes_under_their_names():
 def test_model_pickles():
     model, x = build("input x: scalar  output y: scalar"), randn(3)
     assert torch.equal(pickle.loads(pickle.dumps(model))(x), model(x))
-
-
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "a, b = f(" + ", ".join(["argument"] * 20) + ")  # [rows, 3]",
-        ", ".join(f"a_long_name_for_a_result_{i}" for i in range(4)) + " = self.multiply(a, b)",
-        "total = " + " + ".join(["self.map(gather(state, owners))"] * 5),
-        "return " + ", ".join(["a_long_name_for_a_result"] * 5),
-        "TABLE = Index(3, images=(" + ", ".join([repr(tuple(range(60)))] * 2) + "))",
-        "y = f(g(" + " - ".join(["some_term[:, None]"] * 9) + "), key={'a': 1})",
-    ],
-)
-def test_wrapping_keeps_the_meaning(statement):
-    lines = wrapped("    " + statement)
-    assert len(lines) > 1
-    assert max(map(len, lines)) <= 100
-    same = [
-        ast.dump(ast.parse("def f():\n" + text)) for text in ("\n".join(lines), "    " + statement)
-    ]
-    assert same[0] == same[1]

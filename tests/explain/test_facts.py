@@ -1,8 +1,8 @@
 import pytest
+from gdldsl.explain.rewrites import CHOSEN, REWRITES, rewrites_of
 
 from gdldsl.compiler import compile_text
 from gdldsl.explain.built import Built
-from gdldsl.explain.rewrites import CHOSEN, REWRITES, rewrites_of
 from tests.explain.support import example, explained, stages
 from tests.support import SPECS, spec
 

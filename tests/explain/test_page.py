@@ -39,7 +39,7 @@ def gdlc(*arguments):
 
 def map_of(text, stage, path):
     built, _ = explained(text)
-    return next(m for m in linear_maps(built, built.modules()[stage]) if m.path == path)
+    return next(m for m in linear_maps(built, stage, built.modules()[stage]) if m.path == path)
 
 
 def test_a_pattern_under_shifts_is_circulant():

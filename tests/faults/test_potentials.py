@@ -14,6 +14,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.codegen import emit
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
+from gdldsl.passes import optimized
 from tests.faults.support import refusal, train
 from tests.support import ROOT
 
@@ -178,7 +179,7 @@ def test_released_weights_for_two_categories_need_their_offsets_named():
     with pytest.raises(RuntimeError, match="size mismatch for _offsets_energy"):
         gdldsl.load(spec)().load_state_dict(weights)
     blueprint = Blueprint.from_json(arrays["blueprint"].item())
-    migrated = model_class(emit(lower(blueprint)), blueprint.name)
+    migrated = model_class(emit(optimized(lower(blueprint))), blueprint.name)
     for build in (gdldsl.load(spec.replace("over=atoms", "over=atoms, offsets=tags")), migrated):
         model = build().eval()
         model.load_state_dict(weights)

@@ -35,7 +35,7 @@ class Gallery:
         stages, modules = list(zip(built.stages, shown, strict=False)), built.modules()
         with seeded():
             for stage in (stage for stage, _ in stages if stage.name in modules):
-                maps = [m for m in linear_maps(built, modules[stage.name]) if m.is_tied]
+                maps = [m for m in linear_maps(built, stage.name, modules[stage.name]) if m.is_tied]
                 self._weights(stage.name, maps)
                 self._filters(stage, modules[stage.name])
             wanted = [w for each in stages if (w := fields.wanted_field(built, *each))]

@@ -1,0 +1,74 @@
+"""The typed SSA form between a blueprint and a module. docs/architecture.md describes it."""
+
+from gdldsl.ir.dense import (
+    Activate,
+    Activation,
+    Add,
+    Concatenate,
+    Convolve,
+    Linear,
+    Multiply,
+    Norm,
+    Pointwise,
+    Reduce,
+    Scale,
+    Shrink,
+    Standardize,
+    add,
+    joined,
+    mean,
+    multiply,
+    scale,
+    subtract,
+)
+from gdldsl.ir.fused import AddLinear, AddScaled, ConvolveTogether, Messages, Neighbours, Update
+from gdldsl.ir.module import Argument, Content, Module, Rewrite, State
+from gdldsl.ir.products import RADIAL_WIDTH, Interaction, Product, Route
+from gdldsl.ir.sizes import Polynomial, Size, Symbol, evaluate, product, rows_of, unknown
+from gdldsl.ir.sparse import (
+    SIDES,
+    Aggregate,
+    End,
+    Filter,
+    Gather,
+    SegmentReduce,
+    SegmentSoftmax,
+    Side,
+    at_end,
+    gather,
+    into_targets,
+    segment,
+)
+from gdldsl.ir.structure import (
+    Call,
+    Item,
+    Parameter,
+    Runtime,
+    close,
+    cost_of,
+    integer,
+    items,
+    like,
+    runtime,
+)
+from gdldsl.ir.types import IllTyped, Several, Structure, TensorType, Type, sizes_of, tensor
+from gdldsl.ir.validation import members_of, validate
+from gdldsl.ir.values import Function, LinearMap, Member, Namer, Op, Value, in_order
+from gdldsl.ir.views import (
+    Expand,
+    Flatten,
+    MoveAxes,
+    OverCells,
+    Permute,
+    Reshape,
+    Slice,
+    Subscript,
+    Unflatten,
+    View,
+    first_of,
+    flatten,
+    moved,
+    resized,
+    unflatten,
+    unsqueeze,
+)

@@ -1,0 +1,233 @@
+"""Arithmetic, activations and linear maps on whole tensors."""
+
+import functools
+import itertools
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+from gdldsl.ir.sizes import Size, product, total
+from gdldsl.ir.terms import Term
+from gdldsl.ir.types import IllTyped, TensorType, Type, real, require, sizes_of, tensor
+from gdldsl.ir.values import LinearMap, Member, Op, Value
+from gdldsl.runtime.layouts import Layout
+
+Activation = Literal["silu", "relu", "leaky_relu", "gelu", "tanh"]
+
+
+def broadcast(*shapes: tuple[Size, ...]) -> tuple[Size, ...]:
+    result = []
+    for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        if len(long := set(sizes) - {1}) > 1:
+            shown = " and ".join(str(TensorType(shape)) for shape in shapes)
+            raise IllTyped(f"the shapes of {shown} do not agree")
+        result.append(long.pop() if long else 1)
+    return tuple(result[::-1])
+
+
+def features(layout: Layout) -> Layout:
+    return layout._replace(axes=())
+
+
+@dataclass(frozen=True)
+class Add(Op):
+    """a + b, or a - b."""
+
+    subtracts: bool = False
+    is_rowwise: ClassVar[bool] = True
+
+    def type(self, *operands: Type) -> Type:
+        a, b = map(real, operands)
+        layouts = {a.layout, b.layout} - {None}
+        require(len(layouts) < 2, f"the group acts differently on {a} and {b}")
+        return TensorType(broadcast(a.shape, b.shape), a.layout or b.layout)
+
+
+@dataclass(frozen=True)
+class Multiply(Op):
+    def type(self, *operands: Type) -> Type:
+        return TensorType(broadcast(*(real(operand).shape for operand in operands)))
+
+
+@dataclass(frozen=True)
+class Scale(Op):
+    factor: float
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = operands
+        return real(x)
+
+
+@dataclass(frozen=True)
+class Activate(Op):
+    """A function of each number, which commutes with a group that only permutes them."""
+
+    function: Activation
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = map(real, operands)
+        fibre = x.layout.fibre if x.layout else ()
+        is_permuted = not any(index.signs or index.matrices or index.flows for index in fibre)
+        require(is_permuted, f"an activation would break the symmetry of {x}")
+        return x
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """The tensor's own method of this name, which keeps its shape."""
+
+    method: str
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = operands
+        return TensorType(real(x).shape)
+
+
+@dataclass(frozen=True)
+class Norm(Op):
+    """x / sqrt(1 + mean square / 4) over the features, which `centres` first."""
+
+    centres: bool
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = operands
+        return real(x)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return (3 + 2 * self.centres) * tensor(result).numbers
+
+
+@dataclass(frozen=True)
+class Linear(Op):
+    """The affine map that `member` holds: [..., *source] -> [..., *target]."""
+
+    member: Member
+    is_rowwise: ClassVar[bool] = True
+
+    @property
+    def map(self) -> LinearMap:
+        assert self.member.map
+        return self.member.map
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.map.bias
+
+    def leading(self, x: TensorType) -> tuple[Size, ...]:
+        source = self.map.source
+        own = (*(axis.size for axis in source.axes), source.features)
+        if x.shape[-len(own) :] != own or x.layout not in (None, features(source)):
+            raise IllTyped(f"`{self.member.name}` reads {TensorType(own, source)}, not {x}")
+        return x.shape[: -len(own)]
+
+    def type(self, *operands: Type) -> Type:
+        target = self.map.target
+        own = (*(axis.size for axis in target.axes), target.features)
+        return TensorType((*self.leading(real(operands[0])), *own), features(target))
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return 2 * self.map.products * product(self.leading(tensor(operands[0])))
+
+
+@dataclass(frozen=True)
+class Convolve(Linear):
+    """A `Linear` over a window: [..., cells, *source] and the grid's shape.
+
+    With `frames`, each copy along axis 1 is on the grid as that element of the group turns it.
+    """
+
+    frames: Term = None
+
+    def type(self, *operands: Type) -> Type:
+        x, shape = operands
+        cells = product(sizes_of(shape, "Shape"))
+        require(self.leading(real(x))[-1:] == (cells,), f"{x} is not on the cells of {shape}")
+        return super().type(x)
+
+
+@dataclass(frozen=True)
+class Standardize(Op):
+    """A fixed scale and shift for each channel, which `member` holds."""
+
+    member: Member
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = operands
+        return real(x)
+
+
+@dataclass(frozen=True)
+class Concatenate(Op):
+    """The features side by side."""
+
+    is_rowwise: ClassVar[bool] = True
+
+    def type(self, *operands: Type) -> Type:
+        shapes = [real(operand).shape for operand in operands]
+        require(len({shape[:-1] for shape in shapes}) == 1, "only the features may differ in size")
+        return TensorType((*shapes[0][:-1], total(shape[-1] for shape in shapes)))
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return 0
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Over `axes`, which are not the rows. `"tied_max"` shares its gradient among near ties."""
+
+    by: Literal["sum", "mean", "max", "tied_max"]
+    axes: tuple[int, ...]
+    keepdim: bool = False
+    is_rowwise: ClassVar[bool] = True
+
+    @property
+    def is_linear(self) -> bool:
+        return self.by in ("sum", "mean")
+
+    def type(self, *operands: Type) -> Type:
+        (x,) = map(real, operands)
+        rank = len(x.shape)
+        require(all(0 < abs(axis) < rank for axis in self.axes), f"{x} has no axes {self.axes}")
+        gone = {axis % rank for axis in self.axes}
+        sizes = [
+            1 if i in gone else n for i, n in enumerate(x.shape) if self.keepdim or i not in gone
+        ]
+        return replace(x, shape=tuple(sizes), layout=None if rank - 1 in gone else x.layout)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return tensor(operands[0]).numbers
+
+
+@dataclass(frozen=True)
+class Shrink(Op):
+    """min(1, cap / a bound on the slope of the other operands by the stage's real inputs).
+
+    Its first operand is the cap. The pass `cap` works the bound out.
+    """
+
+    def type(self, *operands: Type) -> Type:
+        require(not real(operands[0]).shape, "a cap is one number")
+        return TensorType(())
+
+
+def add(*terms: Value) -> Value:
+    return functools.reduce(Add(), terms)
+
+
+def subtract(a: Value, b: Value) -> Value:
+    return Add(subtracts=True)(a, b)
+
+
+def multiply(*factors: Value) -> Value:
+    return functools.reduce(Multiply(), factors)
+
+
+def scale(factor: float, x: Value) -> Value:
+    return x if factor == 1 else Scale(factor)(x)
+
+
+def joined(parts: list[Value]) -> Value:
+    return parts[0] if len(parts) == 1 else Concatenate()(*parts)
+
+
+def mean(x: Value, *axes: int, keepdim: bool = False) -> Value:
+    return Reduce("mean", axes, keepdim)(x)

@@ -1,0 +1,123 @@
+"""Operations that stand for several, and never hold what lies between them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gdldsl.ir.dense import Activate, Activation, Add, Convolve, Linear, broadcast
+from gdldsl.ir.sizes import Size, product, total
+from gdldsl.ir.sparse import with_rows
+from gdldsl.ir.types import Type, real, require, sizes_of, tensor
+from gdldsl.ir.values import Member, Op
+
+
+@dataclass(frozen=True)
+class Neighbours(Op):
+    """out_i = the aggregate of x_j over the edges j -> i. Its operands are `x` and the graph."""
+
+    by: Literal["sum", "mean", "max"]
+
+    def type(self, *operands: Type) -> Type:
+        x, graph = operands
+        return with_rows(x, *sizes_of(graph, "Graph")[1:])
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return sizes_of(operands[1], "Graph")[0] * product(tensor(result).shape[1:])
+
+
+@dataclass(frozen=True)
+class Messages(Op):
+    """A reduction over edges with the body activation(source_j + target_i + t_e).
+
+    It takes `source`, `target`, the graph, and perhaps t_e, or what `edge_map` makes t_e of.
+    Under `"attention"` the body gives scores for `heads`, by which source_j + t_e is weighed.
+    """
+
+    by: Literal["sum", "mean", "max", "attention"]
+    activation: Activation
+    edge_map: Member | None = None
+    score: Member | None = None
+    heads: int = 1
+
+    def type(self, *operands: Type) -> Type:
+        source, target, graph, *edge = operands
+        edges, sources, targets = sizes_of(graph, "Graph")
+        sent = real(with_rows(source, sources, edges))
+        own = real(with_rows(target, targets, edges))
+        require(sent.shape == own.shape, f"the ends {source} and {target} differ in shape")
+        for term in (real(Linear(self.edge_map).type(x) if self.edge_map else x) for x in edge):
+            require(term.shape[0] == edges, f"{term} is not on the edges")
+            require(
+                broadcast(term.shape[1:], sent.shape[1:]) == sent.shape[1:], "a term is too wide"
+            )
+        return with_rows(Activate(self.activation).type(sent), edges, targets)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        _, _, graph, *edge = operands
+        each = 3 + len(edge) + 3 * (self.by == "attention")
+        body = each * sizes_of(graph, "Graph")[0] * product(tensor(result).shape[1:])
+        return body + Linear(self.edge_map).cost(result, *edge) if self.edge_map else body
+
+
+@dataclass(frozen=True)
+class AddLinear(Op):
+    """total + member(x), within the matrix product."""
+
+    member: Member
+
+    def type(self, *operands: Type) -> Type:
+        return Add().type(operands[0], Linear(self.member).type(operands[1]))
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return Linear(self.member).cost(result, operands[1])
+
+
+@dataclass(frozen=True)
+class AddScaled(Op):
+    """a + factor b."""
+
+    factor: float
+
+    def type(self, *operands: Type) -> Type:
+        return Add().type(*operands)
+
+
+@dataclass(frozen=True)
+class Update(Op):
+    """kept h + out(activation(norm(the sum of maps[i] of operand i))), where h is operand 0."""
+
+    maps: tuple[Member, ...]
+    activation: Activation
+    out: Member | None
+    kept: float
+
+    def type(self, *operands: Type) -> Type:
+        first, *others = (Linear(m).type(x) for m, x in zip(self.maps, operands, strict=True))
+        for other in others:
+            first = Add().type(first, other)
+        change = Activate(self.activation).type(first)
+        return Add().type(operands[0], Linear(self.out).type(change) if self.out else change)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        applied = [
+            *zip(self.maps, operands, strict=True),
+            *([(self.out, result)] if self.out else []),
+        ]
+        products = total(Linear(member).cost(result, x) for member, x in applied)
+        return products + 7 * tensor(result).numbers
+
+
+@dataclass(frozen=True)
+class ConvolveTogether(Op):
+    """The sum of each of `members` on its operand. The last operand is the grid's shape."""
+
+    members: tuple[Member, ...]
+
+    def type(self, *operands: Type) -> Type:
+        pairs = zip(self.members, operands[:-1], strict=True)
+        first, *others = (Convolve(member).type(x, operands[-1]) for member, x in pairs)
+        require(all(other == first for other in others), "the convolutions differ in their results")
+        return first
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        pairs = zip(self.members, operands[:-1], strict=True)
+        return total(Convolve(member).cost(result, x) for member, x in pairs)

@@ -1,0 +1,80 @@
+"""Products of features that a continuous group moves, by sparse tables of coefficients."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gdldsl.ir.sizes import Size, product
+from gdldsl.ir.types import Several, TensorType, Type, real, require, sizes_of, tensor
+from gdldsl.ir.values import Member, Op
+from gdldsl.runtime.layouts import RADIAL_WAVES
+
+RADIAL_WIDTH = 64  # of the network that weighs an interaction's routes by the length
+
+
+class Route(NamedTuple):
+    """Adds c left[i] right[j] to the component k of `result`, for each term (i, j, k, c).
+
+    `sizes` are the numbers of components of the three, which the first three fields number.
+    """
+
+    left: int
+    right: int
+    result: int
+    sizes: tuple[int, int, int]
+    terms: tuple[tuple[int, int, int, float], ...]
+
+
+def _results(routes: tuple[Route, ...], left: tuple[Type, ...], rows: Size) -> Several:
+    """Each factor and result is [rows, components, ..., features]."""
+    for route in routes:
+        x = real(left[route.left])
+        require(x.shape[1] == route.sizes[0], f"{x} has not {route.sizes[0]} components")
+    sizes = dict(sorted((route.result, route.sizes[2]) for route in routes))
+    return Several(tuple(TensorType((rows, n, *real(left[0]).shape[2:])) for n in sizes.values()))
+
+
+@dataclass(frozen=True)
+class Product(Op):
+    """Channel by channel, on each row. The first `lefts` operands are the left factors."""
+
+    member: Member
+    routes: tuple[Route, ...]
+    lefts: int
+
+    def type(self, *operands: Type) -> Type:
+        shapes = {(x.shape[0], *x.shape[2:]) for x in map(real, operands)}
+        require(len(shapes) == 1, "the factors differ in their rows or channels")
+        for route in self.routes:
+            require(
+                real(operands[self.lefts + route.right]).shape[1] == route.sizes[1], "bad route"
+            )
+        return _results(self.routes, operands, real(operands[0]).shape[0])
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        rows, _, *rest = tensor(operands[0]).shape
+        return 3 * sum(len(route.terms) for route in self.routes) * rows * product(rest)
+
+
+@dataclass(frozen=True)
+class Interaction(Op):
+    """The sum over edges j -> i and routes of w(length) (x_j times a harmonic of the direction).
+
+    Its last operand is the edge embedding, whose harmonics are the right factors, by degree.
+    """
+
+    member: Member
+    routes: tuple[Route, ...]
+    channels: int
+
+    def type(self, *operands: Type) -> Type:
+        _, sources, targets = sizes_of(operands[-1], "EdgeEmbedding")
+        require(all(real(x).shape[0] == sources for x in operands[:-1]), "not on the sources")
+        return _results(self.routes, operands[:-1], targets)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        edges, _, targets = sizes_of(operands[-1], "EdgeEmbedding")
+        numbers = product(tensor(operands[0]).shape[2:])
+        radial = 2 * RADIAL_WIDTH * (RADIAL_WAVES + len(self.routes) * self.channels)
+        outer = sum(route.sizes[0] * (1 + 2 * route.sizes[1]) for route in self.routes)
+        coupled = 2 * sum(len(route.terms) for route in self.routes)
+        return edges * (radial + outer * numbers) + targets * coupled * numbers

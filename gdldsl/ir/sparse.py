@@ -1,0 +1,112 @@
+"""Operations between rows: along edges, and between elements and their owners."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gdldsl.ir.dense import Linear
+from gdldsl.ir.sizes import Size, product, total
+from gdldsl.ir.types import Structure, Type, real, require, sizes_of, tensor
+from gdldsl.ir.values import Member, Op, Value
+
+Side = Literal["source", "target"]
+Aggregate = Literal["sum", "mean", "max", "tempered_sum"]
+SIDES: tuple[Side, Side] = ("source", "target")
+
+
+def with_rows(x: Type, rows: Size, wanted: Size) -> Type:
+    """`x`, which must be on `rows`, on the rows `wanted`."""
+    found = real(x)
+    require(found.shape[0] == rows, f"expected a tensor on {rows}, found {found}")
+    return replace(found, shape=(wanted, *found.shape[1:]))
+
+
+@dataclass(frozen=True)
+class End(Op):
+    """Each edge's source or target, as segments."""
+
+    side: Side
+
+    def type(self, *operands: Type) -> Type:
+        (graph,) = operands
+        edges, *nodes = sizes_of(graph, "Graph")
+        return Structure("Segments", (edges, nodes[SIDES.index(self.side)]))
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Each row gets its owner's value. If that `selects`, the rows are fewer than the owners."""
+
+    selects: bool = False
+
+    def type(self, *operands: Type) -> Type:
+        x, segments = operands
+        rows, owners = sizes_of(segments, "Segments")
+        return with_rows(x, owners, rows)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return 0
+
+
+@dataclass(frozen=True)
+class SegmentReduce(Op):
+    """Each owner gets the aggregate of its rows, or 0."""
+
+    by: Aggregate
+
+    def type(self, *operands: Type) -> Type:
+        x, segments = operands
+        return with_rows(x, *sizes_of(segments, "Segments"))
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return tensor(operands[0]).numbers
+
+
+@dataclass(frozen=True)
+class SegmentSoftmax(Op):
+    def type(self, *operands: Type) -> Type:
+        x, segments = operands
+        rows, _ = sizes_of(segments, "Segments")
+        return with_rows(x, rows, rows)
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        return 5 * tensor(result).numbers
+
+
+@dataclass(frozen=True)
+class Filter(Op):
+    """The sum over k <= degree of map_k(f_k(L) x), for `x` and the Laplacian L.
+
+    A rational filter's cost is that of one step of its solves.
+    """
+
+    member: Member
+    degree: int
+    is_rational: bool
+
+    def type(self, *operands: Type) -> Type:
+        x, laplacian = operands
+        _, nodes = sizes_of(laplacian, "Laplacian")
+        return Linear(self.member).type(with_rows(x, nodes, nodes))
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        x, laplacian = operands
+        sparse = 2 * total(sizes_of(laplacian, "Laplacian")) * product(tensor(result).shape[1:])
+        return self.degree * sparse + (self.degree + 1) * Linear(self.member).cost(result, x)
+
+
+def gather(x: Value, segments: Value) -> Value:
+    return Gather()(x, segments)
+
+
+def at_end(x: Value, graph: Value, side: Side) -> Value:
+    """For each edge, the value at that end."""
+    return gather(x, End(side)(graph))
+
+
+def segment(by: Aggregate, x: Value, segments: Value) -> Value:
+    return SegmentReduce(by)(x, segments)
+
+
+def into_targets(by: Aggregate, x: Value, graph: Value) -> Value:
+    """For each node, the aggregate over its incoming edges."""
+    return segment(by, x, End("target")(graph))

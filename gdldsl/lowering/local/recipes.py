@@ -1,0 +1,26 @@
+"""Chooses the recipe for a `local`."""
+
+from gdldsl.blueprint.model import Stage
+from gdldsl.blueprint.networks import Local
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering.local import streams
+from gdldsl.lowering.local.capped import CappedRecipe
+from gdldsl.lowering.local.geometric import GeometricRecipe
+from gdldsl.lowering.local.plain import PlainRecipe
+from gdldsl.lowering.local.stage import LocalStage
+from gdldsl.lowering.network import Result
+from gdldsl.lowering.scope import Scope
+
+
+def lower_local(scope: Scope, stage: Stage, local: Local) -> list[Result]:
+    program = scope.program
+    ports = local.reads(program.context, stage.built_parts)
+    layouts = (content.layout for port in ports for content in program.contents(port))
+    if local.wiring(program.context).searches or streams.degrees(program.group, layouts):
+        if local.lipschitz:
+            message = "no cap can be guaranteed: layers multiply the features of points and vectors"
+            raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
+        return GeometricRecipe(LocalStage(scope, stage, local)).lower()
+    return (CappedRecipe if local.lipschitz else PlainRecipe)(
+        LocalStage(scope, stage, local)
+    ).lower()

@@ -1,0 +1,128 @@
+"""Adds a linear map to a function, and applies it to tensors that may have cells."""
+
+import math
+from collections.abc import Callable
+
+from gdldsl import ir
+from gdldsl.algebra.permutations import unmoved
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.ir.terms import Constant, Lookup, apply
+from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
+from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
+from gdldsl.lowering.scope import Scope
+from gdldsl.runtime.layouts import Index, Layout
+
+Map = Callable[[ir.Value], ir.Value]
+
+
+def window(scope: Scope, layout: Layout, width: int) -> tuple[Constant, Index]:
+    """The window on the cells of `layout`, and how the group moves its axes."""
+    (name,), group = grids_of(layout), scope.program.group
+    (cells,) = (axis for axis in layout.axes if axis.name == name)
+    vectors = group.components(name) if cells.images else unmoved(group.components(name))
+    apart = group.grids[name].sampling(scope.scale(name)).dilation
+    if apart > 1:
+        scope.note("Windows are dilated, since subsampling would break the declared shifts.")
+    options = {
+        "dilation": apart if apart > 1 else None,
+        "wrap": group.grids[name].grid.wrap or None,
+    }
+    return Constant(f"{name}_window_{width}", apply("Window", vectors, width, **options)), vectors
+
+
+def linear(
+    scope: Scope,
+    name: str,
+    source: Layout,
+    target: Layout,
+    reach: Reach = ITSELF,
+    gain: float = 1.0,
+    *,
+    shared: bool = False,
+    placed: bool = False,
+    bias: bool = False,
+) -> Map:
+    """With `shared`, the weights do not depend on an element's position among labels.
+
+    On a convolved grid they never do, unless `placed` asks for it and the grid allows it. Then a
+    window has no `bias`.
+    """
+    source, target = _with_listed_cells(scope, source, target, reach, placed)
+    read, written = cell_axis(source), cell_axis(target)
+    tied = Tied(scope, without_cells(source), without_cells(target), reach, shared)
+
+    def pointwise(hint: str, has_bias: bool) -> Map:
+        return ir.Linear(scope.member(hint, *tied.pointwise(has_bias, gain)))
+
+    if read is None or written is None or grids_of(source) != grids_of(target):
+        each = pointwise(name, bias)
+
+        def between(x: ir.Value) -> ir.Value:
+            y = each(x if read is None else ir.mean(x, read))
+            return (
+                y if written is None else ir.OverCells(written)(y, scope.shape(grids_of(target)[0]))
+            )
+
+        return between
+
+    (grid,) = grids_of(source)
+    before, after = (-2 - len(side.axes) for side in (tied.source, tied.target))
+    if grid not in reach.windows:
+        each = pointwise(name, bias)
+        if not tied.source.axes and not tied.target.axes:
+            before, after = read, written
+    elif placed and scope.program.group.grids[grid].is_placed:
+        each = _placed_window(name, tied, source, reach.windows[grid], gain)
+    else:
+        each = _convolution(name, tied, source, reach, bias, gain)
+    of_mean = pointwise(f"{name}_all", False) if grid in reach.whole else None
+
+    def on_cells(x: ir.Value) -> ir.Value:
+        y = ir.moved(each(ir.moved(x, read, before)), after, written)
+        return ir.add(y, ir.unsqueeze(of_mean(ir.mean(x, read)), written)) if of_mean else y
+
+    return on_cells
+
+
+def _with_listed_cells(
+    scope: Scope, source: Layout, target: Layout, reach: Reach, placed: bool
+) -> tuple[Layout, Layout]:
+    """Cells that need weights of their own become an ordinary axis."""
+    here, there = grids_of(source), grids_of(target)
+    for grid in here:
+        if grid not in there or grid in reach.whole:
+            check_poolable(scope.program, grid)
+    windowed = {grid for grid in here if grid in there and grid in reach.windows}
+    grids = {*here, *there}
+    if len(here) > 1 or len(there) > 1:
+        if windowed or reach.frames:
+            message = "a window or an average works on one grid, and these logits need two"
+            raise Refusal(Code.BAD_DOMAINS, message, "give this stage to a further `local`")
+    else:
+        grids = {grid for grid in grids if placed and scope.program.group.grids[grid].is_placed}
+        grids -= windowed - reach.whole
+    return listed(scope, source, grids), listed(scope, target, grids)
+
+
+def _convolution(
+    name: str, tied: Tied, source: Layout, reach: Reach, bias: bool, gain: float
+) -> Map:
+    scope, (grid,) = tied.scope, grids_of(source)
+    width, shape = reach.windows[grid], scope.shape(grid)
+    constant, vectors = window(scope, source, width)
+    if vectors.matrices:
+        kernels = sum(2 * ring + 3 for ring in range(1, width // 2 + 1)) + 1
+        check_block(tied.source, tied.target, kernels)
+    built = tied.of_kind("Convolution", constant, bias=bias, gain=gain, taps=width**vectors.size)
+    member, turned = scope.member(name, *built), scope.program.group.components(grid)
+    frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
+    return lambda x: ir.Convolve(member, frames)(x, shape)
+
+
+def _placed_window(name: str, tied: Tied, source: Layout, width: int, gain: float) -> Map:
+    scope, (grid,) = tied.scope, grids_of(source)
+    constant, vectors = window(scope, source, width)
+    shape = scope.program.group.grids[grid].shape(scope.scale(grid))
+    sizes = {"taps": width**vectors.size, "places": math.prod(shape)}
+    built = tied.of_kind("PlacedWindow", constant, shape, bias=False, gain=gain, **sizes)
+    return ir.Linear(scope.member(name, *built))

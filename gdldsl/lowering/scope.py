@@ -1,0 +1,67 @@
+"""A function of the IR while it is being written."""
+
+from collections.abc import Sequence
+
+from gdldsl import ir
+from gdldsl.blueprint.operation import Port
+from gdldsl.ir.terms import Term, apply
+from gdldsl.lowering.boundary import classes_of
+from gdldsl.lowering.program import Program
+
+
+class Scope:
+    """It may read any statement of the functions that call it, which then becomes a parameter.
+
+    It works on each grid at the scale of the `fields`, by default the finest.
+    """
+
+    def __init__(self, program: Program, function: ir.Function, fields: Sequence[str] = ()) -> None:
+        self.program, self.function, self.arguments = program, function, program.arguments
+        self._scales = program.context.scales(fields)
+
+    def let(self, hint: str, value: ir.Value) -> ir.Value:
+        return self.function.let(hint, value)
+
+    def member(self, hint: str, constructor: Term, map: ir.LinearMap | None = None) -> ir.Member:
+        return self.function.add(ir.Member(hint, constructor, map))
+
+    def note(self, text: str) -> None:
+        """Logs a choice that `gdlc explain` should tell."""
+        self.program.module.note("lower", self.function.stage, text)
+
+    def scale(self, grid: str) -> tuple[int, ...]:
+        return self._scales.get(grid, ())
+
+    def shape(self, grid: str, scale: tuple[int, ...] | None = None) -> ir.Value:
+        return self.arguments.shape(grid, self.scale(grid) if scale is None else scale)
+
+    def cells(self, grid: str, scale: tuple[int, ...] | None = None) -> ir.Size:
+        """The number of cells that are held."""
+        return ir.product(ir.sizes_of(self.shape(grid, scale).type, "Shape"))
+
+    def gather(self, x: ir.Value, source: str | None, target: str | None) -> ir.Value:
+        """Values on the rows `source`, given to the rows `target` within them."""
+        return x if source == target else ir.gather(x, self.arguments.owners(target, source))
+
+    def numbers(self, port: Port) -> ir.Value:
+        """The port's features. A category's positions become indicators."""
+        x = self.program.value(port.name, port.site)
+        if not (isinstance(x.type, ir.TensorType) and x.type.is_index):
+            return x
+        typed = port.part.typed
+        classes = classes_of(self.program.domains, typed)
+        member = self.member(f"indicate_{port.name}", apply("OneHot"))
+        term = apply(member, x, self.arguments.extent(classes))
+        indicators = ir.runtime(term, ir.TensorType((*x.shape, classes)))
+        return ir.flatten(indicators) if typed.channels else indicators
+
+    def dropout(self, rate: float) -> "Dropout":
+        return Dropout(self.member("dropout", apply("nn.Dropout", rate)) if rate else None)
+
+
+class Dropout:
+    def __init__(self, member: ir.Member | None) -> None:
+        self.member = member
+
+    def __call__(self, x: ir.Value) -> ir.Value:
+        return ir.runtime(apply(self.member, x), x.type) if self.member else x

@@ -1,0 +1,19 @@
+"""IR to IR. Each pass changes a module in place, and adds what it did to the module's log."""
+
+from gdldsl import ir
+from gdldsl.passes.cap import cap
+from gdldsl.passes.dead import drop_dead
+from gdldsl.passes.fuse import fuse
+from gdldsl.passes.hoist import hoist
+
+__all__ = ["OPTIMIZATIONS", "cap", "optimized"]
+
+# A module can be emitted after `cap` and any of these, and computes the same.
+OPTIMIZATIONS = (hoist, fuse, drop_dead)
+
+
+def optimized(module: ir.Module) -> ir.Module:
+    for step in (cap, *OPTIMIZATIONS):
+        step(module)
+    ir.validate(module)
+    return module

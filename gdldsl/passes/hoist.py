@@ -1,0 +1,66 @@
+"""Takes work off the edges, and off the many rows that share one owner's value.
+
+A map commutes with a gather, so it can run before it. A linear one commutes with a sum too, and can
+run after it.
+"""
+
+from gdldsl import ir
+from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite
+
+
+def hoist(module: ir.Module) -> None:
+    rewrite(module, "hoist", _after_the_sum)
+    rewrite(module, "hoist", _before_the_gather)
+
+
+def _after_the_sum(value: ir.Value, uses: Uses) -> Found | None:
+    """sum(f(x)) = f(sum(x)), unless f could narrow x before x is gathered."""
+    if not (isinstance(value.op, ir.SegmentReduce) and value.op.by in ("sum", "mean")):
+        return None
+    message, segments = value.operands
+    if not (mapped := _first_map(message, uses)):
+        return None
+    assert isinstance(mapped.op, ir.Linear)
+    narrows = mapped.op.map.target.features < mapped.op.map.source.features
+    if mapped is message and narrows and _is_gathered(mapped):
+        return None
+    x, *others = message.operands
+    note = (
+        f"`{mapped.op.member.name}` is linear, so it runs after the {value.op.by} over the edges."
+    )
+    return Found(message.op(value.op(x, segments), *others), note if mapped is message else "")
+
+
+def _first_map(x: ir.Value, uses: Uses) -> ir.Value | None:
+    """The nearest linear map that `x` is a linear function of, with nothing else reading either."""
+    while x.op.is_linear and x.op.is_rowwise and uses[x] == 1:
+        if isinstance(x.op, ir.Linear):
+            return x
+        x = x.operands[0]
+    return None
+
+
+def _is_gathered(x: ir.Value) -> bool:
+    while x.op.is_rowwise:
+        x = x.operands[0]
+    return isinstance(x.op, ir.Gather)
+
+
+def _before_the_gather(value: ir.Value, uses: Uses) -> Found | None:
+    """f(gather(x), gather(y)) = gather(f(x, y)). Repeats along an axis are free, and stay last."""
+    if not value.op.is_rowwise or isinstance(value.op, ir.Expand):
+        return None
+    tensors = [x for x in value.operands if isinstance(x.type, ir.TensorType)]
+    if not all(isinstance(x.op, ir.Gather) and not x.op.selects for x in tensors):
+        return None
+    segments = tensors[0].operands[1]
+    if not all(is_same(x.operands[1], segments) for x in tensors):
+        return None
+    result = value.op(*(x.operands[0] if x in tensors else x for x in value.operands))
+    note = ""
+    if isinstance(value.op, ir.Linear):
+        rows, owners = ir.sizes_of(segments.type, "Segments")
+        note = (
+            f"`{value.op.member.name}` runs on the {owners}, and not again on each of the {rows}."
+        )
+    return Found(ir.gather(result, segments), note)
