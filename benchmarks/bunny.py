@@ -12,9 +12,9 @@ from scipy.sparse.linalg import splu
 
 from benchmarks.report import positive, print_table
 from gdldsl.data.arrays import Array
-from gdldsl.data.cotangents import cotangents
-from gdldsl.data.meshes import read_mesh
-from gdldsl.data.polygons import triangles
+from gdldsl.data.formats.meshes.cotangents import cotangents
+from gdldsl.data.formats.meshes.polygons import triangles
+from gdldsl.data.formats.meshes.reader import read_mesh
 
 SURFACE = Path(__file__).parent.parent / "specs" / "surface.gdl"
 # Eight hops of the coarse mesh reach well beyond the spread of the heat.

@@ -9,9 +9,9 @@ from scipy.spatial import ConvexHull
 
 from benchmarks.report import print_table
 from gdldsl.data.arrays import Array
-from gdldsl.data.cotangents import cotangents
-from gdldsl.data.meshes import read_mesh
-from gdldsl.data.polygons import triangles
+from gdldsl.data.formats.meshes.cotangents import cotangents
+from gdldsl.data.formats.meshes.polygons import triangles
+from gdldsl.data.formats.meshes.reader import read_mesh
 from gdldsl.studies.transfer.graphs import Graph
 
 EIGENVALUES = 36

@@ -14,7 +14,7 @@ from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import interleaved_seconds
 from gdldsl.compiler import compile_file
 from gdldsl.data.reading import read_dataset
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 
 SPEC = Path(__file__).parents[1] / "specs" / "proteins.gdl"
 AIM = 2

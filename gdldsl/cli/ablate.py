@@ -49,7 +49,7 @@ def ablate(
 
     from gdldsl.check.isolation import one_thread
     from gdldsl.data.footprint import writer_beside
-    from gdldsl.data.role_reading import read_roles
+    from gdldsl.data.splits.role_reading import read_roles
     from gdldsl.studies.ablation.plot import curves
     from gdldsl.studies.ablation.study import Plan, Study
     from gdldsl.studies.ablation.twin import twin_of

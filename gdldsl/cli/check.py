@@ -92,7 +92,7 @@ def check(
     found = None
     if data:
         from gdldsl.check.orbits.check import check_data
-        from gdldsl.data.positions import check_positions
+        from gdldsl.data.formats.npz.positions import check_positions
 
         dataset = read_and_tell(data, compiled.blueprint, bindings)
         check_positions([data], compiled.blueprint, bound_fields(bindings), Span(str(data)))

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.fields import sources
-from gdldsl.data.folders import LABEL_WORDS, files_in, plain_name, tables_called
-from gdldsl.data.graph6 import is_graph6
-from gdldsl.data.meshes import is_mesh
-from gdldsl.data.node_folder import EDGE_WORDS, NODE_WORDS, is_node_folder
-from gdldsl.data.role_columns import ROLE_OF, SPLIT_WORDS
+from gdldsl.data.formats.atoms.xyz import is_xyz
+from gdldsl.data.formats.folders import LABEL_WORDS, files_in, plain_name, tables_called
+from gdldsl.data.formats.graphs.graph6 import is_graph6
+from gdldsl.data.formats.graphs.node_folder import EDGE_WORDS, NODE_WORDS, is_node_folder
+from gdldsl.data.formats.graphs.tu import is_tu
+from gdldsl.data.formats.meshes.reader import is_mesh
+from gdldsl.data.formats.tables.role_columns import ROLE_OF, SPLIT_WORDS
 from gdldsl.data.shards import shard_files
-from gdldsl.data.tu import is_tu
-from gdldsl.data.xyz import is_xyz
 from gdldsl.files import Writer, writing
 
 Test = Callable[[Path], bool]

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.base import Label
-from gdldsl.data.archive import array_names, write_arrays
 from gdldsl.data.arrays import Array, Ragged, Rows, alike
 from gdldsl.data.fields import NO_CLASS, Field, Shape
+from gdldsl.data.formats.npz.archive import array_names, write_arrays
 from gdldsl.diagnostics import Code, Span, error, listing
 from gdldsl.files import Kind, Writer
 

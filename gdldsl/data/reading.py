@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.accounts import missing_targets
-from gdldsl.data.adjacency import is_adjacency_lists, read_adjacency_lists
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.directions import directions_of
 from gdldsl.data.fields import Field, input_fields, output_fields
-from gdldsl.data.folders import files_in
-from gdldsl.data.graph6 import is_graph6, read_graph6
-from gdldsl.data.meshes import is_mesh, read_meshes
-from gdldsl.data.node_folder import is_node_folder, read_node_folder
-from gdldsl.data.npz import read_npz
+from gdldsl.data.formats.atoms.stresses import check_stresses
+from gdldsl.data.formats.atoms.xyz import is_xyz, read_atoms, read_xyz
+from gdldsl.data.formats.folders import files_in
+from gdldsl.data.formats.graphs.adjacency import is_adjacency_lists, read_adjacency_lists
+from gdldsl.data.formats.graphs.directions import directions_of
+from gdldsl.data.formats.graphs.graph6 import is_graph6, read_graph6
+from gdldsl.data.formats.graphs.node_folder import is_node_folder, read_node_folder
+from gdldsl.data.formats.graphs.tu import is_tu, read_tu
+from gdldsl.data.formats.meshes.reader import is_mesh, read_meshes
+from gdldsl.data.formats.npz.reader import read_npz
+from gdldsl.data.formats.tables.accounts import missing_targets
+from gdldsl.data.formats.tables.table import read_table
+from gdldsl.data.formats.unknown import check_readable, unknown_folder
 from gdldsl.data.overlap import check_overlap
 from gdldsl.data.precision import at_precision, with_precision
 from gdldsl.data.record import Record, Recorder
-from gdldsl.data.stresses import check_stresses
 from gdldsl.data.structure import check_structure
-from gdldsl.data.table import read_table
-from gdldsl.data.tu import is_tu, read_tu
-from gdldsl.data.unknown import check_readable, unknown_folder
-from gdldsl.data.xyz import is_xyz, read_atoms, read_xyz
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 if TYPE_CHECKING:

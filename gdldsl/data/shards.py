@@ -10,20 +10,20 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.data.accounts import left_out, missing_targets, target_counts
-from gdldsl.data.archive import array_names
 from gdldsl.data.arrays import Array, values_of
 from gdldsl.data.checksums import checksum, data_checksum
 from gdldsl.data.compositions import Counts, compositions
 from gdldsl.data.dataset import Dataset, Selection, Subset, Targets
 from gdldsl.data.fields import sources
-from gdldsl.data.graph6 import is_graph6
-from gdldsl.data.meshes import is_mesh
-from gdldsl.data.node_folder import is_node_folder
+from gdldsl.data.formats.atoms.xyz import is_xyz
+from gdldsl.data.formats.graphs.graph6 import is_graph6
+from gdldsl.data.formats.graphs.node_folder import is_node_folder
+from gdldsl.data.formats.graphs.tu import is_tu
+from gdldsl.data.formats.meshes.reader import is_mesh
+from gdldsl.data.formats.npz.archive import array_names
+from gdldsl.data.formats.tables.accounts import left_out, missing_targets, target_counts
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
-from gdldsl.data.tu import is_tu
-from gdldsl.data.xyz import is_xyz
 from gdldsl.diagnostics import Code, Span, error, listing
 
 INDEX_BYTES = 24  # for each row, to gather it into batches

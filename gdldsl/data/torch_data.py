@@ -17,17 +17,17 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.archive import write_arrays
 from gdldsl.data.arrays import Array
-from gdldsl.data.data_frames import write_table
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import output_fields
-from gdldsl.data.positions import check_positions
+from gdldsl.data.formats.atoms.stresses import check_stresses
+from gdldsl.data.formats.npz.archive import write_arrays
+from gdldsl.data.formats.npz.positions import check_positions
+from gdldsl.data.formats.npz.samples import SampleReader, is_sample
+from gdldsl.data.formats.tables.data_frames import write_table
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
-from gdldsl.data.samples import SampleReader, is_sample
 from gdldsl.data.shards import Shards, joined, read_for_training
-from gdldsl.data.stresses import check_stresses
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span
 from gdldsl.files import replacing
 

@@ -16,8 +16,8 @@ from gdldsl.data.compositions import compositions
 from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields
-from gdldsl.data.frames import frame_of, periodic_cell, volume
-from gdldsl.data.xyz import dataset_of
+from gdldsl.data.formats.atoms.frames import frame_of, periodic_cell, volume
+from gdldsl.data.formats.atoms.xyz import dataset_of
 from gdldsl.diagnostics import GdlError, Refusal, Span
 from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 from gdldsl.training.offsets import keep_float64

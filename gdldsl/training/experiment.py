@@ -14,10 +14,10 @@ import torch
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.data.coverage import Coverage
-from gdldsl.data.role_reading import read_roles
 from gdldsl.data.shards import all_compositions
-from gdldsl.data.split_rows import split_rows
-from gdldsl.data.splits import Fold
+from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.role_reading import read_roles
+from gdldsl.data.splits.split_rows import split_rows
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.folder import RunFolder, began_in_format_1, check_run_folder

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.training import TrainOptions
 from gdldsl.data.arrays import Array
-from gdldsl.data.splits import Fold
+from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.adam import Adam
 from gdldsl.training.calibration import calibrate, objectives_of

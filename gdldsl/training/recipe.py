@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.checksums import checksum
 from gdldsl.data.shards import fingerprint
-from gdldsl.data.splits import Fold
+from gdldsl.data.splits.folds import Fold
 
 
 @dataclass(frozen=True)

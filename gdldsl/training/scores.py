@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from gdldsl.data.splits import Fold
+from gdldsl.data.splits.folds import Fold
 from gdldsl.training.checkpoint import State
 from gdldsl.training.loop import describe
 from gdldsl.training.objectives import Metrics

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from gdldsl.data.splits import Fold
+from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.folder import RunFolder

@@ -19,7 +19,7 @@ from gdldsl.blueprint.derived import Derived, derived_outputs
 from gdldsl.blueprint.domains import Space
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.frames import volume
+from gdldsl.data.formats.atoms.frames import volume
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed, Loaded
 from gdldsl.training.surrogate import Surrogate, owners_of

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial import Delaunay
 
 from gdldsl.compiler import analyse_text
-from gdldsl.data.cotangents import cotangents
+from gdldsl.data.formats.meshes.cotangents import cotangents
 from gdldsl.data.reading import read_dataset
 from gdldsl.diagnostics import GdlError
 

@@ -11,7 +11,7 @@ from gdldsl.data.batches import Gatherer
 from gdldsl.data.fields import output_fields
 from gdldsl.data.predictions import write_predictions
 from gdldsl.data.reading import read_dataset
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.files import Writer
 

@@ -5,7 +5,7 @@ import pytest
 
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 
 ROWS = "model M { input x: scalar  output y: category(3) }"

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import accelerator
 from gdldsl.compiler import compile_text
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 from gdldsl.data.torch_data import opened
 from gdldsl.training import feed, shelf
 from gdldsl.training.loop import Trainer

@@ -8,7 +8,7 @@ from torch import nn
 from gdldsl.compiler import analyse_text
 from gdldsl.data.arrays import Ragged
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.runtime import scaling
 from gdldsl.training import calibration

@@ -18,7 +18,7 @@ from gdldsl.compiler import compile_file
 from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.adam import Adam
 from gdldsl.training.calibration import calibrate

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from gdldsl.compiler import analyse_text
 from gdldsl.data import shards
-from gdldsl.data.splits import make_folds
+from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.training import streaming
 from tests.training import cases

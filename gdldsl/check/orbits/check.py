@@ -15,7 +15,7 @@ from gdldsl.check.orbits.splitter import split_data
 from gdldsl.check.samples.generators import line_name
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.splits import states
+from gdldsl.data.splits.folds import states
 from gdldsl.diagnostics import GdlError
 from gdldsl.wording import Verdict
 

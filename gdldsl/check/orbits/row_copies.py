@@ -8,7 +8,7 @@ from gdldsl.check.orbits.copies import COMMON_SHARE, commoner_than, hops, number
 from gdldsl.check.orbits.hashing import bits, mixed, totals
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.strata import Groups
+from gdldsl.data.splits.strata import Groups
 
 MOST_COUNTED_COPIES = 16  # whole numbers agree by chance more often than measurements do
 

@@ -11,12 +11,12 @@ from gdldsl.check.orbits.copies import sample_groups
 from gdldsl.check.orbits.row_copies import row_groups, twin_groups
 from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import must_train
-from gdldsl.data.covered_splits import within_coverage
 from gdldsl.data.dataset import Dataset, Selection, Subset
-from gdldsl.data.listed_pairs import check_pairs_are_hidden
 from gdldsl.data.shards import Shards, all_compositions
-from gdldsl.data.splits import Fold, make_folds, states, training_rows
-from gdldsl.data.strata import Groups, Strata
+from gdldsl.data.splits.covered_splits import within_coverage
+from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
+from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
+from gdldsl.data.splits.strata import Groups, Strata
 from gdldsl.diagnostics import counted
 
 FEW_GROUPS = 30

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.splits import Fold
+from gdldsl.data.splits.folds import Fold
 
 MOST_TESTED = 2_000
 MOST_VALIDATING = 512

@@ -14,7 +14,7 @@ from gdldsl.compiler import Compiled
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.shards import Shards
-from gdldsl.data.splits import states
+from gdldsl.data.splits.folds import states
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.studies.ablation import splitting
 from gdldsl.studies.ablation.bound import Gaussian, certify

@@ -1,0 +1,1 @@
+"""Frames of atoms, from extended XYZ or from ASE."""

@@ -1,0 +1,1 @@
+"""Named arrays: NPZ files, and the samples of Python data sets."""

@@ -1,0 +1,112 @@
+"""Arrays hold a category as its position. This finds those that may hold something else."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.blueprint.domains import Grid
+from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array, in_blocks
+from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
+from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.diagnostics import Code, Refusal, Span, listing
+
+
+def check_positions(
+    files: Sequence[Path],
+    blueprint: Blueprint,
+    bound: Collection[str],
+    span: Span,
+    *,
+    is_training: bool = True,
+    one_hot: Collection[str] = (),
+) -> None:
+    """Raises GdlError for a category whose numbers, in all NPZ `files`, may be declared values.
+
+    Once training data has shown that they are positions, only a declared -1 leaves a doubt, since
+    as a position it would drop the target.
+    """
+    archives = [file for file in files if file.suffix.lower() == ".npz" and file.is_file()]
+    for field in (*input_fields(blueprint), *output_fields(blueprint)):
+        classes = field.classes or ()
+        values = {label for label in classes if isinstance(label, int)}
+        is_alike = all(label == place for place, label in enumerate(classes) if label in values)
+        if (
+            is_alike
+            or field.class_grid
+            or field.name in one_hot
+            or not (is_training or NO_CLASS in values)
+        ):
+            continue
+        held = _numbers_held(archives, blueprint, bound, field.name)
+        doubtful = [n for n in sorted(held & values) if n == NO_CLASS or classes[n] != n]
+        if held - {NO_CLASS} <= values and doubtful and (is_training or NO_CLASS in held):
+            raise _ambiguous(field, sorted(held), doubtful[0]).at(span)
+
+
+def _numbers_held(
+    files: Sequence[Path], blueprint: Blueprint, bound: Collection[str], name: str
+) -> set[int]:
+    held: set[int] = set()
+    for path in files:
+        with path.open("rb") as file:
+            archive = PartedArchive(file, blueprint, bound, targets=True)
+            for source in archive.sources(name):
+                for _, block in in_blocks(np.atleast_1d(archive.numbers(source))):
+                    held.update(np.unique(block[~np.isnan(block)]).astype(int).tolist())
+    return held
+
+
+def _ambiguous(field: Field, held: Sequence[int], number: int) -> Refusal:
+    classes = field.classes or ()
+    meaning = (
+        "a target that is left out" if number == NO_CLASS else f"the value `{classes[number]}`"
+    )
+    return Refusal(
+        Code.DATA_VALUE,
+        f"`{field.name}` is ambiguous: it holds {listing(held)}, which may be its declared values "
+        f"or positions among them; as a position, {number} is {meaning}",
+        f"store positions, 0 to {len(classes) - 1}, as `[declared.index(v) for v in values]` gives "
+        "them. If these are positions, declare the values as text, which no array can hold: "
+        + ", ".join(f'"{label}"' for label in classes[:3])
+        + (", ..." if len(classes) > 3 else ""),
+    )
+
+
+def is_soft(array: Array, field: Field) -> bool:
+    """Whether the rows of `array` have a number for each class of `field`, and are not one-hot."""
+    if not field.classes or array.ndim < 2 or not array.size:
+        return False
+    if field.any_size:
+        return array.ndim > 1 + len(field.shape) and bool((array % 1 > 0).any())
+    numbers, rest = divmod(array[0].size, field.size)
+    cells = sum(isinstance(label, int) for label in field.classes)  # without the extra classes
+    if rest or numbers == 1 or numbers not in (len(field.classes), cells):
+        return False
+    return not np.isin(array, (0, 1)).all() or array.sum() > len(array) * field.size
+
+
+def soft_values(blueprint: Blueprint, field: Field) -> Refusal:
+    """The type that holds a number for each class. That of a domain must go on moving with it."""
+    declared = next(f for f in (*blueprint.inputs, *blueprint.outputs) if f.name == field.name)
+    category, channels = declared.typed.type, declared.typed.channels
+    assert isinstance(category, Category)
+    grids = [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]
+    domains, rest = list(declared.site.domains), ""
+    if category.domain:
+        domains.append(category.domain)
+        rest = f", which moves as `{category.domain}` does"
+        if category.extra:
+            rest += f", with another field `scalar[{len(category.extra)}]` for the extra classes"
+    else:
+        channels = (channels or 1) * len(field.classes or ())
+    kind = f"scalar[{channels}]" if channels else "scalar"
+    if domains:
+        kind += f" on {', '.join(domains)}"
+    remedy = "store only the position of the highest number"
+    if sum(name in grids for name in domains) < 2:  # no field is on two
+        remedy = f"declare it as `{kind}`{rest}; or {remedy}"
+    message = f"`{field.name}` has a number for each class, but is not one-hot"
+    return Refusal(Code.DATA_VALUE, message, remedy)

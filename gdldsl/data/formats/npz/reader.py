@@ -1,0 +1,156 @@
+"""NPZ, the native format: the whole data set as one batch."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field
+from gdldsl.data.formats.npz.archive import Archive, indices, require
+from gdldsl.data.formats.npz.masks import read_masks
+from gdldsl.data.formats.npz.npz_fields import FieldReader
+from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.data.record import Record
+from gdldsl.diagnostics import Code, Refusal, listing
+
+# An index far beyond the number of elements is an identifier, and would exhaust the memory.
+EMPTY_OWNERS = 2**20
+MOST_SAMPLES = 2**28
+
+
+def read_npz(
+    path: Path,
+    blueprint: Blueprint,
+    fields: Sequence[Field],
+    bound: Collection[str],
+    record: Record | None,
+) -> Dataset:
+    with path.open("rb") as file:
+        targets = any(field.is_target for field in fields)
+        is_format_1 = record is not None and not record.is_kept
+        archive = PartedArchive(file, blueprint, bound, targets and not is_format_1)
+        reader = FieldReader(archive)
+        # A category of cells is read last, once its grid has a size.
+        in_order = sorted(fields, key=lambda field: bool(field.class_grid))
+        arrays = {field.name: reader.read(field) for field in in_order}
+        arrays |= {name: _edges(archive, name) for name in blueprint.edges}
+        batches = {
+            name: _batch(archive, batch_argument(name))
+            for name in blueprint.sets
+            if batch_argument(name) in archive.names
+        }
+        sizes = _sizes(archive, fields, arrays, batches)
+        parents = {name: _parents(blueprint, name, batches, sizes) for name in blueprint.sets}
+        for name, edges in blueprint.edges.items():
+            ends = [
+                indices(arrays[name][row], f"{name}[{row}]", sizes[end], f"elements of `{end}`")
+                for row, end in enumerate(edges.ends)
+            ]
+            arrays[name] = np.stack(ends)
+        shapes = {
+            grid: np.broadcast_to(shape, (sizes[None], len(shape)))
+            for grid, shape in reader.shapes.items()
+        }
+        held = {name: tuple(archive.sources(name)) for name in arrays}
+        dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents, shapes)
+        masks, notes = {}, reader.notes
+        if archive.parts:
+            notes.append(f"{listing(archive.part_names)} are joined, each with its name's role")
+        if targets:
+            taken = [*map(batch_argument, blueprint.sets), *sum(held.values(), ())]
+            masks, more = read_masks(archive, dataset, taken, is_format_1)
+            notes += more
+        return replace(dataset, masks=masks, notes=tuple(notes), record=Record(sources=held))
+
+
+def _edges(archive: Archive, name: str) -> Array:
+    """[2, E], from one array or from one for each end."""
+    parts = [archive.numbers(source) for source in archive.sources(name)]
+    is_pair = len(parts) == 2 and parts[0].shape == parts[1].shape
+    edges = np.stack(parts) if is_pair else parts[0]
+    if edges.ndim != 2 or len(edges) != 2 or not (is_pair or len(parts) == 1):
+        shapes = " and ".join(str(list(part.shape)) for part in parts)
+        raise Refusal(
+            Code.DATA_SHAPE,
+            f"the edges `{name}` have the shape {shapes}, but need [2, E]",
+            "put the sources in row 0 and the targets in row 1; transpose a list of pairs",
+        )
+    return edges
+
+
+def _batch(archive: Archive, name: str) -> Array:
+    batch = archive.numbers(name)
+    if batch.ndim != 1:
+        message = f"the array `{name}` has the shape {list(batch.shape)}"
+        raise Refusal(Code.DATA_SHAPE, message, "give one index for each element")
+    return indices(batch, name, len(batch) + EMPTY_OWNERS, "or fewer samples or parent elements")
+
+
+def _sizes(
+    archive: Archive,
+    fields: Sequence[Field],
+    arrays: Mapping[str, Array],
+    batches: Mapping[str, Array],
+) -> dict[str | None, int]:
+    """The rows of each set and edges domain, and the number of samples under None."""
+    blueprint = archive.blueprint
+    claims: list[tuple[str | None, str, int]] = [
+        *((name, batch_argument(name), len(batch)) for name, batch in batches.items()),
+        *((name, name, arrays[name].shape[1]) for name in blueprint.edges),
+        *((field.rows, field.name, len(arrays[field.name])) for field in fields),
+    ]
+    if "num_samples" in archive.names:
+        claims.append((None, "num_samples", _num_samples(archive)))
+    sizes: dict[str | None, int] = {}
+    witness: dict[str | None, str] = {}
+    for rows, name, size in claims:
+        witness.setdefault(rows, name)
+        if sizes.setdefault(rows, size) != size:
+            raise Refusal(
+                Code.DATA_SHAPE,
+                f"`{name}` has {size} rows, but `{witness[rows]}` has {sizes[rows]}",
+                f"both need one row for each {f'element of `{rows}`' if rows else 'sample'}",
+            )
+    for name in blueprint.sets:
+        if name not in sizes:
+            raise Refusal(
+                Code.DATA_MISSING,
+                f"no array says how many elements `{name}` has",
+                f"add `{batch_argument(name)}`, the sample or parent of each element",
+            )
+    at_top = [batch for name, batch in batches.items() if not blueprint.sets[name].within]
+    sizes.setdefault(None, 1 + max((int(batch.max(initial=0)) for batch in at_top), default=0))
+    if not sizes[None]:
+        raise Refusal(Code.DATA_MISSING, "the file holds no samples", "add at least one")
+    return sizes
+
+
+def _num_samples(archive: Archive) -> int:
+    count = archive.numbers("num_samples")
+    if count.size != 1:
+        message = f"the array `num_samples` has the shape {list(count.shape)}"
+        raise Refusal(Code.DATA_SHAPE, message, "give one number, or leave it out")
+    fine = (count >= 0) & (count <= MOST_SAMPLES)
+    require(fine, count, "num_samples", "give the number of samples, or leave it out")
+    return int(count.item())
+
+
+def _parents(
+    blueprint: Blueprint, name: str, batches: Mapping[str, Array], sizes: Mapping[str | None, int]
+) -> Array:
+    within = blueprint.sets[name].within
+    owners = f"elements of `{within}`" if within else "samples"
+    if name in batches:
+        return indices(batches[name], batch_argument(name), sizes[within], owners)
+    if sizes[within] != 1:
+        raise Refusal(
+            Code.DATA_MISSING,
+            f"the file holds {sizes[within]} {owners}, but no array `{batch_argument(name)}`",
+            f"add it: for each element of `{name}`, which of the {owners} it belongs to",
+        )
+    return np.zeros(sizes[name], dtype=np.int64)

@@ -1,0 +1,1 @@
+"""Which targets train, validate and test."""
