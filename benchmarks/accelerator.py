@@ -28,10 +28,10 @@ from gdldsl.check.samples.sizes import sized_blueprints
 from gdldsl.compiler import compile_file, model_of
 from gdldsl.data.fields import output_fields
 from gdldsl.diagnostics import GdlError, Span
-from gdldsl.training.experiment import Job, program_of, train_run
+from gdldsl.training.devices import WITHOUT_FLOAT64
 from gdldsl.training.loop import Trainer
-from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
-from gdldsl.training.session import Session
+from gdldsl.training.runs.experiment import Job, program_of, train_run
+from gdldsl.training.runs.session import Session
 from gdldsl.training.team import Team
 from gdldsl.verify import check_model
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils import backend_registration
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
+from gdldsl.training.devices import WITHOUT_FLOAT64
 
 NAME = "simulated"
 aten = torch.ops.aten

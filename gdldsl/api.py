@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from gdldsl.blueprint.model import Blueprint
     from gdldsl.compiler import Compiled
-    from gdldsl.training.run import StoredRun
+    from gdldsl.training.runs.run import StoredRun
 
 Place: TypeAlias = str | os.PathLike[str]
 Spec: TypeAlias = Place
@@ -94,7 +94,7 @@ class Run:
         It is the mean over `models`, as one tensor, or as a list of its rows where their grids
         differ in size. `outputs` names those that are wanted.
         """
-        from gdldsl.training.prediction import Predictor
+        from gdldsl.training.runs.prediction import Predictor
 
         return Predictor(self._stored, _assignments(bind), outputs).tensors(data)
 
@@ -104,7 +104,7 @@ def open_run(folder: Place, *, blocks: Mapping[str, nn.Module] | None = None) ->
 
     The models are on the CPU, in evaluation mode, with copies of any `external` `blocks`.
     """
-    from gdldsl.training.run import StoredRun
+    from gdldsl.training.runs.run import StoredRun
 
     stored = StoredRun.open(Path(folder), blocks)
     return Run(stored.folder, stored.model, stored.models, stored.metrics, stored)
@@ -136,8 +136,8 @@ def train(
 
     Copies of the blocks are trained, and are part of the run's model.
     """
-    from gdldsl.training.experiment import Job, program_of, train_run
-    from gdldsl.training.folder import began_in_format_1
+    from gdldsl.training.runs.experiment import Job, program_of, train_run
+    from gdldsl.training.runs.folder import began_in_format_1
     from gdldsl.training.team import assemble
 
     compiled = _compiled(spec, settings, bind, stored=resume and began_in_format_1(Path(out)))
@@ -167,7 +167,7 @@ def calculator(run: Place) -> Calculator:
     from gdldsl.extras import require_extra
 
     require_extra("atoms", "a calculator", Span(str(run)))
-    from gdldsl.training.calculator import RunCalculator
+    from gdldsl.training.runs.calculator import RunCalculator
 
     return RunCalculator(Path(run))
 

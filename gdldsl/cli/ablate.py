@@ -53,8 +53,8 @@ def ablate(
     from gdldsl.studies.ablation.plot import curves
     from gdldsl.studies.ablation.study import Plan, Study
     from gdldsl.studies.ablation.twin import twin_of
-    from gdldsl.training.experiment import Job, program_of
     from gdldsl.training.feed import choose_device
+    from gdldsl.training.runs.experiment import Job, program_of
 
     out = out or Path("ablations", spec.stem)
     program_of(compiled, Job(data=data, out=out), where)  # refuses what cannot be trained

@@ -25,11 +25,11 @@ def predict(
     from gdldsl.data.predictions import checked_kind, write_predictions
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
+    from gdldsl.training.devices import check_device
     from gdldsl.training.feed import choose_device
-    from gdldsl.training.narrow_devices import check_device
-    from gdldsl.training.prediction import Predictor
-    from gdldsl.training.run import StoredRun
-    from gdldsl.training.run_files import run_files
+    from gdldsl.training.runs.prediction import Predictor
+    from gdldsl.training.runs.run import StoredRun
+    from gdldsl.training.runs.run_files import run_files
 
     predictor = Predictor(StoredRun.open(run), bindings or [])
     chosen = choose_device(device)

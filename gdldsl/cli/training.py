@@ -42,14 +42,14 @@ def train(
     """Train a spec's model, and write its weights, module, metrics and logs to a run folder."""
     stored = False
     if resume:  # else a fault in the spec is told before torch is imported
-        from gdldsl.training.folder import began_in_format_1
+        from gdldsl.training.runs.folder import began_in_format_1
 
         stored = began_in_format_1(out)
     compiled = compile_and_warn(spec, settings, bindings, stored=stored)
 
-    from gdldsl.training.experiment import Job, program_of, train_run
-    from gdldsl.training.scores import score_lines
-    from gdldsl.training.stopping import Stopped
+    from gdldsl.training.runs.experiment import Job, program_of, train_run
+    from gdldsl.training.runs.scores import score_lines
+    from gdldsl.training.runs.stopping import Stopped
     from gdldsl.training.team import Echoed, assemble
 
     job = Job(

@@ -11,7 +11,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export.formats import Runner
 from gdldsl.export.traceable import results
 from gdldsl.export.trials import Trial
-from gdldsl.training.offsets import keep_float64
+from gdldsl.training.scaling.offsets import keep_float64
 
 # A result may be off by this share of its size, and by so many times the model's own rounding.
 TOLERANCE = 1e-4

@@ -19,7 +19,7 @@ from gdldsl.passes import optimized
 from gdldsl.runtime.geometry.lists import listed_nearest, listed_periodic_radius, listed_radius
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.segments import Segments
-from gdldsl.training.offsets import keep_float64
+from gdldsl.training.scaling.offsets import keep_float64
 
 Arguments = Mapping[str, Any]
 

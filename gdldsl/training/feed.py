@@ -16,8 +16,8 @@ from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
-from gdldsl.training.shelf import Shelf
+from gdldsl.training.batch import Shelf
+from gdldsl.training.devices import WITHOUT_FLOAT64
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
 EVALUATED_ELEMENTS = 2**14

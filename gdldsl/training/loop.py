@@ -13,18 +13,18 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.adam import Adam
-from gdldsl.training.calibration import calibrate, objectives_of
 from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
+from gdldsl.training.devices import check_device
 from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.narrow_devices import check_device
 from gdldsl.training.objectives import Metrics, Objective, Regression
-from gdldsl.training.offsets import fit_offsets, keep_float64
-from gdldsl.training.preflight import check_calibrated, check_sizes, shape_lazy_blocks
+from gdldsl.training.preflight.checks import check_calibrated, check_sizes, shape_lazy_blocks
+from gdldsl.training.preflight.signs import check_signs
 from gdldsl.training.pretrained import note_pretrained, start_training
+from gdldsl.training.scaling.calibration import calibrate, objectives_of
+from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
-from gdldsl.training.signs import check_signs
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate, trainable
 from gdldsl.training.streaming import feed_of

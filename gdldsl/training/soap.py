@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
+from gdldsl.training.devices import WITHOUT_FLOAT64
 
 MOMENTUM, DECAY = 0.95, 0.99
 REFRESH = 20  # steps between two searches for the bases

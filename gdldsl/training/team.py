@@ -10,8 +10,8 @@ from torch import Tensor
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.tensor_cores import float32_arithmetic
+from gdldsl.training.devices import WITHOUT_FLOAT64
 from gdldsl.training.feed import choose_device
-from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
 
 T = TypeVar("T")
 

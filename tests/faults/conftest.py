@@ -9,7 +9,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def without_curves(monkeypatch):
     """Drawing them takes longer than these trainings do."""
-    monkeypatch.setattr("gdldsl.training.curves.draw_curves", lambda folder, *_: touch(folder))
+    monkeypatch.setattr("gdldsl.training.runs.curves.draw_curves", lambda folder, *_: touch(folder))
 
 
 def touch(folder):

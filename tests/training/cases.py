@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import gdldsl
-from gdldsl.training.session import Session
+from gdldsl.training.runs.session import Session
 
 # Batches of 3 and 2 over two processes, and targets that are missing unevenly.
 GRAPHS = """model Graphs {

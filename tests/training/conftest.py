@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from gdldsl.cli.predict import predict
 from gdldsl.cli.training import train
-from gdldsl.training.session import Session
+from gdldsl.training.runs.session import Session
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from benchmarks import accelerator
 from gdldsl.compiler import compile_text
 from gdldsl.data.splits.folds import make_folds
 from gdldsl.data.torch_data import opened
-from gdldsl.training import feed, shelf
+from gdldsl.training import batch, feed
 from gdldsl.training.loop import Trainer
 from gdldsl.training.team import Team
 from tests.support import ROOT, SPECS
@@ -142,8 +142,8 @@ def test_the_roles_of_one_graph_share_all_but_their_targets():
 
 def test_a_full_shelf_changes_only_the_work(monkeypatch):
     found = []
-    for room in (shelf.SHELF_BYTES, 4 * shelf.BATCH_BYTES):
-        monkeypatch.setattr(shelf, "SHELF_BYTES", room)
+    for room in (batch.SHELF_BYTES, 4 * batch.BATCH_BYTES):
+        monkeypatch.setattr(batch, "SHELF_BYTES", room)
         trainer = trainer_for(cases.GRAPHS, cases.graphs(10), "batch_size=1")
         with monkeypatch.context() as patches:
             loads = work_in_the_second_epoch(trainer, patches)[0]

@@ -9,8 +9,8 @@ import gdldsl
 from gdldsl.compiler import compile_text
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.diagnostics import GdlError
-from gdldsl.training.calibration import calibrate
 from gdldsl.training.feed import Feed
+from gdldsl.training.scaling.calibration import calibrate
 
 SETS = """model M {
   domain items = set()

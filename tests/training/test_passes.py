@@ -11,12 +11,12 @@ from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.runtime import scaling
-from gdldsl.training import calibration
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.loop import Trainer
 from gdldsl.training.objectives import Regression
-from gdldsl.training.prediction import predict_dataset
+from gdldsl.training.runs.prediction import predict_dataset
+from gdldsl.training.scaling import calibration
 from gdldsl.training.step import backpropagate
 from gdldsl.training.team import Team
 

@@ -21,14 +21,14 @@ from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.adam import Adam
-from gdldsl.training.calibration import calibrate
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Distance
-from gdldsl.training.offsets import fit_offsets
+from gdldsl.training.preflight.surrogate import Surrogate
+from gdldsl.training.scaling.calibration import calibrate
+from gdldsl.training.scaling.offsets import fit_offsets
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate
-from gdldsl.training.surrogate import Surrogate
 
 # No field has ASE's name, and the slope has the sign opposite to a force's.
 SPEC = """model M {

@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 from gdldsl.diagnostics import GdlError
-from gdldsl.training import folder
+from gdldsl.training.runs import folder
 
 SPEC = """model Sign {
   input x: scalar

@@ -8,8 +8,8 @@ import gdldsl
 from gdldsl.compiler import analyse_text
 from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
-from gdldsl.training.calibration import calibrate
 from gdldsl.training.feed import Feed
+from gdldsl.training.scaling.calibration import calibrate
 
 DOMAINS = "domain z = labels(2)  domain a = labels(3)  domain s = space(2)"
 

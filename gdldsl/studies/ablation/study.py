@@ -31,13 +31,13 @@ from gdldsl.studies.ablation.variants import (
     MovedFeed,
 )
 from gdldsl.tensor_cores import float32_arithmetic
-from gdldsl.training.calibration import calibrate
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.loop import describe
 from gdldsl.training.objectives import Objective
-from gdldsl.training.offsets import fit_offsets
-from gdldsl.training.preflight import check_masked_targets, check_sizes
+from gdldsl.training.preflight.checks import check_masked_targets, check_sizes
+from gdldsl.training.scaling.calibration import calibrate
+from gdldsl.training.scaling.offsets import fit_offsets
 
 FEWEST_STEPS = 100
 

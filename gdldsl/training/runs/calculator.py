@@ -19,10 +19,10 @@ from gdldsl.data.fields import input_fields
 from gdldsl.data.formats.atoms.frames import frame_of, periodic_cell, volume
 from gdldsl.data.formats.atoms.xyz import dataset_of
 from gdldsl.diagnostics import GdlError, Refusal, Span
-from gdldsl.training.narrow_devices import WITHOUT_FLOAT64
-from gdldsl.training.offsets import keep_float64
-from gdldsl.training.potential import find_potential
-from gdldsl.training.run import StoredRun
+from gdldsl.training.devices import WITHOUT_FLOAT64
+from gdldsl.training.runs.potential import find_potential
+from gdldsl.training.runs.run import StoredRun
+from gdldsl.training.scaling.offsets import keep_float64
 
 ENERGIES = ("energy", "free_energy")
 

@@ -19,7 +19,7 @@ from gdldsl.data.coverage import Coverage
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.checkpoint import State, unpacked
-from gdldsl.training.program import Blocks, Program, check_blocks
+from gdldsl.training.runs.program import Blocks, Program, check_blocks
 
 FORMAT = "gdlc run"
 FORMAT_VERSION = 2

@@ -19,10 +19,10 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.feed import Batch, Feed
 from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
-from gdldsl.training.offsets import fit_offsets, keep_float64, offsets_of
-from gdldsl.training.output_scales import fit_output, sources_of
 from gdldsl.training.pretrained import unscaled
-from gdldsl.training.spreads import as_entries, fit_standardize
+from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_of
+from gdldsl.training.scaling.output_scales import fit_output, sources_of
+from gdldsl.training.scaling.spreads import as_entries, fit_standardize
 
 SAMPLED_ELEMENTS = 2**17
 FEWEST_SAMPLES = 32  # however large they are; one image says little about the next

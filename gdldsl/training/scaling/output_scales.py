@@ -17,8 +17,8 @@ from gdldsl.data.precision import FAR
 from gdldsl.lowering.boundary import inwards
 from gdldsl.lowering.maps.scalings import entries_of
 from gdldsl.training.feed import Batch
-from gdldsl.training.offsets import offsets_of
-from gdldsl.training.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
+from gdldsl.training.scaling.offsets import offsets_of
+from gdldsl.training.scaling.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
 
 ROUNDING = 1e-6  # a residual this small beside the targets is float32's noise
 ROUNDING_IN_FLOAT64 = 1e-14

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gdldsl.files import write_whole
-from gdldsl.training.logs import CURVES, Row
+from gdldsl.training.runs.logs import CURVES, Row
 
 COLUMNS = 3
 

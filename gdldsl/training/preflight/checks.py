@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from gdldsl.blueprint.field_types import Category
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.constancy import check_outputs_vary
 from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.preflight.constancy import check_outputs_vary
 
 
 @torch.no_grad()

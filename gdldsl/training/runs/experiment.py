@@ -20,13 +20,13 @@ from gdldsl.data.splits.role_reading import read_roles
 from gdldsl.data.splits.split_rows import split_rows
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.checkpoint import Pace, State
-from gdldsl.training.folder import RunFolder, began_in_format_1, check_run_folder
 from gdldsl.training.loop import Trainer
-from gdldsl.training.program import Blocks, Program, check_blocks
-from gdldsl.training.recipe import Recipe
-from gdldsl.training.run import Reading
-from gdldsl.training.session import Session
-from gdldsl.training.stopping import Signals, Stopped
+from gdldsl.training.runs.folder import RunFolder, began_in_format_1, check_run_folder
+from gdldsl.training.runs.program import Blocks, Program, check_blocks
+from gdldsl.training.runs.recipe import Recipe
+from gdldsl.training.runs.run import Reading
+from gdldsl.training.runs.session import Session
+from gdldsl.training.runs.stopping import Signals, Stopped
 from gdldsl.training.team import Team
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from torch import Tensor
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.files import PARTIAL, replacing, write_through, writing
-from gdldsl.training import run
 from gdldsl.training.checkpoint import State, packed
-from gdldsl.training.logs import remove_logs
-from gdldsl.training.program import Program
-from gdldsl.training.recipe import Recipe
-from gdldsl.training.run import Reading, is_finished, read_manifest
+from gdldsl.training.runs import run
+from gdldsl.training.runs.logs import remove_logs
+from gdldsl.training.runs.program import Program
+from gdldsl.training.runs.recipe import Recipe
+from gdldsl.training.runs.run import Reading, is_finished, read_manifest
 
 LOCK = ".lock"
 REPLACEMENT = "replacement"

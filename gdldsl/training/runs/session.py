@@ -10,12 +10,12 @@ import numpy as np
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.checkpoint import Pace, State
-from gdldsl.training.folder import RunFolder
-from gdldsl.training.logs import Logs
 from gdldsl.training.loop import Trainer, status_of
-from gdldsl.training.progress import progress_bar
-from gdldsl.training.scores import UNSEEN, summary
-from gdldsl.training.stopping import Signals, Stopped
+from gdldsl.training.runs.folder import RunFolder
+from gdldsl.training.runs.logs import Logs
+from gdldsl.training.runs.progress import progress_bar
+from gdldsl.training.runs.scores import UNSEEN, summary
+from gdldsl.training.runs.stopping import Signals, Stopped
 from gdldsl.training.team import Team
 
 StartFold = Callable[[Fold, int, State | None], Trainer]
@@ -126,7 +126,7 @@ class Session:
 
     def _draw(self) -> None:
         if self._logs and self._logs.history:
-            from gdldsl.training.curves import draw_curves  # slow to import
+            from gdldsl.training.runs.curves import draw_curves  # slow to import
 
             chosen = [fold["epoch"] for fold in self._done]
             draw_curves(self._logs.folder, self._logs.history, chosen)

@@ -22,7 +22,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.formats.atoms.frames import volume
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed, Loaded
-from gdldsl.training.surrogate import Surrogate, owners_of
+from gdldsl.training.preflight.surrogate import Surrogate, owners_of
 
 SAMPLED_ELEMENTS = 2**17
 FEWEST_SAMPLES = 48

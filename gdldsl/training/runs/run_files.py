@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gdldsl.training import run
+from gdldsl.training.runs import run
 
 # Importing `logs` for its names would load TensorBoard's writer.
 LOGS = ("log.csv", "curves.png")

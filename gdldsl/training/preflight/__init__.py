@@ -1,0 +1,1 @@
+"""Faults in the data that only the model can show, found before training starts."""

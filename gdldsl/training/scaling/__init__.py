@@ -1,0 +1,1 @@
+"""Fits a model's fixed scalings and offsets to the training data."""
