@@ -1,6 +1,6 @@
 """Test accuracy on labels that are coin flips, in files of each kind that are full of copies.
 
-A model that has learned the training labels by heart scores a half only if no copy crosses the split.
+A model that has memorized the training labels scores a half only if no copy crosses the split.
 """
 
 import argparse

@@ -136,9 +136,9 @@ def train(
 
     Copies of the blocks are trained, and are part of the run's model.
     """
+    from gdldsl.training.launch import assemble
     from gdldsl.training.runs.experiment import Job, program_of, train_run
     from gdldsl.training.runs.folder import began_in_format_1
-    from gdldsl.training.team import assemble
 
     compiled = _compiled(spec, settings, bind, stored=resume and began_in_format_1(Path(out)))
     job = Job(

@@ -1,5 +1,6 @@
 """Spans, coded errors and their rendering."""
 
+import sys
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -145,6 +146,11 @@ def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     if otherwise or not by_lower_case:
         return otherwise
     return f"choose from {listing(by_lower_case.values(), 'or')}"
+
+
+def print_notes(place: object, *notes: str) -> None:
+    for note in notes:
+        print(f"{place}: note: {note}", file=sys.stderr)
 
 
 def _excerpt(span: Span, gutter: int, marker: str, note: str) -> list[str]:

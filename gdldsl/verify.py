@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.check.audit.auditor import audit, prepare_probe
 from gdldsl.check.audit.findings import Audit
 from gdldsl.check.harness.model_under_test import Subject
 from gdldsl.check.harness.preparation import prepare
@@ -119,6 +118,8 @@ def audit_model(
     Give `resize` for a generated model, and only for one. Invariance is tested on `device`, and
     with `precision` in lower precision too. The other six are tested on the CPU.
     """
+    from gdldsl.check.audit.auditor import audit, prepare_probe  # slow to import
+
     report = check_model(
         blueprint,
         build,

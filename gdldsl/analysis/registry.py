@@ -12,7 +12,7 @@ from gdldsl.blueprint.model import AnyOperation
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.networks import Readout
 from gdldsl.blueprint.scales import Anchor
-from gdldsl.blueprint.sources import Virial
+from gdldsl.blueprint.settings import Virial
 from gdldsl.blueprint.sums import Combination
 
 IMPLIED = (Anchor, Combination, Readout)  # operations that a spec does not write as calls

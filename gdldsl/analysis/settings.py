@@ -11,8 +11,7 @@ from gdldsl.analysis.scope import Scope, check_once
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.field_types import Tensor
 from gdldsl.blueprint.model import Blueprint, Input, Output
-from gdldsl.blueprint.sources import DataSource, Virial
-from gdldsl.blueprint.training import OPTIONS, TrainOptions
+from gdldsl.blueprint.settings import OPTIONS, DataSource, TrainOptions, Virial
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
 from gdldsl.syntax import tree
 from gdldsl.syntax.parser import parse_setting

@@ -16,9 +16,8 @@ from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
-from gdldsl.blueprint.sources import DataSource
+from gdldsl.blueprint.settings import DataSource, TrainOptions
 from gdldsl.blueprint.sums import Combination
-from gdldsl.blueprint.training import TrainOptions
 
 FORMAT_VERSION = 2
 

@@ -9,7 +9,7 @@ import typer
 
 from gdldsl.cli.common import Bindings, Settings, SpecArgument, bound_fields, compile_and_warn
 from gdldsl.cli.options import Data, Device, Overwrite
-from gdldsl.diagnostics import Code, Span, error
+from gdldsl.diagnostics import Code, Span, error, print_notes
 from gdldsl.files import Kind, marked
 
 LONGEST = 86_400  # seconds
@@ -53,7 +53,7 @@ def ablate(
     from gdldsl.studies.ablation.plot import curves
     from gdldsl.studies.ablation.study import Plan, Study
     from gdldsl.studies.ablation.twin import twin_of
-    from gdldsl.training.feed import choose_device
+    from gdldsl.training.devices import choose_device
     from gdldsl.training.runs.experiment import Job, program_of
 
     out = out or Path("ablations", spec.stem)
@@ -76,7 +76,7 @@ def ablate(
         sources = {"data": data, "test": test}
         read, notes, _ = read_roles(sources, compiled.blueprint, held, bound=bound_fields(bindings))
     for place, note in notes:
-        typer.echo(f"{place}: note: {note}", err=True)
+        print_notes(place, note)
     twin = twin_of(compiled, settings or (), list(read.values()), where)
     study = Study(compiled, twin, read["data"], read.get("test"), plan)
     bounds = "; a classifier's bounds take longer, unless `--no-bound`" if bound else ""

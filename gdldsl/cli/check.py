@@ -86,7 +86,7 @@ def check(
         check_folder(save, module, writer)
     sizes, runs_on = parse_sizes(compiled.blueprint, size or []), CPU
     if device:
-        from gdldsl.training.feed import choose_device
+        from gdldsl.training.devices import choose_device
 
         runs_on = choose_device(device)
     found = None

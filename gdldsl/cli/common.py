@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from gdldsl.diagnostics import GdlError
+from gdldsl.diagnostics import GdlError, print_notes
 
 if TYPE_CHECKING:
     from gdldsl.blueprint.model import Blueprint
@@ -63,6 +63,5 @@ def read_and_tell(
     from gdldsl.data.reading import read_dataset
 
     dataset = read_dataset(path, blueprint, targets=targets, bound=bound_fields(bindings))
-    for note in dataset.notes:
-        print(f"{path}: note: {note}", file=sys.stderr)
+    print_notes(path, *dataset.notes)
     return dataset

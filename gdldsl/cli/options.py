@@ -21,6 +21,6 @@ def weight_files(weights: Path | None) -> list[Path]:
     """The inputs that `--weights` stands for."""
     if weights is None:
         return []
-    from gdldsl.training.runs.run_files import run_files
+    from gdldsl.training.runs.run import run_files
 
     return [weights, *run_files(weights if weights.is_dir() else weights.parent)]

@@ -7,6 +7,7 @@ import typer
 
 from gdldsl.cli.common import Bindings
 from gdldsl.cli.options import Data, Device, Overwrite
+from gdldsl.diagnostics import print_notes
 
 
 def predict(
@@ -25,11 +26,9 @@ def predict(
     from gdldsl.data.predictions import checked_kind, write_predictions
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
-    from gdldsl.training.devices import check_device
-    from gdldsl.training.feed import choose_device
+    from gdldsl.training.devices import check_device, choose_device
     from gdldsl.training.runs.prediction import Predictor
-    from gdldsl.training.runs.run import StoredRun
-    from gdldsl.training.runs.run_files import run_files
+    from gdldsl.training.runs.run import StoredRun, run_files
 
     predictor = Predictor(StoredRun.open(run), bindings or [])
     chosen = choose_device(device)
@@ -40,8 +39,8 @@ def predict(
 
     def predicted(path: Path) -> dict[str, Rows]:
         dataset = predictor.read(path)
-        for note in dataset.notes if path in (data, *shards[:1]) else ():
-            typer.echo(f"{path}: note: {note}", err=True)
+        if path in (data, *shards[:1]):
+            print_notes(path, *dataset.notes)
         predictions = predictor(dataset)
         if predictor.refusals and len(outputs) == 1:
             raise predictor.refusals[0]

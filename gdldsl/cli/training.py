@@ -47,10 +47,11 @@ def train(
         stored = began_in_format_1(out)
     compiled = compile_and_warn(spec, settings, bindings, stored=stored)
 
+    from gdldsl.training.launch import assemble
     from gdldsl.training.runs.experiment import Job, program_of, train_run
     from gdldsl.training.runs.scores import score_lines
     from gdldsl.training.runs.stopping import Stopped
-    from gdldsl.training.team import Echoed, assemble
+    from gdldsl.training.team import Echoed
 
     job = Job(
         data=data,
@@ -75,10 +76,10 @@ def train(
     except Echoed:
         return
     except Stopped as stopped:
-        if not team.leads:
+        if not team.is_main:
             return
         typer.echo(f"{out}: {stopped}", err=True)
         raise typer.Exit(128 + stopped.number) from None
-    if team.leads:
+    if team.is_main:
         typer.echo("\n".join(score_lines(metrics)))
         typer.echo(f"wrote {out}" if has_trained else f"{out} is finished already")

@@ -11,7 +11,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Input, Output
-from gdldsl.blueprint.sources import Virial
+from gdldsl.blueprint.settings import Virial
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 NO_CLASS = -1  # the position of a missing category

@@ -12,7 +12,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Translate
 from gdldsl.blueprint.networks import Network
 from gdldsl.blueprint.scales import Pool
-from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
+from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks, values_of
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error
@@ -42,7 +42,7 @@ def at_precision(dataset: Dataset, fields: Sequence[Field]) -> Dataset:
     cancelling, has_targets = _cancelling(dataset.blueprint), any(f.is_target for f in fields)
     for field in (f for f in fields if not (f.classes or f.is_wide or f.is_precise)):
         rows = arrays[field.name]
-        values = _values(rows)
+        values = values_of(rows)
         if np.can_cast(values.dtype, np.float32):
             continue
         # Grids are too large to keep on suspicion.
@@ -56,7 +56,9 @@ def at_precision(dataset: Dataset, fields: Sequence[Field]) -> Dataset:
             widened.add(field.name)
         elif values.itemsize > 4:
             narrow = values.astype(np.float32)
-            arrays[field.name] = Ragged(narrow, rows.lengths) if rows is not values else narrow
+            arrays[field.name] = (
+                Ragged(narrow, rows.lengths) if isinstance(rows, Ragged) else narrow
+            )
     dataset = replace(dataset, arrays=arrays, widened=frozenset(widened))
     _check_phases_survive(dataset)
     return dataset
@@ -67,10 +69,6 @@ def lost_in_float32(dataset: Dataset) -> list[str]:
     fields = [f for f in (*dataset.inputs, *dataset.outputs) if f.is_wide]
     held = (f for f in fields if f.name in dataset.arrays)
     return [f.name for f in held if _distances(dataset.arrays[f.name], f, 1).max() > BLURRED]
-
-
-def _values(rows: Rows) -> Array:
-    return rows.values if isinstance(rows, Ragged) else rows
 
 
 def _cancelling(blueprint: Blueprint) -> set[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.base import Label
-from gdldsl.data.arrays import Array, Ragged, Rows, alike
+from gdldsl.data.arrays import Array, Ragged, Rows, alike, values_of
 from gdldsl.data.fields import NO_CLASS, Field, Shape
 from gdldsl.data.formats.npz.archive import array_names, write_arrays
 from gdldsl.diagnostics import Code, Span, error, listing
@@ -89,7 +89,7 @@ def _arrays(outputs: Sequence[Field], values: Mapping[str, Rows]) -> dict[str, A
             arrays[f"{grid}_size"] = value.lengths - len(output.after_cells)
         if output.classes:
             arrays[name], name = _likeliest(value, output), f"{name}.probabilities"
-        arrays[name] = value.values if isinstance(value, Ragged) else value
+        arrays[name] = values_of(value)
     return arrays
 
 

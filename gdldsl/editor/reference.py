@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from gdldsl.analysis.registry import CALLS, a, kind_of, marker, parameters
 from gdldsl.blueprint.base import Construct, Takes, Variadic
-from gdldsl.blueprint.training import OPTIONS, TrainOptions
+from gdldsl.blueprint.settings import OPTIONS, TrainOptions
 
 KEYWORDS = {
     "model": "The one model of this file. Its name becomes the generated class's.",

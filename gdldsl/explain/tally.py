@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.networks import working_site
-from gdldsl.check.harness.watching import Watcher
 from gdldsl.explain import samples
 from gdldsl.explain.built import Built
 from gdldsl.explain.maps import LinearMap, linear_maps, parameters
 from gdldsl.explain.sizes import NEIGHBOURS, Sizes
+from gdldsl.torch_internals import Watcher
 
 Measure = Literal["multiply_adds", "aggregated", "unshared"]
 

@@ -15,8 +15,7 @@ from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, suggest
 from gdldsl.export.exporter import ITERATIONS, Exported, export_model
 from gdldsl.export.formats import FORMATS
 from gdldsl.extras import require_extra
-from gdldsl.training.runs.run import SPEC, StoredRun
-from gdldsl.training.runs.run_files import run_files
+from gdldsl.training.runs.run import SPEC, StoredRun, run_files
 
 
 def destination(run: Path, out: Path | None, format_name: str | None) -> tuple[Path, str]:

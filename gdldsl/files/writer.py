@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import shutil
-import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
 from gdldsl.files.atomic import replacing, writing
 
 MARKED_BYTES = 2**24  # no file that is known by a mark has it later
@@ -88,7 +87,7 @@ class Writer:
                 shutil.copymode(target, file.name)
                 if kind and kind.is_edited(target):
                     note = f"this may have been edited, so it is kept as {_kept(target).name}"
-                    print(f"{path}: note: {note}", file=sys.stderr)
+                    print_notes(path, note)
 
     @cached_property
     def _inputs(self) -> dict[object, Path]:

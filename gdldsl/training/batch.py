@@ -1,39 +1,93 @@
-"""Batches that come again, as they stand on the device."""
+"""A batch on the device, and the cache of those that come again."""
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from torch import Tensor
+from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from gdldsl.training.feed import Batch
+from gdldsl.data.arrays import Array
+from gdldsl.diagnostics import Code, Span, error
+from gdldsl.torch_internals import was_written_to
 
-SHELF_BYTES = 2**28
+CACHE_BYTES = 2**28
 EDGE_BYTES = 128  # for all that a model prepares from an edge
 BATCH_BYTES = 2**13  # for Python's objects
 
 
-class Shelf:
+@dataclass(frozen=True)
+class Batch:
+    arguments: dict[str, Tensor | int]
+    targets: dict[str, Tensor]
+    rows: dict[str, Array]  # for each output, the places of its rows in the file
+    path: str
+    place: str  # in the file, where its samples differ from others in size
+    terms: dict[str, Tensor] = field(default_factory=dict)  # of outputs judged for each element
+    weights: dict[str, Tensor] = field(default_factory=dict)  # of each row, where they differ
+    # If it is to come again, how many sources and targets each edges domain has.
+    ends: dict[str, list[int]] = field(default_factory=dict)
+    graphs: dict[tuple[type, str], object] = field(default_factory=dict)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: x for name, x in self.arguments.items() if isinstance(x, Tensor)}
+
+    def compared(self, name: str, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The `values` of an output and its targets, as the loss sees them."""
+        target = self.targets[name]
+        if name not in self.terms:
+            return values, target
+        terms = self.terms[name].view(-1, *[1] * (target.dim() - 1))
+        return values / terms, target / terms
+
+    def weighed(self, name: str, losses: Tensor) -> Tensor:
+        """The `losses` of an output's targets, each times the weight of its sample."""
+        if name not in self.weights:
+            return losses
+        return losses * self.weights[name].to(losses).view(-1, *[1] * (losses.dim() - 1))
+
+    def results(self, model: nn.Module) -> dict[str, Tensor]:
+        try:
+            result = model(**self.arguments | self._prepared(model))
+        except ValueError as failure:  # how a generated module refuses its arguments
+            message = f"the model cannot take {self.place or 'this data'}: {failure}"
+            remedy = "crop or resample the data to a size that works, or change the spec"
+            if getattr(model, "external_widths", None):
+                remedy = f"give each `external` block the width that the spec states; or {remedy}"
+            raise error(Code.DATA_SHAPE, message, Span(self.path), remedy) from None
+        return dict(zip(self.rows, [result] if len(self.rows) == 1 else result, strict=True))
+
+    def _prepared(self, model: nn.Module) -> dict[str, object]:
+        """The model's own `Graph` for each edge list, which holds what its kernels prepare.
+
+        A wrapper, as from `torch.compile`, has no cache of its own, and so gets the lists.
+        """
+        found = {}
+        for name, sizes in self.ends.items():
+            if cache := vars(model).get(f"_{name}_cache"):
+                # Each generated module has its own copy of the classes.
+                if (key := (type(cache), name)) not in self.graphs:
+                    self.graphs[key] = cache(self.arguments[name], *sizes)
+                found[name] = self.graphs[key]
+        return found
+
+
+class BatchCache:
     """Takes batches until it is full. Epochs go round, so to replace one would only lose time."""
 
     def __init__(self) -> None:
-        self._room = SHELF_BYTES
+        self._room = CACHE_BYTES
         self._batches: dict[Hashable, Batch] = {}
 
-    def get(self, key: Hashable) -> "Batch | None":
+    def get(self, key: Hashable) -> Batch | None:
         """Never one whose inputs were written to, as a user's block may do."""
         batch = self._batches.get(key)
-        return batch if batch and not any(x._version for x in _inputs(batch).values()) else None
+        return batch if batch and not any(map(was_written_to, batch.tensors.values())) else None
 
-    def put(self, keys: Iterable[Hashable], batch: "Batch", *, is_free: bool) -> None:
-        inputs, size = _inputs(batch), 0
+    def put(self, keys: Iterable[Hashable], batch: Batch, *, is_free: bool) -> None:
+        inputs, size = batch.tensors, 0
         if not is_free:
             size = BATCH_BYTES + sum(x.nbytes for x in (*inputs.values(), *batch.targets.values()))
             size += EDGE_BYTES * sum(inputs[name].shape[1] for name in batch.ends)
         if size <= self._room:
             self._batches |= dict.fromkeys(keys, batch)
             self._room -= size
-
-
-def _inputs(batch: "Batch") -> dict[str, Tensor]:
-    return {name: x for name, x in batch.arguments.items() if isinstance(x, Tensor)}

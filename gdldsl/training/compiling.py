@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.torch_internals import is_compiler_failure, tracing_once
 
 Backend = str | Callable[..., Any]
 
@@ -18,14 +19,7 @@ class _Compiled(nn.Module):
         self.model = torch.compile(model, dynamic=True, backend=backend, fullgraph=fullgraph)
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
-        from torch.fx.experimental._config import patch  # type: ignore[attr-defined]
-
-        with (
-            # Else sizes that happen to be equal at first would have to stay so.
-            patch(use_duck_shape=False),
-            # A model's floats are constants, and finding that out would take a second trace.
-            torch._dynamo.config.patch(specialize_float=True),
-        ):
+        with tracing_once():
             return self.model(*arguments, **named)
 
 
@@ -44,7 +38,7 @@ def reporting_failures(is_compiled: bool) -> Iterator[None]:
     try:
         yield
     except RuntimeError as failure:
-        if not (is_compiled and isinstance(failure, torch._dynamo.exc.TorchDynamoException)):
+        if not (is_compiled and is_compiler_failure(failure)):
             raise
         message = f"torch.compile failed: {' '.join(str(failure).split())[:300]}"
         remedy = "leave `--compile` out; on the CPU it needs a C++ compiler"

@@ -1,4 +1,4 @@
-"""What cannot run on a device without float64, such as Apple's GPUs."""
+"""Choosing a device, and what cannot run on one without float64, such as Apple's GPUs."""
 
 import torch
 from torch import nn
@@ -10,6 +10,21 @@ from gdldsl.data.precision import lost_in_float32
 from gdldsl.diagnostics import Code, Span, error
 
 WITHOUT_FLOAT64 = {"mps"}
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device called `name`; by default CUDA when present, else the CPU."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    offered = ["cpu"]
+    if torch.cuda.is_available():
+        offered += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if torch.backends.mps.is_available():
+        offered.append("mps")
+    if name is None or name not in offered:
+        message = f"there is no device `{name}` here"
+        raise error(Code.ARGUMENT, message, Span("--device"), f"choose from {', '.join(offered)}")
+    return torch.device(name)
 
 
 def check_device(

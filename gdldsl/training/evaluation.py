@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gdldsl.training.feed import EVALUATED_ELEMENTS, Batch, Feed
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
 from gdldsl.training.objectives import Metrics, Objective, Tally
 from gdldsl.training.team import Team
 
@@ -31,7 +32,7 @@ def evaluate(
     team, passes = team or Team(feed.device), feed.passes(feed.samples, EVALUATED_ELEMENTS)
     with team.together():
         own = [_judged(model, feed.batch(s), objectives) for s in passes[team.share(len(passes))]]
-    by_batch = [judged for share in team.gathered(own) for judged in share]
+    by_batch = [judged for share in team.all_gather(own) for judged in share]
     evaluation, weights = Evaluation({}, {}), feed.dataset.blueprint.train.weights
     for objective, judged in zip(objectives, zip(*by_batch, strict=True), strict=True):
         name, (tallies, units) = objective.output.name, zip(*judged, strict=True)

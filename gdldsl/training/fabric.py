@@ -19,6 +19,7 @@ from torch import Tensor, distributed
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.tensor_cores import float32_arithmetic
+from gdldsl.torch_internals import copy_each
 from gdldsl.training.team import T, Team, launched
 
 
@@ -62,30 +63,30 @@ class FabricTeam(Team):
         # What is not a gradient goes from host to host, so that nothing waits for a device.
         self._hosts = distributed.new_group(backend="gloo") if self.size > 1 else None
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
+    def all_reduce(self, tensors: Sequence[Tensor]) -> None:
         if self._hosts:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             with _connected():
                 distributed.all_reduce(flat)  # Fabric's has a barrier, for which the host waits
             parts = flat.split([tensor.numel() for tensor in tensors])
             sums = [part.view_as(tensor) for part, tensor in zip(parts, tensors, strict=True)]
-            torch._foreach_copy_(list(tensors), sums)
+            copy_each(list(tensors), sums)
 
-    def highest(self, *numbers: int) -> list[int]:
+    def all_max(self, *numbers: int) -> list[int]:
         found = torch.tensor(numbers, dtype=torch.int64)
         if self._hosts:
             with _connected():
                 distributed.all_reduce(found, distributed.ReduceOp.MAX, self._hosts)
         return found.tolist()
 
-    def gathered(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         values = [value] * self.size
         if self._hosts:
             with _connected():
                 distributed.all_gather_object(values, value, self._hosts)
         return values
 
-    def leaders(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         values = [value]
         if self._hosts:
             with _connected():

@@ -1,79 +1,25 @@
-"""Batches as tensors on a device, and a model's results for them."""
+"""Serves a data set's samples as batches on a device."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gdldsl.blueprint.derived import summed_sets
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.batch import Shelf
+from gdldsl.training.batch import Batch, BatchCache
 from gdldsl.training.devices import WITHOUT_FLOAT64
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
 EVALUATED_ELEMENTS = 2**14
-
-
-@dataclass(frozen=True)
-class Batch:
-    arguments: dict[str, Tensor | int]
-    targets: dict[str, Tensor]
-    rows: dict[str, Array]  # for each output, the places of its rows in the file
-    path: str
-    place: str  # in the file, where its samples differ from others in size
-    terms: dict[str, Tensor] = field(default_factory=dict)  # of outputs judged for each element
-    weights: dict[str, Tensor] = field(default_factory=dict)  # of each row, where they differ
-    # If it is to come again, how many sources and targets each edges domain has.
-    ends: dict[str, list[int]] = field(default_factory=dict)
-    graphs: dict[tuple[type, str], object] = field(default_factory=dict)
-
-    def compared(self, name: str, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The `values` of an output and its targets, as the loss sees them."""
-        target = self.targets[name]
-        if name not in self.terms:
-            return values, target
-        terms = self.terms[name].view(-1, *[1] * (target.dim() - 1))
-        return values / terms, target / terms
-
-    def weighed(self, name: str, losses: Tensor) -> Tensor:
-        """The `losses` of an output's targets, each times the weight of its sample."""
-        if name not in self.weights:
-            return losses
-        return losses * self.weights[name].to(losses).view(-1, *[1] * (losses.dim() - 1))
-
-    def results(self, model: nn.Module) -> dict[str, Tensor]:
-        try:
-            result = model(**self.arguments | self._prepared(model))
-        except ValueError as failure:  # how a generated module refuses its arguments
-            message = f"the model cannot take {self.place or 'this data'}: {failure}"
-            remedy = "crop or resample the data to a size that works, or change the spec"
-            if "the block" in str(failure):
-                remedy = "give the `external` block the width that the spec states"
-            raise error(Code.DATA_SHAPE, message, Span(self.path), remedy) from None
-        return dict(zip(self.rows, [result] if len(self.rows) == 1 else result, strict=True))
-
-    def _prepared(self, model: nn.Module) -> dict[str, object]:
-        """The model's own `Graph` for each edge list, which holds what its kernels prepare.
-
-        A wrapper, as from `torch.compile`, has no cache of its own, and so gets the lists.
-        """
-        found = {}
-        for name, sizes in self.ends.items():
-            if cache := vars(model).get(f"_{name}_cache"):
-                # Each generated module has its own copy of the classes.
-                if (key := (type(cache), name)) not in self.graphs:
-                    self.graphs[key] = cache(self.arguments[name], *sizes)
-                found[name] = self.graphs[key]
-        return found
 
 
 @dataclass(frozen=True)
@@ -91,7 +37,7 @@ class Feed:
     """Serves the samples of a data set; given a `Subset`, those that it selects, with targets.
 
     The data stays on the host, and nothing here waits for the device. A feed that `repeats` its
-    batches keeps them on its `shelf`.
+    batches keeps them on its `cache`.
     """
 
     def __init__(
@@ -102,7 +48,7 @@ class Feed:
         self.device, self.dtype = device, dtype
         self.samples = self.subset.samples() if self.subset else np.arange(self.dataset.num_samples)
         self._sizes_differ = bool(self.dataset.size_of.any())
-        self.shelf, self.repeats = Shelf(), bool(self.subset) and len(self.samples) == 1
+        self.cache, self.repeats = BatchCache(), bool(self.subset) and len(self.samples) == 1
 
     @cached_property
     def _gather(self) -> Gatherer:
@@ -159,9 +105,9 @@ class Feed:
         if not self.repeats:
             return self._sent(samples)
         own, shared = ((id(source), samples.tobytes()) for source in (self.subset, self.dataset))
-        if batch := self.shelf.get(own):
+        if batch := self.cache.get(own):
             return batch
-        if batch := self.shelf.get(shared):  # one graph's roles differ only in their targets
+        if batch := self.cache.get(shared):  # one graph's roles differ only in their targets
             batch = replace(batch, targets=self._tensors(self._targets(batch.rows)))
         else:
             batch = self._sent(samples)
@@ -169,7 +115,7 @@ class Feed:
                 owners = (batch.arguments[batch_argument(end)] for end in edges.ends)
                 batch.ends[name] = [len(cast(Tensor, each)) for each in owners]
         # A feed's only sample is in memory at each step anyway.
-        self.shelf.put([own, shared], batch, is_free=len(self.samples) == 1)
+        self.cache.put([own, shared], batch, is_free=len(self.samples) == 1)
         return batch
 
     def _sent(self, samples: Array) -> Batch:
@@ -221,18 +167,3 @@ class Feed:
         if self.device.type in WITHOUT_FLOAT64:  # nor has it pinned memory to copy from
             return (tensor.float() if tensor.is_floating_point() else tensor).to(self.device)
         return tensor.to(self.device, non_blocking=True)
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The device called `name`; by default CUDA when present, else the CPU."""
-    if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    offered = ["cpu"]
-    if torch.cuda.is_available():
-        offered += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if torch.backends.mps.is_available():
-        offered.append("mps")
-    if name is None or name not in offered:
-        message = f"there is no device `{name}` here"
-        raise error(Code.ARGUMENT, message, Span("--device"), f"choose from {', '.join(offered)}")
-    return torch.device(name)

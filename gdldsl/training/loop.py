@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gdldsl.blueprint.training import TrainOptions
+from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.data.arrays import Array
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.torch_internals import add_each
 from gdldsl.training.adam import Adam
 from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
@@ -75,7 +76,7 @@ class Trainer:
         )
         self.fold = fold
         self.notes: list[str] = []
-        self.valid.shelf = self.test.shelf = self.train.shelf
+        self.valid.cache = self.test.cache = self.train.cache
         self.options, self.schedule = self.train.dataset.blueprint.train, Schedule.of(self.train)
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
@@ -95,10 +96,10 @@ class Trainer:
         self._total = torch.zeros((), dtype=team.dtype, device=team.device)  # this epoch's loss
         self._shuffler = self._random.bit_generator.state  # as this epoch began
         self._batches: list[Array] = []
-        if not team.leads:
+        if not team.is_main:
             torch.manual_seed(seed + team.rank)  # each share gets dropout of its own
         if resumed or team.size > 1:
-            self._restore(resumed or team.leaders(self.state()))
+            self._restore(resumed or team.broadcast(self.state()))
 
     def _calibrated(self) -> list[Objective]:
         for feed in (self.train, self.valid, self.test):
@@ -141,14 +142,14 @@ class Trainer:
                 loss += backpropagate(
                     self._forward, batches, self.objectives, weights, counts, team.autocast
                 )
-        team.add_up([loss, *_gradients(self._weights)])
+        team.all_reduce([loss, *_gradients(self._weights)])
         self._total += loss
         update(self._optimizer, self._weights, rate, self.options.penalty)
 
     def _end_epoch(self, rate: float) -> Epoch:
         self._require_finite([self._total], f"the training loss in epoch {self.epoch}")
         if self.team.size > 1:  # a block's running statistics have seen only one share
-            self.model.load_state_dict(self.team.leaders(on_host(self.model.state_dict())))
+            self.model.load_state_dict(self.team.broadcast(on_host(self.model.state_dict())))
         judged = self._judged(self.valid, f"the validation error in epoch {self.epoch}")
         self.choice.offer(self.epoch, self.model, judged.errors)
         loss = self._total.item() / self.schedule.steps_per_epoch
@@ -191,7 +192,7 @@ class Trainer:
             "optimizer": self._optimizer.state(),
             "choice": vars(self.choice),
             "shuffler": self._shuffler,
-            "generators": self.team.gathered(generators),
+            "generators": self.team.all_gather(generators),
         }
         return on_host(state)
 
@@ -239,7 +240,7 @@ def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penal
     gradients = _gradients(weights)
     nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
     if penalty:
-        torch._foreach_add_(gradients, [weight.detach() for weight in weights], alpha=penalty)
+        add_each(gradients, [weight.detach() for weight in weights], alpha=penalty)
     optimizer.step(rate)
 
 

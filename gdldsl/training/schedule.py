@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gdldsl.blueprint.derived import derived_outputs
-from gdldsl.blueprint.training import TrainOptions
+from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.training.feed import Feed
 
 FEWEST_EPOCHS = 10

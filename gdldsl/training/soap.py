@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from gdldsl.torch_internals import add_each, multiply_each
 from gdldsl.training.devices import WITHOUT_FLOAT64
 
 MOMENTUM, DECAY = 0.95, 0.99
@@ -109,8 +110,8 @@ class Soap:
         """Every weight must have a gradient."""
         for stack in self.stacks:
             if self.weight_decay:
-                torch._foreach_mul_(stack.weights, 1 - rate * self.weight_decay)
-            torch._foreach_add_(stack.weights, stack.changes(self.steps), alpha=-rate)
+                multiply_each(stack.weights, 1 - rate * self.weight_decay)
+            add_each(stack.weights, stack.changes(self.steps), alpha=-rate)
         self.steps += 1
 
     def state(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from gdldsl.training.feed import Batch
+from gdldsl.training.batch import Batch
 from gdldsl.training.objectives import Objective
 
 

@@ -8,7 +8,8 @@ import torch
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.dataset import Subset
 from gdldsl.data.shards import Shards, joined
-from gdldsl.training.feed import Batch, Feed, Loaded
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import Feed, Loaded
 
 WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
 PASS_BYTES = 2**25  # a count of elements does not tell how wide they are

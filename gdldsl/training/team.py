@@ -8,24 +8,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import GdlError
 from gdldsl.tensor_cores import float32_arithmetic
-from gdldsl.training.devices import WITHOUT_FLOAT64
-from gdldsl.training.feed import choose_device
 
 T = TypeVar("T")
 
-# The names that a run stores, by the ways in which people write them.
-PRECISIONS = {
-    **dict.fromkeys(["32", "32-true", "float32"], "32-true"),
-    **dict.fromkeys(["64", "64-true", "float64"], "64-true"),
-    **dict.fromkeys(["bf16", "bf16-mixed", "bfloat16"], "bf16-mixed"),
-    "tf32": "tf32",
-}
-
 
 class Echoed(GdlError):
-    """An error that the leading process has too, and reports."""
+    """An error that the main process has too, and reports."""
 
 
 class Team:
@@ -39,7 +29,7 @@ class Team:
         self.dtype = torch.float64 if precision == "64-true" else torch.float32
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the process that writes and reports."""
         return self.rank == 0
 
@@ -57,18 +47,18 @@ class Team:
             return torch.autocast(self.device.type, torch.bfloat16)
         return nullcontext()
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
+    def all_reduce(self, tensors: Sequence[Tensor]) -> None:
         """Replaces each tensor by its sum over the processes, without waiting for the device."""
 
-    def highest(self, *numbers: int) -> list[int]:
+    def all_max(self, *numbers: int) -> list[int]:
         return list(numbers)
 
-    def gathered(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Each process's `value`, in the order of their ranks."""
         return [value]
 
-    def leaders(self, value: T) -> T:
-        """The `value` of the leading process."""
+    def broadcast(self, value: T) -> T:
+        """The `value` of the main process."""
         return value
 
     @contextmanager
@@ -79,29 +69,9 @@ class Team:
             yield
         except GdlError as own:
             failure = own
-        if self.highest(failure is not None)[0]:
-            first = next(filter(None, self.gathered(failure)))
-            raise first if self.leads else Echoed(*first.diagnostics)
-
-
-def assemble(
-    device: str | None = None, devices: int | str | None = None, precision: int | str = 32
-) -> Team:
-    """Starts the processes that `devices` asks for, or joins those of torchrun or SLURM."""
-    if (mode := PRECISIONS.get(str(precision).lower())) is None:
-        message = f"`{precision}` is not a precision to train in"
-        remedy = "choose 32, 64, tf32 or bf16, which has the range that float16 lacks"
-        raise error(Code.ARGUMENT, message, Span("--precision"), remedy)
-    chosen = choose_device(device)
-    if chosen.type in WITHOUT_FLOAT64 and mode == "64-true":
-        raise error(Code.ARGUMENT, "MPS has no float64", Span("--precision"), "use `--device cpu`")
-    if chosen.type == "cuda" and mode == "bf16-mixed" and not torch.cuda.is_bf16_supported():
-        raise error(Code.ARGUMENT, "this GPU has no bfloat16", Span("--precision"), "choose 32")
-    if devices in (None, 1, "1") and launched()[0] == 1:
-        return Team(chosen, mode)  # spares importing Fabric, and with it torch's compiler
-    from gdldsl.training.fabric import FabricTeam
-
-    return FabricTeam(chosen, devices, mode)
+        if self.all_max(failure is not None)[0]:
+            first = next(filter(None, self.all_gather(failure)))
+            raise first if self.is_main else Echoed(*first.diagnostics)
 
 
 def launched() -> tuple[int, int]:

@@ -14,9 +14,9 @@ from torch.backends import cuda, cudnn
 from typer.testing import CliRunner
 
 import gdldsl
-from gdldsl.check.harness.watching import Watcher
 from gdldsl.cli.app import app
-from gdldsl.training.team import assemble
+from gdldsl.torch_internals import Watcher
+from gdldsl.training.launch import assemble
 from tests.faults.support import gdlc, refusal, train, write
 from tests.released.support import blocks_of
 from tests.support import ROOT, SPECS, build
@@ -257,6 +257,6 @@ def test_gradients_are_added_without_a_barrier(second_of_four_tasks, monkeypatch
     second_of_four_tasks.all_reduce.side_effect = lambda x, **_: x.mul_(4)
     team, gradients = assemble(), [torch.ones(2, 3), torch.full((), 2.0)]
     monkeypatch.setattr(torch.Tensor, "to", lambda x, *_, **__: x)  # there is no GPU to go to
-    team.add_up(gradients)
+    team.all_reduce(gradients)
     assert [each.sum() for each in gradients] == [24, 8]
     assert not second_of_four_tasks.barrier.called

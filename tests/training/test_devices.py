@@ -13,7 +13,8 @@ from benchmarks import accelerator
 from gdldsl.compiler import compile_text
 from gdldsl.data.splits.folds import make_folds
 from gdldsl.data.torch_data import opened
-from gdldsl.training import batch, feed
+from gdldsl.training import batch as batches
+from gdldsl.training import feed
 from gdldsl.training.loop import Trainer
 from gdldsl.training.team import Team
 from tests.support import ROOT, SPECS
@@ -140,10 +141,10 @@ def test_the_roles_of_one_graph_share_all_but_their_targets():
     assert not (known[0] & known[1]).any()
 
 
-def test_a_full_shelf_changes_only_the_work(monkeypatch):
+def test_a_full_cache_changes_only_the_work(monkeypatch):
     found = []
-    for room in (batch.SHELF_BYTES, 4 * batch.BATCH_BYTES):
-        monkeypatch.setattr(batch, "SHELF_BYTES", room)
+    for room in (batches.CACHE_BYTES, 4 * batches.BATCH_BYTES):
+        monkeypatch.setattr(batches, "CACHE_BYTES", room)
         trainer = trainer_for(cases.GRAPHS, cases.graphs(10), "batch_size=1")
         with monkeypatch.context() as patches:
             loads = work_in_the_second_epoch(trainer, patches)[0]

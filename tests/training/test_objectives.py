@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from gdldsl.blueprint.training import TrainOptions
+from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.compiler import analyse_text
 from gdldsl.data.fields import output_fields
 from gdldsl.training.evaluation import EpochChoice

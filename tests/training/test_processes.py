@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import load_file
 
 from gdldsl.diagnostics import GdlError
-from gdldsl.training.team import assemble, launched
+from gdldsl.training.launch import assemble
+from gdldsl.training.team import launched
 from tests.support import ROOT
 from tests.training import cases
 

@@ -12,11 +12,11 @@ from gdldsl.check.audit.findings import Precision
 from gdldsl.check.audit.probe import Probe
 from gdldsl.check.harness.cases import compared
 from gdldsl.check.harness.model_under_test import CallFailed, Outputs, Subject
-from gdldsl.check.harness.watching import Watcher
 from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.generators import generators_and_product
 from gdldsl.tensor_cores import float32_arithmetic
+from gdldsl.torch_internals import Watcher
 
 # The positions of the two factors of each product that tensor cores take.
 FACTORS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2), "convolution": (0, 1)}

@@ -1,7 +1,6 @@
 """The module under test, called as the language documents."""
 
 import copy
-import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -202,20 +201,14 @@ class Subject:
 
     def _call(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
         """Finds out on the way whether `forward` needs gradients, or makes float32 tensors."""
-        arguments = self.arguments(batch, bare)
-        arguments |= {k: v.to(self.device) for k, v in arguments.items() if isinstance(v, Tensor)}
+        arguments = self._on_device(batch, bare)
         watch = _CastWatch(arguments)
         try:
             with watch if self.is_watched else nullcontext():
                 result = self._forward(arguments, graph)
         except (Exception, SystemExit) as failure:
-            text = str(failure) if isinstance(failure, RuntimeError) else ""
-            if "grad" in text and not self.needs_gradients:
-                self.needs_gradients = True  # it differentiates inside `forward`
-            elif re.search("(?i)float|dtype|scalar type", text) and not self.is_promoted:
-                self.is_promoted = True
-            else:
-                raise CallFailed(f"`forward` raised {describe(failure)}") from failure
+            if cause := self._adapt(batch, bare, graph, failure):
+                raise CallFailed(f"`forward` raised {describe(cause)}") from cause
             return self._call(batch, bare, graph)
         outputs, self.is_watched = self._outputs(batch, result), False
         for name, values in outputs.items():
@@ -228,6 +221,40 @@ class Subject:
             o.name: hide_masked(values if graph else values.detach().clone(), o.typed)
             for o, values in zip(self.blueprint.outputs, outputs.values(), strict=True)
         }
+
+    def _on_device(self, batch: Batch, bare: bool) -> Arguments:
+        arguments = self.arguments(batch, bare).items()
+        return {k: v.to(self.device) if isinstance(v, Tensor) else v for k, v in arguments}
+
+    def _adapt(
+        self, batch: Batch, bare: bool, graph: bool, failure: BaseException
+    ) -> BaseException | None:
+        """Turns on gradients or promotion, where a call fails without and returns with them.
+
+        If neither helps, returns the failure that remains with both.
+        """
+        if not isinstance(failure, RuntimeError):
+            return failure
+
+        def attempt(settings: tuple[bool, bool]) -> BaseException | None:
+            self.needs_gradients, self.is_promoted = settings
+            try:
+                self._forward(self._on_device(batch, bare), graph)
+            except (Exception, SystemExit) as again:
+                return again
+            return None
+
+        own = self.needs_gradients, self.is_promoted
+        for settings in sorted({(True, own[1]), (own[0], True), (True, True)} - {own}):
+            if remaining := attempt(settings):
+                failure = remaining
+            elif attempt(own):
+                self.needs_gradients, self.is_promoted = settings
+                return None
+            else:
+                break  # it fails only now and then, as with a stale cache
+        self.needs_gradients, self.is_promoted = own
+        return failure
 
     def _forward(self, arguments: Arguments, graph: bool) -> object:
         if self.reused is not None:

@@ -5,15 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from gdldsl.torch_internals import Watcher
 
 aten = torch.ops.aten
-
-
-class Watcher(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # to skip it, torch imports it, which takes seconds
 
 
 class Written(Watcher):

@@ -66,18 +66,20 @@ def _refined(dataset: Dataset, own: Colours) -> Colours:
     """Weisfeiler-Lehman colours, along edges in both directions and between nested sets."""
     blueprint, colours = dataset.blueprint, dict(own)
     links = [
-        (own[name], *zip(edges.ends, dataset.dense(name), strict=True))
+        (own[name], list(zip(edges.ends, dataset.dense(name), strict=True)))
         for name, edges in blueprint.edges.items()
     ]
     for name, elements in blueprint.sets.items():
         children = np.arange(len(own[name]))
         if elements.within:
-            links.append((mixed(name), (name, children), (elements.within, dataset.parents[name])))
+            links.append(
+                (mixed(name), [(name, children), (elements.within, dataset.parents[name])])
+            )
     for _ in range(hops(blueprint) if links else 0):
         before, colours = colours, {rows: mixed(each) for rows, each in colours.items()}
-        for marks, *ends in links:
+        for label, ends in links:
             for direction, ((sending, senders), (rows, receivers)) in enumerate((ends, ends[::-1])):
-                messages = mixed(direction, marks, before[sending][senders])
+                messages = mixed(direction, label, before[sending][senders])
                 colours[rows] += totals(receivers, messages, len(before[rows]))
     return colours
 

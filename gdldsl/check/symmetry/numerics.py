@@ -14,6 +14,7 @@ from gdldsl.check.samples import families, geometry
 from gdldsl.check.samples.actions import Action, Motion
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.symmetry.report import Finding
+from gdldsl.torch_internals import add_each
 
 STEEPEST = 1e9  # a derivative, over the result. A length clamped at 1e-12 gives more.
 STEPS = (1e-7, 1e-9, 1e-5)  # of a finite difference. One may cross a kink, but hardly all.
@@ -119,7 +120,7 @@ def _along(
     subject: Subject, batch: Batch, weights: list[Tensor], direction: list[Tensor], step: float
 ) -> Outputs:
     with kept(weights):
-        torch._foreach_add_([weight.detach() for weight in weights], direction, alpha=step)
+        add_each([weight.detach() for weight in weights], direction, alpha=step)
         return subject(batch)
 
 

@@ -20,7 +20,7 @@ def check_pairs_are_hidden(judged: Subset) -> None:
     for output, edges in _candidates(judged.dataset.blueprint):
         found = [_lookup(part, output, edges) for part in selected_parts(judged)]
         values, listed = (np.concatenate(each, -1) for each in zip(*found, strict=True))
-        if any(_gives_away(values, each) for each in (*listed, listed.any(0))):
+        if any(_gives_away(values, each) for each in (*listed, listed[0] | listed[1])):
             raise error(
                 Code.DATA_SPLIT,
                 f"the targets of `{output}` say whether a pair is in `{edges}`, along which "

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import NO_CLASS
 from gdldsl.studies.ablation.inequalities import catoni, upper_mean
-from gdldsl.training.feed import EVALUATED_ELEMENTS, Batch, Feed
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
 from gdldsl.training.step import trainable
 
 DELTA = 0.04  # the chance that Catoni's inequality fails

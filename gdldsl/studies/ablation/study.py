@@ -66,7 +66,8 @@ class Study:
         (self.orbit_of,), _ = sample_groups([data])
         orbits = len(np.unique(self.orbit_of))
         self.notes.append(f"{data.num_samples:,} samples lie in {orbits:,} orbits")
-        self.splits, is_drawn = {}, test is None and not states(data, "test")
+        self.splits = {}
+        is_drawn = test is None and not states(data, "test")
         for seed in plan.seeds:
             (fold,), notes = split_data(data, test=test, seed=seed)
             split = splitting.shuffled(fold, is_drawn, np.random.default_rng(seed))

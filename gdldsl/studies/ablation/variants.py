@@ -16,7 +16,8 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Subset
 from gdldsl.data.fields import NO_CLASS
 from gdldsl.studies.ablation.moves import Arguments, Moves, inverse
-from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import Feed
 
 MOVES_IN_A_BATCH = 8
 EXACT_IN_TRAINING = 8  # a larger group is sampled

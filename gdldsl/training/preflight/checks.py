@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from gdldsl.blueprint.field_types import Category
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import Feed
 from gdldsl.training.preflight.constancy import check_outputs_vary
 
 

@@ -20,7 +20,8 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import External
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.feed import EVALUATED_ELEMENTS, Batch, Feed
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
 
 FEW_SAMPLES = 8
 DRAWS = 8  # a narrow ReLU network can be dead by chance
@@ -144,20 +145,16 @@ def _comparable(output: Field, values: Tensor) -> Tensor:
     return values.log_softmax(output.class_axis).clamp(min=LOWEST_LOG)
 
 
-def _tensors(batch: Batch) -> dict[str, Tensor]:
-    return {name: value for name, value in batch.arguments.items() if isinstance(value, Tensor)}
-
-
 def _are_copies(feed: Feed) -> bool:
     """Whether the few samples are all one input, and so show nothing about the model."""
     samples = feed.samples[:FEW_SAMPLES, None]
-    first, *others = (_tensors(feed.batch(sample)).values() for sample in samples)
+    first, *others = (feed.batch(sample).tensors.values() for sample in samples)
     return bool(others) and all(all(map(torch.equal, first, other)) for other in others)
 
 
 def _with_fewer_edges(batch: Batch, blueprint: Blueprint) -> Batch:
     """Without a third of the edges. An edge and its reverse go together."""
-    tensors = _tensors(batch)
+    tensors = batch.tensors
     for name in blueprint.edges:
         kept = tensors[name].sum(0) % 3 > 0
         tensors[name] = tensors[name][:, kept]
@@ -167,7 +164,7 @@ def _with_fewer_edges(batch: Batch, blueprint: Blueprint) -> Batch:
 
 def _jittered(batch: Batch, blueprint: Blueprint) -> Batch:
     """With a little noise on all real inputs but masks and those of a Laplacian."""
-    tensors, random = _tensors(batch), torch.Generator().manual_seed(0)
+    tensors, random = batch.tensors, torch.Generator().manual_seed(0)
     fixed = {name for spectrum in blueprint.spectra for name in spectrum.inputs}
     kinds = (output.typed.type for output in blueprint.outputs)
     fixed |= {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}

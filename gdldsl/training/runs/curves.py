@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gdldsl.files import write_whole
-from gdldsl.training.runs.logs import CURVES, Row
+from gdldsl.training.runs.logs import Row
+from gdldsl.training.runs.run import CURVES
 
 COLUMNS = 3
 

@@ -1,6 +1,5 @@
 """From a compiled spec and its data to a run folder: `gdlc train`, and `gdldsl.train`."""
 
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from gdldsl.data.shards import all_compositions
 from gdldsl.data.splits.folds import Fold
 from gdldsl.data.splits.role_reading import read_roles
 from gdldsl.data.splits.split_rows import split_rows
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.loop import Trainer
 from gdldsl.training.runs.folder import RunFolder, began_in_format_1, check_run_folder
@@ -91,21 +90,21 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
         held.enter_context(team.arithmetic())
         as_format_1, finished, resumed = False, None, None
         with team.together():
-            if team.leads:
+            if team.is_main:
                 check_run_folder(job.out, may_hold_run)
                 as_format_1 = job.resume and began_in_format_1(job.out)
-        as_format_1 = team.leaders(as_format_1)
+        as_format_1 = team.broadcast(as_format_1)
         with team.together():
             folds, rows = _folds(program.blueprint, job, team, held, as_format_1)
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
         _check_agreement(recipe, team)
         folder = RunFolder(job.out, program, recipe, _reading(folds), rows)
         with team.together():
-            if team.leads:
+            if team.is_main:
                 held.enter_context(folder.claimed(may_hold_run))
                 if job.resume:
                     finished, resumed = folder.finished_metrics(), folder.resumed()
-        finished, resumed = team.leaders((finished, resumed))
+        finished, resumed = team.broadcast((finished, resumed))
         if finished:
             return finished, False
         if resumed:
@@ -153,7 +152,7 @@ def _reading(folds: Sequence[Fold]) -> Reading:
 def _check_agreement(recipe: Recipe, team: Team) -> None:
     if team.size == 1:
         return
-    text, facts = team.leaders((recipe.blueprint.to_json(), recipe.facts))
+    text, facts = team.broadcast((recipe.blueprint.to_json(), recipe.facts))
     with team.together():
         if difference := recipe.difference(Recipe(Blueprint.from_json(text), facts)):
             message = f"compared with process {team.rank}, the first has {difference}"
@@ -172,11 +171,11 @@ def _saying_what_is_kept(session: Session, folder: RunFolder) -> Iterator[None]:
         if isinstance(failure, Stopped):
             raise Stopped(failure.number, f"{kept}; go on with `--resume`") from None
         first, *rest = failure.diagnostics
-        advice = ", and go on with `--resume`" * (first.code is Code.FILE)
+        advice = ", and go on with `--resume`" if first.code is Code.FILE else ""
         first = replace(first, remedy=f"{first.remedy}{advice}; {kept}")
         raise type(failure)(first, *rest) from None
 
 
 def _tell(team: Team, place: object, *notes: str) -> None:
-    for note in notes if team.leads else ():
-        print(f"{place}: note: {note}", file=sys.stderr)
+    if team.is_main:
+        print_notes(place, *notes)

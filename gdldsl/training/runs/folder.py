@@ -21,7 +21,6 @@ from gdldsl.training.runs.recipe import Recipe
 from gdldsl.training.runs.run import Reading, is_finished, read_manifest
 
 LOCK = ".lock"
-REPLACEMENT = "replacement"
 ELSEWHERE = "give `--out` a new or empty folder"
 
 
@@ -69,7 +68,7 @@ class RunFolder:
     @property
     def logs(self) -> Path:
         """Where the logs go. Those of a finished run stay as long as its weights do."""
-        return self.path / REPLACEMENT if is_finished(read_manifest(self.path)) else self.path
+        return self.path / run.REPLACEMENT if is_finished(read_manifest(self.path)) else self.path
 
     @contextmanager
     def claimed(self, may_hold_run: bool) -> Iterator[None]:
@@ -144,8 +143,8 @@ class RunFolder:
         self._replace([(run.MANIFEST, self._manifest()), *files])
         yield
         with writing(self.path, "the run"):
-            if (self.path / REPLACEMENT).is_dir():
-                remove_logs(self.path / REPLACEMENT)
+            if (self.path / run.REPLACEMENT).is_dir():
+                remove_logs(self.path / run.REPLACEMENT)
             for old in self.path.glob(f"{run.FOLDS}/*.safetensors"):
                 if old.stem.isdecimal() and f"{run.FOLDS}/{old.name}" not in names:
                     old.unlink()

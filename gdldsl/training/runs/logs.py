@@ -10,10 +10,8 @@ from tensorboardX.proto.summary_pb2 import Summary
 
 from gdldsl.files import write_whole, writing
 from gdldsl.training.loop import Epoch
+from gdldsl.training.runs.run import CURVES, EVENTS, TABLE
 
-TABLE = "log.csv"
-EVENTS = "tensorboard"
-CURVES = "curves.png"
 EVENT_FILE = "events.out.tfevents.{}.gdlc"
 
 Row = dict[str, float]

@@ -18,8 +18,9 @@ from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
 from gdldsl.tensor_cores import float32_arithmetic
+from gdldsl.training.batch import Batch
 from gdldsl.training.devices import check_device
-from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.feed import Feed
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.scaling.offsets import keep_float64
 

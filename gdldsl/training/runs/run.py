@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.coverage import Coverage
 from gdldsl.data.record import Record
-from gdldsl.diagnostics import Code, Span, error
+from gdldsl.diagnostics import Code, Span, error, print_notes
 from gdldsl.training.checkpoint import State, unpacked
 from gdldsl.training.runs.program import Blocks, Program, check_blocks
 
@@ -34,6 +33,10 @@ METRICS = "metrics.json"
 WEIGHTS = "weights.safetensors"
 FOLDS = "folds"
 CHECKPOINT = "checkpoint.safetensors"
+TABLE = "log.csv"
+EVENTS = "tensorboard"
+CURVES = "curves.png"
+REPLACEMENT = "replacement"  # holds the logs of a run that is to overwrite a finished one
 
 
 class Reading(BaseModel):
@@ -127,7 +130,7 @@ def finished(folder: Path, manifest: State) -> Content:
             weights.append((name, safetensors.torch.load(whole(path))))
     for path in (folder / name for name in (MODULE, SPEC, SPLITS) if name in checksums):
         if path.is_file() and digest(path.name, path.read_bytes()) != checksums[path.name]:
-            _note(path, f"this was changed, but the model is built from `{BLUEPRINT}` alone")
+            print_notes(path, f"this was changed, but the model is built from `{BLUEPRINT}` alone")
     return Content(blueprint, read, weights, manifest.get("precision"), metrics)
 
 
@@ -144,7 +147,7 @@ def _unfinished(folder: Path) -> Content:
         else:
             read = Reading.model_validate_json(state["reading"])
         blueprint, precision = Blueprint.from_json(state["blueprint"]), state["recipe"]["precision"]
-    _note(folder, "this run is not finished, so the best weights of its checkpoint are used")
+    print_notes(folder, "this run is not finished, so the best weights of its checkpoint are used")
     return Content(blueprint, read, [(CHECKPOINT, each) for each in weights], precision, {})
 
 
@@ -156,6 +159,15 @@ def read_checkpoint(folder: Path) -> State:
     return state
 
 
+def run_files(folder: Path) -> list[Path]:
+    """Those of the run in `folder`, if any, even if yet to be written. Its user may keep others."""
+    if read_manifest(folder) is None:
+        return []
+    names = MANIFEST, SPEC, BLUEPRINT, MODULE, READING, SPLITS, METRICS, WEIGHTS, CHECKPOINT
+    below = (file for name in (FOLDS, EVENTS, REPLACEMENT) for file in folder.glob(f"{name}/**/*"))
+    return [*(folder / name for name in (*names, TABLE, CURVES)), *filter(Path.is_file, below)]
+
+
 def fold_files(count: int) -> list[str]:
     return [WEIGHTS, *(f"{FOLDS}/{fold}.safetensors" for fold in range(2, count + 1))]
 
@@ -164,10 +176,6 @@ def digest(name: str, content: bytes) -> str:
     """SHA-256 of a run's file. Git on Windows changes the ends of lines, and so no meaning."""
     is_text = not name.endswith((".safetensors", ".npz"))
     return hashlib.sha256(content.replace(b"\r\n", b"\n") if is_text else content).hexdigest()
-
-
-def _note(place: Path, note: str) -> None:
-    print(f"{place}: note: {note}", file=sys.stderr)
 
 
 def read_manifest(folder: Path) -> State | None:

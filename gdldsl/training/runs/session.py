@@ -1,19 +1,19 @@
 """Training all folds into a run folder, with checkpoints and logs on the way."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from gdldsl.data.splits.folds import Fold
-from gdldsl.diagnostics import GdlError
+from gdldsl.diagnostics import GdlError, print_notes
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.loop import Trainer, status_of
 from gdldsl.training.runs.folder import RunFolder
 from gdldsl.training.runs.logs import Logs
-from gdldsl.training.runs.progress import progress_bar
 from gdldsl.training.runs.scores import UNSEEN, summary
 from gdldsl.training.runs.stopping import Signals, Stopped
 from gdldsl.training.team import Team
@@ -23,7 +23,7 @@ StartFold = Callable[[Fold, int, State | None], Trainer]
 
 
 class Session:
-    """Every process runs one. Only the leader's touches the `folder`, which it has claimed."""
+    """Every process runs one. Only the main one's touches the `folder`, which it has claimed."""
 
     def __init__(
         self, folder: RunFolder, team: Team, signals: Signals, pace: Pace, resumed: State | None
@@ -66,15 +66,15 @@ class Session:
         if self._resumed:
             state = self._resumed["trainer"]
             self._open_logs()
-        with progress_bar(self._team.leads) as bar:
+        with _progress_bar(self._team.is_main) as bar:
             task = bar.add_task("training", total=len(folds), completed=len(self._done), status="")
             for done in range(len(self._done), len(folds)):
                 name = f"fold {done + 1} of {len(folds)}" if len(folds) > 1 else ""
                 bar.update(task, description=name or "training")
                 trainer, state = start(folds[done], seeds[done], state), None
                 if not self.kept:
-                    for note in trainer.notes if self._team.leads else ():
-                        print(f"{folds[done].train.dataset.path}: note: {note}", file=sys.stderr)
+                    if self._team.is_main:
+                        print_notes(folds[done].train.dataset.path, *trainer.notes)
                     self._open_logs()
                     self._save(trainer, name)
                 with self._signals.put_off():
@@ -91,8 +91,8 @@ class Session:
             with self._team.together():
                 if self._logs:
                     self._logs.add(len(self._done) + 1, epoch)
-        is_due = self._team.leads and self._pace.is_due
-        caught, due = self._team.highest(self._signals.caught, is_due)
+        is_due = self._team.is_main and self._pace.is_due
+        caught, due = self._team.all_max(self._signals.caught, is_due)
         if caught or due:
             self._save(trainer, name)
         if caught:
@@ -101,7 +101,7 @@ class Session:
 
     def _open_logs(self) -> None:
         with self._team.together():
-            if self._team.leads:
+            if self._team.is_main:
                 if not self._resumed:
                     self._folder.begin()
                 self._logs = Logs(self._folder.logs, (self._resumed or {}).get("history", []))
@@ -143,3 +143,17 @@ def _record(trainer: Trainer) -> State:
         "batch_size": result.schedule.batch_size,
         "weights": result.weights,
     }
+
+
+def _progress_bar(is_shown: bool) -> Progress:
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}"),
+        BarColumn(bar_width=20),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=console,
+        disable=not (is_shown and console.is_terminal),
+        transient=True,
+        refresh_per_second=4,
+    )

@@ -17,7 +17,8 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
-from gdldsl.training.feed import Batch, Feed
+from gdldsl.training.batch import Batch
+from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
 from gdldsl.training.pretrained import unscaled
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_of

@@ -16,7 +16,7 @@ from gdldsl.data.fields import Field
 from gdldsl.data.precision import FAR
 from gdldsl.lowering.boundary import inwards
 from gdldsl.lowering.maps.scalings import entries_of
-from gdldsl.training.feed import Batch
+from gdldsl.training.batch import Batch
 from gdldsl.training.scaling.offsets import offsets_of
 from gdldsl.training.scaling.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
 
@@ -36,7 +36,7 @@ def sources_of(
     model: nn.Module, blueprint: Blueprint, name: str, unscaled: Collection[nn.Module]
 ) -> list[Source]:
     (output,) = (output for output in blueprint.outputs if output.name == name)
-    mixed, sources = set[str](), []
+    mixed, sources = set[str](), list[Source]()
     for stage in reversed([stage for stage in blueprint.stages if stage.built]):
         operation = stage.operation
         pools_axes = isinstance(operation, Pool) and any(

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gdldsl.check.harness.watching import Watcher
 from gdldsl.check.symmetry import shrinking
+from gdldsl.torch_internals import Watcher
 from gdldsl.verify import check_model
 from tests.check.symmetry.support import SET, DeepSet, spec
 

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gdldsl.check.audit.lipschitz.rules import Operand, Unbounded, bound_of
-from gdldsl.check.harness.watching import Watcher
+from gdldsl.torch_internals import Watcher, tree_leaves, tree_map_only
 
 # Their results do not depend on their operand's values.
 SHAPE_ONLY = {f"{kind}_like" for kind in ("empty", "full", "ones", "zeros")}

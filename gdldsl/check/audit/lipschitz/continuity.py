@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from gdldsl.check.audit.findings import Check
 from gdldsl.check.audit.lipschitz import caps, slopes
@@ -14,6 +13,7 @@ from gdldsl.check.audit.probe import Probe, Untestable
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import free_reals
 from gdldsl.diagnostics import counted
+from gdldsl.torch_internals import tree_leaves
 from gdldsl.wording import Verdict
 
 STEPS, QUICK_STEPS = 12, 3

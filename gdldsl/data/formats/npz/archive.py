@@ -3,11 +3,13 @@
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, in_blocks
@@ -32,11 +34,20 @@ class Archive:
         """Of numbers or of text. The `remedy` is for one that cannot be read."""
         try:
             return np.asarray(self._arrays[name])
-        except _DAMAGE as failure:
-            cause = "holds pickled objects" if "pickle" in str(failure) else "is damaged"
-            if "pickle" in str(failure) and self.blueprint.any_size_grids:
+        except _DAMAGE:
+            is_pickled = self._holds_objects(name)
+            cause = "holds pickled objects" if is_pickled else "is damaged"
+            if is_pickled and self.blueprint.any_size_grids:
                 remedy += "; all grids in one NPZ file have the same size"
             raise Refusal(Code.DATA_FORMAT, f"the array `{name}` {cause}", remedy) from None
+
+    def _holds_objects(self, name: str) -> bool:
+        assert self._arrays.zip
+        with suppress(KeyError, *_DAMAGE), self._arrays.zip.open(f"{name}.npy") as member:
+            is_short = npy.read_magic(member) == (1, 0)
+            read = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+            return read(member)[2].hasobject
+        return False
 
     def numbers(self, name: str) -> Array:
         remedy = "store plain arrays of numbers, with categories as positions in the declared list"

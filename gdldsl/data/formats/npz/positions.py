@@ -7,7 +7,7 @@ import numpy as np
 
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
 from gdldsl.data.formats.npz.role_parts import PartedArchive
@@ -90,7 +90,8 @@ def is_soft(array: Array, field: Field) -> bool:
 
 def soft_values(blueprint: Blueprint, field: Field) -> Refusal:
     """The type that holds a number for each class. That of a domain must go on moving with it."""
-    declared = next(f for f in (*blueprint.inputs, *blueprint.outputs) if f.name == field.name)
+    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
+    declared = next(f for f in fields if f.name == field.name)
     category, channels = declared.typed.type, declared.typed.channels
     assert isinstance(category, Category)
     grids = [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]

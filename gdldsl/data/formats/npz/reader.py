@@ -9,7 +9,7 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
-from gdldsl.data.dataset import Dataset
+from gdldsl.data.dataset import Dataset, Selection
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.npz.archive import Archive, indices, require
 from gdldsl.data.formats.npz.masks import read_masks
@@ -58,7 +58,8 @@ def read_npz(
         }
         held = {name: tuple(archive.sources(name)) for name in arrays}
         dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents, shapes)
-        masks, notes = {}, reader.notes
+        masks: dict[str, Selection] = {}
+        notes = reader.notes
         if archive.parts:
             notes.append(f"{listing(archive.part_names)} are joined, each with its name's role")
         if targets:

@@ -202,7 +202,7 @@ class SampleReader:
     def _masks(
         self, entries: Mapping[str, Any], sizes: Mapping[str | None, int]
     ) -> dict[str, Array]:
-        masks = {}
+        masks: dict[str, Array] = {}
         for output in self._outputs:
             roles = self._roles(entries, output, sizes[output.rows])
             masks |= {f"{output.name}_{role}_mask": rows for role, rows in roles.items()}

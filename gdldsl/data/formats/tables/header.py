@@ -1,11 +1,10 @@
 """Where a table's data starts: below any title and header."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import Field
 from gdldsl.data.formats.tables.accounts import start_of
 from gdldsl.data.formats.tables.cells import Cells
 from gdldsl.data.formats.tables.counting import (
@@ -15,13 +14,12 @@ from gdldsl.data.formats.tables.counting import (
     is_likely_sample,
 )
 from gdldsl.data.formats.tables.spelling import is_spelled, spells
+from gdldsl.data.formats.tables.table_fields import ColumnsOf
 from gdldsl.data.formats.tables.values import MISSING_WORDS, UNKNOWN, fold, to_numbers, to_positions
 from gdldsl.diagnostics import Code, error
 
 TITLE_ROWS = 50  # the most that may stand above the data
 ID_NAMES = ("id", "node", "node_id", "nodeid", "node id")
-
-ColumnsOf = Mapping[Field, Sequence[int]]
 
 
 def headed_by(cells: Cells, row: int) -> Cells:

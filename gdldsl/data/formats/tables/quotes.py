@@ -1,6 +1,6 @@
 """A quote that is never closed, and so takes the rows below it into one cell."""
 
-import csv
+import re
 from collections.abc import Sequence
 
 from gdldsl.diagnostics import Code, GdlError, Span, error
@@ -20,11 +20,9 @@ def check_closed(path: str, first: int, lines: Sequence[str], separator: str, wi
 
 def _has_stray_quote(lines: Sequence[str], separator: str) -> bool:
     padless = separator.join(piece.strip(" ") for piece in "\n".join(lines).split(separator))
-    try:
-        list(csv.reader([padless.rstrip(" ")], delimiter=separator, strict=True))
-    except csv.Error as failure:
-        return "limit" not in str(failure)  # a long cell is no fault
-    return False
+    between = re.escape(separator)
+    cell = rf'(?:"(?:[^"]++|"")*+"|(?!")[^{between}\n]*+)'
+    return not re.fullmatch(rf"{cell}(?:{between}{cell})*+", padless)
 
 
 def _are_rows(lines: Sequence[str], separator: str, width: int) -> bool:

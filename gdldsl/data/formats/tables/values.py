@@ -53,7 +53,9 @@ def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Arra
     for key in (fold, _to_decimal):
         if len(unknown := np.flatnonzero(positions == UNKNOWN)):
             known = _unambiguous(list(map(key, texts)))
-            positions[unknown] = [known.get(key(words[index]), UNKNOWN) for index in unknown]
+            positions[unknown] = [
+                known.get(key(words[index]), UNKNOWN) for index in unknown.tolist()
+            ]
     return positions
 
 

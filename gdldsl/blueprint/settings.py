@@ -1,13 +1,24 @@
-"""The options of a spec's `train` block."""
+"""A spec's `data` and `train` blocks."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Name, Node
+from gdldsl.blueprint.base import Construct, Label, Name, Node
 
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
+
+
+class Virial(Construct):
+    """For a stress: minus the property `key` of each XYZ frame, over its volume."""
+
+    call: Literal["virial"] = "virial"
+    key: str
+
+
+DataSource = Label | tuple[Label, ...] | Virial
+"""A name, a column number, several of these in the field's row-major order, or a call."""
 
 
 class TrainOptions(Node):
