@@ -22,7 +22,7 @@ import torch
 from benchmarks.report import machine, positive, print_table
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.check import measures
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.sizes import sized_blueprints
 from gdldsl.compiler import compile_file, model_of
@@ -70,7 +70,9 @@ def compared(compiled, device):
     model, found = compiled.model_class()().double().eval(), []
     for place in (torch.device("cpu"), device):
         moved = copy.deepcopy(model).to(place)
-        outputs = list(Subject(compiled.blueprint, moved, place).differentiable(batch).values())
+        outputs = list(
+            ModelUnderTest(compiled.blueprint, moved, place).differentiable(batch).values()
+        )
         loss = sum(measures.zeroed(values).sin().sum() for values in outputs)
         gradients = torch.autograd.grad(loss, list(moved.parameters()), materialize_grads=True)
         found.append([*outputs, torch.cat([each.flatten().cpu() for each in gradients])])
@@ -88,7 +90,7 @@ def draw_data(compiled, path):
     torch.manual_seed(1)
     blueprint = compiled.blueprint
     batch = draws.draw_batch(sized_blueprints(blueprint, {})[0], draws.ORDINARY, SAMPLES)
-    results = Subject(blueprint, compiled.model_class()().double().eval())(batch)
+    results = ModelUnderTest(blueprint, compiled.model_class()().double().eval())(batch)
     arrays = batch.fields | batch.edges | {batch_argument(n): p for n, p in batch.parents.items()}
     for output in output_fields(blueprint):
         values = results[output.name]

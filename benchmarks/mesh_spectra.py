@@ -12,12 +12,12 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.formats.meshes.cotangents import cotangents
 from gdldsl.data.formats.meshes.polygons import triangles
 from gdldsl.data.formats.meshes.reader import read_mesh
-from gdldsl.studies.transfer.graphs import Graph
+from gdldsl.studies.transfer.graphs import SampledGraph
 
 EIGENVALUES = 36
 
 
-def clamped(positions: Array, corners: Array) -> Graph:
+def clamped(positions: Array, corners: Array) -> SampledGraph:
     """The mesh's own edges, with negative weights set to 0 and a third of each triangle's area."""
     points, size = positions[corners], len(positions)
     ahead, behind = (np.roll(points, step, axis=1) - points for step in (-1, 1))
@@ -27,14 +27,14 @@ def clamped(positions: Array, corners: Array) -> Graph:
     forward = sparse.csr_array((halves, ends), (size, size))
     both = (forward + forward.T).maximum(0).tocoo()
     areas = np.bincount(corners.ravel(), twice_areas.ravel() / 6, size)
-    return Graph(np.stack([both.row, both.col]), both.data, np.where(areas > 0, areas, 1))
+    return SampledGraph(np.stack([both.row, both.col]), both.data, np.where(areas > 0, areas, 1))
 
 
-def flipped(positions: Array, corners: Array) -> Graph:
-    return Graph(*cotangents(positions, corners))
+def flipped(positions: Array, corners: Array) -> SampledGraph:
+    return SampledGraph(*cotangents(positions, corners))
 
 
-def eigenvalues(graph: Graph) -> Array:
+def eigenvalues(graph: SampledGraph) -> Array:
     return graph.lowest_modes(EIGENVALUES, graph.mass)[0][1:]
 
 

@@ -52,7 +52,7 @@ class Code(Enum):
     EXPORT = "E407"
 
     UNUSED = "W001"
-    UNHEARD = "W002"
+    UNUSED_INPUT = "W002"
     DILATED = "W003"
 
 

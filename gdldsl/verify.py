@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.audit.findings import Audit
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.harness.weights import Build, Redraw
 from gdldsl.check.isolation import CPU, one_thread, seeded
@@ -20,7 +20,7 @@ from gdldsl.check.samples.sizes import Sizes, spelling
 from gdldsl.check.symmetry.counterexamples import explained, reference_to, save_counterexample
 from gdldsl.check.symmetry.rebuilding import Resize, at_full_size, miniature
 from gdldsl.check.symmetry.report import Approximation, Finding, Property, Report
-from gdldsl.check.symmetry.schedule import Schedule
+from gdldsl.check.symmetry.schedule import TrialSchedule
 from gdldsl.check.symmetry.thorough import Thorough
 from gdldsl.diagnostics import Code, GdlError, error
 
@@ -56,10 +56,10 @@ def check_model(
     Raises GdlError if the module cannot be built, or cannot run on an ordinary input.
     """
     with one_thread(), seeded(seed, device):
-        subject = prepare(blueprint, build, weights, device)
-        tested = miniature(subject, resize)
+        model = prepare(blueprint, build, weights, device)
+        tested = miniature(model, resize)
         redraw = Redraw(tested.module) if weights is None else None
-        schedule = Schedule(tested, redraw, resize, sizes or {})
+        schedule = TrialSchedule(tested, redraw, resize, sizes or {})
         extra = Thorough(schedule) if thorough else None
         findings = extra.before_any_call() if extra else []
         measured: list[Approximation] = []
@@ -74,17 +74,17 @@ def check_model(
             findings += extra.in_evaluation(findings) if extra else []
             findings += schedule.run(training=True)
             findings += extra.in_training(findings) if extra else []
-        if tested is not subject:
-            found, note = at_full_size(subject, tested)
+        if tested is not model:
+            found, note = at_full_size(model, tested)
             findings += found
             schedule.notes.append(note)
 
         shifts = schedule.shifts
         untested = {line.move for line in shifts.inconclusive}
         worst = _worst_cases(f for f in findings if not (f.holds and f.move in untested))
-        worst, example = explained(worst, subject) if thorough else (worst, None)
+        worst, example = explained(worst, model) if thorough else (worst, None)
 
-    notes = [*_calling_notes(subject), *schedule.notes, *shifts.notes]
+    notes = [*_calling_notes(model), *schedule.notes, *shifts.notes]
     if refused := ", ".join(dict.fromkeys(schedule.refused)):
         notes.append(f"`forward` refused these sizes with a ValueError: {refused}")
     return Report(
@@ -98,7 +98,7 @@ def check_model(
         tuple(dict.fromkeys(spelling(canvas.blueprint, canvas.frames) for canvas in shifts.used)),
         tuple(extra.warnings if extra else ()),
         example,
-        subject.tolerance,
+        model.tolerance,
     )
 
 
@@ -156,28 +156,29 @@ def symmetry_error(
     Raises GdlError if there is no finite result to measure, or no canvas for a shift.
     """
     with one_thread(), seeded(seed):
-        subject = prepare(blueprint, build)
-        schedule = Schedule(subject, Redraw(subject.module), resize, {})
+        model = prepare(blueprint, build)
+        schedule = TrialSchedule(model, Redraw(model.module), resize, {})
         findings = schedule.run(training=False)
-    for line in schedule.shifts.inconclusive:
+    if schedule.shifts.inconclusive:
+        line = schedule.shifts.inconclusive[0]
         message = f"the error of {line.move} cannot be measured: {line.reason}"
-        raise error(Code.ARGUMENT, message, subject.where)
+        raise error(Code.ARGUMENT, message, model.where)
     for finding in findings:
         if finding.property == "finite output" and not finding.holds:
             message = f"the error cannot be measured: {finding.describe()}"
-            raise error(Code.ARGUMENT, message, subject.where)
+            raise error(Code.ARGUMENT, message, model.where)
     return max((f.error or 0.0 for f in findings if f.property == "symmetry"), default=0.0)
 
 
-def _calling_notes(subject: Subject) -> Iterator[str]:
-    if note := subject.binding.note():
+def _calling_notes(model: ModelUnderTest) -> Iterator[str]:
+    if note := model.binding.note():
         yield note
-    if subject.is_promoted:
+    if model.is_promoted:
         yield "`forward` uses float32 tensors even after `.double()`, so it was given float64 ones"
-    if subject.tolerance > TOLERANCE:
+    if model.tolerance > TOLERANCE:
         yield (
             "a library's layers hold constants that were rounded to float32, so moves that mix "
-            f"features may err by {subject.tolerance:.0e}"
+            f"features may err by {model.tolerance:.0e}"
         )
 
 

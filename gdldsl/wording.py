@@ -21,7 +21,8 @@ def entry(head: str, title: str, *details: str) -> str:
 
 def some(items: list[str], most: int = 4) -> str:
     """The first few, and how many more there are."""
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    first = ", ".join(items[:most])
+    return f"{first} and {len(items) - most} more" if len(items) > most else first
 
 
 def table(rows: Sequence[Sequence[str]], gap: int, left: int = 0) -> Iterable[str]:

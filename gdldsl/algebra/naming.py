@@ -66,9 +66,10 @@ def _motion_words(group: Group, name: str) -> str:
     if motions.is_complete:
         space, special = motions.space, -1 not in map(matrices.orientation, motions.turns)
         if slides and not space.minus:
-            return f"{'S' * special}E({space.plus}) on `{name}`"
-        words = f"{'S' * special}O({space.plus}{f', {space.minus}' * bool(space.minus)})"
-    return f"{words} on `{name}`" + ", and its translations" * slides
+            return f"{'SE' if special else 'E'}({space.plus}) on `{name}`"
+        signature = f"{space.plus}, {space.minus}" if space.minus else space.plus
+        words = f"{'SO' if special else 'O'}({signature})"
+    return f"{words} on `{name}`" + (", and its translations" if slides else "")
 
 
 def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:
@@ -78,8 +79,8 @@ def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:
     if any(isinstance(move, Shift) for move in rough):
         yield f"shifts of `{grid.name}`, exact by {common_stride(blueprint, grid)}"
     elif grid.is_shifted:
-        step = f" by {grid.period}" * (grid.period > 1)
-        yield f"shifts of `{grid.name}`{step}" + ", joined to other moves" * bool(grid.cycle)
+        step = f" by {grid.period}" if grid.period > 1 else ""
+        yield f"shifts of `{grid.name}`{step}" + (", joined to other moves" if grid.cycle else "")
 
 
 def identify(generators: Sequence[Permutation]) -> tuple[str, int | None]:

@@ -8,10 +8,16 @@ from gdldsl.analysis import settings
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import Constants
 from gdldsl.analysis.derived import DerivedBlueprint
-from gdldsl.analysis.fields import Field, check_mask, check_sized, declare_domain, declare_field
-from gdldsl.analysis.landing import Landing
+from gdldsl.analysis.fields import (
+    DeclaredField,
+    check_mask,
+    check_sized,
+    declare_domain,
+    declare_field,
+)
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.analysis.localities import Localities
+from gdldsl.analysis.projection import OutputProjection
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.analysis.stages import Mention, StageBuilder, Target
 from gdldsl.analysis.symmetries import Symmetries
@@ -44,7 +50,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     for declaration in scope.ordered("domain"):
         with scope.recovering():
             declare_domain(binder, declaration)
-    fields: dict[str, Field] = {}
+    fields: dict[str, DeclaredField] = {}
     for declaration in scope.written("input", "output"):
         with scope.recovering():
             fields[declaration.name.text] = declare_field(binder, declaration)
@@ -92,17 +98,20 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
         train=train,
     )
     spans = {name: field.declaration.name.span for name, field in fields.items()}
-    heard = {name for name, meant in builder.meaning.items() if meant in needed}
-    warnings = (*symmetries.idle(), *_warnings(blueprint, scope, heard))
+    used = {name for name, meant in builder.meaning.items() if meant in needed}
+    warnings = (*symmetries.idle(), *_warnings(blueprint, scope, used))
     spans = {"": model.name.span} | builder.spans | spans
     return Analysed(blueprint, spans, warnings, builder.mentions, builder.anchors)
 
 
 def _build_stages(
-    builder: StageBuilder, inputs: list[Input], fields: dict[str, Field], localities: Localities
+    builder: StageBuilder,
+    inputs: list[Input],
+    fields: dict[str, DeclaredField],
+    localities: Localities,
 ) -> list[Output]:
     scope = builder.scope
-    landing = Landing(builder, {each.name: each.part for each in inputs})
+    projection = OutputProjection(builder, {each.name: each.part for each in inputs})
     declared = [where for places in localities.declared.values() for where in places]
     derived = DerivedBlueprint(builder, [each.name for each in inputs], declared)
     complete = len(inputs) + len(localities.declared) == len(scope.written("input", "locality"))
@@ -118,14 +127,16 @@ def _build_stages(
             field = defined(fields, name)
             target = Target(name, field.site.canonical, as_linear(field.typed))
             if value is not None:
-                result = landing.land(value, target)
+                result = projection.project(value, target)
             elif complete:
                 scope.used.update(localities.declared)
                 result = derived.derive(target, span)
             else:
                 raise AlreadyReported
             result = builder.at_scales(result, dict.fromkeys(target.site.axes, ()), span)
-            result = landing.anchored(result, target, builder.context.is_affine(field.typed), span)
+            result = projection.anchored(
+                result, target, builder.context.is_affine(field.typed), span
+            )
             source = builder.finish(result)
             outputs[name] = Output(name=name, site=field.site, typed=field.typed, source=source)
     return [outputs[name] for name in fields if name in outputs]
@@ -141,16 +152,16 @@ def _check_whole(model: tree.Model, stages: list[Stage]) -> None:
         raise error(Code.LIMIT, message, model.name.span, "lower `depth`")
 
 
-def _warnings(blueprint: Blueprint, scope: Scope, heard: set[str]) -> Iterator[Diagnostic]:
+def _warnings(blueprint: Blueprint, scope: Scope, used: set[str]) -> Iterator[Diagnostic]:
     kinds = [output.typed.type for output in blueprint.outputs]
-    heard = heard | {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}
+    used = used | {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}
     for keyword, (name, span), _, _ in scope.declarations.values():
-        if keyword == "input" and name not in heard:
+        if keyword == "input" and name not in used:
             remedy = (
                 "give it to a stage; a field on edges or another set needs a locality or `pool`"
             )
-            yield Diagnostic(Code.UNHEARD, f"no output depends on `{name}`", span, remedy)
-        elif keyword == "stage" and name not in heard:
+            yield Diagnostic(Code.UNUSED_INPUT, f"no output depends on `{name}`", span, remedy)
+        elif keyword == "stage" and name not in used:
             yield Diagnostic(
                 Code.UNUSED, f"no output depends on `{name}`", span, "use or remove it"
             )

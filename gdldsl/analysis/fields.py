@@ -18,7 +18,7 @@ from gdldsl.diagnostics import Code, Span, error
 from gdldsl.syntax import tree
 
 
-class Field(NamedTuple):
+class DeclaredField(NamedTuple):
     """An input or output. `site` has its axes in the declared order."""
 
     declaration: tree.Declaration
@@ -68,7 +68,7 @@ def _check_distinct(labels: Sequence[Label], span: Span) -> None:
         raise error(Code.DUPLICATE, f"{show(text)} is listed twice", span, "list each value once")
 
 
-def declare_field(binder: Binder, declaration: tree.Declaration) -> Field:
+def declare_field(binder: Binder, declaration: tree.Declaration) -> DeclaredField:
     signature = declaration.signature
     assert signature is not None
     written = signature.type
@@ -85,7 +85,7 @@ def declare_field(binder: Binder, declaration: tree.Declaration) -> Field:
                 "change this number",
             )
     typed = Typed(type=bound.value, channels=channels)
-    field = Field(declaration, _site(binder, signature.domains), typed, bound.spans)
+    field = DeclaredField(declaration, _site(binder, signature.domains), typed, bound.spans)
     domains = Domains(binder.domains)
     if math.prod(domains.shape(field.site, typed, logits=True)) > limits.FIELD_NUMBERS:
         message = f"one row of a field holds at most {limits.FIELD_NUMBERS:,} numbers"
@@ -113,7 +113,7 @@ def _site(binder: Binder, names: Sequence[tree.Name]) -> Site:
     return Site(rows=rows[0] if rows else None, axes=(*axes, *grids))
 
 
-def _check_category(field: Field, category: Category, domains: Domains) -> None:
+def _check_category(field: DeclaredField, category: Category, domains: Domains) -> None:
     spans = field.spans
     for option in ("extra", "mask"):
         if field.is_input and option in spans:
@@ -130,7 +130,7 @@ def _check_category(field: Field, category: Category, domains: Domains) -> None:
         raise error(Code.BAD_VALUE, message, spans["classes"], "for yes or no, write `category(2)`")
 
 
-def check_sized(field: Field, fields: dict[str, Field], domains: Domains) -> None:
+def check_sized(field: DeclaredField, fields: dict[str, DeclaredField], domains: Domains) -> None:
     """A grid of any size takes its size from an input."""
     kind = field.typed.type
     for name in (domains.grid_of(field.site), kind.domain if isinstance(kind, Category) else None):
@@ -140,7 +140,10 @@ def check_sized(field: Field, fields: dict[str, Field], domains: Domains) -> Non
 
 
 def check_mask(
-    output: Field, fields: dict[str, Field], domains: Domains, moved: Collection[str]
+    output: DeclaredField,
+    fields: dict[str, DeclaredField],
+    domains: Domains,
+    moved: Collection[str],
 ) -> None:
     """A mask has one number for each class, and moves as the classes do."""
     category = output.typed.type
@@ -165,7 +168,7 @@ def check_mask(
         on = [*output.site.domains, *filter(None, [category.domain])]
         form = "scalar" + ("" if category.domain else f"[{classes}]")
         grids = [name for name in on if isinstance(domains.by_name[name], Grid)]
-        advice = "; for two grids in one field, declare them as `labels`" * (len(grids) > 1)
+        advice = "; for two grids in one field, declare them as `labels`" if len(grids) > 1 else ""
         raise error(
             Code.MISMATCH,
             f"the mask `{mask.name}` needs one value for each class of `{output.name}`",

@@ -103,9 +103,9 @@ class StageBuilder:
                 parts = operation.parts(self.context)
             else:
                 assert isinstance(operation, Network)
-                parts = (operation.landing(self.context, target.site, target.typed),)
+                parts = (operation.output_part(self.context, target.site, target.typed),)
         if isinstance(operation, External):
-            self._check_external(operation, bound, lands=target is not None)
+            self._check_external(operation, bound, is_output=target is not None)
         if sum(len(part.contents) for part in parts) > limits.CONTENTS:
             message = f"a stage holds at most {limits.CONTENTS} fields side by side"
             raise error(Code.LIMIT, message, bound.span, "join some of them with `local`")
@@ -128,12 +128,12 @@ class StageBuilder:
                 mentions.append(Mention(where, f"this `{where.call}`", spans[where]))
         return mentions
 
-    def _check_external(self, operation: External, bound: Bound, lands: bool) -> None:
+    def _check_external(self, operation: External, bound: Bound, is_output: bool) -> None:
         block, span = operation.block, bound.spans["block"]
         if iskeyword(block) or block.startswith("_") or block in ("self", "super"):
             message = f"`{block}` cannot name a block: it would be an argument of the constructor"
             raise error(Code.RESERVED_NAME, message, span, "choose another name")
-        if operation.width is None and not lands:
+        if operation.width is None and not is_output:
             message = "`external` needs `width` here, since no output's type gives it"
             raise error(Code.CALL_ARGUMENTS, message, bound.span, "add `width=`, as the block has")
 

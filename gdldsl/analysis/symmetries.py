@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gdldsl.algebra import generators, lattices, lie, matrices
 from gdldsl.analysis.calls import Binder, Bound
 from gdldsl.analysis.constants import show
-from gdldsl.analysis.fields import Field
+from gdldsl.analysis.fields import DeclaredField
 from gdldsl.analysis.moves import check_labels, check_movable, checked_moves
 from gdldsl.analysis.scope import AlreadyReported, defined
 from gdldsl.blueprint.domains import Grid, Labels, Set, Space
@@ -35,7 +35,7 @@ class Symmetries:
     """The lines that hold. Building it gives each of `fields` its sign changes."""
 
     def __init__(
-        self, binder: Binder, written: Sequence[tree.SymmetryLine], fields: dict[str, Field]
+        self, binder: Binder, written: Sequence[tree.SymmetryLine], fields: dict[str, DeclaredField]
     ) -> None:
         self.binder, self.fields = binder, fields
         self.domains = Domains(binder.domains)
@@ -128,7 +128,7 @@ class Symmetries:
         on_grid = isinstance(move, Shift) and isinstance(self.domains.by_name[move.domain], Grid)
         return on_grid or isinstance(move, Translate)
 
-    def _flip(self, field: Field, bound: Bound) -> Flip:
+    def _flip(self, field: DeclaredField, bound: Bound) -> Flip:
         line, at = len(self.lines), bound.value.at
         if isinstance(field.typed.type, Category):
             remedy = "to swap its values, declare them as `labels` and write `cycle`"

@@ -27,7 +27,7 @@ def unread_operands(analysed: Analysed, ignored: Ignored) -> tuple[Diagnostics, 
     reach = _Reach(analysed, ignored)
     errors = [each for stage in analysed.blueprint.stages for each in reach.unread(stage)]
     errors = errors or list(reach.zero_derivatives())
-    return tuple(errors[: limits.SHOWN_ERRORS]), tuple(reach.unheard_inputs())
+    return tuple(errors[: limits.SHOWN_ERRORS]), tuple(reach.unused_inputs())
 
 
 class _Reach:
@@ -118,14 +118,14 @@ class _Reach:
                     span = self.analysed.spans[stage.name]
                     yield Diagnostic(Code.FORCED_ZERO, message, span, remedy)
 
-    def unheard_inputs(self) -> Iterator[Diagnostic]:
-        """Those that analysis alone took to be heard."""
+    def unused_inputs(self) -> Iterator[Diagnostic]:
+        """Those that analysis alone took to be used."""
         taken = needed_sites(self.context, self.blueprint.stages, self.blueprint.outputs)
         for name in (field.name for field in self.blueprint.inputs):
             if name in taken and name not in self.needed:
                 reason, remedy = self._why_hidden(name)
                 message = f"no output depends on `{name}`, {reason}"
-                yield Diagnostic(Code.UNHEARD, message, self.analysed.spans[name], remedy)
+                yield Diagnostic(Code.UNUSED_INPUT, message, self.analysed.spans[name], remedy)
 
     def _why_hidden(self, name: str) -> tuple[str, str]:
         """The reason, and a remedy."""
@@ -138,7 +138,7 @@ def _unread_locality(wanted: Sequence[Part], mention: Mention) -> Diagnostic:
     return Diagnostic(
         Code.UNREAD,
         f"{mention.label} cannot reach its stage's result: that is used on {_sites(wanted)}, "
-        "which hears nothing of the locality's domains",
+        "which receives nothing from the locality's domains",
         mention.span,
         "give it to a stage on those domains, before any `pool`; or remove it",
     )

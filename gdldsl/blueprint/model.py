@@ -62,7 +62,7 @@ class Stage(Node):
     A stage with any is the submodule `names.attribute(name)` of the generated model, unless it is
     a `Combination` or `Derivative`. That returns one tensor `[rows, size of each axis...,
     features]` for each built site (a grid is one axis, row-major), as a tuple when there are
-    several. `lands_in` names the output in whose type the stage's last weights land.
+    several. `lands_in` names the output whose projection is the stage's last map.
     """
 
     name: Name

@@ -54,7 +54,7 @@ def _of_laplacians(context: Context, wiring: Wiring, sites: Iterable[Site]) -> l
 
 
 class Network(Operation):
-    """An operation whose last weights can land in an output's type."""
+    """An operation whose last weights can give an output's type."""
 
     fields: Fields = ()
 
@@ -62,7 +62,7 @@ class Network(Operation):
     def operands(self) -> tuple[str, ...]:
         return self.fields
 
-    def landing(self, context: Context, site: Site, typed: Typed) -> Part:
+    def output_part(self, context: Context, site: Site, typed: Typed) -> Part:
         """The typing rule for the last trainable operation of an output."""
         sites = [part.site for part in self.parts(context)]
         if isinstance(typed.type, Category) and typed.type.domain:
@@ -86,7 +86,7 @@ class Network(Operation):
 
 
 class Wired(Network):
-    """A network in which each element hears a neighbourhood."""
+    """A network in which each element aggregates a neighbourhood."""
 
     within: Within = ()
     width: Width | None = None
@@ -118,14 +118,14 @@ class Wired(Network):
 
     def reaches(self, context: Context, site: Site) -> bool:
         wiring = Wiring(context, self.fields, self.within, [site])
-        heard = [other for other in wiring.senders(site) if other != site]
-        return bool(wiring.feeds(site) or wiring.ends(site) or heard)
+        senders = [other for other in wiring.senders(site) if other != site]
+        return bool(wiring.feeds(site) or wiring.ends(site) or senders)
 
 
 class Local(Wired):
     """A nonlinear network of `depth` layers, each reaching one neighbourhood.
 
-    Every element runs the same layers and hears its neighbours through a symmetric aggregate, so
+    Every element runs the same layers and aggregates its neighbours' messages symmetrically, so
     permuting a set permutes the result. Finite moves permute the numbers of a hidden state, with
     which elementwise nonlinearities commute, and each linear map is equivariant.
 
@@ -177,9 +177,10 @@ class Local(Wired):
                 message = f"`order=2` pairs the elements of one set, and `{relation.edges}` has two"
                 remedy = "put both kinds of element in one set, with a category that tells which"
                 raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
-        for each in wiring.filters:
+        if wiring.filters:
+            edges = wiring.filters[0].spectrum.edges
             message = "`order=2` takes edges from `within`, and `spectrum` gives a filter instead"
-            remedy = f"write `along({each.spectrum.edges})`, and filter in a stage of its own"
+            remedy = f"write `along({edges})`, and filter in a stage of its own"
             raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
         if not self.paired_sets(context):
             message = "`order=2` pairs the elements of a set, and this stage is on none"
@@ -194,8 +195,8 @@ class Local(Wired):
         wiring = self.wiring(context, wanted)
         sites = [working_site(part) for part in wanted]
         first, second, *_ = wiring.schedule(sites, self.depth)
-        hearing = first if self.order == 2 else second
-        relations = [relation for site in hearing for relation in wiring.relations_into(site)]
+        receiving = first if self.order == 2 else second
+        relations = [relation for site in receiving for relation in wiring.relations_into(site)]
         read = {port for site in (*first, *sites) for port in wiring.feeds(site)}
         read |= {port for relation in relations for port in wiring.edge_fields(relation)}
         searched = context.ports(name for r in relations if r.search for name in r.search.inputs)
@@ -210,12 +211,12 @@ class Affine(Wired):
 
     def own(self, wiring: Wiring, part: Part) -> list[Port]:
         """The operands in an element's own row, or above it, that `part` is a map of."""
-        site, lands = working_site(part), isinstance(part.contents[0], Typed)
+        site, is_output = working_site(part), isinstance(part.contents[0], Typed)
         ports = []
         for port in wiring.ports:
             # A stage reads a whole axis where a locality says so; an output that lacks it, always.
             lacked = set(Counter(port.site.axes) - Counter(site.axes)) - wiring.whole_axes
-            if port.site.rows in wiring.domains.lineage(site.rows) and (lands or not lacked):
+            if port.site.rows in wiring.domains.lineage(site.rows) and (is_output or not lacked):
                 ports.append(port)
         return [port for port in ports if not (port.part.from_ends and wiring.ends(site))]
 
@@ -248,10 +249,9 @@ class Linear(Affine):
     call: Literal["linear"] = "linear"
 
     def parts(self, context: Context) -> tuple[Part, ...]:
-        for search in self.wiring(context).searches:
-            message = (
-                f"the neighbours of `{search.call}` depend on the points, so this is not linear"
-            )
+        if searches := self.wiring(context).searches:
+            call = searches[0].call
+            message = f"the neighbours of `{call}` depend on the points, so this is not linear"
             raise Refusal(Code.BAD_LOCALITY, message, "use `local`", about="within")
         for port in context.ports(self.fields):
             if any(map(context.is_affine, port.part.contents)):
@@ -296,10 +296,10 @@ class External(Network):
         ports = [port for port in context.ports(self.fields) if not port.part.from_ends]
         return [port for port in ports if not context.domains.edges(port.site.rows)] or ports
 
-    def can_land(self, context: Context, site: Site, typed: Typed) -> bool:
+    def fits_output(self, context: Context, site: Site, typed: Typed) -> bool:
         """Whether the block's numbers can be the output's, with no readout after it."""
         kind, numbers = typed.type, typed.channels or 1
-        if not self.landing(context, site, typed).by_element:
+        if not self.output_part(context, site, typed).by_element:
             numbers *= math.prod(context.domains.components(kind))
         elaborate = (isinstance(kind, Category) and kind.extra) or (
             isinstance(kind, Tensor) and kind.symmetric

@@ -1,4 +1,4 @@
-"""Who hears whom within one `local` or `linear` stage."""
+"""Which sites send messages to which, within one `local` or `linear` stage."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -33,7 +33,7 @@ class Filter:
 
 @dataclass(frozen=True)
 class Broadcast:
-    """All of the set `sender` speaks to all that shares its `owner` (None: its sample)."""
+    """All of the set `sender` sends to all that shares its `owner` (None: its sample)."""
 
     sender: str
     owner: str | None
@@ -72,7 +72,7 @@ class Wiring:
         for number, search in enumerate(self.searches, 1):
             rows = context.parts[search.points][0].site.rows
             assert rows is not None
-            name = f"{search.points}_{search.call}" + f"_{number}" * (number > 1)
+            name = f"{search.points}_{search.call}" + (f"_{number}" if number > 1 else "")
             self.relations.append(Relation(name, rows, rows, False, search))
             touched.append(rows)
         spectra = dict.fromkeys(where for where in within if isinstance(where, Spectrum))
@@ -105,7 +105,7 @@ class Wiring:
         return [port for port in ports if not (port.part.from_ends and self.ends(site))]
 
     def on_rows(self, rows: str) -> list[Site]:
-        """The sites that speak for `rows`: those that are not broadcast to another one on it."""
+        """The sites that send for `rows`: those that are not broadcast to another one on it."""
         sites = [site for site in self.sites if site.rows == rows]
         return [
             a for a in sites if not any(a != b and self.domains.broadcasts(a, b) for b in sites)
@@ -144,20 +144,20 @@ class Wiring:
         return list(dict.fromkeys(links))
 
     def heard_sets(self, site: Site) -> list[str]:
-        """The sets that speak to `site`, along edges or as a whole."""
+        """The sets that send to `site`, along edges or as a whole."""
         along_edges = [relation.sender for relation in self.relations_into(site)]
         along_edges += [each.rows for each in self.filters_into(site)]
         return along_edges + [link.sender for link in self.broadcasts_into(site)]
 
     @property
     def whole_axes(self) -> frozenset[str]:
-        """The labels and grids on which every element hears every other."""
+        """The labels and grids on which every element reads every other."""
         names = (name for where in self.everywhere for name in where.domains)
         return frozenset(filter(self.domains.is_axis, names))
 
     def across_axes(self, site: Site) -> list[Site]:
-        """The sites, in its own row or above it, that `site` hears through a locality on axes."""
-        heard = []
+        """The sites, in its own row or above it, that `site` reads through a locality on axes."""
+        found = []
         for other in self.sites:
             hidden_axes = set(Counter(other.axes) - Counter(site.axes)) - self.whole_axes
             linked = any(
@@ -166,13 +166,13 @@ class Wiring:
                 for where in self.on_elements
             )
             if linked and not hidden_axes and other.rows in self.domains.lineage(site.rows):
-                heard.append(other)
-        return heard
+                found.append(other)
+        return found
 
     def senders(self, site: Site) -> list[Site]:
         """Every site whose state one layer brings to `site`."""
-        heard = [other for rows in self.heard_sets(site) for other in self.on_rows(rows)]
-        return heard + self.across_axes(site)
+        by_rows = [other for rows in self.heard_sets(site) for other in self.on_rows(rows)]
+        return by_rows + self.across_axes(site)
 
     def schedule(self, wanted: Collection[Site], depth: int) -> list[list[Site]]:
         """The states needed before the first layer and after each, to arrive at `wanted`."""

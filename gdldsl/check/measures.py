@@ -69,7 +69,7 @@ def agree(found: Tensor, expected: Tensor, most: float) -> bool:
 
 
 def non_finite(values: Tensor, *contents: Typed | Hidden) -> Tensor:
-    """Marks NaN and infinite entries, other than masked logits."""
+    """A mask of NaN and infinite entries, other than masked logits."""
     return ~(values < math.inf) if has_mask(*contents) else ~values.isfinite()
 
 

@@ -51,7 +51,7 @@ def ablate(
     from gdldsl.data.footprint import writer_beside
     from gdldsl.data.splits.role_reading import read_roles
     from gdldsl.studies.ablation.plot import curves
-    from gdldsl.studies.ablation.study import Plan, Study
+    from gdldsl.studies.ablation.study import Study, StudyPlan
     from gdldsl.studies.ablation.twin import twin_of
     from gdldsl.training.devices import choose_device
     from gdldsl.training.runs.experiment import Job, program_of
@@ -64,7 +64,7 @@ def ablate(
     kind = Kind(RESULTS.noun, lambda _: results.is_file() and RESULTS.is_own(results))
     for path in (results, picture, copy):
         writer.check(path, kind)
-    plan = Plan(
+    plan = StudyPlan(
         seconds=seconds,
         seeds=range(seed, seed + seeds),
         sizes=counts,

@@ -11,7 +11,7 @@ from gdldsl.cli.options import Overwrite, weight_files
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 
-class Space(StrEnum):
+class SpaceName(StrEnum):
     CIRCLE = "circle"
     SPHERE = "sphere"
     TORUS = "torus"
@@ -28,7 +28,7 @@ def transfer(
     ] = False,
     data: Annotated[Path | None, typer.Option(help="The graph to perturb.")] = None,
     space: Annotated[
-        list[Space] | None,
+        list[SpaceName] | None,
         typer.Option(help="Sample this space at growing sizes. Repeatable. Default: the sphere."),
     ] = None,
     graphon: Annotated[
@@ -70,7 +70,7 @@ def transfer(
             compiled,
             weights=weights,
             perturbed=dataset,
-            spaces=space or ([] if data or graphon else [Space.SPHERE]),
+            spaces=space or ([] if data or graphon else [SpaceName.SPHERE]),
             graphons=graphon,
             nodes=nodes,
             seed=seed,

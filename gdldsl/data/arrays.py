@@ -63,3 +63,8 @@ def in_blocks(values: Rows) -> Iterator[tuple[Array, Array]]:
         for start in range(0, len(group), count):
             rows = group[start : start + count]
             yield rows, values[rows]
+
+
+def first_true(mask: Array) -> tuple[int, ...]:
+    """The index of the first true entry; empty if there is none."""
+    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape))) if mask.any() else ()

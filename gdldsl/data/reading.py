@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import first_true
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, input_fields, output_fields
 from gdldsl.data.formats.atoms.stresses import check_stresses
@@ -128,7 +127,8 @@ def _check_edges_stay_in_samples(dataset: Dataset) -> None:
     for name, edges in dataset.blueprint.edges.items():
         at_target = dataset.sample_of[edges.ends[1]][dataset.dense(name)[1]]
         at_source = dataset.sample_of[name]
-        for edge in np.flatnonzero(at_source != at_target)[:1]:
+        if at := first_true(at_source != at_target):
+            (edge,) = at
             raise Refusal(
                 Code.DATA_VALUE,
                 f"edge {edge} of `{name}` joins sample {at_source[edge]} to sample "

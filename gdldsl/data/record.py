@@ -11,7 +11,7 @@ from gdldsl.data.fields import Field
 Direction = Literal["directed", "both listed", "reverses added"]
 
 
-class Layout(BaseModel):
+class TableLayout(BaseModel):
     """The columns of one table, by their numbers from 0. `header` is empty where it had none."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -36,7 +36,7 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    layouts: dict[str, Layout] = {}
+    layouts: dict[str, TableLayout] = {}
     classes: dict[str, tuple[str, ...]] = {}
     directions: dict[str, Direction] = {}
     sources: dict[str, tuple[str, ...]] = {}

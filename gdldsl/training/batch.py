@@ -15,7 +15,7 @@ BATCH_BYTES = 2**13  # for Python's objects
 
 
 @dataclass(frozen=True)
-class Batch:
+class DeviceBatch:
     arguments: dict[str, Tensor | int]
     targets: dict[str, Tensor]
     rows: dict[str, Array]  # for each output, the places of its rows in the file
@@ -76,14 +76,14 @@ class BatchCache:
 
     def __init__(self) -> None:
         self._room = CACHE_BYTES
-        self._batches: dict[Hashable, Batch] = {}
+        self._batches: dict[Hashable, DeviceBatch] = {}
 
-    def get(self, key: Hashable) -> Batch | None:
+    def get(self, key: Hashable) -> DeviceBatch | None:
         """Never one whose inputs were written to, as a user's block may do."""
         batch = self._batches.get(key)
         return batch if batch and not any(map(was_written_to, batch.tensors.values())) else None
 
-    def put(self, keys: Iterable[Hashable], batch: Batch, *, is_free: bool) -> None:
+    def put(self, keys: Iterable[Hashable], batch: DeviceBatch, *, is_free: bool) -> None:
         inputs, size = batch.tensors, 0
         if not is_free:
             size = BATCH_BYTES + sum(x.nbytes for x in (*inputs.values(), *batch.targets.values()))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
-from gdldsl.training.objectives import Metrics, Objective, Tally
+from gdldsl.training.objectives import Metrics, MetricSums, Objective
 from gdldsl.training.team import Team
 
 
@@ -44,8 +44,8 @@ def evaluate(
 
 
 def _judged(
-    model: nn.Module, batch: Batch, objectives: Sequence[Objective]
-) -> list[tuple[Tally, Tensor]]:
+    model: nn.Module, batch: DeviceBatch, objectives: Sequence[Objective]
+) -> list[tuple[MetricSums, Tensor]]:
     results, judged = batch.results(model), []
     for objective in objectives:
         name = objective.output.name
@@ -55,7 +55,7 @@ def _judged(
     return judged
 
 
-def _units(batch: Batch, objective: Objective, values: Tensor, target: Tensor) -> Tensor:
+def _units(batch: DeviceBatch, objective: Objective, values: Tensor, target: Tensor) -> Tensor:
     """The summed error and the number of known targets, for each unit with any: [2, units]."""
     errors = batch.weighed(objective.output.name, objective.errors(values, target).double())
     both = torch.stack([errors, objective.known(target)])

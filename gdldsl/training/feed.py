@@ -15,7 +15,7 @@ from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.training.batch import Batch, BatchCache
+from gdldsl.training.batch import BatchCache, DeviceBatch
 from gdldsl.training.devices import WITHOUT_FLOAT64
 
 # Memory follows the elements in a batch: those of sets, edges, labels and grids.
@@ -24,7 +24,7 @@ EVALUATED_ELEMENTS = 2**14
 
 @dataclass(frozen=True)
 class Loaded:
-    """A `Batch` before it goes to the device."""
+    """A `DeviceBatch` before it goes to the device."""
 
     arguments: dict[str, Array]
     targets: dict[str, Array]
@@ -100,7 +100,7 @@ class Feed:
         subset, outputs = self.subset, self.dataset.outputs
         return {o.name: subset.targets(o, rows[o.name]) for o in outputs} if subset else {}
 
-    def batch(self, samples: Array) -> Batch:
+    def batch(self, samples: Array) -> DeviceBatch:
         """The `samples` must have grids of the same size."""
         if not self.repeats:
             return self._sent(samples)
@@ -118,14 +118,16 @@ class Feed:
         self.cache.put([own, shared], batch, is_free=len(self.samples) == 1)
         return batch
 
-    def _sent(self, samples: Array) -> Batch:
+    def _sent(self, samples: Array) -> DeviceBatch:
         loaded = self.load(samples)
         arguments: dict[str, Tensor | int] = {**self._tensors(loaded.arguments)}
         if self.dataset.blueprint.sets:
             arguments["num_samples"] = len(samples)
         place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
         targets, terms, weights = map(self._tensors, (loaded.targets, loaded.terms, loaded.weights))
-        return Batch(arguments, targets, loaded.rows, self.dataset.path, place, terms, weights)
+        return DeviceBatch(
+            arguments, targets, loaded.rows, self.dataset.path, place, terms, weights
+        )
 
     def passes(self, samples: Array, elements: float) -> list[Array]:
         """`samples` in groups of one size, each with at most `elements` or a single sample."""
@@ -151,7 +153,7 @@ class Feed:
         ]
         return np.concatenate([runs[index] for index in random.permutation(len(runs))])
 
-    def in_order(self) -> Iterator[Batch]:
+    def in_order(self) -> Iterator[DeviceBatch]:
         """Each sample once, in batches sized for evaluation."""
         return map(self.batch, self.passes(self.samples, EVALUATED_ELEMENTS))
 

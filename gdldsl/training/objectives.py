@@ -15,7 +15,7 @@ KNEE = 0.003  # in units; an error below this counts by its square
 
 
 @dataclass(frozen=True)
-class Tally:
+class MetricSums:
     """What the metrics need of one batch, which is far less than its logits."""
 
     sums: Tensor
@@ -63,20 +63,20 @@ class Classification:
         right = chances.gather(axis, target.clamp(min=0).unsqueeze(axis)).squeeze(axis)
         return torch.where(self.known(target), chances.square().sum(axis) - 2 * right + 1, 0)
 
-    def tally(self, logits: Tensor, target: Tensor) -> Tally:
+    def tally(self, logits: Tensor, target: Tensor) -> MetricSums:
         """`sums` counts the hits, the targets and the predictions of each class."""
         known, axis = self.known(target), self.output.class_axis
         wanted, chosen = target[known], logits.argmax(axis)[known]
         counted = (wanted[wanted == chosen], wanted, chosen)
         sums = torch.stack([x.bincount(minlength=logits.shape[axis]) for x in counted])
-        tally = Tally(sums if self.output.grid else sums.sum(1, keepdim=True))
+        tally = MetricSums(sums if self.output.grid else sums.sum(1, keepdim=True))
         if logits.shape[axis] == 2 and not self.output.class_grid:
             margin = logits.diff(dim=axis).squeeze(axis)
             pairs = zip(*(by_channel(x, self.output) for x in (margin, target)), strict=True)
             tally.margins.extend((m[t == 0], m[t == 1]) for m, t in pairs)
         return tally
 
-    def metrics(self, tallies: Sequence[Tally]) -> Metrics:
+    def metrics(self, tallies: Sequence[MetricSums]) -> Metrics:
         hits, wanted, chosen = _sums(tallies)
         metrics = {"accuracy": (hits.sum() / wanted.sum()).item()}
         if self.output.grid:
@@ -122,11 +122,11 @@ class Regression:
             unit = unit.view(-1, *[1] * (difference.dim() - 1 - (self.output.channel_axis or 0)))
         return difference.to(unit.dtype) / unit
 
-    def tally(self, values: Tensor, target: Tensor) -> Tally:
+    def tally(self, values: Tensor, target: Tensor) -> MetricSums:
         sizes = (values.double() - target.double())[self.known(target)].abs()
-        return Tally(torch.stack([sizes.pow(power).sum() for power in range(3)]))
+        return MetricSums(torch.stack([sizes.pow(power).sum() for power in range(3)]))
 
-    def metrics(self, tallies: Sequence[Tally]) -> Metrics:
+    def metrics(self, tallies: Sequence[MetricSums]) -> Metrics:
         count, sizes, squares = _sums(tallies)
         return {"mae": (sizes / count).item(), "rmse": (squares / count).sqrt().item()}
 
@@ -149,7 +149,7 @@ class Distance(Regression):
 Objective = Classification | Regression
 
 
-def _sums(tallies: Sequence[Tally]) -> Tensor:
+def _sums(tallies: Sequence[MetricSums]) -> Tensor:
     return torch.stack([tally.sums for tally in tallies]).sum(0).double()
 
 

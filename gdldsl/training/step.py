@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.objectives import Objective
 
 
@@ -16,7 +16,7 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 def backpropagate(
     model: nn.Module,
-    batches: Sequence[Batch],
+    batches: Sequence[DeviceBatch],
     objectives: Sequence[Objective],
     weights: Mapping[str, float] | None = None,
     counts: Mapping[str, int] | None = None,
@@ -50,7 +50,7 @@ def backpropagate(
     return sum(totals[1:], totals[0])
 
 
-def _total(batch: Batch, objective: Objective, values: Tensor) -> Tensor:
+def _total(batch: DeviceBatch, objective: Objective, values: Tensor) -> Tensor:
     name = objective.output.name
     compared = batch.compared(name, values)
     if name in batch.weights:

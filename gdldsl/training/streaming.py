@@ -8,7 +8,7 @@ import torch
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.dataset import Subset
 from gdldsl.data.shards import Shards, joined
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed, Loaded
 
 WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
@@ -46,7 +46,7 @@ class ShardFeed(Feed):
         # In order, so that each shard is read once.
         return super().passes(np.sort(samples), min(elements, self._most_elements))
 
-    def batch(self, samples: Array) -> Batch:
+    def batch(self, samples: Array) -> DeviceBatch:
         """None is kept, so that memory holds the window and no more."""
         return self._sent(samples)
 

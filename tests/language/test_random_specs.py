@@ -17,7 +17,7 @@ from gdldsl.analysis.registry import CALLS
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.harness import weights
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws, sizes
 from gdldsl.check.symmetry.numerics import pulled_back
 from gdldsl.compiler import analyse_text, compile_text, model_of
@@ -89,7 +89,7 @@ def assert_tuned_is_plain(compiled):
             for module in [m for name, m in sys.modules.items() if "gdldsl.kernels." in name]:
                 for name in constants.keys() & vars(module).keys():
                     patches.enter_context(mock.patch.object(module, name, constants[name]))
-            results = list(Subject(compiled.blueprint, model).differentiable(batch).values())
+            results = list(ModelUnderTest(compiled.blueprint, model).differentiable(batch).values())
             factors = [torch.arange(x.numel()).view(x.shape).double().cos() for x in results]
             return results, pulled_back(results, list(model.parameters()), factors)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.audit import lookalikes, separation, trainability
 from gdldsl.check.audit.findings import Audit, Check, Desideratum, Precision
-from gdldsl.check.audit.ignored import hears_every_input
+from gdldsl.check.audit.ignored import uses_every_input
 from gdldsl.check.audit.lipschitz import caps, continuity, jumps
 from gdldsl.check.audit.locality.deformation import stable_under_deformation
 from gdldsl.check.audit.locality.leaks import reach_is_kept
@@ -37,7 +37,7 @@ EXPERIMENTS: dict[str, dict[str, Experiment]] = {
     "completeness": {
         "undeclared symmetries": no_further_symmetry,
         "different orbits": lookalikes.tells_orbits_apart,
-        "ignored inputs": hears_every_input,
+        "ignored inputs": uses_every_input,
         "graphs": lookalikes.weisfeiler_lehman,
     },
     "invariance": {},
@@ -72,9 +72,9 @@ def prepare_probe(
 ) -> Probe | Exception:
     """The model to experiment on, or the reason why there is none."""
     with one_thread(), seeded(seed):
-        subject = miniature(prepare(blueprint, build, weights), resize)
+        model = miniature(prepare(blueprint, build, weights), resize)
         try:
-            return Probe(subject, weights is not None, resize, sizes)
+            return Probe(model, weights is not None, resize, sizes)
         except (Untestable, CallFailed) as reason:
             return reason
 

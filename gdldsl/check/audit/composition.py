@@ -48,7 +48,7 @@ def behind(blueprint: Blueprint, output: Output) -> set[str]:
     return own | ancestors(blueprint)[output.source]
 
 
-def heard(blueprint: Blueprint, fields: Iterable[Input]) -> list[Input]:
+def used(blueprint: Blueprint, fields: Iterable[Input]) -> list[Input]:
     """Those that some output may depend on."""
     names = set().union(*(behind(blueprint, output) for output in blueprint.outputs))
     return [field for field in fields if field.name in names]

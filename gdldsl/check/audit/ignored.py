@@ -17,39 +17,39 @@ from gdldsl.wording import some
 TRIES = 5
 
 
-def hears_every_input(probe: Probe) -> Iterator[Check]:
+def uses_every_input(probe: Probe) -> Iterator[Check]:
     batch = probe.draw(2)
     blueprint, outputs = batch.blueprint, list(probe(batch).values())
     pulls, ignored, count = _pulls(probe, batch), [], 0
     for field in blueprint.inputs:
         values, channels = batch.fields[field.name], field.typed.channels or 1
         numbers = changes.channel_numbers(blueprint, field, values)
-        heard = numbers.expand_as(values)[pulls.get(field.name, 0 * values) != 0]
-        silent = sorted(set(range(channels)) - set(heard.flatten().tolist()))
+        used = numbers.expand_as(values)[pulls.get(field.name, 0 * values) != 0]
+        flat = sorted(set(range(channels)) - set(used.flatten().tolist()))
         # A gradient of zero is no proof: a step function has none.
-        groups = [[channel] for channel in silent] if len(silent) <= 8 else [silent]
+        groups = [[channel] for channel in flat] if len(flat) <= 8 else [flat]
         is_whole = field.name in cell_inputs(blueprint)
-        deaf = []
-        for group in [silent] if is_whole and silent else groups:
+        unused = []
+        for group in [flat] if is_whole and flat else groups:
             chosen = torch.isin(numbers, torch.tensor(group))
             others = (
                 changes.partly_other(batch, field).where(chosen, values) for _ in range(TRIES)
             )
             runs = (probe(batch.with_fields({field.name: other})) for other in others)
-            deaf += group * all(
-                largest_difference(outputs, list(run.values())) <= SAME for run in runs
-            )
+            if all(largest_difference(outputs, list(run.values())) <= SAME for run in runs):
+                unused += group
         count += channels
-        if len(deaf) == channels:
+        if len(unused) == channels:
             ignored.append(f"`{field.name}`")
-        elif deaf:
-            ignored.append(f"channel {some(list(map(str, deaf)))} of `{field.name}`")
+        elif unused:
+            ignored.append(f"channel {some(list(map(str, unused)))} of `{field.name}`")
     for name in blueprint.edges:
         rewired = batch.with_edges(name, _rewired(batch, name))
         if largest_difference(outputs, list(probe(rewired).values())) <= SAME:
             ignored.append(f"the ends of `{name}`")
     tried = f"the gradient by, or a change of, {counted(count, 'channel')}, one by one"
-    tried += "; other edges" * bool(blueprint.edges)
+    if blueprint.edges:
+        tried += "; other edges"
     figure = f"it ignores {some(ignored)}" if ignored else "none"
     yield Check("ignored inputs", "warning" if ignored else "holds", figure, tried, len(ignored))
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.domains import Set
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
@@ -96,7 +95,7 @@ def _element_axes(blueprint: Blueprint, field: Input) -> list[int]:
     """The first axis that has two elements of one sample side by side, if there is one."""
     shape = blueprint.lookup.shape(field.site, field.typed)
     if field.site.rows:
-        return [0] * isinstance(blueprint.domains[field.site.rows], Set)
+        return [0] if field.site.rows in blueprint.sets else []
     grid = blueprint.lookup.grid_of(field.site)
     axis = len(shape) if grid else 1
     return [axis] if field.site.axes and shape[axis - 1] > 1 else []
@@ -111,7 +110,7 @@ def _swapped(batch: Batch, field: Input, axis: int) -> Tensor:
 
 def _same_sums(batch: Batch) -> Iterator[Pair]:
     """Such as (1, 2) and (0, 3)."""
-    for field in composition.heard(batch.blueprint, free_reals(batch.blueprint))[:MOST_FIELDS]:
+    for field in composition.used(batch.blueprint, free_reals(batch.blueprint))[:MOST_FIELDS]:
         for axis in _element_axes(batch.blueprint, field):
             blend = 0.7 * batch.fields[field.name] + 0.3 * _swapped(batch, field, axis)
             name = f"values of `{field.name}` with the same sum"
@@ -122,7 +121,7 @@ def _same_columns(batch: Batch) -> Iterator[Pair]:
     """Each field has the same values, and they meet other fields' values at other elements."""
     blueprint = batch.blueprint
     fields = [f for f in blueprint.inputs if f.name not in structural_inputs(blueprint)]
-    for field in composition.heard(blueprint, fields)[:MOST_FIELDS]:
+    for field in composition.used(blueprint, fields)[:MOST_FIELDS]:
         has_others = any(other.site == field.site and other != field for other in fields)
         for axis in _element_axes(blueprint, field):
             values, moved = batch.fields[field.name], _swapped(batch, field, axis)

@@ -11,7 +11,7 @@ from gdldsl.check import measures
 from gdldsl.check.audit.findings import Precision
 from gdldsl.check.audit.probe import Probe
 from gdldsl.check.harness.cases import compared
-from gdldsl.check.harness.model_under_test import CallFailed, Outputs, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs
 from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.generators import generators_and_product
@@ -54,14 +54,14 @@ def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
         if not actions:
             yield Precision(name, str(device), None, "no declared move holds without a canvas")
             continue
-        subject = Subject(probe.declared, module, device, torch.float32)
+        model = ModelUnderTest(probe.declared, module, device, torch.float32)
         try:
             with context:
-                before, *after = map(subject, (batch, *images))
+                before, *after = map(model, (batch, *images))
         except CallFailed as failure:
             yield Precision(name, str(device), None, str(failure))
             continue
-        if subject.is_promoted:
+        if model.is_promoted:
             yield Precision(name, str(device), None, "the module does not run in this format")
             continue
         if any(measures.non_finite(before[o.name], o.typed).any() for o in batch.blueprint.outputs):

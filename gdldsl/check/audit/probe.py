@@ -10,7 +10,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.check import measures
 from gdldsl.check.audit.composition import is_module
 from gdldsl.check.harness import costs
-from gdldsl.check.harness.model_under_test import CallFailed, Outputs, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs
 from gdldsl.check.harness.recording import States, watch_stages
 from gdldsl.check.harness.weights import Redraw, kept
 from gdldsl.check.samples import draws, sizes
@@ -30,27 +30,27 @@ class Untestable(Exception):
 
 
 class Probe:
-    """Runs `subject` in evaluation mode, at the first size of its grids that it takes.
+    """Runs `model` in evaluation mode, at the first size of its grids that it takes.
 
     With `keeps_weights` they are a trained model's, and else they are drawn. `resize` is there only
     for a generated model.
     """
 
     def __init__(
-        self, subject: Subject, keeps_weights: bool, resize: Resize | None, given: sizes.Sizes
+        self, model: ModelUnderTest, keeps_weights: bool, resize: Resize | None, given: sizes.Sizes
     ) -> None:
-        self.subject, self.module, self.resize = subject, subject.module, resize
-        self.declared, self.has_given_sizes = subject.blueprint, bool(given)
+        self.model, self.module, self.resize = model, model.module, resize
+        self.declared, self.has_given_sizes = model.blueprint, bool(given)
         self.redraw = None if keeps_weights else Redraw(self.module)
         self.gain = 1.0
         self.new_weights()
         usual = sizes.sized_blueprints(self.declared, given)
         self.blueprint = self.first_running([*usual, *sizes.round_blueprints(self.declared)])
         sample = draws.draw_batch(self.blueprint, draws.ORDINARY, 1)
-        self.work = max(costs.work(subject, self.blueprint), costs.written_work(subject, sample)[0])
+        self.work = max(costs.work(model, self.blueprint), costs.written_work(model, sample)[0])
         self.samples = max(min(int(WORK / self.work), MOST_SAMPLES), 1)
         for _ in range(6 if self.redraw else 0):
-            outputs = subject(self.draw(2)).values()
+            outputs = model(self.draw(2)).values()
             is_huge = any(v.isnan().any() or measures.magnitude(v) > HUGE for v in outputs)
             if not is_huge and any(map(measures.varies, outputs)):
                 break
@@ -59,9 +59,9 @@ class Probe:
 
     def first_running(self, choices: Sequence[Blueprint]) -> Blueprint:
         reason = "one sample costs too much"
-        for sized in (each for each in choices if costs.work(self.subject, each) <= MOST_WORK):
+        for sized in (each for each in choices if costs.work(self.model, each) <= MOST_WORK):
             try:
-                self.subject(draws.draw_batch(sized, draws.ORDINARY, 1))
+                self.model(draws.draw_batch(sized, draws.ORDINARY, 1))
             except CallFailed as failure:
                 reason = str(failure)
             else:
@@ -78,19 +78,17 @@ class Probe:
 
     def steps(self, wanted: int, sized: Blueprint | None = None) -> int:
         """As many of a search's steps as the model's cost allows, on the grids of `sized`."""
-        usual, own = (
-            costs.work(self.subject, b) for b in (self.blueprint, sized or self.blueprint)
-        )
+        usual, own = (costs.work(self.model, b) for b in (self.blueprint, sized or self.blueprint))
         return max(round(wanted * min(SLOW_WORK / (self.work * own / usual), 1)), 2)
 
     def draw(self, least: int = 1) -> Batch:
         return draws.draw_batch(self.blueprint, draws.ORDINARY, max(self.samples, least))
 
     def __call__(self, batch: Batch) -> Outputs:
-        return _finite(self.subject(batch), self.declared)
+        return _finite(self.model(batch), self.declared)
 
     def differentiable(self, batch: Batch) -> Outputs:
-        return _finite(self.subject.differentiable(batch), self.declared)
+        return _finite(self.model.differentiable(batch), self.declared)
 
     def each(self, samples: Sequence[Batch]) -> list[Tensor]:
         """All outputs of each of these single samples, as one vector."""
@@ -104,7 +102,7 @@ class Probe:
 
     def watch(self, batch: Batch, pinned: States | None = None) -> tuple[States, Outputs]:
         """As `watch_stages`, with zeros for masked logits."""
-        states, outputs = watch_stages(self.subject, batch, pinned=pinned)
+        states, outputs = watch_stages(self.model, batch, pinned=pinned)
         states = {name: tuple(map(measures.zero_masked, each)) for name, each in states.items()}
         return states, _finite(outputs, self.declared)
 

@@ -30,7 +30,7 @@ def gradients_reach_all(probe: Probe) -> Iterator[Check]:
             largest = max(measures.magnitude(gradient.abs()) for gradient in found.values())
             for name, gradient in found.items():
                 reached[name] |= ~(gradient.abs() <= ROUNDING * largest)
-            dead = [f"`{name}`" for name, marks in reached.items() if not marks.any()]
+            dead = [f"`{name}`" for name, mask in reached.items() if not mask.any()]
             if not dead or attempt == DRAWS:
                 break
             probe.new_weights()
@@ -43,8 +43,10 @@ def gradients_reach_all(probe: Probe) -> Iterator[Check]:
     yield Check("non-zero gradients", "warning" if dead else "holds", figure, tried, share)
 
     styles = [draws.ORDINARY, draws.ZERO, draws.EQUAL, draws.TIES]
-    styles += [draws.SINGLE] * (bool(probe.declared.sets) and probe.subject.takes_batches)
-    styles += [draws.PAIRS, draws.LINE] * bool(probe.declared.searches)
+    if probe.declared.sets and probe.model.takes_batches:
+        styles += [draws.SINGLE]
+    if probe.declared.searches:
+        styles += [draws.PAIRS, draws.LINE]
     styles = styles[: probe.steps(len(styles))]
     tried = f"{len(styles)} kinds of sample, zeros among them"
     with probe.keeping_weights():

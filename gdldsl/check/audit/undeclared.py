@@ -55,7 +55,8 @@ def no_further_symmetry(probe: Probe) -> Iterator[Check]:
         ]
     for grid in _unshifted(batch.blueprint):
         tried.append(f"shift({grid})")
-        found += tried[-1:] * _ignores_position(probe, batch, grid)
+        if _ignores_position(probe, batch, grid):
+            found.append(tried[-1])
     how = f"{counted(len(tried), 'move')} outside the declared group: {some(tried, 6)}"
     if not tried:
         how = "nothing, as every candidate is in the declared group"
@@ -78,7 +79,7 @@ def _agree(probe: Probe, found: Outputs, expected: Outputs) -> bool:
     return (
         same_shapes
         and largest_difference(list(expected.values()), list(found.values()))
-        <= probe.subject.tolerance
+        <= probe.model.tolerance
     )
 
 
@@ -140,7 +141,7 @@ def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
                 yield moves.Rotate(domain=name), False
     scalars = [
         f
-        for f in composition.heard(blueprint, free_reals(blueprint))
+        for f in composition.used(blueprint, free_reals(blueprint))
         if isinstance(f.typed.type, Scalar)
     ]
     yield from ((Negate(fields=(field.name,)), True) for field in scalars[:MOST_FIELDS])
@@ -153,7 +154,7 @@ def _times(factor: float) -> Callable[[Outputs], Outputs]:
 def _values(batch: Batch) -> Iterator[Candidate]:
     """Changes that the language has no move for."""
     blueprint, same = batch.blueprint, _times(1)
-    reals = composition.heard(blueprint, free_reals(blueprint))[:MOST_FIELDS]
+    reals = composition.used(blueprint, free_reals(blueprint))[:MOST_FIELDS]
     flows = any(isinstance(move, moves.Flow) for move in blueprint.moves)
     for field in reals:
         name, values = field.name, batch.fields[field.name]
@@ -165,7 +166,7 @@ def _values(batch: Batch) -> Iterator[Candidate]:
             yield Candidate(batch.with_fields({name: 0.83 * values}), expected)
         if isinstance(field.typed.type, Scalar):
             yield Candidate(batch.with_fields({name: values + 0.37}), {f"adding to `{name}`": same})
-    for field in composition.heard(blueprint, blueprint.inputs)[:MOST_FIELDS]:
+    for field in composition.used(blueprint, blueprint.inputs)[:MOST_FIELDS]:
         kind, values = field.typed.type, batch.fields[field.name]
         if isinstance(kind, Category) and not kind.domain and values.numel():
             classes = blueprint.lookup.classes(kind)
@@ -198,13 +199,13 @@ def _ignores_position(probe: Probe, batch: Batch, grid: str) -> bool:
     kept[tuple(side // 2 for side in shape[:-1])][first : first + 2] = True
     on_grid = [field.name for field in blueprint.inputs if grid in field.site.axes]
     on_grid = [name for name in on_grid if name not in mask_inputs(blueprint)] or on_grid
-    marked, blank = (
+    spotted, blank = (
         batch.with_fields({name: batch.fields[name] * cells for name in on_grid})
         for cells in (kept, torch.zeros_like(kept))
     )
     by = (0,) * (len(shape) - 1) + (step,)
     shift = Action("", (CellMotion(grid, tuple(range(len(shape))), by=by),))
-    before, after, ground = probe(marked), probe(shift.on_batch(marked)), probe(blank)
+    before, after, ground = probe(spotted), probe(shift.on_batch(spotted)), probe(blank)
     expected = {
         o.name: ground[o.name] + shift.on_field(blueprint, o, before[o.name] - ground[o.name])
         for o in blueprint.outputs

@@ -13,7 +13,7 @@ PACKED = ("data", "batch", "graph")  # as the only required parameter, it takes 
 
 
 @dataclass(frozen=True)
-class Binding:
+class ArgumentBinding:
     """`names` has the spec's argument for each parameter, or for each key of a `packed` one."""
 
     names: dict[str, str]
@@ -27,7 +27,7 @@ class Binding:
         return f"`forward` got {', '.join(pairs)}" if pairs else None
 
 
-def bind(blueprint: Blueprint, forward: Callable[..., object], where: Span) -> Binding:
+def bind(blueprint: Blueprint, forward: Callable[..., object], where: Span) -> ArgumentBinding:
     """By the spec's names, then by customary ones, and last the one input that is left over."""
     parameters = inspect.signature(forward).parameters.values()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
@@ -36,7 +36,9 @@ def bind(blueprint: Blueprint, forward: Callable[..., object], where: Span) -> B
     customary = _customary(blueprint)
     if len(required) == 1 and required[0] in PACKED and required[0] not in data and blueprint.sets:
         keys = {name: own for own, names in reversed(customary.items()) for name in names}
-        return Binding({own: own for own in offered} | _without(keys, offered), set(offered), True)
+        return ArgumentBinding(
+            {own: own for own in offered} | _without(keys, offered), set(offered), True
+        )
 
     names = {p.name: p.name for p in named if p.name in offered}
     for own, choices in customary.items():
@@ -54,7 +56,7 @@ def bind(blueprint: Blueprint, forward: Callable[..., object], where: Span) -> B
     if unknown:
         message = f"`forward` requires {listing(unknown)}, which the spec does not declare"
         raise error(Code.ARGUMENT, message, where, adapter(blueprint))
-    return Binding(names, {names[name] for name in required})
+    return ArgumentBinding(names, {names[name] for name in required})
 
 
 def adapter(blueprint: Blueprint) -> str:

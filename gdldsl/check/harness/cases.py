@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.model import Output
 from gdldsl.check import measures
-from gdldsl.check.harness.model_under_test import CallFailed, State, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, State
 from gdldsl.check.harness.replay import change_weights
 from gdldsl.check.isolation import seeded
 from gdldsl.check.samples import draws
@@ -42,7 +42,7 @@ class Past:
 class Case:
     """With a `scale`, `output` does not follow `action`. Without, it is not finite or not there."""
 
-    subject: Subject
+    model: ModelUnderTest
     state: State
     batch: Batch
     output: str | None = None
@@ -59,16 +59,16 @@ class Case:
 
     @property
     def tolerance(self) -> float:
-        return self.subject.tolerance_for(self.action)
+        return self.model.tolerance_for(self.action)
 
     def take(self, kept: Orders) -> "Case":
         action = self.action.within(self.batch, kept)
         return replace(self, batch=self.batch.take(kept), action=action)
 
-    def used(self) -> Subject:
+    def used(self) -> ModelUnderTest:
         """A copy of the module with its past behind it."""
         assert self.past
-        used = self.subject.fresh(self.past.state or self.state)
+        used = self.model.fresh(self.past.state or self.state)
         used.reused = {} if self.past.in_place else None
         used(self.past.batch(self.batch))
         if self.past.change == "retrained":
@@ -77,17 +77,17 @@ class Case:
             change_weights(used.module, self.state.weights, self.past.change)
         return used
 
-    def subjects(self) -> tuple[Subject, Subject]:
-        """For the reference and for the moved input. The caller has put `subject` in `state`."""
+    def models(self) -> tuple[ModelUnderTest, ModelUnderTest]:
+        """For the reference and for the moved input. The caller has put `model` in `state`."""
         if self.past:
-            return self.subject.fresh(self.state), self.used()
-        return self.subject, self.subject
+            return self.model.fresh(self.state), self.used()
+        return self.model, self.model
 
     def outcome(self) -> tuple[str, float]:
         """What goes wrong, and by how much: "error", "not finite", or the kind of exception."""
         field = self.field
         try:
-            first, second = self.subjects()
+            first, second = self.models()
             reference = None if self.scale is None else first(self.batch)[field.name]
             found = second(self.action.on_batch(self.batch), self.bare)[field.name]
         except CallFailed as failure:
@@ -110,5 +110,5 @@ def compared(
 ) -> tuple[Tensor, Tensor]:
     """`f(g x)` and `g f(x)`, with zeros where the border of a `canvas` may affect them."""
     expected = action.on_field(batch.blueprint, output, reference)
-    marks = canvas.compared(action, output) if canvas else torch.tensor(True)
-    return found.where(marks, 0.0), expected.where(marks, 0.0)
+    mask = canvas.compared(action, output) if canvas else torch.tensor(True)
+    return found.where(mask, 0.0), expected.where(mask, 0.0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site
-from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.harness.watching import Written
 from gdldsl.check.isolation import seeded
 from gdldsl.check.samples import draws, reach
@@ -27,34 +27,34 @@ class Growth(NamedTuple):
     numbers: int  # in the largest result that grows
 
 
-def written_work(subject: Subject, batch: Batch) -> tuple[float, Counter[int]]:
+def written_work(model: ModelUnderTest, batch: Batch) -> tuple[float, Counter[int]]:
     """By what a call writes and multiplies, which shows the products that no weight does.
 
     Also how many results of each size it has.
     """
     with Written() as written:
-        subject(batch)
+        model(batch)
     return WORK_A_NUMBER * sum(written.sizes.elements()) + written.multiplications, written.sizes
 
 
-def growth(subject: Subject, batch: Batch) -> Growth:
-    once, sizes = written_work(subject, batch)
-    twice, more = written_work(subject, concatenate([batch, batch]))
+def growth(model: ModelUnderTest, batch: Batch) -> Growth:
+    once, sizes = written_work(model, batch)
+    twice, more = written_work(model, concatenate([batch, batch]))
     return Growth(max(twice - once, 1), max(max(more - sizes, default=0) // 2, 1))
 
 
-def sample_growth(subject: Subject, blueprint: Blueprint) -> float:
+def sample_growth(model: ModelUnderTest, blueprint: Blueprint) -> float:
     """The written work of one ordinary sample, or 0 if the call fails. Draws no random number."""
     with suppress(CallFailed), seeded(0):
-        return growth(subject, draws.draw_batch(blueprint, draws.ORDINARY, 1)).work
+        return growth(model, draws.draw_batch(blueprint, draws.ORDINARY, 1)).work
     return 0.0
 
 
-def work(subject: Subject, blueprint: Blueprint) -> float:
+def work(model: ModelUnderTest, blueprint: Blueprint) -> float:
     """About how many multiplications one sample takes, at the sizes of `blueprint`."""
-    domains, generated = blueprint.lookup, subject.stage_modules()
+    domains, generated = blueprint.lookup, model.stage_modules()
     stages = [s for s in blueprint.stages if s.name in generated and isinstance(s.operation, Wired)]
-    parameters = sum(parameter.numel() for parameter in subject.module.parameters())
+    parameters = sum(parameter.numel() for parameter in model.module.parameters())
     fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
     if any(reach.window(stage, grid) > 1 for stage in stages for grid in grid_names(blueprint)):
         by_site = (_on_site(blueprint, stage, site) for stage in stages for site in stage.built)
@@ -70,10 +70,10 @@ def work(subject: Subject, blueprint: Blueprint) -> float:
     return rows * (products + 100 * numbers)
 
 
-def affordable_samples(subject: Subject, blueprint: Blueprint, budget: float = WORK) -> int:
+def affordable_samples(model: ModelUnderTest, blueprint: Blueprint, budget: float = WORK) -> int:
     """Many for a small model, to meet rare faults."""
-    most = MOST_SAMPLES if subject.takes_batches else 16
-    return min(int(budget / work(subject, blueprint)), most)
+    most = MOST_SAMPLES if model.takes_batches else 16
+    return min(int(budget / work(model, blueprint)), most)
 
 
 def _dense(stage: Stage) -> int:

@@ -70,7 +70,7 @@ def describe(failure: BaseException) -> str:
     return f"{type(failure).__name__}{': ' if text else ''}{text}{place}"
 
 
-class Subject:
+class ModelUnderTest:
     """Passes a module those optional arguments that its `forward` accepts.
 
     One without `<set>_batch` gets a sample at a time. One without `num_samples` cannot know of
@@ -139,12 +139,12 @@ class Subject:
         for name, child in self.module.named_modules():
             child.training = state.modes.get(name, child.training)
 
-    def follow(self, other: "Subject") -> None:
+    def follow(self, other: "ModelUnderTest") -> None:
         """Takes the weights and the modes of a module with the same structure."""
         self.restore(other.state(), strict=True)
         self.saves_memory = other.saves_memory
 
-    def fresh(self, state: State) -> "Subject":
+    def fresh(self, state: State) -> "ModelUnderTest":
         """A copy in `state` that remembers no call."""
         assert self.pristine is not None
         other = copy.copy(self)

@@ -1,4 +1,4 @@
-"""From a function that builds a module to the subject of the checks."""
+"""From a function that builds a module to the model under test."""
 
 import copy
 import sys
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.harness.binding import adapter
-from gdldsl.check.harness.model_under_test import Subject, describe
+from gdldsl.check.harness.model_under_test import ModelUnderTest, describe
 from gdldsl.check.harness.weights import Build, instantiate, load, move_origins_to_zero
 from gdldsl.check.isolation import CPU
 from gdldsl.check.samples.draws import ORDINARY, draw_batch
@@ -26,7 +26,7 @@ def prepare(
     build: Build,
     weights: Mapping[str, Tensor] | None = None,
     device: torch.device = CPU,
-) -> Subject:
+) -> ModelUnderTest:
     """In float64, and not yet called. Raises GdlError."""
     try:
         module = instantiate(build)
@@ -39,19 +39,19 @@ def prepare(
         where = Span(name if name.isidentifier() else blueprint.name)
         message = f"cannot build the model: {describe(failure)}"
         raise error(Code.ARGUMENT, message, where) from failure
-    subject = Subject(blueprint, module, device)
+    model = ModelUnderTest(blueprint, module, device)
     if is_rounded:
-        subject.tolerance = LIBRARY_TOLERANCE
+        model.tolerance = LIBRARY_TOLERANCE
     if any(map(nn.parameter.is_lazy, module.parameters())):
         # A copy learns the shapes, so that the module itself has still seen no input.
-        shaped = Subject(blueprint, copy.deepcopy(module).eval(), device)
+        shaped = ModelUnderTest(blueprint, copy.deepcopy(module).eval(), device)
         if unfit := shaped.failure(draw_batch(sized_blueprints(blueprint, {})[0], ORDINARY, 2)):
-            raise error(Code.ARGUMENT, str(unfit), subject.where, adapter(blueprint))
+            raise error(Code.ARGUMENT, str(unfit), model.where, adapter(blueprint))
         module.load_state_dict(shaped.module.state_dict(), strict=False)
     if weights is not None:
-        load(module, weights, subject.where)
+        load(module, weights, model.where)
         move_origins_to_zero(module)
-    return subject
+    return model
 
 
 def _has_rounded_constants(module: nn.Module, is_installed: bool = False) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.parts import Site
-from gdldsl.check.harness.model_under_test import CallFailed, Outputs, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs
 from gdldsl.check.isolation import CPU
 from gdldsl.check.samples.batches import Batch
 
@@ -19,7 +19,7 @@ States = dict[str, tuple[Tensor, ...]]
 
 
 def watch_stages(
-    subject: Subject, batch: Batch, bare: bool = False, pinned: States | None = None
+    model: ModelUnderTest, batch: Batch, bare: bool = False, pinned: States | None = None
 ) -> tuple[States, Outputs]:
     """Leaves out a submodule that merely shares a stage's name, and not its layout.
 
@@ -38,11 +38,11 @@ def watch_stages(
         return held if isinstance(result, tuple) else held[0]
 
     with ExitStack() as hooks:
-        for name, module in subject.stage_modules().items():
+        for name, module in model.stage_modules().items():
             hooks.enter_context(module.register_forward_hook(partial(keep, name)))
-        outputs = subject(batch, bare)
+        outputs = model(batch, bare)
     states = {}
-    for stage in subject.blueprint.stages:
+    for stage in model.blueprint.stages:
         results, *again = calls.get(stage.name, [()])
         is_once = results and not again and len(results) == len(stage.built)
         if is_once and all(map(partial(_has_layout, batch), stage.built, results)):
@@ -62,37 +62,37 @@ def _has_layout(batch: Batch, site: Site, values: object) -> bool:
 
 
 @dataclass
-class Call:
+class ModuleCall:
     """`name` is the submodule's path, and "" for the module. Edge lists are kept as `[E, 2]`."""
 
     name: str
     inputs: list[Tensor]
     outputs: list[Tensor] | None = None  # None if it raised
-    children: list["Call"] = field(default_factory=list)
+    children: list["ModuleCall"] = field(default_factory=list)
 
 
-def watch_submodules(subject: Subject, batch: Batch, bare: bool = False) -> Call | None:
+def watch_submodules(model: ModelUnderTest, batch: Batch, bare: bool = False) -> ModuleCall | None:
     """A module that takes one sample a call has its calls joined, where they are alike."""
-    top = Call("", [])
+    top = ModuleCall("", [])
     stack = [top]
 
     def enter(name: str, module: nn.Module, arguments: object, keywords: object) -> None:
         del stack[len(stack) if name else 1 :]
-        stack[-1].children.append(Call(name, list(_tensors([arguments, keywords]))))
+        stack[-1].children.append(ModuleCall(name, list(_tensors([arguments, keywords]))))
         stack.append(stack[-1].children[-1])
 
     def leave(module: nn.Module, arguments: object, result: object) -> None:
         stack.pop().outputs = list(_tensors(result))
 
     with ExitStack() as hooks, suppress(CallFailed):
-        for name, module in subject.module.named_modules():
+        for name, module in model.module.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
                 before = module.register_forward_pre_hook(partial(enter, name), with_kwargs=True)
                 hooks.enter_context(before)
                 hooks.enter_context(module.register_forward_hook(leave))
-        subject(batch, bare)
+        model(batch, bare)
     calls = top.children
-    if not calls or subject.takes_batches or calls[-1].outputs is None:
+    if not calls or model.takes_batches or calls[-1].outputs is None:
         return calls[-1] if calls else None
     with suppress(ValueError):
         return _joined(calls)
@@ -110,7 +110,7 @@ def _tensors(value: object) -> Iterator[Tensor]:
             yield from _tensors(each)
 
 
-def _joined(calls: list[Call]) -> Call:
+def _joined(calls: list[ModuleCall]) -> ModuleCall:
     """Raises ValueError unless all have the same structure."""
 
     def joined(tensors: Iterator[list[Tensor]]) -> list[Tensor]:
@@ -120,7 +120,7 @@ def _joined(calls: list[Call]) -> Call:
         return [torch.cat(column) for column in columns]
 
     children = zip(*(call.children for call in calls), strict=True)
-    return Call(
+    return ModuleCall(
         calls[0].name,
         joined(call.inputs for call in calls),
         joined(call.outputs or [] for call in calls),

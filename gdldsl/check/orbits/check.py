@@ -7,7 +7,7 @@ from gdldsl.check.isolation import seeded
 from gdldsl.check.orbits import conflicts
 from gdldsl.check.orbits.conflicts import MOST_BLAMED, SHOWN_EXAMPLES, Compared, compare, examples
 from gdldsl.check.orbits.factors import Factors
-from gdldsl.check.orbits.nearby import FEWEST_PAIRS, Nearness, Neighbours
+from gdldsl.check.orbits.nearby import FEWEST_PAIRS, Nearness, NearPairs
 from gdldsl.check.orbits.partition import Orbits, labelled_samples, orbits_of
 from gdldsl.check.orbits.report import DataFinding, DataReport, Example
 from gdldsl.check.orbits.samples import TARGET_TOLERANCE, Samples
@@ -87,7 +87,7 @@ class _Check:
         blueprint, findings = self.dataset.blueprint, []
         candidates = np.flatnonzero(self.is_labelled)
         has_neighbours = not blueprint.sets and len(candidates) >= FEWEST_PAIRS
-        neighbours = Neighbours(self.samples, candidates, self.random) if has_neighbours else None
+        neighbours = NearPairs(self.samples, candidates, self.random) if has_neighbours else None
         orders = {Symmetry(moves=(Permute(domain=name),)): name for name in blueprint.sets}
         shares = conflicts.attribute(self.samples, moved, self.random)
         for line, (agreeing, blamed) in shares.items():

@@ -14,7 +14,7 @@ import numpy as np
 from gdldsl.check.orbits.factors import Factors, Tangle
 from gdldsl.check.orbits.hashing import bits, mixed, totals, uniform
 from gdldsl.check.orbits.samples import Samples
-from gdldsl.check.orbits.spaces import Motions
+from gdldsl.check.orbits.spaces import SpaceGroup
 from gdldsl.check.orbits.tables import Table, Tables
 from gdldsl.check.samples.batches import Batch
 from gdldsl.data.arrays import Array
@@ -27,15 +27,15 @@ class Facts:
     table: Table
     places: list[Array | None]  # for the rows and each axis, the things there
     named: Array | None  # the things that the values are; negative for other classes
-    marks: Array  # hashes of all that no move changes
-    motions: Motions | None  # where flows move the values
+    fixed: Array  # hashes of all that no move changes
+    motions: SpaceGroup | None  # where flows move the values
 
     @property
     def things(self) -> list[Array]:
         return [things for things in (*self.places, self.named) if things is not None]
 
     def hashes(self, colours: Array) -> Array:
-        hashes = mixed(self.marks, *(colours[things] for things in self.things))
+        hashes = mixed(self.fixed, *(colours[things] for things in self.things))
         return np.broadcast_to(hashes, (*self.table.values.shape[:-1], 1))
 
     def invariants(self, references: dict[str | None, Array]) -> Array:
@@ -88,16 +88,16 @@ class Things(Tables):
             hashes = each.hashes(colours) if each.things else np.zeros(0)
             for role, things in enumerate(each.things):
                 alike = tuple(axis for axis, size in enumerate(things.shape) if size == 1)
-                heard = mixed(role, hashes).sum(alike, keepdims=True)
-                np.add.at(colours, things.ravel(), heard.ravel())
+                messages = mixed(role, hashes).sum(alike, keepdims=True)
+                np.add.at(colours, things.ravel(), messages.ravel())
         for name in self.factors.rings:
             ring = self.of(name, colours).reshape(self.count, *self.shape(name))
             for axis, distance in _doublings(self.shape(name)):
                 ring[:] = mixed(ring, np.roll(ring, distance, axis))
         for tangle in self.factors.tangles:
-            heard = mixed(mixed(self.tangled(tangle, colours)) @ tangle.relations)
+            messages = mixed(mixed(self.tangled(tangle, colours)) @ tangle.relations)
             for name, start in tangle.starts.items():
-                self.of(name, colours)[:] += heard[:, start : start + self.sizes[name]]
+                self.of(name, colours)[:] += messages[:, start : start + self.sizes[name]]
 
     def hashes(self, colours: Array, facts: list[Facts]) -> Array:
         """[samples]"""
@@ -122,13 +122,13 @@ class Things(Tables):
         along = np.indices((*table.values.shape[:-1], 1), sparse=True)
         owners = table.spread(self.owners[None][:, None])
         places = [along[0] + self.spans[table.rows].start if table.rows else None]
-        marks = mixed(table.name)
+        fixed = mixed(table.name)
         for name, positions in zip(table.axes, along[1:], strict=False):
             if name and name in self.sizes:
                 places.append(self.spans[name].start + owners * self.sizes[name] + positions)
             else:
                 places.append(None)
-                marks = mixed(marks, positions)
+                fixed = mixed(fixed, positions)
         named, values = None, table.values
         if table.scale is None and table.domain and table.domain in self.spans:
             size = self.sizes.get(table.domain, 0)
@@ -136,16 +136,16 @@ class Things(Tables):
             if size:  # the extra classes follow the missing one, downwards
                 named = np.where(values < size, named + owners * size * (values >= 0), -1 - values)
         elif table.scale is None:
-            marks = mixed(marks, values)
+            fixed = mixed(fixed, values)
         elif table.scale.is_discrete:
-            marks = mixed(marks, *np.moveaxis(bits(values), -1, 0)[..., None])
+            fixed = mixed(fixed, *np.moveaxis(bits(values), -1, 0)[..., None])
         motions = self.factors.spaces.get(table.domain or "") if table.rank else None
         return Facts(
-            table, places, named, marks, motions if motions and len(motions.flows) else None
+            table, places, named, fixed, motions if motions and len(motions.flows) else None
         )
 
 
 def _doublings(shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    """Axes and distances after which each cell has heard the whole torus."""
+    """Axes and distances after which each cell has seen the whole torus."""
     for axis, side in enumerate(shape, 1):
         yield from ((axis, 2**power) for power in range((side - 1).bit_length()))

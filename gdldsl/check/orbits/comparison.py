@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdldsl.check.orbits.colouring import Facts, Things
-from gdldsl.check.orbits.spaces import Paired, turned
+from gdldsl.check.orbits.spaces import TensorPairs, turned
 from gdldsl.check.orbits.tables import shifted
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import NO_CLASS
@@ -80,10 +80,10 @@ def attempt(things: Things, colours: Array, open_pairs: Array, with_targets: boo
             fits[pair] = tangle.has(images[pair])
     turns = {}
     for space, motions in things.factors.spaces.items():
-        if flowing := [each for each in compared if each[0].motions is motions]:
-            guides = (each for each in flowing if with_targets or not each[0].table.is_target)
+        if continuous := [each for each in compared if each[0].motions is motions]:
+            guides = (each for each in continuous if with_targets or not each[0].table.is_target)
             turns[space] = motions.align([_paired(*each, fits) for each in guides], count)
-            for facts, first, second in flowing:
+            for facts, first, second in continuous:
                 table = facts.table
                 matrices = turns[space][table.owners[: len(first)]]
                 matrices = np.expand_dims(matrices, tuple(range(1, first.ndim - 1)))
@@ -123,14 +123,14 @@ def _side_by_side(things: Things, facts: Facts, partners: Array) -> tuple[Array,
     return first, values[tuple(along)]
 
 
-def _paired(facts: Facts, first: Array, second: Array, chosen: Array) -> Paired:
+def _paired(facts: Facts, first: Array, second: Array, chosen: Array) -> TensorPairs:
     table = facts.table
     assert table.scale
     owners = table.owners[: len(first)].reshape(-1, *[1] * (first.ndim - 2))
     pairs = np.broadcast_to(owners, first.shape[:-1])
     kept = chosen[pairs] & ~np.isnan(first + second).any(-1)
     moving, wanted = (each / table.scale.tolerance for each in (first, second))
-    return Paired(pairs[kept], moving[kept], wanted[kept], table.rank)
+    return TensorPairs(pairs[kept], moving[kept], wanted[kept], table.rank)
 
 
 def _vector(values: Array) -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint, Output
-from gdldsl.check.orbits.spaces import Motions
+from gdldsl.check.orbits.spaces import SpaceGroup
 from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.layout import first_component
 from gdldsl.data.arrays import Array
@@ -17,7 +17,7 @@ PROBE_SIDE = 3  # of a grid of any size
 
 
 def elements(
-    blueprint: Blueprint, generators: Sequence[Action], most: int, spaces: Mapping[str, Motions]
+    blueprint: Blueprint, generators: Sequence[Action], most: int, spaces: Mapping[str, SpaceGroup]
 ) -> list[Action] | None:
     """One shortest word for each thing that the group does to the fields, the empty word first.
 

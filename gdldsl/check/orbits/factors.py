@@ -16,7 +16,7 @@ from gdldsl.blueprint.moves import Negate, Permute, Shift, Symmetry, Translate, 
 from gdldsl.blueprint.moves import is_continuous as is_flow
 from gdldsl.check.orbits import enumeration
 from gdldsl.check.orbits.hashing import mixed
-from gdldsl.check.orbits.spaces import Motions
+from gdldsl.check.orbits.spaces import SpaceGroup
 from gdldsl.check.samples.actions import Action, Motion
 from gdldsl.check.samples.generators import exact_actions, exact_power
 from gdldsl.data.arrays import Array
@@ -75,7 +75,7 @@ class Factors:
         self.tangles: list[Tangle] = []
         self.unsearched: dict[Symmetry, str] = {}  # lines that are left out, and why
         spaces = (name for name, domain in blueprint.domains.items() if isinstance(domain, Space))
-        self.spaces = {name: Motions(blueprint, lines, name) for name in spaces}
+        self.spaces = {name: SpaceGroup(blueprint, lines, name) for name in spaces}
         self._flips = [
             (blueprint.symmetries[flip.line], flip.axis)
             for typed in [f.typed for f in blueprint.inputs] + [f.typed for f in blueprint.outputs]

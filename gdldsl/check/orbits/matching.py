@@ -145,7 +145,7 @@ class _Search:
             facts = [self._shaded([f], colours)[0] if f.motions else f for f in facts]
 
     def _shaded(self, all_facts: list[Facts], colours: Array) -> list[Facts]:
-        """With marks for their numbers, alike for those of a pair that may count as equal."""
+        """With hashes for their numbers, alike for those of a pair that may count as equal."""
         references, shaded = self.things.references(colours), []
         for facts in all_facts:
             table, scale = facts.table, facts.table.scale
@@ -157,7 +157,7 @@ class _Search:
                 pairs = table.spread(np.arange(self.things.count)[:, None]) % self.count
                 numbers = shades(pairs, facts.invariants(references) / tolerance.max())
                 facts = replace(
-                    facts, marks=mixed(facts.marks, *np.moveaxis(numbers, -1, 0)[..., None])
+                    facts, fixed=mixed(facts.fixed, *np.moveaxis(numbers, -1, 0)[..., None])
                 )
             shaded.append(facts)
         return shaded

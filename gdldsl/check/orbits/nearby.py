@@ -40,7 +40,7 @@ class Nearness:
     contradicts: bool  # worse than chance, where nearness otherwise predicts the target
 
 
-class Neighbours:
+class NearPairs:
     """For samples without sets. It costs the same for any data set past `MOST_SEARCHED`."""
 
     def __init__(self, samples: Samples, chosen: Array, random: np.random.Generator) -> None:

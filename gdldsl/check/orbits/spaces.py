@@ -22,7 +22,7 @@ QUADRATIC_SLOPE = 4.0  # the most that an invariant grows by for a step at argum
 
 
 @dataclass(frozen=True)
-class Paired:
+class TensorPairs:
     """Tensors of one rank that are to be moved onto others, in units of their tolerance."""
 
     pairs: Array  # [entries]
@@ -31,7 +31,7 @@ class Paired:
     rank: int
 
 
-class Motions:
+class SpaceGroup:
     """What `lines` do to the space `name`, apart from their single linear moves."""
 
     def __init__(self, blueprint: Blueprint, lines: Sequence[Symmetry], name: str) -> None:
@@ -75,7 +75,7 @@ class Motions:
             found += [] if reference is None else [(reference * lowered).sum(-1)]
         return np.stack(found, -1)
 
-    def align(self, parts: Sequence[Paired], count: int) -> Array:
+    def align(self, parts: Sequence[TensorPairs], count: int) -> Array:
         """For each of `count` pairs, the element that moves its parts closest: [count, n, n].
 
         Gauss-Newton steps stay within the group, whichever it is.
@@ -101,7 +101,7 @@ class Motions:
                 matrices = self._exp(step[goes_on]) @ matrices[goes_on]
         return best
 
-    def _step(self, parts: Sequence[Paired], matrices: Array) -> tuple[Array, Array]:
+    def _step(self, parts: Sequence[TensorPairs], matrices: Array) -> tuple[Array, Array]:
         """The next step in the algebra, and the mean squared error before it."""
         count, flows = len(matrices), len(self.flows)
         products, entries = np.zeros((count, flows + 1, flows + 1)), np.zeros(count)
@@ -144,7 +144,7 @@ def _generic(conditions: Sequence[Array]) -> Array:
     return vector / (math.hypot(*vector) or 1)
 
 
-def _of_pairs(part: Paired, chosen: Array) -> Paired:
+def _of_pairs(part: TensorPairs, chosen: Array) -> TensorPairs:
     """The entries of the `chosen` pairs, which are numbered anew."""
     kept, numbers = chosen[part.pairs], chosen.cumsum() - 1
-    return Paired(numbers[part.pairs[kept]], part.moving[kept], part.wanted[kept], part.rank)
+    return TensorPairs(numbers[part.pairs[kept]], part.moving[kept], part.wanted[kept], part.rank)

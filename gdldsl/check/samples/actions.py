@@ -90,15 +90,15 @@ class Action:
 
     def within(self, batch: Batch, kept: Orders) -> "Action":
         """The same action on `batch.take(kept)`, whose rows keep their order."""
-        marks = {rows: torch.zeros(batch.count(rows), dtype=torch.bool) for rows in kept}
-        marks = {rows: mark.index_fill(0, kept[rows], True) for rows, mark in marks.items()}
+        masks = {rows: torch.zeros(batch.count(rows), dtype=torch.bool) for rows in kept}
+        masks = {rows: mask.index_fill(0, kept[rows], True) for rows, mask in masks.items()}
         steps = list(self.steps)
         for index, step in enumerate(steps):
             if isinstance(step, Rows):
                 orders = dict(step.orders)
-                for rows in set(orders) & set(marks):
-                    mark, order = marks[rows], orders[rows]
-                    orders[rows], marks[rows] = mark.cumsum(0)[order[mark[order]]] - 1, mark[order]
+                for rows in set(orders) & set(masks):
+                    mask, order = masks[rows], orders[rows]
+                    orders[rows], masks[rows] = mask.cumsum(0)[order[mask[order]]] - 1, mask[order]
                 steps[index] = Rows(orders)
         return Action(self.name, tuple(steps))
 

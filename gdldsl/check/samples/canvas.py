@@ -18,7 +18,7 @@ LEAST_CONTENT = 2  # cells a side; with less room, a fixed grid does not serve a
 
 
 @dataclass(frozen=True)
-class Frame:
+class Margin:
     """The background on one grid."""
 
     radius: int  # of the receptive field: the border affects the results this far in
@@ -31,17 +31,17 @@ class Frame:
         return 2 * self.radius + 1 + self.travel
 
     def within(self, shape: tuple[int, ...], distance: int) -> Tensor:
-        """Marks the cells that have at least `distance` others between them and the border."""
-        marks = torch.zeros(shape, dtype=torch.bool)
+        """A mask of the cells that have at least `distance` others between them and the border."""
+        mask = torch.zeros(shape, dtype=torch.bool)
         inner = [slice(distance, max(n - distance, 0)) for n in shape]
-        marks[tuple(s if axis in self.axes else slice(None) for axis, s in enumerate(inner))] = True
-        return marks
+        mask[tuple(s if axis in self.axes else slice(None) for axis, s in enumerate(inner))] = True
+        return mask
 
 
 @dataclass(frozen=True)
 class Canvas:
     blueprint: Blueprint  # with the canvas's shapes
-    frames: Mapping[str, Frame]
+    frames: Mapping[str, Margin]
 
     @property
     def is_whole(self) -> bool:
@@ -79,7 +79,7 @@ class Canvas:
         return batch.with_fields(fields)
 
     def cells(self, action: Action, grid: str, shape: tuple[int, ...], stride: int = 1) -> Tensor:
-        """After `action`, marks the cells that the border affects neither before nor after it."""
+        """A mask of the cells that the border affects neither before `action` nor after it."""
         frame = self.frames[grid]
         # A coarse cell's place is known only to within one of them. Half the travel keeps out the
         # cells that come round the end, whose phase under a joined shift is another.
@@ -88,16 +88,16 @@ class Canvas:
         return moved & frame.within(tuple(moved.shape), distance)
 
     def compared(self, action: Action, output: Output) -> Tensor:
-        """The same marks for the entries of an output, in a shape that broadcasts to it."""
-        domains, marks = self.blueprint.lookup, torch.tensor(True)
+        """The same mask for the entries of an output, in a shape that broadcasts to it."""
+        domains, mask = self.blueprint.lookup, torch.tensor(True)
         for grid in self.frames:
             cells = self.cells(action, grid, domains.grid(grid).shape)
-            marks = marks & spread_over(domains, output, grid, cells)
-        return marks
+            mask = mask & spread_over(domains, output, grid, cells)
+        return mask
 
 
 def lay_out(
-    declared: Blueprint, sized: Blueprint, frames: Mapping[str, Frame], offset: int, multiple: int
+    declared: Blueprint, sized: Blueprint, frames: Mapping[str, Margin], offset: int, multiple: int
 ) -> Canvas:
     """A small canvas with room for `frames`. Other grids keep their shapes in `sized`.
 

@@ -46,7 +46,7 @@ def random_product(actions: Sequence[Action], once: Sequence[Action] = ()) -> Ac
     Boosts and flows are left out once they would stretch too much, and a cell's basis changes once.
     """
     word = [*actions, *once]
-    actions = [a for a in actions if not any(isinstance(s, periodic.Basis) for s in a.steps)]
+    actions = [a for a in actions if not any(isinstance(s, periodic.OtherBasis) for s in a.steps)]
     if actions:
         again = torch.randint(len(actions), (int(torch.randint(2, 8, ())),))
         word += [actions[index] for index in again.tolist()]

@@ -34,10 +34,10 @@ def symmetrized(domains: Domains, field: Input | Output, values: Tensor) -> Tens
 
 
 def spread_over(domains: Domains, output: Output, grid: str, cells: Tensor) -> Tensor:
-    """Marks on the cells of `grid`, as marks that broadcast to `output`. Extra classes have one."""
-    marks, kind = cells if grid in output.site.axes else torch.tensor(True), output.typed.type
+    """A mask of the cells of `grid`, as one that broadcasts to `output`. Extra classes are in."""
+    mask, kind = cells if grid in output.site.axes else torch.tensor(True), output.typed.type
     if isinstance(kind, field_types.Category) and kind.domain == grid:
         classes = torch.cat([cells.flatten(), cells.new_ones(len(kind.extra))])
         own = domains.grid_of(output.site)
-        marks = marks & classes.reshape(-1, *[1] * (domains.dimensions(own) if own else 0))
-    return marks
+        mask = mask & classes.reshape(-1, *[1] * (domains.dimensions(own) if own else 0))
+    return mask

@@ -42,7 +42,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Basis:
+class OtherBasis:
     """Adds each cell's vector `source` to its vector `target`, unless that marks an open axis."""
 
     cell: str
@@ -60,7 +60,7 @@ class Basis:
         return batch.with_fields({self.cell: vectors})
 
 
-Redescription = Images | Basis
+Redescription = Images | OtherBasis
 
 
 def redescriptions(blueprint: Blueprint) -> list[Redescription]:
@@ -89,7 +89,7 @@ def redescriptions(blueprint: Blueprint) -> list[Redescription]:
             found.append(Images(points, cell, int(torch.randint(2**31, ()))))
         size = input_named(blueprint, cell).typed.channels or 1
         if cell not in read and size > 1:
-            found.append(Basis(cell, *torch.randperm(size)[:2].tolist()))
+            found.append(OtherBasis(cell, *torch.randperm(size)[:2].tolist()))
     return found
 
 

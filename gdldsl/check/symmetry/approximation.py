@@ -13,7 +13,7 @@ from gdldsl.blueprint.moves import Approx, Symmetry
 from gdldsl.blueprint.parts import Domains
 from gdldsl.check import measures
 from gdldsl.check.harness import costs
-from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.samples import draws, reach, smooth
 from gdldsl.check.samples.actions import Action, Motion
 from gdldsl.check.samples.canvas import Canvas
@@ -27,17 +27,19 @@ SAMPLES = (3, 16)
 SIDES = (32, 48)  # of a grid of any size, for a small receptive field and for a larger one
 
 
-def approximations(subject: Subject, sized: Blueprint, shifts: OpenShifts) -> list[Approximation]:
+def approximations(
+    model: ModelUnderTest, sized: Blueprint, shifts: OpenShifts
+) -> list[Approximation]:
     """One for each line with `approx`, with the module's present weights and mode."""
     found = []
-    for line in subject.blueprint.symmetries:
+    for line in model.blueprint.symmetries:
         if any(isinstance(move, Approx) for move in line.moves):
-            name, exact = line_name(line), exact_part(subject.blueprint, line)
-            if exact_power(subject.blueprint, line) == 1:
+            name, exact = line_name(line), exact_part(model.blueprint, line)
+            if exact_power(model.blueprint, line) == 1:
                 found.append(Approximation(name, exact, detail="nothing is left to measure"))
                 continue
             try:
-                error, output = _measured(subject, sized, shifts, line)
+                error, output = _measured(model, sized, shifts, line)
                 found.append(Approximation(name, exact, error, output))
             except (CallFailed, NoCanvas) as failure:
                 found.append(Approximation(name, exact, detail=f"not measured: {failure}"))
@@ -45,10 +47,10 @@ def approximations(subject: Subject, sized: Blueprint, shifts: OpenShifts) -> li
 
 
 def _measured(
-    subject: Subject, sized: Blueprint, shifts: OpenShifts, line: Symmetry
+    model: ModelUnderTest, sized: Blueprint, shifts: OpenShifts, line: Symmetry
 ) -> tuple[float, str]:
     """The worst error, and its output."""
-    declared = subject.blueprint
+    declared = model.blueprint
     actions = line_actions(declared, line)
     grids = [move.domain for move in line.moves if isinstance(move, Approx)]
     canvas = None
@@ -56,7 +58,7 @@ def _measured(
         if not shifts.used:
             raise NoCanvas("its exact shifts were not seen to hold")
         canvas = shifts.used[0]
-        sized, subject = canvas.blueprint, shifts.subject_for(canvas)
+        sized, model = canvas.blueprint, shifts.subject_for(canvas)
         actions = [action for action in actions if canvas.permits(action)]
     frames = canvas.frames if canvas else {}
     roomy = (grid for grid in grids if grid in declared.any_size_grids and grid not in frames)
@@ -66,22 +68,22 @@ def _measured(
     for grid, frame in frames.items():
         side = min(sized.lookup.grid(grid).shape[axis] for axis in frame.axes)
         spreads[grid] = side / 2 - frame.margin
-    samples = min(max(costs.affordable_samples(subject, sized, WORK), SAMPLES[0]), SAMPLES[1])
+    samples = min(max(costs.affordable_samples(model, sized, WORK), SAMPLES[0]), SAMPLES[1])
     plain, seed = draws.draw_batch(sized, draws.ORDINARY, samples), int(torch.randint(2**31, ()))
-    reference = subject(smooth.with_blobs(plain, spreads, {}, seed))
+    reference = model(smooth.with_blobs(plain, spreads, {}, seed))
 
     errors = []
     for action in actions:
         motions = (s for s in action.steps if isinstance(s, Motion) and s.domain in grids)
         turns = {step.domain: step.matrix for step in motions if step.matrix is not None}
-        outputs = subject(action.on_batch(smooth.with_blobs(plain, spreads, turns, seed)))
+        outputs = model(action.on_batch(smooth.with_blobs(plain, spreads, turns, seed)))
         for output in sized.outputs:
             values = measures.zeroed(reference[output.name])
             expected = action.on_field(sized, output, values)
             for grid, matrix in turns.items():
                 expected = _turned_cells(sized.lookup, output, grid, matrix, expected)
-            marks = _compared(sized, output, turns, canvas, action)
-            errors.append((_error(outputs[output.name], expected, marks), output.name))
+            mask = _compared(sized, output, turns, canvas, action)
+            errors.append((_error(outputs[output.name], expected, mask), output.name))
     measurable = [(error, name) for error, name in errors if error is not None]
     if not measurable:
         raise CallFailed("no output varies between smooth inputs")
@@ -101,14 +103,14 @@ def _compared(
     canvas: Canvas | None,
     action: Action,
 ) -> Tensor:
-    """Marks the entries in the central disc of each turned grid, away from a canvas's border."""
-    marks = Canvas(sized, canvas.frames).compared(action, output) if canvas else torch.tensor(True)
+    """A mask of the entries in the central disc of each turned grid, off a canvas's border."""
+    mask = Canvas(sized, canvas.frames).compared(action, output) if canvas else torch.tensor(True)
     for grid in turns:
         shape = sized.lookup.grid(grid).shape
         radius = max(min(shape) / 2 - 1 - reach.radius(sized, grid), min(shape) / 4, 0.75)
         disc = (smooth.places(shape).norm(dim=1) <= radius).reshape(shape)
-        marks = marks & spread_over(sized.lookup, output, grid, disc)
-    return marks
+        mask = mask & spread_over(sized.lookup, output, grid, disc)
+    return mask
 
 
 def _turned_cells(
@@ -140,14 +142,14 @@ def _resampled(pictures: Tensor, matrix: Tensor) -> Tensor:
     return turned.reshape(pictures.shape)
 
 
-def _error(found: Tensor, expected: Tensor, marks: Tensor) -> float | None:
+def _error(found: Tensor, expected: Tensor, mask: Tensor) -> float | None:
     """The root mean square of the difference, over that of the variation between rows.
 
     An output's size would flatter it, as most of that is the same for every input.
     """
-    marks = marks & found.isfinite()
-    variation = float(((expected - expected.mean(0)) * marks).norm())
+    mask = mask & found.isfinite()
+    variation = float(((expected - expected.mean(0)) * mask).norm())
     if variation <= measures.LEAST_VARIATION * measures.magnitude(expected) + measures.NOISE:
         return None
     unbiased = variation * math.sqrt(len(found) / (len(found) - 1))
-    return float(((measures.zeroed(found) - expected) * marks).norm()) / unbiased
+    return float(((measures.zeroed(found) - expected) * mask).norm()) / unbiased

@@ -10,7 +10,7 @@ from torch import Tensor
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check import measures
 from gdldsl.check.harness import costs
-from gdldsl.check.harness.model_under_test import Outputs, Subject, describe
+from gdldsl.check.harness.model_under_test import ModelUnderTest, Outputs, describe
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.batches import Batch, Orders, concatenate
 from gdldsl.check.symmetry.numerics import pulled_back
@@ -36,19 +36,19 @@ class Bulk:
 
     def same_results(self, trial: Trial) -> Iterator[Finding]:
         """Of a trial of `many`. There is no counterexample, since a smaller input would pass."""
-        _, sample = self._worst(trial.reference, trial.subject(self.few))
+        _, sample = self._worst(trial.reference, trial.model(self.few))
         found = trial.apart(NAME, self.many.rows_of(sample))
         return (replace(finding, case=None) for finding in found)
 
-    def same_step(self, subject: Subject) -> Finding:
+    def same_step(self, model: ModelUnderTest) -> Finding:
         """The results and their derivatives by the weights. Raises CallFailed."""
-        few, many = subject.differentiable(self.few), subject.differentiable(self.many)
+        few, many = model.differentiable(self.few), model.differentiable(self.many)
         error, _ = self._worst(many, few)
         if error > MISMATCH:
-            return Finding("batch independence", False, NAME, error, mode=subject.mode)
-        weights = [weight for weight in subject.module.parameters() if weight.requires_grad]
+            return Finding("batch independence", False, NAME, error, mode=model.mode)
+        weights = [weight for weight in model.module.parameters() if weight.requires_grad]
         factors = list(map(torch.randn_like, many.values()))
-        about = Finding("right derivatives", False, NAME, mode=subject.mode)
+        about = Finding("right derivatives", False, NAME, mode=model.mode)
         try:
             found = pulled_back(many.values(), weights, factors)
         except RuntimeError as failure:
@@ -73,13 +73,13 @@ class Bulk:
         return worst
 
 
-def draw(subject: Subject, sized: Blueprint) -> Bulk | None:
+def draw(model: ModelUnderTest, sized: Blueprint) -> Bulk | None:
     """None if not even two copies are affordable."""
-    affordable = int(WORK / costs.work(subject, sized) / sum(STYLES.values()))
+    affordable = int(WORK / costs.work(model, sized) / sum(STYLES.values()))
     if affordable < 2:
         return None
     few = concatenate([draws.draw_batch(sized, *each) for each in STYLES.items()])
-    growth = costs.growth(subject, few)
+    growth = costs.growth(model, few)
     affordable = min(affordable, int(WORK / growth.work))
     if affordable < 2:
         return None

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from gdldsl.check import measures
 from gdldsl.check.harness import replay
 from gdldsl.check.harness.cases import Case
-from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.samples import sizes
 from gdldsl.check.samples.actions import Action, Motion
 from gdldsl.check.samples.batches import Batch
@@ -39,7 +39,7 @@ KINDS = {
 
 
 def explained(
-    findings: Sequence[Finding], subject: Subject
+    findings: Sequence[Finding], model: ModelUnderTest
 ) -> tuple[tuple[Finding, ...], Counterexample | None]:
     """Names the submodule in the first failure that repeats, and shrinks that."""
     for index, finding in enumerate(findings):
@@ -61,7 +61,7 @@ def explained(
             error if math.isfinite(error) else None,
             _arguments(case),
             # A copy that was compiled for other sizes is not the model that a user can build.
-            case=case if case.subject is subject else None,
+            case=case if case.model is model else None,
         )
         return (*findings[:index], finding, *findings[index + 1 :]), example
     return tuple(findings), None
@@ -145,19 +145,19 @@ def _arguments(case: Case) -> tuple[str, ...]:
                 return text
         return f"a tensor {list(values.shape)}, with {int(values.count_nonzero())} entries not 0"
 
-    arguments = case.subject.arguments(case.batch, case.bare and case.scale is None)
+    arguments = case.model.arguments(case.batch, case.bare and case.scale is None)
     return tuple(f"{name} = {spelled(values)}" for name, values in arguments.items())
 
 
 def _contents(case: Case) -> tuple[dict[str, dict[str, Tensor]], dict[str, object]]:
     """What `replay.replay` reads."""
-    subject, field, past = case.subject, case.field, case.past
+    model, field, past = case.model, case.field, case.past
     moved = case.action.on_batch(case.batch)
-    calls = {"input": subject.arguments(moved, case.bare)}
+    calls = {"input": model.arguments(moved, case.bare)}
     groups = {"weights": dict(case.state.weights)}
     if case.scale is not None:
-        calls["reference"] = subject.arguments(case.batch)
-        calls["earlier"] = subject.arguments(past.batch(case.batch) if past else case.batch)
+        calls["reference"] = model.arguments(case.batch)
+        calls["earlier"] = model.arguments(past.batch(case.batch) if past else case.batch)
         groups["move"] = _move(case)
     if past and past.state:
         groups["earlier weights"] = dict(past.state.weights)
@@ -175,9 +175,9 @@ def _contents(case: Case) -> tuple[dict[str, dict[str, Tensor]], dict[str, objec
         "tolerance": case.tolerance,
         "training": case.state.modes[""],
         "modes": case.state.modes,
-        "gradients": subject.needs_gradients or case.state.modes[""],
-        "packed": subject.binding.packed,
-        "promoted": subject.is_promoted,
+        "gradients": model.needs_gradients or case.state.modes[""],
+        "packed": model.binding.packed,
+        "promoted": model.is_promoted,
         "in place": bool(past and past.in_place),
         "change": past and past.change,
     }

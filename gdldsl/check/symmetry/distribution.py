@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.model import Blueprint, Output
 from gdldsl.check import measures
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.measures import TOLERANCE
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.actions import Action, Rows, move_field, reshaped
@@ -27,7 +27,7 @@ SIGNIFICANT = 7.0
 
 
 def symmetry_in_distribution(
-    subject: Subject, blueprint: Blueprint, copies: int, at_once: int
+    model: ModelUnderTest, blueprint: Blueprint, copies: int, at_once: int
 ) -> Iterator[Finding]:
     """Compares `copies` runs on one sample with as many on each of its images, `at_once` in a call.
 
@@ -37,7 +37,7 @@ def symmetry_in_distribution(
 
     def run(sample: Batch) -> dict[str, Tensor]:
         batch = concatenate([sample] * at_once)
-        calls = [subject(batch) for _ in range(math.ceil(copies / at_once))]
+        calls = [model(batch) for _ in range(math.ceil(copies / at_once))]
         return {
             name: measures.zeroed(torch.cat([c[name].unflatten(0, (at_once, -1)) for c in calls]))
             for name in calls[0]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.check import measures
 from gdldsl.check.harness import costs
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.actions import Action, Rows
 from gdldsl.check.samples.batches import Batch, concatenate
@@ -22,14 +22,14 @@ def has_enough_rows(values: Tensor) -> bool:
 
 
 def enlarged(
-    subject: Subject, batch: Batch, action: Action, states: Iterable[Tensor]
+    model: ModelUnderTest, batch: Batch, action: Action, states: Iterable[Tensor]
 ) -> tuple[Batch, Action]:
     """Adds ordinary samples, as far as affordable, until each of `states` has enough rows."""
     samples = batch.count(None)
     lacking = max((_rows_needed(s) / max(len(s), 1) - 1 for s in states), default=0.0)
     # Twice as many, since ordinary samples have fewer rows than the batch's large one.
     added = min(
-        math.ceil(2 * lacking * samples), costs.affordable_samples(subject, batch.blueprint, WORK)
+        math.ceil(2 * lacking * samples), costs.affordable_samples(model, batch.blueprint, WORK)
     )
     if added <= 0:
         return batch, action

@@ -7,7 +7,7 @@ import torch
 
 from gdldsl.check import measures
 from gdldsl.check.harness.cases import Case, Past
-from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.harness.weights import Redraw
 from gdldsl.check.measures import TOLERANCE
 from gdldsl.check.samples.batches import Batch
@@ -24,16 +24,18 @@ QUIET_CHANGES = {
 }
 
 
-def history_independence(subject: Subject, batch: Batch, is_generated: bool) -> Iterator[Finding]:
+def history_independence(
+    model: ModelUnderTest, batch: Batch, is_generated: bool
+) -> Iterator[Finding]:
     """In evaluation mode. Only copies are called. Raises CallFailed if a fresh one cannot run."""
-    state = subject.state()
-    other = subject.fresh(state)
-    random_state = subject.random_state()
+    state = model.state()
+    other = model.fresh(state)
+    random_state = model.random_state()
     reference = other(batch)
-    if not torch.equal(random_state, subject.random_state()):
+    if not torch.equal(random_state, model.random_state()):
         return  # it draws random numbers, which the other comparisons report
-    subject.is_promoted, subject.needs_gradients = other.is_promoted, other.needs_gradients
-    subject.is_watched = False
+    model.is_promoted, model.needs_gradients = other.is_promoted, other.needs_gradients
+    model.is_watched = False
 
     pasts = [Past("other values of the same size", new_values=True)]
     if batch.blueprint.sets:
@@ -47,7 +49,7 @@ def history_independence(subject: Subject, batch: Batch, is_generated: bool) -> 
 
     for past in pasts:
         finding = Finding("history independence", False, past.name, mode="evaluation")
-        case = Case(subject, state, batch, scale=1.0, past=past)
+        case = Case(model, state, batch, scale=1.0, past=past)
         try:
             found = case.used()(batch)
         except CallFailed as failure:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.moves import Translate
 from gdldsl.check import measures
-from gdldsl.check.harness.model_under_test import CallFailed, Outputs, Subject, describe
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs, describe
 from gdldsl.check.harness.weights import kept
 from gdldsl.check.samples import families, geometry
 from gdldsl.check.samples.actions import Action, Motion
@@ -23,30 +23,30 @@ FAR = 1e6  # in the spread of the points. Float64 then keeps 10 digits of them, 
 LOST = 1000.0  # times what the rounding of the inputs causes
 
 
-def finite_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
+def finite_derivatives(model: ModelUnderTest, batch: Batch) -> Iterator[Finding]:
     """By inputs and weights. With points and vectors also the second, which forces need."""
-    if not (detail := _bad_derivative(subject, batch)):
+    if not (detail := _bad_derivative(model, batch)):
         return
     ordinary, blamed = torch.arange(2), None  # two, for batch normalization
     for kind in dict.fromkeys(batch.kinds):
         samples = torch.cat([ordinary, torch.tensor([batch.kinds.index(kind)])]).unique()
-        if again := _bad_derivative(subject, batch.take(batch.rows_in(samples))):
+        if again := _bad_derivative(model, batch.take(batch.rows_in(samples))):
             detail, blamed = again, kind
             break
-    yield Finding("finite derivatives", False, mode=subject.mode, sample=blamed, detail=detail)
+    yield Finding("finite derivatives", False, mode=model.mode, sample=blamed, detail=detail)
 
 
-def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
+def right_derivatives(model: ModelUnderTest, batch: Batch) -> Iterator[Finding]:
     """Autograd's derivative along a random direction of the weights, against finite differences.
 
     For forces, this is the second derivative that training relies on.
     """
     # An embedding's padding has no gradient by design.
-    padded = (m for m in subject.module.modules() if getattr(m, "padding_idx", None) is not None)
+    padded = (m for m in model.module.modules() if getattr(m, "padding_idx", None) is not None)
     exempt = {id(weight) for layer in padded for weight in layer.parameters(recurse=False)}
-    learned = (weight for weight in subject.module.parameters() if weight.requires_grad)
+    learned = (weight for weight in model.module.parameters() if weight.requires_grad)
     weights: list[Tensor] = [weight for weight in learned if id(weight) not in exempt]
-    outputs = subject.differentiable(batch)
+    outputs = model.differentiable(batch)
     pulled = {}
     for name, values in outputs.items() if weights else ():
         factors = torch.randn_like(values)
@@ -62,7 +62,7 @@ def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
             slope = sum(
                 float((g.conj() * d).real.sum()) for g, d in zip(gradients, direction, strict=True)
             )
-            ahead, behind = (_along(subject, batch, weights, direction, s) for s in (step, -step))
+            ahead, behind = (_along(model, batch, weights, direction, s) for s in (step, -step))
             change = (measures.zeroed(ahead[name]) - measures.zeroed(behind[name])) * factors
             measured = float(change.sum()) / (2 * step)
             floor = 1e-4 * measures.magnitude(ahead[name]) + measures.NOISE
@@ -71,12 +71,10 @@ def right_derivatives(subject: Subject, batch: Batch) -> Iterator[Finding]:
                 break
         else:
             detail = f"autograd's derivative by the weights is {least:.1%} off finite differences"
-            yield Finding(
-                "right derivatives", False, None, least, name, subject.mode, detail=detail
-            )
+            yield Finding("right derivatives", False, None, least, name, model.mode, detail=detail)
 
 
-def far_from_the_origin(subject: Subject, batch: Batch) -> Iterator[Finding]:
+def far_from_the_origin(model: ModelUnderTest, batch: Batch) -> Iterator[Finding]:
     """A long translation may cost what it rounds off the points, and not much more."""
     blueprint = batch.blueprint
     moves = (line.moves[0] for line in blueprint.symmetries if len(line.moves) == 1)
@@ -85,7 +83,7 @@ def far_from_the_origin(subject: Subject, batch: Batch) -> Iterator[Finding]:
         offset *= FAR * geometry.spread_in(blueprint, move.domain) / offset.norm()
         away, back = (Action("", (Motion(move.domain, offset=s * offset),)) for s in (1, -1))
         moved = away.on_batch(batch)
-        reference, rounded, found = map(subject, (batch, back.on_batch(moved), moved))
+        reference, rounded, found = map(model, (batch, back.on_batch(moved), moved))
         for output in blueprint.outputs:
             name, scale = output.name, measures.magnitude(reference[output.name])
             returned = back.on_field(blueprint, output, found[name])
@@ -97,7 +95,7 @@ def far_from_the_origin(subject: Subject, batch: Batch) -> Iterator[Finding]:
                     f"explains {rounding:.0e}; subtract points before multiplying them"
                 )
                 about = Finding("precision far from the origin", False, None, error, name)
-                yield replace(about, mode=subject.mode, detail=detail)
+                yield replace(about, mode=model.mode, detail=detail)
 
 
 def pulled_back(
@@ -117,14 +115,14 @@ def pulled_back(
 
 
 def _along(
-    subject: Subject, batch: Batch, weights: list[Tensor], direction: list[Tensor], step: float
+    model: ModelUnderTest, batch: Batch, weights: list[Tensor], direction: list[Tensor], step: float
 ) -> Outputs:
     with kept(weights):
         add_each([weight.detach() for weight in weights], direction, alpha=step)
-        return subject(batch)
+        return model(batch)
 
 
-def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
+def _bad_derivative(model: ModelUnderTest, batch: Batch) -> str | None:
     blueprint = batch.blueprint
     # Where a Laplacian's weight or degree is 0, it has a derivative from one side at most.
     weights = {spectrum.weights for spectrum in blueprint.spectra}
@@ -133,12 +131,12 @@ def _bad_derivative(subject: Subject, batch: Batch) -> str | None:
         for name, values in batch.fields.items()
         if values.is_floating_point() and name not in weights
     }
-    named = inputs | {n: w for n, w in subject.module.named_parameters() if w.requires_grad}
-    orders = ["first"] + ["second"] * (
-        families.is_geometric(blueprint) and not blueprint.has_derivatives
-    )
+    named = inputs | {n: w for n, w in model.module.named_parameters() if w.requires_grad}
+    orders = ["first"]
+    if families.is_geometric(blueprint) and not blueprint.has_derivatives:
+        orders.append("second")
     try:
-        results = list(subject.differentiable(batch.with_fields(inputs)).values())
+        results = list(model.differentiable(batch.with_fields(inputs)).values())
     except CallFailed:
         return None  # it writes to its arguments, or leaves autograd
     scale = max(1.0, *map(measures.magnitude, results))

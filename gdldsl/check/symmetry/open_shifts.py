@@ -9,10 +9,10 @@ import torch
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.harness import costs
-from gdldsl.check.harness.model_under_test import CallFailed, Subject, describe
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, describe
 from gdldsl.check.samples import draws, reach, sizes
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.canvas import Canvas, Frame, lay_out
+from gdldsl.check.samples.canvas import Canvas, Margin, lay_out
 from gdldsl.check.samples.generators import generators, open_shifts, random_product
 from gdldsl.check.samples.lookups import grid_names
 from gdldsl.check.symmetry import crashes
@@ -40,17 +40,17 @@ class NoCanvas(Exception):
 class OpenShifts:
     """With `resize`, the model is a generated one, which reaches no farther than its spec says."""
 
-    def __init__(self, subject: Subject, resize: Resize | None) -> None:
-        self.subject, self.resize, self.declared = subject, resize, subject.blueprint
+    def __init__(self, model: ModelUnderTest, resize: Resize | None) -> None:
+        self.model, self.resize, self.declared = model, resize, model.blueprint
         self.lines = open_shifts(self.declared)
         opened = (g for g in grid_names(self.declared) if not self.declared.lookup.grid(g).wrap)
-        self.frames: dict[str, Frame] = {}
+        self.frames: dict[str, Margin] = {}
         for grid in opened:
             if travel := sum(max(action.travel(grid) for action in line) for line in self.lines):
                 radius = reach.radius(self.declared, grid) or (0 if resize else UNSTATED_RADIUS)
                 axes = tuple(range(self.declared.lookup.dimensions(grid)))
-                self.frames[grid] = Frame(radius, travel, axes)
-        self.copies: dict[tuple[Grid, ...], Subject] = {}
+                self.frames[grid] = Margin(radius, travel, axes)
+        self.copies: dict[tuple[Grid, ...], ModelUnderTest] = {}
         self.suspects: set[str | None] = set()  # the outputs that failed on some canvas
         self.used: list[Canvas] = []
         self.inconclusive: list[Inconclusive] = []
@@ -67,19 +67,19 @@ class OpenShifts:
             return []
         return findings if self.resize else self._farther(sized, findings, settle)
 
-    def subject_for(self, canvas: Canvas) -> Subject:
+    def subject_for(self, canvas: Canvas) -> ModelUnderTest:
         """The module, or a copy with its weights and mode that was compiled for `canvas`."""
         changed = self._changed(canvas)
         if not (changed and self.resize):
-            return self.subject
+            return self.model
         if not canvas.is_whole:  # a fixed grid that turns cannot be narrow
             changed = {name: Grid(dims=grid.dimensions) for name, grid in changed.items()}
         key = tuple(changed.values())
         try:
             if key not in self.copies:
-                self.copies[key] = rebuilt(self.subject, self.resize, changed)
+                self.copies[key] = rebuilt(self.model, self.resize, changed)
             copy = self.copies[key]
-            copy.follow(self.subject)
+            copy.follow(self.model)
         except Exception as failure:
             problem = f"the model cannot be rebuilt for {self._spelling(canvas)}"
             raise NoCanvas(f"{problem}: {describe(failure)}") from failure
@@ -105,9 +105,9 @@ class OpenShifts:
         return findings
 
     def _with_frames(
-        self, sized: Blueprint, frames: Mapping[str, Frame], settle: Settle
+        self, sized: Blueprint, frames: Mapping[str, Margin], settle: Settle
     ) -> list[Finding]:
-        offset = int(self.subject.module.training)
+        offset = int(self.model.module.training)
         layouts = [frames]
         if self._exceeds(lay_out(self.declared, sized, frames, offset, 1), *STRIP_LIMITS):
             layouts = [_strip(frames, a) for a in range(max(len(f.axes) for f in frames.values()))]
@@ -133,7 +133,7 @@ class OpenShifts:
             except CallFailed as failure:
                 if not (self.resize or self._is_declared(canvas)):
                     raise NoCanvas(f"it needs {where}, on which {failure}") from failure
-                found = [crashes.raised(self.subject, failure)]
+                found = [crashes.raised(self.model, failure)]
             size = sizes.spelling(canvas.blueprint, canvas.frames)
             findings += [replace(finding, size=size) for finding in found]
         if all(finding.holds for finding in findings):
@@ -141,13 +141,11 @@ class OpenShifts:
         return findings
 
     def _attempt(self, canvas: Canvas) -> tuple[Trial, list[Finding]]:
-        subject, blueprint = self.subject_for(canvas), canvas.blueprint
+        model, blueprint = self.subject_for(canvas), canvas.blueprint
         # Batch normalization needs two samples to train.
-        samples = max(
-            costs.affordable_samples(self.subject, blueprint), 1 + subject.module.training
-        )
+        samples = max(costs.affordable_samples(self.model, blueprint), 1 + model.module.training)
         drawn = draws.draw_few(blueprint, min(samples, 16))
-        trial = Trial(subject, canvas.framed(drawn), canvas)
+        trial = Trial(model, canvas.framed(drawn), canvas)
         actions = [action for line in self.lines for action in line if canvas.permits(action)]
         others = generators(trial.batch)
         if canvas.is_whole and len(others) + len(self.lines) > 1:
@@ -181,7 +179,7 @@ class OpenShifts:
         """The declared shapes are never too large."""
         blueprint = canvas.blueprint
         return not self._is_declared(canvas) and (
-            costs.work(self.subject, blueprint) > work
+            costs.work(self.model, blueprint) > work
             or any(blueprint.lookup.grid(grid).size > cells for grid in canvas.frames)
         )
 
@@ -189,12 +187,12 @@ class OpenShifts:
         return f"a canvas of {sizes.spelling(canvas.blueprint, canvas.frames)}"
 
 
-def _strip(frames: Mapping[str, Frame], axis: int) -> dict[str, Frame]:
+def _strip(frames: Mapping[str, Margin], axis: int) -> dict[str, Margin]:
     """Background along one axis only. Zero padding on the others does not notice that shift."""
     return {g: replace(f, axes=(min(axis, len(f.axes) - 1),)) for g, f in frames.items()}
 
 
-def _widened(frames: Mapping[str, Frame]) -> dict[str, Frame]:
+def _widened(frames: Mapping[str, Margin]) -> dict[str, Margin]:
     """Frames for a larger receptive field; none once they have reached the largest guess."""
     if all(frame.radius >= LARGEST_GUESS for frame in frames.values()):
         return {}

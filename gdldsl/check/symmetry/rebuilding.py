@@ -7,7 +7,7 @@ from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Negate
 from gdldsl.check.harness import costs
-from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.harness.weights import Build, instantiate
 from gdldsl.check.samples import draws, reach, sizes
 from gdldsl.check.samples.generators import whole_product
@@ -25,45 +25,45 @@ Resize = Callable[[Blueprint], Build]
 MINIATURE_WORK, MOST_WORK = 1e9, 2.5e10
 
 
-def rebuilt(subject: Subject, resize: Resize, grids: Mapping[str, Grid]) -> Subject:
-    """With the weights and mode of `subject`. Raises RuntimeError if those do not fit."""
-    declared, device = subject.blueprint, subject.device
+def rebuilt(model: ModelUnderTest, resize: Resize, grids: Mapping[str, Grid]) -> ModelUnderTest:
+    """With the weights and mode of `model`. Raises RuntimeError if those do not fit."""
+    declared, device = model.blueprint, model.device
     blueprint = declared.model_copy(update={"domains": {**declared.domains, **grids}})
-    copy = Subject(blueprint, instantiate(resize(blueprint)).double().to(device), device)
-    copy.follow(subject)
+    copy = ModelUnderTest(blueprint, instantiate(resize(blueprint)).double().to(device), device)
+    copy.follow(model)
     return copy
 
 
-def miniature(subject: Subject, resize: Resize | None) -> Subject:
-    """A copy on small grids if the model's are large and its weights fit any; else `subject`."""
-    declared = subject.blueprint
+def miniature(model: ModelUnderTest, resize: Resize | None) -> ModelUnderTest:
+    """A copy on small grids if the model's are large and its weights fit any; else `model`."""
+    declared = model.blueprint
     at = (label for move in declared.moves if isinstance(move, Negate) for label in move.at or ())
     if any(isinstance(label, int) for label in at):
-        return subject  # it may number a cell, which a smaller grid lacks
+        return model  # it may number a cell, which a smaller grid lacks
     shrunk = {name: _shrunk(declared, name) for name in grid_names(declared)}
     grids = {name: grid for name, grid in shrunk.items() if grid != declared.domains[name]}
-    if not (resize and grids) or costs.work(subject, declared) <= MINIATURE_WORK:
-        return subject
+    if not (resize and grids) or costs.work(model, declared) <= MINIATURE_WORK:
+        return model
     try:
-        return rebuilt(subject, resize, grids)
+        return rebuilt(model, resize, grids)
     except (Refusal, RuntimeError):
-        return subject
+        return model
 
 
-def at_full_size(subject: Subject, small: Subject) -> tuple[list[Finding], str]:
+def at_full_size(model: ModelUnderTest, small: ModelUnderTest) -> tuple[list[Finding], str]:
     """One sample and one product of the moves, with the weights of `small`; and a note of that."""
-    sized = sizes.sized_blueprints(subject.blueprint, {})[0]
-    shrunk = [g for g, d in small.blueprint.domains.items() if d != subject.blueprint.domains[g]]
+    sized = sizes.sized_blueprints(model.blueprint, {})[0]
+    shrunk = [g for g, d in small.blueprint.domains.items() if d != model.blueprint.domains[g]]
     note = f"the check ran on a copy compiled for {sizes.spelling(small.blueprint, shrunk)}"
-    if costs.work(subject, sized) > MOST_WORK:
+    if costs.work(model, sized) > MOST_WORK:
         return [], f"{note}; the declared size costs too much to run"
-    subject.follow(small)
-    subject.module.eval()
+    model.follow(small)
+    model.module.eval()
     try:
-        trial = Trial(subject, draws.draw_few(sized, 1))
+        trial = Trial(model, draws.draw_few(sized, 1))
         findings = [trial.finiteness(), *trial.symmetry(whole_product(trial.batch))]
     except CallFailed as failure:
-        findings = [crashes.raised(subject, failure)]
+        findings = [crashes.raised(model, failure)]
     return findings, f"{note}; the declared size got one sample and one product of the moves"
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.harness import costs
 from gdldsl.check.harness.binding import adapter
-from gdldsl.check.harness.model_under_test import CallFailed, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.harness.weights import Redraw
 from gdldsl.check.measures import TOLERANCE
 from gdldsl.check.samples import draws, families, sizes
@@ -39,21 +39,25 @@ LEAST_COPIES, MOST_COPIES = 128, 2048
 Dropout = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout
 
 
-class Schedule:
+class TrialSchedule:
     """Runs the trials of one mode at a time. Without `redraw`, the module keeps its weights."""
 
     def __init__(
-        self, subject: Subject, redraw: Redraw | None, resize: Resize | None, given: sizes.Sizes
+        self,
+        model: ModelUnderTest,
+        redraw: Redraw | None,
+        resize: Resize | None,
+        given: sizes.Sizes,
     ) -> None:
-        self.subject, self.redraw, self.declared = subject, redraw, subject.blueprint
+        self.model, self.redraw, self.declared = model, redraw, model.blueprint
         self.sizes = sizes.sized_blueprints(self.declared, given)
         self.is_sized, self.is_generated = bool(given), bool(resize)
         self.spare_sizes = [] if given else sizes.round_blueprints(self.declared)
-        self.shifts = OpenShifts(subject, resize)
-        self.dropouts = [m for m in subject.module.modules() if isinstance(m, Dropout)]
+        self.shifts = OpenShifts(model, resize)
+        self.dropouts = [m for m in model.module.modules() if isinstance(m, Dropout)]
         # One sample may be one row, which has no statistics to normalize by.
-        norms = (m for m in subject.module.modules() if isinstance(m, nn.BatchNorm1d))
-        self.lone_norms = [] if subject.takes_batches else list(norms)
+        norms = (m for m in model.module.modules() if isinstance(m, nn.BatchNorm1d))
+        self.lone_norms = [] if model.takes_batches else list(norms)
         self.gain = 1.0
         self.most_samples: int | None = None
         self.first: Trial | None = None  # of this mode, at the first size that works
@@ -63,9 +67,9 @@ class Schedule:
         self.notes: list[str] = []
         if self.lone_norms:
             self.notes.append("batch normalization kept its running statistics in training mode")
-        if not subject.takes_batches:
+        if not model.takes_batches:
             self.notes.append("`forward` takes no `_batch`, so it got one non-empty sample a call")
-        elif self.declared.sets and not subject.sees_empties:
+        elif self.declared.sets and not model.sees_empties:
             self.notes.append("`forward` takes no `num_samples`, so it got no empty samples")
 
     def run(self, training: bool) -> list[Finding]:
@@ -79,14 +83,14 @@ class Schedule:
         try:
             return findings + self._with_noise(sized) if training else findings
         except CallFailed as failure:
-            return [*findings, crashes.crash(self.subject, sized, failure)]
+            return [*findings, crashes.crash(self.model, sized, failure)]
 
     def measure(self) -> list[Approximation]:
         """How nearly each `approx` line holds, with the weights and the mode of the last run."""
-        return approximations(self.subject, self.first.blueprint, self.shifts) if self.first else []
+        return approximations(self.model, self.first.blueprint, self.shifts) if self.first else []
 
     def _at_each_size(self, training: bool) -> list[Finding]:
-        subject = self.subject
+        model = self.model
         findings: list[Finding] = []
         failures: list[tuple[Blueprint, CallFailed]] = []
         for sized in self._sizes():
@@ -96,21 +100,21 @@ class Schedule:
                 self.tested += [size] if size else []
             except CallFailed as failure:
                 failures.append((sized, failure))
-                if size and failure.is_refusal and crashes.refuses_size(subject, sized):
+                if size and failure.is_refusal and crashes.refuses_size(model, sized):
                     self.refused.append(size)
                     continue
-                found = [crashes.crash(subject, sized, failure)]
+                found = [crashes.crash(model, sized, failure)]
             findings += [replace(finding, size=size) for finding in found]
             if self.has_other_noise:
                 break
         if self.first:
             return findings
         # A module that never runs is a bad argument, not a faulty model.
-        ordinary = [crashes.ordinary_failure(subject, sized) for sized, _ in failures]
+        ordinary = [crashes.ordinary_failure(model, sized) for sized, _ in failures]
         if not training and all(ordinary):
             remedy = f"if it is meant for other arguments, {adapter(self.declared)}"
-            raise error(Code.ARGUMENT, str(ordinary[0]), subject.where, remedy) from ordinary[0]
-        return findings or [crashes.crash(subject, *failures[0])]
+            raise error(Code.ARGUMENT, str(ordinary[0]), model.where, remedy) from ordinary[0]
+        return findings or [crashes.crash(model, *failures[0])]
 
     def _sizes(self) -> Iterator[Blueprint]:
         yield from self.sizes
@@ -122,19 +126,19 @@ class Schedule:
         self.gain *= factor
         if self.redraw and redraw:
             self.redraw(self.gain)
-        self.subject.module.train(training)
+        self.model.module.train(training)
         for layer in [*self.dropouts, *self.lone_norms]:
             layer.eval()
 
     def _work(self, sized: Blueprint) -> float:
         """Of one sample, if it is on grids. Nothing else makes one sample too large to repeat."""
-        return costs.work(self.subject, sized) if grid_names(sized) else 0.0
+        return costs.work(self.model, sized) if grid_names(sized) else 0.0
 
     def _affordable(self, sized: Blueprint) -> int:
         """A large group or a tensor product costs far more than its weights show."""
-        samples = costs.affordable_samples(self.subject, sized)
+        samples = costs.affordable_samples(self.model, sized)
         if self.is_generated and self.most_samples is None and samples >= draws.WITH_LARGE:
-            self.most_samples = int(WRITTEN_WORK / max(costs.sample_growth(self.subject, sized), 1))
+            self.most_samples = int(WRITTEN_WORK / max(costs.sample_growth(self.model, sized), 1))
         return samples if self.most_samples is None else min(samples, self.most_samples)
 
     def _draw(self, sized: Blueprint, thrift: int) -> Batch:
@@ -143,17 +147,17 @@ class Schedule:
         samples = self._affordable(sized) // thrift
         if sized.searches:
             samples = max(samples // SEARCH_THRIFT, min(samples, draws.WITH_LARGE))
-        return draws.draw_mixture(sized, samples, self.subject.sees_empties)
+        return draws.draw_mixture(sized, samples, self.model.sees_empties)
 
     def _at_first_size(self, sized: Blueprint, training: bool) -> list[Finding]:
         """One trial as a rule. An output is constant only if it is so in every one."""
         findings: list[Finding] = []
         constant = {output.name for output in sized.outputs}
-        self.subject.saves_memory = self._work(sized) > PAIR_WORK
+        self.model.saves_memory = self._work(sized) > PAIR_WORK
         factor = 1.0
         for remaining in reversed(range(WEIGHT_DRAWS)):
             self.set_up(training, factor)
-            trial = Trial(self.subject, self._draw(sized, 1))
+            trial = Trial(self.model, self._draw(sized, 1))
             if training and trial.is_random:
                 self.has_other_noise, self.first = True, trial
                 return [trial.finiteness()]
@@ -161,7 +165,7 @@ class Schedule:
                 factor = 0.6
                 continue
             found = [trial.finiteness(), *self._symmetry(trial, 1), *trial.symmetric_tensors()]
-            if self.subject.takes_batches and not training:
+            if self.model.takes_batches and not training:
                 found += trial.batch_independence(briefly=self._work(sized) > SINGLE_WORK)
             if remaining and self._is_rounding(trial, found):
                 factor = 0.6
@@ -188,9 +192,9 @@ class Schedule:
         """A smaller trial at another size, where an output may well be constant, or zero."""
 
         def attempt() -> tuple[Trial, list[Finding]]:
-            trial = Trial(self.subject, self._draw(sized, OTHER_SIZES), beside=self.first)
+            trial = Trial(self.model, self._draw(sized, OTHER_SIZES), beside=self.first)
             found = [trial.finiteness(), *self._symmetry(trial, OTHER_SIZES)]
-            if self.subject.takes_batches and not self.subject.module.training:
+            if self.model.takes_batches and not self.model.module.training:
                 found += trial.batch_independence(briefly=True)
             return trial, [*found, *trial.symmetric_tensors()]
 
@@ -204,7 +208,7 @@ class Schedule:
             self.notes.append(note)
             if trial.mode == "training":
                 return list(trial.symmetry(whole_product(batch)))
-            trial = Trial(self.subject, batch.sample(0), beside=trial)
+            trial = Trial(self.model, batch.sample(0), beside=trial)
         return list(trial.symmetry(generators_and_product(trial.batch)))
 
     def settled(self, attempt: Attempt) -> list[Finding]:
@@ -213,7 +217,7 @@ class Schedule:
             trial, found = attempt()
             if not (remaining and self._is_rounding(trial, found)):
                 break
-            self.set_up(self.subject.module.training, 0.6)
+            self.set_up(self.model.module.training, 0.6)
         return found
 
     def _is_rounding(self, trial: Trial, found: list[Finding]) -> bool:
@@ -221,7 +225,7 @@ class Schedule:
         worst = max((f.error or math.inf for f in found if not f.holds), default=0.0)
         if not (self.redraw and 0 < worst < LARGEST_ROUNDING):
             return False
-        return self.subject.tolerance > TOLERANCE or worst < 10 * trial.rounding()
+        return self.model.tolerance > TOLERANCE or worst < 10 * trial.rounding()
 
     def _with_noise(self, sized: Blueprint) -> list[Finding]:
         """Dropout is exact only in distribution, so it gets a statistical test of its own."""
@@ -234,7 +238,7 @@ class Schedule:
         if LEAST_COPIES * self._work(sized) > NOISE_WORK:
             self.notes.append("the grids are too large to test the random numbers of training mode")
             return []
-        self.subject.module.train()
+        self.model.module.train()
         for norm in self.lone_norms:
             norm.eval()
         affordable = max(8 * self._affordable(sized), LEAST_COPIES)
@@ -242,7 +246,7 @@ class Schedule:
         at_once = min(copies, max(int(SINGLE_WORK / (self._work(sized) or 1)), 2))
         findings: list[Finding] = []
         for _ in range(affordable // copies):  # one sample may hide a fault, as along an axis
-            findings += symmetry_in_distribution(self.subject, sized, copies, at_once)
+            findings += symmetry_in_distribution(self.model, sized, copies, at_once)
         if not findings:
             self.notes.append("the random numbers of training mode could not be tested")
         return findings

@@ -26,11 +26,11 @@ class Shrinker:
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        case.subject.restore(case.state)
+        case.model.restore(case.state)
         self.kind, self.error = case.outcome()
         self.least = max(FADING * self.error, case.tolerance)
         self.fails = self.error > case.tolerance
-        affordable = int(WORK / costs.work(case.subject, case.batch.blueprint))
+        affordable = int(WORK / costs.work(case.model, case.batch.blueprint))
         # A try with a past copies the module twice.
         self.tries = min(max(affordable, TRIES[0]), TRIES[1] // 4 if case.past else TRIES[1])
 
@@ -70,7 +70,7 @@ class Shrinker:
 
     def _smaller_grids(self) -> None:
         """A canvas needs its size."""
-        declared = self.case.subject.blueprint
+        declared = self.case.model.blueprint
         for name, grid in () if self.case.canvas else declared.any_size_grids.items():
             unit = sizes.side_unit(declared, name)
             for axis in range(grid.dimensions):
@@ -129,7 +129,7 @@ def _without(batch: Batch, rows: str | None, dropped: Tensor) -> dict[str | None
         if any(spectrum.edges == name for spectrum in blueprint.spectra):
             pairs = ends.amin(0) * batch.count(edges.source) + ends.amax(0)
             gone[name] = torch.isin(pairs, pairs[gone[name]])
-    return {name: (~marks).nonzero()[:, 0] for name, marks in gone.items()}
+    return {name: (~mask).nonzero()[:, 0] for name, mask in gone.items()}
 
 
 def _cropped(batch: Batch, grid: str, shape: list[int]) -> Batch:
@@ -146,10 +146,10 @@ def _cropped(batch: Batch, grid: str, shape: list[int]) -> Batch:
 
 def _is_valid(case: Case) -> bool:
     """Whether the checker might have drawn it for this module."""
-    batch, subject = case.batch, case.subject
+    batch, model = case.batch, case.model
     if not case.action.on_rows(None, batch.sample_of(None)).numel():
         return False
-    for name in () if subject.sees_empties else batch.parents:
+    for name in () if model.sees_empties else batch.parents:
         within = batch.blueprint.sets[name].within
         if len(batch.parents[name].unique()) < batch.count(within):
             return False

@@ -6,7 +6,7 @@ from torch import Tensor
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar
 from gdldsl.blueprint.parts import Domains, Part, Typed
 from gdldsl.check import measures
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.harness.recording import watch_stages
 from gdldsl.check.samples import families, reach
 from gdldsl.check.samples.actions import Action, Motion
@@ -19,29 +19,29 @@ class Undecided(Exception):
     """A stage may or may not be broken, so no later one can be called the first."""
 
 
-def first_non_finite(subject: Subject, batch: Batch) -> str | None:
-    for (stage, part), values in _parts(subject, batch).items():
+def first_non_finite(model: ModelUnderTest, batch: Batch) -> str | None:
+    for (stage, part), values in _parts(model, batch).items():
         if measures.non_finite(values, *part.contents).any():
             return stage
     return None
 
 
 def first_broken(
-    subject: Subject, batch: Batch, action: Action, bare: bool, canvas: Canvas | None
+    model: ModelUnderTest, batch: Batch, action: Action, bare: bool, canvas: Canvas | None
 ) -> str | None:
     """The first stage whose result does not follow `action`, if one can be seen not to.
 
     Raises Undecided.
     """
     features_stay = action.keeps_features
-    tolerance = subject.tolerance_for(action)
+    tolerance = model.tolerance_for(action)
     # Vectors and tensors among the features move by a linear map, which need not be orthogonal.
     is_fitted = not features_stay and families.is_geometric(batch.blueprint)
-    before = _parts(subject, batch)
+    before = _parts(model, batch)
     if is_fitted and not canvas:
-        batch, action = fitting.enlarged(subject, batch, action, before.values())
-        before = _parts(subject, batch)
-    after = _parts(subject, action.on_batch(batch), bare)
+        batch, action = fitting.enlarged(model, batch, action, before.values())
+        before = _parts(model, batch)
+    after = _parts(model, action.on_batch(batch), bare)
     for key, values in before.items():
         stage, part = key
         if key not in after or not (is_fitted or _is_orthogonal(action, part)):
@@ -51,35 +51,37 @@ def first_broken(
         moved = _moved_elements(batch.blueprint.lookup, action, part, values, canvas)
         if moved is None:
             return stage
-        found, (expected, marks) = after[key], moved
+        found, (expected, mask) = after[key], moved
         if found.shape != expected.shape:
             return stage
         scale = measures.magnitude(values)
         if scale < measures.NOISE:
             continue
         if features_stay:
-            follows = _agree(found, expected, marks, scale * tolerance)
+            follows = _agree(found, expected, mask, scale * tolerance)
         else:
             invariants = _invariants(found / scale), _invariants(expected / scale)
-            follows = _agree(*invariants, marks, measures.magnitude(invariants[1]) * tolerance)
+            follows = _agree(*invariants, mask, measures.magnitude(invariants[1]) * tolerance)
         if is_fitted and not follows:
             if not fitting.has_enough_rows(expected):
                 raise Undecided(f"stage `{stage}` has too many features to tell if it breaks")
             image = fitting.nearest_image(expected, found)
-            follows = _agree(found, image, marks, scale * tolerance)
+            follows = _agree(found, image, mask, scale * tolerance)
         if not follows:
             return stage
     return None
 
 
-def _agree(found: Tensor, expected: Tensor, marks: Tensor, most: float) -> bool:
-    return measures.agree(found.where(marks, 0.0), expected.where(marks, 0.0), most)
+def _agree(found: Tensor, expected: Tensor, mask: Tensor, most: float) -> bool:
+    return measures.agree(found.where(mask, 0.0), expected.where(mask, 0.0), most)
 
 
-def _parts(subject: Subject, batch: Batch, bare: bool = False) -> dict[tuple[str, Part], Tensor]:
+def _parts(
+    model: ModelUnderTest, batch: Batch, bare: bool = False
+) -> dict[tuple[str, Part], Tensor]:
     """The stages' results, but for those whose cells are no subsampling of their grid."""
-    domains, states, found = batch.blueprint.lookup, watch_stages(subject, batch, bare)[0], {}
-    for stage in (stage for stage in subject.blueprint.stages if stage.name in states):
+    domains, states, found = batch.blueprint.lookup, watch_stages(model, batch, bare)[0], {}
+    for stage in (stage for stage in model.blueprint.stages if stage.name in states):
         for site, values in zip(stage.built, states[stage.name], strict=True):
             part = next(part for part in stage.parts if part.site == site)
             if not domains.grid_of(site) or reach.strides(domains, part, values.shape):
@@ -92,7 +94,7 @@ def _moved_elements(
 ) -> tuple[Tensor, Tensor] | None:
     """Moves each element to its new place, and leaves its features as they are.
 
-    It also marks the elements to compare. There is no result if a shift falls between the cells.
+    With a mask of the elements to compare. None if a shift falls between the cells.
     """
     values = action.on_rows(part.site.rows, values)
     for step in action.steps:
@@ -100,7 +102,7 @@ def _moved_elements(
             for dim, name in enumerate(part.site.axes, start=1):
                 if name == step.domain:
                     values = values.index_select(dim, step.source)
-    marks = torch.tensor(True)
+    mask = torch.tensor(True)
     for dim, grid in enumerate(part.site.axes, start=1):
         if grid != domains.grid_of(part.site):
             continue
@@ -112,8 +114,8 @@ def _moved_elements(
         values = values.flatten(dim, dim + len(shape) - 1)
         if canvas and grid in canvas.frames:
             cells = canvas.cells(action, grid, shape, stride)
-            marks = marks & cells.reshape(-1, *[1] * (values.ndim - dim - 1))
-    return values, marks
+            mask = mask & cells.reshape(-1, *[1] * (values.ndim - dim - 1))
+    return values, mask
 
 
 def _has_logits_of(canvas: Canvas, part: Part) -> bool:

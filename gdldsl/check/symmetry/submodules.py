@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gdldsl.check import measures
 from gdldsl.check.harness.cases import Case
-from gdldsl.check.harness.recording import Call, watch_submodules
+from gdldsl.check.harness.recording import ModuleCall, watch_submodules
 from gdldsl.check.samples.actions import Action, Motion
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import grid_names
@@ -25,9 +25,9 @@ Judge = Callable[[Tensor, Tensor], Follows]
 
 def first_broken(case: Case) -> tuple[str | None, str | None]:
     """A submodule's path, or else in words what is known of the place."""
-    if not any(case.subject.module.children()):
+    if not any(case.model.module.children()):
         return None, None
-    first, second = case.subjects()
+    first, second = case.models()
     batch, action = case.batch, case.action
     if case.scale is None:
         calls = watch_submodules(second, batch, case.bare)
@@ -43,7 +43,7 @@ def first_broken(case: Case) -> tuple[str | None, str | None]:
     return _within(before, after, _Judge(case, batch, action))
 
 
-def _within(before: Call, after: Call, judge: Judge) -> tuple[str | None, str | None]:
+def _within(before: ModuleCall, after: ModuleCall, judge: Judge) -> tuple[str | None, str | None]:
     """The place of the fault in a call whose inputs follow and whose outputs do not."""
 
     def verdict(old: list[Tensor] | None, new: list[Tensor] | None) -> Follows:
@@ -79,7 +79,7 @@ def _is_finite(before: Tensor, after: Tensor) -> bool:
     return bool((after < math.inf).all())
 
 
-def _flat_results(call: Call, batch: Batch) -> Iterator[Tensor]:
+def _flat_results(call: ModuleCall, batch: Batch) -> Iterator[Tensor]:
     """Those without cells, which only more samples give more rows."""
     for child in call.children:
         flat = (v for v in child.outputs or [] if v.ndim == 2 or not grid_names(batch.blueprint))

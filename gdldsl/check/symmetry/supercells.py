@@ -37,7 +37,7 @@ def doubled_cell(trial: Trial) -> Iterator[Finding]:
     vectors = batch.fields[cell].clone()
     vectors[:, 0] *= 2
     moved = doubled.fields[points] + steps.reshape(doubled.fields[points].shape)
-    found = trial.subject(doubled.with_fields({points: moved, cell: vectors}))
+    found = trial.model(doubled.with_fields({points: moved, cell: vectors}))
 
     powers = _powers(blueprint, atoms)
     for output in blueprint.outputs:
@@ -50,7 +50,7 @@ def doubled_cell(trial: Trial) -> Iterator[Finding]:
             expected, factors = expected[rows], factors[owners[rows]]
         expected = expected * factors.reshape(-1, *[1] * (expected.ndim - 1))
         error = measures.relative_error(found[name], expected, trial.scales[name])[0]
-        yield Finding("supercell", error <= trial.subject.tolerance, NAME, error, name, trial.mode)
+        yield Finding("supercell", error <= trial.model.tolerance, NAME, error, name, trial.mode)
 
 
 def _powers(blueprint: Blueprint, atoms: str) -> dict[str, int | None]:

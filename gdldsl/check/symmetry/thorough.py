@@ -19,7 +19,7 @@ from gdldsl.check.samples.generators import generators, random_product
 from gdldsl.check.symmetry import bulk, crashes, numerics
 from gdldsl.check.symmetry.history import history_independence
 from gdldsl.check.symmetry.report import Finding
-from gdldsl.check.symmetry.schedule import Schedule
+from gdldsl.check.symmetry.schedule import TrialSchedule
 from gdldsl.check.symmetry.supercells import doubled_cell
 from gdldsl.check.symmetry.trial import Trial
 
@@ -37,24 +37,24 @@ LEEWAY = 4  # by which the measured work may pass the estimate before samples ar
 class Thorough:
     """Runs before, between and after the two modes of `schedule`, with its weights."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self.subject, self.notes = schedule, schedule.subject, schedule.notes
+    def __init__(self, schedule: TrialSchedule) -> None:
+        self.schedule, self.model, self.notes = schedule, schedule.model, schedule.notes
         self.warnings: list[Finding] = []
         self.bulk: bulk.Bulk | None = None  # drawn in evaluation mode, for both
 
     def before_any_call(self) -> list[Finding]:
-        subject = self.subject
+        model = self.model
         try:
-            subject.pristine = copy.deepcopy(subject.module)
+            model.pristine = copy.deepcopy(model.module)
         except Exception as failure:
             self.notes.append(f"stale caches were not tested, for a copy gave {describe(failure)}")
             return []
         self.schedule.set_up(False, 1.0)
         for sized in [*self.schedule.sizes, *self.schedule.spare_sizes]:
-            is_cheap = subject.takes_batches and costs.affordable_samples(subject, sized) >= 1
+            is_cheap = model.takes_batches and costs.affordable_samples(model, sized) >= 1
             with suppress(CallFailed):
                 batch = draws.draw_batch(sized, draws.ORDINARY, 4 if is_cheap else 1)
-                return list(history_independence(subject, batch, self.schedule.is_generated))
+                return list(history_independence(model, batch, self.schedule.is_generated))
         return []
 
     def in_evaluation(self, so_far: Sequence[Finding]) -> list[Finding]:
@@ -62,7 +62,7 @@ class Thorough:
         first = self.schedule.first
         if not (first and _hold(so_far)):
             return []
-        sized, subject = first.blueprint, self.subject
+        sized, model = first.blueprint, self.model
         findings: list[Finding] = []
         work = self._measured_work(sized)
         for draw in self._further_inputs(sized, work):
@@ -75,38 +75,38 @@ class Thorough:
             findings += self._tried(draw, doubled_cell)
         with suppress(CallFailed):
             batch = draws.draw_batch(sized, draws.ORDINARY, 3)
-            self.warnings += numerics.far_from_the_origin(subject, batch)
+            self.warnings += numerics.far_from_the_origin(model, batch)
         if self.schedule.is_generated and _hold(findings):
             with suppress(CallFailed):
                 findings += self._fast_paths(sized)
         return findings
 
     def in_training(self, so_far: Sequence[Finding]) -> list[Finding]:
-        first, subject = self.schedule.first, self.subject
+        first, model = self.schedule.first, self.model
         if not (first and _hold(so_far)):
             return []
         sized = first.blueprint
         self.schedule.set_up(not self.schedule.has_other_noise, 1.0, redraw=False)
-        if costs.work(subject, sized) > DERIVATIVE_WORK:
+        if costs.work(model, sized) > DERIVATIVE_WORK:
             self.notes.append("a sample costs too much to test the derivatives")
         else:
             with suppress(CallFailed):
-                batch = draws.draw_mixture(sized, 2, subject.sees_empties)
-                self.warnings += numerics.finite_derivatives(subject, batch)
-                if subject.module.training:  # some layers freeze their weights otherwise
-                    self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
+                batch = draws.draw_mixture(sized, 2, model.sees_empties)
+                self.warnings += numerics.finite_derivatives(model, batch)
+                if model.module.training:  # some layers freeze their weights otherwise
+                    self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
         findings = self._large_step(self.bulk) if self.bulk else []
         return findings + (self._with_statistics(sized) if self.schedule.redraw else [])
 
     def _work(self, sized: Blueprint) -> float:
-        return costs.work(self.subject, sized) * (SEARCH_FACTOR if sized.searches else 1)
+        return costs.work(self.model, sized) * (SEARCH_FACTOR if sized.searches else 1)
 
     def _measured_work(self, sized: Blueprint) -> float:
         """Tensor products can cost 100 times the estimate, which only their weights go into."""
         work = self._work(sized)
         if work >= ROUND_WORK:
             return work
-        return max(work, costs.sample_growth(self.subject, sized) / LEEWAY)
+        return max(work, costs.sample_growth(self.model, sized) / LEEWAY)
 
     def _further_inputs(self, sized: Blueprint, measured: float) -> Iterator[Callable[[], Batch]]:
         """The estimate says which kinds there are, and the `measured` work only how many."""
@@ -142,11 +142,11 @@ class Thorough:
 
     def _fast_paths(self, sized: Blueprint) -> list[Finding]:
         """The derivatives where expanded weights are kept, and the tuned kernels."""
-        subject = self.subject
+        model = self.model
         # An output that is a derivative has none of its own in evaluation mode.
-        if not sized.has_derivatives and costs.work(subject, sized) <= DERIVATIVE_WORK:
-            self.warnings += numerics.right_derivatives(subject, draws.draw_few(sized, 1))
-        self.bulk = copies = bulk.draw(subject, sized)
+        if not sized.has_derivatives and costs.work(model, sized) <= DERIVATIVE_WORK:
+            self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
+        self.bulk = copies = bulk.draw(model, sized)
         if copies is None:
             self.notes.append("a very large batch costs too much to test")
             return []
@@ -157,9 +157,9 @@ class Thorough:
 
     def _large_step(self, copies: bulk.Bulk) -> list[Finding]:
         try:
-            finding = copies.same_step(self.subject)
+            finding = copies.same_step(self.model)
         except CallFailed as failure:
-            return [replace(crashes.raised(self.subject, failure), sample=bulk.NAME)]
+            return [replace(crashes.raised(self.model, failure), sample=bulk.NAME)]
         if finding.property != "right derivatives":
             return [finding]
         self.warnings += [] if finding.holds else [finding]
@@ -180,23 +180,23 @@ class Thorough:
 
     def _with_statistics(self, sized: Blueprint) -> list[Finding]:
         """What a module learns of its data without gradients must keep the symmetry too."""
-        subject = self.subject
-        if not any(buffer.is_floating_point() for buffer in subject.module.buffers()):
+        model = self.model
+        if not any(buffer.is_floating_point() for buffer in model.module.buffers()):
             return []
         self.schedule.set_up(True, 1.0, redraw=False)
-        before = [buffer.clone() for buffer in subject.module.buffers()]
+        before = [buffer.clone() for buffer in model.module.buffers()]
         with suppress(CallFailed):
-            subject.update_buffers(draws.draw_few(sized, 2))
-        if all(map(torch.equal, before, subject.module.buffers())):
+            model.update_buffers(draws.draw_few(sized, 2))
+        if all(map(torch.equal, before, model.module.buffers())):
             return []
-        subject.module.eval()
+        model.module.eval()
         findings = self._tried(partial(draws.draw_few, sized, 2), self._each_move, settle=False)
         detail = "once training mode has updated its buffers"
         return [f if f.holds else replace(f, detail=f.detail or detail) for f in findings]
 
     def _each_move(self, trial: Trial) -> Iterable[Finding]:
         findings = _one_product(trial)
-        if self.subject.takes_batches and trial.batch.count(None) > 1:
+        if self.model.takes_batches and trial.batch.count(None) > 1:
             findings += trial.alone(0)
         return findings
 
@@ -211,7 +211,7 @@ class Thorough:
         size = sizes.spelling(batch.blueprint, schedule.declared.any_size_grids) or None
 
         def attempt() -> tuple[Trial, list[Finding]]:
-            trial = Trial(self.subject, batch, beside=schedule.first)
+            trial = Trial(self.model, batch, beside=schedule.first)
             return trial, [trial.finiteness(), *test(trial)]
 
         try:
@@ -220,8 +220,8 @@ class Thorough:
             if size and failure.is_refusal and size not in schedule.tested:
                 schedule.refused.append(size)
                 return []
-            case = Case(self.subject, self.subject.state(), batch)
-            finding = crashes.raised(self.subject, failure)
+            case = Case(self.model, self.model.state(), batch)
+            finding = crashes.raised(self.model, failure)
             return [replace(finding, sample=batch.kinds[-1], size=size, case=case)]
         schedule.tested += [size] if size else []
         return [replace(finding, size=size) for finding in findings]

@@ -10,7 +10,7 @@ import torch
 
 from gdldsl.check import measures
 from gdldsl.check.harness.cases import Case, compared
-from gdldsl.check.harness.model_under_test import CallFailed, Outputs, State, Subject
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs, State
 from gdldsl.check.harness.weights import kept
 from gdldsl.check.samples import draws, families
 from gdldsl.check.samples.actions import Action, Rows
@@ -35,16 +35,16 @@ class Trial:
 
     def __init__(
         self,
-        subject: Subject,
+        model: ModelUnderTest,
         batch: Batch,
         canvas: Canvas | None = None,
         beside: "Trial | None" = None,
     ) -> None:
-        self.subject, self.batch, self.blueprint = subject, batch, batch.blueprint
-        self.canvas, self.mode = canvas, subject.mode
-        random_state = subject.random_state()
-        self.reference = subject(batch)
-        self.is_random = not torch.equal(random_state, subject.random_state())
+        self.model, self.batch, self.blueprint = model, batch, batch.blueprint
+        self.canvas, self.mode = canvas, model.mode
+        random_state = model.random_state()
+        self.reference = model(batch)
+        self.is_random = not torch.equal(random_state, model.random_state())
         self.scales: dict[str, float] = {
             name: measures.magnitude(v) for name, v in self.reference.items()
         }
@@ -55,7 +55,7 @@ class Trial:
 
     @cached_property
     def state(self) -> State:
-        return self.subject.state()
+        return self.model.state()
 
     def finiteness(self) -> Finding:
         return self._non_finite(self.batch, self.reference) or Finding("finite output", True)
@@ -76,7 +76,7 @@ class Trial:
         """The outputs that are the same on `other`, a batch of the same shapes."""
         return [
             name
-            for name, values in self.subject(other).items()
+            for name, values in self.model(other).items()
             if measures.relative_error(values, self.reference[name], self.scales[name])[0]
             <= measures.LEAST_VARIATION
         ]
@@ -91,7 +91,7 @@ class Trial:
             name, values = output.name, self.reference[output.name]
             expected = symmetrized(self.blueprint.lookup, output, values)
             error, _ = measures.relative_error(values, expected, self.scales[name])
-            holds = error <= self.subject.tolerance
+            holds = error <= self.model.tolerance
             yield Finding("symmetric tensor", holds, None, error, name, self.mode)
 
     def batch_independence(self, briefly: bool) -> Iterator[Finding]:
@@ -99,14 +99,14 @@ class Trial:
         batch = self.batch
         if not briefly:
             orders = {rows: torch.randperm(batch.count(rows)) for rows in batch.row_domains}
-            if self.subject.needs_sorted:
+            if self.model.needs_sorted:
                 yield from self.apart("samples reordered", batch.rows_in(orders[None]))
             else:
                 yield from self.apart("samples reordered and interleaved", orders)
         for style in RUN_ALONE[:1] if briefly else RUN_ALONE:
             if style.name in batch.kinds:
                 yield from self.alone(batch.kinds.index(style.name))
-        if self.subject.optional and self.blueprint.sets and not briefly:
+        if self.model.optional and self.blueprint.sets and not briefly:
             yield from self.apart("a sample without `_batch`", batch.rows_of(1), bare=True)
 
     def alone(self, sample: int) -> Iterator[Finding]:
@@ -122,13 +122,13 @@ class Trial:
         A continuous move rounds the inputs too, so there they change as well.
         """
         changes = []
-        weights = [p.detach() for p in self.subject.module.parameters() if p.is_floating_point()]
+        weights = [p.detach() for p in self.model.module.parameters() if p.is_floating_point()]
         is_rounded = families.is_geometric(self.blueprint)
         for _ in range(3):  # one disturbance may happen to cancel
             with kept(weights):
                 for weight in weights:
                     weight.mul_(1 + 1e-14 * torch.randn_like(weight))
-                outputs = self.subject(_disturbed(self.batch) if is_rounded else self.batch)
+                outputs = self.model(_disturbed(self.batch) if is_rounded else self.batch)
             for name, values in outputs.items():
                 change, _ = measures.relative_error(values, self.reference[name], self.scales[name])
                 changes.append(change)
@@ -137,13 +137,13 @@ class Trial:
     def _compare(self, about: Property, action: Action, bare: bool = False) -> Iterator[Finding]:
         moved = action.on_batch(self.batch)
         try:
-            outputs = self.subject(moved, bare)
+            outputs = self.model(moved, bare)
         except CallFailed as failure:
             if failure.is_refusal and moved.blueprint.domains != self.blueprint.domains:
                 raise  # of the turned shape, which is a size like any other
             sample = moved.kinds[0] if moved.count(None) == 1 else None
             finding = Finding(about, False, action.name, mode=self.mode, sample=sample)
-            case = Case(self.subject, self.state, moved, bare=bare)
+            case = Case(self.model, self.state, moved, bare=bare)
             yield replace(finding, detail=str(failure), case=case)
             return
         if fault := self._non_finite(moved, outputs):
@@ -160,7 +160,7 @@ class Trial:
             found, expected = compared(self.batch, action, output, *images)
             error, row = measures.relative_error(found, expected, self.scales[name])
             sample = moved.kinds[moved.sample_of(output.site.rows)[row]] if error else None
-            holds = error <= self.subject.tolerance_for(action)
+            holds = error <= self.model.tolerance_for(action)
             findings.append(Finding(about, holds, action.name, error, name, self.mode, sample))
         if findings:
             worst = max(findings, key=lambda finding: finding.error or 0.0)
@@ -170,18 +170,18 @@ class Trial:
         if self.is_random:
             return replace(failure, detail="`forward` draws random numbers")
         size = self.scales[failure.output or ""]
-        case = Case(self.subject, self.state, self.batch, failure.output, size, action, bare)
+        case = Case(self.model, self.state, self.batch, failure.output, size, action, bare)
         failure = replace(failure, case=replace(case, canvas=self.canvas))
         if FLOAT32_ROUNDING[0] < (failure.error or 0.0) < FLOAT32_ROUNDING[1]:
             failure = replace(failure, detail="about the rounding of a float32 constant or cast")
         if size < NEARLY_ZERO:
             detail = f"the output is at most {size:.0e}, so it may be a zero and its rounding"
             failure = replace(failure, detail=detail)
-        modules, stage = self.subject.stage_modules(), None
+        modules, stage = self.model.stage_modules(), None
         if modules:
             try:
                 with suppress(CallFailed):
-                    stage = stages.first_broken(self.subject, self.batch, action, bare, self.canvas)
+                    stage = stages.first_broken(self.model, self.batch, action, bare, self.canvas)
             except stages.Undecided as reason:
                 return replace(failure, detail=failure.detail or str(reason))
         # Inner products miss a wrong sign or orientation, which only the output's type defines.
@@ -193,12 +193,12 @@ class Trial:
 
     def _non_finite(self, batch: Batch, outputs: Outputs) -> Finding | None:
         for output in self.blueprint.outputs:
-            marks = measures.non_finite(outputs[output.name], output.typed)
-            if marks.any():
-                row = measures.worst_row(marks.double())[1]
+            mask = measures.non_finite(outputs[output.name], output.typed)
+            if mask.any():
+                row = measures.worst_row(mask.double())[1]
                 stage = None
                 with suppress(CallFailed):
-                    stage = stages.first_non_finite(self.subject, batch)
+                    stage = stages.first_non_finite(self.model, batch)
                 return Finding(
                     "finite output",
                     False,
@@ -207,7 +207,7 @@ class Trial:
                     sample=batch.kinds[batch.sample_of(output.site.rows)[row]],
                     stage=stage,
                     detail="NaN or infinity",
-                    case=Case(self.subject, self.state, batch, output.name),
+                    case=Case(self.model, self.state, batch, output.name),
                 )
         return None
 

@@ -47,5 +47,5 @@ class Lines:
         return error(Code.DATA_FORMAT, message, span, remedy)
 
     def check_end(self, what: str) -> None:
-        for _ in self:
+        if next(iter(self), None):
             raise self.fault(f"the file goes on after {what}", "correct the counts above")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.arrays import Array
+from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, how_to_bind, sources
 from gdldsl.data.formats.tables.values import UNKNOWN, spelling_among, to_positions
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -40,7 +40,8 @@ class Properties:
             )
             is_bad, remedy = read == UNKNOWN, f"the declared values are {listing(field.classes)}"
             read[is_missing] = NO_CLASS
-        for row, column in np.argwhere(is_bad & ~is_missing)[:1]:
+        if at := first_true(is_bad & ~is_missing):
+            row, column = at
             found = f"{self.noun} {row} (from 0) has {values[row, column]:g}"
             raise Refusal(Code.DATA_VALUE, f"{found}, which is no value of `{field.name}`", remedy)
         return read.astype(field.stored_type).reshape(len(values), *field.shape)

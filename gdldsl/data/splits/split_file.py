@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field, StrictInt, TypeAdapter, ValidationError
 
+from gdldsl.data.arrays import first_true
 from gdldsl.data.dataset import Dataset, Selection
 from gdldsl.data.formats.npz.masks import select, split_domain
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
@@ -35,14 +36,15 @@ def read_split_file(path: Path, dataset: Dataset) -> list[list[Selection]]:
         inner = fold.model_selection[0]
         masks = {}
         for role, listed in (*inner, ("test", fold.test)):
-            for index in (index for index in listed if not 0 <= index < size):
-                message = f"`{role}` of fold {number} has the index {index}"
-                raise _fault(path, message, f"indices into this data run from 0 to {size - 1}")
+            for index in listed:
+                if not 0 <= index < size:
+                    message = f"`{role}` of fold {number} has the index {index}"
+                    raise _fault(path, message, f"indices into this data run from 0 to {size - 1}")
             masks[role] = np.zeros(size, dtype=bool)
             masks[role][listed] = True
         for first, second in combinations(masks, 2):
-            for index in np.flatnonzero(masks[first] & masks[second]).tolist():
-                message = f"fold {number} has the index {index} in both `{first}` and `{second}`"
+            if at := first_true(masks[first] & masks[second]):
+                message = f"fold {number} has the index {at[0]} in both `{first}` and `{second}`"
                 raise _fault(path, message, "give each index one role at most")
         folds.append([select(dataset, dataset.outputs, mask) for mask in masks.values()])
     return folds

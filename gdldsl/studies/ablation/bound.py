@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import NO_CLASS
 from gdldsl.studies.ablation.inequalities import catoni, upper_mean
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
 from gdldsl.training.step import trainable
 
@@ -32,7 +32,7 @@ LENGTHS = (0.0, 0.25, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
-class Bound:
+class ErrorBound:
     error: float  # of the posterior's classifier, with probability 1 - delta
     delta: float
     empirical: float  # an upper bound on its error on the samples, from the draws
@@ -75,7 +75,9 @@ class Gaussian:
         return _flat(list(slopes)) * self.noise * self.sizes
 
 
-def certify(gaussian: Gaussian, valid: Feed, unseen: Feed, random: np.random.Generator) -> Bound:
+def certify(
+    gaussian: Gaussian, valid: Feed, unseen: Feed, random: np.random.Generator
+) -> ErrorBound:
     """Fits the posterior to `unseen`, which must be independent of the model and of `valid`."""
     count = len(unseen.samples)
     gaussian.draw(noisy=False)
@@ -95,11 +97,16 @@ def certify(gaussian: Gaussian, valid: Feed, unseen: Feed, random: np.random.Gen
     empirical = upper_mean(np.array(draws), DELTA_OF_DRAWS)
     error, beta = catoni(empirical, gaussian.kl, count, DELTA)
     delta, guess = DELTA + DELTA_OF_DRAWS, _guessing_error(unseen)
-    return Bound(min(error, 1), delta, empirical, gaussian.kl, beta, count, gaussian.noise, guess)
+    return ErrorBound(
+        min(error, 1), delta, empirical, gaussian.kl, beta, count, gaussian.noise, guess
+    )
 
 
 def by_sample(
-    feed: Feed, batch: Batch, results: dict[str, Tensor], loss: Callable[[Tensor, Tensor], Tensor]
+    feed: Feed,
+    batch: DeviceBatch,
+    results: dict[str, Tensor],
+    loss: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
     """The sum over the batch's samples of the mean `loss` of their known class targets."""
     totals, counts, owners = [], [], []

@@ -13,7 +13,7 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.check.orbits.factors import Factors
-from gdldsl.check.orbits.spaces import Motions
+from gdldsl.check.orbits.spaces import SpaceGroup
 from gdldsl.check.samples.actions import Action, CellMotion, Motion, Step
 from gdldsl.check.samples.generators import exact_actions
 from gdldsl.data.arrays import Array
@@ -135,7 +135,9 @@ class Moves:
             )
             yield CellMotion(name, tuple(range(len(sides))), by=tuple((step * counts).tolist()))
 
-    def _on_space(self, name: str, motions: Motions, random: np.random.Generator) -> Iterator[Step]:
+    def _on_space(
+        self, name: str, motions: SpaceGroup, random: np.random.Generator
+    ) -> Iterator[Step]:
         if len(motions.flows):
             matrix = np.eye(motions.size)
             for flow in [*motions.flows] * FLOW_ROUNDS:
@@ -178,7 +180,7 @@ def _extent(dataset: Dataset, space: str) -> float:
     return max((3**0.5 * float(dataset.dense(f.name).std()) for f in fields), default=0.0)
 
 
-def _on_lattice(offset: Array, motions: Motions) -> Array:
+def _on_lattice(offset: Array, motions: SpaceGroup) -> Array:
     """A lattice vector near `offset`, as a whole combination of the lattice's steps."""
     return np.round(np.linalg.lstsq(motions.steps.T, offset, rcond=None)[0]) @ motions.steps
 

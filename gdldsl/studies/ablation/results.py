@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
-from gdldsl.studies.ablation.bound import Bound
+from gdldsl.studies.ablation.bound import ErrorBound
 from gdldsl.training.objectives import Metrics
 from gdldsl.wording import as_json, table
 
@@ -13,7 +13,7 @@ PARTS = {"test": "on the test set", "moved": "on the test set, moved by the grou
 
 
 @dataclass(frozen=True)
-class Run:
+class VariantRun:
     variant: str
     size: int
     seed: int
@@ -27,7 +27,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Certificate:
-    bound: Bound
+    bound: ErrorBound
     gap: float  # an estimate; 0 for what is symmetrized already
 
 
@@ -35,7 +35,7 @@ class Certificate:
 class Ablation:
     model: str
     seconds: float
-    runs: tuple[Run, ...]
+    runs: tuple[VariantRun, ...]
     certificates: dict[str, Certificate]
     notes: tuple[str, ...]
 
@@ -85,7 +85,7 @@ class Ablation:
         rows = [
             [
                 variant,
-                f"{each.bound.error:.1%}" + " (vacuous)" * each.bound.is_vacuous,
+                f"{each.bound.error:.1%}" + (" (vacuous)" if each.bound.is_vacuous else ""),
                 f"{each.bound.empirical:.1%}",
                 f"{each.bound.kl:.1f}",
                 f"{each.gap:.1f}",

@@ -20,7 +20,7 @@ from gdldsl.studies.ablation import splitting
 from gdldsl.studies.ablation.bound import Gaussian, certify
 from gdldsl.studies.ablation.gap import symmetrization_gap
 from gdldsl.studies.ablation.moves import Moves
-from gdldsl.studies.ablation.results import VARIANTS, Ablation, Certificate, Run
+from gdldsl.studies.ablation.results import VARIANTS, Ablation, Certificate, VariantRun
 from gdldsl.studies.ablation.splitting import Split, subset
 from gdldsl.studies.ablation.timed import Effort, train_for
 from gdldsl.studies.ablation.twin import Twin
@@ -43,7 +43,7 @@ FEWEST_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class StudyPlan:
     seconds: float
     seeds: Sequence[int]
     sizes: Sequence[int] = ()  # by default a few, up to all the training data
@@ -56,7 +56,7 @@ class Study:
     """Building it splits the data, and raises GdlError for what would fail later."""
 
     def __init__(
-        self, compiled: Compiled, twin: Twin, data: Dataset, test: Dataset | None, plan: Plan
+        self, compiled: Compiled, twin: Twin, data: Dataset, test: Dataset | None, plan: StudyPlan
     ) -> None:
         self.compiled, self.twin, self.plan, self.notes = compiled, twin, plan, list(twin.notes)
         if data.num_samples == 1 or isinstance(data, Shards) or isinstance(test, Shards):
@@ -66,7 +66,7 @@ class Study:
         (self.orbit_of,), _ = sample_groups([data])
         orbits = len(np.unique(self.orbit_of))
         self.notes.append(f"{data.num_samples:,} samples lie in {orbits:,} orbits")
-        self.splits = {}
+        self.splits: dict[int, splitting.Split] = {}
         is_drawn = test is None and not states(data, "test")
         for seed in plan.seeds:
             (fold,), notes = split_data(data, test=test, seed=seed)
@@ -96,7 +96,7 @@ class Study:
 
     @float32_arithmetic()
     def run(self, tell: Callable[[str], None]) -> Ablation:
-        """`tell` hears of each training as it ends."""
+        """`tell` is called with each training as it ends."""
         runs = []
         for seed, whole in self.splits.items():
             for size in self.sizes:
@@ -110,7 +110,7 @@ class Study:
         name = self.compiled.blueprint.name
         return Ablation(name, self.plan.seconds, tuple(runs), certificates, tuple(notes))
 
-    def _run(self, variant: str, split: Split, seed: int) -> Run:
+    def _run(self, variant: str, split: Split, seed: int) -> VariantRun:
         model, objectives, effort = self._trained(variant, split, seed)
         tested = subset(self.tests[variant], split.test)
         feeds = self._feed(variant, split.valid), Feed(tested, self.plan.device)
@@ -118,7 +118,9 @@ class Study:
             evaluate(model, f, objectives).metrics for f in (*feeds, self._moved(tested, seed))
         )
         count = sum(weight.numel() for weight in model.parameters())
-        return Run(variant, len(split.train), seed, count, effort.steps, effort.seconds, *metrics)
+        return VariantRun(
+            variant, len(split.train), seed, count, effort.steps, effort.seconds, *metrics
+        )
 
     def _feed(self, variant: str, samples: Array) -> Feed:
         return Feed(subset(self.data[variant], samples), self.plan.device)

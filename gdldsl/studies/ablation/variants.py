@@ -16,7 +16,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Subset
 from gdldsl.data.fields import NO_CLASS
 from gdldsl.studies.ablation.moves import Arguments, Moves, inverse
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 
 MOVES_IN_A_BATCH = 8
@@ -34,7 +34,7 @@ class MovedFeed(Feed):
         count = self.dataset.num_samples
         self._rows = {n: np.bincount(o, minlength=count) for n, o in self.dataset.sample_of.items()}
 
-    def batch(self, samples: Array) -> Batch:
+    def batch(self, samples: Array) -> DeviceBatch:
         batch, moves, blueprint = super().batch(samples), self.moves, self.moves.blueprint
         # Turned oblongs have another shape, and so cannot share a batch with unturned ones.
         is_oblong = any(np.ptp(sides[samples[0]]) for sides in self.dataset.shapes.values())

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.data.arrays import Array
-from gdldsl.studies.transfer.graphs import Graph
+from gdldsl.studies.transfer.graphs import SampledGraph
 
 LEVELS = 4  # sizes, each with four times the nodes of the last
 FEWEST_NODES = 16
@@ -35,7 +35,7 @@ class Demand:
         """Graphs of the kernel k tend to the Laplacian `scale` (1 - k / degree)."""
         return 1.0 if self.is_normalized else self.bound / 4 if self.bound else 2 * self.knee
 
-    def graph(self, pairs: Array, nodes: int, share: float) -> Graph:
+    def graph(self, pairs: Array, nodes: int, share: float) -> SampledGraph:
         """From `pairs` [2, E / 2] that link each node to a `share` of all, on average."""
         weight, mass = 1.0, 1.0
         if self.spectrum and not self.is_normalized:
@@ -45,6 +45,6 @@ class Demand:
             if self.spectrum.weights:
                 weight = ratio * mass
         edges = np.hstack([pairs, pairs[::-1]])
-        return Graph(
+        return SampledGraph(
             edges, np.full(edges.shape[1], weight), np.full(nodes, mass), self.is_normalized
         )

@@ -15,8 +15,8 @@ import numpy as np
 from torch import nn
 
 from gdldsl.data.arrays import Array
+from gdldsl.studies.transfer.graph_model import FilterCall, response
 from gdldsl.studies.transfer.graphs import Continuum, Sampled
-from gdldsl.studies.transfer.subject import Call, response
 
 PROBES = 200  # eigenvalues at which a filter is looked at: so many evenly, as many geometrically
 BASES = 4
@@ -75,7 +75,7 @@ class FilterProbe:
         bandwidth = float(self.space.eigenvalues[:modes].max())
         return {"lipschitz": self.slope, "size": self.size, "modes": modes, "bandwidth": bandwidth}
 
-    def errors(self, sampled: Sampled, calls: Sequence[Call]) -> dict[str, float]:
+    def errors(self, sampled: Sampled, calls: Sequence[FilterCall]) -> dict[str, float]:
         """The Laplacian and consistency errors are the worst over all band-limited signals."""
         space, found = self.space, []
         for call in {call.module: call for call in calls}.values():

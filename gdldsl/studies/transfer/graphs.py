@@ -21,7 +21,7 @@ def norm(values: Array, measure: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Graph:
+class SampledGraph:
     """`edges` [2, E] has both directions. `weights` [E] and `mass` [N] are as a model gets them."""
 
     edges: Array
@@ -123,7 +123,7 @@ class Sampled:
     adjoint of S, keeps norms, and commutes with every pointwise map.
     """
 
-    graph: Graph
+    graph: SampledGraph
     cell_of: Array
     space_measure: Array
 

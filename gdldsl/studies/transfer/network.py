@@ -19,8 +19,8 @@ from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.networks import Affine, Wired
 from gdldsl.runtime.spectral.response import is_filter
 from gdldsl.studies.transfer.filters import Profile
+from gdldsl.studies.transfer.graph_model import ForwardPass, GraphModel
 from gdldsl.studies.transfer.graphs import Continuum, Sampled, norm
-from gdldsl.studies.transfer.subject import Run, Subject
 
 SLOPES = {"silu": 1.0999, "gelu": 1.129}  # the other activations have at most 1
 
@@ -28,12 +28,12 @@ SLOPES = {"silu": 1.0999, "gelu": 1.129}  # the other activations have at most 1
 class NetworkBound:
     """For a chain of stages that filter and activate, or are affine. Else see `obstacle`."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, tested: GraphModel) -> None:
         self.gains: dict[nn.Module, float] = {}  # of all between a filter and the next, or the end
-        self.obstacle = self._follow(subject)
+        self.obstacle = self._follow(tested)
 
-    def _follow(self, subject: Subject) -> str | None:
-        blueprint, earlier = subject.blueprint, None
+    def _follow(self, tested: GraphModel) -> str | None:
+        blueprint, earlier = tested.blueprint, None
         if len(blueprint.outputs) > 1:
             return "the spec has several outputs"
         types = {field.name: field.typed.type for field in blueprint.inputs}
@@ -48,12 +48,12 @@ class NetworkBound:
                 return f"{name} is not a stack of filters and activations"
             if earlier and operation.operands != (earlier,):
                 return f"{name} reads more than the stage before it"
-            if stage.built[0].domains != (subject.nodes,) or len(stage.built) > 1:
+            if stage.built[0].domains != (tested.nodes,) or len(stage.built) > 1:
                 return f"{name} is not on the nodes alone"
             if getattr(operation, "norm", None) in ("layer", "rms"):
                 return f"{name} normalizes its states"
             slope = SLOPES.get(getattr(operation, "activation", None) or "", 1.0)
-            if not self._add(subject.model.get_submodule(attribute(stage.name)), slope):
+            if not self._add(tested.model.get_submodule(attribute(stage.name)), slope):
                 return f"{name} has layers that are neither filters nor dense maps"
             earlier = stage.name
         return None if self.gains else "the model has no filter"
@@ -80,8 +80,8 @@ class NetworkBound:
         self,
         space: Continuum,
         sampled: Sampled,
-        exact: Run,
-        run: Run,
+        exact: ForwardPass,
+        run: ForwardPass,
         profiles: Mapping[nn.Module, Profile],
     ) -> float:
         """On the distance of the output of `run` from that of `exact`."""

@@ -8,22 +8,22 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.scales import Pool
 from gdldsl.diagnostics import listing
-from gdldsl.studies.transfer.subject import Subject
+from gdldsl.studies.transfer.graph_model import GraphModel
 
 
-def filters_lack_a_limit(subject: Subject) -> str | None:
+def filters_lack_a_limit(tested: GraphModel) -> str | None:
     """Why the filters are not those of one Laplacian of the space, if so."""
-    if subject.filters and not subject.has_one_laplacian:
+    if tested.filters and not tested.has_one_laplacian:
         return "the spectra have different Laplacians"
-    if any(map(_is_unscaled, subject.blueprint.spectra)):
+    if any(map(_is_unscaled, tested.blueprint.spectra)):
         return "D - W has neither weights nor masses"
     return None
 
 
-def network_lacks_a_limit(subject: Subject) -> str | None:
+def network_lacks_a_limit(tested: GraphModel) -> str | None:
     """Why the network cannot be run on the space itself, if so."""
-    blueprint = subject.blueprint
-    of_graphs = {field.name for field in blueprint.inputs if field.site.rows == subject.edges}
+    blueprint = tested.blueprint
+    of_graphs = {field.name for field in blueprint.inputs if field.site.rows == tested.edges}
     of_graphs |= {spectrum.mass for spectrum in blueprint.spectra if spectrum.mass}
     for stage in (stage for stage in blueprint.stages if stage.built):
         operation = stage.operation
@@ -34,15 +34,15 @@ def network_lacks_a_limit(subject: Subject) -> str | None:
                 return f"`{stage.name}` passes messages"
         if isinstance(operation, Derivative):
             return f"`{stage.name}` is a derivative by the values at single nodes"
-        if isinstance(operation, Pool) and subject.edges in operation.over:
+        if isinstance(operation, Pool) and tested.edges in operation.over:
             return f"`{stage.name}` pools the edges"
         if read := of_graphs.intersection(operation.operands):
             return f"`{stage.name}` reads {listing(sorted(read))}, which only a graph has"
     if blueprint.paired_sets:
         return "it has states on pairs"
     if any(size_dependence(blueprint)):
-        return filters_lack_a_limit(subject) or "it depends on the graph's size"
-    return filters_lack_a_limit(subject)
+        return filters_lack_a_limit(tested) or "it depends on the graph's size"
+    return filters_lack_a_limit(tested)
 
 
 def size_dependence(blueprint: Blueprint) -> Iterator[str]:

@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator
 
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import Writer, marked
-from gdldsl.studies.transfer.report import Report, Row
+from gdldsl.studies.transfer.report import Row, TransferReport
 
 FORMATS = ("png", "svg", "pdf")
 COLOURS = {
@@ -33,7 +33,7 @@ def check_plot_path(path: Path, writer: Writer) -> None:
     writer.check(path, PLOT)
 
 
-def write_plot(report: Report, path: Path, writer: Writer) -> None:
+def write_plot(report: TransferReport, path: Path, writer: Writer) -> None:
     panels = [
         (change or study.title, [row for row in study.rows if row.get("change") == change])
         for study in report.studies

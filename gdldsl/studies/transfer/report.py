@@ -16,7 +16,7 @@ FALL = 0.8  # for each size after the first, so about a half over four
 
 
 @dataclass(frozen=True)
-class Study:
+class Convergence:
     """A row for each graph. `constants` are those of the filters' bound."""
 
     title: str
@@ -98,11 +98,11 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Report:
+class TransferReport:
     model: str
     weights: str
     seed: int
-    studies: Sequence[Study]
+    studies: Sequence[Convergence]
     size_dependence: Sequence[str]
 
     @property

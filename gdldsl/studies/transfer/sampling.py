@@ -8,7 +8,7 @@ from scipy import sparse
 
 from gdldsl.data.arrays import Array
 from gdldsl.studies.transfer.demand import FEWEST_NODES, LEVELS, Demand
-from gdldsl.studies.transfer.graphs import Continuum, Family, Graph, Sampled, orthonormal
+from gdldsl.studies.transfer.graphs import Continuum, Family, Sampled, SampledGraph, orthonormal
 from gdldsl.studies.transfer.spaces import LINKED_SHARE, SPACES, Torus
 
 GRADING = 0.3  # by which the cells of a mesh are larger or smaller than the mean
@@ -87,7 +87,9 @@ def _axes(space: Torus, finest: tuple[int, int], is_mesh: bool) -> tuple[Axis, A
     return Axis(angle, first, weights), around
 
 
-def _mesh(space: Torus, axes: tuple[Axis, Axis], shape: tuple[int, int], radius: float) -> Graph:
+def _mesh(
+    space: Torus, axes: tuple[Axis, Axis], shape: tuple[int, int], radius: float
+) -> SampledGraph:
     """Finite volumes: a weight is the length of a border over the distance of two centres."""
     (borders, rows, row_masses), (_, columns, widths) = map(Axis.cells, axes, shape)
 
@@ -106,7 +108,9 @@ def _mesh(space: Torus, axes: tuple[Axis, Axis], shape: tuple[int, int], radius:
     both.eliminate_zeros()
     size = radius**space.dimensions / (2 * np.pi) ** (2 - space.dimensions)
     edges = np.stack([both.row, both.col]).astype(np.int64)
-    return Graph(edges, both.data * size / radius**2, np.outer(row_masses, widths).ravel() * size)
+    return SampledGraph(
+        edges, both.data * size / radius**2, np.outer(row_masses, widths).ravel() * size
+    )
 
 
 def _scattered(
@@ -115,7 +119,7 @@ def _scattered(
     shape: tuple[int, int],
     demand: Demand,
     rng: np.random.Generator,
-) -> Graph:
+) -> SampledGraph:
     """A node at a random place in each cell."""
     places = (np.indices(shape) + rng.random((2, *shape))).reshape(2, -1) / np.array(shape)[:, None]
     tree = space.tree(*(axis.angle(own) for axis, own in zip(axes, places, strict=True)))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from gdldsl.blueprint.field_types import Category
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 from gdldsl.training.preflight.constancy import check_outputs_vary
 
@@ -55,7 +55,7 @@ def check_masked_targets(model: nn.Module, feed: Feed) -> None:
                 )
 
 
-def _ruled_out(batch: Batch, output: Field, logits: Tensor) -> list[int]:
+def _ruled_out(batch: DeviceBatch, output: Field, logits: Tensor) -> list[int]:
     target = batch.targets[output.name].unsqueeze(output.class_axis)
     lowest = logits.gather(output.class_axis, target.clamp(min=0)) == torch.finfo(logits.dtype).min
     rows = (lowest & (target != NO_CLASS)).flatten(1).any(1)

@@ -20,7 +20,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import External
 from gdldsl.data.fields import Field
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
 
 FEW_SAMPLES = 8
@@ -39,7 +39,7 @@ def check_outputs_vary(model: nn.Module, feed: Feed) -> list[str]:
     An ordinary model costs two passes of two samples. It and the random state stay as they are.
     """
 
-    def first(count: int) -> Iterator[Batch]:
+    def first(count: int) -> Iterator[DeviceBatch]:
         return map(feed.batch, feed.passes(feed.samples[:count], EVALUATED_ELEMENTS))
 
     def plain(seed: int) -> _Probe:
@@ -63,7 +63,7 @@ def check_outputs_vary(model: nn.Module, feed: Feed) -> list[str]:
 
     # A baseline on graphs that messages cannot tell apart is worth its score. And where other
     # outputs learn, one that vanishes on this data does no harm, as forces in perfect crystals.
-    disturbed: Iterable[Batch] = (_with_fewer_edges(b, blueprint) for b in first(FEW_SAMPLES))
+    disturbed: Iterable[DeviceBatch] = (_with_fewer_edges(b, blueprint) for b in first(FEW_SAMPLES))
     if len(constant) < len(outputs):
         disturbed = chain(disturbed, (_jittered(b, blueprint) for b in first(FEW_SAMPLES)))
     refused = fine.constant(constant, chain(first(FEW_SAMPLES), disturbed))
@@ -107,7 +107,7 @@ class _Probe:
                 weight.add_(noise, alpha=spread).mul_(0.5**0.5)
                 twin.copy_(weight * (1 + 4 * self.eps * noise))
 
-    def constant(self, outputs: Collection[Field], batches: Iterable[Batch]) -> list[Field]:
+    def constant(self, outputs: Collection[Field], batches: Iterable[DeviceBatch]) -> list[Field]:
         """Those of `outputs` that have several rows in `batches`, all equal."""
         left = {output.name: output for output in outputs}
         firsts: dict[str, Tensor] = {}
@@ -129,7 +129,7 @@ class _Probe:
                 break
         return [output for name, output in left.items() if rows[name] > 1]
 
-    def _moved(self, batch: Batch) -> Batch:
+    def _moved(self, batch: DeviceBatch) -> DeviceBatch:
         arguments = dict(batch.arguments)
         for name, value in batch.arguments.items():
             if isinstance(value, Tensor):
@@ -152,7 +152,7 @@ def _are_copies(feed: Feed) -> bool:
     return bool(others) and all(all(map(torch.equal, first, other)) for other in others)
 
 
-def _with_fewer_edges(batch: Batch, blueprint: Blueprint) -> Batch:
+def _with_fewer_edges(batch: DeviceBatch, blueprint: Blueprint) -> DeviceBatch:
     """Without a third of the edges. An edge and its reverse go together."""
     tensors = batch.tensors
     for name in blueprint.edges:
@@ -162,7 +162,7 @@ def _with_fewer_edges(batch: Batch, blueprint: Blueprint) -> Batch:
     return replace(batch, arguments=batch.arguments | tensors)
 
 
-def _jittered(batch: Batch, blueprint: Blueprint) -> Batch:
+def _jittered(batch: DeviceBatch, blueprint: Blueprint) -> DeviceBatch:
     """With a little noise on all real inputs but masks and those of a Laplacian."""
     tensors, random = batch.tensors, torch.Generator().manual_seed(0)
     fixed = {name for spectrum in blueprint.spectra for name in spectrum.inputs}

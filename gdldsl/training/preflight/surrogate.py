@@ -33,7 +33,7 @@ WAVES = 96
 Arguments = Mapping[str, Array]
 
 
-class Features(NamedTuple):
+class EnergyFeatures(NamedTuple):
     """The energy is `values @ w`, its gradient `slopes @ w`, and by a strain, `strains @ w`."""
 
     values: Tensor  # [samples, features]
@@ -89,7 +89,7 @@ class Surrogate:
             codes, counts = np.unique(codes, return_counts=True)
             self._common = codes[np.argsort(-counts, kind="stable")[:PAIR_KINDS]]
 
-    def __call__(self, batch: Arguments, samples: int) -> Features:
+    def __call__(self, batch: Arguments, samples: int) -> EnergyFeatures:
         owners = self._owners(batch, samples)
         parts = [self._waves(self._values(batch), owners)] if self._has_waves else []
         if self._has_edges:
@@ -101,7 +101,7 @@ class Surrogate:
             pairs = _pairs(edges, kinds, count, self._cutoff)
             angles = _angles(edges, kinds.clamp(max=few - 1), few, self._bond)
             parts += [_summed(pairs, owners), _summed(angles, owners)]
-        return Features(*(torch.cat(each, -1) for each in zip(*parts, strict=True)))
+        return EnergyFeatures(*(torch.cat(each, -1) for each in zip(*parts, strict=True)))
 
     def _values(self, batch: Arguments) -> Tensor:
         values = torch.tensor(batch[self._name], dtype=torch.float64)
@@ -146,7 +146,7 @@ class Surrogate:
         crowded = lengths.sort().values[BONDS * len(nearest) :][:1]
         return min([BOND_LENGTHS * nearest.median().item(), *crowded.tolist()])
 
-    def _waves(self, x: Tensor, owners: Segments) -> Features:
+    def _waves(self, x: Tensor, owners: Segments) -> EnergyFeatures:
         """Sums of `cos(a . z + b)` for drawn `a` and `b`, where `z` is the standardized input."""
         random, numbers = np.random.default_rng(0), x.shape[1]
         waves = torch.tensor(random.normal(0, numbers**-0.5, (numbers, WAVES)))
@@ -155,7 +155,7 @@ class Surrogate:
         values = x.new_zeros(owners.total, WAVES).index_add_(0, owners.index, angles.cos())
         strained = numbers if self._has_edges else 0
         strains = x.new_zeros(owners.total, strained, strained, WAVES)
-        return Features(values, -angles.sin()[:, None] * waves, strains)
+        return EnergyFeatures(values, -angles.sin()[:, None] * waves, strains)
 
 
 def _pairs(edges: _Edges, kinds: Tensor, count: int, cutoff: float) -> _Terms:
@@ -201,7 +201,7 @@ def _unordered(one: Tensor, other: Tensor) -> Tensor:
     return high * (high + 1) // 2 + low
 
 
-def _summed(terms: _Terms, owners: Segments) -> Features:
+def _summed(terms: _Terms, owners: Segments) -> EnergyFeatures:
     def by_kind(values: Tensor, into: Tensor, total: int) -> Tensor:
         sums = values.new_zeros(total * terms.number, *values.shape[1:])
         sums.index_add_(0, into * terms.number + terms.kinds, values)
@@ -209,7 +209,7 @@ def _summed(terms: _Terms, owners: Segments) -> Features:
 
     sources, targets, steps = terms.edges
     samples, rows = owners.index[targets], len(owners.index)
-    return Features(
+    return EnergyFeatures(
         by_kind(terms.values, samples, owners.total),
         by_kind(terms.pulls, sources, rows) - by_kind(terms.pulls, targets, rows),
         by_kind(steps[:, :, None, None] * terms.pulls[:, None], samples, owners.total),

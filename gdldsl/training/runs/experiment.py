@@ -25,7 +25,7 @@ from gdldsl.training.runs.program import Blocks, Program, check_blocks
 from gdldsl.training.runs.recipe import Recipe
 from gdldsl.training.runs.run import Reading
 from gdldsl.training.runs.session import Session
-from gdldsl.training.runs.stopping import Signals, Stopped
+from gdldsl.training.runs.stopping import Stopped, StopSignals
 from gdldsl.training.team import Team
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
 
     Raises GdlError or Stopped.
     """
-    signals, may_hold_run = Signals(), job.resume or job.overwrite
+    signals, may_hold_run = StopSignals(), job.resume or job.overwrite
     with signals.handled(), torch.random.fork_rng([]), torch.enable_grad(), ExitStack() as held:
         held.enter_context(team.arithmetic())
         as_format_1, finished, resumed = False, None, None

@@ -18,7 +18,7 @@ from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
 from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
 from gdldsl.tensor_cores import float32_arithmetic
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
 from gdldsl.training.feed import Feed
 from gdldsl.training.runs.run import StoredRun
@@ -123,7 +123,7 @@ def predict_dataset(
     return predictions
 
 
-def _values(result: Tensor, output: Field, batch: Batch) -> Array:
+def _values(result: Tensor, output: Field, batch: DeviceBatch) -> Array:
     values = (result.softmax(output.class_axis) if output.classes else result).cpu()
     if len(faults := np.argwhere(~values.isfinite().numpy())):
         raise error(

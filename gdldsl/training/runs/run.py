@@ -94,7 +94,7 @@ class StoredRun:
 
 
 @dataclass(frozen=True)
-class Content:
+class RunContent:
     """What a run holds, in today's format. `weights` has each state_dict with its file's name."""
 
     blueprint: Blueprint
@@ -104,7 +104,7 @@ class Content:
     metrics: State
 
 
-def finished(folder: Path, manifest: State) -> Content:
+def finished(folder: Path, manifest: State) -> RunContent:
     """Raises GdlError for a file that is missing or has changed."""
     is_format_1 = manifest["version"] == 1
     with reading(folder / MANIFEST):
@@ -131,10 +131,10 @@ def finished(folder: Path, manifest: State) -> Content:
     for path in (folder / name for name in (MODULE, SPEC, SPLITS) if name in checksums):
         if path.is_file() and digest(path.name, path.read_bytes()) != checksums[path.name]:
             print_notes(path, f"this was changed, but the model is built from `{BLUEPRINT}` alone")
-    return Content(blueprint, read, weights, manifest.get("precision"), metrics)
+    return RunContent(blueprint, read, weights, manifest.get("precision"), metrics)
 
 
-def _unfinished(folder: Path) -> Content:
+def _unfinished(folder: Path) -> RunContent:
     """The finished folds; or the first one's weights, as far as they have come."""
     state = read_checkpoint(folder)
     with reading(folder / CHECKPOINT):
@@ -148,7 +148,7 @@ def _unfinished(folder: Path) -> Content:
             read = Reading.model_validate_json(state["reading"])
         blueprint, precision = Blueprint.from_json(state["blueprint"]), state["recipe"]["precision"]
     print_notes(folder, "this run is not finished, so the best weights of its checkpoint are used")
-    return Content(blueprint, read, [(CHECKPOINT, each) for each in weights], precision, {})
+    return RunContent(blueprint, read, [(CHECKPOINT, each) for each in weights], precision, {})
 
 
 def read_checkpoint(folder: Path) -> State:

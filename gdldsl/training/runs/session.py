@@ -15,7 +15,7 @@ from gdldsl.training.loop import Trainer, status_of
 from gdldsl.training.runs.folder import RunFolder
 from gdldsl.training.runs.logs import Logs
 from gdldsl.training.runs.scores import UNSEEN, summary
-from gdldsl.training.runs.stopping import Signals, Stopped
+from gdldsl.training.runs.stopping import Stopped, StopSignals
 from gdldsl.training.team import Team
 
 StartFold = Callable[[Fold, int, State | None], Trainer]
@@ -26,7 +26,7 @@ class Session:
     """Every process runs one. Only the main one's touches the `folder`, which it has claimed."""
 
     def __init__(
-        self, folder: RunFolder, team: Team, signals: Signals, pace: Pace, resumed: State | None
+        self, folder: RunFolder, team: Team, signals: StopSignals, pace: Pace, resumed: State | None
     ) -> None:
         self._folder, self._team, self._signals, self._pace = folder, team, signals, pace
         self._resumed = resumed

@@ -15,7 +15,7 @@ class Stopped(KeyboardInterrupt):
         super().__init__(f"stopped by {cause}" + (f"; {kept}" if kept else ""))
 
 
-class Signals:
+class StopSignals:
     def __init__(self) -> None:
         self.caught = 0  # the signal's number
         self._waits = False

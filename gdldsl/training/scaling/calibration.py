@@ -17,7 +17,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
 from gdldsl.training.pretrained import unscaled
@@ -45,10 +45,10 @@ class _Sample:
         # Gathering again would read every shard again.
         self._kept = list(map(feed.batch, self._passes)) if len(self._passes) <= 2 else None
 
-    def first(self) -> Batch:
+    def first(self) -> DeviceBatch:
         return self._kept[0] if self._kept else self.feed.batch(self._passes[0])
 
-    def collect(self, read: Callable[[Batch], Tensor]) -> Tensor:
+    def collect(self, read: Callable[[DeviceBatch], Tensor]) -> Tensor:
         """Joins the rows [rows, ...] that `read` gives for each pass, thinned out evenly."""
         parts = []
         batches = self._kept or map(self.feed.batch, self._passes)
@@ -143,7 +143,7 @@ def _length(sample: _Sample, name: str) -> float:
         return min(radii) / CUTOFF_IN_LENGTHS
     (field,) = (field for field in blueprint.inputs if field.name == name)
 
-    def read(batch: Batch) -> Tensor:
+    def read(batch: DeviceBatch) -> Tensor:
         values, rows = cast(Tensor, batch.arguments[name]).cpu().double(), field.site.rows
         if not (isinstance(field.typed.type, Point) and rows in blueprint.sets):
             return values
@@ -179,7 +179,7 @@ def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) 
         reached.append(module)
         raise _Reached(arguments[0])
 
-    def first_input(batch: Batch) -> Tensor:
+    def first_input(batch: DeviceBatch) -> Tensor:
         try:
             batch.results(model)
         except _Reached as stopped:
@@ -210,7 +210,7 @@ def _is_standardize(module: nn.Module) -> bool:
 
 
 def _note_wide_inputs(
-    model: Any, batch: Batch, blueprint: Blueprint, objectives: Sequence[Objective]
+    model: Any, batch: DeviceBatch, blueprint: Blueprint, objectives: Sequence[Objective]
 ) -> None:
     """Stores which inputs would move an output if they were rounded to float32."""
     given = {i: batch.arguments[field.name] for i, field in enumerate(blueprint.inputs)}

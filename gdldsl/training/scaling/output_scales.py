@@ -16,7 +16,7 @@ from gdldsl.data.fields import Field
 from gdldsl.data.precision import FAR
 from gdldsl.lowering.boundary import inwards
 from gdldsl.lowering.maps.scalings import entries_of
-from gdldsl.training.batch import Batch
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.scaling.offsets import offsets_of
 from gdldsl.training.scaling.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
 
@@ -25,7 +25,7 @@ ROUNDING_IN_FLOAT64 = 1e-14
 ROUNDING_WITH_OFFSETS = 1e-12
 
 
-class Source(NamedTuple):
+class ScaledTerm(NamedTuple):
     """A `Rescale`, and whether each of its entries reaches just that entry of the output."""
 
     rescale: Any
@@ -34,9 +34,9 @@ class Source(NamedTuple):
 
 def sources_of(
     model: nn.Module, blueprint: Blueprint, name: str, unscaled: Collection[nn.Module]
-) -> list[Source]:
+) -> list[ScaledTerm]:
     (output,) = (output for output in blueprint.outputs if output.name == name)
-    mixed, sources = set[str](), list[Source]()
+    mixed, sources = set[str](), list[ScaledTerm]()
     for stage in reversed([stage for stage in blueprint.stages if stage.built]):
         operation = stage.operation
         pools_axes = isinstance(operation, Pool) and any(
@@ -48,7 +48,7 @@ def sources_of(
             rescale = getattr(getattr(model, attribute(stage.name)), "rescale", None)
             is_entrywise = stage.built[0].axes == output.site.canonical.axes
             if rescale is not None and rescale not in unscaled:
-                sources.insert(0, Source(rescale, is_entrywise and stage.name not in mixed))
+                sources.insert(0, ScaledTerm(rescale, is_entrywise and stage.name not in mixed))
     return sources
 
 
@@ -83,9 +83,9 @@ class _Arrangement:
 def fit_output(
     model: nn.Module,
     blueprint: Blueprint,
-    collect: Callable[[Callable[[Batch], Tensor]], Tensor],
+    collect: Callable[[Callable[[DeviceBatch], Tensor]], Tensor],
     output: Field,
-    sources: Sequence[Source],
+    sources: Sequence[ScaledTerm],
     by_orbit: bool,
 ) -> Tensor:
     """Fits the `sources` of `output`; returns the residual's size, as a `Regression` takes it.
@@ -95,7 +95,7 @@ def fit_output(
     """
     arrangement, dtypes = _Arrangement(blueprint, output, by_orbit), set()
 
-    def result(batch: Batch, emitting: nn.Module | None) -> Tensor:
+    def result(batch: DeviceBatch, emitting: nn.Module | None) -> Tensor:
         # The response is multiplied by the shift, and so needs the precision of the targets.
         def emit(module: nn.Module, _: object, y: Tensor) -> Tensor:
             dtype = torch.promote_types(y.dtype, batch.targets[output.name].dtype)
@@ -106,7 +106,7 @@ def fit_output(
                 hooks.enter_context(source.rescale.register_forward_hook(emit))
             return batch.results(model)[output.name]
 
-    def measure(batch: Batch) -> Tensor:
+    def measure(batch: DeviceBatch) -> Tensor:
         """[rows with a known target, the target and each result, channels, entries]"""
         target = batch.targets[output.name]
         dtypes.add(target.dtype)
@@ -147,7 +147,7 @@ class _Fit:
         self,
         target: Tensor,
         results: Sequence[Tensor],
-        sources: Sequence[Source],
+        sources: Sequence[ScaledTerm],
         rounding: float,
         is_wide: bool,
     ) -> None:

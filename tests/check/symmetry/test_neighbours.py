@@ -113,9 +113,9 @@ def test_missing_images_are_found():
 @pytest.mark.parametrize(
     ("more", "kinds"),
     [
-        (FORCE, {periodic.Images, periodic.Basis}),
+        (FORCE, {periodic.Images, periodic.OtherBasis}),
         ("output z: scalar = local(cell)", {periodic.Images}),
-        ("output z: scalar on atoms = local(x, within=everywhere(atoms))", {periodic.Basis}),
+        ("output z: scalar on atoms = local(x, within=everywhere(atoms))", {periodic.OtherBasis}),
         ("output z: scalar on atoms = local(within=nearest(x, 2))", set()),
         ("output z: vector(s)[2] = gradient(energy, cell)", set()),
     ],

@@ -13,11 +13,11 @@ from gdldsl.data.reading import read_dataset
 from gdldsl.runtime.spectral.response import filter_response
 from gdldsl.studies.transfer.demand import Demand
 from gdldsl.studies.transfer.filters import Profile
-from gdldsl.studies.transfer.graphs import Graph
+from gdldsl.studies.transfer.graph_model import GraphModel
+from gdldsl.studies.transfer.graphs import SampledGraph
 from gdldsl.studies.transfer.perturbation import Changes
 from gdldsl.studies.transfer.sampling import space_family
 from gdldsl.studies.transfer.studies import measure_transfer
-from gdldsl.studies.transfer.subject import Subject
 from tests.support import SPECS, spec
 
 GRAPH = "domain n = set()  domain e = edges(n)  input x: scalar[2] on n\n"
@@ -59,7 +59,7 @@ def test_a_filter_that_differs_from_its_response_exceeds_the_bound(monkeypatch):
 
 def test_the_exact_filter_on_a_circle_is_that_of_fourier():
     compiled = compile_text(spec(f"{MESH}output y: scalar on n = linear(x, within={RATIONAL})"))
-    subject = Subject(compiled.blueprint, compiled.model_class()())
+    subject = GraphModel(compiled.blueprint, compiled.model_class()())
     space = space_family("circle", Demand(compiled.blueprint.spectra[0], 4.0), 64, None).space
     x = np.column_stack([space.modes[:, 5], 0 * space.measure])  # three waves round the circle
     given = {"x": x, "m": space.measure, "w": np.zeros(0), "e": np.zeros((2, 0), int)}
@@ -138,7 +138,7 @@ def test_changes_keep_graphs_apart_undirected_and_simple():
 
 def test_eigenvectors_are_those_of_the_largest_part():
     edges = np.array([[0, 1, 2, 3, 3, 4], [1, 0, 3, 2, 4, 3]])
-    values, modes = Graph(edges, np.ones(6), np.ones(5)).lowest_modes(9, np.ones(5))
+    values, modes = SampledGraph(edges, np.ones(6), np.ones(5)).lowest_modes(9, np.ones(5))
     assert values == pytest.approx([0, 1, 3], abs=1e-12) and not modes[:2].any()
 
 
@@ -148,7 +148,7 @@ def test_eigenvectors_are_those_of_the_largest_part():
 )
 def test_large_graphs_have_their_known_eigenvalues(graph, second):
     edges, ones = np.array(graph.to_directed().edges).T, np.ones(len(graph))
-    values, _ = Graph(edges, np.ones(edges.shape[1]), ones).lowest_modes(2, ones)
+    values, _ = SampledGraph(edges, np.ones(edges.shape[1]), ones).lowest_modes(2, ones)
     assert values == pytest.approx([0, second], rel=1e-6, abs=1e-9)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gdldsl.check.audit.lipschitz.rules import Operand, Unbounded, bound_of
+from gdldsl.check.audit.lipschitz.rules import Bounded, Unbounded, bound_of
 from gdldsl.torch_internals import Watcher, tree_leaves, tree_map_only
 
 # Their results do not depend on their operand's values.
@@ -32,7 +32,7 @@ class Use(NamedTuple):
     repeats: int
 
 
-class Step(NamedTuple):
+class RecordedOp(NamedTuple):
     name: str
     arguments: dict[str, Any]  # with a `Use` for each tensor that depends on the input
     results: list[tuple[int, bool, bool]]  # each block, if it is filled whole, and if it is float64
@@ -52,10 +52,10 @@ def upper_bound(
 
     bounds: dict[int, float | Unbounded] = {_block(packed): 1.0}
 
-    def operand(use: Use) -> Operand:
+    def operand(use: Use) -> Bounded:
         if isinstance(bound := bounds[use.block], Unbounded):
             raise bound
-        return Operand(use.shape, bound * math.sqrt(use.repeats))
+        return Bounded(use.shape, bound * math.sqrt(use.repeats))
 
     for step in tape.steps:
         for position, (block, is_whole, is_real) in enumerate(step.results):
@@ -86,7 +86,7 @@ class Tape(Watcher):
     def __init__(self, source: Tensor) -> None:
         super().__init__()
         self.blocks = {_block(source): source}
-        self.steps: list[Step] = []
+        self.steps: list[RecordedOp] = []
         self.escape: str | None = None
 
     def depends(self, value: object) -> bool:
@@ -125,7 +125,7 @@ class Tape(Watcher):
             self.escape = self.escape or "the input's values select elements"
         if written:
             results = [(_block(t), _fills_block(t), t.dtype == torch.float64) for t in written]
-            self.steps.append(Step(name.removesuffix("_"), arguments, results))
+            self.steps.append(RecordedOp(name.removesuffix("_"), arguments, results))
             self.blocks |= {_block(tensor): tensor for tensor in written}
         return result
 
@@ -144,7 +144,7 @@ class Escapes(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _mapped(function: Callable[[Use], Operand], value: Any) -> Any:
+def _mapped(function: Callable[[Use], Bounded], value: Any) -> Any:
     if isinstance(value, Use):
         return function(value)
     return [_mapped(function, each) for each in value] if isinstance(value, list | tuple) else value

@@ -14,7 +14,7 @@ from gdldsl.check import measures
 from gdldsl.check.audit.findings import Check
 from gdldsl.check.audit.lipschitz import slopes
 from gdldsl.check.audit.probe import Probe, Untestable
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.batches import Batch
@@ -36,13 +36,16 @@ def capped(blueprint: Blueprint) -> dict[str, tuple[Stage, float]]:
 
 def caps_hold(probe: Probe) -> Iterator[Check]:
     # Sums over many edges or elements are where a cap on the weights alone does not suffice.
-    styles = [draws.DENSE] * bool(probe.declared.sets) + [draws.LOOPS] * bool(probe.declared.edges)
+    styles = [draws.DENSE] if probe.declared.sets else []
+    if probe.declared.edges:
+        styles.append(draws.LOOPS)
     cases = [(1.0, draws.ORDINARY), *((1.0, style) for style in styles)]
     tried = f"power iteration and ascent on {counted(len(cases), 'kind')} of sample"
     if probe.resize or probe.redraw:  # a trained module of a user's answers for its own weights
         cases = [cases[0], *((LARGE, style) for style in styles), (HUGE, draws.ORDINARY)]
         tried += f", with the weights times up to {HUGE:g}"
-        tried += ", and ascent in the weights" * bool(probe.resize)
+        if probe.resize:
+            tried += ", and ascent in the weights"
     for stage, cap in capped(probe.declared).values():
         name, found = f"cap of `{stage.name}`", []
         is_seen = probe.shows_all_stages(probe.watch(probe.draw())[0])
@@ -59,16 +62,18 @@ def caps_hold(probe: Probe) -> Iterator[Check]:
                 if not is_seen:
                     f = slopes.of_model(probe, batch, outputs)
                 elif not probe.resize:
-                    f = _of_stage(probe.subject, stage, batch)
+                    f = _of_stage(probe.model, stage, batch)
                 else:
-                    weights = list(probe.subject.stage_modules()[stage.name].parameters())
-                    f = replace(_of_stage(probe.subject, stage, batch), weights=weights)
+                    weights = list(probe.model.stage_modules()[stage.name].parameters())
+                    f = replace(_of_stage(probe.model, stage, batch), weights=weights)
                 found.append((_slope(f, probe.steps(STEPS)), factor, style))
         slope, factor, style = max(found, key=lambda case: case[0])
         verdict: Verdict = "holds" if slope <= most * (1 + SLACK) else "fails"
         figure = f"`{stage.name}` has a slope of {slope:.4g} under `lipschitz={cap:g}`"
-        figure += f", where the caps up to it allow {most:g}" * (most != cap)
-        figure += f", on {style.name}, with the weights times {factor:g}" * (verdict == "fails")
+        if most != cap:
+            figure += f", where the caps up to it allow {most:g}"
+        if verdict == "fails":
+            figure += f", on {style.name}, with the weights times {factor:g}"
         yield Check(name, verdict, figure, tried, slope)
 
 
@@ -87,10 +92,10 @@ def caps_steer(probe: Probe) -> Iterator[Check]:
     for name, (stage, cap) in stages.items():
         batch, found = probe.draw(), []
         with probe.scaled_weights(LARGE):
-            other.follow(probe.subject)
-            for subject in probe.subject, other:
+            other.follow(probe.model)
+            for model in probe.model, other:
                 with torch.random.fork_rng(devices=[]):
-                    found.append(_slope(_of_stage(subject, stage, batch), QUICK_STEPS))
+                    found.append(_slope(_of_stage(model, stage, batch), QUICK_STEPS))
         loose, tight = found
         if not loose:
             raise Untestable(f"`{name}` has no real operand that moves it")
@@ -107,12 +112,12 @@ def _settle(probe: Probe) -> None:
         probe.module.train()
         try:
             for _ in range(SETTLING):
-                probe.subject.update_buffers(batch)
+                probe.model.update_buffers(batch)
         finally:
             probe.module.eval()
 
 
-def _slope(f: slopes.Map, steps: int) -> float:
+def _slope(f: slopes.Differentiable, steps: int) -> float:
     return float(slopes.steepest(f, steps, steps > QUICK_STEPS).max()) if f.point else 0.0
 
 
@@ -126,15 +131,15 @@ def _through_caps(blueprint: Blueprint, name: str) -> float:
     return cap * math.hypot(bool(operands & inputs), *earlier)
 
 
-def _of_stage(subject: Subject, stage: Stage, batch: Batch) -> slopes.Map:
+def _of_stage(model: ModelUnderTest, stage: Stage, batch: Batch) -> slopes.Differentiable:
     """The stage's submodule as a function of its real arguments, with `batch` as one sample."""
-    module, calls = subject.stage_modules()[stage.name], []
+    module, calls = model.stage_modules()[stage.name], []
 
     def keep(_: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         calls.append(dict(enumerate(arguments)) | keywords)
 
     with module.register_forward_pre_hook(keep, with_kwargs=True):
-        subject(batch)
+        model(batch)
     names = structural_inputs(batch.blueprint) - set(stage.operation.operands)
     held = [batch.fields[name].flatten() for name in names]
     real = {
@@ -156,4 +161,4 @@ def _of_stage(subject: Subject, stage: Stage, batch: Batch) -> slopes.Map:
         return [torch.zeros(len(values), dtype=torch.int64) for values in tensors]
 
     point = list(real.values())
-    return slopes.Map(function, point, one_sample(point), one_sample(function(point)), 1)
+    return slopes.Differentiable(function, point, one_sample(point), one_sample(function(point)), 1)

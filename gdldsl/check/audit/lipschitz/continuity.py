@@ -57,7 +57,7 @@ def model_bound(probe: Probe, sample: Batch) -> float:
     def function(values: Sequence[Tensor]) -> list[Tensor]:
         results: list[object] = []
         with probe.module.register_forward_hook(lambda _, __, result: results.append(result)):
-            probe.subject.differentiable(sample.with_fields(dict(zip(names, values, strict=True))))
+            probe.model.differentiable(sample.with_fields(dict(zip(names, values, strict=True))))
         return [leaf for leaf in tree_leaves(results) if isinstance(leaf, Tensor)]
 
     with probe.frozen_weights():
@@ -80,7 +80,8 @@ def weights_steer(probe: Probe) -> Iterator[Check]:
     is_steered = min(found) <= STEERED * max(found)
     # A capped stage may well normalize its weights, and is steered by its cap.
     is_capped = bool(caps.capped(probe.declared))
-    figure += ", which the spec's cap holds in place" * (is_capped and not is_steered)
+    if is_capped and not is_steered:
+        figure += ", which the spec's cap holds in place"
     verdict: Verdict = "holds" if is_steered or is_capped else "warning"
     yield Check("weights", verdict, figure, f"{how}, at each scale", min(found) / max(found))
 

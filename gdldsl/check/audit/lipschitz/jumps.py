@@ -66,8 +66,9 @@ def no_jumps(probe: Probe) -> Iterator[Check]:
     paths = list(_paths(probe))
     names = [path.name for path in paths]
     tried = "bisection along " + ", ".join(
-        counted(names.count(name), "random path" if name == "random" else "path")
-        + f" across {name}" * (name != "random")
+        counted(names.count(name), "random path")
+        if name == "random"
+        else f"{counted(names.count(name), 'path')} across {name}"
         for name in dict.fromkeys(names)
     )
     for share in 0.0, 0.5, 1.0:

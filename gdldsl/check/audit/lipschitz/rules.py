@@ -16,7 +16,7 @@ class Unbounded(Exception):
 
 
 @dataclass(frozen=True)
-class Operand:
+class Bounded:
     """A tensor that depends on the input, and moves by at most `bound` times as much."""
 
     shape: torch.Size
@@ -70,7 +70,7 @@ def bound_of(name: str, arguments: Arguments) -> float:
 
 def _varying(arguments: Arguments) -> list[str]:
     listed = {k: v if isinstance(v, list) else [v] for k, v in arguments.items()}
-    return [key for key, values in listed.items() if any(isinstance(v, Operand) for v in values)]
+    return [key for key, values in listed.items() if any(isinstance(v, Bounded) for v in values)]
 
 
 def _only(name: str, arguments: Arguments, key: str) -> float:
@@ -80,11 +80,11 @@ def _only(name: str, arguments: Arguments, key: str) -> float:
 
 
 def _bound(value: object) -> float:
-    return value.bound if isinstance(value, Operand) else 0.0
+    return value.bound if isinstance(value, Bounded) else 0.0
 
 
 def _broadcast(operand: object, shape: torch.Size) -> float:
-    if not isinstance(operand, Operand):
+    if not isinstance(operand, Bounded):
         return 0.0
     return operand.bound * math.sqrt(math.prod(shape) / max(math.prod(operand.shape), 1))
 
@@ -140,13 +140,13 @@ def _scaled(name: str, arguments: Arguments) -> float:
 
 def _product(name: str, arguments: Arguments) -> float:
     """`mm`, `bmm`, `mv` and `dot`, and those that add a term to them."""
-    factors = [value for value in arguments.values() if isinstance(value, Operand | Tensor)]
+    factors = [value for value in arguments.values() if isinstance(value, Bounded | Tensor)]
     *added, left, right = factors
-    if isinstance(left, Operand) and isinstance(right, Operand):
+    if isinstance(left, Bounded) and isinstance(right, Bounded):
         raise Unbounded(f"`{name}` multiplies values that depend on the input")
     bound = 0.0
     for matrix, operand in (left, right), (right, left):
-        if isinstance(operand, Operand):
+        if isinstance(operand, Bounded):
             assert isinstance(matrix, Tensor)
             bound = _norm(torch.atleast_2d(matrix)) * operand.bound
     shape = torch.Size([*left.shape[:-1], *right.shape[1:][-1:]])

@@ -20,7 +20,7 @@ ROUNDING = 1e-13  # of a result's length, which is taken off each difference
 
 
 @dataclass(frozen=True)
-class Map:
+class Differentiable:
     """A function of tensors `[rows, ...]`, and the sample that each row in and out belongs to."""
 
     function: Callable[[Sequence[Tensor]], Sequence[Tensor]]
@@ -47,7 +47,7 @@ class Map:
         ]
 
 
-def steepest(f: Map, steps: int, climbs: bool = True) -> Tensor:
+def steepest(f: Differentiable, steps: int, climbs: bool = True) -> Tensor:
     """The largest `|f(x + d) - f(x)| / |d|` that was seen in each sample, `[samples]`.
 
     The gradient of the squared difference by `d` is `J^T J d`, a step of the power iteration on the
@@ -85,7 +85,7 @@ def steepest(f: Map, steps: int, climbs: bool = True) -> Tensor:
     return best
 
 
-def of_model(probe: Probe, batch: Batch, outputs: Sequence[str] | None = None) -> Map:
+def of_model(probe: Probe, batch: Batch, outputs: Sequence[str] | None = None) -> Differentiable:
     """The model's `outputs`, or all, as a function of its free real inputs."""
     fields, domains = free_reals(batch.blueprint), batch.blueprint.lookup
     results = [o for o in batch.blueprint.outputs if outputs is None or o.name in outputs]
@@ -98,7 +98,7 @@ def of_model(probe: Probe, batch: Batch, outputs: Sequence[str] | None = None) -
     def allowed(direction: Sequence[Tensor]) -> list[Tensor]:
         return [symmetrized(domains, f, d) for f, d in zip(fields, direction, strict=True)]
 
-    return Map(
+    return Differentiable(
         function,
         [batch.fields[field.name] for field in fields],
         [batch.sample_of(field.site.rows) for field in fields],

@@ -30,7 +30,7 @@ def roomy(probe: Probe) -> Blueprint:
         wanted = min(2 * reach.radius(probe.declared, name) + 6, MOST_SIDES[grid.dimensions])
         shapes[name] = (unit * math.ceil(wanted / unit),) * grid.dimensions
     wider = probe.declared.sized(shapes)
-    if not shapes or probe.has_given_sizes or costs.work(probe.subject, wider) > 2e9:
+    if not shapes or probe.has_given_sizes or costs.work(probe.model, wider) > 2e9:
         return probe.blueprint
     return probe.first_running([wider, probe.blueprint])
 

@@ -35,14 +35,14 @@ Key = tuple[str, Site]
 
 
 @dataclass
-class Tally:
+class Leaks:
     outside: int = 0  # elements that had to stay as they were
     worst: float = 0.0
     leaks: dict[str, Verdict] = field(default_factory=dict)
     far_end: dict[str, bool] = field(default_factory=dict)  # of each stage, whether it was reached
 
 
-class Change(NamedTuple):
+class InputChange(NamedTuple):
     """One element of an input or one edge, called `name`, changed in each sample of a batch."""
 
     name: str
@@ -51,7 +51,7 @@ class Change(NamedTuple):
 
 
 def reach_is_kept(probe: Probe) -> Iterator[Check]:
-    sized, tally, count = roomy(probe), Tally(), 0
+    sized, tally, count = roomy(probe), Leaks(), 0
     for _ in range(min(-(-LEAST_CHANGES // probe.samples), probe.steps(LEAST_CHANGES))):
         batch = chains(sized, probe.samples)
         before = probe.watch(batch)
@@ -84,14 +84,14 @@ def reach_is_kept(probe: Probe) -> Iterator[Check]:
         yield Check("inside the reach", "warning" if short else "holds", figure, "the same changes")
 
 
-def _changes(masks: Masks) -> Iterator[Change]:
+def _changes(masks: Masks) -> Iterator[InputChange]:
     batch, blueprint, empty = masks.batch, masks.blueprint, masks.empty_inputs()
     for each in (each for each in blueprint.inputs if each.site.domains):
         values = batch.fields[each.name]
         others = changes.other_values(batch, each).where(_one_element(batch, each), values)
         reach = Reach(masks, (batch, batch.with_fields({each.name: others})))
         seeds = {(each.name, each.part.site): masks.of_field(each, others != values)}
-        yield Change(each.name, reach, empty | seeds)
+        yield InputChange(each.name, reach, empty | seeds)
     for name, domain in blueprint.edges.items():
         if name in blueprint.message_edges:
             # The first edge of each sample, in both directions, joins its last elements instead.
@@ -102,13 +102,13 @@ def _changes(masks: Masks) -> Iterator[Change]:
                 torch.searchsorted(batch.sample_of(r), owners, right=True) - 1 for r in domain.ends
             ]
             other = batch.with_edges(name, torch.stack(lasts).where(chosen, edges))
-            yield Change(name, Reach(masks, (batch, other), rewired=name), empty)
+            yield InputChange(name, Reach(masks, (batch, other), rewired=name), empty)
 
 
 class Experiment:
     """Sees what moves under one change."""
 
-    def __init__(self, probe: Probe, before: tuple[States, Outputs], change: Change) -> None:
+    def __init__(self, probe: Probe, before: tuple[States, Outputs], change: InputChange) -> None:
         self.name, self.reach, self.inputs = change
         self.masks = masks = change.reach.masks
         self.blueprint, self.is_generated = masks.blueprint, bool(probe.resize)
@@ -124,7 +124,7 @@ class Experiment:
             self.gaps, masks.strides = {}, {}
         self.parts = parts
 
-    def count(self, tally: Tally) -> None:
+    def count(self, tally: Leaks) -> None:
         known, ancestors = dict(self.inputs), composition.ancestors(self.blueprint)
         for stage in (stage for stage in self.blueprint.stages if stage.built):
             allowed = self.reach.stage(stage, known)
@@ -162,7 +162,7 @@ class Experiment:
             return known[key]
         return reach.output(next(o for o in self.blueprint.outputs if o.name == key), known)
 
-    def _compare(self, tally: Tally, title: str, key: Key | str, allowed: Mask) -> None:
+    def _compare(self, tally: Leaks, title: str, key: Key | str, allowed: Mask) -> None:
         def strays(least: float, allowed: Mask = allowed) -> int:
             return int((self._moved(key, least).values & ~allowed.values).sum())
 
@@ -192,7 +192,7 @@ class Experiment:
             remedy = "write `depth=` to hold it to one"
             tally.leaks[f"{text} beyond the default reach; {remedy}"] = "warning"
 
-    def _far_end(self, tally: Tally, stage: Stage, known: Known) -> None:
+    def _far_end(self, tally: Leaks, stage: Stage, known: Known) -> None:
         """Whether something moved that only the last useful layer of `stage` could reach."""
         operation = stage.operation
         if not isinstance(operation, Wired) or tally.far_end.get(stage.name):

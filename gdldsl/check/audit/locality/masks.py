@@ -19,16 +19,16 @@ from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.layout import label_axes
 
 
-class Place(NamedTuple):
+class ScaledSite(NamedTuple):
     site: Site
     scale: tuple[int, ...] = ()  # of its grid
 
-    def on(self, rows: str | None) -> "Place":
-        return Place(Site(rows=rows, axes=self.site.axes), self.scale)
+    def on(self, rows: str | None) -> "ScaledSite":
+        return ScaledSite(Site(rows=rows, axes=self.site.axes), self.scale)
 
 
 class Mask(NamedTuple):
-    place: Place
+    place: ScaledSite
     values: Tensor  # bool [rows, axes...], with a grid's cells as one axis
 
 
@@ -36,8 +36,8 @@ Known = dict[tuple[str, Site], Mask]
 """The masks of each part of the inputs and stages."""
 
 
-def place_of(part: Part) -> Place:
-    return Place(working_site(part), part.scale)
+def place_of(part: Part) -> ScaledSite:
+    return ScaledSite(working_site(part), part.scale)
 
 
 class Masks:
@@ -85,7 +85,7 @@ class Masks:
         place = place_of(part)
         return Mask(place, classes.movedim(-1, 1 + place.site.axes.index(kind.domain)))
 
-    def empty(self, place: Place) -> Mask:
+    def empty(self, place: ScaledSite) -> Mask:
         grid = self.domains.grid_of(place.site)
         sizes = [
             math.prod(self._sides(name, place.scale))
@@ -98,14 +98,14 @@ class Masks:
     def empty_inputs(self) -> dict[tuple[str, Site], Mask]:
         return {(f.name, f.part.site): self.empty(place_of(f.part)) for f in self.blueprint.inputs}
 
-    def union(self, several: Iterable[Mask], place: Place) -> Mask:
+    def union(self, several: Iterable[Mask], place: ScaledSite) -> Mask:
         values = self.empty(place).values
         for mask in several:
             if mask.values.any():
                 values = values | self.carried(mask, place).values
         return Mask(place, values)
 
-    def gathered(self, known: Known, ports: Iterable[Port], place: Place) -> Mask:
+    def gathered(self, known: Known, ports: Iterable[Port], place: ScaledSite) -> Mask:
         """The union of these operands, carried to `place`."""
         found = []
         for port in ports:
@@ -116,7 +116,7 @@ class Masks:
                 found.append(self.mixed(self.carried(mask, place), named))
         return self.union(found, place)
 
-    def carried(self, mask: Mask, place: Place) -> Mask:
+    def carried(self, mask: Mask, place: ScaledSite) -> Mask:
         """To the elements of `place` that lie over or under one in the mask."""
         (site, scale), values = mask
         there, here = Counter(place.site.axes), Counter(site.axes)
@@ -138,7 +138,7 @@ class Masks:
             values = values if name in kept else values.unsqueeze(dim)
         return Mask(place, values.expand_as(self.empty(place).values))
 
-    def sent(self, on_edges: Tensor, ends: Tensor, place: Place) -> Mask:
+    def sent(self, on_edges: Tensor, ends: Tensor, place: ScaledSite) -> Mask:
         return Mask(place, self._any(on_edges, ends, self.batch.count(place.site.rows)))
 
     def mixed(self, mask: Mask, axes: Collection[str | None]) -> Mask:
@@ -155,8 +155,8 @@ class Masks:
                 position = {label: i for i, label in enumerate(self.domains.axis(name).labels)}
                 pairs = torch.tensor([[position[a], position[b]] for a, b in graph.pairs]).T
                 sources, targets = torch.cat([pairs, pairs.flip(0)], 1)
-                heard = self._any(values.movedim(dim, 0)[sources], targets, len(position))
-                values = values | heard.movedim(0, dim)
+                reached = self._any(values.movedim(dim, 0)[sources], targets, len(position))
+                values = values | reached.movedim(0, dim)
         return mask._replace(values=values)
 
     def widened(self, mask: Mask, grid: str, cells: int) -> Mask:

@@ -23,7 +23,7 @@ from gdldsl.blueprint.localities import (
 )
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site
-from gdldsl.check.audit.locality.masks import Known, Mask, Masks, Place
+from gdldsl.check.audit.locality.masks import Known, Mask, Masks, ScaledSite
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import rows_in_stage
 
@@ -81,7 +81,7 @@ class Layer:
                 after[site] = self._spread(where, after[site])
         return after
 
-    def _received(self, where: Locality, place: Place) -> Iterator[Mask]:
+    def _received(self, where: Locality, place: ScaledSite) -> Iterator[Mask]:
         """What `place` gets from other rows and other sites."""
         match where:
             case Everywhere():
@@ -116,14 +116,14 @@ class Layer:
                     return self.masks.widened(mask, where.domain, where.size // 2)
         return mask
 
-    def _from_sets(self, where: Everywhere, place: Place) -> Iterator[Mask]:
+    def _from_sets(self, where: Everywhere, place: ScaledSite) -> Iterator[Mask]:
         domains, names = self.masks.domains, list(map(self._rows, where.domains))
         if set(names) & set(place.site.domains):
             for name in (name for name in names if not domains.is_axis(name)):
                 shared = where.within if where.within in domains.lineage(name)[1:] else None
                 yield self.masks.carried(self._state(name, place), place.on(shared))
 
-    def _from_axes(self, names: Sequence[str], place: Place) -> Iterator[Mask]:
+    def _from_axes(self, names: Sequence[str], place: ScaledSite) -> Iterator[Mask]:
         """Sites in its own row or above it. An axis that `place` lacks must be read whole."""
         site = place.site
         if set(map(self._rows, names)) & set(site.domains):
@@ -133,7 +133,7 @@ class Layer:
                 if is_above and set(names) & set(other.axes) and lacked <= self.whole:
                     yield mask
 
-    def _along(self, name: str, place: Place, backwards: bool) -> Iterator[Mask]:
+    def _along(self, name: str, place: ScaledSite, backwards: bool) -> Iterator[Mask]:
         """An edge brings the state of its source and its own fields to its target."""
         masks = self.masks
         ends = list(map(self._rows, masks.blueprint.edges[name].ends))
@@ -154,7 +154,7 @@ class Layer:
             yield from ending
         yield self._hop(senders, edges, place, self.both_ways and sender == receiver)
 
-    def _searched(self, search: Search, place: Place) -> Iterator[Mask]:
+    def _searched(self, search: Search, place: ScaledSite) -> Iterator[Mask]:
         """A point that moves changes its own steps to its neighbours, and theirs to it."""
         rows = self.masks.context.parts[search.points][0].site.rows
         if rows and rows == place.site.rows:
@@ -163,7 +163,7 @@ class Layer:
             yield moved
             yield self._hop(senders, self._found(search, rows), place, self.both_ways)
 
-    def _filtered(self, spectrum: Spectrum, place: Place) -> Iterator[Mask]:
+    def _filtered(self, spectrum: Spectrum, place: ScaledSite) -> Iterator[Mask]:
         masks = self.masks
         rows = self._rows(masks.blueprint.edges[spectrum.edges].source)
         if rows != place.site.rows:
@@ -191,18 +191,18 @@ class Layer:
             near |= others & (distances <= farthest * (1 + TIE))
         return near.nonzero().T
 
-    def _hop(self, senders: Mask, edges: Tensor, place: Place, both_ways: bool) -> Mask:
+    def _hop(self, senders: Mask, edges: Tensor, place: ScaledSite, both_ways: bool) -> Mask:
         sources, targets = torch.cat([edges, edges.flip(0)], 1) if both_ways else edges
         return self.masks.sent(senders.values[sources], targets, place)
 
     def _rows(self, name: str) -> str:
         return rows_in_stage(self.masks.context, self.operation, name)
 
-    def _state(self, rows: str, place: Place) -> Mask:
+    def _state(self, rows: str, place: ScaledSite) -> Mask:
         """Of all sites on `rows`, with the axes of `place`."""
         on_rows = (mask for site, mask in self.states.items() if site.rows == rows)
         return self.masks.union(on_rows, place.on(rows))
 
-    def _inputs(self, names: Iterable[str | None], place: Place) -> Mask:
+    def _inputs(self, names: Iterable[str | None], place: ScaledSite) -> Mask:
         ports = self.masks.context.ports(filter(None, names))
         return self.masks.gathered(self.known, ports, place)

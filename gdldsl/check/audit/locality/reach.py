@@ -13,7 +13,7 @@ from gdldsl.blueprint.operation import Operation
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check.audit.composition import ancestors, type_inputs
-from gdldsl.check.audit.locality.masks import Known, Mask, Masks, Place, place_of
+from gdldsl.check.audit.locality.masks import Known, Mask, Masks, ScaledSite, place_of
 from gdldsl.check.audit.locality.neighbours import Layer, touched
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import depth, rows_in_stage
@@ -86,7 +86,7 @@ class Reach:
         localities = {where for s in networks for where in getattr(s.operation, "within", ())}
         is_chain = all(isinstance(s.operation, Wired) and s.built == (part.site,) for s in networks)
         if not (isinstance(operation, Gradient) and networks and is_chain and len(localities) < 2):
-            return masks.carried(masks.union(terms, Place(Site())), place)
+            return masks.carried(masks.union(terms, ScaledSite(Site())), place)
         # Within one locality, a term reads as far as a change spreads.
         back = replace(self, both_ways=True)
         spread = masks.empty_inputs() | {(operation.input, part.site): terms[0]}
@@ -105,7 +105,7 @@ class Reach:
 
         states = {}
         for site in sites:
-            place = Place(site, context.scale(operation.fields, site))
+            place = ScaledSite(site, context.scale(operation.fields, site))
             if isinstance(operation, Affine):  # it reads all of an axis that its output lacks
                 own = [p for p in ports if p.site.rows in masks.domains.lineage(site.rows)]
             else:
@@ -120,7 +120,7 @@ class Reach:
             if isinstance(operation, Local) and operation.order > 1:
                 searches = (where for where in operation.within if isinstance(where, Search))
                 searched = context.ports(name for search in searches for name in search.inputs)
-                whole = masks.gathered(known, [*ports, *searched], Place(Site()))
+                whole = masks.gathered(known, [*ports, *searched], ScaledSite(Site()))
                 whole = masks.union([whole, *states.values()], whole.place)
                 states = {site: masks.carried(whole, own.place) for site, own in states.items()}
                 break
@@ -134,10 +134,12 @@ class Reach:
         masks, both = self.masks, [batch.edges[name] for batch in self.batches]
         moved = (both[0] != both[1]).any(0)
         if site.rows == name:
-            yield Mask(Place(Site(rows=name)), moved)
+            yield Mask(ScaledSite(Site(rows=name)), moved)
         for end, rows in enumerate(masks.blueprint.edges[name].ends):
             if site.rows == rows_in_stage(masks.context, operation, rows):
-                yield from (masks.sent(moved, edges[end], Place(Site(rows=rows))) for edges in both)
+                yield from (
+                    masks.sent(moved, edges[end], ScaledSite(Site(rows=rows))) for edges in both
+                )
 
     def _with_ends(self, operation: Wired, site: Site, states: dict[Site, Mask]) -> Mask:
         """A result on edges reads their two ends too."""

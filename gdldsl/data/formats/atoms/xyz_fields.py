@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from gdldsl.blueprint.base import Label
-from gdldsl.data.arrays import Array
+from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
 from gdldsl.data.formats.atoms.comment_line import Unreadable, truth
 from gdldsl.data.formats.atoms.frames import Frame
@@ -95,7 +95,8 @@ def numbers(frame: Frame, name: str, value: object) -> Array:
 def _finite(frame: Frame, field: Field, name: str, value: object, rows: int) -> Array:
     values = numbers(frame, name, value).reshape(rows, -1)
     is_fine = (np.abs(values) <= LARGEST_NUMBER) | (np.isnan(values) & field.is_target)
-    for row, column in np.argwhere(~is_fine)[:1]:
+    if at := first_true(~is_fine):
+        row, column = at
         message = f"`{field.name}` needs a finite number, but finds {values[row, column]}"
         remedy = "correct it; only a target may be NaN, which leaves it out"
         raise frame.fault(Code.DATA_VALUE, message, remedy, int(row) if field.rows else -1)
@@ -115,7 +116,8 @@ def _categories(frame: Frame, field: Field, name: str, value: object, rows: int)
     distinct, codes = np.unique(words, return_inverse=True)
     known = np.array([_position(str(word), classes, field.is_target) for word in distinct])
     positions = known[codes].reshape(words.shape)
-    for row, column in np.argwhere(positions == UNKNOWN)[:1]:
+    if at := first_true(positions == UNKNOWN):
+        row, column = at
         message = f"{shown(words[row, column])} is not a value of `{field.name}`"
         remedy = f"the declared values are {', '.join(f'`{label}`' for label in classes)}"
         raise frame.fault(Code.DATA_VALUE, message, remedy, int(row) if field.rows else -1)

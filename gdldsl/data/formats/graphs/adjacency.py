@@ -86,7 +86,8 @@ def _node(lines: Lines, size: int) -> tuple[list[int], list[float]]:
     words, what = lines.next("the last node"), "a node's label, its degree and its neighbours"
     (degree,) = lines.parse(words[1:], int, 1, what)
     neighbours = lines.parse(words[2:], int, degree, what)
-    for other in (other for other in neighbours if not 0 <= other < size):
-        raise lines.fault(f"this graph has no node {other}", f"its nodes are 0 to {size - 1}")
+    for other in neighbours:
+        if not 0 <= other < size:
+            raise lines.fault(f"this graph has no node {other}", f"its nodes are 0 to {size - 1}")
     own = [words[0], *words[2 + degree :]]
     return neighbours, lines.parse(own, float, len(own), what)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from gdldsl.data.formats.tables.cells import Cells, cells_of
+from gdldsl.data.formats.tables.cells import TextCells, cells_of
 from gdldsl.data.formats.tables.spaced import MARKERS
 from gdldsl.diagnostics import Code, Span, error
 
@@ -18,7 +18,7 @@ def has_attributes(text: str) -> bool:
     return bool(_EDGE.fullmatch(text.rstrip().rpartition("\n")[2]))
 
 
-def attribute_cells(path: Path, text: str, ids: Collection[str]) -> Cells:
+def attribute_cells(path: Path, text: str, ids: Collection[str]) -> TextCells:
     """A table whose first row is a header: `source`, `target`, and each key of any dict."""
     lines = text.split("\n")
     comments = {

@@ -13,8 +13,8 @@ from gdldsl.data.formats.folders import plain_name
 from gdldsl.data.formats.graphs.attributes import attribute_cells, has_attributes
 from gdldsl.data.formats.graphs.directions import adds_reverses, lacks_reverse, stated_direction
 from gdldsl.data.formats.graphs.matrix_market import entries, is_matrix_market
-from gdldsl.data.formats.tables.cells import Cells, read_text
-from gdldsl.data.formats.tables.columns import Columns, Job
+from gdldsl.data.formats.tables.cells import TextCells, read_text
+from gdldsl.data.formats.tables.columns import Columns, TableJob
 from gdldsl.data.formats.tables.counting import (
     counts_columns,
     heads_fractions,
@@ -54,7 +54,7 @@ def read_edge_list(
     fields: Sequence[Field],
     recorder: Recorder,
 ) -> EdgeList:
-    job = Job(f"edges {name}", blueprint, name, recorder, [*END_NAMES[0], *END_NAMES[1]])
+    job = TableJob(f"edges {name}", blueprint, name, recorder, [*END_NAMES[0], *END_NAMES[1]])
     text = read_text(path)
     table, ids = _table(path, text, ids, job)
     body, fields = table.body, [field for field in fields if field.rows == name]
@@ -94,7 +94,7 @@ def read_edge_list(
     return EdgeList(arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, roles, notes)
 
 
-def _remarks(text: str, body: Cells) -> list[str]:
+def _remarks(text: str, body: TextCells) -> list[str]:
     """The comments and titles above the edges."""
     lines = text.split("\n", int(body.line_numbers[0]) - 1)[:-1]
     filled = [line for line in lines if line.strip()]
@@ -102,7 +102,7 @@ def _remarks(text: str, body: Cells) -> list[str]:
     return filled[:-1] if is_named else filled
 
 
-def _table(path: Path, text: str, ids: Ids, job: Job) -> tuple[Columns, Ids]:
+def _table(path: Path, text: str, ids: Ids, job: TableJob) -> tuple[Columns, Ids]:
     if has_attributes(text):
         cells = attribute_cells(path, text, ids.known)
         return Columns(job, cells, headed_by(cells, 0)), ids
@@ -122,11 +122,11 @@ def _table(path: Path, text: str, ids: Ids, job: Job) -> tuple[Columns, Ids]:
     return Columns(job, cells, body), ids
 
 
-def _starts_by_counting(body: Cells) -> bool:
+def _starts_by_counting(body: TextCells) -> bool:
     return len(body) > 1 and not body.header and counts_columns(body.row(0))
 
 
-def _is_pandas_header(body: Cells, ids: Ids, job: Job) -> bool:
+def _is_pandas_header(body: TextCells, ids: Ids, job: TableJob) -> bool:
     """Whether the first row, `0,1`, is no edge. Raises GdlError where that is in doubt."""
     if job.recorder.is_format_1:
         return False
@@ -180,7 +180,7 @@ def _ends(table: Columns, ids: Ids) -> list[int]:
     return ends
 
 
-def _numbers_its_rows(body: Cells, ids: Ids) -> bool:
+def _numbers_its_rows(body: TextCells, ids: Ids) -> bool:
     """Whether the first of three columns counts, and the last two may be edges."""
     block = Block(body, [0, 1, 2])
     first, second, third = to_numbers(block.words)[block.codes].T

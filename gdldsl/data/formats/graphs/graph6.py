@@ -20,7 +20,7 @@ from gdldsl.data.formats.folders import (
 )
 from gdldsl.data.formats.properties import joined_edges
 from gdldsl.data.formats.tables.cells import read_text
-from gdldsl.data.formats.tables.columns import TARGET_NAMES, Columns, Job
+from gdldsl.data.formats.tables.columns import TARGET_NAMES, Columns, TableJob
 from gdldsl.data.formats.tables.ids import numbered_rows
 from gdldsl.data.formats.tables.index_files import refuse_indexes
 from gdldsl.data.formats.tables.role_columns import as_masks
@@ -36,9 +36,10 @@ def read_graph6(
     path: Path, blueprint: Blueprint, fields: Sequence[Field], recorder: Recorder
 ) -> Dataset:
     nodes = only_set(blueprint, "a graph6 file")
-    for field in (field for field in fields if field.rows):
-        message = f"a graph6 file has no values on nodes or edges, which `{field.name}` needs"
-        raise Refusal(Code.DATA_MISSING, message, "give the data as a TU folder or an NPZ file")
+    for field in fields:
+        if field.rows:
+            message = f"a graph6 file has no values on nodes or edges, which `{field.name}` needs"
+            raise Refusal(Code.DATA_MISSING, message, "give the data as a TU folder or an NPZ file")
     file = at_most_one(list(filter(is_graph6, files_in(path))), "the graphs") or path
     lines = enumerate(read_text(file).split("\n"), 1)
     codes = ((number, line.strip().removeprefix(">>graph6<<")) for number, line in lines)
@@ -46,7 +47,7 @@ def read_graph6(
     if not graphs:
         raise Refusal(Code.DATA_MISSING, "the file holds no graphs", "give one a line")
     sizes, edges = zip(*graphs, strict=True)
-    job = Job("graphs", blueprint, None, recorder, TARGET_NAMES)
+    job = TableJob("graphs", blueprint, None, recorder, TARGET_NAMES)
     arrays, masks, notes = _labels(file, job, fields, len(graphs)) if fields else ({}, {}, [])
     if path.is_dir() and recorder.targets and not recorder.is_format_1:
         refuse_indexes(files_in(path), "give the table of labels a column `split` instead")
@@ -74,7 +75,7 @@ def _graph(line: Span) -> tuple[int, Array]:
 
 
 def _labels(
-    file: Path, job: Job, fields: Sequence[Field], count: int
+    file: Path, job: TableJob, fields: Sequence[Field], count: int
 ) -> tuple[dict[str, Array], dict[str, Selection], list[str]]:
     tables = tables_called(files_in(file.parent), LABEL_WORDS)
     stem = name_words(plain_name(file).with_suffix(""))

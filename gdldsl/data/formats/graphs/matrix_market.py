@@ -2,7 +2,7 @@
 
 import re
 
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.ids import Ids
 from gdldsl.diagnostics import Code, Span, error
 
@@ -15,7 +15,7 @@ def is_matrix_market(text: str) -> bool:
     return text.lstrip()[:20].lstrip("%").lower().startswith("matrixmarket")
 
 
-def entries(cells: Cells, ids: Ids) -> tuple[Cells, Ids]:
+def entries(cells: TextCells, ids: Ids) -> tuple[TextCells, Ids]:
     """The rows below the line of sizes, and the nodes by their numbers there."""
     number, banner = min(cells.comments.items(), default=(1, ""))
     if not _BANNER.match(banner.lower()):

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import first_true
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, only_set, sources
 from gdldsl.data.formats.folders import at_most_one, files_in, name_words, plain_name, tables_called
 from gdldsl.data.formats.graphs.edge_list import read_edge_list
 from gdldsl.data.formats.tables.cells import read_text
-from gdldsl.data.formats.tables.columns import TARGET_NAMES, Columns, Job
+from gdldsl.data.formats.tables.columns import TARGET_NAMES, Columns, TableJob
 from gdldsl.data.formats.tables.header import ID_NAMES
 from gdldsl.data.formats.tables.ids import Ids
 from gdldsl.data.formats.tables.index_files import is_index, is_split_table, read_split
@@ -34,9 +35,10 @@ def read_node_folder(
     folder: Path, blueprint: Blueprint, fields: Sequence[Field], recorder: Recorder
 ) -> Dataset:
     nodes = only_set(blueprint, "a node table", most_edges=len(blueprint.edges))
-    for field in (field for field in fields if not field.rows):
-        message = f"a node table is one graph, with no place for `{field.name}` on the sample"
-        raise Refusal(Code.DATA_FORMAT, message, "give the data as a TU folder or an NPZ file")
+    for field in fields:
+        if not field.rows:
+            message = f"a node table is one graph, with no place for `{field.name}` on the sample"
+            raise Refusal(Code.DATA_FORMAT, message, "give the data as a TU folder or an NPZ file")
     files = files_in(folder)
     others = [file for file in files if not is_index(file)]
     general = EDGE_WORDS if len(blueprint.edges) == 1 else ()
@@ -44,7 +46,7 @@ def read_node_folder(
     others = [file for file in others if file not in lists.values()]
     path = _file(others, blueprint, nodes, NODE_WORDS, "node table")
     table, keys, ids = _node_table(
-        path, Job("nodes", blueprint, nodes, recorder, [*ID_NAMES, *TARGET_NAMES])
+        path, TableJob("nodes", blueprint, nodes, recorder, [*ID_NAMES, *TARGET_NAMES])
     )
     arrays = table.read(fields, keys)
     rest = [file for file in files if file != path and file not in lists.values()]
@@ -97,10 +99,9 @@ def _file(
         found = [file for file in found if not is_split_table(file)] or found
     if path := at_most_one(found, f"the {role} of `{domain}`"):
         return path
-    examples = [
-        f"{source}.csv",
-        *(["nodes.csv"] if words == NODE_WORDS else ["edges.csv"] * bool(words)),
-    ]
+    examples = [f"{source}.csv"]
+    if words:
+        examples.append("nodes.csv" if words == NODE_WORDS else "edges.csv")
     raise Refusal(
         Code.DATA_MISSING,
         f"there is no {role} for `{domain}` among {listing(f.name for f in files) or 'the files'}",
@@ -108,7 +109,7 @@ def _file(
     )
 
 
-def _node_table(path: Path, job: Job) -> tuple[Columns, list[int], Ids]:
+def _node_table(path: Path, job: TableJob) -> tuple[Columns, list[int], Ids]:
     """The table, its column of ids if it has one, and the ids."""
     cells = job.spaced(path, read_text(path))
     body = job.body(cells)
@@ -120,7 +121,8 @@ def _node_table(path: Path, job: Job) -> tuple[Columns, list[int], Ids]:
         table.notes.append("there is no column of ids, so the rows count from 0")
         return table, [], Ids(path.name, list(map(str, range(len(body)))))
     names = body.words[body.codes[:, key]]
-    for row in np.flatnonzero(pd.Index(names).duplicated() | (names == ""))[:1]:
+    if at := first_true(pd.Index(names).duplicated() | (names == "")):
+        (row,) = at
         cause = f"{shown(names[row])} cannot be this node's id, since ids are filled in and differ"
         raise body.fault(row, key, cause, "put the ids in the first column, or in one called `id`")
     return table, [key], Ids(path.name, list(names), heading="".join(body.header[key : key + 1]))

@@ -11,7 +11,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, only_set, sources
 from gdldsl.data.formats.folders import files_in
-from gdldsl.data.formats.tables.cells import Cells, read_cells
+from gdldsl.data.formats.tables.cells import TextCells, read_cells
 from gdldsl.data.formats.tables.index_files import refuse_indexes
 from gdldsl.data.formats.tables.values import check_decimal_marks, read_field, read_indices
 from gdldsl.data.record import Recorder
@@ -92,7 +92,7 @@ def _file(files: dict[str, Path], field: str, source: object, level: str) -> Pat
     )
 
 
-def _table(path: Path, width: int | None = None) -> Cells:
+def _table(path: Path, width: int | None = None) -> TextCells:
     cells = read_cells(path)
     if len(cells):
         width = width or cells.usual_width

@@ -33,8 +33,9 @@ def read_off(path: Path) -> Mesh:
         words = lines.next("the last face")
         (size,) = lines.parse(words, int, 1, what)
         faces.append(lines.parse(words[1:], int, size, what))
-        for corner in (corner for corner in faces[-1] if not 0 <= corner < vertices):
-            raise lines.fault(f"there is no vertex {corner}", f"count from 0 to {vertices - 1}")
+        for corner in faces[-1]:
+            if not 0 <= corner < vertices:
+                raise lines.fault(f"there is no vertex {corner}", f"count from 0 to {vertices - 1}")
     lines.check_end(f"its {count} faces")
     return Mesh(np.array(positions).reshape(-1, 3), faces)
 
@@ -51,9 +52,10 @@ def read_obj(path: Path) -> Mesh:
         elif words[0] == "f":
             numbers = [word.partition("/")[0] for word in words[1:]]
             corners = lines.parse(numbers, int, len(numbers), "a face")
-            for corner in (corner for corner in corners if not 0 < abs(corner) <= len(positions)):
-                remedy = f"count from 1 to {len(positions)}, the vertices above this line"
-                raise lines.fault(f"there is no vertex {corner}", remedy)
+            for corner in corners:
+                if not 0 < abs(corner) <= len(positions):
+                    remedy = f"count from 1 to {len(positions)}, the vertices above this line"
+                    raise lines.fault(f"there is no vertex {corner}", remedy)
             faces.append([c - 1 if c > 0 else len(positions) + c for c in corners])
     return Mesh(np.array(positions).reshape(-1, 3), faces)
 

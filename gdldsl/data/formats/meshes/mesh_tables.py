@@ -17,7 +17,7 @@ from gdldsl.data.formats.folders import (
     tables_called,
 )
 from gdldsl.data.formats.tables.cells import read_cells, read_text
-from gdldsl.data.formats.tables.columns import Columns, Job
+from gdldsl.data.formats.tables.columns import Columns, TableJob
 from gdldsl.data.formats.tables.ids import Ids, numbered_rows
 from gdldsl.data.formats.tables.index_files import is_split_table, names_only_a_role, read_split
 from gdldsl.data.formats.tables.role_columns import SPLIT_WORDS, Roles, first_clash
@@ -64,7 +64,7 @@ def read_labels(
     arrays, notes = {}, []
     roles: dict[str, Roles] = {output.name: {} for output in outputs}
     if labels and (own or has_roles):
-        job = Job("meshes", blueprint, None, recorder, SPLIT_WORDS)
+        job = TableJob("meshes", blueprint, None, recorder, SPLIT_WORDS)
         cells = job.spaced(labels, read_text(labels))
         table = Columns(job, cells, job.body(cells, ids.known))
         if own or table.role_columns():
@@ -127,7 +127,7 @@ class VertexTables:
         path = at_most_one(self.paths.get(plain_name(mesh).stem, []), "the mesh's table")
         table, rows = None, np.arange(size)
         if path and (fields or self.recorder.targets):
-            job = Job("vertices", self.blueprint, self.vertices, self.recorder)
+            job = TableJob("vertices", self.blueprint, self.vertices, self.recorder)
             cells = read_cells(path)
             table = Columns(job, cells, job.body(cells))
         if table and (fields or table.role_columns()):

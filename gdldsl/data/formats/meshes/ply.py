@@ -40,9 +40,10 @@ def read_ply(path: Path) -> Mesh:
             "fetch or export it again",
         ) from None
     for number, face in enumerate(polygons):
-        for corner in (corner for corner in face if not 0 <= corner < len(positions)):
-            message = f"face {number} (from 0) has the vertex {corner}, which does not exist"
-            raise Refusal(Code.DATA_VALUE, message, f"count from 0 to {len(positions) - 1}")
+        for corner in face:
+            if not 0 <= corner < len(positions):
+                message = f"face {number} (from 0) has the vertex {corner}, which does not exist"
+                raise Refusal(Code.DATA_VALUE, message, f"count from 0 to {len(positions) - 1}")
     scalars = {name: v for name, v in vertices.items() if np.ndim(v[:1]) == 1}
     return Mesh(positions, polygons, {name: np.asarray(v) for name, v in scalars.items()})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.arrays import Array
+from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import LARGEST_NUMBER, Field, only_set, sources
 from gdldsl.data.formats.folders import files_in, plain_name
@@ -36,7 +36,8 @@ def read_mesh(path: Path) -> Mesh:
     mesh = READERS[plain_name(path).suffix](path)
     if not len(mesh.positions):
         raise Refusal(Code.DATA_MISSING, "the mesh has no vertices", "fetch or export it again")
-    for vertex, _ in np.argwhere(~(np.abs(mesh.positions) <= LARGEST_NUMBER))[:1]:
+    if at := first_true(~(np.abs(mesh.positions) <= LARGEST_NUMBER)):
+        vertex, _ = at
         message = f"vertex {vertex} (from 0) is not at a finite place"
         raise Refusal(Code.DATA_VALUE, message, "correct or remove it")
     return mesh

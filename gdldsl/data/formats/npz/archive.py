@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.arrays import Array, in_blocks
+from gdldsl.data.arrays import Array, first_true, in_blocks
 from gdldsl.data.fields import sources
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
@@ -95,7 +95,7 @@ def write_arrays(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
 def require(fine: Array, array: Array, name: str, remedy: str) -> None:
     """Refuses the first entry of `array` that is not `fine`."""
     if not fine.all():
-        index = np.unravel_index(fine.argmin(), fine.shape)
+        index = first_true(~fine)
         place = f"[{', '.join(map(str, index))}]" if index else ""
         raise Refusal(Code.DATA_VALUE, f"`{name}{place}` is {array[index]}", remedy)
 

@@ -14,7 +14,7 @@ LAYOUT = "the layout is [rows, label axes, channels, components, grid axes]"
 
 
 @dataclass(frozen=True)
-class Layout:
+class StoredLayout:
     """A row that is stored as `before`, the `grid` and `after`. Axes of length 1 do not count."""
 
     before: Shape
@@ -38,7 +38,7 @@ class Layout:
         return " and ".join(way for way, holds in ways.items() if holds)
 
 
-def find_layout(row: Shape, field: Field) -> Layout | None:
+def find_layout(row: Shape, field: Field) -> StoredLayout | None:
     """The layout of a `row` of `field`. The model's own comes first, whatever else would fit."""
     return next((layout for layout in _layouts(row, field) if layout.fits(row)), None)
 
@@ -53,7 +53,7 @@ def misfit(name: str, shape: Shape, field: Field, size_from: str = "") -> Refusa
     return Refusal(Code.DATA_SHAPE, message, _remedy(shape, field))
 
 
-def _layouts(row: Shape, field: Field) -> Iterator[Layout]:
+def _layouts(row: Shape, field: Field) -> Iterator[StoredLayout]:
     count = field.grid_axes
     # Channels and components may follow the grid; where there are none, labels play their part.
     split = field.label_axes if _long_axes(field.per_cell[field.label_axes :]) else 0
@@ -63,9 +63,9 @@ def _layouts(row: Shape, field: Field) -> Iterator[Layout]:
     windows = [row[end - count : end] for end in range(len(row), count - 1, -1)]
     for before, after in orders:
         for grid in filter(all, windows) if field.any_size else [field.cells]:
-            yield Layout(before, grid, after)
+            yield StoredLayout(before, grid, after)
     if not field.any_size:
-        yield from (Layout(before, field.cells, after, True) for before, after in orders)
+        yield from (StoredLayout(before, field.cells, after, True) for before, after in orders)
 
 
 def _remedy(shape: Shape, field: Field) -> str:

@@ -182,9 +182,9 @@ class SampleReader:
                 )
         for name, indices, into in pointers:
             count = len(arrays[batch_argument(into)])
-            for index in indices[(indices < 0) | (indices >= count)][:1]:
+            if len(outside := indices[(indices < 0) | (indices >= count)]):
                 remedy = f"it must count one of the sample's {count} elements of `{into}`, from 0"
-                raise Refusal(Code.DATA_VALUE, f"`{name}` holds {index}", remedy)
+                raise Refusal(Code.DATA_VALUE, f"`{name}` holds {outside[0]}", remedy)
 
     def _positions(self, values: Array, field: Field) -> Array:
         """PyTorch Geometric's data sets hold most categories one-hot."""

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from gdldsl.data.arrays import values_of
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.diagnostics import counted
 
 
-def unused_rows(cells: Cells, body: Cells) -> list[str]:
+def unused_rows(cells: TextCells, body: TextCells) -> list[str]:
     """The lines of `cells` that hold anything, but are neither in `body` nor its header."""
     notes = []
     if len(body) and len(cells) - len(body) > bool(body.header):
@@ -26,7 +26,7 @@ def unused_rows(cells: Cells, body: Cells) -> list[str]:
     return notes
 
 
-def start_of(body: Cells) -> str:
+def start_of(body: TextCells) -> str:
     return f"the data starts in row {body.line_numbers[0]}"
 
 

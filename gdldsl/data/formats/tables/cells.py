@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gdldsl.data.arrays import Array
+from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.formats.tables.quotes import check_closed, unclosed
 from gdldsl.diagnostics import Code, GdlError, Span, error
 
@@ -23,7 +23,7 @@ QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
-class Cells:
+class TextCells:
     """The rows that hold anything. Each distinct text is kept, and later parsed, only once."""
 
     path: str
@@ -49,7 +49,7 @@ class Cells:
     def row(self, row: int) -> list[str]:
         return list(self.words[self.codes[row]])
 
-    def starting_at(self, row: int, header: tuple[str, ...] = ()) -> "Cells":
+    def starting_at(self, row: int, header: tuple[str, ...] = ()) -> "TextCells":
         return replace(
             self,
             codes=self.codes[row:],
@@ -63,7 +63,8 @@ class Cells:
         filled = (self.words != "")[self.codes]
         extents = filled.shape[1] - filled[:, ::-1].argmax(1)
         usual = min(max(needed, int(np.median(extents))), allowed)
-        for row in np.flatnonzero((self.widths < usual) | (extents > allowed))[:1]:
+        if at := first_true((self.widths < usual) | (extents > allowed)):
+            (row,) = at
             is_short = self.widths[row] < usual
             raise error(
                 Code.DATA_SHAPE,
@@ -91,11 +92,11 @@ class Cells:
         return error(Code.DATA_VALUE, message, self.span(row, column), remedy)
 
 
-def read_cells(path: Path) -> Cells:
+def read_cells(path: Path) -> TextCells:
     return cells_of(path, read_text(path))
 
 
-def cells_of(path: Path, text: str, separator: str = "") -> Cells:
+def cells_of(path: Path, text: str, separator: str = "") -> TextCells:
     lines = text.split("\n")
     has_quotes = '"' in text
     # A quoted cell may span lines, and then its row is wider than any of them.
@@ -129,11 +130,13 @@ def cells_of(path: Path, text: str, separator: str = "") -> Cells:
     empty = np.flatnonzero(~kept & (widths >= width))
     if width <= 1:  # A table of one column writes an empty cell as `""`.
         kept[empty] = ['"' in lines[number - 1] for number in first_lines[empty]]
-    cells = Cells(str(path), lines, separator, words, codes[kept], first_lines[kept], widths[kept])
+    cells = TextCells(
+        str(path), lines, separator, words, codes[kept], first_lines[kept], widths[kept]
+    )
     return _with_row_names(replace(cells, empty_rows=tuple(first_lines[empty[~kept[empty]]])))
 
 
-def _with_row_names(cells: Cells) -> Cells:
+def _with_row_names(cells: TextCells) -> TextCells:
     """R's `write.table` quotes names, and has no cell in its header above the rows' own names."""
     if len(cells) < 2 or (cells.widths[1:] != cells.widths[0] + 1).any():
         return cells

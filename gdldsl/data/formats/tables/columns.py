@@ -9,7 +9,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, input_fields, output_fields, sources
 from gdldsl.data.formats.tables.accounts import in_file, start_of, unused_rows
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.header import below_header
 from gdldsl.data.formats.tables.precedent import Precedent
 from gdldsl.data.formats.tables.role_columns import RoleColumns, Roles
@@ -24,7 +24,7 @@ from gdldsl.diagnostics import Code, error, listing
 TARGET_NAMES = ("label", "labels", "class", "target")
 
 
-class Job:
+class TableJob:
     """What a table is for. It has a row for each element of `rows`, and its header may have
     `names` beside those of the fields. The record knows the table by `name`.
     """
@@ -51,10 +51,10 @@ class Job:
     def precedent(self) -> Precedent:
         return Precedent(self.recorder, self.name, self.blueprint)
 
-    def spaced(self, path: Path, text: str, ids: Collection[str] | None = None) -> Cells:
+    def spaced(self, path: Path, text: str, ids: Collection[str] | None = None) -> TextCells:
         return spaced_cells(path, text, () if self.recorder.is_format_1 else self.names, ids)
 
-    def body(self, cells: Cells, ids: Collection[str] = ()) -> Cells:
+    def body(self, cells: TextCells, ids: Collection[str] = ()) -> TextCells:
         fields = [worded(self.recorder, field) for field in self.declared]
         classes = {str(label) for field in fields for label in field.classes or ()}
         return below_header(cells, self.names, ids, classes, self.precedent.is_headerless)
@@ -63,7 +63,7 @@ class Job:
 class Columns:
     """`body` is the part of `cells` below its header."""
 
-    def __init__(self, job: Job, cells: Cells, body: Cells) -> None:
+    def __init__(self, job: TableJob, cells: TextCells, body: TextCells) -> None:
         self.job, self.cells, self.body, self.precedent = job, cells, body, job.precedent
         self.blueprint, self.recorder, self.declared = job.blueprint, job.recorder, job.declared
         self.header = list(map(fold, body.header))
@@ -164,7 +164,8 @@ class Columns:
             given = sources(self.blueprint, field.name)
             found = {s if isinstance(s, int) else self.called([fold(s)]) for s in given}
             taken |= {column for column in found if column is not None}
-            unread += [field.size] * (found == {None})
+            if found == {None}:
+                unread += [field.size]
         free = [c for c in range(self.width) if c not in taken and self.header[c : c + 1] != [""]]
         if unread or any(field.is_target for field in fields):
             free.sort(key=lambda c: not set(TARGET_NAMES).isdisjoint(self.header[c : c + 1]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdldsl.data.arrays import Array
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.values import Block, to_numbers
 from gdldsl.diagnostics import Code, GdlError, error
 
@@ -18,7 +18,7 @@ def counts_columns(words: Sequence[str]) -> bool:
     return len(filled) > 1 and filled == list(map(str, range(len(filled))))
 
 
-def heads_fractions(cells: Cells, row: int) -> bool:
+def heads_fractions(cells: TextCells, row: int) -> bool:
     """Whether the numbers of `row` count, above a column in which each has a decimal point."""
     words = np.array(cells.row(row), dtype=object)
     columns = np.flatnonzero(~np.isnan(to_numbers(words)))
@@ -28,7 +28,7 @@ def heads_fractions(cells: Cells, row: int) -> bool:
     return bool(below.where(lambda word: "." in word)[below.codes].all(0).any())
 
 
-def is_likely_sample(body: Cells) -> bool:
+def is_likely_sample(body: TextCells) -> bool:
     """Whether the first row starts a column that rises, or has values that its columns repeat."""
     block = Block(body, range(body.usual_width))
     numbers = to_numbers(block.words)[block.codes]
@@ -58,7 +58,7 @@ def is_likely_edge(ends: Array) -> bool:
     return bool(max(likes) + 1 >= LEAST_EDGE_CHANCE * len(np.unique(ends)))
 
 
-def in_doubt(body: Cells, noun: str) -> GdlError:
+def in_doubt(body: TextCells, noun: str) -> GdlError:
     return error(
         Code.DATA_FORMAT,
         f"row {body.line_numbers[0]} may be {noun}, or pandas' header for unnamed columns",

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.tables.accounts import start_of
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.counting import (
     counts_columns,
     heads_fractions,
@@ -22,11 +22,11 @@ TITLE_ROWS = 50  # the most that may stand above the data
 ID_NAMES = ("id", "node", "node_id", "nodeid", "node id")
 
 
-def headed_by(cells: Cells, row: int) -> Cells:
+def headed_by(cells: TextCells, row: int) -> TextCells:
     return cells.starting_at(row + 1, tuple(cells.row(row)[: cells.widths[row]]))
 
 
-def header_by_names(cells: Cells, names: Sequence[str]) -> int:
+def header_by_names(cells: TextCells, names: Sequence[str]) -> int:
     """The first of the top rows that has the most of `names`, and fills the most cells."""
     wanted = set(map(fold, names))
     rows = [cells.row(row) for row in range(min(len(cells), TITLE_ROWS))]
@@ -38,13 +38,13 @@ def header_by_names(cells: Cells, names: Sequence[str]) -> int:
     return max(range(len(rows)), key=likeness)
 
 
-def header_with_all(cells: Cells, names: Sequence[str]) -> int | None:
+def header_with_all(cells: TextCells, names: Sequence[str]) -> int | None:
     """The top row that has all of `names`. Numbers are names only in the first row."""
     row = header_by_names(cells, names) if np.isnan(to_numbers(names)).any() else 0
     return row if names and set(map(fold, names)) <= set(map(fold, cells.row(row))) else None
 
 
-def check_titles(cells: Cells, header: int, columns: ColumnsOf) -> None:
+def check_titles(cells: TextCells, header: int, columns: ColumnsOf) -> None:
     """Refuses data above the row `header`, where sorting a file leaves it."""
     for row in range(header):
         if _kinds(cells.row(row), columns)[0].all():
@@ -54,8 +54,8 @@ def check_titles(cells: Cells, header: int, columns: ColumnsOf) -> None:
 
 
 def header_by_content(
-    cells: Cells, columns: ColumnsOf, is_headerless: bool
-) -> tuple[Cells, list[str]]:
+    cells: TextCells, columns: ColumnsOf, is_headerless: bool
+) -> tuple[TextCells, list[str]]:
     """The rows of data, where only numbers name the `columns`, and a note on what was skipped.
 
     A title or header is a row in which most of those columns hold no data. The first such row
@@ -84,12 +84,12 @@ def header_by_content(
 
 
 def below_header(
-    cells: Cells,
+    cells: TextCells,
     names: Collection[str],
     ids: Collection[str] = (),
     classes: Collection[str] = (),
     is_headerless: bool = False,
-) -> Cells:
+) -> TextCells:
     """The rows of data, where the header is optional and nothing says which columns are read.
 
     A header has one of `names`, or is the first full row above any number, id or class.
@@ -135,7 +135,7 @@ def _numbers(words: Sequence[str]) -> Array:
     return ~np.isnan(to_numbers(words))
 
 
-def _has_words_above_numbers(cells: Cells, row: int) -> bool:
+def _has_words_above_numbers(cells: TextCells, row: int) -> bool:
     """As the header `u,v,w` has, where nodes are called `u` and `v` too."""
     words = cells.row(row)
     if len(cells) < row + 2 or _numbers(words).any():
@@ -145,7 +145,7 @@ def _has_words_above_numbers(cells: Cells, row: int) -> bool:
     return any(_numbers(list(below[:, column])).all() for column in np.flatnonzero(is_odd))
 
 
-def _has_class(cells: Cells, row: int, classes: Collection[str], named: Sequence[str]) -> bool:
+def _has_class(cells: TextCells, row: int, classes: Collection[str], named: Sequence[str]) -> bool:
     """Whether `row` has one of `classes`, in a column that has one in the next row too."""
     words, below = cells.row(row), cells.row(min(row + 1, len(cells) - 1))
     is_class = [
@@ -156,7 +156,9 @@ def _has_class(cells: Cells, row: int, classes: Collection[str], named: Sequence
     return bool((is_class & ~_numbers(words)).any()) and len(named) < 2
 
 
-def _is_data_with_a_name(cells: Cells, row: int, named: Sequence[str], is_headerless: bool) -> bool:
+def _is_data_with_a_name(
+    cells: TextCells, row: int, named: Sequence[str], is_headerless: bool
+) -> bool:
     """Whether `row` is data that happens to hold a field's name, as the node `x` in `x,1,0`."""
     words = cells.row(row)
     if fold(named[0]) in ID_NAMES or len(named) > 1 or not _numbers(words).any():
@@ -166,7 +168,7 @@ def _is_data_with_a_name(cells: Cells, row: int, named: Sequence[str], is_header
     return (is_headerless or is_id) and bool((_numbers(words) == _numbers(below)).all())
 
 
-def _filled_width(cells: Cells) -> int:
+def _filled_width(cells: TextCells) -> int:
     """The number of cells that a row of data usually fills."""
     return int(np.median((cells.words[cells.codes[: 4 * TITLE_ROWS]] != "").sum(1)).round())
 
@@ -211,7 +213,7 @@ def _is_heading(words: Sequence[str], columns: ColumnsOf, is_doubted: bool) -> b
     return bool((is_text.any() or is_empty.all()) and 2 * is_odd.sum() > (~is_missing).sum())
 
 
-def _is_pandas_header(cells: Cells, row: int) -> bool:
+def _is_pandas_header(cells: TextCells, row: int) -> bool:
     """Whether the row reads `,0,1,...`, above a column of the rows' own numbers."""
     words = list(cells.row(row)[: cells.widths[row]])
     if words != ["", *map(str, range(len(words) - 1))]:
@@ -220,7 +222,7 @@ def _is_pandas_header(cells: Cells, row: int) -> bool:
     return len(set(numbers) - {""}) == len(numbers)
 
 
-def _check_first_column(cells: Cells, row: int, columns: ColumnsOf) -> None:
+def _check_first_column(cells: TextCells, row: int, columns: ColumnsOf) -> None:
     for field, given in columns.items():
         if 0 in given and not cells.row(row)[0]:
             raise cells.fault(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gdldsl.data.arrays import Array
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.arrays import Array, first_true
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.columns import Columns
 from gdldsl.data.formats.tables.values import UNKNOWN, Block, shown, to_numbers, to_positions
 
@@ -23,7 +23,7 @@ class Ids:
         """int64 [len(words)], UNKNOWN for what is no id."""
         return to_positions(words, self.names)
 
-    def rows(self, cells: Cells, columns: Sequence[int], stray_share: float = 0) -> Array:
+    def rows(self, cells: TextCells, columns: Sequence[int], stray_share: float = 0) -> Array:
         """int64 [len(cells), columns]. Up to `stray_share` of the rows may have an UNKNOWN."""
         block = Block(cells, columns)
         positions = self.positions(block.words)
@@ -56,7 +56,8 @@ def numbered_rows(table: Columns, noun: str) -> tuple[list[int], Array]:
     order = np.argsort(numbers, kind="stable")
     if any((numbers[order] == np.arange(first, first + count)).all() for first in (0, 1)):
         return [key], order
-    for row in np.flatnonzero(np.diff(numbers) <= 0)[:1] + 1:
+    if at := first_true(np.diff(numbers) <= 0):
+        row = at[0] + 1
         cause = f"these ids do not tell which {noun} a row is of"
         remedy = (
             f"number them from 0 to {count - 1}; or remove the column, if the rows are in order"

@@ -8,7 +8,7 @@ import numpy as np
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.folders import at_most_one, name_words, plain_name, tables_called
 from gdldsl.data.formats.tables.accounts import in_file, unused_rows
-from gdldsl.data.formats.tables.cells import Cells, read_text
+from gdldsl.data.formats.tables.cells import TextCells, read_text
 from gdldsl.data.formats.tables.header import ID_NAMES, below_header
 from gdldsl.data.formats.tables.ids import Ids
 from gdldsl.data.formats.tables.role_columns import (
@@ -76,7 +76,7 @@ def read_split(
     return stated, notes
 
 
-def _table(path: Path, ids: Ids) -> tuple[Cells, Cells]:
+def _table(path: Path, ids: Ids) -> tuple[TextCells, TextCells]:
     names = [*ID_NAMES, *SPLIT_WORDS, *filter(None, [ids.heading])]
     cells = spaced_cells(path, read_text(path), names, ids.known)
     # Lines of ids differ in length, and none of them is a title.
@@ -85,7 +85,7 @@ def _table(path: Path, ids: Ids) -> tuple[Cells, Cells]:
     return cells, below_header(cells, names, ids.known)
 
 
-def _key(body: Cells, ids: Ids) -> int | None:
+def _key(body: TextCells, ids: Ids) -> int | None:
     header = list(map(fold, body.header))
     names = [*filter(None, [fold(ids.heading)]), *ID_NAMES]
     if named := [header.index(name) for name in names if name in header]:
@@ -95,7 +95,7 @@ def _key(body: Cells, ids: Ids) -> int | None:
     return None
 
 
-def _split_table(body: Cells, ids: Ids, output: str) -> Roles:
+def _split_table(body: TextCells, ids: Ids, output: str) -> Roles:
     key = _key(body, ids)
     if key == 1 and not body.header[0] and not set(Block(body, [1]).words) <= ids.known:
         key = 0
@@ -107,7 +107,7 @@ def _split_table(body: Cells, ids: Ids, output: str) -> Roles:
     return {r: np.bincount(rows[own], minlength=len(ids.names)) > 0 for r, own in stated.items()}
 
 
-def _index(body: Cells, ids: Ids) -> Array:
+def _index(body: TextCells, ids: Ids) -> Array:
     """int64: what the column of ids names; where no column is, what all cells do."""
     if not len(body):
         remedy = "list its ids, or remove the file"
@@ -120,7 +120,7 @@ def _index(body: Cells, ids: Ids) -> Array:
     return rows
 
 
-def _all_cells(body: Cells, ids: Ids) -> Array:
+def _all_cells(body: TextCells, ids: Ids) -> Array:
     block = Block(body, range(body.codes.shape[1]))
     positions = ids.positions(block.words)
     rows, is_filled = positions[block.codes], (block.words != "")[block.codes]

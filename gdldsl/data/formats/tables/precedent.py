@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.fields import Field, sources
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.counting import counts_columns
 from gdldsl.data.formats.tables.values import check_decimal_marks, fold
 from gdldsl.data.overlap import check_overlap
-from gdldsl.data.record import Layout, Recorder
+from gdldsl.data.record import Recorder, TableLayout
 from gdldsl.diagnostics import Code, GdlError, error, listing
 
 SAMPLES = "samples"  # the job of a table with one sample a row
@@ -46,7 +46,7 @@ class Precedent:
         is_trainings = sources(self.blueprint, field.name) == self.layout.fields[field.name]
         return field.name not in self.recorder.bound or (self.recorder.targets and is_trainings)
 
-    def columns(self, cells: Cells, body: Cells, field: Field) -> list[int] | None:
+    def columns(self, cells: TextCells, body: TextCells, field: Field) -> list[int] | None:
         """Those of `field` in `body`, or None where its source has to say. Raises GdlError."""
         if not self.layout or not self.covers(field):
             return None
@@ -60,7 +60,7 @@ class Precedent:
             return found
         raise self._misfit(self.layout, cells, body, field)
 
-    def find(self, body: Cells, columns: Sequence[int]) -> list[int] | None:
+    def find(self, body: TextCells, columns: Sequence[int]) -> list[int] | None:
         """Where the training table's `columns` are: by name if both tables have names."""
         layout = self.layout
         if not layout:
@@ -72,7 +72,7 @@ class Precedent:
 
     def keep(
         self,
-        body: Cells,
+        body: TextCells,
         columns: Mapping[Field, Sequence[int]],
         keys: Sequence[int] = (),
         roles: Collection[int] = (),
@@ -83,7 +83,7 @@ class Precedent:
         numeric = [c for field, own in columns.items() if not field.classes for c in own]
         is_alike = self.layout and self.layout.separator == body.separator
         known = self.layout.decimal_mark if self.layout and is_alike else ""
-        layout = Layout(
+        layout = TableLayout(
             header=body.header,
             width=len(body.header) or body.usual_width,
             fields={field.name: tuple(map(int, own)) for field, own in columns.items()},
@@ -94,7 +94,9 @@ class Precedent:
         )
         self.recorder.layouts.setdefault(self.job, layout)
 
-    def _by_place(self, layout: Layout, width: int, columns: Sequence[int]) -> list[int] | None:
+    def _by_place(
+        self, layout: TableLayout, width: int, columns: Sequence[int]
+    ) -> list[int] | None:
         """A table may have lost its targets, its roles, or unread columns at its end."""
         inputs = {field.name for field in self.blueprint.inputs}
         read = {c for name, own in layout.fields.items() if name in inputs for c in own}
@@ -113,7 +115,9 @@ class Precedent:
         }
         return list(readings.pop()) if len(readings) == 1 else None
 
-    def _misfit(self, layout: Layout, cells: Cells, body: Cells, field: Field) -> GdlError:
+    def _misfit(
+        self, layout: TableLayout, cells: TextCells, body: TextCells, field: Field
+    ) -> GdlError:
         binding = f"say where it is in this file with `--bind {field.name}=COLUMN`"
         span = cells.span(max(len(cells) - len(body) - bool(body.header), 0))
         if _has_names(layout.header) and _has_names(body.header):

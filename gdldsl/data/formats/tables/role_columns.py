@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from gdldsl.data.arrays import Array
+from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.dataset import ROLES, Selection
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
     UNKNOWN,
@@ -44,7 +44,7 @@ Roles = dict[str, Array]
 class RoleColumns:
     """The columns of `body` that state roles. Those that are `taken` by a field or id do not."""
 
-    def __init__(self, body: Cells, taken: Collection[int], outputs: Collection[str]) -> None:
+    def __init__(self, body: TextCells, taken: Collection[int], outputs: Collection[str]) -> None:
         self.body = body
         width = min(len(body.header) or body.usual_width, body.codes.shape[1])
         free = [column for column in range(width) if column not in taken]
@@ -135,10 +135,12 @@ class RoleColumns:
 def first_clash(roles: Roles, more: Roles, noun: str = "set") -> tuple[int, str] | None:
     """The first row on which two statements of a split disagree, and how."""
     for role in roles.keys() & more.keys():
-        for row in np.flatnonzero(roles[role] != more[role])[:1]:
+        if at := first_true(roles[role] != more[role]):
+            (row,) = at
             return int(row), f"has the role `{role}` in one place, and not in another"
     for (first, one), (second, other) in combinations((roles | more).items(), 2):
-        for row in np.flatnonzero(one & other)[:1]:
+        if at := first_true(one & other):
+            (row,) = at
             return int(row), f"is in the {first} {noun} too, not only in the {second} {noun}"
     return None
 

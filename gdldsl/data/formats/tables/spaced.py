@@ -12,7 +12,7 @@ from gdldsl.data.formats.tables.cells import (
     QUOTED,
     SAMPLED_LINES,
     SEPARATORS,
-    Cells,
+    TextCells,
     cells_of,
     separator_of,
 )
@@ -26,7 +26,7 @@ _SEPARATOR = re.compile(f"[{SEPARATORS}]")
 
 def spaced_cells(
     path: Path, text: str, names: Collection[str] = (), ids: Collection[str] | None = None
-) -> Cells:
+) -> TextCells:
     """A comment that has some of `names` may be the header, as `numpy.savetxt` writes one.
 
     `ids` is for a file whose rows each start with one of them.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdldsl.blueprint.base import Label
-from gdldsl.data.arrays import Array, Ragged, Rows
+from gdldsl.data.arrays import Array, Ragged, Rows, first_true
 from gdldsl.data.fields import NO_CLASS, Field
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.values import MISSING_WORDS, UNKNOWN, Block, shown, to_positions
 from gdldsl.diagnostics import listing
 
@@ -24,7 +24,7 @@ def spells(word: str, field: Field) -> bool:
     return bool(word and is_known.all()) or (len(word) == field.size and not field.any_size)
 
 
-def text_lengths(cells: Cells, column: int, field: Field) -> Array:
+def text_lengths(cells: TextCells, column: int, field: Field) -> Array:
     """[rows]: the sizes that a column gives to the grid of `field`."""
     block = Block(cells, [column])
     remedy = "write its sequence there, or remove the row"
@@ -32,7 +32,7 @@ def text_lengths(cells: Cells, column: int, field: Field) -> Array:
     return _lengths(block.words)[block.codes[:, 0]]
 
 
-def read_spelled(cells: Cells, column: int, field: Field, lengths: Array, why: str) -> Rows:
+def read_spelled(cells: TextCells, column: int, field: Field, lengths: Array, why: str) -> Rows:
     """`lengths` has the characters that each row needs, and `why` says where that is from."""
     block = Block(cells, [column])
     codes, texts = block.codes[:, 0], block.words[block.codes[:, 0]]
@@ -41,14 +41,16 @@ def read_spelled(cells: Cells, column: int, field: Field, lengths: Array, why: s
     is_wrong = _lengths(texts) != lengths
     is_missing = block.missing(np.ones(len(block.words), dtype=bool), field)[codes]
     is_missing &= is_wrong | is_foreign[codes]
-    for row in np.flatnonzero(is_foreign[codes] & ~is_missing)[:1]:
+    if at := first_true(is_foreign[codes] & ~is_missing):
+        (row,) = at
         index = next(i for i, character in enumerate(texts[row]) if character in unknown)
         character = texts[row][index]
         named = "a space" if character.isspace() else f"`{character}`"
         cause = f"character {index + 1}, {named}, is not a value of `{field.name}`"
         remedy = f"the declared values are {listing(field.classes or ())}"
         raise cells.fault(row, column, cause, remedy)
-    for row in np.flatnonzero(is_wrong & ~is_missing)[:1]:
+    if at := first_true(is_wrong & ~is_missing):
+        (row,) = at
         cause = (
             f"{shown(texts[row])} has {len(texts[row])} characters, but `{field.name}` needs "
             f"{lengths[row]}"

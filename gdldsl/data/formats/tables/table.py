@@ -11,7 +11,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.tables.accounts import unused_rows
-from gdldsl.data.formats.tables.cells import Cells, cells_of, read_text
+from gdldsl.data.formats.tables.cells import TextCells, cells_of, read_text
 from gdldsl.data.formats.tables.header import (
     check_titles,
     headed_by,
@@ -57,7 +57,7 @@ def read_table(
     return Dataset(str(path), blueprint, len(body), arrays, {}, shapes, masks, tuple(notes))
 
 
-def _cells(path: Path, precedent: Precedent, fields: Sequence[Field]) -> Cells:
+def _cells(path: Path, precedent: Precedent, fields: Sequence[Field]) -> TextCells:
     text, layout = read_text(path), precedent.layout
     # Alone, a column of decimal commas would pass for two.
     is_single = layout and layout.decimal_mark == "," and sum(f.size for f in fields) == 1
@@ -67,14 +67,14 @@ def _cells(path: Path, precedent: Precedent, fields: Sequence[Field]) -> Cells:
 
 
 def _located(
-    cells: Cells, precedent: Precedent, fields: Sequence[Field]
-) -> tuple[Cells, dict[Field, list[int]], list[str]]:
+    cells: TextCells, precedent: Precedent, fields: Sequence[Field]
+) -> tuple[TextCells, dict[Field, list[int]], list[str]]:
     """The rows of data, each field's columns, and a note on a header that was only guessed."""
     wanted = {field: sources(precedent.blueprint, field.name) for field in fields}
     names = [source for given in wanted.values() for source in given if isinstance(source, str)]
     recorded = precedent.names(fields)
 
-    def in_body(body: Cells) -> dict[Field, list[int]]:
+    def in_body(body: TextCells) -> dict[Field, list[int]]:
         above = max(len(cells) - len(body) - 1, 0)
         columns = {
             field: precedent.columns(cells, body, field) or named_columns(cells, above, field, own)
@@ -96,12 +96,12 @@ def _located(
     return body, in_body(body) if len(body) else {}, notes
 
 
-def _require_rows(cells: Cells) -> None:
+def _require_rows(cells: TextCells) -> None:
     if not len(cells):
         raise Refusal(Code.DATA_MISSING, "the table has no rows of data", "give one sample a row")
 
 
-def named_columns(cells: Cells, row: int, field: Field, given: Sequence[Label]) -> list[int]:
+def named_columns(cells: TextCells, row: int, field: Field, given: Sequence[Label]) -> list[int]:
     """The column numbers of `given`, by the header in `row`."""
     header = cells.row(row)
     exact: dict[str, list[int]] = {}
@@ -133,7 +133,7 @@ def named_columns(cells: Cells, row: int, field: Field, given: Sequence[Label]) 
     return columns
 
 
-def check_range(cells: Cells, columns: Mapping[Field, Sequence[int]], width: int) -> None:
+def check_range(cells: TextCells, columns: Mapping[Field, Sequence[int]], width: int) -> None:
     for field, given in columns.items():
         for column in given:
             if not 0 <= column < width:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gdldsl.data.arrays import Array, Rows
+from gdldsl.data.arrays import Array, Rows, first_true
 from gdldsl.data.fields import Field
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.spelling import is_spelled, read_spelled, text_lengths
 from gdldsl.data.formats.tables.values import read_field
 from gdldsl.diagnostics import Code, Refusal
@@ -37,7 +37,7 @@ def check_counts(columns: ColumnsOf) -> None:
             )
 
 
-def read_fields(cells: Cells, columns: ColumnsOf) -> tuple[dict[str, Rows], dict[str, Array]]:
+def read_fields(cells: TextCells, columns: ColumnsOf) -> tuple[dict[str, Rows], dict[str, Array]]:
     """Each field's values, and the length [rows] of each grid of any size."""
     lengths: dict[str, Array] = {}
     size_from: dict[str, str] = {}
@@ -68,22 +68,24 @@ def read_fields(cells: Cells, columns: ColumnsOf) -> tuple[dict[str, Rows], dict
 
 
 def _on_any_size(
-    cells: Cells, given: Sequence[int], field: Field, lengths: Array, why: str
+    cells: TextCells, given: Sequence[int], field: Field, lengths: Array, why: str
 ) -> Rows:
     if is_spelled(field, len(given)):
         return read_spelled(cells, given[0], field, lengths, why)
-    for row in np.flatnonzero(lengths * field.size != len(given))[:1]:
+    if at := first_true(lengths * field.size != len(given)):
+        (row,) = at
         cause = f"`{field.name}` has {len(given)} columns, but needs {lengths[row] * field.size}"
         raise cells.fault(row, given[0], cause, why)
     return read_field(cells, given, field.sized({str(field.grid): (int(lengths[0]),)}))
 
 
-def _cell_numbers(cells: Cells, given: Sequence[int], field: Field, lengths: Array) -> Array:
+def _cell_numbers(cells: TextCells, given: Sequence[int], field: Field, lengths: Array) -> Array:
     """The positions of a category of cells. Extra classes follow each row's own last cell."""
     grid, longest = str(field.class_grid), int(lengths.max())
     positions = read_field(cells, given, field.sized({grid: (longest,)})).reshape(len(cells), -1)
     own = lengths[:, None]
-    for row, column in np.argwhere((positions >= own) & (positions < longest))[:1]:
+    if at := first_true((positions >= own) & (positions < longest)):
+        row, column = at
         cause = f"there is no cell {positions[row, column]} of `{grid}`"
         remedy = f"this row has the cells 0 to {lengths[row] - 1}"
         raise cells.fault(row, given[column], cause, remedy)

@@ -11,7 +11,7 @@ import numpy as np
 from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
-from gdldsl.data.formats.tables.cells import Cells
+from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.diagnostics import listing
 
 MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "?"])
@@ -59,14 +59,14 @@ def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Arra
     return positions
 
 
-def read_field(cells: Cells, columns: Sequence[int], field: Field) -> Array:
+def read_field(cells: TextCells, columns: Sequence[int], field: Field) -> Array:
     """[rows, *field.shape], from `columns` in row-major order."""
     block = Block(cells, columns)
     values = _categories(block, field, field.classes) if field.classes else _numbers(block, field)
     return values.astype(field.stored_type)[block.codes].reshape(len(cells), *field.shape)
 
 
-def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> Array:
+def read_indices(cells: TextCells, columns: Sequence[int], count: int, of: str) -> Array:
     """int64 [rows, columns] from 0, for cells that count from 1 to `count`."""
     if not len(cells):
         return np.zeros((0, len(columns)), dtype=np.int64)
@@ -80,7 +80,7 @@ def read_indices(cells: Cells, columns: Sequence[int], count: int, of: str) -> A
     return numbers.astype(np.int64)[block.codes] - 1
 
 
-def check_decimal_marks(cells: Cells, columns: Sequence[int], known: str = "") -> str:
+def check_decimal_marks(cells: TextCells, columns: Sequence[int], known: str = "") -> str:
     """The decimal mark of all `columns` of numbers, if they have one.
 
     Refuses a comma or point that may separate thousands. The `known` mark, of training, does not.
@@ -106,7 +106,7 @@ def check_decimal_marks(cells: Cells, columns: Sequence[int], known: str = "") -
 class Block:
     """Some columns of a table, with their distinct words."""
 
-    def __init__(self, cells: Cells, columns: Sequence[int]) -> None:
+    def __init__(self, cells: TextCells, columns: Sequence[int]) -> None:
         self.cells, self.columns = cells, columns
         codes, used = cells.codes[:, list(columns)], np.zeros(len(cells.words), dtype=bool)
         used[codes] = True

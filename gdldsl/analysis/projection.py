@@ -13,13 +13,13 @@ from gdldsl.diagnostics import Code, GdlError, Span, error
 from gdldsl.syntax import tree
 
 
-class Landing:
+class OutputProjection:
     def __init__(self, builder: StageBuilder, inputs: dict[str, Part]) -> None:
         self.builder, self.inputs = builder, inputs
         self.context = builder.context
 
-    def land(self, expression: tree.Expression, target: Target) -> str:
-        """A field that has `target`, whose last trainable operation lands in its type."""
+    def project(self, expression: tree.Expression, target: Target) -> str:
+        """A field that has `target`, whose last trainable operation gives its type."""
         builder = self.builder
         if isinstance(expression, tree.Binary):
             name = builder.combine(expression, lambda term: self._term(term, target))
@@ -31,8 +31,8 @@ class Landing:
         bound = builder.binder.bind(expression, "operation")
         if isinstance(bound.value, External):
             with bound.locating():
-                lands = bound.value.can_land(self.context, target.site, target.typed)
-            if not lands:
+                is_direct = bound.value.fits_output(self.context, target.site, target.typed)
+            if not is_direct:
                 return self.read_out(builder.add(bound), target, expression.span)
         if isinstance(bound.value, Network):
             return builder.add(bound, target)
@@ -50,7 +50,7 @@ class Landing:
         if inner is not None and not self._has(name, target):
             builder.forget_after(before)
             try:
-                x = self.land(_operand(expression), target._replace(site=inner))
+                x = self.project(_operand(expression), target._replace(site=inner))
                 name = builder.add(bound._replace(value=bound.value.model_copy(update={"x": x})))
                 # With only one part left, `refine` may carry it elsewhere.
                 if any(part.site == target.site for part in self.context.parts[name]):
@@ -62,10 +62,10 @@ class Landing:
         return self.read_out(name, target, expression.span)
 
     def _term(self, expression: tree.Expression, target: Target) -> str:
-        """A term on fewer domains than the output lands on its own, and the sum repeats it."""
+        """A term on fewer domains than the output is projected alone; the sum repeats it."""
         before = len(self.builder.stages)
         try:
-            return self.land(expression, target)
+            return self.project(expression, target)
         except GdlError as failure:
             if failure.diagnostics[0].code is not Code.NO_PART:
                 raise
@@ -78,7 +78,7 @@ class Landing:
             return self.read_out(name, target._replace(site=site), expression.span)
 
     def _inner_site(self, transport: Transport, target: Target, call: tree.Call) -> Site | None:
-        """Where to land before `transport`, or None if a readout should follow it."""
+        """Where to project before `transport`, or None if a readout should follow it."""
         arriving = transport.arrivals(self.context, target.site)
         how = transport.aggregation or "sum"
         # Under a sum, a readout's bias counts the elements, so it belongs before the sum.
@@ -110,8 +110,8 @@ class Landing:
         if self._has(name, target):
             return name
         if coarser := self.builder.coarser_site(name, target.site):
-            landed = self.read_out(name, target._replace(site=coarser), span)
-            return self.builder.refined(landed, target.site, span)
+            projected = self.read_out(name, target._replace(site=coarser), span)
+            return self.builder.refined(projected, target.site, span)
         parts = self.context.parts[name]
         if self.context.domains.edges(target.site.rows) and target.site not in (
             part.site for part in parts

@@ -23,7 +23,7 @@ from gdldsl.studies.transfer.graphs import Continuum
 SEARCHED = np.geomspace(1e-12, 1e18, 241)
 
 
-class Call(NamedTuple):
+class FilterCall(NamedTuple):
     """A filter that has turned `x` into `result`."""
 
     module: nn.Module
@@ -41,9 +41,9 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Run:
+class ForwardPass:
     outputs: dict[str, Array] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[FilterCall] = field(default_factory=list)
     sizes: dict[nn.Module, float] = field(default_factory=dict)  # of each part's result
 
     def weigh(self, module: nn.Module, given: object, result: object) -> None:
@@ -57,7 +57,7 @@ def response(module: Any, eigenvalues: Array) -> Array:
     return filter_response(module, torch.from_numpy(np.asarray(eigenvalues, np.float64))).numpy()
 
 
-class Subject:
+class GraphModel:
     """A model in float64. Raises Refusal for a spec that is not of one graph."""
 
     def __init__(self, blueprint: Blueprint, model: nn.Module) -> None:
@@ -107,9 +107,9 @@ class Subject:
     @torch.no_grad()
     def run(
         self, arguments: Mapping[str, Array], space: Continuum | None = None, samples: int = 1
-    ) -> Run:
+    ) -> ForwardPass:
         """With a `space`, whose points are the nodes, each filter is that of its Laplacian."""
-        run = Run()
+        run = ForwardPass()
         tensors: dict[str, Tensor | int] = {
             name: torch.from_numpy(array.astype(np.int64 if array.dtype.kind == "i" else float))
             for name, array in arguments.items()
@@ -134,12 +134,16 @@ class Subject:
 
 
 def _watch(
-    run: Run, space: Continuum | None, module: nn.Module, given: tuple[Any, ...], result: Tensor
+    run: ForwardPass,
+    space: Continuum | None,
+    module: nn.Module,
+    given: tuple[Any, ...],
+    result: Tensor,
 ) -> Tensor:
     if space:
         values = response(module, np.append(space.eigenvalues, space.rest))
         x = given[0].reshape(len(result), -1, values.shape[2]).numpy()
         changes = space.coefficients(x) @ (values[:-1] - values[-1]).swapaxes(1, 2)
         result = torch.from_numpy(x @ values[-1].T + space.function(changes)).view(result.shape)
-    run.calls.append(Call(module, result.clone(), *given))  # what follows may work in place
+    run.calls.append(FilterCall(module, result.clone(), *given))  # what follows may work in place
     return result
