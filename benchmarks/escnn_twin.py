@@ -5,11 +5,14 @@ escnn's basis of kernels is the smaller one, so the weights go from there to her
 
 import itertools
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from gdldsl.kernels.grid.convolution import whole_kernel
 
 GROUP = 8
 
@@ -57,15 +60,14 @@ def copy_weights(theirs: EscnnStack, ours: Any) -> None:
     layers = [ours.state.embed_image, *(layer.convolve for layer in ours.state.layers)]
     expanded = [each.expand_parameters() for each in theirs.convolutions]
     copies = len(expanded[0][0]) // GROUP
-    first = layers[0].kernel()[:, 0, :, ::copies].permute(2, 1, 0).unflatten(2, (3, 3))
+    first = whole_kernel(layers[0])[:, 0, :, ::copies].permute(2, 1, 0).unflatten(2, (3, 3))
     element = dict(zip(_places(first), _places(expanded[0][0][:GROUP]), strict=True))
     # Our features run over the group and then the copies, and theirs the other way round.
     order = [copy * GROUP + element[place] for place in range(GROUP) for copy in range(copies)]
     for layer, (kernel, bias) in zip(layers, expanded, strict=True):
         kernel = kernel[order] if layer is layers[0] else kernel[order][:, order]
-        _assign(
-            layer.weight, layer.kernel, kernel.flatten(2).permute(2, 1, 0).detach().contiguous()
-        )
+        wanted = kernel.flatten(2).permute(2, 1, 0).detach().contiguous()
+        _assign(layer.weight, partial(whole_kernel, layer), wanted)
         _assign(layer.bias, layer.offset, bias[order].detach())
     head = ours.kind.from_kind_pool
     head.weight.data.copy_(theirs.head.weight.T)

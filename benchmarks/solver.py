@@ -14,13 +14,8 @@ import torch
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import seconds
 from gdldsl.compiler import compile_text
-from gdldsl.runtime.layouts import Index
-from gdldsl.runtime.linear.solver import (
-    _joint_matrices,
-    _joint_permutation,
-    _symmetrizer,
-    invariant_basis,
-)
+from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.linear.orbits import OrbitBasis, signed_orbits
 
 Generators = tuple[tuple[int, ...], ...]
 
@@ -59,11 +54,10 @@ def run_emlp(python: Path, problem: Problem, repeats: int) -> dict[str, Any]:
 
 
 def solve(generators: Generators, rank: int) -> int:
-    """The dimension, by the orbit solver, which keeps nothing between calls."""
-    indices = [Index("L", len(generators[0]), generators)] * (2 * rank)
-    images, signs = _joint_permutation(indices, len(generators))
-    matrices = _joint_matrices([], len(generators))
-    return invariant_basis(images, signs, matrices, _symmetrizer([], 0), None).dimension
+    """The dimension, by the orbit solver with its cache emptied."""
+    layout = Layout((Index("L", len(generators[0]), generators),) * rank, 1)
+    signed_orbits.cache_clear()
+    return OrbitBasis((), layout, layout).dimension
 
 
 def cycles(image: tuple[int, ...]) -> list[list[int]]:

@@ -29,7 +29,7 @@ class LinearMap(NamedTuple):
 
     @property
     def is_tied(self) -> bool:
-        return hasattr(self.module, "linear")
+        return hasattr(self.module, "tying")
 
     @property
     def is_convolution(self) -> bool:
@@ -55,12 +55,12 @@ def linear_maps(built: Built, name: str, stage: nn.Module) -> Iterator[LinearMap
             elif isinstance(module, nn.Linear):
                 fan_in = module.in_features + (module.bias is not None)
                 yield LinearMap(paths[module], module, fan_in, module.out_features)
-            elif member.map and hasattr(getattr(module, "linear", None), "tying"):
+            elif member.map and hasattr(module, "tying"):
                 yield _tied(paths[module], module, member.map.across, member.map.graphs)
 
 
 def _tied(path: str, module: Any, across: Sequence[str], graphs: Mapping[str, Pairs]) -> LinearMap:
-    source, target = module.linear.source, module.linear.target
+    source, target = module.source, module.target
     fan_in = Fraction(math.prod(index.size for index in source.indices))
     for here, _ in Sharing(source, target, {*across, *graphs}, False).pairs:
         fan_in /= source.axes[here].size

@@ -31,7 +31,7 @@ KERNELS = {
     "mlp_messages": "graph.messages:mlp_messages",
     "attention_messages": "graph.edge_attention:attention_messages",
     "attend_at_once": "graph.attention:attend",
-    "attend_by_tiles": "graph.attention:attend",
+    "attend_convolved": "graph.attention:attend",
     "residual_update": "graph.updates:residual_update",
     "plus_mapped": "graph.updates:plus_mapped",
     # spectral
@@ -45,9 +45,15 @@ KERNELS = {
     "solve_shifted": "spectral.resolvents:solve_shifted",
     #
     # linear
-    #
+    "Tying.forward": "linear.tying:tied_matrices",
     # grid
-    #
+    "Convolution.convolve": "grid.convolution:convolved",
+    "Convolution.forward": "grid.convolution:with_residual",
+    "convolve_together": "grid.convolution:together",
+    "Blocks.mean": "grid.resampling:block_means",
+    "Blocks.max": "grid.resampling:block_maxima",
+    "Blocks.members": "grid.resampling:block_members",
+    "refine_cells": "grid.resampling:refined",
     # geometry
     "within_radius": "geometry.search:within_radius",
     "within_periodic_radius": "geometry.search:within_periodic_radius",

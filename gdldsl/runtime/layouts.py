@@ -8,12 +8,10 @@ RADIAL_WAVES = 10
 
 
 class Index(NamedTuple):
-    """One index of a tensor, with one entry in each table for each generator of the group.
+    """One index of a tensor, with a row in each table for each generator g, or else no rows.
 
-    Generator g takes the number at i to `images[g][i]`, times `signs[g][i]`, or else applies
-    `matrices[g]`. An empty table changes nothing. The indices that are `free` and share a name are
-    permuted together in every way, whatever the generators do. A continuous group moves it by
-    exp(tA) for each A of `flows`; it then has `matrices` for all generators.
+    g takes the number at i to `images[g][i]`, times `signs[g][i]`, or else applies `matrices[g]`.
+    Equal `free` indices are permuted together in every way. Each A of `flows` moves it by exp(tA).
     """
 
     name: str
@@ -43,9 +41,15 @@ class Layout(NamedTuple):
         return self.channels * math.prod(index.size for index in self.fibre)
 
     @property
+    def around(self) -> tuple[int, int]:
+        """How many entries the indices before the channels have, and those after."""
+        axes, fibre = (math.prod(index.size for index in each) for each in (self.axes, self.fibre))
+        return (axes * fibre, 1) if self.channels_last else (axes, fibre)
+
+    @property
     def indices(self) -> tuple[Index, ...]:
-        others, at = (*self.axes, *self.fibre), self.channel_position
-        return (*others[:at], Index("", self.channels), *others[at:])
+        channels = (Index("", self.channels),)
+        return self.axes + (self.fibre + channels if self.channels_last else channels + self.fibre)
 
     @property
     def channel_position(self) -> int:

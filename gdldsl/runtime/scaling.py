@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gdldsl.runtime.entries import Orbits
-
 
 class _Scaling(nn.Module):
     """`scale` and, with `centre`, `shift` are [channels, 1]. `orbits` may give them more columns.
@@ -23,16 +21,9 @@ class _Scaling(nn.Module):
     scale: Tensor
     shift: Tensor | None
 
-    def __init__(
-        self,
-        channels: int,
-        centre: bool = False,
-        orbits: Any = None,
-        entries: Any = None,
-        centre_orbits: bool = False,
-    ) -> None:
+    def __init__(self, channels: int, centre: bool = False, orbits: Any = None) -> None:
         super().__init__()
-        self.centre, self.orbits = centre, Orbits(entries, centre_orbits) if entries else orbits
+        self.centre, self.orbits = centre, orbits
         self.register_buffer("scale", torch.ones(channels, 1))
         self.register_buffer("shift", torch.zeros(channels, 1) if centre else None)
         self.register_buffer("remainder", None)

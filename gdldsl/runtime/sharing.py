@@ -1,93 +1,61 @@
 """Splits an equivariant map into the parts that are solved apart. The compiler sizes maps by it."""
 
-import itertools
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection
 
 from gdldsl.runtime.layouts import Index, Layout
 
-# Positions among the source's free indices, and among the target's, that hold the same label.
-_Block = tuple[tuple[int, ...], tuple[int, ...]]
 
+class _Side:
+    """The positions in `layout.indices`, by the part that they play in a map.
 
-class _Side(NamedTuple):
-    """Positions in `Layout.indices`, by the part that they play in a map."""
+    Along `shared` and `own` an element is mapped to itself, on `own` by weights of its own. `free`
+    are solved in closed form. `mixed` are the rows or columns of a matrix, laid out as `matrix`.
+    """
 
-    shared: list[int]  # each element is mapped to itself, with the same weights
-    free: list[int]  # handled in closed form
-    own: list[int]  # each element is mapped to itself, with weights that depend on its position
-    mixed: list[int]  # the rows or columns of the weight matrix, the channels among them
-
-
-def _aligned(source: Layout, target: Layout, across: Collection[str]) -> list[tuple[int, int]]:
-    """The pairs of axes along which an element reads itself alone."""
-    pairs: list[tuple[int, int]] = []
-    for name in dict.fromkeys(axis.name for axis in source.axes if axis.name not in across):
-        here, there = (
-            [i for i, a in enumerate(s.axes) if a.name == name] for s in (source, target)
-        )
-        if len(here) == len(there):
-            pairs += zip(here, there, strict=True)
-    return pairs
-
-
-def _side(layout: Layout, aligned: Sequence[int], shared: bool) -> _Side:
-    same = list(aligned) if shared else []
-    free = [i for i, index in enumerate(layout.indices) if index.free and i not in same]
-    own = [i for i in aligned if i not in same + free]
-    mixed = [i for i in range(len(layout.indices)) if i not in same + free + own]
-    return _Side(same, free, own, mixed)
-
-
-def _partitions(blocks: Sequence[_Block], most: int) -> Iterator[list[_Block]]:
-    """Every way to merge `blocks` into at most `most`."""
-    if not blocks:
-        yield []
-        return
-    last = blocks[-1]
-    for rest in _partitions(blocks[:-1], most):
-        for i, (sources, targets) in enumerate(rest):
-            yield [*rest[:i], (sources + last[0], targets + last[1]), *rest[i + 1 :]]
-        if len(rest) < most:
-            yield [*rest, last]
+    def __init__(self, layout: Layout, aligned: list[int], shared: bool) -> None:
+        self.layout, self.sizes = layout, [index.size for index in layout.indices]
+        self.shared = aligned if shared else []
+        self.free = [i for i, x in enumerate(layout.indices) if x.free and i not in self.shared]
+        self.own = [i for i in aligned if i not in self.shared + self.free]
+        self.mixed = [i for i in range(len(self.sizes)) if i not in aligned + self.free]
+        self.order = [i - len(self.sizes) for i in self.shared + self.free + self.own + self.mixed]
+        axes = tuple(axis for i, axis in enumerate(layout.axes) if i in self.mixed)
+        self.matrix = layout._replace(axes=axes, fibre=tuple(i for i in layout.fibre if not i.free))
 
 
 class Sharing:
-    """The structure of all equivariant maps from `source` to `target`.
-
-    Under every permutation of n labels, a basis of these is one sum-and-broadcast for each
-    partition of the free indices into at most n blocks of equal labels. Each such pattern has a
-    weight matrix over the other indices, tied along the orbits of the group's generators.
-    """
+    """An element reads itself alone along the `pairs` of axes: those of both, but not `across`."""
 
     def __init__(
-        self, source: Layout, target: Layout, across: Collection[str], shared: bool
+        self, source: Layout, target: Layout, across: Collection[str] = (), shared: bool = False
     ) -> None:
-        self.source, self.target = source, target
-        self.pairs = _aligned(source, target, across)
-        self.reads = _side(source, [here for here, _ in self.pairs], shared)
-        self.writes = _side(target, [there for _, there in self.pairs], shared)
+        names = [[axis.name for axis in side.axes] for side in (source, target)]
+        common = [n for n in dict.fromkeys(names[0]) if names[0].count(n) == names[1].count(n)]
+        aligned = [name for name in common if name not in across]
+        here, there = ([i for n in aligned for i, name in enumerate(s) if name == n] for s in names)
+        self.pairs = list(zip(here, there, strict=True))
+        self.reads, self.writes = _Side(source, here, shared), _Side(target, there, shared)
 
-    def patterns(self) -> list[list[_Block]]:
-        blocks: dict[Index, list[_Block]] = {}
-        partners = dict(self.pairs)
-        for i, position in enumerate(self.reads.free):
-            partner = (self.writes.free.index(partners[position]),) if position in partners else ()
-            blocks.setdefault(self.source.indices[position], []).append(((i,), partner))
-        for i, position in enumerate(self.writes.free):
-            if position not in partners.values():
-                blocks.setdefault(self.target.indices[position], []).append(((), (i,)))
-        each = (_partitions(found, index.size) for index, found in blocks.items())
-        return [[block for part in parts for block in part] for parts in itertools.product(*each)]
 
-    def own_indices(self) -> list[Index]:
-        """The indices that source and target have in common, with the signs of both."""
-        indices = []
-        for here, there in zip(self.reads.own, self.writes.own, strict=True):
-            one, other = self.source.axes[here], self.target.axes[there]
-            signs = one.signs or other.signs
-            if one.signs and other.signs:
-                rows = zip(one.signs, other.signs, strict=True)
-                signs = tuple(tuple(a * b for a, b in zip(*row, strict=True)) for row in rows)
-            indices.append(one._replace(signs=signs))
-        return indices
+def _with_both_signs(one: Index, other: Index) -> Index:
+    if not (one.signs and other.signs):
+        return one._replace(signs=one.signs or other.signs)
+    rows = zip(one.signs, other.signs, strict=True)
+    return one._replace(signs=tuple(tuple(map(int.__mul__, *row)) for row in rows))
+
+
+def equality_patterns(sharing: Sharing) -> list[tuple[str, str]]:
+    """Each way for the free indices of source and target to hold equal labels, as their letters."""
+    source, target = sharing.reads.layout.indices, sharing.writes.layout.indices
+    # The target's indices are numbered on from the source's, unless they are aligned with one.
+    indices, partners = source + target, {there: here for here, there in sharing.pairs}
+    sides = sharing.reads.free, [partners.get(i, len(source) + i) for i in sharing.writes.free]
+    places = list(dict.fromkeys(sides[0] + sides[1]))
+    found: list[dict[int, str]] = [{}]
+    for place in sorted(places, key=lambda i: [indices[j] for j in places].index(indices[i])):
+        before, found, index = found, [], indices[place]
+        for letters in before:
+            used = dict.fromkeys(letter for i, letter in letters.items() if indices[i] == index)
+            choices = [*used, chr(ord("a") + len(letters))][: index.size]
+            found += [letters | {place: letter} for letter in choices]
+    return [("".join(f[i] for i in sides[0]), "".join(f[i] for i in sides[1])) for f in found]

@@ -14,6 +14,7 @@ from gdldsl.explain.maps import linear_maps
 from gdldsl.explain.page import STAGES, render_page
 from gdldsl.explain.pictures import flow, weights
 from gdldsl.explain.pictures.gallery import MOST, Gallery
+from gdldsl.kernels.grid.convolution import whole_kernel
 from tests.explain.support import example, explained
 from tests.support import SPECS, spec
 
@@ -58,7 +59,7 @@ def test_a_pattern_under_shifts_is_circulant():
 def test_kernels_are_those_that_the_model_convolves_with():
     each = map_of(example("digits"), "strokes", "embed_ink")
     drawn = weights.responses(each, each.module.weight, torch.tensor([0]))[:, 0]
-    assert torch.allclose(drawn, each.module.kernel()[:, 0, 0].T.view(32, 3, 3))
+    assert torch.allclose(drawn, whole_kernel(each.module)[:, 0, 0].T.view(32, 3, 3))
     first, *others = weights.tied_entries(each)[:, 0]
     turns = [first.rot90(k) for k in (1, 2, 3)]
     assert all(any(torch.equal(kernel, turn) for turn in turns) for kernel in others)

@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gdldsl.runtime.grid import convolution, tiles
-from gdldsl.runtime.grid.convolution import Convolution, convolve_together
+from gdldsl.kernels.grid import convolution, tiles
 from gdldsl.runtime.grid.windows import Window
 from gdldsl.runtime.layouts import Index, Layout
+from tests.kernels.support import linked
 from tests.support import build, parameters, randn
 
 TURN, FLIP = np.array([[0, -1], [1, 0]]), np.diag([1, -1])
@@ -29,6 +29,15 @@ CHARACTERS = {
     "tensor(G, 2)": lambda g: np.trace(g) ** 2,
     "tensor(G, 2, symmetric=true)": lambda g: (np.trace(g) ** 2 + np.trace(g @ g)) / 2,
 }
+
+
+def runtime(kernels=True):
+    return linked("Convolution", "UnitBasis", "convolve_together", kernels=kernels)
+
+
+def untied(inputs, outputs, window, kernels=True, **options):
+    module, layouts = runtime(kernels), (Layout((), inputs), Layout((), outputs))
+    return module.Convolution(*layouts, window, solve=module.UnitBasis, **options).double()
 
 
 def generated_by(generators):
@@ -83,7 +92,8 @@ def test_a_board_without_shifts_has_a_weight_for_each_orbit_of_neighbours():
 def test_a_convolution_is_a_sum_over_its_taps(shape, width, dilation, wrap):
     torch.manual_seed(0)
     dims, window = len(shape), Window(Index("v", len(shape)), width, dilation, wrap)
-    layer = Convolution(Layout((), 2), Layout((), 2), window, residual=True).double()
+    layer, plain = (untied(2, 2, window, kernels, residual=True) for kernels in (True, False))
+    plain.load_state_dict(layer.state_dict())
     x = randn(3, *shape, 2)
     margin = 0 if wrap else width * dilation
     canvas, axes = F.pad(x, (0, 0, *[margin] * 2 * dims)), tuple(range(1, dims + 1))
@@ -93,17 +103,16 @@ def test_a_convolution_is_a_sum_over_its_taps(shape, width, dilation, wrap):
         for offset, matrix in zip(steps, layer.weight[0], strict=True)
     )
     expected = x + F.pad(total, (0, 0, *[-margin] * 2 * dims)) + layer.bias.flatten()
-    torch.testing.assert_close(layer(x.flatten(1, -2), shape), expected.flatten(1, -2))
+    for each in (layer, plain):
+        torch.testing.assert_close(each(x.flatten(1, -2), shape), expected.flatten(1, -2))
 
 
 def test_convolutions_together_give_the_sum_of_each():
     window = Window(Index("v", 2), 3)
-    layers = [
-        Convolution(Layout((), n), Layout((), 4), window, bias=n == 2).double() for n in (1, 2)
-    ]
+    layers = [untied(n, 4, window, bias=n == 2) for n in (1, 2)]
     xs = [randn(2, 12, 1), randn(2, 12, 2)]
     expected = layers[0](xs[0], (3, 4)) + layers[1](xs[1], (3, 4))
-    torch.testing.assert_close(convolve_together(layers, xs, (3, 4)), expected)
+    torch.testing.assert_close(runtime().convolve_together(layers, xs, (3, 4)), expected)
 
 
 def test_band_limited_kernels_nearly_follow_an_eighth_turn():
@@ -147,10 +156,10 @@ def test_tiles_give_the_convolution_and_its_derivatives(monkeypatch, shape, wrap
     monkeypatch.setattr(convolution, "_TILES_FROM_PRODUCTS", 0)
     monkeypatch.setattr(tiles, "_BAND_TILES", 5)
     window = Window(Index("", 2), 3, wrap=wrap)
-    layer = Convolution(Layout((), 3), Layout((), 5), window).double()
+    layer = untied(3, 5, window)
     x = randn(4, shape[0] * shape[1], 3).requires_grad_()
     image = F.pad(x.mT.unflatten(2, shape), (1,) * 4, "circular" if wrap else "constant")
-    kernel = layer.kernel()[:, 0].permute(2, 1, 0).unflatten(2, (3, 3))
+    kernel = layer.weight[0].permute(2, 1, 0).unflatten(2, (3, 3))
     expected, found = F.conv2d(image, kernel, layer.offset()).flatten(2).mT, layer(x, shape)
     assert "Tiled" in found.grad_fn.next_functions[0][0].name()
 
@@ -168,8 +177,8 @@ def test_evaluation_keeps_expanded_weights_until_a_number_changes():
         "domain G = grid(dims=2)  symmetry shift(G)  symmetry rotate(G)  input x: vector(G) on G  "
         "output y: vector(G) on G = linear(x, within=window(G, 3), bias=false)"
     ).eval()
-    (layer,) = (each for each in model.modules() if hasattr(each, "kernel"))
-    x, tying = randn(2, 2, 5, 5), layer.linear.tying
+    (layer,) = (each for each in model.modules() if hasattr(each, "window"))
+    x, tying = randn(2, 2, 5, 5), layer.tying
     with torch.no_grad():
         before = model(x)
         assert tying(layer.weight) is tying(layer.weight)

@@ -99,7 +99,7 @@ def test_no_samples_give_no_results():
             "linear(x, within=window(G, 3), bias=false)  symmetry mirror(G)",
             "no linear map",
         ),
-        (IMAGES + "output y: scalar on G = linear(x, within=everywhere(G))", "hears all others"),
+        (IMAGES + "output y: scalar on G = linear(x, within=everywhere(G))", "reads all others"),
         (IMAGES + "input c: category(G)  output y: scalar = local(c)", "weights for each cell"),
         ("domain G = grid(dims=2)  output y: scalar on G = linear(x)", "neither a shift"),
         (

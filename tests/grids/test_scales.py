@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from gdldsl import GdlError
 from gdldsl.compiler import compile_file, compile_text
 from gdldsl.runtime.grid.resampling import Blocks, coarser, refine_cells
+from tests.kernels.support import linked
 from tests.support import SPECS, build, randn, spec
 
 SIZES = [*((n, n) for n in range(8, 18)), (8, 9)]
@@ -62,6 +63,17 @@ def test_each_step_commutes_with_a_mirror(stride):
             torch.testing.assert_close(method(x.flip(1), (size,)), method(x, (size,)).flip(1))
         fine = refine_cells(y, (size,), stride)
         torch.testing.assert_close(refine_cells(y.flip(1), (size,), stride), fine.flip(1))
+
+
+@pytest.mark.parametrize("blocks", [(2, 2), (3, 3, True), (4, 2), (2, 1, True)], ids=str)
+@pytest.mark.parametrize("shape", [(7,), (6, 5), (2, 3, 4)], ids=str)
+def test_the_kernels_for_known_sizes_give_the_formulas(blocks, shape):
+    tuned, x = linked("Blocks", "refine_cells"), randn(2, *shape, 3).flatten(1, -2)
+    for method in ("members", "max", "mean"):
+        found, y = (getattr(kind(*blocks), method)(x, shape) for kind in (tuned.Blocks, Blocks))
+        torch.testing.assert_close(found, y)
+    stride = blocks[1]
+    torch.testing.assert_close(tuned.refine_cells(y, shape, stride), refine_cells(y, shape, stride))
 
 
 def test_a_maximum_of_vectors_keeps_the_longest_and_averages_ties():

@@ -57,9 +57,9 @@ class Gallery:
     def _weights(self, stage: str, maps: list[LinearMap]) -> None:
         """Each pattern is drawn once, the richest first among those that are easy to read."""
         for each in sorted(maps, key=_clutter):
-            linear = each.module.linear
+            linear = each.module
             sides = ((side.axes, side.fibre) for side in (linear.source, linear.target))
-            pattern = *sides, linear.tying.taps, each.module.weight.shape[:2]
+            pattern = *sides, weights.window_shape(each), each.module.weight.shape[:2]
             if pattern not in self.patterns:
                 self.patterns.add(pattern)
                 if self._admits("sharing pattern", stage, weights.is_drawable(each)):

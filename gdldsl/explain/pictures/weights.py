@@ -36,20 +36,20 @@ def _units(layout: Layout) -> Tensor:
     return numbers.movedim(layout.channel_position, 0).reshape(layout.channels, -1)
 
 
-def _window(each: LinearMap) -> tuple[int, ...]:
+def window_shape(each: LinearMap) -> tuple[int, ...]:
     window = each.module.window if each.is_convolution else None
     return (window.width,) * window.vectors.size if window else ()
 
 
 def is_drawable(each: LinearMap) -> bool:
-    taps, weights = math.prod(_window(each)), each.fan_in * each.outputs
-    fits = max(_window(each), default=1) <= CELLS and taps <= CELLS * TILES
+    taps, weights = math.prod(window_shape(each)), each.fan_in * each.outputs
+    fits = max(window_shape(each), default=1) <= CELLS and taps <= CELLS * TILES
     return fits and weights <= MOST_WEIGHTS and weights * taps * TILES <= MOST_WORK
 
 
 def responses(each: LinearMap, weight: Tensor, units: Tensor) -> Tensor:
     """The entries that `weight` expands to: [outputs, `units` of the input, *window]."""
-    module, source, shape = copy.copy(each.module), each.module.linear.source, _window(each)
+    module, source, shape = copy.copy(each.module), each.module.source, window_shape(each)
     sizes = [*(axis.size for axis in source.axes), source.features]
     x = weight.new_zeros(len(units), math.prod(shape), math.prod(sizes))
     # An impulse at this cell reaches just the cells of one window, which see the kernel reversed.
@@ -70,7 +70,7 @@ def tied_entries(each: LinearMap) -> Tensor:
 
     Entries of equal size are then equal, up to their sign, at any weights.
     """
-    linear, shape = each.module.linear, _window(each)
+    linear, shape = each.module, window_shape(each)
     weight = torch.zeros_like(each.module.weight, dtype=torch.float64)
     weight[:, :, 0, 0] = 1 + torch.rand(weight.shape[:2], dtype=torch.float64)
     rows, columns = math.prod(shape[-2:-1]), math.prod(shape[:-2]) * math.prod(shape[-1:])
@@ -84,8 +84,8 @@ def tied_entries(each: LinearMap) -> Tensor:
 
 def sharing(each: LinearMap) -> Picture | None:
     """None where there is next to nothing to see."""
-    entries, linear = tied_entries(each), each.module.linear
-    is_row = len(_window(each)) == 1
+    entries, linear = tied_entries(each), each.module
+    is_row = len(window_shape(each)) == 1
     # Windows of one row are stacked, which keeps their cells large.
     tiles = Tiles.of((len(entries), 1, *entries.shape[1::2]) if is_row else entries.shape, 30)
     classes: dict[float, list[Point]] = defaultdict(list)
@@ -98,13 +98,13 @@ def sharing(each: LinearMap) -> Picture | None:
         return None
     places = [_units(side).shape[1] for side in (linear.target, linear.source)]
     free = math.prod(each.module.weight.shape[:2])
-    total = math.prod([*places, *_window(each)])
+    total = math.prod([*places, *window_shape(each)])
     caption = (
         f"From one channel to one: {counted(free, 'free weight')} for {total:,} entries. "
         f"It maps {_meaning(linear.source)} ({'the rows of a tile' if is_row else 'columns'}) "
         f"to {_meaning(linear.target)} ({'tiles' if is_row else 'rows'})"
     )
-    caption += f", through a window of {box(_window(each))} cells" * each.is_convolution + "."
+    caption += f", through a window of {box(window_shape(each))} cells" * each.is_convolution + "."
     is_numbered = tiles.cell >= 16 and len(classes) < NUMBERED
     caption += " A dash marks a minus sign." * (bool(negative) and not is_numbered)
     caption += " Only the first rows and columns are drawn." * (list(entries.shape[:2]) != places)
@@ -138,7 +138,7 @@ def _meaning(layout: Layout) -> str:
 
 def kernels(each: LinearMap) -> Picture:
     """A row of tiles for each output channel, and in it one for each place of its features."""
-    linear, shape = each.module.linear, _window(each)
+    linear, shape = each.module, window_shape(each)
     inputs = _units(linear.source).flatten()[: TILES if len(shape) == 1 else 1]
     found = responses(each, each.module.weight, inputs)
     across = min(max(CELLS // shape[-1], 1), TILES)

@@ -8,7 +8,7 @@ from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Constant, Lookup, apply
 from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
-from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
+from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, Window, check_block
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -113,7 +113,7 @@ def _convolution(
     if vectors.matrices:
         kernels = sum(2 * ring + 3 for ring in range(1, width // 2 + 1)) + 1
         check_block(tied.source, tied.target, kernels)
-    built = tied.of_kind("Convolution", constant, bias=bias, gain=gain, taps=width**vectors.size)
+    built = tied.of_kind("Convolution", Window(constant, vectors, width), bias=bias, gain=gain)
     member, turned = scope.member(name, *built), scope.program.group.components(grid)
     frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
     return lambda x: ir.Convolve(member, frames)(x, shape)
@@ -123,6 +123,6 @@ def _placed_window(name: str, tied: Tied, source: Layout, width: int, gain: floa
     scope, (grid,) = tied.scope, grids_of(source)
     constant, vectors = window(scope, source, width)
     shape = scope.program.group.grids[grid].shape(scope.scale(grid))
-    sizes = {"taps": width**vectors.size, "places": math.prod(shape)}
-    built = tied.of_kind("PlacedWindow", constant, shape, bias=False, gain=gain, **sizes)
+    placed = Window(constant, vectors, width, math.prod(shape))
+    built = tied.of_kind("PlacedWindow", placed, shape, bias=False, gain=gain)
     return ir.Linear(scope.member(name, *built))

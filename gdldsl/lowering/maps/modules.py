@@ -9,10 +9,10 @@ from gdldsl import ir, limits
 from gdldsl.algebra.permutations import Cells, is_flowing
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Keyed, Term, apply
+from gdldsl.ir.terms import Constant, Keyed, Name, Term, apply
 from gdldsl.lowering.scope import Scope
-from gdldsl.runtime.layouts import Layout
-from gdldsl.runtime.sharing import Sharing
+from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.sharing import Sharing, equality_patterns
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -57,6 +57,19 @@ def pairs_constant(axis: str, pairs: Pairs) -> Constant:
     return Constant(f"{axis}_pairs", pairs)
 
 
+class Window(NamedTuple):
+    """The module's `constant` for it, whose axes move as `vectors`, with kernels for `places`."""
+
+    constant: Constant
+    vectors: Index
+    width: int
+    places: int = 1
+
+    @property
+    def taps(self) -> int:
+        return int(self.width**self.vectors.size)
+
+
 class Tied:
     """A map to be built. Axes along which all elements do the same are left out of its layouts."""
 
@@ -83,33 +96,56 @@ class Tied:
         )
 
     def of_kind(
-        self, kind: str, *arguments: Term, bias: bool, gain: float, taps: int = 1, places: int = 1
+        self, kind: str, window: Window | None = None, *more: Term, bias: bool, gain: float
     ) -> tuple[Term, ir.LinearMap]:
-        """The runtime's class `kind`, with a matrix for each of `taps` at each of `places`."""
-        source, target = self.source, self.target
-        sharing = Sharing(source, target, {*self.across, *self.graphs}, self.shared)
-        entries, patterns = _matrix_entries(sharing, taps * places), sharing.patterns()
+        """The runtime's class `kind`, which may take a `window` and `more` after its layouts."""
+        source, target, across = self.source, self.target, (*self.across, *self.graphs)
+        sharing = Sharing(source, target, across, self.shared)
+        taps, places = (window.taps, window.places) if window else (1, 1)
+        entries, patterns = _matrix_entries(sharing, taps * places), equality_patterns(sharing)
         self.scope.program.spend(entries * len(patterns))
-        graphs = tuple((axis, pairs_constant(axis, pairs)) for axis, pairs in self.graphs.items())
+        tying = None
+        if sharing.reads.free or sharing.writes.free:
+            tying = Name("FreeTying")
+        elif source.axes or target.axes or kind == "PlacedWindow":
+            tying = Name("AxisTying")
         constructor = apply(
-            kind,
+            "AxisConvolution" if tying and kind == "Convolution" else kind,
             source,
             target,
-            *arguments,
-            across=self.across or None,
-            graphs=Keyed(graphs) if graphs else None,
+            *([window.constant, *more] if window else []),
+            solve=self._solver(window, kind == "Convolution"),
+            tying=tying,
+            across=across or None,
             shared=True if self.shared and source.axes else None,
             # A window with a kernel for each cell never has a bias, and takes no such option.
             **_options(bias or kind == "PlacedWindow", gain),
         )
         # A pattern multiplies once for each value of the free indices that it keeps.
         free = sharing.reads.free
-        kept = ([free[read[0]] for read, written in each if read and written] for each in patterns)
+        kept = ([free[read.index(x)] for x in {*read} & {*written}] for read, written in patterns)
         repeats = _size(source, sharing.reads.shared) * sum(_size(source, each) for each in kept)
         products = entries // places * repeats
         return constructor, ir.LinearMap(
             kind, source, target, bias, products, taps, self.across, self.graphs
         )
+
+    def _solver(self, window: Window | None, is_convolved: bool) -> Term:
+        """The last step of the solver that the map needs. A module has no later one."""
+        source, target = self.source, self.target
+        indices = *source.indices, *target.indices, *([window.vectors] if window else [])
+        is_steered = bool(window and is_convolved and window.vectors.matrices)
+        solve: Term = Name("UnitBasis")
+        if is_flowing(source, target):
+            solve = Name("lie_basis")
+        elif source.dense or target.dense or is_steered:
+            solve = Name("matrix_basis")
+        elif self.graphs or any(index.images or index.signs for index in indices):
+            solve = Name("OrbitBasis")
+        if self.graphs:
+            graphs = ((axis, pairs_constant(axis, pairs)) for axis, pairs in self.graphs.items())
+            solve = apply("along_graphs", Keyed(tuple(graphs)), solve)
+        return apply("band_limited", window.constant, solve) if window and is_steered else solve
 
 
 def _options(bias: bool, gain: float) -> dict[str, Term]:
@@ -138,7 +174,7 @@ def check_block(source: Layout, target: Layout, kernels: int) -> int:
 
 def _matrix_entries(sharing: Sharing, taps: int) -> int:
     """Those of one pattern. Refuses a map that the solver would take long over."""
-    source, target = sharing.source, sharing.target
+    source, target = sharing.reads.layout, sharing.writes.layout
     free = Counter(source.indices[i] for i in sharing.reads.free)
     free.update(target.indices[i] for i in sharing.writes.free)
     free.subtract(source.indices[i] for i, _ in sharing.pairs if i in sharing.reads.free)

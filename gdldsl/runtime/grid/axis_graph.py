@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.runtime.graph.edges import Graph
-from gdldsl.runtime.linear.tying import Pairs, _adjacency
+from gdldsl.runtime.linear.masks import Pairs, _adjacency
 
 
 class AxisGraph(nn.Module):

@@ -6,7 +6,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from gdldsl.runtime.accumulation import _selected
 from gdldsl.runtime.layouts import Index
 
 # The number of cells along each axis of a grid.
@@ -18,9 +17,8 @@ def _turned_cells(shape: Shape, vectors: Index, move: int, device: torch.device)
     cells = torch.arange(math.prod(shape), device=device).view(shape)
     if vectors.signs:
         cells = cells.flip([axis for axis, sign in enumerate(vectors.signs[move]) if sign < 0])
-    return (
-        cells.movedim(tuple(range(len(shape))), vectors.images[move]) if vectors.images else cells
-    )
+    axes = tuple(range(len(shape)))
+    return cells.movedim(axes, vectors.images[move] if vectors.images else axes)
 
 
 def _frame(shape: Shape, vectors: Index, move: int) -> Shape:
@@ -51,21 +49,8 @@ def _as_image(x: Tensor, shape: Shape) -> Tensor:
 
 def _from_image(image: Tensor, like: Tensor) -> Tensor:
     """[N, F, *shape] -> [..., cells, F], with the leading axes of `like`."""
-    return image.movedim(1, -1).reshape(
-        *like.shape[:-2], math.prod(image.shape[2:]), image.shape[1]
-    )
-
-
-def _padded_image(x: Tensor, shape: Shape, before: Shape, after: Shape, wrap: bool) -> Tensor:
-    """`_as_image`, grown as `_extended` says."""
-    if any(before) or any(after):
-        cells = torch.arange(math.prod(shape), device=x.device).view(shape)
-        cells = _extended(cells, before, after, wrap)
-        starts = torch.arange(math.prod(x.shape[:-2]), device=x.device) * x.shape[-2]
-        # Whole rows of a matrix are gathered, and added back, much faster than slices of a batch.
-        x = _selected(x.flatten(0, -2), 0, (starts[:, None] + cells.flatten()).flatten())
-        shape = tuple(cells.shape)
-    return _as_image(x, shape)
+    cells = math.prod(image.shape[2:])
+    return image.movedim(1, -1).reshape(*like.shape[:-2], cells, image.shape[1])
 
 
 def over_cells(x: Tensor, axis: int, shape: Shape) -> Tensor:

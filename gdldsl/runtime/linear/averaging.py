@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from gdldsl.runtime.accumulation import _selected, _summable
 from gdldsl.runtime.layers import Exact
 from gdldsl.runtime.layouts import Index, Layout
-from gdldsl.runtime.linear.solver import _generators, _joint_matrices, _joint_permutation
+from gdldsl.runtime.linear.null_spaces import _generators, _joint_matrices, _joint_permutation
 
 # An element's action on one index: signed images, numbered from 1, or else a matrix.
 _Move = tuple[int, ...] | Tensor
@@ -86,8 +86,8 @@ class _Moving(nn.Module):
         self.entries = images.shape[1], matrices.shape[1]
         device = torch.get_default_device()
         self.register_buffer("images", images.flatten().to(device), persistent=False)
-        signs = None if signs is None else signs[:, :, None].to(device)
-        self.register_buffer("signs", signs, persistent=False)
+        flips = signs[:, :, None].to(device) if (signs < 0).any() else None
+        self.register_buffer("signs", flips, persistent=False)
         self.matrices = Exact(matrices.mT) if layout.dense else None
         self.inverses = Exact(matrices.inverse().mT) if layout.dense else None
 

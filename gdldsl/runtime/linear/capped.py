@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.graph.messages import sum_neighbours
 from gdldsl.runtime.grid.convolution import Convolution
-from gdldsl.runtime.linear.equivariant import EquivariantLinear, _EquivariantMap
+from gdldsl.runtime.linear.tying import EquivariantLinear
 from gdldsl.runtime.scaling import Rescale, Standardize
 from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, segment_sum
 
@@ -34,29 +35,30 @@ def dense_norm(linear: nn.Linear) -> Tensor:
     return _largest_norm(linear.weight[None])
 
 
-def _over_patterns(linear: _EquivariantMap, matrices: Sequence[Tensor]) -> Tensor:
+def _over_terms(tying: Any, matrices: Sequence[Tensor]) -> Tensor:
     """A mean of m numbers has the norm 1 / sqrt(m), and giving one to b places sqrt(b)."""
+    if not hasattr(tying, "patterns"):
+        return _largest_norm(matrices[0])
+    reads = [tying.sharing.reads.sizes[i] for i in tying.sharing.reads.free]
     norms = []
-    for pattern, each in zip(linear.patterns, matrices, strict=True):
-        letters = pattern.equation[1:].partition("i->")[0] or range(len(linear.read_free))
-        read = math.prod(dict(zip(letters, linear.read_free, strict=True)).values())
-        tied = math.prod(linear.write_free[i] for _, i in pattern.diagonals)
-        norms.append(math.sqrt(math.prod(linear.write_free) / tied / read) * _largest_norm(each))
+    for pattern, each in zip(tying.patterns, matrices, strict=True):
+        read = math.prod(dict(zip(pattern.reads, reads, strict=True)).values())
+        written = math.prod(tying.free) / math.prod(tying.free[i] for _, i in pattern.diagonals)
+        norms.append(math.sqrt(written / read) * _largest_norm(each))
     return torch.stack(norms).sum()
 
 
 def tied_norm(layer: EquivariantLinear) -> Tensor:
-    linear = layer.linear
-    shape = len(linear.patterns), linear.tying.own, *linear.tying.matrix
-    return _over_patterns(linear, linear.tying(layer.weight).view(shape).unbind())
+    tying = layer.tying
+    matrices = tying(layer.weight).view(tying.terms, -1, tying.inputs, tying.outputs)
+    return _over_terms(tying, matrices.unbind())
 
 
 def kernel_norm(layer: Convolution) -> Tensor:
     """A cell lies in as many windows as a window has cells."""
-    linear = layer.linear
-    kernels = list(map(layer._taps, linear.tying(layer.weight).chunk(len(linear.patterns))))
+    kernels = layer.tying(layer.weight).view(layer.tying.terms, *layer.kernel_shape).unbind()
     stacked = [kernel.transpose(0, 1).flatten(1, 2) for kernel in kernels]
-    return math.sqrt(kernels[0].shape[0]) * _over_patterns(linear, stacked)
+    return math.sqrt(layer.kernel_shape[0]) * _over_terms(layer.tying, stacked)
 
 
 def within_cap(cap: Tensor | float, *norms: Tensor) -> Tensor:

@@ -1,15 +1,16 @@
-"""The tensors that a continuous group leaves unchanged, found from its Lie algebra."""
+"""The solver's step for a continuous group: the matrices that commute with its Lie algebra."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gdldsl.runtime.layouts import Index
-from gdldsl.runtime.linear.solver import Basis, _canonical_null_space, _kron, invariant_basis
+from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.linear.null_spaces import _canonical_null_space, _Indices, _kron, matrix_basis
 
 
-def _joint_flows(indices: Sequence[Index], count: int) -> Tensor:
+def _joint_flows(indices: _Indices, count: int) -> Tensor:
     """The Kronecker sum of the indices' flows, float64 [count, D, D]."""
     joint = torch.zeros(count, 1, 1, dtype=torch.float64)
     for index in indices:
@@ -29,8 +30,10 @@ def _blocks_of(gram: Tensor) -> list[Tensor]:
     return [(root == each).nonzero()[:, 0] for each in root.unique()]
 
 
-def _unmoved_by_flows(left: Tensor, right: Tensor) -> Tensor:
-    """Orthonormal W [m, n, k] with A W + W B^T = 0 for each A of `left` and B of `right`."""
+def _unmoved_by_flows(read: _Indices, written: _Indices) -> Tensor:
+    """Orthonormal W [m, n, k] with W B^T = A^T W, for each flow A of `read` and B of `written`."""
+    count = max(len(index.flows) for index in read + written)
+    left, right = -_joint_flows(read, count).mT, _joint_flows(written, count)
     units = [torch.eye(each.shape[1], dtype=each.dtype)[None] for each in (left, right)]
     firsts = torch.cat([(left.mT @ left).sum(0, True), units[0], left.mT, left])
     seconds = torch.cat([units[1], (right.mT @ right).sum(0, True), right, right.mT])
@@ -43,30 +46,8 @@ def _unmoved_by_flows(left: Tensor, right: Tensor) -> Tensor:
     return torch.cat(columns, 1).unflatten(0, (left.shape[1], right.shape[1]))
 
 
-def flowing_basis(
-    images: Tensor,
-    signs: Tensor | None,
-    flows: Sequence[Tensor],
-    matrices: Sequence[Tensor],
-    within: Sequence[Tensor],
-    allowed: Tensor | None,
-) -> Basis:
-    """`invariant_basis` with `flows` too. Each of the three has a factor for either side of a map.
-
-    The single moves keep the space that the flows leave, so they are solved within that.
-    """
-    null = _unmoved_by_flows(*flows)
-    size, entries = null.shape[2], null.flatten(0, 1)
-    if size == 0:
-        nothing = images.new_zeros(images.shape[1], 0)
-        return Basis(0, nothing, entries.expand(images.shape[1], -1, -1))
-
-    def restricted(left: Tensor, right: Tensor) -> Tensor:
-        moved = right[:, None] @ (left @ null.flatten(1)).view(-1, *null.shape)
-        return entries.T @ moved.flatten(1, 2)
-
-    basis = invariant_basis(
-        images, signs, restricted(*matrices), restricted(*within), allowed, True
-    )
-    assert basis.values is not None
-    return basis._replace(values=entries @ basis.values)
+def lie_basis(
+    groups: Sequence[Index], source: Layout, target: Layout, allowed: Any = 1
+) -> nn.Module:
+    """`matrix_basis` within the matrices that the flows keep, which the generators keep too."""
+    return matrix_basis(groups, source, target, allowed, _unmoved_by_flows)

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _needs_plain_gradients, _plain_gradients
+from gdldsl.kernels.dispatch import needs_plain_gradients, plain_gradients
 from gdldsl.runtime.grid.cells import Shape, _extended
 
 # With infinity, the points at which rounding does least harm.
@@ -77,7 +77,7 @@ class _Band(NamedTuple):
 
 
 @functools.lru_cache(maxsize=8)
-def _bands(images: int, shape: Shape, wrap: bool, dtype: torch.dtype) -> list[_Band]:
+def tile_bands(images: int, shape: Shape, wrap: bool, dtype: torch.dtype) -> list[_Band]:
     count, (below, beside) = images * math.prod(shape), (-side % 4 for side in shape)
     cells = torch.arange(count).view(images, *shape)
     covered = F.pad(cells, (0, beside, 0, below), value=-1)
@@ -138,7 +138,7 @@ def _by_tiles(
     return result, (of_taps.T @ d_weights.flatten(1)).view(kernel.shape)
 
 
-class _TiledConvolution(torch.autograd.Function):
+class TiledConvolution(torch.autograd.Function):
     """`plain(x, kernel, bias)` for x [cells, in] and kernel [9, in, out]. It keeps just these."""
 
     @staticmethod
@@ -151,8 +151,8 @@ class _TiledConvolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, kernel, bias = inputs = ctx.saved_tensors
-        if _needs_plain_gradients(grad):
-            return None, None, *_plain_gradients(ctx.plain, inputs, grad)
+        if needs_plain_gradients(grad):
+            return None, None, *plain_gradients(ctx.plain, inputs, grad)
         # The transpose of a convolution is that with the opposite taps.
         d_x, d_kernel = _by_tiles(grad.contiguous(), kernel.flip(0).mT, None, ctx.bands, x)
         return None, None, d_x, d_kernel.flip(0).mT, None if bias is None else grad.sum(0)
