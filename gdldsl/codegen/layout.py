@@ -7,7 +7,6 @@ from functools import cached_property
 
 WIDTH = 100
 INDENT = "    "
-SHORT_ITEM = 14  # a list of numbers, or of tuples below this length, fills its lines
 
 
 class Binds(IntEnum):
@@ -118,7 +117,5 @@ def _items(items: list[Code], indent: str) -> list[str]:
 
 
 def _is_small(item: Code) -> bool:
-    first = item.text[0]
-    return (first in "-0123456789" and len(item.parts) == 1) or (
-        first == "(" and len(item.text) < SHORT_ITEM
-    )
+    """Whether it is a number or a few, of which several fit a line."""
+    return len(item.text) <= WIDTH // 2 and set(item.text) <= set("()0123456789.e-, ")
