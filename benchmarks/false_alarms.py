@@ -15,9 +15,9 @@ from gdldsl import GdlError
 from gdldsl.check.audit.findings import Audit
 from gdldsl.compiler import Compiled, compile_file, compile_text, model_of
 from gdldsl.verify import audit_model
-from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, valid_spec, wild_spec
+from tests.spec_drawing import CONTINUOUS_PARTS, FINITE_PARTS, GRID_PARTS, valid_spec, wild_spec
 
-FAMILIES = [None, FINITE_PARTS, GRID_PARTS, FLOWING_PARTS]
+FAMILIES = [None, FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS]
 
 
 def drawn(first: int) -> Iterator[tuple[str, Compiled]]:

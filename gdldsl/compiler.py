@@ -67,8 +67,8 @@ def _compile(
         module = optimized(lower_program(program))
     except Refusal as refusal:
         raise GdlError(*analysed.diagnostics([refusal])) from None
-    errors, unheard = unread_operands(analysed, program.ignored)
+    errors, unused = unread_operands(analysed, program.ignored)
     if errors and not stored:
         raise GdlError(*errors)
-    warnings = analysed.warnings + unheard + analysed.diagnostics(module.warnings)
+    warnings = analysed.warnings + unused + analysed.diagnostics(module.warnings)
     return Compiled(source.text, blueprint, emit(module), module.group, warnings)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+aten = torch.ops.aten
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 add_each, multiply_each, copy_each = torch._foreach_add_, torch._foreach_mul_, torch._foreach_copy_
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 ALL_PARTS = {"L": 0.4, "M": 0.06, "G": 0.3, "H": 0.03, "S": 0.45, "T": 0.03}
 FINITE_PARTS = {"L": 0.9, "M": 0.15}
 GRID_PARTS = {"G": 1.0, "L": 0.2}
-FLOWING_PARTS = {"S": 1.0, "L": 0.15}
+CONTINUOUS_PARTS = {"S": 1.0, "L": 0.15}
 
 # Sets and edges, each with what it is made from.
 STRUCTURES = [

@@ -88,7 +88,7 @@ def _maps(
     return lie.canonical(basis.reshape(len(basis), math.prod(sizes))).reshape(-1, *sizes)
 
 
-def has_flowing_maps(source: Layout, target: Layout) -> bool:
+def has_continuous_maps(source: Layout, target: Layout) -> bool:
     """Whether some equivariant map is not zero. True where that is costly to tell."""
     sources, targets = (side.fibre[len(side.fibre) - side.dense :] for side in (source, target))
     if math.prod(index.size for index in (*sources, *targets)) > SOLVED_ENTRIES:

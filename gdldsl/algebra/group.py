@@ -23,7 +23,7 @@ class Group:
     """The product of all permutations of each `free` set of labels, and the rest.
 
     The rest has the `generators`, which leave the free labels alone, and the flows of the
-    `flowing` spaces. The points of a `sliding` space move by any translation.
+    `continuous` spaces. The points of a `sliding` space move by any translation.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -35,7 +35,7 @@ class Group:
         self.motions = {
             name: lie.motions(blueprint.symmetries, self.domains, name) for name in spaces
         }
-        self.flowing = {name: each for name, each in self.motions.items() if each.flows}
+        self.continuous = {name: each for name, each in self.motions.items() if each.flows}
         moves = blueprint.moves
         self.sliding = [name for name in self.motions if Translate(domain=name) in moves]
         self._kinds: dict[Index, couplings.Kind] = {}
@@ -112,9 +112,11 @@ class Group:
     def components(self, frame: str, dense: bool = False) -> Index:
         """The index of a vector: a signed permutation where that is all it is, unless `dense`."""
         name, size, each = f"{frame}_vectors", self.domains.dimensions(frame), self.turns(frame)
-        if frame in self.flowing:
+        if frame in self.continuous:
             still = ((0.0,) * size,) * size
-            flows = (a if n == frame else still for n, m in self.flowing.items() for a in m.flows)
+            flows = (
+                a if n == frame else still for n, m in self.continuous.items() for a in m.flows
+            )
             return Index(name, size, matrices=each, flows=tuple(flows))
         if all(matrix == matrices.identity(size) for matrix in each):
             return Index(name, size)
@@ -126,7 +128,7 @@ class Group:
         return Index(name, size, images if set(images) != {tuple(range(size))} else (), signs)
 
     def is_spherical(self, space: str) -> bool:
-        motions = self.flowing[space]
+        motions = self.continuous[space]
         return motions.is_complete and motions.keeps_lengths and motions.space.dimensions == 3
 
     def kind(self, space: str, degree: int) -> couplings.Kind:
@@ -135,7 +137,7 @@ class Group:
 
     def kind_at(self, index: Index) -> couplings.Kind:
         """That of an index which flows: a vector's, or one that `kind` has made."""
-        vectors = (self.kind(space, 1) for space in self.flowing)
+        vectors = (self.kind(space, 1) for space in self.continuous)
         return (
             next((kind for kind in vectors if kind.components == index), None) or self._kinds[index]
         )

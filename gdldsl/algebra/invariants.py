@@ -85,8 +85,8 @@ def fixed_dimension(layout: Layout, subgroup: Sequence[dict[Index, Permutation]]
 
 def has_maps(source: Layout, target: Layout) -> bool:
     """Whether some equivariant map is not zero. True if the group is too large to tell."""
-    if permutations.is_flowing(source, target):
-        return couplings.has_flowing_maps(source, target)
+    if permutations.has_continuous_action(source, target):
+        return couplings.has_continuous_maps(source, target)
     indices = _acting([source, target])
     if all(map(permutations.is_permuted, indices)):
         return True

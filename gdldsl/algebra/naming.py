@@ -36,7 +36,7 @@ def describe(group: Group) -> str:
     blueprint = group.blueprint
     sizes = [group.axis(name).size for name in blueprint.domains if name in group.free]
     # The sign of a determinant belongs to a continuous group's name.
-    mirrors = [tuple((d,) for d in group.kind(name, 1).orientations) for name in group.flowing]
+    mirrors = [tuple((d,) for d in group.kind(name, 1).orientations) for name in group.continuous]
     indices = [
         index for index in group.all_indices() if not index.signs or index.signs not in mirrors
     ]
@@ -48,7 +48,7 @@ def describe(group: Group) -> str:
     lattices = translated_spaces(blueprint.symmetries).difference(group.sliding)
     parts += [f"a lattice in `{name}`" for name in sorted(lattices)]
     parts += [
-        _motion_words(group, name) for name in dict.fromkeys([*group.flowing, *group.sliding])
+        _motion_words(group, name) for name in dict.fromkeys([*group.continuous, *group.sliding])
     ]
     parts += [words for grid in group.grids.values() for words in _grid_words(blueprint, grid)]
     if factors:
@@ -59,7 +59,7 @@ def describe(group: Group) -> str:
 
 
 def _motion_words(group: Group, name: str) -> str:
-    motions, slides = group.flowing.get(name), name in group.sliding
+    motions, slides = group.continuous.get(name), name in group.sliding
     if motions is None:
         return f"translations of `{name}`"
     words = f"a continuous group of dimension {len(motions.flows)}"

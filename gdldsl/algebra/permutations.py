@@ -24,7 +24,7 @@ def is_moved(index: Index) -> bool:
     return bool(index.free or tables or isinstance(index, Cells))
 
 
-def is_flowing(*layouts: Layout) -> bool:
+def has_continuous_action(*layouts: Layout) -> bool:
     """Whether a continuous group moves any of them."""
     return any(index.flows for layout in layouts for index in layout.fibre)
 

@@ -110,8 +110,10 @@ class StageBuilder:
             message = f"a stage holds at most {limits.CONTENTS} fields side by side"
             raise error(Code.LIMIT, message, bound.span, "join some of them with `local`")
         name = self._fresh(name or f"{self.statement}_{operation.call}")
-        lands_in = target.name if target else None
-        self.stages[name] = Stage(name=name, operation=operation, parts=parts, lands_in=lands_in)
+        projects_to = target.name if target else None
+        self.stages[name] = Stage(
+            name=name, operation=operation, parts=parts, projects_to=projects_to
+        )
         self.parts[name], self.spans[name] = parts, bound.span
         self.mentions[name] = mentions
         return name

@@ -146,7 +146,7 @@ def _unread_locality(wanted: Sequence[Part], mention: Mention) -> Diagnostic:
 
 def _title(stage: Stage) -> str:
     if stage.operation.call == "readout":
-        return f"the linear readout of `{stage.lands_in}`"
+        return f"the linear readout of `{stage.projects_to}`"
     return f"this `{stage.operation.call}`"
 
 

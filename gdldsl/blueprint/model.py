@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from gdldsl.blueprint.base import Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
@@ -62,14 +62,18 @@ class Stage(Node):
     A stage with any is the submodule `names.attribute(name)` of the generated model, unless it is
     a `Combination` or `Derivative`. That returns one tensor `[rows, size of each axis...,
     features]` for each built site (a grid is one axis, row-major), as a tuple when there are
-    several. `lands_in` names the output whose projection is the stage's last map.
+    several. `projects_to` names the output whose projection is the stage's last map.
     """
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     name: Name
     operation: AnyOperation
     parts: tuple[Part, ...]
     built: tuple[Site, ...] = ()
-    lands_in: Name | None = None
+    projects_to: Name | None = Field(
+        default=None, validation_alias="lands_in", serialization_alias="lands_in"
+    )
 
     @property
     def built_parts(self) -> list[Part]:

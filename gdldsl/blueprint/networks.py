@@ -167,7 +167,7 @@ class Local(Wired):
         """With `order=2`, the sets that `within` names, or else all that the fields are on."""
         wiring = self.wiring(context)
         sites = [site for site in wiring.sites if not context.domains.edges(site.rows)]
-        named = [site for site in sites if site.rows in wiring.heard_sets(site)]
+        named = [site for site in sites if site.rows in wiring.sending_sets(site)]
         sets = dict.fromkeys(site.rows for site in named or sites)
         return [name for name in sets if name and self.order == 2]
 
@@ -232,7 +232,7 @@ class Affine(Wired):
         for part in wanted:
             site = working_site(part)
             relations = wiring.relations_into(site)
-            rows = {*wiring.heard_sets(site), *(end.rows for _, end in wiring.ends(site))}
+            rows = {*wiring.sending_sets(site), *(end.rows for _, end in wiring.ends(site))}
             read |= {*self.own(wiring, part), *(p for p in wiring.ports if p.site.rows in rows)}
             read |= {port for relation in relations for port in wiring.edge_fields(relation)}
         own, sites = (port for port in wiring.ports if port in read), map(working_site, wanted)

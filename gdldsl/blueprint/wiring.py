@@ -143,7 +143,7 @@ class Wiring:
                         links.append(Broadcast(name, None if owner == name else owner))
         return list(dict.fromkeys(links))
 
-    def heard_sets(self, site: Site) -> list[str]:
+    def sending_sets(self, site: Site) -> list[str]:
         """The sets that send to `site`, along edges or as a whole."""
         along_edges = [relation.sender for relation in self.relations_into(site)]
         along_edges += [each.rows for each in self.filters_into(site)]
@@ -171,7 +171,7 @@ class Wiring:
 
     def senders(self, site: Site) -> list[Site]:
         """Every site whose state one layer brings to `site`."""
-        by_rows = [other for rows in self.heard_sets(site) for other in self.on_rows(rows)]
+        by_rows = [other for rows in self.sending_sets(site) for other in self.on_rows(rows)]
         return by_rows + self.across_axes(site)
 
     def schedule(self, wanted: Collection[Site], depth: int) -> list[list[Site]]:

@@ -62,8 +62,8 @@ class Document:
             module = lower_program(program)
         except Refusal as refusal:
             return Derived(analysed.warnings + analysed.diagnostics([refusal]), program)
-        errors, unheard = unread_operands(analysed, program.ignored)
-        warnings = analysed.warnings + unheard + analysed.diagnostics(module.warnings)
+        errors, unused = unread_operands(analysed, program.ignored)
+        warnings = analysed.warnings + unused + analysed.diagnostics(module.warnings)
         return Derived(errors or warnings, program, module.group)
 
     @cached_property

@@ -56,7 +56,7 @@ def _factors(built: Built) -> Iterator[Factor]:
         )
     for grid in group.grids.values():
         yield from _on_grid(grid)
-    for name, motions in group.flowing.items():
+    for name, motions in group.continuous.items():
         mirrors = ", with its mirrors" * (-1 in group.kind(name, 1).orientations)
         yield Factor(
             f"a continuous group of dimension {len(motions.flows)} on `{name}`{mirrors}",

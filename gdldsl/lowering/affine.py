@@ -145,7 +145,7 @@ class AffineStage(NetworkStage):
         results = []
         for part in self.parts:
             terms = _Terms(self, self.affine, self.wiring, part).found
-            if self.stage.lands_in:
+            if self.stage.projects_to:
                 heads = self.heads(part)
                 self._check_connected(terms, heads)
                 sums = [self._sum(terms, part, head) for head in heads]
@@ -174,7 +174,7 @@ class AffineStage(NetworkStage):
         lost = dict.fromkeys(piece.name for piece in pieces if piece.name not in read)
         message = (
             f"the symmetry allows no linear map from {listing(lost) or 'these fields'} "
-            f"to `{self.stage.lands_in}`"
+            f"to `{self.stage.projects_to}`"
         )
         remedy = "use `local`, which can multiply fields with each other"
         if not read and not (self.affine.bias and self._connects(Layout((), 1), target)):
@@ -205,7 +205,7 @@ class AffineStage(NetworkStage):
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> ir.Value:
         values, bias, grids = [], self.affine.bias, self.group.grids
-        if self.group.flowing:
+        if self.group.continuous:
             terms = [term for term in terms if self._connects(term.piece.layout, target)]
         placed = positions.has_own_weights(self.scope, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))

@@ -1,7 +1,7 @@
 """Lowers `external`: the user's block on each element, averaged where its features move."""
 
 from gdldsl import ir
-from gdldsl.algebra.permutations import is_flowing, unmoved
+from gdldsl.algebra.permutations import has_continuous_action, unmoved
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External, working_site
 from gdldsl.diagnostics import Code, Refusal
@@ -31,12 +31,12 @@ class ExternalStage(NetworkStage):
         return pieces
 
     def lower(self) -> list[Result]:
-        pieces, is_output = self._pieces(), bool(self.stage.lands_in)
+        pieces, is_output = self._pieces(), bool(self.stage.projects_to)
         if not pieces:
             message = "a point alone gives a block nothing that a translation leaves unchanged"
             raise Refusal(Code.FORCED_ZERO, message, "pass it through `local`, with a locality")
         layouts = [piece.layout for piece in pieces] + (self.heads(self.part) if is_output else [])
-        if is_flowing(*layouts):
+        if has_continuous_action(*layouts):
             message = (
                 "a block cannot be averaged over the continuous group that moves these features"
             )

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from gdldsl.algebra import invariants
-from gdldsl.algebra.permutations import is_flowing
+from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output, Stage
@@ -19,25 +19,25 @@ def check_output(program: Program, output: Output) -> None:
     blueprint, layout = program.blueprint, program.group.layout
     needed = needed_sites(program.context, blueprint.stages, [output])
     inputs = (field for field in blueprint.inputs if field.name in needed)
-    heard = {f.name: program.group.as_read(layout(f.site, f.typed), f.typed) for f in inputs}
+    read = {f.name: program.group.as_read(layout(f.site, f.typed), f.typed) for f in inputs}
     remedy = "add an input that this move changes, or check that its line names all that moves"
-    _check(program, output.name, output.site, output.typed, heard, remedy)
+    _check(program, output.name, output.site, output.typed, read, remedy)
 
 
-def check_landing(program: Program, stage: Stage) -> None:
+def check_projection(program: Program, stage: Stage) -> None:
     """The inputs may tell what a move does, and a stage on the way may have lost it."""
     (part,) = stage.parts
-    assert stage.lands_in
-    heard: dict[str, list[Layout]] = {}
+    assert stage.projects_to
+    read: dict[str, list[Layout]] = {}
     for port in stage.operation.reads(program.context, [part]):
-        heard.setdefault(port.name, []).extend(program.layouts(port))
+        read.setdefault(port.name, []).extend(program.layouts(port))
     remedy = "give this stage a field that the move changes; `local` before `pool` keeps that"
     operation = stage.operation
     windows = operation.wiring(program.context).windows if isinstance(operation, Wired) else {}
     alike = [] if part.by_element else program.group.alike_cells(windows)
-    if any(axis.name in alike for each in heard.values() for one in each for axis in one.axes):
+    if any(axis.name in alike for each in read.values() for one in each for axis in one.axes):
         remedy = "a cell sees directions only through a `window`: declare such a locality"
-    _check(program, stage.lands_in, part.site, part.typed, heard, remedy, alike)
+    _check(program, stage.projects_to, part.site, part.typed, read, remedy, alike)
 
 
 def _check(
@@ -45,19 +45,19 @@ def _check(
     name: str,
     site: Site,
     typed: Typed,
-    heard: Mapping[str, Sequence[Layout]],
+    read: Mapping[str, Sequence[Layout]],
     remedy: str,
     alike: Collection[str] = (),
 ) -> None:
-    """A move that changes nothing `heard` cannot change the output, so it must fix it.
+    """A move that changes nothing that is `read` cannot change the output, so it must fix it.
 
     On the grids `alike`, each cell is on its own.
     """
-    inputs = [without_cells(layout, alike) for layouts in heard.values() for layout in layouts]
+    inputs = [without_cells(layout, alike) for layouts in read.values() for layout in layouts]
     layout = without_cells(program.group.layout(site, typed), alike)
-    if is_flowing(*inputs):
+    if has_continuous_action(*inputs):
         return
-    if is_flowing(layout):
+    if has_continuous_action(layout):
         if not any(invariants.has_maps(each, layout) for each in (Layout((), 1), *inputs)):
             message = (
                 f"the symmetry forces `{name}` to zero: it turns, and nothing that it reads does"
@@ -65,7 +65,7 @@ def _check(
             raise Refusal(Code.FORCED_ZERO, message, remedy, name)
         return
     unseen = invariants.unseen_elements(inputs, layout)
-    move = f"a move that leaves {listing(heard) or 'all inputs'} unchanged"
+    move = f"a move that leaves {listing(read) or 'all inputs'} unchanged"
     fixed = invariants.fixed_dimension(layout, unseen) if unseen else None
     if fixed == 0:
         message = f"the symmetry forces `{name}` to zero: {move} changes it"

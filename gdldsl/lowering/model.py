@@ -16,7 +16,7 @@ from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
 from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
-from gdldsl.lowering.forced import check_landing, check_output
+from gdldsl.lowering.forced import check_output, check_projection
 from gdldsl.lowering.local.recipes import lower_local
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.program import Program, class_stem, site_name
@@ -84,8 +84,8 @@ def _add_stage(model: Scope, stage: Stage) -> None:
 
 def _called(model: Scope, stage: Stage) -> list[Result]:
     program, operation = model.program, stage.operation
-    if stage.lands_in:
-        check_landing(program, stage)
+    if stage.projects_to:
+        check_projection(program, stage)
     summary = descriptions.stage_summary(stage)
     function = ir.Function(f"{class_stem(stage.name)}Stage", summary, stage.name)
     ports = operation.reads(program.context, stage.built_parts)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdldsl import ir
-from gdldsl.algebra.permutations import is_flowing
+from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, working_site
@@ -49,7 +49,7 @@ class NetworkStage:
         """Whether its features are added to another stage's, and so need the same layout."""
         carriers = {self.stage.name}
         for stage in self.program.blueprint.stages:
-            if carriers & set(stage.operation.operands) and not self.stage.lands_in:
+            if carriers & set(stage.operation.operands) and not self.stage.projects_to:
                 if isinstance(stage.operation, Combination):
                     return True
                 if not isinstance(stage.operation, Network):
@@ -62,7 +62,7 @@ class NetworkStage:
             everything = Layout((), 1, tuple(self.group.all_indices()))
             return hidden.generated_fibre(self.group, [everything])
         states = [Layout(self.group.axes(site), 1) for site in self.sites]
-        if is_flowing(*self.read):
+        if has_continuous_action(*self.read):
             # Products of vectors can change sign as an output does, though no input does so.
             fibres = (index for each in self.group.output_layouts() for index in each.fibre)
             states += [Layout((), 1, (index,)) for index in fibres if index.name == "sign"]

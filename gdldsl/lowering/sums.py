@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdldsl import ir
-from gdldsl.algebra.permutations import is_flowing
+from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.blueprint.sums import Combination
@@ -39,7 +39,7 @@ def combined(scope: Scope, combination: Combination, part: Part) -> Result:
     by_kind: dict[Index | None, list[Summand]] = {}
     for each in summands:
         for x, content in slices(each.value, each.contents):
-            kind = content.layout.fibre[-1] if is_flowing(content.layout) else None
+            kind = content.layout.fibre[-1] if has_continuous_action(content.layout) else None
             by_kind.setdefault(kind, []).append(Summand(each.coefficient, x, (content,)))
     sums = [_sum(each, part) for each in by_kind.values()]
     return Result(

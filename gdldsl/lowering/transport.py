@@ -130,7 +130,7 @@ class TransportStage:
         """The values in a basis in which the group keeps lengths."""
         group = self.program.group
         for space in (group.kind_at(index).space for index in content.layout.fibre if index.flows):
-            if not group.flowing[space].keeps_lengths:
+            if not group.continuous[space].keeps_lengths:
                 message = f"the moves of `{space}` change lengths, so no value is the longest"
                 remedy = "use another aggregate, or `local(..., degree=0)` first"
                 raise Refusal(Code.BROKEN_SYMMETRY, message, remedy)

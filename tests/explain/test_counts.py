@@ -11,7 +11,7 @@ from gdldsl.explain import costs, samples
 from gdldsl.explain.page import render_page
 from gdldsl.explain.text import render
 from tests.explain.support import example, explained, stages, torch_counts
-from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, wild_spec
+from tests.spec_drawing import CONTINUOUS_PARTS, FINITE_PARTS, GRID_PARTS, wild_spec
 from tests.support import SPECS, parameters
 
 GRAPH = """
@@ -54,7 +54,7 @@ def test_each_example_has_the_parameters_of_its_model_and_the_cost_that_torch_co
     assert facts.totals.multiply_adds == pytest.approx(total, rel=1e-3 * (name == "crystal"))
 
 
-@pytest.mark.parametrize("parts", [FINITE_PARTS, GRID_PARTS, FLOWING_PARTS], ids="".join)
+@pytest.mark.parametrize("parts", [FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS], ids="".join)
 def test_random_specs_are_explained_and_drawn(parts):
     done, rng = 0, random.Random("".join(parts))
     while done < 6:

@@ -3,12 +3,9 @@
 from collections import Counter
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from gdldsl.torch_internals import Watcher
-
-aten = torch.ops.aten
+from gdldsl.torch_internals import Watcher, aten
 
 
 class Written(Watcher):

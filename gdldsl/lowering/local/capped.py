@@ -106,17 +106,17 @@ class CappedRecipe:
 
     def _embed(self) -> dict[Site, ir.Value]:
         """Returns what each site gets of its edges' fields: a hop, which the first layer takes."""
-        stage, embedding, own, heard = self.stage, self.embedding, {}, {}
+        stage, embedding, own, received = self.stage, self.embedding, {}, {}
         for site in stage.schedule[0]:
             ones = embedding.mapped(stage.operands.ones(site), site, gain=0.5)
             constant = [ones, *embedding.position(site)]
             own[site] = self._terms(site, self._own_pieces(site), constant)
-            heard[site] = self._terms(site, self._edge_pieces(site), [])
-        real = (x for terms in (*own.values(), *heard.values()) for x in terms.real)
+            received[site] = self._terms(site, self._edge_pieces(site), [])
+        real = (x for terms in (*own.values(), *received.values()) for x in terms.real)
         shrink, of_edges = self.scope.let("shrink", ir.Shrink()(self.cap, *real)), {}
         for site in stage.schedule[0]:
             stage.hold(site, ir.add(*own[site].shrunk(shrink)))
-            if terms := heard[site].shrunk(shrink):
+            if terms := received[site].shrunk(shrink):
                 of_edges[site] = self.scope.let(f"{stage.prefix(site)}of_edges", ir.add(*terms))
         return of_edges
 

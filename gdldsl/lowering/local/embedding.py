@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gdldsl import ir
 from gdldsl.algebra.invariants import has_maps
-from gdldsl.algebra.permutations import Cells, is_flowing
+from gdldsl.algebra.permutations import Cells, has_continuous_action
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation
@@ -60,7 +60,9 @@ class Embedding:
         """Its weights depend on an element's position."""
         terms, layout = list(inputs.terms), self.stage.layouts[site]
         pieces = [
-            p for p in inputs.pieces if not is_flowing(p.layout) or has_maps(p.layout, layout)
+            p
+            for p in inputs.pieces
+            if not has_continuous_action(p.layout) or has_maps(p.layout, layout)
         ]
         bias = not terms and bool(pieces)
         if not terms and not pieces:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gdldsl import ir
 from gdldsl.algebra.couplings import SCALARS, Kind, fibre_signs
 from gdldsl.algebra.invariants import has_maps
-from gdldsl.algebra.permutations import is_flowing
+from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.blueprint.networks import working_site
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.wiring import Relation
@@ -75,9 +75,9 @@ class GeometricRecipe:
         stage, group, asked = self.stage, self.group, self.stage.local.degree
         fields = [port for port in stage.ports if port.name in stage.local.fields]
         needed = [c.layout for port in fields for c in stage.program.contents(port) if c.typed]
-        if stage.stage.lands_in:
+        if stage.stage.projects_to:
             needed += [head for part in stage.parts for head in stage.heads(part)]
-        later = () if stage.stage.lands_in else group.output_layouts()
+        later = () if stage.stage.projects_to else group.output_layouts()
         least, usual = streams.degrees(group, needed), streams.degrees(group, [*stage.read, *later])
 
         def degree(space: str) -> int:
@@ -103,7 +103,7 @@ class GeometricRecipe:
     def _start_streams(
         self, site: Site, inputs: Inputs, further: dict[Kind, list[ir.Value]]
     ) -> None:
-        moving = [piece for piece in inputs.pieces if is_flowing(piece.layout)]
+        moving = [piece for piece in inputs.pieces if has_continuous_action(piece.layout)]
         stem, layout = f"{self.stage.prefix(site)}embed_", self.stage.layouts[site]
         for kind in self.kinds:
             terms = streams.embedded(self.scope, stem, moving, layout, kind, site.rows)
@@ -145,7 +145,7 @@ class GeometricRecipe:
     def _last_kinds(self, site: Site) -> list[Kind]:
         """Those that leave the stage from `site`."""
         stage, degree = self.stage, self.stage.local.degree
-        if not stage.stage.lands_in:
+        if not stage.stage.projects_to:
             return [kind for kind in self.kinds if degree is None or kind.degree <= degree]
         targets = [
             h for part in stage.parts if working_site(part) == site for h in stage.heads(part)
@@ -187,7 +187,7 @@ class GeometricRecipe:
         for kind in self._last_kinds(site):
             if x := self.streams[kind].get(site):
                 found[kind] = streams.by_channel(x, layout.channels)
-        if stage.stage.lands_in:
+        if stage.stage.projects_to:
             return stage.projected(
                 part, [self._head(found, layout, to) for to in stage.heads(part)]
             )
@@ -203,7 +203,7 @@ class GeometricRecipe:
                     linear(self.scope, name, source, target, gain=heads.HEAD_GAIN, bias=bias)(x)
                 )
         if not terms:
-            output = self.stage.stage.lands_in
+            output = self.stage.stage.projects_to
             message = f"the symmetry forces `{output}` to zero: nothing turns like it"
             remedy = (
                 "give this stage a vector, or a locality with steps between points, or more `depth`"

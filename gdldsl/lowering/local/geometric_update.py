@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from gdldsl import ir
 from gdldsl.algebra.couplings import SCALARS, Kind
 from gdldsl.algebra.invariants import has_maps
-from gdldsl.algebra.permutations import is_flowing
+from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.ir.terms import apply
@@ -42,7 +42,7 @@ class GeometricUpdate:
             kind: scalars.beside(each, f"{streams.label(group, kind)}_")
             for kind, each in states.items()
         }
-        self.keeps_lengths = all(group.flowing[kind.space].keeps_lengths for kind in states)
+        self.keeps_lengths = all(group.continuous[kind.space].keeps_lengths for kind in states)
 
     def mix(self, reach: Reach) -> None:
         for update in (self.scalars, *self.updates.values()):
@@ -209,7 +209,7 @@ class GeometricUpdate:
     ) -> dict[Kind, ir.Value]:
         """For each kind, a map of one end's features and of the edge's own."""
         found, stem = {}, f"{self.scalars.prefix}{side}_"
-        moving = [piece for piece in features if is_flowing(piece.layout)]
+        moving = [piece for piece in features if has_continuous_action(piece.layout)]
         for kind, update in self.updates.items():
             terms = streams.embedded(self.scope, stem, moving, update.layout, kind, relation.edges)
             if site in update.states:

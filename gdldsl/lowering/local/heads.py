@@ -24,7 +24,7 @@ def result(stage: LocalStage, part: Part, stacked: Collection[Site] = ()) -> Res
     x, layout = stage.states[site], stage.layouts[site]
     if spectra.is_stack(stage.wiring, site):
         x = stage.scope.dropout(stage.local.dropout)(x)
-    if not stage.stage.lands_in and not averaging:
+    if not stage.stage.projects_to and not averaging:
         return Result(x, (ir.Content(layout),))
     x, heads = x if site in stacked else before_head(stage, part, x), []
     for target in stage.targets(part):
@@ -36,14 +36,14 @@ def result(stage: LocalStage, part: Part, stacked: Collection[Site] = ()) -> Res
 
 def finished(stage: LocalStage, part: Part, heads: list[ir.Value]) -> Result:
     """`heads` are on the layouts `stage.targets(part)`."""
-    if stage.stage.lands_in:
+    if stage.stage.projects_to:
         return stage.projected(part, heads)
     return Result(heads[0], (ir.Content(stage.result_layout(part.site)),))
 
 
 def before_head(stage: LocalStage, part: Part, x: ir.Value) -> ir.Value:
     """Logits are read off a normalized state."""
-    if not stage.stage.lands_in or not isinstance(part.typed.type, Category):
+    if not stage.stage.projects_to or not isinstance(part.typed.type, Category):
         return x
     norm, layout = stage.local.norm, stage.layouts[working_site(part)]
     if norm != "none" and _has_one_invariant(layout) and not stage.heads(part)[0].fibre:

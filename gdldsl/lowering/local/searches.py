@@ -53,7 +53,7 @@ def embed_search(stage: LocalStage, relation: Relation, kinds: Sequence[Kind]) -
         ir.Structure("EdgeEmbedding", sizes),
     )
     embedding = scope.let("edges", ir.runtime(term, gives, 4 * RADIAL_WAVES * sizes[0]))
-    if space in stage.group.flowing:
+    if space in stage.group.continuous:
         return Found(embedding, space, [])
     vectors = stage.group.layout(Site(), Typed(type=Vector(space=space)))
     pieces = (

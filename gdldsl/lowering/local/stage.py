@@ -52,11 +52,11 @@ class LocalStage(NetworkStage):
 
     def result_layout(self, site: Site) -> Layout:
         """That of its learned features, which is also the state's unless the stage averages."""
-        reads_rows = bool(self.wiring.heard_sets(site) or self.wiring.ends(site))
+        reads_rows = bool(self.wiring.sending_sets(site) or self.wiring.ends(site))
         return self.hidden_layout(site, self.local.width, reads_rows)
 
     def targets(self, part: Part) -> list[Layout]:
-        return self.heads(part) if self.stage.lands_in else [self.result_layout(part.site)]
+        return self.heads(part) if self.stage.projects_to else [self.result_layout(part.site)]
 
     def prefix(self, site: Site) -> str:
         return f"{site_name(site)}_" if len(self.sites) > 1 else ""

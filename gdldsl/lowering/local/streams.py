@@ -40,7 +40,7 @@ def kinds_up_to(group: Group, highest: Mapping[str, int]) -> list[Kind]:
 
 
 def label(group: Group, kind: Kind) -> str:
-    return f"{kind.space}_{kind.name}" if len(group.flowing) > 1 else kind.name
+    return f"{kind.space}_{kind.name}" if len(group.continuous) > 1 else kind.name
 
 
 def packed(state: Layout, kind: Kind) -> Layout:

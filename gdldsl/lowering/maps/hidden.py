@@ -18,7 +18,7 @@ from gdldsl.runtime.layouts import Index, Layout
 DEFAULT_WIDTH = 64
 REGULAR_ORDER = 120
 SINGLE_ORBIT = 256  # the largest set of labels that the features hold one copy of
-MIXED_POSITIONS = 1_200  # elements times fibre, where all elements hear each other
+MIXED_POSITIONS = 1_200  # elements times fibre, where all elements read each other
 TRIED_POINTS = 200
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gdldsl import ir, limits
-from gdldsl.algebra.permutations import Cells, is_flowing
+from gdldsl.algebra.permutations import Cells, has_continuous_action
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Constant, Keyed, Name, Term, apply
@@ -136,7 +136,7 @@ class Tied:
         indices = *source.indices, *target.indices, *([window.vectors] if window else [])
         is_steered = bool(window and is_convolved and window.vectors.matrices)
         solve: Term = Name("UnitBasis")
-        if is_flowing(source, target):
+        if has_continuous_action(source, target):
             solve = Name("lie_basis")
         elif source.dense or target.dense or is_steered:
             solve = Name("matrix_basis")
@@ -164,8 +164,8 @@ def _size(layout: Layout, positions: Iterable[int]) -> int:
 def check_block(source: Layout, target: Layout, kernels: int) -> int:
     """Refuses a null-space problem that is too large, with so many `kernels` turning too."""
     dense = kernels * math.prod(_size(side, range(-side.dense, 0)) for side in (source, target))
-    flows = is_flowing(source, target)
-    if dense > (most := limits.FLOWING_BLOCK if flows else limits.DENSE_BLOCK):
+    flows = has_continuous_action(source, target)
+    if dense > (most := limits.CONTINUOUS_BLOCK if flows else limits.DENSE_BLOCK):
         message = f"a map between tensors has at most {most:,} entries a channel"
         remedy = "use tensors of lower rank" + ", or a narrower window" * (kernels > 1)
         raise Refusal(Code.LIMIT, message, remedy)

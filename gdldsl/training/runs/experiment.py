@@ -71,7 +71,7 @@ def program_of(compiled: "Compiled", job: Job, spec: Span) -> Program:
     """Raises GdlError for a model that cannot be built, or has nothing to improve."""
     blueprint = compiled.blueprint
     check_blocks(blueprint, job.blocks, spec)
-    if not any(stage.lands_in for stage in blueprint.stages):
+    if not any(stage.projects_to for stage in blueprint.stages):
         message = "this model has no weights to train"
         raise error(Code.TRAINING, message, spec, "compute an output with `local` or `linear`")
     if job.epochs:

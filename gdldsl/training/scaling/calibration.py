@@ -159,7 +159,7 @@ def _length(sample: _Sample, name: str) -> float:
 
 
 def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Field]:
-    place = {stage.lands_in: index for index, stage in enumerate(blueprint.stages)}
+    place = {stage.projects_to: index for index, stage in enumerate(blueprint.stages)}
     return sorted(outputs, key=lambda output: place.get(output.name, len(blueprint.stages)))
 
 

@@ -44,7 +44,7 @@ def sources_of(
         )
         if not isinstance(operation, Network) and (pools_axes or stage.name in mixed):
             mixed.update(operation.operands)
-        if stage.lands_in == name:
+        if stage.projects_to == name:
             rescale = getattr(getattr(model, attribute(stage.name)), "rescale", None)
             is_entrywise = stage.built[0].axes == output.site.canonical.axes
             if rescale is not None and rescale not in unscaled:

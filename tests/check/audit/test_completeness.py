@@ -127,8 +127,8 @@ def test_a_mean_cannot_count():
 
 
 def test_ignored_channels_inputs_and_edges():
-    unheard = torch.tensor([1.0, 0.0, 1.0])
-    assert deep_set(lambda x: x * unheard)["ignored inputs"].figure == "it ignores channel 1 of `x`"
+    unused = torch.tensor([1.0, 0.0, 1.0])
+    assert deep_set(lambda x: x * unused)["ignored inputs"].figure == "it ignores channel 1 of `x`"
     assert deep_set(torch.floor)["ignored inputs"].verdict == "holds"
 
     def forward(m, x, a_batch, num_samples, **_):

@@ -19,7 +19,7 @@ from gdldsl.check.samples.generators import generators, random_product
 from gdldsl.check.samples.periodic import Redescription
 from gdldsl.compiler import analyse_text
 from gdldsl.data.dataset import Dataset
-from tests.spec_drawing import FINITE_PARTS, FLOWING_PARTS, GRID_PARTS, wild_spec
+from tests.spec_drawing import CONTINUOUS_PARTS, FINITE_PARTS, GRID_PARTS, wild_spec
 
 
 def analysed(rng, parts):
@@ -47,7 +47,7 @@ def with_images(blueprint, count):
 
 @pytest.mark.parametrize("seed", range(1, 5))
 @pytest.mark.parametrize(
-    "parts", [FINITE_PARTS, GRID_PARTS, FLOWING_PARTS], ids=["finite", "grid", "flowing"]
+    "parts", [FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS], ids=["finite", "grid", "flowing"]
 )
 def test_images_share_an_orbit_and_raise_no_alarm(parts, seed):
     torch.manual_seed(seed)

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gdldsl.torch_internals import aten
+
 Arguments = dict[str, Any]
 
 
@@ -109,7 +111,7 @@ def _positive(name: str, arguments: Arguments, linear: tuple[str, ...]) -> float
     call = {key: value for key, value in arguments.items() if value is not None}
     call |= {"alpha": abs(call["alpha"])} if "alpha" in call else {}
     call |= {"value": 0.0} if "value" in call else {}
-    operation = getattr(torch.ops.aten, "add" if name == "sub" else name)
+    operation = getattr(aten, "add" if name == "sub" else name)
     shapes = {key: getattr(call[key], "shape", ()) for key in linear}
     total = 0.0
     for key in _varying(arguments):
