@@ -15,9 +15,9 @@ from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation, Wiring
 from gdldsl.diagnostics import Code, Refusal, listing
+from gdldsl.lowering import positions
 from gdldsl.lowering.links import receive, relation_name
 from gdldsl.lowering.local import spectra, streams
-from gdldsl.lowering.maps import positions
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import Reach, Tied

@@ -10,9 +10,9 @@ from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.ir.terms import apply
+from gdldsl.lowering import positions
 from gdldsl.lowering.local.displacements import Displacements
 from gdldsl.lowering.local.stage import LocalStage
-from gdldsl.lowering.maps import positions
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import ITSELF, Reach, is_plain, is_uniform
 from gdldsl.lowering.operands import Piece
