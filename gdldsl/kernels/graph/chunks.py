@@ -131,7 +131,9 @@ class Reduction:
     ) -> list[Any]:
         """The gradients for `sent`, `own` and `weight`. May change `sent`."""
         leaves = sent.requires_grad_(), own.detach().requires_grad_(own.numel() > 0), weight
-        return plain_gradients(lambda *x: self.on_chunk(chunk, *x, keeps=False)[0], leaves, grad)
+        return plain_gradients(
+            lambda x, y, w: self.on_chunk(chunk, x, y, w, False)[0], leaves, grad
+        )
 
     def pull_back(
         self, graph: Graph, send: Sender, inputs: Any, notes: Any, grad: Tensor

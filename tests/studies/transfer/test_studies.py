@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from gdldsl.cli import main
 from gdldsl.compiler import compile_text
 from gdldsl.data.reading import read_dataset
+from gdldsl.runtime.spectral.filters import RationalFilter
 from gdldsl.runtime.spectral.response import filter_response
 from gdldsl.studies.transfer.demand import Demand
 from gdldsl.studies.transfer.filters import Profile
@@ -69,11 +70,11 @@ def test_the_exact_filter_on_a_circle_is_that_of_fourier():
 
 
 def test_a_profile_has_the_slope_and_size_of_a_known_filter():
-    class LowPass:
-        def response(self, eigenvalues):
-            return (3 / (1 + 2 * eigenvalues)).view(-1, 1, 1)
-
-    profile = Profile(LowPass(), 1e4)
+    """g = 3 / (1 + 2 eigenvalue): a pole at -0.5, which starts at a tenth of the bound."""
+    maps = [torch.nn.Linear(1, 1, bias=False) for _ in range(2)]
+    for each, weight in zip(maps, (0, 3), strict=True):
+        torch.nn.init.constant_(each.weight, weight)
+    profile = Profile(RationalFilter(maps, (1,), bound=5).double(), 1e4)
     assert (profile.slope, profile.size) == pytest.approx((6, 3), rel=1e-3)
     assert profile.slopes_from(np.array([1.0])) == pytest.approx([2], rel=1e-2)
 
