@@ -126,9 +126,8 @@ def _fused(op: ir.Op, *xs: Value) -> Term:
 
 def _messages(op: ir.Messages, source: Value, target: Value, graph: Value, *edge: Value) -> Term:
     given: list[Term] = [source, target, graph, ACTIVATIONS[op.activation]]
-    term: Term = edge[0] if edge and not op.edge_map else None
-    mapped = [terms.Unpacked(apply("mapped_edges", op.edge_map, *edge))] if op.edge_map else []
+    on_edges: dict[str, Term] = {"edge": edge[0] if edge else None, "edge_map": op.edge_map}
     if op.by == "attention":
-        return apply("attention_messages", *given, op.score, *mapped, heads=op.heads, edge=term)
-    aggregate = None if op.by == "sum" else op.by
-    return apply("mlp_messages", *given, *mapped, aggregate=aggregate, edge=term)
+        return apply("attention_messages", *given, op.score, heads=op.heads, **on_edges)
+    aggregate = None if op.by == "sum" else Name(f"segment_{op.by}")
+    return apply("mlp_messages", *given, aggregate=aggregate, **on_edges)

@@ -25,7 +25,6 @@ from gdldsl.runtime.segments import (
     _segment_sizes,
     gather,
     segment_max,
-    segment_mean,
     segment_sum,
 )
 
@@ -110,8 +109,6 @@ def mlp_messages(
     edge: Tensor | None = None,
     edge_map: Callable[..., Tensor] | None = None,
 ) -> Tensor:
-    if isinstance(aggregate, str):
-        aggregate = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}[aggregate]
     kind = aggregate.__name__.lstrip("_").removeprefix("segment_")
     if not (suits_chunks(source, graph) and kind in ("sum", "mean", "max")):
         return formula(source, target, graph, activation, aggregate, edge, edge_map)

@@ -26,7 +26,7 @@ def filter_of(name: str, where: Filter, maps: Tied, gain: float, smooths: bool =
     scope.program.spend((scope.program.weights - before) * (count - 1))
     is_rational = spectrum.filter == "rational"
     constructor = apply(
-        "RationalFilter" if is_rational else "PolynomialFilter",
+        _filter_class(spectrum),
         Repeated(each, count),
         (*(axis.size for axis in source.axes), source.features),
         bound=spectrum.bound,
@@ -35,6 +35,14 @@ def filter_of(name: str, where: Filter, maps: Tied, gain: float, smooths: bool =
     )
     operation = ir.Filter(scope.member(name, constructor, described), spectrum.degree, is_rational)
     return lambda x: operation(x, scope.arguments.laplacian(where))
+
+
+def _filter_class(spectrum: Spectrum) -> str:
+    if spectrum.filter == "rational":
+        return "RationalFilter"
+    # A normalized Laplacian has no eigenvalue above 2, so its filter need not look for one.
+    is_bounded = spectrum.laplacian == "normalized" and (spectrum.bound or 2) >= 2
+    return "ChebyshevFilter" if is_bounded else "PolynomialFilter"
 
 
 def _low_pass(spectrum: Spectrum) -> tuple[float, ...]:

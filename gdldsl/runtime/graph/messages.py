@@ -5,7 +5,6 @@ applies them to the nodes. Only what cannot move off the edges happens here.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,6 @@ from gdldsl.runtime.segments import (
     _segment_sizes,
     gather,
     segment_max,
-    segment_mean,
     segment_softmax,
     segment_sum,
 )
@@ -52,10 +50,6 @@ def _plus_edges(
     return sent + term.view(term.shape[0], *[1] * (sent.dim() - term.dim()), *term.shape[1:])
 
 
-def mapped_edges(layer: nn.Module, x: Tensor) -> dict[str, Any]:
-    return {"edge": x, "edge_map": layer}
-
-
 @tuned
 def mlp_messages(
     source: Tensor,
@@ -70,8 +64,6 @@ def mlp_messages(
 
     `source` is [num_sources, ..., W]; `target` and the result are [num_targets, ..., W].
     """
-    if isinstance(aggregate, str):
-        aggregate = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}[aggregate]
     sent = _plus_edges(gather(source, graph.source), edge, edge_map)
     return aggregate(activation(sent + gather(target, graph.target)), graph.target)
 

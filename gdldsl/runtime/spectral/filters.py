@@ -75,7 +75,7 @@ class PolynomialFilter(ChebyshevFilter):
     _checks_bound = True  # `gdlc explain` and `gdlc transfer` bring graphs of their own
 
     def forward(self, x: Tensor, laplacian: Laplacian) -> Tensor:
-        if not self._checks_bound or (laplacian.normalized and self.bound >= 2):
+        if not self._checks_bound:
             return super().forward(x, laplacian)
         return self._sum(x, _checked_and_centred(laplacian, self.bound, len(self.maps) - 1))
 

@@ -50,7 +50,7 @@ def test_filters_transfer_within_the_bound_and_the_control_does_not(body):
 
 def test_a_filter_that_differs_from_its_response_exceeds_the_bound(monkeypatch):
     compiled = compile_text(spec(STACKS["linear"]))
-    kind = sys.modules[compiled.model_class().__module__].PolynomialFilter
+    kind = sys.modules[compiled.model_class().__module__].ChebyshevFilter
     forward = kind.forward
     monkeypatch.setattr(kind, "forward", lambda *given: 2 * forward(*given))
     report = measure_transfer(compiled, spaces=["circle"])
