@@ -1,14 +1,16 @@
-"""The private names of torch that checking and training need. A rename there is mended here."""
+"""The private names of torch that the package needs. No other file has any."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx, nn
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
+UNSAFE_VIEW, DETERMINANT = aten._unsafe_view.default, aten._linalg_det.default
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 add_each, multiply_each, copy_each = torch._foreach_add_, torch._foreach_mul_, torch._foreach_copy_
 
@@ -41,3 +43,93 @@ def tracing_once() -> Iterator[None]:
         torch._dynamo.config.patch(specialize_float=True),
     ):
         yield
+
+
+def is_traced() -> bool:
+    """Whether Dynamo, an export or `make_fx` is recording this call."""
+    if torch.compiler.is_compiling():
+        return True
+    # In a function that Dynamo skips, only the fake tensors show that torch 2.11 is compiling.
+    keys, mode_of = torch._C._TorchDispatchModeKey, torch._C._get_dispatch_mode
+    return mode_of(keys.PROXY) is not None or mode_of(keys.FAKE) is not None
+
+
+def is_transformed(x: Tensor) -> bool:
+    """Whether this call is within `torch.func`, or `x` is a batch of gradients."""
+    is_active = torch._C._are_functorch_transforms_active()
+    return is_active or torch._C._functorch.is_legacy_batchedtensor(x)
+
+
+def in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def has_hooks(module: nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    backward = module._backward_hooks or module._backward_pre_hooks
+    return bool(forward or backward or nn.modules.module._has_any_global_hook())
+
+
+def past_dynamo(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` as Python runs it, and not by Dynamo's reading of its code.
+
+    Its operations still enter the graph, with a live autograd that can be asked for derivatives.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.nonstrict_trace(function)(*arguments)
+    return function(*arguments)
+
+
+def open_size(least: int = 0) -> int:
+    """For a fake kernel: a size that only the values decide."""
+    # The context's `new_dynamic_size` would break the graph, unless `fullgraph` forbids that.
+    sizes = torch.library.get_ctx()._shape_env
+    return cast(int, torch._library.fake_impl.allocate_size(sizes, least))
+
+
+def assume(condition: bool) -> None:
+    """Tells a tracer a fact about sizes that only the values decide."""
+    torch._check(condition)
+
+
+class SymbolicTrace:
+    """Records a function as an export does, on tensors without values whose sizes are symbols."""
+
+    def __init__(self) -> None:
+        from torch._subclasses import FakeTensorMode
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        self.sizes = ShapeEnv(duck_shape=False, specialize_zero_one=False)
+        self.mode = FakeTensorMode(
+            shape_env=self.sizes, allow_non_fake_inputs=True, static_shapes=True
+        )
+
+    def size(self, least: int, hint: int) -> Any:
+        """A new symbol. Where Python branches on it, the trace goes as it would for `hint`."""
+        from torch._dynamo.source import ConstantSource
+        from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+        symbol = self.sizes.create_symbol(hint, ConstantSource(f"size_{hint}"), DimDynamic.DYNAMIC)
+        self.sizes.constrain_symbol_range(symbol, least, 2**63 - 2)
+        return self.sizes.create_symintnode(symbol, hint=hint)
+
+    def graph(
+        self, function: Callable[..., Any], examples: list[Any], rules: Any
+    ) -> fx.GraphModule:
+        """`rules` decompose operations into others."""
+        from torch._export.utils import _compiling_state_context
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        with self.mode, _compiling_state_context():
+            return make_fx(function, rules, "symbolic", _allow_non_fake_inputs=True)(*examples)
+
+
+def tree_structure(tree: object) -> Any:
+    return torch.utils._pytree.tree_structure(tree)
+
+
+def range_of_any_size() -> Any:
+    from torch.utils._sympy.numbers import int_oo
+    from torch.utils._sympy.value_ranges import ValueRanges
+
+    return ValueRanges(0, int_oo)

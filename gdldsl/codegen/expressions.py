@@ -59,8 +59,6 @@ class Expressions:
                 return _infix(operator, self(left), self(right))
             case terms.Negated(inner):
                 return code("-", self(inner).at_least(Binds.POWER), binds=Binds.SIGN)
-            case terms.Unpacked(mapping):
-                return code("**", self(mapping))
             case terms.Listed(items):
                 return code(brackets("[]", map(self, items)))
             case terms.Keyed(items):

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram, default_decompositions
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.export.signature import Size, arguments, field_shape
-from gdldsl.kernels.internals import DETERMINANT, aten
+from gdldsl.torch_internals import DETERMINANT, aten
 
 if TYPE_CHECKING:
     from onnx import GraphProto

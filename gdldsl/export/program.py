@@ -9,7 +9,7 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from gdldsl.kernels.internals import UNSAFE_VIEW, aten, range_of_any_size, tree_structure
+from gdldsl.torch_internals import UNSAFE_VIEW, aten, range_of_any_size, tree_structure
 
 # A view holds only for the strides that the trace saw, which depend on sizes and on the caller.
 VIEWS = {aten.view.default, UNSAFE_VIEW}

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from torch.backends import mkldnn, nnpack
 
 from gdldsl.export.signature import Argument, Size
-from gdldsl.kernels.internals import SymbolicTrace
+from gdldsl.torch_internals import SymbolicTrace, aten
 
 # Where Python branches on a size, the trace goes as it would for this one, or those after it.
 ORDINARY_SIZE = 101
@@ -40,7 +40,7 @@ def trace(
         return tuple(function(dict(zip(arguments, values, strict=True))).values())
 
     # The derivative of `clamp` works in place, which no program may.
-    decompositions = {torch.ops.aten.logical_and_.default: torch.logical_and, **decompositions}
+    decompositions = {aten.logical_and_.default: torch.logical_and, **decompositions}
     examples = list(map(example, arguments.values()))
     # These libraries take a convolution only from some size on, which the trace would then demand.
     with torch.no_grad(), nnpack.flags(False), mkldnn.flags(False, allow_tf32=None):

@@ -67,13 +67,6 @@ class Keyed:
 
 
 @dataclass(frozen=True)
-class Unpacked:
-    """`**mapping`, as the last of a call's arguments."""
-
-    mapping: Term
-
-
-@dataclass(frozen=True)
 class Repeated:
     """A list of `count` results of `term`, evaluated afresh for each."""
 
@@ -96,7 +89,7 @@ class Operand:
     place: int
 
 
-_COMPOUNDS: Any = (Apply, Attribute, Lookup, Infix, Negated, Listed, Keyed, Unpacked, Repeated)
+_COMPOUNDS: Any = (Apply, Attribute, Lookup, Infix, Negated, Listed, Keyed, Repeated)
 
 
 def apply(function: Term, *arguments: Term, **keywords: Term) -> Apply:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from gdldsl.kernels.internals import has_hooks, in_forward_mode, is_traced, is_transformed
+from gdldsl.torch_internals import has_hooks, in_forward_mode, is_traced, is_transformed
 
 Result = TypeVar("Result")
 # A kernel's first argument: the module's own plain definition of what it computes.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula
-from gdldsl.kernels.internals import assume, is_traced, open_size, past_dynamo
+from gdldsl.torch_internals import assume, is_traced, open_size, past_dynamo
 
 
 def opaque(fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -1,7 +1,7 @@
 """How a module finds gdldsl's kernels, and when it may read the values of a tensor."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar
@@ -43,35 +43,3 @@ def _index_outside(index: Tensor, total: int) -> int | None:
 def _read_size(size: Tensor) -> int:
     """The one number in `size`, which is at least 1."""
     return torch.sym_max(size.item(), 1)
-
-
-def _is_tunable(x: Tensor) -> bool:
-    """Whether a tuned kernel can take the features `x`. None has a forward-mode derivative."""
-    return (
-        _is_eager_cpu(x)
-        and x.dtype in (torch.float32, torch.float64)
-        and x.numel() > 0
-        and not torch.is_autocast_enabled("cpu")
-        and torch.autograd.forward_ad._current_level < 0
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(x)
-    )
-
-
-def _needs_plain_gradients(grad: Tensor) -> bool:
-    """Whether the running backward pass is itself being differentiated, batched or traced."""
-    return torch.is_grad_enabled() or not _is_tunable(grad)
-
-
-def _plain_gradients(
-    formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
-) -> list[Tensor | None]:
-    """Pull `grad` back through `formula(*inputs)` by autograd, differentiably if that is on."""
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Aliases keep the derivatives partial where one input was computed from another.
-        aliases = [x if x is None else x.view_as(x) for x in inputs]
-        result = formula(*aliases)
-    wanted = [x for x in aliases if x is not None and x.requires_grad]
-    found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
-    return [next(found) if x is not None and x.requires_grad else None for x in aliases]

@@ -11,8 +11,7 @@ from gdldsl.runtime.accumulation import _selected, _summable
 class Segments(NamedTuple):
     """The owner of each row, int64 [N] in any order, among `total` owners that may be empty."""
 
-    # Hides tuple.index, which has no use here.
-    index: Tensor  # type: ignore[assignment]
+    index: Tensor  # type: ignore[assignment]  # hides tuple.index, which has no use here
     total: int
 
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, is_tunable
-from gdldsl.kernels.internals import is_traced
 from gdldsl.runtime.accumulation import _summable
 from gdldsl.runtime.geometry.embedding import EdgeEmbedding
 from gdldsl.runtime.geometry.interaction import Interaction
 from gdldsl.runtime.segments import Segments, segment_sum
+from gdldsl.torch_internals import is_traced
 
 # A chunk of edges has so many numbers for each component, whose memory the next one reuses.
 CHUNK = 131_072

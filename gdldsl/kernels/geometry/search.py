@@ -19,7 +19,6 @@ from gdldsl.kernels.geometry.candidates import (
 from gdldsl.kernels.geometry.cell_list import binned_candidates
 from gdldsl.kernels.geometry.kd_tree import leaves_in_reach, nodes_holding, tree_levels
 from gdldsl.kernels.geometry.padding import padded_pairs
-from gdldsl.kernels.internals import is_traced, open_size
 from gdldsl.kernels.opaque import opaque
 from gdldsl.runtime.geometry.lattice import _image_places, _images_near_cell
 from gdldsl.runtime.geometry.neighbourhood import (
@@ -33,6 +32,7 @@ from gdldsl.runtime.geometry.neighbourhood import (
 from gdldsl.runtime.geometry.search import _finite_points
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments, _segment_sizes
+from gdldsl.torch_internals import is_traced, open_size
 
 
 def within_radius(

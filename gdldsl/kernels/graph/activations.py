@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.kernels.internals import aten
+from gdldsl.torch_internals import aten
 
 # A function of each number alone, with no parameters and no randomness.
 Activation = Callable[[Tensor], Tensor]

@@ -16,8 +16,8 @@ from gdldsl.kernels.dispatch import (
     plain_gradients,
 )
 from gdldsl.kernels.graph.activations import Activation, times_slope_, value_and_slope_
-from gdldsl.kernels.internals import aten
 from gdldsl.runtime.layers import Dense, soft_layer_norm
+from gdldsl.torch_internals import aten
 
 # The numbers in one block's states. A state of a single block gains nothing from fusing.
 _BLOCK_NUMBERS = 1 << 18

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, Result, is_eager_cpu
-from gdldsl.kernels.internals import in_forward_mode, is_traced
 from gdldsl.kernels.spectral.sparse import prepared
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments
 from gdldsl.runtime.spectral.laplacian import Laplacian, _laplacian_entries
+from gdldsl.torch_internals import in_forward_mode, is_traced
 
 
 def with_loops(formula: Formula[Graph], graph: Graph) -> Graph:

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula
-from gdldsl.kernels.internals import is_traced, past_dynamo
 from gdldsl.kernels.opaque import opaque
 from gdldsl.kernels.spectral.sparse import TunedSparse
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments
 from gdldsl.runtime.spectral.laplacian import Laplacian
 from gdldsl.runtime.spectral.resolvents import _conjugate_gradients, _Solve
+from gdldsl.torch_internals import is_traced, past_dynamo
 
 
 def _parts(laplacian: Laplacian) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:

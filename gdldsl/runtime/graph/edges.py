@@ -57,7 +57,6 @@ class GraphCache:
             )
         for end, (index, total) in (("source", edges.source), ("target", edges.target)):
             if (value := _index_outside(index, total)) is not None:
-                raise ValueError(
-                    f"{self.field}: {end} index {value} is out of range for {total} elements"
-                )
+                fault = f"is out of range for {total} elements"
+                raise ValueError(f"{self.field}: {end} index {value} {fault}")
         return edges

@@ -5,6 +5,7 @@ on the rest, so a filter has any symmetry that its maps have.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,10 +28,14 @@ class _Filter(nn.Module):
     """
 
     def __init__(
-        self, maps: Iterable[nn.Module], inputs: tuple[int, ...], prior: Sequence[float] = ()
+        self,
+        maps: Iterable[nn.Module],
+        inputs: tuple[int, ...],
+        bound: Any = 2.0,
+        prior: Sequence[float] = (),
     ) -> None:
         super().__init__()
-        self.maps, self.inputs, self.prior = nn.ModuleList(maps), inputs, prior
+        self.maps, self.inputs, self.bound, self.prior = nn.ModuleList(maps), inputs, bound, prior
 
     def mapped(self, k: int, x: Tensor) -> Tensor:
         y: Tensor = self.maps[k](x)
@@ -48,16 +53,6 @@ def _clenshaw(terms: Sequence[Tensor], twice: _Sparse) -> Tensor:
 
 class ChebyshevFilter(_Filter):
     """f_k is Chebyshev's T_k(2 eigenvalue / bound - 1), for an L that cannot pass `bound`."""
-
-    def __init__(
-        self,
-        maps: Iterable[nn.Module],
-        inputs: tuple[int, ...],
-        bound: float = 2.0,
-        prior: Sequence[float] = (),
-    ) -> None:
-        super().__init__(maps, inputs, prior)
-        self.bound = bound
 
     def forward(self, x: Tensor, laplacian: Laplacian) -> Tensor:
         return self._sum(x, _centred(laplacian, self.bound))
@@ -107,8 +102,8 @@ class RationalFilter(_Filter):
         iterations: int | None = None,
         prior: Sequence[float] = (),
     ) -> None:
-        super().__init__(maps, inputs, prior)
-        self.bound, self.iterations = bound, iterations
+        super().__init__(maps, inputs, bound, prior)
+        self.iterations = iterations
         self.scale = None if bound else EigenvalueUnit()
         self.poles = nn.Parameter(torch.zeros(len(self.maps) - 1))
 
@@ -116,7 +111,7 @@ class RationalFilter(_Filter):
         """Each s_k: [K - 1]."""
         poles = self.poles.to(diagonal.dtype)
         places = torch.arange(0.5, len(poles), dtype=poles.dtype, device=poles.device) / len(poles)
-        unit = self.bound or 1.0 if self.scale is None else self.scale(diagonal[:, None])
+        unit = self.bound if self.scale is None else self.scale(diagonal[:, None])
         return unit * _POLE_RANGE ** (poles.tanh() - places)
 
     def forward(self, x: Tensor, laplacian: Laplacian) -> Tensor:

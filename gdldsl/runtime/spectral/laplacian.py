@@ -81,15 +81,13 @@ def _check_laplacian(
     names: tuple[str, str, str], graph: Graph, weights: Tensor, mass: Tensor
 ) -> None:
     """Otherwise the eigenvalues need not be real and non-negative."""
-    for name, values, valid, demand in (
+    for name, x, valid, demand in (
         (names[1], weights, weights >= 0, "finite weights of 0 or more"),
         (names[2], mass, mass > 0, "finite masses above 0"),
     ):
-        if len(rows := (~(valid & values.isfinite())).nonzero()):
+        if len(rows := (~(valid & x.isfinite())).nonzero()):
             row = int(rows[0])
-            raise ValueError(
-                f"{name}: a Laplacian needs {demand}, got {values[row]:g} in row {row}"
-            )
+            raise ValueError(f"{name}: a Laplacian needs {demand}, got {x[row]:g} in row {row}")
     source, target, nodes = graph.source.index, graph.target.index, graph.target.total
     pairs, pair = (source.minimum(target) * nodes + source.maximum(target)).unique(True, True)
     by_pair, weights = Segments(pair, len(pairs)), weights.double()
