@@ -52,10 +52,6 @@ class Layout(NamedTuple):
         return self.axes + (self.fibre + channels if self.channels_last else channels + self.fibre)
 
     @property
-    def channel_position(self) -> int:
-        return len(self.axes) + (len(self.fibre) if self.channels_last else 0)
-
-    @property
     def dense(self) -> int:
         """How many of the last indices are acted on by matrices, rather than permuted."""
         return self.symmetric or sum(bool(index.matrices or index.flows) for index in self.fibre)

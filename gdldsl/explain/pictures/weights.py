@@ -31,9 +31,9 @@ MOST_WORK, MOST_WEIGHTS = 4e9, 2e7
 
 def _units(layout: Layout) -> Tensor:
     """The place of each number in one flattened element: [channels, places]."""
-    sizes = [index.size for index in layout.indices]
-    numbers = torch.arange(math.prod(sizes)).view(sizes)
-    return numbers.movedim(layout.channel_position, 0).reshape(layout.channels, -1)
+    before, after = layout.around
+    numbers = torch.arange(before * layout.channels * after).view(before, -1, after)
+    return numbers.movedim(1, 0).flatten(1)
 
 
 def window_shape(each: LinearMap) -> tuple[int, ...]:
@@ -49,7 +49,7 @@ def is_drawable(each: LinearMap) -> bool:
 
 def responses(each: LinearMap, weight: Tensor, units: Tensor) -> Tensor:
     """The entries that `weight` expands to: [outputs, `units` of the input, *window]."""
-    module, source, shape = copy.copy(each.module), each.module.source, window_shape(each)
+    module, source, shape = copy.copy(each.module), Layout(*each.module.source), window_shape(each)
     sizes = [*(axis.size for axis in source.axes), source.features]
     x = weight.new_zeros(len(units), math.prod(shape), math.prod(sizes))
     # An impulse at this cell reaches just the cells of one window, which see the kernel reversed.
@@ -143,7 +143,10 @@ def kernels(each: LinearMap) -> Picture:
     found = responses(each, each.module.weight, inputs)
     across = min(max(CELLS // shape[-1], 1), TILES)
     units = _units(linear.target)
-    if has_places := any(map(is_moved, linear.target.indices)) and units.shape[1] > 1:
+    if (
+        has_places := any(map(is_moved, (*linear.target.axes, *linear.target.fibre)))
+        and units.shape[1] > 1
+    ):
         units = units[:KERNELS, :across]
     else:
         units = units[: min(len(units), across) * min(max(len(units) // across, 1), KERNELS), 0]
