@@ -60,7 +60,7 @@ def linear_maps(built: Built, name: str, stage: nn.Module) -> Iterator[LinearMap
 
 
 def _tied(path: str, module: Any, across: Sequence[str], graphs: Mapping[str, Pairs]) -> LinearMap:
-    source, target = module.source, module.target
+    source, target = Layout(*module.source), Layout(*module.target)
     fan_in = Fraction(math.prod(index.size for index in source.indices))
     for here, _ in Sharing(source, target, {*across, *graphs}, False).pairs:
         fan_in /= source.axes[here].size
