@@ -1,7 +1,7 @@
 """The arguments of an exported model: those of `forward`, and lists in place of the searches."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from gdldsl.algebra.grids import convolved_grids, side_multiple
 from gdldsl.blueprint.field_types import Category
@@ -10,6 +10,8 @@ from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.names import batch_argument
 
 SAMPLES = "num_samples"
+
+Arguments = Mapping[str, Any]
 
 
 class Size(NamedTuple):
@@ -38,6 +40,11 @@ class NeighbourList(NamedTuple):
     searches: tuple[Search, ...]
     pairs: str
     shifts: str | None
+
+    @property
+    def rows(self) -> str:
+        assert self.points.site.rows
+        return self.points.site.rows
 
 
 def cell_of(search: Search) -> str | None:

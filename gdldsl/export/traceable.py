@@ -12,7 +12,8 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.codegen import emit
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.export.signature import neighbour_lists
+from gdldsl.export.guards import guarded
+from gdldsl.export.signature import Arguments, neighbour_lists
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
 from gdldsl.passes import optimized
@@ -20,8 +21,6 @@ from gdldsl.runtime.geometry.lists import listed_nearest, listed_periodic_radius
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.scaling.offsets import keep_float64
-
-Arguments = Mapping[str, Any]
 
 
 def results(blueprint: Blueprint, model: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
@@ -82,7 +81,7 @@ class Traceable:
             # A helper has a `_` in front where the spec uses its name.
             name = search.__name__
             namespace[f"_{name}" if f"_{name}" in namespace else name] = search
-        return results(self.blueprint, self.model, arguments)
+        return guarded(self.blueprint, arguments, results(self.blueprint, self.model, arguments))
 
     def stage_of(self, failure: BaseException) -> str | None:
         """The stage within which a call raised `failure`."""

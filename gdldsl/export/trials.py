@@ -15,8 +15,15 @@ from gdldsl.check.samples import draws, reach
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.sizes import MOST_REMAINDERS, spelling
 from gdldsl.data.dataset import Dataset
-from gdldsl.export.signature import SAMPLES, NeighbourList, arguments, grid_sides, neighbour_lists
-from gdldsl.export.traceable import Arguments
+from gdldsl.export.guards import owners
+from gdldsl.export.signature import (
+    SAMPLES,
+    Arguments,
+    NeighbourList,
+    arguments,
+    grid_sides,
+    neighbour_lists,
+)
 from gdldsl.kernels import with_kernel
 from gdldsl.runtime.geometry.search import nearest_points, within_periodic_radius, within_radius
 from gdldsl.runtime.segments import Segments
@@ -33,24 +40,22 @@ class Trial(NamedTuple):
 def _listed(blueprint: Blueprint, listed: NeighbourList, given: Arguments) -> dict[str, Tensor]:
     """What the searches find when they reach a little further, shuffled."""
     name, points = listed.points.name, given[listed.points.name].double().flatten(1)
-    samples = torch.arange(len(points))
-    for rows in filter(None, blueprint.lookup.lineage(listed.points.site.rows)):
-        samples = given[batch_argument(rows)][samples]
-    owners, found = Segments(samples, given[SAMPLES]), []
+    samples = Segments(owners(blueprint, given, listed.rows), given[SAMPLES])
+    found = []
     cell = given[listed.cell].double() if listed.cell else None
     for search in listed.searches:
         if not isinstance(search, Radius):
-            near = with_kernel(nearest_points)(name, points, owners, search.k + 1)
+            near = with_kernel(nearest_points)(name, points, samples, search.k + 1)
         elif cell is None:
-            near = with_kernel(within_radius)(name, points, owners, 1.05 * search.r)
+            near = with_kernel(within_radius)(name, points, samples, 1.05 * search.r)
         else:
             periodic = with_kernel(within_periodic_radius)
-            near = periodic(name, points, owners, 1.05 * search.r, cell.flatten(1))
+            near = periodic(name, points, samples, 1.05 * search.r, cell.flatten(1))
         source, target = near.graph.source.index, near.graph.target.index
         columns = [source[:, None], target[:, None]]
         if cell is not None:
             offsets = near.steps - (points[source] - points[target])
-            shifts = offsets[:, None] @ cell.pinverse()[samples[target]]
+            shifts = offsets[:, None] @ cell.pinverse()[samples.index[target]]
             columns.append(shifts[:, 0].round().long())
         found.append(torch.cat(columns, 1)[near.fade[:, 0] > 0])
     pairs = torch.cat(found).unique(dim=0)

@@ -157,6 +157,59 @@ def test_the_reported_truncation_is_that_of_so_many_steps():
     assert fine.truncation < 5e-2 < 1e-1 < rough.truncation
 
 
+CHECKED = """
+domain nodes = set()
+domain links = edges(nodes)
+input kind: category(3) on nodes
+input weight: scalar on links
+input mass: scalar on nodes
+output y: scalar on nodes =
+  linear(kind, within=spectrum(links, weights=weight, mass=mass, degree=1, bound=50))
+"""
+
+
+@BOTH
+def test_values_that_the_model_refuses_give_nan(format_name):
+    model, (content, *_) = exported(CHECKED, format_name)
+    read = FORMATS[format_name].read(content)
+    good = {
+        "kind": torch.tensor([0, 2, 1]),
+        "weight": torch.ones(2),
+        "mass": torch.ones(3),
+        "links": torch.tensor([[0, 1], [1, 0]]),
+        "nodes_batch": torch.tensor([0, 0, 1]),
+        "num_samples": 2,
+    }
+    close(read(good)["y"], model(**good))
+    faults = [
+        ("links", [[0, 2], [2, 0]]),
+        ("links", [[0, 0], [1, 1]]),
+        ("weight", [1.0, 1.01]),
+        ("weight", [-1.0, -1.0]),
+        ("mass", [1.0, 1.0, -1.0]),
+    ]
+    if format_name == "onnx":  # torch raises an error for these
+        faults += [("kind", [0, -1, 1]), ("links", [[0, -2], [-2, 0]])]
+    for name, values in faults:
+        bad = good | {name: torch.tensor(values)}
+        with pytest.raises(ValueError, match=f"{name}|links"):
+            model(**bad)
+        assert read(bad)["y"].isnan().all()
+
+
+def test_a_torus_that_the_strides_do_not_divide_gives_no_numbers():
+    body = """
+    domain ring = grid(dims=1, wrap=true)
+    symmetry shift(ring, by=2)
+    input x: scalar on ring
+    output y: scalar = linear(pool(coarsen(x, by=2), over=ring))
+    """
+    model, (content, *_) = exported(body, "onnx")
+    even, odd = torch.randn(1, 6), torch.randn(1, 7)
+    close(run("onnx", content, x=even)["y"], model(even))
+    assert run("onnx", content, x=odd)["y"].isnan().all()
+
+
 EXTERNAL = """
 input x: scalar[2]
 stage mine = external("block", x, width=2)
