@@ -95,6 +95,10 @@ def _view(op: ir.Op, x: Value, *others: Value) -> Term:
 
 def _sparse(op: ir.Op, x: Value, *others: Value) -> Term:
     match op:
+        case ir.Search(_, points, by, reach, cell):
+            radius = "within_periodic_radius" if cell else "within_radius"
+            function = radius if by == "radius" else "nearest_points"
+            return apply(function, points, x, others[0], reach, *others[1:])
         case ir.End(side):
             return Attribute(x, side)
         case ir.Gather():

@@ -1,6 +1,5 @@
 """From a model to the bytes of a file that is known to agree with it."""
 
-import copy
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
@@ -21,9 +20,10 @@ from gdldsl.export.agreement import check_agreement, deviations, eager_results
 from gdldsl.export.formats import FORMATS
 from gdldsl.export.program import program_of
 from gdldsl.export.signature import arguments
-from gdldsl.export.traceable import Traceable, fix_iterations
+from gdldsl.export.traceable import Traceable, fix_iterations, rebuilt
 from gdldsl.export.tracing import trace
 from gdldsl.export.trials import data_trials, drawn_trials
+from gdldsl.lowering import lower
 
 ITERATIONS = 128
 
@@ -50,14 +50,14 @@ def _refusing(traceable: Traceable, action: str) -> Iterator[None]:
     except Refusal:
         raise
     except Exception as failure:
-        stage, cause = traceable.stage_of(failure), failure
+        stage, cause = traceable.running, failure
         while isinstance(cause.__cause__, Exception):
             cause = cause.__cause__
         reason = str(cause).strip().partition("\n")[0][:300] or type(cause).__name__
         subject = f"the stage `{stage}`" if stage else "the model"
         remedy = "docs/export.md lists what each format cannot hold"
         raise Refusal(
-            Code.EXPORT, f"{subject} cannot be {action}: {reason}", remedy, stage or ""
+            Code.EXPORT, f"{subject} cannot be {action}: {reason}", remedy, stage
         ) from failure
     finally:
         logging.disable(silenced)
@@ -91,10 +91,10 @@ def export_model(
     wide = _wide_inputs(blueprint, model, dataset)
     trials = list(drawn_trials(blueprint, wide))
     own = list(data_trials(dataset, wide)) if dataset else []
-    traceable, chosen = Traceable(blueprint, model, blocks or {}), FORMATS[format_name]
-    fixed, truncation = copy.deepcopy(model), 0.0
-    if has_solves := fix_iterations(fixed, iterations):
-        fix_iterations(traceable.model, iterations)
+    traceable, chosen = Traceable(blueprint, model, blocks or {}, iterations), FORMATS[format_name]
+    module, fixed, truncation = lower(blueprint), model, 0.0
+    if has_solves := fix_iterations(module, iterations):
+        fixed = rebuilt(module, model, blocks or {})
         found = (eager_results(blueprint, m, own or trials, torch.float64) for m in (fixed, model))
         truncation = max(error for each in deviations(*found) for error in each.values())
 

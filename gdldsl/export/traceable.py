@@ -1,92 +1,101 @@
-"""The model in a form that can be traced: it neither searches nor waits for convergence."""
+"""Rewrites a model's IR so that it can be traced: it neither searches nor waits for convergence."""
 
 import copy
-import sys
-import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
 
+from gdldsl import ir
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import attribute
 from gdldsl.codegen import emit
-from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export.guards import guarded
 from gdldsl.export.signature import Arguments, neighbour_lists
+from gdldsl.ir.terms import Apply, Name, apply
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
 from gdldsl.passes import optimized
-from gdldsl.runtime.geometry.lists import listed_nearest, listed_periodic_radius, listed_radius
-from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
-from gdldsl.runtime.segments import Segments
 from gdldsl.training.scaling.offsets import keep_float64
 
 
+def fix_iterations(module: ir.Module, iterations: int) -> bool:
+    """Gives each solve that would run until it converges so many steps. Returns whether any did."""
+    is_changed = False
+    for value in _values(module):
+        if isinstance(op := value.op, ir.Filter) and op.is_rational:
+            built = op.member.constructor
+            assert isinstance(built, Apply)
+            if "iterations" not in dict(built.keywords):
+                keywords = (*built.keywords, ("iterations", iterations))
+                op.member.constructor, is_changed = replace(built, keywords=keywords), True
+    return is_changed
+
+
+def list_neighbours(module: ir.Module, blueprint: Blueprint) -> None:
+    """Each search reads its pairs from new arguments of `forward`."""
+    lists = {}
+    for listed in neighbour_lists(blueprint):
+        names = filter(None, (listed.pairs, listed.shifts))
+        lists[listed.points.name, listed.cell] = [
+            module.take(name, ir.Structure("Argument"), ir.Argument(Name("Tensor")))
+            for name in names
+        ]
+    for value in _values(module):
+        if isinstance(search := value.op, ir.Search):
+            points, owners, *cell = value.operands
+            given = *lists[search.points, search.cell], points
+            if cell:
+                term = apply("listed_periodic_radius", *given, owners, search.reach, *cell)
+            else:
+                term = apply(f"listed_{search.by}", *given, search.reach)
+            value.become(ir.runtime(term, value.type))
+
+
+def _values(module: ir.Module) -> Iterator[ir.Value]:
+    return (value for function in module.model.functions() for value in function.values())
+
+
+def rebuilt(module: ir.Module, trained: nn.Module, blocks: Mapping[str, nn.Module]) -> nn.Module:
+    """The model of the naive `module`, with the weights of `trained`."""
+    model = model_class(emit(optimized(module)), module.name)(**copy.deepcopy(dict(blocks)))
+    model.load_state_dict(trained.state_dict())
+    keep_float64(model)
+    return model.eval().requires_grad_(False)
+
+
 def results(blueprint: Blueprint, model: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
-    """The outputs by name. The model is not given the neighbour lists among `arguments`."""
+    """The outputs of a `model` that searches for itself, and so takes no lists of neighbours."""
     lists = {name for each in neighbour_lists(blueprint) for name in (each.pairs, each.shifts)}
-    result = model(**{name: value for name, value in arguments.items() if name not in lists})
+    return _named(blueprint, model(**{k: v for k, v in arguments.items() if k not in lists}))
+
+
+def _named(blueprint: Blueprint, result: Any) -> dict[str, Tensor]:
     names = [output.name for output in blueprint.outputs]
     return dict(zip(names, [result] if len(names) == 1 else result, strict=True))
 
 
-def fix_iterations(model: nn.Module, iterations: int) -> bool:
-    """Gives each solve that would run until it converges so many steps. Returns whether any did."""
-    solves: list[Any] = [m for m in model.modules() if getattr(m, "iterations", 0) is None]
-    for solve in solves:
-        solve.iterations = iterations
-    return bool(solves)
-
-
 class Traceable:
-    """Today's compilation of `blueprint`, with the weights of `trained`.
-
-    A stored module has the runtime of the release that trained it, which may not trace.
-    """
+    """The function that a file holds. `running` is the stage that it is in, as after a failure."""
 
     def __init__(
-        self, blueprint: Blueprint, trained: nn.Module, blocks: Mapping[str, nn.Module]
+        self,
+        blueprint: Blueprint,
+        trained: nn.Module,
+        blocks: Mapping[str, nn.Module],
+        iterations: int,
     ) -> None:
-        self.blueprint, self.lists = blueprint, neighbour_lists(blueprint)
-        # The comment makes it a module of its own, in which the searches can be replaced.
-        code = emit(optimized(lower(blueprint))) + "# to export\n"
-        model = model_class(code, blueprint.name)(**copy.deepcopy(dict(blocks)))
-        model.load_state_dict(trained.state_dict())
-        self.model = model.eval().requires_grad_(False)
-        keep_float64(model)
+        module = lower(blueprint)
+        fix_iterations(module, iterations)
+        list_neighbours(module, blueprint)
+        self.blueprint, self.model, self.running = blueprint, rebuilt(module, trained, blocks), ""
+        for member in module.model.members:
+            if member.callee:
+                self._watch(self.model.get_submodule(member.name), member.callee.stage)
+
+    def _watch(self, stage: nn.Module, name: str) -> None:
+        stage.register_forward_pre_hook(lambda *_: setattr(self, "running", name))
+        stage.register_forward_hook(lambda *_: setattr(self, "running", ""))
 
     def __call__(self, arguments: Arguments) -> dict[str, Tensor]:
-        def given(field: str, periodic: bool) -> tuple[Any, Any]:
-            found, *more = (
-                e for e in self.lists if (e.points.name, bool(e.cell)) == (field, periodic)
-            )
-            if more:
-                message = f"an export cannot search `{field}` in two different cells"
-                raise Refusal(Code.EXPORT, message, "give the searches one `cell`", field)
-            return arguments[found.pairs], found.shifts and arguments[found.shifts]
-
-        def within_radius(
-            field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
-        ) -> Neighbourhood:
-            if cell is None:
-                return listed_radius(given(field, False)[0], points, r)
-            return listed_periodic_radius(*given(field, True), points, owners, r, cell)
-
-        def nearest_points(field: str, points: Tensor, _: Segments, k: int) -> Neighbourhood:
-            return listed_nearest(given(field, False)[0], points, k)
-
-        namespace = vars(sys.modules[type(self.model).__module__])
-        for search in (within_radius, nearest_points):
-            # A helper has a `_` in front where the spec uses its name.
-            name = search.__name__
-            namespace[f"_{name}" if f"_{name}" in namespace else name] = search
-        return guarded(self.blueprint, arguments, results(self.blueprint, self.model, arguments))
-
-    def stage_of(self, failure: BaseException) -> str | None:
-        """The stage within which a call raised `failure`."""
-        frames = traceback.walk_tb(failure.__traceback__)
-        callers = {id(frame.f_locals.get("self")) for frame, _ in frames}
-        children = dict(self.model.named_children())
-        stages = (s.name for s in self.blueprint.stages if attribute(s.name) in children)
-        return next((name for name in stages if id(children[attribute(name)]) in callers), None)
+        return guarded(self.blueprint, arguments, _named(self.blueprint, self.model(**arguments)))

@@ -31,6 +31,7 @@ from gdldsl.ir.sparse import (
     End,
     Filter,
     Gather,
+    Search,
     SegmentReduce,
     SegmentSoftmax,
     Side,

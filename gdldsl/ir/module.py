@@ -7,7 +7,9 @@ from typing import NamedTuple
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Refusal
+from gdldsl.ir.structure import Parameter
 from gdldsl.ir.terms import Term
+from gdldsl.ir.types import Type
 from gdldsl.ir.values import Function, Member, Value
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -83,6 +85,12 @@ class Module:
     def note(self, step: str, stage: str, text: str) -> None:
         if (entry := Rewrite(step, stage, text)) not in self.log:
             self.log.append(entry)
+
+    def take(self, name: str, declared: Type, argument: Argument) -> Value:
+        """Gives the model's `forward` one more parameter."""
+        self.model.parameters.append(Value(Parameter(declared), (), declared, name, self.model))
+        self.arguments[name] = argument
+        return self.model.parameters[-1]
 
     def members(self) -> Iterator[tuple[str, Function, Member]]:
         """Each member of each instance, with its path in the `state_dict` and its function."""

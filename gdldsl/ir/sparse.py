@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gdldsl.ir.dense import Linear
-from gdldsl.ir.sizes import Size, product, total
-from gdldsl.ir.types import Structure, Type, real, require, sizes_of, tensor
+from gdldsl.ir.sizes import Size, Symbol, product, total, unknown
+from gdldsl.ir.types import Structure, TensorType, Type, real, require, sizes_of, tensor
 from gdldsl.ir.values import Member, Op, Value
 
 Side = Literal["source", "target"]
@@ -13,11 +13,37 @@ Aggregate = Literal["sum", "mean", "max", "tempered_sum"]
 SIDES: tuple[Side, Side] = ("source", "target")
 
 
-def with_rows(x: Type, rows: Size, wanted: Size) -> Type:
+def with_rows(x: Type, rows: Size, wanted: Size) -> TensorType:
     """`x`, which must be on `rows`, on the rows `wanted`."""
     found = real(x)
     require(found.shape[0] == rows, f"expected a tensor on {rows}, found {found}")
     return replace(found, shape=(wanted, *found.shape[1:]))
+
+
+@dataclass(frozen=True)
+class Search(Op):
+    """The `edges` to each point from those within the radius `reach`, or from so many nearest.
+
+    It takes the input `points`, their samples, and the input `cell` if it names one.
+    """
+
+    edges: str
+    points: str
+    by: Literal["radius", "nearest"]
+    reach: float
+    cell: str | None = None
+
+    def type(self, *operands: Type) -> Type:
+        points, owners, *cell = operands
+        rows, samples = sizes_of(owners, "Segments")
+        _, dims = with_rows(points, rows, rows).shape
+        wanted = [(samples, dims * dims)] if self.cell else []
+        require([real(each).shape for each in cell] == wanted, f"expected cells of {wanted}")
+        return Structure("Neighbourhood", (unknown(Symbol("neighbours", self.edges)), rows, rows))
+
+    def cost(self, result: Type, *operands: Type) -> Size:
+        """That of the lengths of the steps that it finds."""
+        return 3 * sizes_of(result, "Neighbourhood")[0] * tensor(operands[0]).shape[1]
 
 
 @dataclass(frozen=True)

@@ -156,14 +156,10 @@ class Arguments:
         def found() -> ir.Value:
             points, *cell = map(self.operand, search.inputs)
             rows = self.inputs[search.points].site.rows
-            given = search.points, points, self.owners(rows, None)
-            if isinstance(search, Radius):
-                near = apply("within_radius", *given, search.r, *cell)
-            else:
-                near = apply("nearest_points", *given, search.k)
-            pairs = ir.unknown(ir.Symbol("neighbours", relation.edges))
-            gives = ir.Structure("Neighbourhood", (pairs, ir.rows_of(rows), ir.rows_of(rows)))
-            return ir.runtime(apply("rounded_steps", near, DTYPE), gives)
+            by = (search.r, search.cell) if isinstance(search, Radius) else (search.k, None)
+            operation = ir.Search(relation.edges, search.points, search.call, *by)
+            near = operation(points, self.owners(rows, None), *cell)
+            return ir.runtime(apply("rounded_steps", near, DTYPE), near.type)
 
         return self._once((relation.edges, search), relation.edges, found)
 
@@ -222,17 +218,11 @@ class Arguments:
     def _input(self, field: Input) -> ir.Value:
         shape = (ir.rows_of(field.site.rows), *self.way_in(field).start)
         declared = ir.TensorType(shape, is_index=isinstance(field.typed.type, Category))
-        return self._parameter(field.name, declared, ir.Argument(Name("Tensor")))
+        return self.module.take(field.name, declared, ir.Argument(Name("Tensor")))
 
     def _declare(self, name: str, annotation: Term, optional: bool = False) -> None:
         argument = ir.Argument(annotation, optional)
-        self._given[name] = self._parameter(name, ir.Structure("Argument"), argument)
-
-    def _parameter(self, name: str, declared: ir.Type, argument: ir.Argument) -> ir.Value:
-        model = self.module.model
-        model.parameters.append(ir.Value(ir.Parameter(declared), (), declared, name, model))
-        self.module.arguments[name] = argument
-        return model.parameters[-1]
+        self._given[name] = self.module.take(name, ir.Structure("Argument"), argument)
 
     def _check(self, field: Input, rows: ir.Value | None) -> None:
         """`rows` is their number, if something else has settled it."""

@@ -202,7 +202,7 @@ def test_a_torus_that_the_strides_do_not_divide_gives_no_numbers():
     domain ring = grid(dims=1, wrap=true)
     symmetry shift(ring, by=2)
     input x: scalar on ring
-    output y: scalar = linear(pool(coarsen(x, by=2), over=ring))
+    output y: scalar = linear(pool(coarsen(x, by=2, aggregate="max"), over=ring))
     """
     model, (content, *_) = exported(body, "onnx")
     even, odd = torch.randn(1, 6), torch.randn(1, 7)
@@ -253,8 +253,8 @@ def small_run(tmp_path_factory):
 
 
 def test_a_failure_keeps_the_old_file(small_run, tmp_path, monkeypatch):
-    def with_other_weights(blueprint, model, blocks):
-        return traceable(blueprint, type(model)(), blocks)
+    def with_other_weights(blueprint, model, *others):
+        return traceable(blueprint, type(model)(), *others)
 
     traceable, out = exporter.Traceable, tmp_path / "m.pt2"
     monkeypatch.setattr(exporter, "Traceable", with_other_weights)

@@ -66,4 +66,24 @@ def test_one_list_serves_two_searches(spread):
     found = torch.from_numpy(KDTree(points).query(points, 12)[1])  # each point is its own first
     pairs = torch.stack([found.flatten(), torch.arange(27).repeat_interleave(12)])
     given = {"positions": points, "neighbours": pairs[:, torch.randperm(27 * 12)]}
-    torch.testing.assert_close(Traceable(blueprint, model, {})(given)["y"], model(points))
+    given["atoms_batch"] = torch.zeros(27, dtype=torch.int64)
+    torch.testing.assert_close(Traceable(blueprint, model, {}, 1)(given)["y"], model(points))
+
+
+def test_the_same_points_in_two_cells_get_a_list_for_each():
+    blueprint, model = compiled_model("""
+    input small: vector(world)[3]
+    input large: vector(world)[3]
+    output y: scalar on atoms = local(
+      within=[radius(positions, 1.5, cell=small), radius(positions, 2.5, cell=large)],
+      depth=1, width=2, degree=0)
+    """)
+    given = {"positions": torch.zeros(1, 3), "atoms_batch": torch.zeros(1, dtype=torch.int64)}
+    given |= {"small": 1.2 * torch.eye(3)[None], "large": torch.tensor([[2.0, 0, 0]]).diag_embed()}
+    axes = torch.cat([torch.eye(3), -torch.eye(3)]).long()
+    lists = {}
+    for cell, shifts in (("small", axes), ("large", axes[::3])):
+        lists[f"positions_{cell}_neighbours"] = torch.zeros(2, len(shifts), dtype=torch.int64)
+        lists[f"positions_{cell}_shifts"] = shifts
+    found = Traceable(blueprint, model, {}, 1)(given | lists)
+    torch.testing.assert_close(found["y"], model(**given))

@@ -36,10 +36,8 @@ from gdldsl.torch_internals import is_traced, open_size
 
 
 def within_radius(
-    _: Formula, field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
+    _: Formula, field: str, points: Tensor, owners: Segments, r: float
 ) -> Neighbourhood:
-    if cell is not None:
-        return within_periodic_radius(_, field, points, owners, r, cell)
     ends = _open_pairs(field, points.detach(), *owners, r, _BLOCK if is_traced() else None)
     pairs, count = ends.flatten(1), points.shape[0]
     steps, fade = _steps_in_pieces(pairs, points, r, points.dtype)

@@ -63,12 +63,8 @@ def _padded(pieces: list[Tensor], samples: Tensor) -> Tensor:
 
 
 @tuned
-def within_radius(
-    field: str, points: Tensor, owners: Segments, r: float, cell: Tensor | None = None
-) -> Neighbourhood:
+def within_radius(field: str, points: Tensor, owners: Segments, r: float) -> Neighbourhood:
     """For each of `points` [N, d], all others of its sample that are closer than `r`."""
-    if cell is not None:
-        return within_periodic_radius(field, points, owners, r, cell)
     boxes = _distances(_finite_points(field, points), owners, lambda _: r)
     pairs = [_marked_pairs(i, j, apart < r) for i, j, apart in boxes]
     return _radius_neighbourhood(_padded(pairs, owners.index), points, r)
