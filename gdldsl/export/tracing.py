@@ -26,7 +26,8 @@ def trace(
 
     def symbol(size: int | Size) -> Any:
         if isinstance(size, Size) and size not in symbols:
-            symbols[size] = tracer.size(size.least, next(hints)) * size.unit
+            # Not a symbol times the unit: ONNX could not read that symbol from an input.
+            symbols[size] = tracer.size(size.least * size.unit, next(hints) * size.unit)
         return symbols[size] if isinstance(size, Size) else size
 
     def example(argument: Argument) -> Any:

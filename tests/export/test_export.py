@@ -197,7 +197,7 @@ def test_values_that_the_model_refuses_give_nan(format_name):
         assert read(bad)["y"].isnan().all()
 
 
-def test_a_torus_that_the_strides_do_not_divide_gives_no_numbers():
+def test_a_torus_takes_only_sides_that_the_strides_divide():
     body = """
     domain ring = grid(dims=1, wrap=true)
     symmetry shift(ring, by=2)
