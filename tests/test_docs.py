@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from gdldsl import limits
+from gdldsl import GdlError
 from gdldsl.analysis.registry import CALLS, parameters
-from gdldsl.compiler import compile_text, model_of
+from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.diagnostics import Code
 from gdldsl.verify import check_model
 from tests.editor.pages import follow, gdlc
-from tests.support import ROOT
+from tests.support import ROOT, spec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ERRORS, GALLERY = (sorted((ROOT / "docs" / name).glob("*.md")) for name in ("errors", "gallery"))
@@ -46,21 +46,91 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
-def test_the_reference_has_every_call_and_parameter():
-    calls = {name: construct for kind in CALLS.values() for name, construct in kind.items()}
-    names = list(calls)
-    names += [name for c in calls.values() for name in parameters(c)[c.positional :]]
-    assert not [
-        name for name in names if name != "pairs" and not re.search(rf"\b{name}\b", LANGUAGE)
-    ]
+def rows(section):
+    """The cells of each row of the first table under a heading of the reference."""
+    table = re.search(r"^\|---.*\n((?:\|.*\n)+)", LANGUAGE.split(f"# {section}\n")[1], re.M)[1]
+    return [line[2:-2].split(" | ") for line in table.splitlines()]
 
 
-def test_the_reference_has_every_limit():
-    written = LANGUAGE[LANGUAGE.index("## Limits") :].replace("2^24", f"{2**24:,}")
-    values = [value for name, value in vars(limits).items() if name.isupper()]
-    assert not [
-        v for v in values if v not in (1e15, limits.SHOWN_ERRORS) and f"{v:,}" not in written
-    ]
+@pytest.mark.parametrize(
+    ("kind", "section"),
+    [
+        ("domain", "Domains"),
+        ("type", "Types"),
+        ("move", "Symmetries"),
+        ("locality", "Localities"),
+        ("operation", "Stages"),
+    ],
+)
+def test_the_references_tables_have_just_the_calls_and_parameters_that_exist(kind, section):
+    written = {}
+    for first, *others in rows(section):
+        for call, arguments in re.findall(r"`(\w+)(\([^`]*\)|(?=`))", first):
+            named = re.findall(r"`(\w+)(?:=[^`]*)?`", " ".join(others))
+            written.setdefault(call, set()).update(re.findall(r"(\w+)=", arguments), named)
+            assert set(re.findall(r"(\w+)=", arguments)) <= set(parameters(CALLS[kind][call]))
+    assert written.keys() == CALLS[kind].keys()
+    written.get("local", set()).update(row[0].strip("`") for row in rows("Options of `local`"))
+    for call, construct in CALLS[kind].items():
+        keywords = set(parameters(construct)[construct.positional :])
+        assert keywords - {construct.trailing} - written[call] <= {"extra", "mask"}, call
+
+
+def test_the_stated_defaults_of_local_are_what_a_spec_gets_without_them():
+    def code(options=""):
+        stage = f"local(x, within=along(e){options})"
+        body = "domain a = set()  domain e = edges(a)  input x: scalar on a  output y: scalar on a"
+        return compile_text(spec(f"{body} = {stage}")).code
+
+    stated = {
+        row[0].strip("`"): row[1].split(";")[0].strip("`") for row in rows("Options of `local`")
+    }
+    literal = {name: value for name, value in stated.items() if re.fullmatch(r'\d+|"\w+"', value)}
+    assert stated.keys() - literal.keys() == {"aggregate", "degree", "lipschitz"}
+    assert code("".join(f", {name}={value}" for name, value in literal.items())) == code()
+    assert code(", depth=3") != code()
+
+
+SCALAR = "input x: scalar  output y: scalar"
+POINTS = "domain a = set()  domain s = space(2)  input p: point(s) on a  output y: scalar on a"
+GRAPH = "domain a = set()  domain e = edges(a)  input x: scalar on a  output y: scalar on a"
+
+
+@pytest.mark.parametrize(
+    ("words", "body"),
+    [
+        (r"names of (\S+) characters", lambda n: f"input {'x' * n}: scalar  output y: scalar"),
+        (r"a stage \| `depth` (\d+)", lambda n: f"{SCALAR} = local(x, depth={n})"),
+        (r"`width` ([\d,]+);", lambda n: f"{SCALAR} = local(x, width={n})"),
+        (r"or cells \| (\S+)", lambda n: f"input x: category({n})  output y: scalar"),
+        (r"(\d+) dimensions", lambda n: f"domain s = space({n})  {SCALAR}"),
+        (r"rank (\d+)", lambda n: f"domain s = space(2)  input t: tensor(s, {n})  {SCALAR}"),
+        (r"`degree` (\d+); 256", lambda n: f"{POINTS} = local(p, degree={n})"),
+        (r"`nearest` \| (\S+)", lambda n: f"{POINTS} = local(within=nearest(p, {n}))"),
+        (
+            r"spectrum \| `degree` (\d+)",
+            lambda n: f"{GRAPH} = local(x, within=spectrum(e, degree={n}))",
+        ),
+        (
+            r"(\S+) `iterations`",
+            lambda n: f'{GRAPH} = local(x, within=spectrum(e, filter="rational", iterations={n}))',
+        ),
+        (
+            r"turn \| (\S+) cells",
+            lambda n: (
+                f"domain g = grid(dims=1)  input x: scalar on g  output y: scalar on g"
+                f"  locality near = window(g, {n})"
+            ),
+        ),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_stated_limit_is_the_last_value_that_is_accepted(words, body):
+    (stated,) = re.findall(words, LANGUAGE[LANGUAGE.index("## Limits") :])
+    most = int(stated.replace(",", ""))
+    analyse_text(spec(body(most)))
+    with pytest.raises(GdlError):
+        analyse_text(spec(body(most + 1)))
 
 
 def test_every_error_code_has_a_page_and_the_indexes_list_all_pages():

@@ -7,11 +7,12 @@ from gdldsl.analysis.analyser import Analysed
 from gdldsl.analysis.liveness import Ignored, needed_sites
 from gdldsl.analysis.stages import Mention
 from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Locality, Search
 from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local, Wired, working_site
 from gdldsl.blueprint.operation import Port
-from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.parts import Part, Site, Typed
 from gdldsl.diagnostics import Code, Diagnostic
 
 Diagnostics = tuple[Diagnostic, ...]
@@ -77,7 +78,11 @@ class _Reach:
             return any(context.parts[where.points][0].site.rows == site.rows for site in sites)
         names = list(where.domains)
         names += [end for n in names if (edges := context.domains.edges(n)) for end in edges.ends]
-        return any(wiring.at_scale(name) in site.domains for name in names for site in sites)
+        contents = (c for part in (*wanted, *(port.part for port in taken)) for c in part.contents)
+        kinds = (content.type for content in contents if isinstance(content, Typed))
+        classes = {kind.domain for kind in kinds if isinstance(kind, Category)}
+        domains = {name for site in sites for name in site.domains} | classes
+        return any(wiring.at_scale(name) in domains for name in names)
 
     def _unread_field(
         self, stage: Stage, wanted: list[Part], mention: Mention, is_taken: bool

@@ -124,18 +124,20 @@ def test_parameter_count_equals_the_count_from_characters(data, size, source, ta
         p, r = element[:size, :size], element[size:-1, size:-1]
         return TYPES[field[0]](p, r) * np.trace(p) ** field[1]
 
-    counts = [
-        (character(source, g) * g[-1, -1] + bias) * character(target, g)
-        for g in closure(generators)
-    ]
+    elements = list(closure(generators))
+    counts = [(character(source, g) * g[-1, -1] + bias) * character(target, g) for g in elements]
     written = [
         kind + (" on " + ", ".join("L" * axes) if axes else "") for kind, axes in (source, target)
     ]
     try:
         count = parameters(linear("\n".join(lines), *written, bias=str(bias).lower()))
     except GdlError as failure:
-        assert "E303" in str(failure)
-        assert round(np.mean(counts)) == 0 or "to be equal" in str(failure)
+        if "E205" in str(failure):
+            of_x = [character(source, g) * g[-1, -1] * character(target, g) for g in elements]
+            assert round(np.mean(of_x)) == 0 or "L" not in "".join(written)
+        else:
+            assert "E303" in str(failure)
+            assert round(np.mean(counts)) == 0 or "to be equal" in str(failure)
     else:
         assert count == round(np.mean(counts))
 

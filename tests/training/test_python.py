@@ -14,6 +14,7 @@ import gdldsl
 from gdldsl.cli.app import app
 from gdldsl.compiler import analyse_text
 from gdldsl.data import torch_data
+from gdldsl.data.record import Record
 from gdldsl.data.shards import Shards, fingerprint
 from gdldsl.training.schedule import Schedule
 from tests.support import ROOT
@@ -122,8 +123,9 @@ def test_float64_training_sees_what_float32_would_round_away(tmp_path, name):
     options = {"epochs": 60, "settings": {"learning_rate": 0.1}, "device": "cpu"}
     run = gdldsl.train(spec, data, tmp_path / "run", precision=64, **options)
     np.testing.assert_allclose(run.predict(data)["y"], y, atol=0.05)
-    narrow, wide = (read(data, spec, wide=wide) for wide in (False, True))
-    assert fingerprint(narrow) == fingerprint(wide)  # so stored runs can be resumed
+    as_format_1 = Record(is_kept=False)
+    narrow, wide = (read(data, spec, wide=wide, record=as_format_1) for wide in (False, True))
+    assert fingerprint(narrow) == fingerprint(wide)  # so its checkpoints can be resumed
 
 
 class Fitted(torch.nn.Linear):

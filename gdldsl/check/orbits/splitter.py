@@ -53,7 +53,9 @@ def split_data(
     if not splits and (count := _too_few(data, found[0], folds)):
         groups = twin_groups(data) if data.num_samples == 1 else None
         if is_drawn:
-            notes.append(f"the inputs are copies or images of only {count}, too few to hold out")
+            notes.append(
+                f"the model can tell only {count} of the inputs apart, too few to hold out"
+            )
     made, told = draw(groups=groups, kept=kept if kept.any() else None)
     if is_drawn and kept.any():
         notes.append(f"training keeps {counted(kept.sum(), 'sample')}, to determine the offsets")
