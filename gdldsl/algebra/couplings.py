@@ -103,6 +103,22 @@ def has_continuous_maps(source: Layout, target: Layout) -> bool:
     return len(_maps(sources, targets, signs, tuple(swaps))) > 0
 
 
+def only_map(source: Layout, target: Layout) -> tuple[float, ...]:
+    """The unit vector [source * target] that spans the maps, where the flows leave just one.
+
+    It is empty for layouts that have permuted indices, or where that is costly to tell.
+    """
+    indices = source.fibre + target.fibre
+    is_small = math.prod(index.size for index in indices) <= SOLVED_ENTRIES
+    is_continuous = indices and all(index.flows for index in indices)
+    if source.axes or target.axes or not (is_small and is_continuous):
+        return ()
+    found = _maps(source.fibre, target.fibre, None)
+    if len(found) != 1 or not has_continuous_maps(source, target):
+        return ()
+    return tuple(map(lie.snapped, found.ravel().tolist()))
+
+
 def couplings(left: Kind, right: Kind, result: Kind, odd: bool = False) -> list[Terms]:
     """Equivariant products, as their terms. With `odd`, those that a mirror negates.
 

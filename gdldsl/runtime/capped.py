@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.graph.messages import sum_neighbours
 from gdldsl.runtime.grid.convolution import Convolution
-from gdldsl.runtime.linear.tying import EquivariantLinear
+from gdldsl.runtime.linear.tying import _TiedLayer
 from gdldsl.runtime.scaling import Rescale, Standardize
 from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, segment_sum
 
@@ -48,7 +48,7 @@ def _over_terms(tying: Any, matrices: Sequence[Tensor]) -> Tensor:
     return torch.stack(norms).sum()
 
 
-def tied_norm(layer: EquivariantLinear) -> Tensor:
+def tied_norm(layer: _TiedLayer) -> Tensor:
     tying = layer.tying
     matrices = tying(layer.weight).view(tying.terms, -1, tying.inputs, tying.outputs)
     return _over_terms(tying, matrices.unbind())

@@ -32,12 +32,12 @@ CHARACTERS = {
 
 
 def runtime(kernels=True):
-    return linked("Convolution", "UnitBasis", "convolve_together", kernels=kernels)
+    return linked("Convolution", "convolve_together", kernels=kernels)
 
 
 def untied(inputs, outputs, window, kernels=True, **options):
-    module, layouts = runtime(kernels), (Layout((), inputs), Layout((), outputs))
-    return module.Convolution(*layouts, window, solve=module.UnitBasis, **options).double()
+    layouts = Layout((), inputs), Layout((), outputs)
+    return runtime(kernels).Convolution(*layouts, window, **options).double()
 
 
 def generated_by(generators):

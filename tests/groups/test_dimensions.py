@@ -129,8 +129,9 @@ def test_parameter_count_equals_the_count_from_characters(data, size, source, ta
     written = [
         kind + (" on " + ", ".join("L" * axes) if axes else "") for kind, axes in (source, target)
     ]
+    within = "everywhere(L)" if target[1] else None
     try:
-        count = parameters(linear("\n".join(lines), *written, bias=str(bias).lower()))
+        count = parameters(linear("\n".join(lines), *written, within, str(bias).lower()))
     except GdlError as failure:
         if "E205" in str(failure):
             of_x = [character(source, g) * g[-1, -1] * character(target, g) for g in elements]

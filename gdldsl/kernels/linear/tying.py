@@ -12,9 +12,14 @@ _ROWS: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
 _KEPT: WeakKeyDictionary[Any, tuple[object, Tensor, Tensor]] = WeakKeyDictionary()
 
 
+def _is_gather(basis: Any) -> bool:
+    """Whether each entry simply equals a coordinate."""
+    return not getattr(basis, "is_signed", True)
+
+
 def _expanded(formula: Formula[Tensor], tying: Any, coordinates: Tensor) -> Tensor:
     """Where the output channels come last, whole rows of coordinates go straight to their place."""
-    if getattr(tying.basis, "is_signed", True) or tying.sizes[3] > 1:
+    if not _is_gather(tying.basis) or tying.sizes[3] > 1:
         return formula(tying, coordinates)
     if (rows := _ROWS.get(tying)) is None:
         with torch.inference_mode(False):
@@ -29,7 +34,7 @@ def tied_matrices(formula: Formula[Tensor], self: Any, coordinates: Tensor) -> T
 
     A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
     """
-    if isinstance(self.basis, nn.Identity) and self.basis.dimension == 1:
+    if self.basis.squares == 1 and (isinstance(self.basis, nn.Identity) or _is_gather(self.basis)):
         return coordinates.reshape(-1, self.outputs)
     if not is_tunable(coordinates):
         return formula(self, coordinates)

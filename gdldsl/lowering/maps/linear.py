@@ -1,6 +1,5 @@
 """Adds a linear map to a function, and applies it to tensors that may have cells."""
 
-import math
 from collections.abc import Callable
 
 from gdldsl import ir
@@ -8,7 +7,8 @@ from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Constant, Lookup, apply
 from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
-from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, Window, check_block
+from gdldsl.lowering.maps.layers import Window
+from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -123,6 +123,6 @@ def _placed_window(name: str, tied: Tied, source: Layout, width: int, gain: floa
     scope, (grid,) = tied.scope, grids_of(source)
     constant, vectors = window(scope, source, width)
     shape = scope.program.group.grids[grid].shape(scope.scale(grid))
-    placed = Window(constant, vectors, width, math.prod(shape))
-    built = tied.of_kind("PlacedWindow", placed, shape, bias=False, gain=gain)
+    placed = Window(constant, vectors, width, shape)
+    built = tied.of_kind("PlacedWindow", placed, bias=False, gain=gain)
     return ir.Linear(scope.member(name, *built))

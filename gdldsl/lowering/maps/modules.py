@@ -9,9 +9,10 @@ from gdldsl import ir, limits
 from gdldsl.algebra.permutations import Cells, has_continuous_action
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Keyed, Name, Term, apply
+from gdldsl.ir.terms import Constant, Term, apply
+from gdldsl.lowering.maps.layers import Window, tied_layer
 from gdldsl.lowering.scope import Scope
-from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.layouts import Layout
 from gdldsl.runtime.sharing import Sharing, equality_patterns
 
 Pairs = tuple[tuple[int, int], ...]
@@ -57,19 +58,6 @@ def pairs_constant(axis: str, pairs: Pairs) -> Constant:
     return Constant(f"{axis}_pairs", pairs)
 
 
-class Window(NamedTuple):
-    """The module's `constant` for it, whose axes move as `vectors`, with kernels for `places`."""
-
-    constant: Constant
-    vectors: Index
-    width: int
-    places: int = 1
-
-    @property
-    def taps(self) -> int:
-        return int(self.width**self.vectors.size)
-
-
 class Tied:
     """A map to be built. Axes along which all elements do the same are left out of its layouts."""
 
@@ -96,26 +84,20 @@ class Tied:
         )
 
     def of_kind(
-        self, kind: str, window: Window | None = None, *more: Term, bias: bool, gain: float
+        self, kind: str, window: Window | None = None, *, bias: bool, gain: float
     ) -> tuple[Term, ir.LinearMap]:
-        """The runtime's class `kind`, which may take a `window` and `more` after its layouts."""
+        """An `EquivariantLinear`, or with a `window` a `Convolution` or `PlacedWindow`."""
         source, target, across = self.source, self.target, (*self.across, *self.graphs)
         sharing = Sharing(source, target, across, self.shared)
-        taps, places = (window.taps, window.places) if window else (1, 1)
+        taps, places = (window.taps, math.prod(window.placed)) if window else (1, 1)
         entries, patterns = _matrix_entries(sharing, taps * places), equality_patterns(sharing)
         self.scope.program.spend(entries * len(patterns))
-        tying = None
-        if sharing.reads.free or sharing.writes.free:
-            tying = Name("FreeTying")
-        elif source.axes or target.axes or kind == "PlacedWindow":
-            tying = Name("AxisTying")
+        graphs = {axis: pairs_constant(axis, pairs) for axis, pairs in self.graphs.items()}
+        name, arguments, solve = tied_layer(sharing, graphs, window, bias)
         constructor = apply(
-            "AxisConvolution" if tying and kind == "Convolution" else kind,
-            source,
-            target,
-            *([window.constant, *more] if window else []),
-            solve=self._solver(window, kind == "Convolution"),
-            tying=tying,
+            name,
+            *arguments,
+            solve=solve,
             across=across or None,
             shared=True if self.shared and source.axes else None,
             # A window with a kernel for each cell never has a bias, and takes no such option.
@@ -129,23 +111,6 @@ class Tied:
         return constructor, ir.LinearMap(
             kind, source, target, bias, products, taps, self.across, self.graphs
         )
-
-    def _solver(self, window: Window | None, is_convolved: bool) -> Term:
-        """The last step of the solver that the map needs. A module has no later one."""
-        source, target = self.source, self.target
-        indices = *source.indices, *target.indices, *([window.vectors] if window else [])
-        is_steered = bool(window and is_convolved and window.vectors.matrices)
-        solve: Term = Name("UnitBasis")
-        if has_continuous_action(source, target):
-            solve = Name("lie_basis")
-        elif source.dense or target.dense or is_steered:
-            solve = Name("matrix_basis")
-        elif self.graphs or any(index.images or index.signs for index in indices):
-            solve = Name("OrbitBasis")
-        if self.graphs:
-            graphs = ((axis, pairs_constant(axis, pairs)) for axis, pairs in self.graphs.items())
-            solve = apply("along_graphs", Keyed(tuple(graphs)), solve)
-        return apply("band_limited", window.constant, solve) if window and is_steered else solve
 
 
 def _options(bias: bool, gain: float) -> dict[str, Term]:

@@ -21,6 +21,7 @@ from gdldsl.runtime.grid.cells import (
 from gdldsl.runtime.grid.windows import Window, _neighbours
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.linear.axes import AxisTying
+from gdldsl.runtime.linear.partitions import FreeTying
 from gdldsl.runtime.linear.tying import EquivariantLinear
 
 
@@ -34,7 +35,7 @@ class Convolution(EquivariantLinear):
         self, source: Layout, target: Layout, window: Window, residual: bool = False, **options: Any
     ) -> None:
         taps = cell_index("taps", (window.width,) * window.vectors.size, window.vectors)
-        super().__init__(source, target, [taps], **options)
+        super().__init__(source, target, taps=[taps], **options)
         self.window, self.residual = window, residual
         self.kernel_shape = taps.size, -1, self.tying.inputs, self.tying.outputs
 
@@ -60,8 +61,9 @@ class Convolution(EquivariantLinear):
 
 
 class AxisConvolution(Convolution):
-    """[..., cells, *source] -> [..., cells, *target], for an `AxisTying`."""
+    """[..., cells, *source] -> [..., cells, *target], which treats axes as `AxisLinear` does."""
 
+    tie = AxisTying
     tying: AxisTying
 
     def forward(self, x: Tensor, shape: Shape) -> Tensor:  # type: ignore[override]
@@ -74,6 +76,10 @@ class AxisConvolution(Convolution):
         y = self.tying.mapped(x, self.tying(self.weight), product)
         y = y if bias is None else y + bias
         return x + y if self.residual else y
+
+
+class FreeConvolution(AxisConvolution):
+    tie = FreeTying
 
 
 @tuned
@@ -103,6 +109,7 @@ class PlacedWindow(nn.Module):
     """[..., cells, *source] -> [..., cells, *target], with a kernel of its own at every cell.
 
     It has a matrix for each pair of a cell and a neighbour, shared along the orbits of such pairs.
+    These are the first axis of a layer of the class `linear`.
     """
 
     pairs: Tensor
@@ -113,6 +120,7 @@ class PlacedWindow(nn.Module):
         target: Layout,
         window: Window,
         shape: Shape,
+        linear: type[nn.Module],
         gain: float = 1.0,
         **options: Any,
     ) -> None:
@@ -129,7 +137,7 @@ class PlacedWindow(nn.Module):
         self.axes = -2 - len(source.axes), -2 - len(target.axes)
         source, target = (side._replace(axes=(links, *side.axes)) for side in (source, target))
         gain *= math.sqrt(cells.size / links.size)
-        self.linear = EquivariantLinear(source, target, bias=False, gain=gain, **options)
+        self.linear = linear(source, target, bias=False, gain=gain, **options)
 
     def forward(self, x: Tensor) -> Tensor:
         read, written = self.axes

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from gdldsl.runtime.layouts import Index, Layout
-from gdldsl.runtime.linear.tying import Tying
+from gdldsl.runtime.linear.orbits import OrbitBasis
+from gdldsl.runtime.linear.tying import Tying, _TiedLayer
 from gdldsl.runtime.sharing import Sharing, _with_both_signs
 
 
@@ -28,7 +29,7 @@ class AxisTying(Tying):
         self.sharing, self.own = sharing, math.prod(axis.size for axis in own)
         self.fan_in /= self.own
         axes = (Index("", 1) if i in writes.shared else a for i, a in enumerate(target.axes))
-        self.bias_layout = target._replace(axes=tuple(axes))
+        self.bias_to = target._replace(axes=tuple(axes))
 
     def _product(self, x: Tensor, matrix: Tensor) -> Tensor:
         """[..., own * inputs] -> [..., own * outputs], by a matrix for each of `own`."""
@@ -54,3 +55,7 @@ class AxisTying(Tying):
     def affine(self, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         y = self.mapped(x, matrix, self._product)
         return y if bias is None else y + bias
+
+
+class AxisLinear(_TiedLayer):
+    tie, solve = AxisTying, OrbitBasis

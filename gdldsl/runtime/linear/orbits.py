@@ -52,9 +52,8 @@ class OrbitBasis(nn.Module):
 
     def __init__(self, groups: Sequence[Index], source: Layout, target: Layout, allowed: Any = 1):
         super().__init__()
-        root, sign = signed_orbits(
-            *groups, *source.axes, *source.fibre, *target.axes, *target.fibre
-        )
+        indices = *groups, *source.axes, *source.fibre, *target.axes, *target.fibre
+        root, sign = signed_orbits(*indices)
         sign = sign * allowed
         is_first = (root == torch.arange(len(root), device="cpu")) & (sign != 0)
         self.dimension, self.squares = int(is_first.sum()), int(sign.count_nonzero())

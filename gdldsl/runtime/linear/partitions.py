@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from gdldsl.runtime.linear.axes import AxisTying
+from gdldsl.runtime.linear.orbits import UnitBasis
+from gdldsl.runtime.linear.tying import _TiedLayer
 from gdldsl.runtime.sharing import equality_patterns
 
 
@@ -64,3 +66,7 @@ class FreeTying(AxisTying):
 
     def as_bias(self, matrix: Tensor) -> Tensor:
         return self._written(self._summed(list(matrix.unbind())))
+
+
+class FreeLinear(_TiedLayer):
+    tie, solve = FreeTying, UnitBasis

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.linear.orbits import OrbitBasis
 
 
 class Tying(nn.Module):
@@ -21,7 +22,7 @@ class Tying(nn.Module):
 
     def __init__(self, source: Layout, target: Layout, groups: Sequence[Index], solve: Any) -> None:
         super().__init__()
-        self.basis, self.terms, self.bias_layout = solve(groups, source, target), 1, target
+        self.basis, self.terms, self.bias_to = solve(groups, source, target), 1, target
         self.sizes = *source.around, *target.around, source.channels, target.channels
         self.inputs, self.outputs = (math.prod(s.around) * s.channels for s in (source, target))
         self.fan_in = source.channels * self.basis.squares / math.prod(target.around)
@@ -40,31 +41,24 @@ class Tying(nn.Module):
         return F.linear(x, matrix.T, bias)
 
     def as_bias(self, matrix: Tensor) -> Tensor:
-        return matrix.view(*[axis.size for axis in self.bias_layout.axes], -1)
+        return matrix.view(*[axis.size for axis in self.bias_to.axes], -1)
 
 
-class EquivariantLinear(nn.Module):
+class _TiedLayer(nn.Module):
     """An affine map [..., *source] -> [..., *target], with one parameter for each dimension."""
 
+    tie: type[Tying]
+    solve: Any
+
     def __init__(
-        self,
-        source: Layout,
-        target: Layout,
-        taps: Sequence[Index] = (),
-        bias: bool = True,
-        gain: float = 1.0,
-        tying: type[Tying] = Tying,
-        **options: Any,
+        self, source: Layout, target: Layout, bias: bool = True, gain: float = 1.0, **options: Any
     ) -> None:
         super().__init__()
-        self.source, self.target, self.tying = (
-            source,
-            target,
-            tying(source, target, taps, **options),
-        )
+        self.source, self.target, options = source, target, {"solve": self.solve} | options
+        self.tying = self.tie(source, target, options.pop("taps", ()), **options)
         self.weight = self.tying.coordinates(gain)
         # A bias is a map of the number 1.
-        self.of_one = tying(Layout((), 1), self.tying.bias_layout, (), **options) if bias else None
+        self.of_one = self.tie(Layout((), 1), self.tying.bias_to, (), **options) if bias else None
         self.bias = None if self.of_one is None else self.of_one.coordinates(0.1 * gain)
 
     def offset(self) -> Tensor | None:
@@ -72,3 +66,7 @@ class EquivariantLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.tying.affine(x, self.tying(self.weight), self.offset())
+
+
+class EquivariantLinear(_TiedLayer):
+    tie, solve = Tying, OrbitBasis
