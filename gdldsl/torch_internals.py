@@ -27,6 +27,14 @@ def was_written_to(x: Tensor) -> bool:
     return x._version > 0
 
 
+def storage_id(x: Tensor) -> int:
+    return x.untyped_storage()._cdata
+
+
+def schema_of(operation: Any) -> torch.FunctionSchema:
+    return operation._schema
+
+
 def is_compiler_failure(failure: Exception) -> bool:
     return isinstance(failure, torch._dynamo.exc.TorchDynamoException)
 

@@ -1,7 +1,7 @@
 """Writes a module of the IR as classes, and links them with the runtime into one file."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -67,7 +67,7 @@ class _Emitter:
             text.render(
                 name=self.module.name,
                 imports=linker.import_lines(imports),
-                library=definitions.values(),
+                library=_library(definitions),
                 constants=[line for each in constants for line in each],
                 classes=self.classes,
             )
@@ -154,6 +154,13 @@ class _Emitter:
         name = self.namer.fresh(f"{self.module.name}Outputs")
         self.classes.append(Class(name, self.expressions.name("NamedTuple"), [fields]))
         return code(name)
+
+
+def _library(definitions: Mapping[str, str]) -> str:
+    """Two empty lines stand before each, but isort wants one between the imports and a constant."""
+    text = "\n".join(f"\n\n{definition}" for definition in definitions.values())
+    name, first = next(iter(definitions.items()), ("", ""))
+    return text[1:] if f"\n{name} = " in f"\n{first}" else text
 
 
 def _signature(name: str, parameters: Sequence[Code], returns: Code) -> list[str]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gdldsl.check.audit.lipschitz.rules import Bounded, Unbounded, bound_of
-from gdldsl.torch_internals import Watcher, tree_leaves, tree_map_only
+from gdldsl.torch_internals import Watcher, schema_of, storage_id, tree_leaves, tree_map_only
 
 # Their results do not depend on their operand's values.
 SHAPE_ONLY = {f"{kind}_like" for kind in ("empty", "full", "ones", "zeros")}
@@ -98,7 +98,7 @@ class Tape(Watcher):
         return Use(_block(values), values.shape, _repeats(values))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name, schema = kwargs or {}, func.overloadpacket.__name__, func._schema
+        kwargs, name, schema = kwargs or {}, func.overloadpacket.__name__, schema_of(func)
         if name in SHAPE_ONLY or not any(map(self.depends, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
         given = (
@@ -151,7 +151,7 @@ def _mapped(function: Callable[[Use], Bounded], value: Any) -> Any:
 
 
 def _block(values: Tensor) -> int:
-    return values.untyped_storage()._cdata if values.layout == torch.strided else 0
+    return storage_id(values) if values.layout == torch.strided else 0
 
 
 def _fills_block(values: Tensor) -> bool:
