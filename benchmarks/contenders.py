@@ -17,7 +17,7 @@ model Net {{
   domain links = edges(nodes)
   symmetry permute(nodes)
   input x: scalar[{width}] on nodes
-  stage h = local(x, {hearing}, depth={depth}, width={width})
+  stage h = local(x, within={within}, depth={depth}, width={width})
   output y: category({classes}) on nodes = linear(h)
 }}
 """
@@ -51,12 +51,15 @@ class Contender:
         return output.detach(), gradients
 
 
-def generated(message: str, batches: Sequence[Batch]) -> Contender:
+def spec_for(message: str) -> str:
+    within = f'along(links), message="{message}"'
+    within = "spectrum(links, degree=3)" if message == "chebyshev" else within
+    return SPEC.format(within=within, width=WIDTH, depth=DEPTH, classes=CLASSES)
+
+
+def generated(message: str, batches: Sequence[Batch], model: nn.Module | None = None) -> Contender:
     """Gets the raw edge list at every step, and finds out for itself what it can reuse."""
-    hearing = f'within=along(links), message="{message}"'
-    hearing = "within=spectrum(links, degree=3)" if message == "chebyshev" else hearing
-    spec = SPEC.format(hearing=hearing, width=WIDTH, depth=DEPTH, classes=CLASSES)
-    model = compile_text(spec).model_class()().to(batches[0].x.device)
+    model = model or compile_text(spec_for(message)).model_class()().to(batches[0].x.device)
 
     def predict(batch: Batch) -> Tensor:
         return model(batch.x, batch.edges, nodes_batch=batch.owners, num_samples=batch.graphs)

@@ -26,8 +26,6 @@ from benchmarks.timing import interleaved_seconds, peak_bytes, seconds
 from benchmarks.workloads import Batch, random_batch
 
 OURS = "gdlc"
-AIMS = {"linear": 3, "attention": 3, "mlp": 5, "chebyshev": 4}
-SMALL_AIM = 1.5
 
 
 class Result(NamedTuple):
@@ -118,13 +116,12 @@ def main() -> None:
         for message in args.messages:
             directed = message != "chebyshev"
             batches = [random_batch(*sizes, args.device, directed) for _ in range(count)]
-            figure = compare(title, message, batches, repeats, not args.no_compile)
-            found.append(figure._replace(aim=AIMS[message] if workload == "large" else None))
+            found.append(compare(title, message, batches, repeats, not args.no_compile))
         if workload == "small":
             means = (
                 geometric_mean(times) for times in zip(*(each[1:3] for each in found), strict=True)
             )
-            found.append(Figure(f"{title}: geometric mean", *means, "PyG", aim=SMALL_AIM))
+            found.append(Figure(f"{title}: geometric mean", *means, "PyG"))
         summary += found
         counted = "not part" if workload == "large" else "part"
         print(f"{title}: preparing the graph, which is {counted} of the steps above")

@@ -25,7 +25,6 @@ STACK = """model Stack {
   stage state = local(image, within=window(pixels, 3), depth=4, width=64)
   output kind: category(10) = linear(pool(state, over=pixels, by="max"))
 }"""
-AIMS = {"escnn": 1.15}
 DIGITS = [[32, 32], [64, 64], [128, 128]]
 Build = Callable[[], nn.Module]
 
@@ -85,7 +84,7 @@ def compare(name: str, work: Workload, repeats: int, device: torch.device) -> li
     own, work_done = median(times.pop("gdlc")), f"Group convolutions: {name}"
     peaks = {key: peak_bytes(step, device) for key, step in steps.items()}
     return [
-        Figure(work_done, own, median(found), peer, peaks["gdlc"] / peaks[peer], AIMS.get(peer))
+        Figure(work_done, own, median(found), peer, peaks["gdlc"] / peaks[peer])
         for peer, found in times.items()
     ]
 

@@ -26,7 +26,6 @@ from gdldsl.training.compiling import compiled
 from tests.kernels.support import linked
 
 CUTOFF, NEIGHBOURS = 5.0, 20
-AIMS = {1: 2, 2: 4}
 SPEC = """model Layers {{
   domain atoms = set()
   domain world = space(3)
@@ -39,7 +38,7 @@ SPEC = """model Layers {{
 
 
 class Ours(nn.Module):
-    """The second layer's interaction in a generated model, which hears every degree."""
+    """The second layer's interaction in a generated model, which reads every degree."""
 
     def __init__(self, degree: int, channels: int, near: Neighbourhood) -> None:
         super().__init__()
@@ -241,7 +240,6 @@ def compare(degree: int, args: argparse.Namespace) -> list[Figure]:
             times[best],
             f"e3nn, {best}",
             peak_bytes(steps[name], args.device) / default,
-            AIMS.get(degree) if name.endswith("compiled") else None,
         )
         for name, seconds in own.items()
     ]

@@ -17,7 +17,6 @@ from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits.folds import make_folds
 
 SPEC = Path(__file__).parents[1] / "specs" / "proteins.gdl"
-AIM = 2
 
 
 def run(*arguments: object) -> None:
@@ -47,7 +46,7 @@ def main() -> None:
         }
         times = interleaved_seconds(steps, args.repeats, torch.device("cpu"))
     work = f"PROTEINS, {args.epochs} epochs, start to finish"
-    publish([Figure(work, *map(median, times.values()), "PyG script", aim=AIM)], args.figures)
+    publish([Figure(work, *map(median, times.values()), "PyG script")], args.figures)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ class Figure(NamedTuple):
     peer_seconds: float
     peer: str
     memory: float | None = None
-    aim: float | None = None
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
@@ -36,12 +35,11 @@ def publish(figures: Sequence[Figure], path: Path | None = None) -> None:
             *map(milliseconds, (each.seconds, each.peer_seconds)),
             each.peer,
             f"{each.peer_seconds / each.seconds:.2f}",
-            f"{each.aim:g}" if each.aim else "",
             f"{each.memory:.2f}" if each.memory else "",
         ]
         for each in figures
     ]
-    print_table(["Work", "gdlc", "Peer", "Its best", "Times as fast", "Aim", "Memory"], rows)
+    print_table(["Work", "gdlc", "Peer", "Its best", "Times as fast", "Memory"], rows)
     if path:
         path.write_text(json.dumps(figures))
 
