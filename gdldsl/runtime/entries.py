@@ -1,13 +1,13 @@
 """The orbits of a field's entries: the numbers of one channel that the group mixes or exchanges."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.runtime.layouts import Index, Layout
+from gdldsl.runtime.linear.orbits import signed_orbits
 
 
 def _mixed_blocks(index: Index) -> tuple[list[int], list[bool]]:
@@ -20,40 +20,21 @@ def _mixed_blocks(index: Index) -> tuple[list[int], list[bool]]:
     return blocks.tolist(), (~(linked | linked.T).any(1)).tolist()
 
 
-def _entry_moves(indices: Sequence[Index]) -> Iterator[tuple[list[int], list[int]]]:
-    """Where each generator takes each entry, in row-major order, and with what sign."""
+def _listed(indices: Sequence[Index]) -> list[Index]:
+    """The same action without `free` indices: a swap and a cycle of each are further generators."""
     count = max(len(index.images or index.signs) for index in indices)
-    tables: list[list[tuple[Sequence[int], Sequence[int]]]] = [
-        [(i.images[g] if i.images else (), i.signs[g] if i.signs else ()) for i in indices]
-        for g in range(count)
+    moves = [
+        (index, move)
+        for index in dict.fromkeys(index for index in indices if index.free)
+        for move in ((1, 0, *range(2, index.size)), (*range(1, index.size), 0))
     ]
-    for free in {index for index in indices if index.free}:
-        for images in ([1, 0, *range(2, free.size)], [*range(1, free.size), 0]):
-            tables.append([(images if index == free else (), ()) for index in indices])
-    for table in tables:
-        places, signs = [0], [1]
-        for index, (own_places, own_signs) in zip(indices, table, strict=True):
-            places = [p * index.size + i for p in places for i in own_places or range(index.size)]
-            signs = [sign * own for sign in signs for own in own_signs or [1] * index.size]
-        yield places, signs
-
-
-def _signed_orbits(indices: Sequence[Index]) -> Tensor:
-    """The orbit and the sign of each entry, [2, *sizes], under a group that permutes with signs."""
-    moves, size = list(_entry_moves(indices)), math.prod(index.size for index in indices)
-    orbits, signs = [-1] * size, [1] * size
-    for count, first in enumerate(entry for entry in range(size) if orbits[entry] < 0):
-        members, orbits[first], is_kept = [first], count, True
-        for entry in members:
-            for places, factors in moves:
-                image, sign = places[entry], signs[entry] * factors[entry]
-                if orbits[image] < 0:
-                    orbits[image], signs[image] = count, sign
-                    members.append(image)
-                is_kept &= signs[image] == sign
-        for entry in members:
-            signs[entry] *= is_kept
-    return torch.tensor([orbits, signs], device="cpu").view(2, *(i.size for i in indices))
+    listed = []
+    for index in indices:
+        still = tuple(range(index.size))
+        images = *(index.images or [still] * count), *(m if i == index else still for i, m in moves)
+        signs = index.signs + ((1,) * index.size,) * len(moves) if index.signs else ()
+        listed.append(Index("", index.size, images, signs))
+    return listed
 
 
 def entry_orbits(layout: Layout) -> tuple[Tensor, Tensor]:
@@ -70,12 +51,13 @@ def entry_orbits(layout: Layout) -> tuple[Tensor, Tensor]:
             merged[axis] = _mixed_blocks(index)
     for axis, (blocks, _) in merged.items():
         indices[axis] = Index("", max(blocks) + 1)
-    orbit, sign = _signed_orbits(indices)
+    root, sign = (each.view([i.size for i in indices]) for each in signed_orbits(*_listed(indices)))
+    orbit = root.unique(return_inverse=True)[1]
     for axis, (blocks, is_kept) in merged.items():
         orbit, sign = (each.movedim(axis, -1)[..., blocks] for each in (orbit, sign))
         orbit, sign = orbit.movedim(-1, axis), (sign * sign.new_tensor(is_kept)).movedim(-1, axis)
     shape = *(axis.size for axis in layout.axes), -1
-    return orbit.reshape(shape), sign.reshape(shape)
+    return orbit.reshape(shape), sign.reshape(shape).clone()
 
 
 class Orbits(nn.Module):

@@ -38,10 +38,9 @@ class Sharing:
 
 
 def _with_both_signs(one: Index, other: Index) -> Index:
-    if not (one.signs and other.signs):
-        return one._replace(signs=one.signs or other.signs)
-    rows = zip(one.signs, other.signs, strict=True)
-    return one._replace(signs=tuple(tuple(map(int.__mul__, *row)) for row in rows))
+    rows = zip(one.signs, other.signs, strict=False)  # none, unless both have signs
+    products = tuple(tuple(map(int.__mul__, *row)) for row in rows)
+    return one._replace(signs=products or one.signs or other.signs)
 
 
 def equality_patterns(sharing: Sharing) -> list[tuple[str, str]]:

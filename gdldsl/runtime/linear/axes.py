@@ -22,9 +22,8 @@ class AxisTying(Tying):
         self, source: Layout, target: Layout, groups: Sequence[Index], solve: Any, **options: Any
     ) -> None:
         sharing = Sharing(source, target, **options)
-        reads, writes = sharing.reads, sharing.writes
-        pairs = zip(reads.own, writes.own, strict=True)
-        own = [_with_both_signs(source.axes[i], target.axes[j]) for i, j in pairs]
+        reads, writes, partners = sharing.reads, sharing.writes, dict(sharing.pairs)
+        own = [_with_both_signs(source.axes[i], target.axes[partners[i]]) for i in reads.own]
         super().__init__(reads.matrix, writes.matrix, (*groups, *own), solve)
         self.sharing, self.own = sharing, math.prod(axis.size for axis in own)
         self.fan_in /= self.own
@@ -49,8 +48,7 @@ class AxisTying(Tying):
     def _written(self, y: Tensor) -> Tensor:
         writes = self.sharing.writes
         y = y.unflatten(-1, [writes.sizes[i] for i in writes.own + writes.mixed])
-        y = y.movedim(sorted(writes.order), writes.order)
-        return y.flatten(len(writes.layout.axes) - len(writes.sizes))
+        return y.movedim(sorted(writes.order), writes.order).flatten(-1 - len(writes.layout.fibre))
 
     def affine(self, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         y = self.mapped(x, matrix, self._product)

@@ -26,9 +26,7 @@ class _Pattern:
         self.averaged, self.kept = list(range(len(kept) - len(order) - 1, -1)), len(kept)
         firsts = [writes.index(letter) for letter in writes]
         self.diagonals, self.sizes = [(i, j) for j, i in enumerate(firsts) if i != j], sizes
-        self.shape = [
-            n if firsts[i] == i and writes[i] in reads else 1 for i, n in enumerate(sizes)
-        ]
+        self.shape = [size if i in map(writes.index, kept) else 1 for i, size in enumerate(sizes)]
 
     def pooled(self, x: Tensor) -> Tensor:
         x = torch.einsum(self.equation, x) if self.equation else x
