@@ -11,7 +11,7 @@ from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
 from gdldsl.ir.terms import Attribute, Constant, Term, apply
-from gdldsl.lowering.maps.scalings import scaling
+from gdldsl.lowering.maps.scalings import scaling, unshifted
 from gdldsl.lowering.program import site_name
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
@@ -110,12 +110,12 @@ class Operands:
                 return []
             return self._on_orbits(piece, typed.type.space, content.channels)
         if typed is None:
-            return [self._scaled(piece, apply(self.scaling, 1)) if content.summed else piece]
+            return [self._scaled(piece, unshifted(self.scaling, 1)) if content.summed else piece]
         if not isinstance(typed.type, Category):
             return [self.standardized(piece, content.channels, self.centre)]
         classes = piece.layout.features // content.channels
         if content.summed:
-            piece = self._scaled(piece, apply(self.scaling, 1))
+            piece = self._scaled(piece, unshifted(self.scaling, 1))
         else:
             piece = self.named(piece._replace(gain=math.sqrt(classes)))
         if not content.extra:

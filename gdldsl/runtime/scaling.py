@@ -12,6 +12,20 @@ import torch
 from torch import Tensor, nn
 
 
+class StandardizeSize(nn.Module):
+    """`x * scale` in the model's dtype, for `x` [..., channels * components]. It has no shift."""
+
+    centre, orbits = False, None
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.scale = nn.Buffer(torch.ones(channels, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.unflatten(-1, (self.scale.shape[0], -1))
+        return (x.to(self.scale.dtype) * self.scale).flatten(-2)
+
+
 class _Scaling(nn.Module):
     """`scale` and, with `centre`, `shift` are [channels, 1]. `orbits` may give them more columns.
 

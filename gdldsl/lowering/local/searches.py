@@ -36,7 +36,7 @@ def embed_search(stage: LocalStage, relation: Relation, kinds: Sequence[Kind]) -
     _, space = points_of(stage.program.context, search.points)
     near = scope.arguments.neighbours(relation)
     if not isinstance(search, Radius):
-        standardize = scope.member("standardize_steps", apply("Standardize", 1))
+        standardize = scope.member("standardize_steps", apply("StandardizeSize", 1))
         steps = apply(standardize, Attribute(near, "steps"))
         near = ir.runtime(apply(Attribute(near, "_replace"), steps=steps), near.type)
     own = [kind for kind in kinds if kind.space == space]

@@ -44,12 +44,19 @@ def entries_of(layout: Layout, channels: int) -> Layout | None:
     return Layout(axes, 1, fibre, layout.symmetric)
 
 
+def unshifted(kind: str, channels: int) -> Term:
+    """The constructor of a scaling that has one factor for each channel, and nothing more."""
+    return apply("StandardizeSize" if kind == "Standardize" else kind, channels)
+
+
 def scaling(kind: str, layout: Layout, channels: int, centre: bool, alike: bool = True) -> Term:
     """The constructor of a `Standardize` or `Rescale`.
 
     Without `centre` nothing may be shifted, and without `alike` only orbit by orbit.
     """
     entries, is_uniform = entries_of(layout, channels), centre and alike and is_invariant(layout)
+    if not (entries or is_uniform):
+        return unshifted(kind, channels)
     orbits = None
     if entries:
         orbits = apply("Orbits", entries, centre=(centre and not is_uniform) or None)

@@ -66,7 +66,7 @@ class NetworkBound:
             self.gains[module] = slope
         elif isinstance(module, nn.Linear):
             gain = float(torch.linalg.matrix_norm(module.weight, 2))
-        elif type(module).__name__ in ("Standardize", "Rescale"):
+        elif type(module).__name__ in ("Standardize", "StandardizeSize", "Rescale"):
             gain = float(module.get_buffer("scale").abs().max())
         elif self.gains and next(module.parameters(recurse=False), None) is not None:
             return False
