@@ -78,10 +78,10 @@ class Orbit:
 
     def _averaging(self, field: Output) -> list[Average]:
         content = self._content(field)
-        extras = [Layout(content.layout.axes, content.channels * content.extra)] * bool(
-            content.extra
-        )
-        return [Average(self.elements, each).to(self.device) for each in (content.layout, *extras)]
+        layouts = [content.layout]
+        if content.extra:
+            layouts.append(Layout(content.layout.axes, content.channels * content.extra))
+        return [Average(self.elements, each).to(self.device) for each in layouts]
 
     def copies(self, field: Input, x: Tensor) -> list[Tensor]:
         """g^-1 x for each element g."""

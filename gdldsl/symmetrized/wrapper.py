@@ -25,7 +25,7 @@ def _check_finite(group: Group) -> None:
     if translated_spaces(group.blueprint.symmetries):
         message = "a network cannot be averaged over the endless group of `translate`"
         raise Refusal(Code.INFINITE_GROUP, message, "compile the spec, or remove `translate`")
-    for name in group.continuous:
+    if name := next(iter(group.continuous), None):
         message = f"a network cannot be averaged over the continuous group of `{name}`"
         raise Refusal(Code.INFINITE_GROUP, message, "compile the spec, or give `rotate` an `order`")
     for name, grid in group.grids.items():

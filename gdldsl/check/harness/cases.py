@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.model import Output
 from gdldsl.check import measures
-from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, State
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Snapshot
 from gdldsl.check.harness.replay import change_weights
 from gdldsl.check.isolation import seeded
 from gdldsl.check.samples import draws
@@ -27,7 +27,7 @@ class Past:
     new_values: bool = False
     new_structure: bool = False
     in_place: bool = False  # both calls get the same tensors
-    state: State | None = None  # the weights that it had then
+    state: Snapshot | None = None  # the weights that it had then
     change: str = "loaded"  # how those were replaced; see `change_weights`
 
     def batch(self, later: Batch) -> Batch:
@@ -43,7 +43,7 @@ class Case:
     """With a `scale`, `output` does not follow `action`. Without, it is not finite or not there."""
 
     model: ModelUnderTest
-    state: State
+    state: Snapshot
     batch: Batch
     output: str | None = None
     scale: float | None = None

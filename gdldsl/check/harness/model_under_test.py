@@ -27,7 +27,7 @@ Arguments = dict[str, Tensor | int]
 
 
 @dataclass(frozen=True)
-class State:
+class Snapshot:
     """A module's weights, and whether each submodule is training. The module itself is ""."""
 
     weights: Mapping[str, Tensor]
@@ -120,9 +120,9 @@ class ModelUnderTest:
         found = {name: getattr(self.module, attribute(name), None) for name in stages}
         return {name: module for name, module in found.items() if isinstance(module, nn.Module)}
 
-    def state(self) -> State:
+    def state(self) -> Snapshot:
         weights = self.module.state_dict().items()
-        return State(
+        return Snapshot(
             {key: v.to(CPU, copy=True) for key, v in weights if isinstance(v, Tensor)},
             {name: child.training for name, child in self.module.named_modules()},
         )
@@ -132,7 +132,7 @@ class ModelUnderTest:
         own = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
         return torch.cat([torch.get_rng_state(), *own])
 
-    def restore(self, state: State, strict: bool = False) -> None:
+    def restore(self, state: Snapshot, strict: bool = False) -> None:
         self.module.train()  # some layers freeze their weights on entering evaluation mode
         self.module.load_state_dict(state.weights, strict)
         self.module.train(state.modes[""])
@@ -144,7 +144,7 @@ class ModelUnderTest:
         self.restore(other.state(), strict=True)
         self.saves_memory = other.saves_memory
 
-    def fresh(self, state: State) -> "ModelUnderTest":
+    def fresh(self, state: Snapshot) -> "ModelUnderTest":
         """A copy in `state` that remembers no call."""
         assert self.pristine is not None
         other = copy.copy(self)

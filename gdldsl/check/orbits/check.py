@@ -8,7 +8,7 @@ from gdldsl.check.orbits import conflicts
 from gdldsl.check.orbits.conflicts import MOST_BLAMED, SHOWN_EXAMPLES, Compared, compare, examples
 from gdldsl.check.orbits.factors import Factors
 from gdldsl.check.orbits.nearby import FEWEST_PAIRS, Nearness, NearPairs
-from gdldsl.check.orbits.partition import Orbits, labelled_samples, orbits_of
+from gdldsl.check.orbits.partition import OrbitPartition, labelled_samples, orbits_of
 from gdldsl.check.orbits.report import DataFinding, DataReport, Example
 from gdldsl.check.orbits.samples import TARGET_TOLERANCE, Samples
 from gdldsl.check.orbits.splitter import split_data
@@ -183,7 +183,7 @@ class _Check:
         return leaks or findings[:1]
 
 
-def _leak(orbits: Orbits, train: Array, held: Array, noun: str) -> DataFinding:
+def _leak(orbits: OrbitPartition, train: Array, held: Array, noun: str) -> DataFinding:
     seen = np.full(len(orbits.orbit_of), -1)
     seen[orbits.orbit_of[train]] = train
     leaking = held[seen[orbits.orbit_of[held]] >= 0]

@@ -17,7 +17,7 @@ from gdldsl.blueprint.networks import Local
 from gdldsl.check.orbits.factors import Factors
 from gdldsl.check.orbits.fingerprints import ROUNDS, fingerprints, walk_hashes
 from gdldsl.check.orbits.hashing import bits, mixed
-from gdldsl.check.orbits.samples import Samples, Scale, copy_scales, in_space
+from gdldsl.check.orbits.samples import FieldScale, Samples, copy_scales, in_space
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.shards import parts_of
@@ -109,7 +109,7 @@ def _fingerprints(
     blueprint, first, hashes, numbers = factors.blueprint, 0, [], []
     rounds = 2 * hops(blueprint) if blueprint.edges else ROUNDS
     waves = WAVES if any(in_space(blueprint, field) for field in blueprint.inputs) else 0
-    scales: dict[str, Scale] | None = None
+    scales: dict[str, FieldScale] | None = None
     for part in _parts(datasets):
         scales = scales or copy_scales(part)  # those of the first part, so that all compare
         own = chosen[(chosen >= first) & (chosen < first + part.num_samples)] - first

@@ -16,7 +16,7 @@ MOST_ALIKE = 64  # orbits with one fingerprint; each of them costs a search for 
 
 
 @dataclass(frozen=True)
-class Orbits:
+class OrbitPartition:
     """Samples are numbered as in the file, and arrays are [samples] unless they say otherwise."""
 
     orbit_of: Array  # one sample of its orbit, the same for all
@@ -30,11 +30,11 @@ class Orbits:
         return len(np.unique(self.orbit_of))
 
 
-def find_orbits(dataset: Dataset) -> Orbits:
+def find_orbits(dataset: Dataset) -> OrbitPartition:
     return orbits_of(Samples(dataset), Factors(dataset.blueprint))
 
 
-def orbits_of(samples: Samples, factors: Factors) -> Orbits:
+def orbits_of(samples: Samples, factors: Factors) -> OrbitPartition:
     """Only samples with one fingerprint are searched for a move, so the cost is near linear."""
     dataset = samples.dataset
     is_labelled = labelled_samples(dataset)
@@ -75,7 +75,7 @@ def orbits_of(samples: Samples, factors: Factors) -> Orbits:
         leader = leader[leader]
     orbit_of = np.zeros(dataset.num_samples, int)
     orbit_of[originals] = originals[leader]
-    return Orbits(
+    return OrbitPartition(
         orbit_of[original_of], original_of, is_disputed, np.hstack(links), undecided[original_of]
     )
 

@@ -25,7 +25,7 @@ MISSING = "(missing)"
 
 
 @dataclass(frozen=True)
-class Scale:
+class FieldScale:
     """Of each channel of a field of numbers: [channels, 1, 1], to broadcast as in `Table`."""
 
     spread: Array
@@ -40,7 +40,7 @@ class Samples:
         self,
         dataset: Dataset,
         tolerance: float = TARGET_TOLERANCE,
-        scales: dict[str, Scale] | None = None,
+        scales: dict[str, FieldScale] | None = None,
     ) -> None:
         self.dataset, spec = dataset, dataset.blueprint
         self.targets = [output.name for output in spec.outputs]
@@ -85,9 +85,9 @@ class Samples:
             yield from (places[start : start + count] for start in range(0, len(places), count))
 
 
-def copy_scales(dataset: Dataset) -> dict[str, Scale]:
+def copy_scales(dataset: Dataset) -> dict[str, FieldScale]:
     """For the inputs. Outside a space, a move only reorders and negates, so images are exact."""
-    exact = Scale(np.ones((1, 1, 1)), np.zeros((1, 1, 1)), is_discrete=True)
+    exact = FieldScale(np.ones((1, 1, 1)), np.zeros((1, 1, 1)), is_discrete=True)
     return {
         field.name: _scale(dataset, declared, field)
         if in_space(dataset.blueprint, declared)
@@ -107,7 +107,7 @@ def in_space(blueprint: Blueprint, field: Input) -> bool:
 
 def _scale(
     dataset: Dataset, declared: Input, field: Field, target_tolerance: float = TARGET_TOLERANCE
-) -> Scale:
+) -> FieldScale:
     kind, spec = declared.typed.type, dataset.blueprint
     stored = _values(dataset.arrays[field.name])
     values = _by_channel(stored, field)
@@ -124,7 +124,7 @@ def _scale(
         tolerance += ROUNDING * largest
     is_copied = not (in_space(spec, declared) or field.is_target)
     is_discrete = is_copied and _are_apart(values, tolerance)
-    return Scale(spread[:, None, None], tolerance[:, None, None], is_discrete)
+    return FieldScale(spread[:, None, None], tolerance[:, None, None], is_discrete)
 
 
 def _from_first(dataset: Dataset, field: Field, points: Array) -> Array:

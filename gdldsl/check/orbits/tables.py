@@ -9,7 +9,7 @@ from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar, 
 from gdldsl.blueprint.model import Input
 from gdldsl.check.orbits.factors import Factors
 from gdldsl.check.orbits.hashing import totals
-from gdldsl.check.orbits.samples import Samples, Scale
+from gdldsl.check.orbits.samples import FieldScale, Samples
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.layout import label_axes
 from gdldsl.data.arrays import Array
@@ -25,7 +25,7 @@ class Table:
     owners: Array  # [rows]: each one's sample
     axes: tuple[str | None, ...]  # the domain of each axis between the rows and the components
     values: Array
-    scale: Scale | None = None  # None where the values are positions
+    scale: FieldScale | None = None  # None where the values are positions
     domain: str | None = None  # that the positions are in, or the components
     rank: int = 0
     is_point: bool = False
@@ -126,7 +126,7 @@ class Tables:
     def _add(
         self, name: str, values: Array, spread: float, tolerance: float, space: str | None = None
     ) -> None:
-        scale = Scale(np.full((1, 1, 1), spread), np.full((1, 1, 1), tolerance), False)
+        scale = FieldScale(np.full((1, 1, 1), spread), np.full((1, 1, 1), tolerance), False)
         table = Table(name, None, self.owners[None], (None, None), values[:, None, None], scale)
         self.tables.append(replace(table, domain=space, rank=int(bool(space))))
 

@@ -15,7 +15,7 @@ from gdldsl.check.samples import draws
 from gdldsl.check.samples.batches import Batch, Orders, concatenate
 from gdldsl.check.symmetry.numerics import pulled_back
 from gdldsl.check.symmetry.report import Finding
-from gdldsl.check.symmetry.trial import Trial
+from gdldsl.check.symmetry.trial import SymmetryTrial
 
 NAME = "samples in a very large batch"
 NUMBERS = 2**21  # in its largest intermediate result
@@ -34,7 +34,7 @@ class Bulk:
     origins: Orders  # the row of `few` that each row of `many` copies
     is_cut_short: bool  # for cost
 
-    def same_results(self, trial: Trial) -> Iterator[Finding]:
+    def same_results(self, trial: SymmetryTrial) -> Iterator[Finding]:
         """Of a trial of `many`. There is no counterexample, since a smaller input would pass."""
         _, sample = self._worst(trial.reference, trial.model(self.few))
         found = trial.apart(NAME, self.many.rows_of(sample))

@@ -18,10 +18,10 @@ from gdldsl.check.samples.lookups import grid_names
 from gdldsl.check.symmetry import crashes
 from gdldsl.check.symmetry.rebuilding import Resize, rebuilt
 from gdldsl.check.symmetry.report import Finding, Inconclusive
-from gdldsl.check.symmetry.trial import Trial
+from gdldsl.check.symmetry.trial import SymmetryTrial
 from gdldsl.diagnostics import listing
 
-Attempt = Callable[[], tuple[Trial, list[Finding]]]
+Attempt = Callable[[], tuple[SymmetryTrial, list[Finding]]]
 Settle = Callable[[Attempt], list[Finding]]
 
 # The work of one sample, and the cells, above which a canvas gives way to a strip for each axis,
@@ -140,12 +140,12 @@ class OpenShifts:
             self.used += canvases
         return findings
 
-    def _attempt(self, canvas: Canvas) -> tuple[Trial, list[Finding]]:
+    def _attempt(self, canvas: Canvas) -> tuple[SymmetryTrial, list[Finding]]:
         model, blueprint = self.subject_for(canvas), canvas.blueprint
         # Batch normalization needs two samples to train.
         samples = max(costs.affordable_samples(self.model, blueprint), 1 + model.module.training)
         drawn = draws.draw_few(blueprint, min(samples, 16))
-        trial = Trial(model, canvas.framed(drawn), canvas)
+        trial = SymmetryTrial(model, canvas.framed(drawn), canvas)
         actions = [action for line in self.lines for action in line if canvas.permits(action)]
         others = generators(trial.batch)
         if canvas.is_whole and len(others) + len(self.lines) > 1:
@@ -157,7 +157,7 @@ class OpenShifts:
             self._require_response(trial, canvas, canvas.framed(drawn, blank=True))
         return trial, findings
 
-    def _require_response(self, trial: Trial, canvas: Canvas, blank: Batch) -> None:
+    def _require_response(self, trial: SymmetryTrial, canvas: Canvas, blank: Batch) -> None:
         """A pass means nothing if the content is not seen, as when a maximum lies at the border."""
         blind = trial.unchanged_by(blank)
         reason = f"the content of {self._spelling(canvas)} has no effect on {listing(blind)}"

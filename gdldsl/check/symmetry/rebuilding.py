@@ -14,7 +14,7 @@ from gdldsl.check.samples.generators import whole_product
 from gdldsl.check.samples.lookups import grid_names
 from gdldsl.check.symmetry import crashes
 from gdldsl.check.symmetry.report import Finding
-from gdldsl.check.symmetry.trial import Trial
+from gdldsl.check.symmetry.trial import SymmetryTrial
 from gdldsl.diagnostics import Refusal
 
 Resize = Callable[[Blueprint], Build]
@@ -60,7 +60,7 @@ def at_full_size(model: ModelUnderTest, small: ModelUnderTest) -> tuple[list[Fin
     model.follow(small)
     model.module.eval()
     try:
-        trial = Trial(model, draws.draw_few(sized, 1))
+        trial = SymmetryTrial(model, draws.draw_few(sized, 1))
         findings = [trial.finiteness(), *trial.symmetry(whole_product(trial.batch))]
     except CallFailed as failure:
         findings = [crashes.raised(model, failure)]

@@ -22,7 +22,7 @@ from gdldsl.check.symmetry.distribution import symmetry_in_distribution
 from gdldsl.check.symmetry.open_shifts import Attempt, OpenShifts
 from gdldsl.check.symmetry.rebuilding import Resize
 from gdldsl.check.symmetry.report import Approximation, Finding
-from gdldsl.check.symmetry.trial import Trial
+from gdldsl.check.symmetry.trial import SymmetryTrial
 from gdldsl.diagnostics import Code, error
 
 WEIGHT_DRAWS = 6  # in each mode, while the weights flatten the result or magnify its rounding
@@ -60,7 +60,7 @@ class TrialSchedule:
         self.lone_norms = [] if model.takes_batches else list(norms)
         self.gain = 1.0
         self.most_samples: int | None = None
-        self.first: Trial | None = None  # of this mode, at the first size that works
+        self.first: SymmetryTrial | None = None  # of this mode, at the first size that works
         self.has_other_noise = False  # random in training, even with its dropout layers off
         self.tested: list[str] = []
         self.refused: list[str] = []
@@ -157,7 +157,7 @@ class TrialSchedule:
         factor = 1.0
         for remaining in reversed(range(WEIGHT_DRAWS)):
             self.set_up(training, factor)
-            trial = Trial(self.model, self._draw(sized, 1))
+            trial = SymmetryTrial(self.model, self._draw(sized, 1))
             if training and trial.is_random:
                 self.has_other_noise, self.first = True, trial
                 return [trial.finiteness()]
@@ -191,8 +191,8 @@ class TrialSchedule:
     def _further(self, sized: Blueprint) -> list[Finding]:
         """A smaller trial at another size, where an output may well be constant, or zero."""
 
-        def attempt() -> tuple[Trial, list[Finding]]:
-            trial = Trial(self.model, self._draw(sized, OTHER_SIZES), beside=self.first)
+        def attempt() -> tuple[SymmetryTrial, list[Finding]]:
+            trial = SymmetryTrial(self.model, self._draw(sized, OTHER_SIZES), beside=self.first)
             found = [trial.finiteness(), *self._symmetry(trial, OTHER_SIZES)]
             if self.model.takes_batches and not self.model.module.training:
                 found += trial.batch_independence(briefly=True)
@@ -200,7 +200,7 @@ class TrialSchedule:
 
         return self.settled(attempt)
 
-    def _symmetry(self, trial: Trial, thrift: int) -> list[Finding]:
+    def _symmetry(self, trial: SymmetryTrial, thrift: int) -> list[Finding]:
         """Each generator and a random product, or as much of that as a large grid allows."""
         batch = trial.batch
         if self._work(trial.blueprint) * thrift > SINGLE_WORK:
@@ -208,7 +208,7 @@ class TrialSchedule:
             self.notes.append(note)
             if trial.mode == "training":
                 return list(trial.symmetry(whole_product(batch)))
-            trial = Trial(self.model, batch.sample(0), beside=trial)
+            trial = SymmetryTrial(self.model, batch.sample(0), beside=trial)
         return list(trial.symmetry(generators_and_product(trial.batch)))
 
     def settled(self, attempt: Attempt) -> list[Finding]:
@@ -220,7 +220,7 @@ class TrialSchedule:
             self.set_up(self.model.module.training, 0.6)
         return found
 
-    def _is_rounding(self, trial: Trial, found: list[Finding]) -> bool:
+    def _is_rounding(self, trial: SymmetryTrial, found: list[Finding]) -> bool:
         """Large weights can magnify rounding past the tolerance. A fault outlives smaller ones."""
         worst = max((f.error or math.inf for f in found if not f.holds), default=0.0)
         if not (self.redraw and 0 < worst < LARGEST_ROUNDING):

@@ -12,12 +12,12 @@ from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check import measures
 from gdldsl.check.samples import periodic
 from gdldsl.check.symmetry.report import Finding
-from gdldsl.check.symmetry.trial import Trial
+from gdldsl.check.symmetry.trial import SymmetryTrial
 
 NAME = "the cell doubled"
 
 
-def doubled_cell(trial: Trial) -> Iterator[Finding]:
+def doubled_cell(trial: SymmetryTrial) -> Iterator[Finding]:
     """For one set whose only neighbours are periodic ones, and the outputs whose law is known."""
     batch, blueprint = trial.batch, trial.blueprint
     searches = {(s.points, s.cell) if isinstance(s, Radius) else None for s in blueprint.localities}

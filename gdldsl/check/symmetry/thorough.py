@@ -21,7 +21,7 @@ from gdldsl.check.symmetry.history import history_independence
 from gdldsl.check.symmetry.report import Finding
 from gdldsl.check.symmetry.schedule import TrialSchedule
 from gdldsl.check.symmetry.supercells import doubled_cell
-from gdldsl.check.symmetry.trial import Trial
+from gdldsl.check.symmetry.trial import SymmetryTrial
 
 SAMPLES = 500  # a fault in one input of 100 then escapes fewer than one check in 100
 SAMPLES_WORK = 4e9  # for all of them
@@ -194,7 +194,7 @@ class Thorough:
         detail = "once training mode has updated its buffers"
         return [f if f.holds else replace(f, detail=f.detail or detail) for f in findings]
 
-    def _each_move(self, trial: Trial) -> Iterable[Finding]:
+    def _each_move(self, trial: SymmetryTrial) -> Iterable[Finding]:
         findings = _one_product(trial)
         if self.model.takes_batches and trial.batch.count(None) > 1:
             findings += trial.alone(0)
@@ -203,15 +203,15 @@ class Thorough:
     def _tried(
         self,
         draw: Callable[[], Batch],
-        test: Callable[[Trial], Iterable[Finding]],
+        test: Callable[[SymmetryTrial], Iterable[Finding]],
         settle: bool = True,
     ) -> list[Finding]:
         """A ValueError refuses a size of a grid. Any other exception is a fault."""
         schedule, batch = self.schedule, draw()
         size = sizes.spelling(batch.blueprint, schedule.declared.any_size_grids) or None
 
-        def attempt() -> tuple[Trial, list[Finding]]:
-            trial = Trial(self.model, batch, beside=schedule.first)
+        def attempt() -> tuple[SymmetryTrial, list[Finding]]:
+            trial = SymmetryTrial(self.model, batch, beside=schedule.first)
             return trial, [trial.finiteness(), *test(trial)]
 
         try:
@@ -227,7 +227,7 @@ class Thorough:
         return [replace(finding, size=size) for finding in findings]
 
 
-def _one_product(trial: Trial) -> list[Finding]:
+def _one_product(trial: SymmetryTrial) -> list[Finding]:
     """Each generator once. If that fails, they are tried one by one, to name the move."""
     actions: list[Action] = generators(trial.batch)
     findings = list(trial.symmetry([random_product([], actions)] if actions else []))

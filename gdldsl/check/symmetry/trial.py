@@ -10,7 +10,7 @@ import torch
 
 from gdldsl.check import measures
 from gdldsl.check.harness.cases import Case, compared
-from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs, State
+from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs, Snapshot
 from gdldsl.check.harness.weights import kept
 from gdldsl.check.samples import draws, families
 from gdldsl.check.samples.actions import Action, Rows
@@ -26,7 +26,7 @@ FLOAT32_ROUNDING = (1e-9, 1e-6)
 LEAST_SCALE = 1e-3  # of an output's size in the trial that this one stands beside
 
 
-class Trial:
+class SymmetryTrial:
     """Runs the module on `batch`, and compares that result with those on its images.
 
     On a `canvas`, cells near the border are left out. A trial `beside` another takes a least size
@@ -38,7 +38,7 @@ class Trial:
         model: ModelUnderTest,
         batch: Batch,
         canvas: Canvas | None = None,
-        beside: "Trial | None" = None,
+        beside: "SymmetryTrial | None" = None,
     ) -> None:
         self.model, self.batch, self.blueprint = model, batch, batch.blueprint
         self.canvas, self.mode = canvas, model.mode
@@ -54,7 +54,7 @@ class Trial:
             }
 
     @cached_property
-    def state(self) -> State:
+    def state(self) -> Snapshot:
         return self.model.state()
 
     def finiteness(self) -> Finding:

@@ -21,7 +21,7 @@ from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.loop import Trainer
 from gdldsl.training.runs.folder import RunFolder, began_in_format_1, check_run_folder
-from gdldsl.training.runs.program import Blocks, Program, check_blocks
+from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
 from gdldsl.training.runs.recipe import Recipe
 from gdldsl.training.runs.run import Reading
 from gdldsl.training.runs.session import Session
@@ -67,7 +67,7 @@ class Job:
                 object.__setattr__(self, name, int(value))  # numpy's are not JSON
 
 
-def program_of(compiled: "Compiled", job: Job, spec: Span) -> Program:
+def program_of(compiled: "Compiled", job: Job, spec: Span) -> ModelSource:
     """Raises GdlError for a model that cannot be built, or has nothing to improve."""
     blueprint = compiled.blueprint
     check_blocks(blueprint, job.blocks, spec)
@@ -77,10 +77,10 @@ def program_of(compiled: "Compiled", job: Job, spec: Span) -> Program:
     if job.epochs:
         options = blueprint.train.model_copy(update={"epochs": job.epochs})
         blueprint = blueprint.model_copy(update={"train": options})
-    return Program(compiled.text, blueprint, compiled.code)
+    return ModelSource(compiled.text, blueprint, compiled.code)
 
 
-def train_run(program: Program, job: Job, team: Team) -> tuple[State, bool]:
+def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
     """The content of the run's metrics.json, and whether there was anything left to do.
 
     Raises GdlError or Stopped.

@@ -16,7 +16,7 @@ from gdldsl.files import PARTIAL, replacing, write_through, writing
 from gdldsl.training.checkpoint import State, packed
 from gdldsl.training.runs import run
 from gdldsl.training.runs.logs import remove_logs
-from gdldsl.training.runs.program import Program
+from gdldsl.training.runs.program import ModelSource
 from gdldsl.training.runs.recipe import Recipe
 from gdldsl.training.runs.run import Reading, is_finished, read_manifest
 
@@ -59,7 +59,7 @@ class RunFolder:
     """
 
     def __init__(
-        self, path: Path, program: Program, recipe: Recipe, reading: Reading, splits: bytes
+        self, path: Path, program: ModelSource, recipe: Recipe, reading: Reading, splits: bytes
     ) -> None:
         self.path, self._program, self._recipe = path, program, recipe
         self._reading, self._splits = reading.model_dump_json(indent=2) + "\n", splits

@@ -19,7 +19,7 @@ Blocks = Mapping[str, nn.Module]
 
 
 @dataclass(frozen=True)
-class Program:
+class ModelSource:
     """What the compiler made of a spec: its `text`, its `blueprint`, and the module's `code`."""
 
     text: str
@@ -27,7 +27,7 @@ class Program:
     code: str
 
     @classmethod
-    def of(cls, blueprint: Blueprint) -> "Program":
+    def of(cls, blueprint: Blueprint) -> "ModelSource":
         """Today's module for a stored blueprint, which holds names and numbers, and no code."""
         return cls("", blueprint, emit(optimized(lower(blueprint))))
 

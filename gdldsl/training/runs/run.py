@@ -18,7 +18,7 @@ from gdldsl.data.coverage import Coverage
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Span, error, print_notes
 from gdldsl.training.checkpoint import State, unpacked
-from gdldsl.training.runs.program import Blocks, Program, check_blocks
+from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
 
 FORMAT = "gdlc run"
 FORMAT_VERSION = 2
@@ -82,7 +82,7 @@ class StoredRun:
         content = finished(folder, manifest) if is_finished(manifest) else _unfinished(folder)
         check_blocks(content.blueprint, blocks, Span(str(folder)))
         with reading(folder / BLUEPRINT), torch.random.fork_rng([]):
-            program = Program.of(content.blueprint)
+            program = ModelSource.of(content.blueprint)
             models = [program.build(blocks).eval() for _ in content.weights]
         for model, (name, weights) in zip(models, content.weights, strict=True):
             with reading(folder / name):

@@ -24,7 +24,7 @@ ESCAPES = frozenset({"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"})
 BRANCHES = "the model branches on its input's values, as a search or a solver does"
 
 
-class Use(NamedTuple):
+class TensorUse(NamedTuple):
     """A view of a block that depends on the input, and the most often that it shows one number."""
 
     block: int
@@ -34,7 +34,7 @@ class Use(NamedTuple):
 
 class RecordedOp(NamedTuple):
     name: str
-    arguments: dict[str, Any]  # with a `Use` for each tensor that depends on the input
+    arguments: dict[str, Any]  # with a `TensorUse` for each tensor that depends on the input
     results: list[tuple[int, bool, bool]]  # each block, if it is filled whole, and if it is float64
 
 
@@ -52,7 +52,7 @@ def upper_bound(
 
     bounds: dict[int, float | Unbounded] = {_block(packed): 1.0}
 
-    def operand(use: Use) -> Bounded:
+    def operand(use: TensorUse) -> Bounded:
         if isinstance(bound := bounds[use.block], Unbounded):
             raise bound
         return Bounded(use.shape, bound * math.sqrt(use.repeats))
@@ -68,13 +68,13 @@ def upper_bound(
                 kept = (
                     0.0
                     if is_whole or block not in bounds
-                    else operand(Use(block, torch.Size(), 1)).bound
+                    else operand(TensorUse(block, torch.Size(), 1)).bound
                 )
                 bounds[block] = math.hypot(kept, bound_of(step.name, arguments))
             except Unbounded as reason:
                 bounds[block] = reason
     uses = (tape.use(values) for values in results)
-    total = math.hypot(*(operand(use).bound for use in uses if isinstance(use, Use)))
+    total = math.hypot(*(operand(use).bound for use in uses if isinstance(use, TensorUse)))
     if not math.isfinite(total):
         raise Unbounded("the product of the layers' norms overflows")
     return total
@@ -92,10 +92,10 @@ class Tape(Watcher):
     def depends(self, value: object) -> bool:
         return isinstance(value, Tensor) and _block(value) in self.blocks
 
-    def use(self, values: Tensor) -> Use | Tensor:
+    def use(self, values: Tensor) -> TensorUse | Tensor:
         if not self.depends(values):
             return values.detach().clone()
-        return Use(_block(values), values.shape, _repeats(values))
+        return TensorUse(_block(values), values.shape, _repeats(values))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name, schema = kwargs or {}, func.overloadpacket.__name__, schema_of(func)
@@ -144,8 +144,8 @@ class Escapes(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _mapped(function: Callable[[Use], Bounded], value: Any) -> Any:
-    if isinstance(value, Use):
+def _mapped(function: Callable[[TensorUse], Bounded], value: Any) -> Any:
+    if isinstance(value, TensorUse):
         return function(value)
     return [_mapped(function, each) for each in value] if isinstance(value, list | tuple) else value
 

@@ -18,7 +18,7 @@ from gdldsl.check.audit import changes, composition
 from gdldsl.check.audit.findings import Check
 from gdldsl.check.audit.locality.chains import chains, roomy
 from gdldsl.check.audit.locality.masks import Known, Mask, Masks
-from gdldsl.check.audit.locality.reach import Reach
+from gdldsl.check.audit.locality.reach import DeclaredReach
 from gdldsl.check.audit.probe import Probe, differences
 from gdldsl.check.harness.model_under_test import Outputs
 from gdldsl.check.harness.recording import States
@@ -46,7 +46,7 @@ class InputChange(NamedTuple):
     """One element of an input or one edge, called `name`, changed in each sample of a batch."""
 
     name: str
-    reach: Reach
+    reach: DeclaredReach
     inputs: Known
 
 
@@ -89,7 +89,7 @@ def _changes(masks: Masks) -> Iterator[InputChange]:
     for each in (each for each in blueprint.inputs if each.site.domains):
         values = batch.fields[each.name]
         others = changes.other_values(batch, each).where(_one_element(batch, each), values)
-        reach = Reach(masks, (batch, batch.with_fields({each.name: others})))
+        reach = DeclaredReach(masks, (batch, batch.with_fields({each.name: others})))
         seeds = {(each.name, each.part.site): masks.of_field(each, others != values)}
         yield InputChange(each.name, reach, empty | seeds)
     for name, domain in blueprint.edges.items():
@@ -102,7 +102,7 @@ def _changes(masks: Masks) -> Iterator[InputChange]:
                 torch.searchsorted(batch.sample_of(r), owners, right=True) - 1 for r in domain.ends
             ]
             other = batch.with_edges(name, torch.stack(lasts).where(chosen, edges))
-            yield InputChange(name, Reach(masks, (batch, other), rewired=name), empty)
+            yield InputChange(name, DeclaredReach(masks, (batch, other), rewired=name), empty)
 
 
 class Experiment:
@@ -156,7 +156,7 @@ class Experiment:
             output, self._gaps(key) > least, bool(source and source.by_element)
         )
 
-    def _allowed(self, reach: Reach, key: Key | str, known: Known) -> Mask:
+    def _allowed(self, reach: DeclaredReach, key: Key | str, known: Known) -> Mask:
         known = reach.through(known)
         if not isinstance(key, str):
             return known[key]

@@ -1,7 +1,7 @@
 """What one layer of a stage may read, worked out from its localities as docs/language.md has them.
 
 The compiler has its own reading, `Wiring`. Nothing here uses it, so a mistake in either shows as
-a failed audit. A new locality needs a case in `Layer._received`, or on axes in `Layer._spread`.
+a failed audit. A new locality needs a case in `_received`, and in `_spread` if on axes.
 """
 
 from collections import Counter
@@ -49,7 +49,7 @@ def touched(masks: Masks, operation: Wired) -> Iterator[str]:
                 yield rows_in_stage(masks.context, operation, each)
 
 
-class Layer:
+class LayerReach:
     """Takes the elements of each site that may have changed to those that may after one layer.
 
     `known` has the masks of the stage's operands, and `batches` the input before and after the

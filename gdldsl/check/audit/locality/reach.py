@@ -14,7 +14,7 @@ from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check.audit.composition import ancestors, type_inputs
 from gdldsl.check.audit.locality.masks import Known, Mask, Masks, ScaledSite, place_of
-from gdldsl.check.audit.locality.neighbours import Layer, touched
+from gdldsl.check.audit.locality.neighbours import LayerReach, touched
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import depth, rows_in_stage
 
@@ -22,7 +22,7 @@ ENDLESS = 10_000  # layers, of which only those run that still reach something n
 
 
 @dataclass(frozen=True)
-class Reach:
+class DeclaredReach:
     """`batches` are the input before and after the change.
 
     `depths` replaces those of some stages. `both_ways` lets messages run against their edges too.
@@ -34,7 +34,7 @@ class Reach:
     both_ways: bool = False
     rewired: str | None = None  # the edges that differ between the batches
 
-    def without_limit(self) -> "Reach":
+    def without_limit(self) -> "DeclaredReach":
         """What some number of layers could reach."""
         stages = self.masks.blueprint.stages
         return replace(self, depths={stage.name: ENDLESS for stage in stages}, both_ways=True)
@@ -115,7 +115,7 @@ class Reach:
                 given += self._rewired(operation, self.rewired, site)
             states[site] = masks.union(given, place)
 
-        layer = Layer(masks, operation, known, self.batches, self.both_ways)
+        layer = LayerReach(masks, operation, known, self.batches, self.both_ways)
         for _ in range(self.depths.get(stage.name, depth(operation))):
             if isinstance(operation, Local) and operation.order > 1:
                 searches = (where for where in operation.within if isinstance(where, Search))
