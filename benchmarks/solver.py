@@ -14,8 +14,8 @@ import torch
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import seconds
 from gdldsl.compiler import compile_text
-from gdldsl.runtime.layouts import Index, Layout
-from gdldsl.runtime.linear.orbits import OrbitBasis, signed_orbits
+from gdldsl.runtime.layouts import Index
+from gdldsl.runtime.linear.orbits import signed_orbits
 
 Generators = tuple[tuple[int, ...], ...]
 
@@ -55,9 +55,9 @@ def run_emlp(python: Path, problem: Problem, repeats: int) -> dict[str, Any]:
 
 def solve(generators: Generators, rank: int) -> int:
     """The dimension, by the orbit solver with its cache emptied."""
-    layout = Layout((Index("L", len(generators[0]), generators),) * rank, 1)
     signed_orbits.cache_clear()
-    return OrbitBasis((), layout, layout).dimension
+    root, _ = signed_orbits(*[Index("L", len(generators[0]), generators)] * (2 * rank))
+    return int((root == torch.arange(len(root))).sum())
 
 
 def cycles(image: tuple[int, ...]) -> list[list[int]]:

@@ -46,6 +46,7 @@ KERNELS = {
     #
     # linear
     "Tying.forward": "linear.tying:tied_matrices",
+    "AxisTying._written": "linear.tying:written",
     # grid
     "Convolution.convolve": "grid.convolution:convolved",
     "Convolution.forward": "grid.convolution:with_residual",

@@ -1,5 +1,6 @@
 """Expands tied weights in one pass, and keeps them in evaluation."""
 
+import math
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -34,7 +35,8 @@ def tied_matrices(formula: Formula[Tensor], self: Any, coordinates: Tensor) -> T
 
     A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
     """
-    if self.basis.squares == 1 and (isinstance(self.basis, nn.Identity) or _is_gather(self.basis)):
+    basis = self.basis
+    if basis.squares == 1 and (isinstance(basis, nn.Identity) or _is_gather(basis)):
         return coordinates.reshape(-1, self.outputs)
     if not is_tunable(coordinates):
         return formula(self, coordinates)
@@ -45,3 +47,12 @@ def tied_matrices(formula: Formula[Tensor], self: Any, coordinates: Tensor) -> T
         copy = coordinates.clone()
         kept = _KEPT[self] = kind, copy, _expanded(formula, self, copy)
     return kept[2]
+
+
+def written(formula: Formula[Tensor], self: Any, y: Tensor) -> Tensor:
+    """Where the indices are in order already, one view takes the place of three."""
+    side = self.sharing.writes
+    if side.order != sorted(side.order):
+        return formula(self, y)
+    leading, count = y.shape[: -1 - len(side.shared + side.free)], len(side.layout.axes)
+    return y.reshape(*leading, *side.sizes[:count], math.prod(side.sizes[count:]))

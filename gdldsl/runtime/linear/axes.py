@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.linear.orbits import OrbitBasis
 from gdldsl.runtime.linear.tying import Tying, _TiedLayer
@@ -45,6 +46,7 @@ class AxisTying(Tying):
         x = x.movedim(reads.order, sorted(reads.order)).flatten(-len(reads.own + reads.mixed))
         return self._written(product(x.contiguous(), matrix))
 
+    @tuned
     def _written(self, y: Tensor) -> Tensor:
         writes = self.sharing.writes
         y = y.unflatten(-1, [writes.sizes[i] for i in writes.own + writes.mixed])

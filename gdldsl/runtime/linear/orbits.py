@@ -19,7 +19,7 @@ from gdldsl.runtime.layouts import Index, Layout
 
 def _orbit_roots(images: Tensor) -> Tensor:
     """The least point in the orbit of each point, under the permutations `images` [count, P]."""
-    root, before = torch.arange(images.shape[1]), None
+    root, before = torch.arange(images.shape[1], device="cpu"), None
     inverses = torch.empty_like(images).scatter_(1, images, root.expand_as(images))
     while before is None or not torch.equal(root, before):
         before = root
@@ -34,13 +34,12 @@ def signed_orbits(*indices: Index) -> tuple[Tensor, Tensor]:
     """`root` and `sign` [P], with v[p] = sign[p] v[root[p]] in each tensor that the group keeps."""
     # With signs, the points 2p and 2p + 1 stand for v[p] and -v[p]. An orbit that has both is zero.
     is_signed = any(index.signs for index in indices)
-    with torch.device("cpu"):
-        images = torch.arange(1 + is_signed)[None]
-        for index in reversed(indices):
-            own = torch.tensor(index.images or [range(index.size)])[:, :, None]
-            flips = torch.tensor(index.signs or [[1]])[:, :, None] < 0
-            images = (own * images.shape[1] + (images[:, None] ^ flips)).flatten(1)
-        root = _orbit_roots(images)
+    images = torch.arange(1 + is_signed, device="cpu")[None]
+    for index in reversed(indices):
+        own = images.new_tensor(index.images or [range(index.size)])[:, :, None]
+        flips = images.new_tensor(index.signs or [[1]])[:, :, None] < 0
+        images = (own * images.shape[1] + (images[:, None] ^ flips)).flatten(1)
+    root = _orbit_roots(images)
     return (root[::2] // 2, root[1::2] - root[::2]) if is_signed else (root, torch.ones_like(root))
 
 
