@@ -5,18 +5,17 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from torch import nn
-
+from gdldsl import ir
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External
 from gdldsl.blueprint.sums import Combination
 from gdldsl.explain.built import Built
-from gdldsl.explain.costs import Costs, Count, costs_of
+from gdldsl.explain.costs import Count, count_of, stage_costs
 from gdldsl.explain.features import Features, features_of, state_of
-from gdldsl.explain.maps import parameters
 from gdldsl.explain.reach import Reaches, Step
 from gdldsl.explain.sizes import Sizes
 from gdldsl.explain.symmetry import Symmetry, symmetry_of
+from gdldsl.explain.weights import weights_of
 from gdldsl.lowering.descriptions import field_shape, stage_summary
 
 FORMAT_VERSION = 1
@@ -44,7 +43,7 @@ class StageFacts:
     reach: tuple[Step, ...]
     receptive_field: tuple[Step, ...]
     parameters: int
-    ordinary: int | None
+    ordinary: int
     unshared: Count | None
     multiply_adds: Count | None
     aggregated: Count | None
@@ -56,7 +55,7 @@ class Totals:
     """Over all stages, for one sample of the stated size. None where a stage's is unknown."""
 
     parameters: int
-    ordinary: int | None
+    ordinary: int
     unshared: int | None
     multiply_adds: int | None
     aggregated: int | None
@@ -79,8 +78,8 @@ class Explanation:
 
 def explain(built: Built, sizes: Sizes) -> Explanation:
     blueprint, program = built.blueprint, built.program
-    costs, reaches, modules = costs_of(built, sizes), Reaches(built, sizes), built.modules()
-    stages = [_stage(built, s, modules.get(s.name), costs, reaches) for s in built.stages]
+    costs, reaches = stage_costs(built), Reaches(built, sizes)
+    stages = [_stage(built, stage, costs[stage.name], reaches, sizes) for stage in built.stages]
     inputs = [
         FieldFacts(f.name, features_of(program, f.name, f.part), field_shape(program, f))
         for f in blueprint.inputs
@@ -95,28 +94,27 @@ def explain(built: Built, sizes: Sizes) -> Explanation:
         )
     totals = Totals(
         sum(stage.parameters for stage in stages),
-        _sum(stage.ordinary for stage in stages),
+        sum(stage.ordinary for stage in stages),
         _sum(stage.unshared for stage in stages),
         _sum(stage.multiply_adds for stage in stages),
         _sum(stage.aggregated for stage in stages),
     )
     facts = tuple(inputs), tuple(stages), tuple(outputs)
     return Explanation(
-        blueprint.name, symmetry_of(built), sizes, *facts, totals, _notes(built, costs)
+        blueprint.name, symmetry_of(built), sizes, *facts, totals, _notes(built, totals)
     )
 
 
-def _sum(counts: Iterable[Count | int | None]) -> int | None:
-    listed = [each.total if isinstance(each, Count) else each for each in counts]
-    return None if None in listed else sum(filter(None, listed))
+def _sum(counts: Iterable[Count | None]) -> int | None:
+    listed = list(counts)
+    return sum(each.total for each in listed if each) if all(listed) else None
 
 
-def _stage(
-    built: Built, stage: Stage, module: nn.Module | None, costs: Costs, reaches: Reaches
-) -> StageFacts:
+def _stage(built: Built, stage: Stage, cost: ir.Cost, reaches: Reaches, sizes: Sizes) -> StageFacts:
     name, operation, parts = stage.name, stage.operation, stage.built_parts
     read = operation.reads(built.program.context, parts)
     paragraphs = (inspect.getdoc(type(operation)) or "").split("\n\n")
+    weights = weights_of(built, stage)
     return StageFacts(
         name=name,
         call=operation.call,
@@ -127,11 +125,11 @@ def _stage(
         state=state_of(built.program, stage),
         reach=reaches.of_operands(stage),
         receptive_field=reaches.of_inputs(stage),
-        parameters=0 if module is None else parameters(module),
-        ordinary=costs.ordinary.get(name, 0) if costs.is_counted else None,
-        unshared=costs.of(name, "unshared"),
-        multiply_adds=costs.of(name, "multiply_adds"),
-        aggregated=costs.of(name, "aggregated"),
+        parameters=weights.parameters,
+        ordinary=weights.ordinary,
+        unshared=count_of(weights.unshared, sizes),
+        multiply_adds=count_of(cost.multiply_adds, sizes),
+        aggregated=count_of(cost.aggregated, sizes),
         rewrites=tuple(entry.text for entry in built.lowered.log if entry.stage == stage.name),
     )
 
@@ -147,7 +145,7 @@ def _definition(stage: Stage) -> str:
     return text
 
 
-def _notes(built: Built, costs: Costs) -> tuple[str, ...]:
+def _notes(built: Built, totals: Totals) -> tuple[str, ...]:
     notes = [warning.message for warning in built.compiled.warnings]
     for name, (features, width) in built.lowered.blocks.items():
         notes.append(
@@ -156,8 +154,6 @@ def _notes(built: Built, costs: Costs) -> tuple[str, ...]:
         )
     if built.blueprint.searches:
         notes.append("the search for neighbours is not counted")
-    if not costs.is_counted:
-        notes.append("the model is too large to run here, so its cost is not counted")
-    elif None in costs.counts.values():
+    if None in (totals.multiply_adds, totals.aggregated):
         notes.append("a count is left out where it depends on the values, as a solver's steps do")
     return tuple(notes)

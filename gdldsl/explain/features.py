@@ -58,14 +58,15 @@ def _type(typed: Typed) -> str:
     elif kind.call != "scalar":
         arguments = [kind.space, *([str(kind.rank)] if isinstance(kind, Tensor) else [])]
     channels = f"[{typed.channels}]" if typed.channels else ""
-    return kind.call + f"({', '.join(arguments)})" * bool(arguments) + channels
+    return (f"{kind.call}({', '.join(arguments)})" if arguments else kind.call) + channels
 
 
 def _representation(program: Program, contents: Iterable[Content]) -> str:
     terms = []
     for content in contents:
         terms.append(_layout(program, content.layout, content.typed is None))
-        terms += [counted(content.channels * content.extra, "invariant")] * bool(content.extra)
+        if content.extra:
+            terms.append(counted(content.channels * content.extra, "invariant"))
     return " + ".join(terms)
 
 
@@ -75,7 +76,8 @@ def _layout(program: Program, layout: Layout, is_learned: bool) -> str:
     if not moved and not signed:
         return counted(layout.features, "invariant")
     factors = " ⊗ ".join([*(_index(program, index, is_learned) for index in moved), *signed])
-    return f"{layout.channels:,} x {factors}" + " (symmetric)" * bool(layout.symmetric)
+    words = f"{layout.channels:,} x {factors}"
+    return f"{words} (symmetric)" if layout.symmetric else words
 
 
 def _index(program: Program, index: Index, is_learned: bool) -> str:

@@ -1,4 +1,4 @@
-"""What an element of a stage can hear: of its operands, and of the model's inputs."""
+"""What an element of a stage can depend on, among its operands and among the model's inputs."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gdldsl.blueprint.derivatives import Derivative, Stress
-from gdldsl.blueprint.localities import Radius
+from gdldsl.blueprint.localities import Along, Everywhere, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import Stage
-from gdldsl.blueprint.networks import Local, Wired, working_site
+from gdldsl.blueprint.networks import External, Local, Wired, working_site
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Pool, Transport
@@ -78,6 +78,9 @@ class Reaches:
             own = _carried(self.context, read, part)
         elif isinstance(operation, Derivative):
             read = list(self._summands(read[0]))
+        elif not isinstance(operation, Combination | External):
+            # Nothing declares how this one mixes its elements, so any may read any.
+            own = _all_of(name for each in read for name in each.site.domains)
         before: Steps = Counter()
         for each in read:
             before |= self.total.get((each.name, each.site), Counter())
@@ -182,10 +185,15 @@ def _wired(context: Context, operation: Wired, part: Part) -> Steps:
         for each in sites:
             layer |= _one_layer(context, wiring, each)
         steps += layer
+    for where in operation.within:
+        # Any other locality is made of relations, or else may reach all of its domains.
+        if not isinstance(where, Search) and not any(where.directions(context.domains)):
+            is_known = isinstance(where, Everywhere | Along | Window | Spectrum)
+            steps |= _all_of(() if is_known else where.domains)
     if isinstance(operation, Local) and operation.lipschitz:
         # A capped sum over neighbours divides by the degrees at both ends of each edge.
-        heard = (r for each in layers[0] for r in wiring.relations_into(each))
-        steps |= Counter({("degrees", (relation.edges,)): 1 for relation in heard})
+        relations = (r for each in layers[0] for r in wiring.relations_into(each))
+        steps |= Counter({("degrees", (relation.edges,)): 1 for relation in relations})
     return steps
 
 

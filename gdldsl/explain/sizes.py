@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gdldsl import limits
+from gdldsl import ir, limits
 from gdldsl.algebra.grids import ConvolvedGrid, block
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.localities import Nearest
@@ -35,17 +35,27 @@ class Sizes:
         """The sides of the cells that the model holds at a scale."""
         return grid.shape(scale, self.grids[grid.name])
 
-    def doubled(self, name: str | None) -> "Sizes":
-        if name is None:
-            return replace(self, samples=2 * self.samples)
-        if name in self.rows:
-            return replace(self, rows={**self.rows, name: 2 * self.rows[name]})
-        first, *others = self.grids[name]
-        return replace(self, grids={**self.grids, name: (2 * first, *others)})
+    def value(self, symbol: ir.Symbol) -> int:
+        """All samples are alike in size. A solver's steps count as one."""
+        if symbol.kind == "side":
+            return -(-self.grids[symbol.name][symbol.axis] // symbol.stride)
+        if symbol.kind == "steps":
+            return 1
+        each = ((self.rows[name] // self.samples) ** n for name, n in powers_of(symbol).items())
+        return self.samples * math.prod(each)
 
     def __str__(self) -> str:
         rows = [f"{count:,} {unit(name)}" for name, count in self.rows.items()]
         return ", ".join([*rows, *(f"{box(s)} `{name}`" for name, s in self.grids.items())])
+
+
+def powers_of(symbol: ir.Symbol) -> dict[str, int]:
+    """The stated sizes that it is the product of. A grid's first side stands for all its cells."""
+    if symbol.kind == "neighbours":
+        return {NEIGHBOURS: 1}
+    if not symbol.name or symbol.axis:
+        return {}
+    return {symbol.name: {"pairs": 2, "triples": 3}.get(symbol.kind, 1)}
 
 
 def unit(name: str) -> str:

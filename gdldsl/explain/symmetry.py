@@ -57,7 +57,7 @@ def _factors(built: Built) -> Iterator[Factor]:
     for grid in group.grids.values():
         yield from _on_grid(grid)
     for name, motions in group.continuous.items():
-        mirrors = ", with its mirrors" * (-1 in group.kind(name, 1).orientations)
+        mirrors = ", with its mirrors" if -1 in group.kind(name, 1).orientations else ""
         yield Factor(
             f"a continuous group of dimension {len(motions.flows)} on `{name}`{mirrors}",
             "What it moves is only mapped linearly, multiplied through invariant couplings, or "

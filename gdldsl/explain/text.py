@@ -29,7 +29,7 @@ def _count(count: Count | None) -> str:
     if count is None:
         return "not counted"
     is_fixed = len(count.terms) == 1 and count.formula().endswith("a sample")
-    return count.formula() + f" = {rounded(count.total)}" * (not is_fixed)
+    return count.formula() if is_fixed else f"{count.formula()} = {rounded(count.total)}"
 
 
 def stage_rows(stage: StageFacts) -> Iterator[tuple[str, str]]:
@@ -43,7 +43,7 @@ def stage_rows(stage: StageFacts) -> Iterator[tuple[str, str]]:
         yield "receptive field", reach_words(stage.receptive_field)
     if stage.parameters:
         yield "parameters", f"{stage.parameters:,}"
-        if stage.ordinary and stage.ordinary != stage.parameters:
+        if stage.ordinary != stage.parameters:
             yield (
                 "ordinary network",
                 f"{stage.ordinary:,} ({saving(stage.ordinary, stage.parameters)})",
@@ -99,7 +99,7 @@ def render(explanation: Explanation) -> str:
         lines += [_row("rewrite", rewrite) for rewrite in stage.rewrites]
     lines += ["", "Outputs", *map(_field, explanation.outputs)]
     size = str(explanation.size)
-    lines += ["", "In all, for one sample" + f" of {size}" * bool(size)]
+    lines += ["", f"In all, for one sample of {size}" if size else "In all, for one sample"]
     lines += [_row(*row) for row in _total_rows(explanation.totals)]
     lines += [_row("note", note) for note in explanation.notes]
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """The typed SSA form between a blueprint and a module. docs/architecture.md describes it."""
 
+from gdldsl.ir.costs import Cost, summed
 from gdldsl.ir.dense import (
     Activate,
     Activation,
@@ -21,10 +22,11 @@ from gdldsl.ir.dense import (
     scale,
     subtract,
 )
+from gdldsl.ir.derivatives import Derivative
 from gdldsl.ir.fused import AddLinear, AddScaled, ConvolveTogether, Messages, Neighbours, Update
 from gdldsl.ir.module import Argument, Content, Module, Rewrite, State
 from gdldsl.ir.products import RADIAL_WIDTH, Interaction, Product, Route
-from gdldsl.ir.sizes import Polynomial, Size, Symbol, evaluate, product, rows_of, unknown
+from gdldsl.ir.sizes import Polynomial, Size, Symbol, evaluate, monomials, product, rows_of, unknown
 from gdldsl.ir.sparse import (
     SIDES,
     Aggregate,
@@ -54,7 +56,7 @@ from gdldsl.ir.structure import (
 )
 from gdldsl.ir.types import IllTyped, Several, Structure, TensorType, Type, sizes_of, tensor
 from gdldsl.ir.validation import members_of, validate
-from gdldsl.ir.values import Function, LinearMap, Member, Namer, Op, Value, in_order
+from gdldsl.ir.values import Applied, Function, LinearMap, Member, Namer, Op, Value, in_order
 from gdldsl.ir.views import (
     Expand,
     Flatten,

@@ -5,10 +5,11 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
+from gdldsl.ir.costs import FREE, Cost
 from gdldsl.ir.sizes import Size, product, total
 from gdldsl.ir.terms import Term
 from gdldsl.ir.types import IllTyped, TensorType, Type, real, require, sizes_of, tensor
-from gdldsl.ir.values import LinearMap, Member, Op, Value
+from gdldsl.ir.values import Applied, LinearMap, Member, Op, Value
 from gdldsl.runtime.layouts import Layout
 
 Activation = Literal["silu", "relu", "leaky_relu", "gelu", "tanh"]
@@ -92,8 +93,8 @@ class Norm(Op):
         (x,) = operands
         return real(x)
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return (3 + 2 * self.centres) * tensor(result).numbers
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return Cost(other=(3 + 2 * self.centres) * tensor(result).numbers)
 
 
 @dataclass(frozen=True)
@@ -119,13 +120,16 @@ class Linear(Op):
             raise IllTyped(f"`{self.member.name}` reads {TensorType(own, source)}, not {x}")
         return x.shape[: -len(own)]
 
+    def on(self, x: Type) -> Applied:
+        return Applied(self.member, self.leading(tensor(x)))
+
     def type(self, *operands: Type) -> Type:
         target = self.map.target
         own = (*(axis.size for axis in target.axes), target.features)
         return TensorType((*self.leading(real(operands[0])), *own), features(target))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 2 * self.map.products * product(self.leading(tensor(operands[0])))
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        return [self.on(operands[0])]
 
 
 @dataclass(frozen=True)
@@ -166,8 +170,8 @@ class Concatenate(Op):
         require(len({shape[:-1] for shape in shapes}) == 1, "only the features may differ in size")
         return TensorType((*shapes[0][:-1], total(shape[-1] for shape in shapes)))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 0
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return FREE
 
 
 @dataclass(frozen=True)
@@ -193,8 +197,8 @@ class Reduce(Op):
         ]
         return replace(x, shape=tuple(sizes), layout=None if rank - 1 in gone else x.layout)
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return tensor(operands[0]).numbers
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return Cost(other=tensor(operands[0]).numbers)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from gdldsl.ir import terms
+from gdldsl.ir.costs import FREE
 from gdldsl.ir.module import Module
 from gdldsl.ir.structure import Call, Runtime, cost_of
 from gdldsl.ir.terms import Term
@@ -16,7 +17,7 @@ FIRST_LINE = "; gdlc's lowered form of"
 
 
 def dump(module: Module) -> str:
-    """Costs count additions and multiplications. The log of the passes comes last."""
+    """The log of the passes comes last."""
     namer = Namer()
     functions = {each: namer.fresh(each.hint) for each in module.model.functions()}
     blocks = ["\n".join(_function(each, functions)) for each in functions]
@@ -38,7 +39,7 @@ def _function(function: Function, functions: Mapping[Function, str]) -> Iterator
     for value in function.parameters:
         yield f"  take {names[value]} : {value.type}"
     for value in values:
-        cost = f"  ; {value.cost}" if value.cost else ""
+        cost = f"  ; {value.cost}" if value.cost != FREE else ""
         yield f"  {names[value]} = {_node(value, names)} : {value.type}{cost}"
     yield f"  return {', '.join(names[value] for value in function.results)}"
 

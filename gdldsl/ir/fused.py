@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from gdldsl.ir.costs import Cost
 from gdldsl.ir.dense import Activate, Activation, Add, Convolve, Linear, broadcast
-from gdldsl.ir.sizes import Size, product, total
+from gdldsl.ir.sizes import product
 from gdldsl.ir.sparse import with_rows
 from gdldsl.ir.types import Type, real, require, sizes_of, tensor
-from gdldsl.ir.values import Member, Op
+from gdldsl.ir.values import Applied, Member, Op
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,9 @@ class Neighbours(Op):
         x, graph = operands
         return with_rows(x, *sizes_of(graph, "Graph")[1:])
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return sizes_of(operands[1], "Graph")[0] * product(tensor(result).shape[1:])
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        edges = sizes_of(operands[1], "Graph")[0]
+        return Cost(aggregated=edges * product(tensor(result).shape[1:]))
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,16 @@ class Messages(Op):
             )
         return with_rows(Activate(self.activation).type(sent), edges, targets)
 
-    def cost(self, result: Type, *operands: Type) -> Size:
+    def cost(self, result: Type, *operands: Type) -> Cost:
         _, _, graph, *edge = operands
-        each = 3 + len(edge) + 3 * (self.by == "attention")
-        body = each * sizes_of(graph, "Graph")[0] * product(tensor(result).shape[1:])
-        return body + Linear(self.edge_map).cost(result, *edge) if self.edge_map else body
+        edges, (_, *axes, features) = sizes_of(graph, "Graph")[0], tensor(result).shape
+        each = Cost(aggregated=features, other=(2 + len(edge)) * features)
+        if self.by == "attention":  # a softmax takes a maximum and a sum
+            each += Cost(aggregated=2 * self.heads, other=3 * features)
+        return super().cost(result, *operands) + each * (edges * product(axes))
+
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        return [Linear(self.edge_map).on(operands[3])] if self.edge_map else []
 
 
 @dataclass(frozen=True)
@@ -67,8 +74,8 @@ class AddLinear(Op):
     def type(self, *operands: Type) -> Type:
         return Add().type(operands[0], Linear(self.member).type(operands[1]))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return Linear(self.member).cost(result, operands[1])
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        return [Linear(self.member).on(operands[1])]
 
 
 @dataclass(frozen=True)
@@ -83,27 +90,26 @@ class AddScaled(Op):
 
 @dataclass(frozen=True)
 class Update(Op):
-    """kept h + out(activation(norm(the sum of maps[i] of operand i))), where h is operand 0."""
+    """kept h + out(activation(norm(the sum of members[i] of operand i))), where h is operand 0."""
 
-    maps: tuple[Member, ...]
+    members: tuple[Member, ...]
     activation: Activation
     out: Member | None
     kept: float
 
     def type(self, *operands: Type) -> Type:
-        first, *others = (Linear(m).type(x) for m, x in zip(self.maps, operands, strict=True))
+        first, *others = (Linear(m).type(x) for m, x in zip(self.members, operands, strict=True))
         for other in others:
             first = Add().type(first, other)
         change = Activate(self.activation).type(first)
         return Add().type(operands[0], Linear(self.out).type(change) if self.out else change)
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        applied = [
-            *zip(self.maps, operands, strict=True),
-            *([(self.out, result)] if self.out else []),
-        ]
-        products = total(Linear(member).cost(result, x) for member, x in applied)
-        return products + 7 * tensor(result).numbers
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        rows = tensor(result).shape[:1]
+        return [Applied(member, rows) for member in (*self.members, self.out) if member]
+
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return super().cost(result, *operands) + Cost(other=6 * tensor(result).numbers)
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,5 @@ class ConvolveTogether(Op):
         require(all(other == first for other in others), "the convolutions differ in their results")
         return first
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        pairs = zip(self.members, operands[:-1], strict=True)
-        return total(Convolve(member).cost(result, x) for member, x in pairs)
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        return [Linear(each).on(x) for each, x in zip(self.members, operands[:-1], strict=True)]

@@ -16,9 +16,10 @@ class Symbol(NamedTuple):
     | `neighbours` | the pairs that the search `name` finds |
     | `pairs`, `triples` | those of the set `name` within each sample |
     | `side` | the cells of the grid `name` along `axis`, of which every `stride`-th is held |
+    | `steps` | those of a solver on the edges `name`, which runs until it converges |
     """
 
-    kind: Literal["rows", "neighbours", "pairs", "triples", "side"]
+    kind: Literal["rows", "neighbours", "pairs", "triples", "side", "steps"]
     name: str
     axis: int = 0
     stride: int = 1
@@ -39,10 +40,10 @@ class Polynomial:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: "Size") -> "Size":
-        return _collected([*self.terms, *_terms(other)])
+        return _collected([*self.terms, *monomials(other)])
 
     def __mul__(self, other: "Size") -> "Size":
-        pairs = ((a, b) for a in self.terms for b in _terms(other))
+        pairs = ((a, b) for a in self.terms for b in monomials(other))
         return _collected((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -74,21 +75,22 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    return _collected(term for size in sizes for term in _terms(size))
+    return _collected(term for size in sizes for term in monomials(size))
 
 
 def quotient(size: Size, divisor: int) -> Size | None:
     """None unless the division is exact."""
-    if not divisor or any(factor % divisor for _, factor in _terms(size)):
+    if not divisor or any(factor % divisor for _, factor in monomials(size)):
         return None
-    return _collected((monomial, factor // divisor) for monomial, factor in _terms(size))
+    return _collected((monomial, factor // divisor) for monomial, factor in monomials(size))
 
 
 def evaluate(size: Size, value_of: Callable[[Symbol], float]) -> float:
-    return sum(factor * math.prod(map(value_of, symbols)) for symbols, factor in _terms(size))
+    return sum(factor * math.prod(map(value_of, symbols)) for symbols, factor in monomials(size))
 
 
-def _terms(size: Size) -> Iterable[tuple[Monomial, int]]:
+def monomials(size: Size) -> Iterable[tuple[Monomial, int]]:
+    """Each with its factor."""
     return size.terms if isinstance(size, Polynomial) else [((), size)]
 
 

@@ -1,12 +1,14 @@
 """Operations between rows: along edges, and between elements and their owners."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from gdldsl.ir.costs import FREE, Cost
 from gdldsl.ir.dense import Linear
 from gdldsl.ir.sizes import Size, Symbol, product, total, unknown
 from gdldsl.ir.types import Structure, TensorType, Type, real, require, sizes_of, tensor
-from gdldsl.ir.values import Member, Op, Value
+from gdldsl.ir.values import Applied, Member, Op, Value
 
 Side = Literal["source", "target"]
 Aggregate = Literal["sum", "mean", "max", "tempered_sum"]
@@ -41,9 +43,9 @@ class Search(Op):
         require([real(each).shape for each in cell] == wanted, f"expected cells of {wanted}")
         return Structure("Neighbourhood", (unknown(Symbol("neighbours", self.edges)), rows, rows))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
+    def cost(self, result: Type, *operands: Type) -> Cost:
         """That of the lengths of the steps that it finds."""
-        return 3 * sizes_of(result, "Neighbourhood")[0] * tensor(operands[0]).shape[1]
+        return Cost(other=3 * sizes_of(result, "Neighbourhood")[0] * tensor(operands[0]).shape[1])
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,11 @@ class Gather(Op):
         rows, owners = sizes_of(segments, "Segments")
         return with_rows(x, owners, rows)
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 0
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return FREE
+
+    def backward_cost(self, varies: Sequence[bool], result: Type, *operands: Type) -> Cost:
+        return Cost(aggregated=tensor(result).numbers)
 
 
 @dataclass(frozen=True)
@@ -83,8 +88,11 @@ class SegmentReduce(Op):
         x, segments = operands
         return with_rows(x, *sizes_of(segments, "Segments"))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return tensor(operands[0]).numbers
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return Cost(aggregated=tensor(operands[0]).numbers)
+
+    def backward_cost(self, varies: Sequence[bool], result: Type, *operands: Type) -> Cost:
+        return FREE
 
 
 @dataclass(frozen=True)
@@ -94,30 +102,34 @@ class SegmentSoftmax(Op):
         rows, _ = sizes_of(segments, "Segments")
         return with_rows(x, rows, rows)
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 5 * tensor(result).numbers
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return Cost(aggregated=2, other=3) * tensor(result).numbers
 
 
 @dataclass(frozen=True)
 class Filter(Op):
     """The sum over k <= degree of map_k(f_k(L) x), for `x` and the Laplacian L.
 
-    A rational filter's cost is that of one step of its solves.
+    Each degree takes `steps` products with L: one for a polynomial, or else those of a solve.
     """
 
     member: Member
     degree: int
     is_rational: bool
+    steps: Size = 1
 
     def type(self, *operands: Type) -> Type:
         x, laplacian = operands
         _, nodes = sizes_of(laplacian, "Laplacian")
         return Linear(self.member).type(with_rows(x, nodes, nodes))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        x, laplacian = operands
-        sparse = 2 * total(sizes_of(laplacian, "Laplacian")) * product(tensor(result).shape[1:])
-        return self.degree * sparse + (self.degree + 1) * Linear(self.member).cost(result, x)
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        return [Linear(self.member).on(operands[0])._replace(copies=self.degree + 1)]
+
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        numbers = total(sizes_of(operands[1], "Laplacian")) * product(tensor(result).shape[1:])
+        products = Cost(aggregated=numbers, other=numbers) * (self.degree * self.steps)
+        return super().cost(result, *operands) + products
 
 
 def gather(x: Value, segments: Value) -> Value:

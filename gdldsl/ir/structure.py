@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from gdldsl.ir import terms
-from gdldsl.ir.sizes import Size, total
+from gdldsl.ir.costs import FREE, Cost, summed
+from gdldsl.ir.sizes import Size
 from gdldsl.ir.terms import Term
-from gdldsl.ir.types import IllTyped, Several, Structure, TensorType, Type, fits, require
-from gdldsl.ir.values import Function, Member, Op, Value, in_order
+from gdldsl.ir.types import IllTyped, Several, Structure, TensorType, Type, fits, require, tensor
+from gdldsl.ir.values import Applied, Function, Member, Op, Value, in_order
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,8 @@ class Parameter(Op):
     def type(self, *operands: Type) -> Type:
         return self.declared
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 0
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return FREE
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Runtime(Op):
     term: Term
     takes: tuple[Type, ...]
     gives: Type
-    operations: Size | None = None
+    stated: Cost | None = None
     checks: bool = False
     is_nonexpansive: bool = False
 
@@ -39,8 +41,19 @@ class Runtime(Op):
         _require_fit(operands, self.takes)
         return self.gives
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return super().cost(result) if self.operations is None else self.operations
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return self.stated or super().cost(result, *operands)
+
+    def backward_cost(self, varies: Sequence[bool], result: Type, *operands: Type) -> Cost:
+        """A product of two tensors that vary takes one product for each."""
+        count = sum(isinstance(x, TensorType) for x in compress(operands, varies))
+        return self.cost(result, *operands) * (2 if count > 1 else 1)
+
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        match self.term:
+            case terms.Apply(Member() as member) if member.map:
+                return [Applied(member, tensor(result).shape[:-1])]
+        return []
 
     @property
     def has_effect(self) -> bool:
@@ -67,8 +80,8 @@ class Call(Op):
                 _require_fit([result], [operands[place]])
         return results[0] if len(results) == 1 else Several(tuple(results))
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return max(self.member.count, 1) * cost_of(self.callee)
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return cost_of(self.callee) * (self.member.count or 1)
 
 
 @dataclass(frozen=True)
@@ -81,22 +94,25 @@ class Item(Op):
         assert isinstance(several, Several)
         return several.items[self.place]
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 0
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return FREE
 
 
-def cost_of(function: Function) -> Size:
-    return total(value.cost for value in function.values())
+def cost_of(function: Function) -> Cost:
+    return summed(value.cost for value in function.values())
 
 
 def runtime(
     term: Term,
     gives: Type,
-    cost: Size | None = None,
+    cost: Cost | Size | None = None,
     checks: bool = False,
     is_nonexpansive: bool = False,
 ) -> Value:
-    """The values within `term` become the operands. One that `checks` may raise, and so stays."""
+    """The values within `term` become the operands. One that `checks` may raise, and so stays.
+
+    A `cost` that is only a size counts elementwise operations.
+    """
     operands: dict[Value, terms.Operand] = {}
 
     def placed(leaf: Term) -> Term:
@@ -106,10 +122,11 @@ def runtime(
 
     term = terms.mapped(term, placed)
     takes = tuple(value.type for value in operands)
-    return Runtime(term, takes, gives, cost, checks, is_nonexpansive)(*operands)
+    stated = cost if cost is None or isinstance(cost, Cost) else Cost(other=cost)
+    return Runtime(term, takes, gives, stated, checks, is_nonexpansive)(*operands)
 
 
-def like(x: Value, term: Term, cost: Size | None = None) -> Value:
+def like(x: Value, term: Term, cost: Cost | Size | None = None) -> Value:
     """A call of the runtime whose result has the shape of `x`."""
     return runtime(term, TensorType(x.shape), cost)
 

@@ -3,11 +3,12 @@
 import keyword
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from gdldsl.ir.sizes import Size
+from gdldsl.ir.costs import Cost
+from gdldsl.ir.sizes import Size, product, total
 from gdldsl.ir.terms import Term
 from gdldsl.ir.types import TensorType, Type, tensor
 from gdldsl.runtime.layouts import Layout
@@ -23,9 +24,18 @@ class Op(ABC):
     def type(self, *operands: Type) -> Type:
         """Raises IllTyped."""
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        """Its additions and multiplications. By default, one for each number of the result."""
-        return result.numbers if isinstance(result, TensorType) else 0
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        """By default that of its `maps`, and one operation for each number of the result."""
+        products = total(each.map.products * each.times for each in self.maps(result, *operands))
+        return Cost(products, other=result.numbers if isinstance(result, TensorType) else 0)
+
+    def backward_cost(self, varies: Sequence[bool], result: Type, *operands: Type) -> Cost:
+        """That of the gradients by the operands that vary. By default, as much as forwards."""
+        return self.cost(result, *operands)
+
+    def maps(self, result: Type, *operands: Type) -> list["Applied"]:
+        """The members that it applies as linear maps."""
+        return []
 
     @property
     def is_linear(self) -> bool:
@@ -57,8 +67,12 @@ class Value:
         return tensor(self.type).shape
 
     @property
-    def cost(self) -> Size:
+    def cost(self) -> Cost:
         return self.op.cost(self.type, *(operand.type for operand in self.operands))
+
+    @property
+    def maps(self) -> list["Applied"]:
+        return self.op.maps(self.type, *(operand.type for operand in self.operands))
 
     def become(self, other: "Value") -> None:
         """Computes the same in another way. All that reads this value then reads that."""
@@ -87,7 +101,7 @@ class Member:
     """A submodule or parameter. `name` is its part of a key of the `state_dict`.
 
     It is built by `constructor`, or else it is `count` instances of `callee`; one if `count` is 0.
-    `map` describes a linear map, or each map of a filter.
+    `map` describes a linear map, a table, or each map of a filter.
     """
 
     name: str
@@ -95,6 +109,23 @@ class Member:
     map: LinearMap | None = None
     callee: "Function | None" = None
     count: int = 0
+
+
+class Applied(NamedTuple):
+    """`member`, which holds so many `copies` of its map, on each element along the `leading` axes."""
+
+    member: Member
+    leading: tuple[Size, ...]
+    copies: int = 1
+
+    @property
+    def map(self) -> LinearMap:
+        assert self.member.map
+        return self.member.map
+
+    @property
+    def times(self) -> Size:
+        return self.copies * product(self.leading)
 
 
 class Namer:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from types import EllipsisType
 from typing import ClassVar
 
+from gdldsl.ir.costs import FREE, Cost
 from gdldsl.ir.sizes import Size, product, quotient
 from gdldsl.ir.types import IllTyped, TensorType, Type, require, sizes_of, tensor
 from gdldsl.ir.values import Op, Value
@@ -34,8 +35,8 @@ class View(Op):
             x, shape=shape, layout=x.layout if self.keeps_features(len(x.shape)) else None
         )
 
-    def cost(self, result: Type, *operands: Type) -> Size:
-        return 0
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        return FREE
 
 
 @dataclass(frozen=True)

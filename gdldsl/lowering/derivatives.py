@@ -43,8 +43,8 @@ def derivative(scope: Scope, operation: Derivative, part: Part) -> Result:
             message = f"a strain changes the lattice of `translate({name}, by=...)`"
             raise Refusal(Code.BROKEN_SYMMETRY, message, f"declare `translate({name})` instead")
         owners = scope.arguments.owners(points_of(program.context, operation.points)[0], None)
-        return Result(_taken("by_strain", values, owners), contents)
-    slope = _taken("of", values)
+        return Result(_taken(scope, operation, "by_strain", values, owners), contents)
+    slope = _taken(scope, operation, "of", values)
     if motions and motions.space.minus and not isinstance(typed.type, Pseudoscalar):
         signs = [1]
         for _ in domains.components(typed.type):
@@ -54,9 +54,19 @@ def derivative(scope: Scope, operation: Derivative, part: Part) -> Result:
     return Result(slope, contents)
 
 
-def _taken(method: str, values: list[ir.Value], *more: ir.Value) -> ir.Value:
-    """It has the shape of the last of `values`, and costs about twice what the first did."""
-    cost = 2 * sum((each.cost for each in ir.in_order(values[:1])), start=0)
+def _taken(
+    scope: Scope, operation: Derivative, method: str, values: list[ir.Value], *more: ir.Value
+) -> ir.Value:
+    """It has the shape of the last of `values`."""
     found = apply(Attribute(DERIVATIVES, method), *values, *more)
     # An input may be float64 for its origin's sake, and a derivative has none.
-    return ir.like(values[-1], apply(Attribute(found, "to"), DTYPE), cost)
+    result = ir.like(values[-1], apply(Attribute(found, "to"), DTYPE))
+    # One pass back finds all derivatives of a scalar, and the first of them pays for it.
+    program, scalar = scope.program, operation.operands[0]
+    built = (stage.operation for stage in program.blueprint.stages if stage.built)
+    alike = [each for each in built if isinstance(each, Derivative) and each.operands[0] == scalar]
+    if alike[0] is operation:
+        ports = program.context.ports(name for each in alike for name in each.operands[1:])
+        by = tuple(program.value(port.name, port.site) for port in ports)
+        result.op = ir.Derivative(**vars(result.op), of=(values[0],), by=by)
+    return result

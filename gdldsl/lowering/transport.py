@@ -155,7 +155,7 @@ def _weighed(
     kept = (size for axis, size in enumerate(x.shape) if axis and axis not in axes)
     gives = ir.TensorType((ir.sizes_of(owners.type, "Segments")[1], *kept))
     term = apply(kernel, x, ranks, *more, owners, axes=axes or None)
-    return ir.runtime(term, gives, 3 * ir.product(x.shape))
+    return ir.runtime(term, gives, ir.Cost(aggregated=1, other=2) * ir.product(x.shape))
 
 
 def _is_ordered(content: ir.Content) -> bool:

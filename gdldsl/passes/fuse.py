@@ -91,7 +91,8 @@ def _add_linear(value: Value, uses: Uses) -> Found | None:
         return None
     total, term = value.operands
     member = _dense(term, uses, bias=False) if total.shape == term.shape else None
-    return Found(ir.AddLinear(member)(total, term.operands[0])) if member else None
+    note = "Maps accumulate into one sum, which spares a pass over it."
+    return Found(ir.AddLinear(member)(total, term.operands[0]), note) if member else None
 
 
 def _add_scaled(value: Value, uses: Uses) -> Found | None:

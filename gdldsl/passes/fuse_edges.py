@@ -15,13 +15,17 @@ class _Body(NamedTuple):
     operands: tuple[Value, ...]  # those of `ir.Messages`
     edge_map: ir.Member | None
 
+    def note(self, others: str) -> str:
+        first = "The edge fields' map, the activation" if self.edge_map else "The activation"
+        return f"{first}{others} are one reduction over the edges."
+
 
 def neighbours(value: Value, uses: Uses) -> Found | None:
     """aggregate(x_j)"""
     match value:
         case Value(ir.SegmentReduce("sum" | "mean" | "max" as by), (sent, segments)):
             if (graph := _graph_at(segments, "target")) and (x := _at_end(sent, graph, "source")):
-                note = f"The {by} over the neighbours holds no value for each edge."
+                note = f"The gather and the {by} over the neighbours are one sparse operation."
                 return Found(ir.Neighbours(by)(x, graph), note)
     return None
 
@@ -31,7 +35,7 @@ def messages(value: Value, uses: Uses) -> Found | None:
     match value:
         case Value(ir.SegmentReduce("sum" | "mean" | "max" as by), (hidden, segments)):
             if (body := _body(hidden, segments, uses)) and uses[body.sent] == 1:
-                note = f"The messages' activation and {by} are one reduction over the edges."
+                note = body.note(f" and the {by}")
                 return Found(ir.Messages(by, body.activation, body.edge_map)(*body.operands), note)
     return None
 
@@ -53,8 +57,7 @@ def attention(value: Value, uses: Uses) -> Found | None:
         ] if is_same(among, segments):
             if (body := _body(hidden, segments, uses)) and body.sent is sent and uses[sent] == 2:
                 fused = ir.Messages("attention", body.activation, body.edge_map, score, heads)
-                note = "The scores, their softmax and the sum are one reduction over the edges."
-                return Found(fused(*body.operands), note)
+                return Found(fused(*body.operands), body.note(", the softmax and the sum"))
     return None
 
 

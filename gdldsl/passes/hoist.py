@@ -25,9 +25,7 @@ def _after_the_sum(value: ir.Value, uses: Uses) -> Found | None:
     if mapped is message and narrows and _is_gathered(mapped):
         return None
     x, *others = message.operands
-    note = (
-        f"`{mapped.op.member.name}` is linear, so it runs after the {value.op.by} over the edges."
-    )
+    note = f"Linear maps run once after a {value.op.by}, and not on each of its terms."
     return Found(message.op(value.op(x, segments), *others), note if mapped is message else "")
 
 
@@ -57,10 +55,7 @@ def _before_the_gather(value: ir.Value, uses: Uses) -> Found | None:
     if not all(is_same(x.operands[1], segments) for x in tensors):
         return None
     result = value.op(*(x.operands[0] if x in tensors else x for x in value.operands))
-    note = ""
-    if isinstance(value.op, ir.Linear):
-        rows, owners = ir.sizes_of(segments.type, "Segments")
-        note = (
-            f"`{value.op.member.name}` runs on the {owners}, and not again on each of the {rows}."
-        )
-    return Found(ir.gather(result, segments), note)
+    note = "Linear maps run before a gather, so once for each node and not for each of its edges."
+    if not isinstance(segments.op, ir.End):
+        note = "Linear maps run before a broadcast, so once for all the rows that share a value."
+    return Found(ir.gather(result, segments), note if isinstance(value.op, ir.Linear) else "")

@@ -1,9 +1,3 @@
-from contextlib import nullcontext
-
-import torch
-from torch.utils.flop_counter import FlopCounterMode
-
-from gdldsl.blueprint.names import attribute
 from gdldsl.compiler import compile_text
 from gdldsl.explain.built import Built
 from gdldsl.explain.explanation import explain
@@ -23,26 +17,3 @@ def explained(text, *sizes, weights=None):
 
 def stages(text, *sizes):
     return {stage.name: stage for stage in explained(text, *sizes)[1].stages}
-
-
-def torch_counts(built, arguments, plain=False):
-    """The multiply-adds of each stage's module as torch counts them, and of the whole call."""
-
-    def in_place(_, left, right, **__):
-        return 2 * left[0] * left[1] * right[1]
-
-    counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place})
-    # Its own hooks on modules cannot run beside a model that takes derivatives.
-    counter.mod_tracker = type("Tracker", (nullcontext,), {"parents": {"Global"}})()
-    model, counts = built.instance(), {}
-    for name in built.modules():
-
-        def note(*_, name=name):
-            counts[name] = counter.get_total_flops() // 2 - counts.get(name, 0)
-
-        getattr(model, attribute(name)).register_forward_pre_hook(note)
-        getattr(model, attribute(name)).register_forward_hook(note)
-    formulas = torch.autograd.forward_ad.dual_level() if plain else nullcontext()
-    with torch.no_grad(), formulas, counter:
-        model(**arguments)
-    return counts, counter.get_total_flops() // 2

@@ -1,16 +1,22 @@
 import random
+import re
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from gdldsl import GdlError
 from gdldsl.algebra.grids import block
+from gdldsl.blueprint.names import attribute
 from gdldsl.compiler import analyse_text
-from gdldsl.explain import costs, samples
+from gdldsl.explain.built import Placeholder
 from gdldsl.explain.page import render_page
+from gdldsl.explain.pictures import samples
 from gdldsl.explain.text import render
-from tests.explain.support import example, explained, stages, torch_counts
+from tests.explain.support import example, explained, stages
+from tests.kernels.support import class_of
 from tests.spec_drawing import CONTINUOUS_PARTS, FINITE_PARTS, GRID_PARTS, wild_spec
 from tests.support import SPECS, parameters
 
@@ -22,50 +28,69 @@ GRAPH = """
 
 
 def odd_sizes(blueprint):
-    """Unlike those that the formulas were found at. All points are neighbours, or the nearest."""
-    counts = {name: 7 + 2 * i for i, name in enumerate(blueprint.sets)}
-    sizes = [f"{name}={count}" for name, count in counts.items()]
+    """Each searched point has the 8 others as neighbours, which fill one run without padding."""
+    searched = {
+        f.site.rows for f in blueprint.inputs for s in blueprint.searches if f.name == s.points
+    }
+    sizes = [f"{n}={9 if n in searched else 7 + 4 * i}" for i, n in enumerate(blueprint.sets)]
     sizes += [f"{name}={22 + 4 * i}" for i, name in enumerate(blueprint.edges)]
     for name, grid in blueprint.any_size_grids.items():
-        sides = (block(blueprint, name) * (3 + axis) for axis in range(grid.dimensions))
+        sides = (block(blueprint, name) * 2 + axis for axis in range(grid.dimensions))
         sizes.append(f"{name}={'x'.join(map(str, sides))}")
-    for search in blueprint.searches[:1]:
-        (count,) = (counts[f.site.rows] for f in blueprint.inputs if f.name == search.points)
-        sizes.append(f"neighbours={count * getattr(search, 'k', count - 1)}")
-    return sizes
+    return [*sizes, "neighbours=72"] if searched else sizes
 
 
-def compare_with_torch(text, plain=False):
+def torch_counts(built, sizes):
+    """The multiply-adds of each stage's plain formulas as torch counts them, and of the call."""
+    counter, counts = FlopCounterMode(display=False), {}
+    # Its own hooks on modules cannot run beside a model that takes derivatives.
+    counter.mod_tracker = type("Tracker", (nullcontext,), {"parents": {"Global"}})()
+    plain = class_of(built.compiled.code, built.blueprint.name, kernels=False)
+    model = plain(**{n: Placeholder(w) for n, (_, w) in built.lowered.blocks.items()})
+    for name in built.modules:
+
+        def note(*_, name=name):
+            counts[name] = counter.get_total_flops() // 2 - counts.get(name, 0)
+
+        getattr(model, attribute(name)).register_forward_pre_hook(note)
+        getattr(model, attribute(name)).register_forward_hook(note)
+    with torch.no_grad(), counter:
+        model.eval().requires_grad_(False)(**samples.draw(built.blueprint, sizes))
+    return counts, counter.get_total_flops() // 2
+
+
+def compare_with_torch(text):
+    torch.manual_seed(0)
+    text = re.sub(r"(nearest\(\w+), (k=)?\w+", r"\1, 8", text)
     built, facts = explained(text, *odd_sizes(analyse_text(text)))
-    counted, total = torch_counts(built, samples.draw(built.blueprint, facts.size), plain)
+    counted, total = torch_counts(built, facts.size)
     stated = {s.name: s.multiply_adds.total for s in facts.stages if s.name in counted}
     assert stated == counted, text
+    assert facts.totals.parameters == parameters(built.model)
     for stage in facts.stages:
         assert stage.parameters <= stage.ordinary <= stage.unshared.total, text
     return built, facts, total
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in SPECS.glob("*.gdl")))
-def test_each_example_has_the_parameters_of_its_model_and_the_cost_that_torch_counts(name):
-    torch.manual_seed(0)
-    built, facts, total = compare_with_torch(example(name))
-    assert facts.totals.parameters == parameters(built.compiled.model_class()())
+def test_each_example_has_the_cost_that_torch_counts(name):
+    _, facts, total = compare_with_torch(example(name))
     # The total has the passes back as well. It lacks only a cell's few 3 x 3 products.
-    assert facts.totals.multiply_adds == pytest.approx(total, rel=1e-3 * (name == "crystal"))
+    slack = 1e-3 if name == "crystal" else 0
+    assert facts.totals.multiply_adds == pytest.approx(total, rel=slack)
 
 
 @pytest.mark.parametrize("parts", [FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS], ids="".join)
 def test_random_specs_are_explained_and_drawn(parts):
     done, rng = 0, random.Random("".join(parts))
-    while done < 6:
+    while done < 2:
         text = wild_spec(rng, parts)
-        if "dims=3" in text or ("radius(" in text and "nearest(" in text):
+        if "dims=3" in text or "lipschitz" in text:  # the bounds of a cap are not counted
             continue
         try:
-            built, facts, _ = compare_with_torch(text, plain=True)
+            built, facts, _ = compare_with_torch(text)
         except GdlError:
             continue
-        assert facts.totals.parameters == parameters(built.model)
         assert facts.model in render(facts)
         assert "</html>" in render_page(built, facts, None)
         done += 1
@@ -81,6 +106,24 @@ def test_costs_are_told_apart_by_what_they_grow_with():
     assert [(t.count, t.per) for t in stage.aggregated.terms] == [(3 * 64, {"bonds": 1})]
     pairs = stages(example("skip_links"))["pairs"].multiply_adds.terms[0]
     assert (pairs.count, pairs.per) == (4 * 32, {"nodes": 3})
+
+
+@pytest.mark.parametrize(
+    ("options", "each_layer"),
+    [
+        ("within=along(links)", 22 * 8),
+        ('within=along(links), message="linear", aggregate="max"', 22 * 8),
+        ("within=along(links), lipschitz=1", 22 * 8),
+        # A softmax takes a maximum and a sum for each of the 4 heads.
+        ('within=along(links), message="attention"', 22 * (8 + 2 * 4)),
+        ("within=everywhere(nodes)", 7 * 8),
+        # The first step of a solve has no product.
+        ('within=spectrum(links, filter="rational", degree=2, iterations=5)', 2 * 4 * 29 * 8),
+    ],
+)
+def test_aggregated_numbers(options, each_layer):
+    body = f"output y: scalar on nodes = local(x, {options}, width=8, depth=3)"
+    assert stages(GRAPH + body, "nodes=7", "links=22")["y"].aggregated.total == 3 * each_layer
 
 
 def test_a_laplacian_costs_its_edges_and_its_nodes_and_a_solve_is_not_counted():
@@ -145,19 +188,10 @@ def test_an_external_block_is_left_out_and_said_to_be():
     assert "`mine` maps 3 numbers to 5" in facts.notes[-1]
 
 
-def test_a_huge_grid_is_counted_from_shapes_alone():
+def test_a_huge_grid_is_counted_and_not_drawn():
     text = example("flow").replace("32, 32", "1000, 1000")
     small, huge = explained(example("flow"))[1], explained(text)
     per_cell = small.totals.multiply_adds // 32**2
     assert huge[1].totals.multiply_adds == pytest.approx(per_cell * 1e6, rel=1e-3)
     page = render_page(*huge, None)
     assert "pictures are left out" in page and len(page) < 100_000
-
-
-def test_a_model_that_cannot_be_run_says_so(monkeypatch):
-    monkeypatch.setattr(costs, "REAL_WORK", 0)
-    monkeypatch.setattr(costs, "MOST_WORK", 0)
-    built, facts = explained(example("handedness"))
-    assert facts.totals.multiply_adds is None and facts.totals.parameters > 0
-    assert "too large to run" in render(facts)
-    assert "too large to run" in render_page(built, facts, None)

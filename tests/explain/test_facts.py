@@ -1,13 +1,8 @@
 import pytest
-from gdldsl.explain.rewrites import CHOSEN, REWRITES, rewrites_of
 
-from gdldsl.compiler import compile_text
-from gdldsl.explain.built import Built
 from tests.explain.support import example, explained, stages
-from tests.support import SPECS, spec
 
-OTHERS = [
-    """domain a = set()
+DOMAINS = """domain a = set()
     domain e = edges(a)
     domain G = grid(dims=1)
     domain L = labels(3)
@@ -16,12 +11,8 @@ OTHERS = [
     input x: scalar on a
     input u: scalar on G
     input v: category(L)
-    output y: scalar on a = local(x, within=along(e), message="linear")
-    output z: scalar on G = refine(local(coarsen(u, by=2), within=window(G, 3)))
-    output w: scalar = local(v, method="average")
-    output top: scalar on a = local(x, within=along(e), message="linear", aggregate="max")
-    output capped: scalar on a = local(x, lipschitz=2)"""
-]
+    input c: category(5) on a
+"""
 
 
 @pytest.mark.parametrize(
@@ -63,18 +54,41 @@ def test_each_factor_of_the_group_is_named():
     ]
 
 
-def test_a_rewrite_is_named_at_its_stage_alone():
+def test_a_rewrite_is_named_once_and_at_its_stage_alone():
     found = stages(example("mutag"))
-    assert any("off the edges" in words for words in found["colours"].rewrites)
+    assert found["colours"].rewrites == (
+        "Categories are looked up in a table, with no one-hot vectors.",
+        "Linear maps run before a gather, so once for each node and not for each of its edges.",
+        "The edge fields' map, the activation and the sum are one reduction over the edges.",
+        "A node's maps, norm, activation and residual are one operation.",
+    )
     assert not found["molecule"].rewrites and not found["mutagenic"].rewrites
 
 
-def test_every_rewrite_still_shows_in_some_plan():
-    """So none goes silent when the runtime renames what it is known by."""
-    texts = [*(path.read_text() for path in SPECS.glob("*.gdl")), *map(spec, OTHERS)]
-    models = (Built(compile_text(text)) for text in texts)
-    found = {r for b in models for module in b.modules().values() for r in rewrites_of(b, module)}
-    assert found == {*REWRITES.values(), *CHOSEN.values()}
+@pytest.mark.parametrize(
+    ("words", "told", "untold"),
+    [
+        ("one sparse", 'a = local(x, within=along(e), message="linear")', "a = local(x)"),
+        ("softmax", 'a = local(x, within=along(e), message="attention")', "a = local(x)"),
+        ("aggregated once", "a = local(x, within=everywhere(a))", "a = local(x, within=along(e))"),
+        ("third elements", "a = local(x, within=along(e), order=2)", "a = local(x)"),
+        ("Clenshaw", "a = local(x, within=spectrum(e))", "a = local(x, within=along(e))"),
+        ("poles", 'a = linear(x, within=spectrum(e, filter="rational"))', "a = linear(x)"),
+        ("in a table", "a = local(c)", "a = local(x)"),
+        ("scaled down", "a = local(x, lipschitz=2)", "a = local(x)"),
+        ("is averaged", 'a = local(x, v, method="average")', 'a = local(x, method="average")'),
+        ("residual is part", "G = local(u, within=window(G, 3))", "G = local(u)"),
+        (
+            "dilated",
+            "G = refine(local(coarsen(u, by=2), within=window(G, 3)))",
+            "G = local(u, within=window(G, 3))",
+        ),
+    ],
+)
+def test_a_choice_is_told_where_it_is_made(words, told, untold):
+    found = stages(f"{DOMAINS}output y: scalar on {told}\noutput z: scalar on {untold}")
+    telling = [name for name, s in found.items() if any(words in each for each in s.rewrites)]
+    assert [name[0] for name in telling] == ["y"]
 
 
 def test_names_that_the_runtime_or_torch_has_change_nothing():

@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 from gdldsl import GdlError
 from gdldsl.check.audit.findings import Check, Desideratum
 from gdldsl.cli.app import app
-from gdldsl.explain.maps import linear_maps
 from gdldsl.explain.page import STAGES, render_page
 from gdldsl.explain.pictures import flow, weights
 from gdldsl.explain.pictures.gallery import MOST, Gallery
@@ -40,7 +39,7 @@ def gdlc(*arguments):
 
 def map_of(text, stage, path):
     built, _ = explained(text)
-    return next(m for m in linear_maps(built, stage, built.modules()[stage]) if m.path == path)
+    return next(m for m in weights.tied_maps(built, stage) if m.path == path)
 
 
 def test_a_pattern_under_shifts_is_circulant():

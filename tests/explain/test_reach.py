@@ -101,7 +101,7 @@ def test_in_words(name, stage, words):
     assert reach_words(stages(example(name))[stage].receptive_field) == words
 
 
-def test_a_nested_set_is_heard_within_its_parent():
+def test_a_nested_set_is_read_within_its_parent():
     found = stages(
         """domain p = set()
         domain a = set(within=p)

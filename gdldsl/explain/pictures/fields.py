@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gdldsl import ir
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.parts import Part
-from gdldsl.explain import samples
 from gdldsl.explain.built import Built
-from gdldsl.explain.costs import work_of
 from gdldsl.explain.explanation import StageFacts
+from gdldsl.explain.pictures import samples
 from gdldsl.explain.pictures.drawing import SIDE, Picture, Stroke, Tiles, line, shaded
-from gdldsl.explain.sizes import Sizes, sides
+from gdldsl.explain.sizes import NEAR, NEIGHBOURS, Sizes, sides
 from gdldsl.explain.words import box
 
 CELLS, RINGS, SPACING = 72, 7, 0.45  # a picture's side; a patch's radius; its step, in radii
@@ -73,6 +73,13 @@ def receptive_fields(built: Built, wanted: Sequence[Wanted]) -> Iterator[tuple[s
         yield from draw(built, domain, [each for each in wanted if each.domain == domain], small)
 
 
+def work_of(built: Built, sizes: Sizes) -> float:
+    """A rough figure, in which a number that is held weighs far more than a multiply-add."""
+    cost, pairs = ir.cost_of(built.lowered.model), NEAR * max(sizes.rows.values(), default=0)
+    sizes = replace(sizes, rows={**sizes.rows, NEIGHBOURS: pairs})
+    return ir.evaluate(cost.multiply_adds + 50 * (cost.aggregated + cost.other), sizes.value)
+
+
 def influences(
     built: Built,
     arguments: dict[str, Any],
@@ -100,9 +107,9 @@ def influences(
 
     with ExitStack() as stack:
         for module in built.model.modules():
-            if isinstance(module, nn.Embedding) or "zero" in module._buffers:
+            if isinstance(module, nn.Embedding) or hasattr(module, "zero"):
                 stack.enter_context(module.register_forward_hook(enter))
-        for name, module in built.modules().items():
+        for name, module in built.modules.items():
             stack.enter_context(module.register_forward_hook(partial(leave, name)))
         with torch.enable_grad():
             built.model(**arguments)
@@ -152,8 +159,10 @@ def _on_grid(
         )
         image = image.amax(0) if len(shape) == 3 else image.view(-1, shape[-1])
         top, left = (max((side - CELLS) // 2, 0) for side in image.shape)
-        caption += " Only the middle is drawn." * bool(top or left)
-        caption += " It is seen along its first axis." * (len(shape) == 3)
+        if top or left:
+            caption += " Only the middle is drawn."
+        if len(shape) == 3:
+            caption += " It is seen along its first axis."
         image = image[top : top + CELLS, left : left + CELLS]
         tiles = Tiles.of((1, 1, *image.shape))
         strokes = shaded(tiles.centres, _shades(image.flatten()), tiles.cell, "cell")
@@ -179,8 +188,8 @@ def _on_patch(
     radii = [each.r for each in built.blueprint.searches if isinstance(each, Radius)]
     step = SPACING * min(radii, default=1 / SPACING)
     arguments = samples.draw(built.blueprint, sizes) | dict.fromkeys(edges, joined)
-    # On an exact lattice, forces cancel and nearest neighbours tie.
-    places += 0.07 * torch.randn_like(places) * bool(points)
+    if points:  # on an exact lattice, forces cancel and nearest neighbours tie
+        places += 0.07 * torch.randn_like(places)
     for field in points:
         arguments[field] = torch.zeros_like(arguments[field])
         arguments[field].view(len(places), -1)[:, :2] = step * places

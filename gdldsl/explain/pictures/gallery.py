@@ -10,7 +10,6 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Wired
 from gdldsl.explain.built import Built, seeded
 from gdldsl.explain.explanation import StageFacts
-from gdldsl.explain.maps import LinearMap, linear_maps
 from gdldsl.explain.pictures import curves, fields, weights
 from gdldsl.explain.pictures.drawing import Picture
 from gdldsl.runtime.spectral.response import is_filter
@@ -18,7 +17,7 @@ from gdldsl.runtime.spectral.response import is_filter
 MOST, MOST_A_STAGE = 10, 4  # of each kind
 
 
-def _clutter(each: LinearMap) -> tuple[bool, int]:
+def _clutter(each: weights.TiedMap) -> tuple[bool, int]:
     colours = each.module.weight.shape[:2].numel()
     return colours >= weights.NUMBERED, -colours
 
@@ -32,11 +31,10 @@ class Gallery:
         self.drawn: Counter[tuple[str, str]] = Counter()
         self.left_out: Counter[str] = Counter()
         self.patterns: set[object] = set()
-        stages, modules = list(zip(built.stages, shown, strict=False)), built.modules()
+        stages, modules = list(zip(built.stages, shown, strict=False)), built.modules
         with seeded():
             for stage in (stage for stage, _ in stages if stage.name in modules):
-                maps = [m for m in linear_maps(built, stage.name, modules[stage.name]) if m.is_tied]
-                self._weights(stage.name, maps)
+                self._weights(stage.name, list(weights.tied_maps(built, stage.name)))
                 self._filters(stage, modules[stage.name])
             wanted = [w for each in stages if (w := fields.wanted_field(built, *each))]
             found = dict(fields.receptive_fields(built, wanted[:MOST]))
@@ -54,11 +52,10 @@ class Gallery:
             self.pictures[stage].append(picture)
             self.drawn.update([(kind, ""), (kind, stage)])
 
-    def _weights(self, stage: str, maps: list[LinearMap]) -> None:
+    def _weights(self, stage: str, maps: list[weights.TiedMap]) -> None:
         """Each pattern is drawn once, the richest first among those that are easy to read."""
         for each in sorted(maps, key=_clutter):
-            linear = each.module
-            sides = ((side.axes, side.fibre) for side in (linear.source, linear.target))
+            sides = ((side.axes, side.fibre) for side in (each.source, each.target))
             pattern = *sides, weights.window_shape(each), each.module.weight.shape[:2]
             if pattern not in self.patterns:
                 self.patterns.add(pattern)

@@ -62,7 +62,8 @@ class _Receiver(NamedTuple):
         for sender in update.wiring.on_rows(relation.sender):
             x = update.states[sender]
             shape = (update.own.shape[0], *x.shape[1:])
-            total = _nonexpansive(apply("balanced_neighbours", x, graph), shape)
+            summed = ir.sizes_of(graph.type, "Graph")[0] * ir.product(shape[1:])
+            total = _nonexpansive(apply("balanced_neighbours", x, graph), shape, summed)
             update.add_mapped(f"along_{relation.edges}", total, update.layouts[sender])
 
     def filtered(self, where: Filter) -> None:
@@ -75,8 +76,9 @@ class _Receiver(NamedTuple):
             update.add_mapped(f"all_{link.sender}", mean, update.layouts[sender])
 
 
-def _nonexpansive(term: Term, shape: tuple[ir.Size, ...]) -> ir.Value:
-    return ir.runtime(term, ir.TensorType(shape), is_nonexpansive=True)
+def _nonexpansive(term: Term, shape: tuple[ir.Size, ...], aggregated: ir.Size = 0) -> ir.Value:
+    cost = ir.Cost(aggregated=aggregated, other=ir.product(shape))
+    return ir.runtime(term, ir.TensorType(shape), cost, is_nonexpansive=True)
 
 
 class CappedRecipe:
@@ -142,7 +144,8 @@ class CappedRecipe:
             for port in self.wiring.edge_fields(relation):
                 for piece in self.stage.operands.pieces(port):
                     shape = (ir.rows_of(site.rows), *piece.value.shape[1:])
-                    total = _nonexpansive(apply("balanced_sum", piece.value, targets), shape)
+                    term = apply("balanced_sum", piece.value, targets)
+                    total = _nonexpansive(term, shape, ir.product(piece.value.shape))
                     yield port, piece._replace(value=total, rows=site.rows)
 
     def _layers(self, sites: Sequence[Site], count: int, of_edges: Mapping[Site, ir.Value]) -> None:

@@ -125,10 +125,11 @@ class Embedding:
 
     def _looked_up(self, port: Port, site: Site, classes: int, width: int) -> ir.Value:
         self.program.spend(classes * width)
-        self.scope.note(f"`{port.name}` is looked up in a table, with no one-hot vectors.")
+        self.scope.note("Categories are looked up in a table, with no one-hot vectors.")
         name, x = (
             f"{self.stage.prefix(site)}embed_{port.name}",
             self.program.value(port.name, port.site),
         )
-        table = self.scope.member(name, apply("nn.Embedding", classes, width))
+        described = ir.LinearMap("Embedding", Layout((), classes), Layout((), width), False, 0)
+        table = self.scope.member(name, apply("nn.Embedding", classes, width), described)
         return ir.runtime(apply(table, x), ir.TensorType((*x.shape, width)), 0)

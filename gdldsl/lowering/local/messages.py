@@ -98,7 +98,7 @@ def attend(
     ]
     query, key, value = (_by_channel(role, layout) for role in roles)
     term = apply(function, query, key, value, *among, _heads(layout))
-    result = ir.like(query, term, 4 * pairs * ir.product(query.shape[1:]))
+    result = ir.like(query, term, ir.Cost(2 * pairs * ir.product(query.shape[1:])))
     result = update.let(f"{stem}messages", ir.flatten(result) if layout.fibre else result)
     update.add_mapped(f"{stem}heard", result)
 
@@ -114,13 +114,16 @@ def everywhere(update: Update, link: Broadcast, sender: Site) -> None:
     owner = shared_owner(update, link)
     senders = arguments.owners(link.sender, owner)
     if local.message == "attention":
-        pairs = ir.unknown(ir.Symbol("pairs", link.sender))
+        pairs: ir.Size = ir.unknown(ir.Symbol("pairs", link.sender))
+        if rows != link.sender:
+            pairs = ir.rows_of(rows) * ir.rows_of(link.sender)
         among = arguments.owners(rows, owner), senders
         attend(update, stem, sender, "set_attention", *among, pairs=pairs)
         return
     if local.message == "mlp":
         sent = update.activation(update.linear(f"{stem}source", layout, bias=True)(sent))
         layout = update.layout
+    update.scope.note("A set is aggregated once and sent back, with no message for each pair.")
     total = update.let(
         f"{stem}messages", ir.segment(local.aggregate or "tempered_sum", sent, senders)
     )

@@ -72,7 +72,8 @@ def _layer(update: Update, dropout: Dropout) -> ir.Value:
     maps = {side: update.linear(side, bias=True, gain=FACTOR_GAIN) for side in ("left", "right")}
     left, right = (update.let(side, update.activation(f(update.own))) for side, f in maps.items())
     pairs = _pairs(update)
-    cost = 2 * ir.sizes_of(pairs.type, "NodePairs")[2] * ir.product(left.shape[1:])
+    update.scope.note("The sum over third elements is a matrix product, so no triple is stored.")
+    cost = ir.Cost(ir.sizes_of(pairs.type, "NodePairs")[2] * ir.product(left.shape[1:]))
     update.add_mapped("heard", ir.like(left, apply("through_thirds", left, right, pairs), cost))
     return update.finish(update.hidden(), dropout, keeps_all=True)
 
@@ -80,7 +81,8 @@ def _layer(update: Update, dropout: Dropout) -> ir.Value:
 def _to_nodes(nodes: Update, state: ir.Value) -> ir.Value:
     """An element adds to its first state that of its pair with itself, and of all its others."""
     itself = nodes.linear("itself")(ir.Gather(selects=True)(state, _diagonal(nodes)))
-    others = ir.like(itself, apply("over_partners", state, _pairs(nodes)), ir.product(state.shape))
+    cost = ir.Cost(aggregated=ir.product(state.shape))
+    others = ir.like(itself, apply("over_partners", state, _pairs(nodes)), cost)
     return ir.add(nodes.own, itself, nodes.linear("partners", gain=0.5)(others))
 
 

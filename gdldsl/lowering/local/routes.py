@@ -56,7 +56,9 @@ class Routes:
     def product(self, name: str) -> Callable[[Factors, Factors], ir.Value]:
         """A new member, which takes the values of the kinds on the left and on the right."""
         member, routes = self._member(name, "Product", {k: i for i, k in enumerate(self.right)}, 1)
-        return lambda left, right: ir.Product(member, routes, len(left))(*left, *right)
+        self.update.scope.note("All couplings of a product are one matrix product.")
+        operation = ir.Product(member, routes, len(self.left), bool(self.signs))
+        return lambda left, right: operation(*left, *right)
 
     def comparison(self) -> Callable[[Factors, Factors], ir.Value]:
         """A product whose only results are scalars. They grow as its logarithm."""
@@ -67,7 +69,8 @@ class Routes:
         """The right factors are the edges' harmonics, which are known by their degree."""
         degrees = {kind: kind.degree for kind in self.right}
         member, routes = self._member("interact", "Interaction", degrees, ir.RADIAL_WIDTH)
-        return ir.Interaction(member, routes, self.channels)(*sent, embedding)
+        self.update.scope.note("Neighbours are summed first, so no coupling runs on each pair.")
+        return ir.Interaction(member, routes, self.channels, bool(self.signs))(*sent, embedding)
 
     def named(self, stem: str, several: ir.Value) -> dict[Kind, ir.Value]:
         """Each result of a contraction. Scalars lose their axis of components."""

@@ -1,6 +1,7 @@
 """The edges that a search finds, embedded once for all layers of a stage."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,11 +41,11 @@ def embed_search(stage: LocalStage, relation: Relation, kinds: Sequence[Kind]) -
         steps = apply(standardize, Attribute(near, "steps"))
         near = ir.runtime(apply(Attribute(near, "_replace"), steps=steps), near.type)
     own = [kind for kind in kinds if kind.space == space]
-    rungs = (coupling_constants((a, own[0], b), False)[0] for a, b in itertools.pairwise(own))
+    rungs = [(a, own[0], b) for a, b in itertools.pairwise(own)]
     constructor = apply(
         "EdgeEmbedder",
         search.r if isinstance(search, Radius) else NEAREST_SCALE,
-        ladder=tuple(rungs) or None,
+        ladder=tuple(coupling_constants(rung, False)[0] for rung in rungs) or None,
         temper=TEMPER.get(local.aggregate or local.message),
     )
     sizes = ir.sizes_of(near.type, "Neighbourhood")
@@ -52,7 +53,9 @@ def embed_search(stage: LocalStage, relation: Relation, kinds: Sequence[Kind]) -
         apply(scope.member("surroundings", constructor), near),
         ir.Structure("EdgeEmbedding", sizes),
     )
-    embedding = scope.let("edges", ir.runtime(term, gives, 4 * RADIAL_WAVES * sizes[0]))
+    ladder = sum(math.prod(kind.components.size for kind in rung) for rung in rungs)
+    cost = ir.Cost(ladder, aggregated=1, other=4 * RADIAL_WAVES) * sizes[0]
+    embedding = scope.let("edges", ir.runtime(term, gives, cost))
     if space in stage.group.continuous:
         return Found(embedding, space, [])
     vectors = stage.group.layout(Site(), Typed(type=Vector(space=space)))
@@ -80,4 +83,5 @@ def faded(by: str, x: ir.Value, embedding: ir.Value) -> ir.Value:
     """The `sum` or `max` over each point's edges, whose weights fall to 0 at the cutoff."""
     targets = ir.sizes_of(embedding.type, "EdgeEmbedding")[2]
     gives = ir.TensorType((targets, *x.shape[1:]))
-    return ir.runtime(apply(f"faded_{by}", x, embedding), gives, 2 * ir.product(x.shape))
+    cost = ir.Cost(aggregated=1, other=1) * ir.product(x.shape)
+    return ir.runtime(apply(f"faded_{by}", x, embedding), gives, cost)

@@ -33,7 +33,15 @@ def filter_of(name: str, where: Filter, maps: Tied, gain: float, smooths: bool =
         iterations=spectrum.iterations,
         prior=_low_pass(spectrum) if smooths else None,
     )
-    operation = ir.Filter(scope.member(name, constructor, described), spectrum.degree, is_rational)
+    steps: ir.Size = 1
+    if is_rational:
+        scope.note("All poles of a filter are solved together, by sparse products alone.")
+        unknown = ir.unknown(ir.Symbol("steps", spectrum.edges))
+        steps = spectrum.iterations - 1 if spectrum.iterations else unknown
+    else:
+        scope.note("A polynomial is Clenshaw's recurrence: one sparse product a degree.")
+    member = scope.member(name, constructor, described)
+    operation = ir.Filter(member, spectrum.degree, is_rational, steps)
     return lambda x: operation(x, scope.arguments.laplacian(where))
 
 

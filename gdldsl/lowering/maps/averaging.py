@@ -66,5 +66,8 @@ class Averaging:
         x = x if cells is None else ir.moved(x, cells, 1)
         leading, own = x.shape[: -len(layout.axes) - 1], x.shape[-len(layout.axes) - 1 :]
         leading = (*leading, self.order) if kind == "Copies" else leading[:-1]
-        y = ir.runtime(apply(member, x), ir.TensorType((*leading, *own)))
+        gives = ir.TensorType((*leading, *own))
+        turned = math.prod(i.size for i in layout.indices[-layout.dense :]) if layout.dense else 0
+        numbers = gives.numbers if kind == "Copies" else ir.product(x.shape)
+        y = ir.runtime(apply(member, x), gives, ir.Cost(turned, other=1) * numbers)
         return y if cells is None else ir.moved(y, 1, cells)
