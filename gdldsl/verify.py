@@ -22,15 +22,9 @@ from gdldsl.check.symmetry.rebuilding import Resize, at_full_size, miniature
 from gdldsl.check.symmetry.report import Approximation, Finding, Property, Report
 from gdldsl.check.symmetry.schedule import TrialSchedule
 from gdldsl.check.symmetry.thorough import Thorough
-from gdldsl.diagnostics import Code, GdlError, error
+from gdldsl.diagnostics import GdlError
 
-__all__ = [
-    "assert_symmetric",
-    "audit_model",
-    "check_model",
-    "save_counterexample",
-    "symmetry_error",
-]
+__all__ = ["assert_symmetric", "audit_model", "check_model", "save_counterexample"]
 
 
 def check_model(
@@ -145,29 +139,6 @@ def assert_symmetric(module: nn.Module, blueprint: Blueprint) -> None:
         raise AssertionError(save_counterexample(report, module=reference_to(module)).render())
     if report.inconclusive or report.warnings:
         warnings.warn(report.render(), stacklevel=3)
-
-
-def symmetry_error(
-    blueprint: Blueprint, build: Build, *, seed: int = 0, resize: Resize | None = None
-) -> float:
-    """The worst relative error under the moves of `blueprint`, in evaluation mode.
-
-    Given another blueprint than its own, this shows which further moves a model is sensitive to.
-    Raises GdlError if there is no finite result to measure, or no canvas for a shift.
-    """
-    with one_thread(), seeded(seed):
-        model = prepare(blueprint, build)
-        schedule = TrialSchedule(model, Redraw(model.module), resize, {})
-        findings = schedule.run(training=False)
-    if schedule.shifts.inconclusive:
-        line = schedule.shifts.inconclusive[0]
-        message = f"the error of {line.move} cannot be measured: {line.reason}"
-        raise error(Code.ARGUMENT, message, model.where)
-    for finding in findings:
-        if finding.property == "finite output" and not finding.holds:
-            message = f"the error cannot be measured: {finding.describe()}"
-            raise error(Code.ARGUMENT, message, model.where)
-    return max((f.error or 0.0 for f in findings if f.property == "symmetry"), default=0.0)
 
 
 def _calling_notes(model: ModelUnderTest) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -19,9 +18,8 @@ from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.linear.averaging import Average, Copies
 
 
-def _rearranged(x: Tensor, how: Rearrangement) -> Tensor:
-    before, end = cast(tuple[Shape, Shape], (how.before, how.end))
-    return x.reshape(-1, *before).permute(0, *(1 + i for i in how.order)).reshape(-1, *end)
+def _rearranged(x: Tensor, how: Rearrangement[int]) -> Tensor:
+    return x.reshape(-1, *how.before).permute(0, *(1 + i for i in how.order)).reshape(-1, *how.end)
 
 
 class Orbit:

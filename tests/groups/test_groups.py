@@ -4,8 +4,12 @@ import pytest
 import torch
 from torch.autograd.functional import jacobian
 
+from gdldsl.check.harness.preparation import prepare
+from gdldsl.check.harness.weights import Redraw
+from gdldsl.check.isolation import one_thread, seeded
+from gdldsl.check.symmetry.schedule import TrialSchedule
 from gdldsl.compiler import analyse_text, compile_text
-from gdldsl.verify import check_model, symmetry_error
+from gdldsl.verify import check_model
 from tests.groups.test_dimensions import RUBIK
 from tests.support import SPECS, build, randn, spec
 
@@ -88,7 +92,10 @@ def test_declared_moves_hold_and_others_do_not(case):
     report = check_model(compiled.blueprint, compiled.model_class())
     assert report.passed, report.render()
     more = analyse_text(spec(f"{body}\nsymmetry {move}"))
-    assert symmetry_error(more, compiled.model_class()) > 1e-9
+    with one_thread(), seeded(0):
+        model = prepare(more, compiled.model_class())
+        findings = TrialSchedule(model, Redraw(model.module), None, {}).run(training=False)
+    assert max(each.error or 0 for each in findings if each.property == "symmetry") > 1e-9
 
 
 @pytest.mark.parametrize(

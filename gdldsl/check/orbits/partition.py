@@ -30,10 +30,6 @@ class OrbitPartition:
         return len(np.unique(self.orbit_of))
 
 
-def find_orbits(dataset: Dataset) -> OrbitPartition:
-    return orbits_of(Samples(dataset), Factors(dataset.blueprint))
-
-
 def orbits_of(samples: Samples, factors: Factors) -> OrbitPartition:
     """Only samples with one fingerprint are searched for a move, so the cost is near linear."""
     dataset = samples.dataset

@@ -2,6 +2,9 @@ import itertools
 
 import numpy as np
 
+from gdldsl.check.orbits.factors import Factors
+from gdldsl.check.orbits.partition import orbits_of
+from gdldsl.check.orbits.samples import Samples
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
 from tests.support import spec
@@ -41,3 +44,7 @@ def as_partition(keys):
     """Each item's first equal."""
     firsts = {}
     return [firsts.setdefault(key, place) for place, key in enumerate(keys)]
+
+
+def find_orbits(dataset):
+    return orbits_of(Samples(dataset), Factors(dataset.blueprint))

@@ -9,8 +9,7 @@ from scipy.linalg import expm
 from scipy.spatial.transform import Rotation
 
 from gdldsl.check.orbits import matching
-from gdldsl.check.orbits.partition import find_orbits
-from tests.check.orbits.support import as_partition, dataset, final_boards, graphs
+from tests.check.orbits.support import as_partition, dataset, final_boards, find_orbits, graphs
 
 GRAPH = """domain nodes = set() domain links = edges(nodes)
 locality near = along(links) output y: scalar"""

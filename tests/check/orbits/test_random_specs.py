@@ -12,13 +12,13 @@ from gdldsl.blueprint.model import Input
 from gdldsl.check.orbits.check import check_data
 from gdldsl.check.orbits.copies import sample_groups
 from gdldsl.check.orbits.factors import Factors
-from gdldsl.check.orbits.partition import find_orbits
 from gdldsl.check.samples.batches import concatenate
 from gdldsl.check.samples.draws import draw_few
 from gdldsl.check.samples.generators import generators, random_product
 from gdldsl.check.samples.periodic import Redescription
 from gdldsl.compiler import analyse_text
 from gdldsl.data.dataset import Dataset
+from tests.check.orbits.support import find_orbits
 from tests.spec_drawing import CONTINUOUS_PARTS, FINITE_PARTS, GRID_PARTS, wild_spec
 
 

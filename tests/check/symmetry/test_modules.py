@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from gdldsl.diagnostics import GdlError
-from gdldsl.verify import assert_symmetric, check_model, symmetry_error
+from gdldsl.verify import assert_symmetric, check_model
 from tests.check.symmetry.support import SET, VECTOR, DeepSet, Formula, check_formula, spec
 
 
@@ -30,17 +30,6 @@ def test_assert_symmetric_leaves_the_module_alone():
 def test_assert_symmetric_raises_with_the_report():
     with pytest.raises(AssertionError, match=r"FAILS .* symmetry: rotate\(plane, order=4\)"):
         assert_symmetric(Formula(lambda v, **_: v.relu()), spec(VECTOR))
-
-
-def test_the_error_under_the_moves_of_another_spec():
-    def build():
-        return Formula(lambda v, **_: torch.stack([-v[:, 1], v[:, 0]], 1))
-
-    assert symmetry_error(spec(VECTOR), build) < 1e-14
-    mirrored = spec(VECTOR.replace("rotate(plane, order=4)", "mirror(plane)"))
-    assert symmetry_error(mirrored, build) == pytest.approx(2)
-    with pytest.raises(GdlError, match="cannot be measured"):
-        symmetry_error(mirrored, lambda: Formula(lambda v, **_: v / 0))
 
 
 class WithBlock(nn.Module):

@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from gdldsl.diagnostics import GdlError
-from gdldsl.verify import assert_symmetric, check_model, symmetry_error
+from gdldsl.verify import assert_symmetric, check_model
 from tests.check.convolutions import POOLS, Isotropic, Stack, centred_halved, ramp
 from tests.check.symmetry.support import Formula, check_formula, failed, spec
 
@@ -77,8 +76,6 @@ def test_without_room_the_verdict_is_inconclusive():
     assert SHIFT not in {finding.title() for finding in report.findings}
     with pytest.warns(UserWarning, match="inconclusive"):
         assert_symmetric(Fixed(), shifted("5, 5"))
-    with pytest.raises(GdlError, match="cannot be measured"):
-        symmetry_error(shifted("5, 5"), Fixed)
 
 
 @pytest.mark.parametrize("between", [(), (ramp,)])

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from gdldsl.check.orbits.partition import find_orbits
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.compiler import compile_text
 from gdldsl.diagnostics import GdlError, Span
@@ -16,7 +15,7 @@ from gdldsl.studies.ablation.splitting import shuffled, split_for_bound, subset
 from gdldsl.studies.ablation.twin import twin_of
 from gdldsl.studies.ablation.variants import Averaged, MovedFeed
 from gdldsl.training.feed import Feed
-from tests.check.orbits.support import dataset, final_boards, graphs
+from tests.check.orbits.support import dataset, final_boards, find_orbits, graphs
 from tests.support import spec
 
 CPU = torch.device("cpu")
