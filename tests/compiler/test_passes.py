@@ -10,7 +10,7 @@ import torch
 
 from gdldsl import GdlError, ir, passes
 from gdldsl.check.harness import weights
-from gdldsl.check.harness.model_under_test import Subject
+from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws, sizes
 from gdldsl.check.symmetry.numerics import pulled_back
 from gdldsl.codegen import emit
@@ -61,7 +61,7 @@ def behaviour(number, code):
     torch.manual_seed(0)
     model = weights.instantiate(model_class(code, blueprint.name)).double().eval()
     batch = draws.draw_batch(sizes.sized_blueprints(blueprint, {})[0], draws.ORDINARY, 3)
-    results = list(Subject(blueprint, model).differentiable(batch).values())
+    results = list(ModelUnderTest(blueprint, model).differentiable(batch).values())
     factors = [torch.arange(x.numel()).view(x.shape).double().cos() for x in results]
     return model.state_dict(), results, pulled_back(results, list(model.parameters()), factors)
 
