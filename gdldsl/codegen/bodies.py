@@ -1,7 +1,7 @@
 """The statements of a `forward`, and the variables that hold their values."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gdldsl import ir
@@ -36,13 +36,14 @@ class Body:
         read = (x for term in self.terms.values() for x in terms.leaves(term))
         names = {expressions.name(x.text).split(".")[0] for x in read if isinstance(x, terms.Name)}
         self.namer = ir.Namer([*names, *reserved, "self", "layer"])
-        self.variables = {
+        self.parameters = {
             p: p.hint if fixed else self.namer.fresh(p.hint) for p in function.parameters
         }
-        self.namer.taken.update(self.variables.values())
+        self.namer.taken.update(self.parameters.values())
         self.statements = list(self._statements())
         self.last_read = self._last_reads()
-        self._holders = {name: [value] for value, name in self.variables.items()}
+        self._held = {value: code(name) for value, name in self.parameters.items()}
+        self._holders = {name: [value] for value, name in self.parameters.items()}
 
     def lines(self, indent: str, opening: Collection[Value]) -> Iterator[str]:
         """All but the `return`. An empty line follows the `opening`."""
@@ -112,7 +113,7 @@ class Body:
         )
         name = next(free, None) or self.namer.fresh(hint)
         self._holders[name] = values
-        self.variables |= dict.fromkeys(values, name)
+        self._held |= dict.fromkeys(values, code(name))
         return name
 
     def _loop(self, at: int, indent: str) -> Iterator[str]:
@@ -134,13 +135,20 @@ class Body:
         yield from statement(names, " = ", [call], indent + INDENT)
 
     def _computed(self, value: Value) -> Code:
-        term = terms.mapped(
-            self.terms[value], lambda x: self._read(x) if isinstance(x, Value) else x
-        )
-        return self.expressions(term)
+        return self.expressions(self._term(value, self._codes(value.operands)))
 
     def _read(self, value: Value) -> Code:
-        return code(self.variables[value]) if value in self.variables else self._computed(value)
+        return self._codes([value])[value]
+
+    def _codes(self, values: Sequence[Value]) -> dict[Value, Code]:
+        """From the variables up, since a sum of many terms is too deep for a recursion."""
+        codes = dict(self._held)
+        for value in ir.in_order(values, self._held):
+            codes[value] = self.expressions(self._term(value, codes))
+        return codes
+
+    def _term(self, value: Value, codes: Mapping[Value, Code]) -> terms.Term:
+        return terms.mapped(self.terms[value], lambda x: codes[x] if isinstance(x, Value) else x)
 
 
 def _is_loop(value: Value) -> bool:

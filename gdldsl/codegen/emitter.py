@@ -113,7 +113,7 @@ class _Emitter:
         module, has_outputs = self.module, is_model and len(function.results) > 1
         body = Body(function, self.expressions, self.expressions.renamed.values(), fixed=is_model)
         returns = self._outputs_class() if has_outputs else self._annotation(function.results)
-        parameters = [self._parameter(body.variables[p], p, is_model) for p in function.parameters]
+        parameters = [self._parameter(body.parameters[p], p, is_model) for p in function.parameters]
         optional = [at for at, each in enumerate(module.arguments.values()) if each.optional]
         if is_model and optional:
             parameters.insert(optional[0], code("*"))

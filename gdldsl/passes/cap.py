@@ -8,7 +8,7 @@ import functools
 from gdldsl import ir
 from gdldsl.ir import Value
 from gdldsl.ir.terms import Attribute, Infix, Name, Term, apply
-from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite
+from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite, summands
 
 NORMS = {"Dense": "dense_norm", "EquivariantLinear": "tied_norm", "Convolution": "kernel_norm"}
 
@@ -35,8 +35,8 @@ def _chains(x: Value) -> list[Chain]:
     match x:
         case Value(ir.Parameter() | ir.Call() | ir.Item()):
             return [[]]
-        case Value(ir.Add(), (a, b)):
-            return [*_chains(a), *_chains(b)]
+        case Value(ir.Add(subtracts=False)):
+            return [chain for term in summands(x) for chain in _chains(term)]
         case Value(ir.Gather(), (Value(ir.SegmentReduce("mean"), (y, inner)), outer)):
             if is_same(inner, outer):  # an orthogonal projection
                 return _chains(y)

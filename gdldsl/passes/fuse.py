@@ -6,21 +6,13 @@ from gdldsl import ir
 from gdldsl.ir import Value
 from gdldsl.ir.terms import Apply
 from gdldsl.passes.fuse_edges import attention, messages, neighbours
-from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite
+from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite, summands
 
 
 def fuse(module: ir.Module) -> None:
     on_nodes = _update, _residual, _convolutions, _add_linear, _add_scaled
     for rule in (attention, messages, neighbours, *on_nodes):
         rewrite(module, "fuse", rule)
-
-
-def _summands(x: Value, uses: Uses) -> list[Value]:
-    """The terms of a sum, through those of its partial sums that nothing else reads."""
-    if x.op != ir.Add():
-        return [x]
-    first, last = x.operands
-    return [*(_summands(first, uses) if uses[first] == 1 else [first]), last]
 
 
 def _dense(x: Value, uses: Uses, bias: bool) -> ir.Member | None:
@@ -40,7 +32,7 @@ def _update(value: Value, uses: Uses) -> Found | None:
     out = _dense(change, uses, bias=True)
     match hidden := change.operands[0] if out else change:
         case Value(ir.Activate(activation), (Value(ir.Norm(centres=True), (total,)) as norm,)):
-            terms = _summands(total, uses)
+            terms = summands(total, uses)
         case _:
             return None
     maps = [_dense(term, uses, bias=term is terms[0]) for term in terms]
@@ -64,7 +56,7 @@ def _residual(value: Value, uses: Uses) -> Found | None:
 
 def _convolutions(value: Value, uses: Uses) -> Found | None:
     """A sum of convolutions is one, of their operands side by side."""
-    terms, joint, members = _summands(value, uses), list[Value](), list[ir.Member]()
+    terms, joint, members = summands(value, uses), list[Value](), list[ir.Member]()
     for term in terms:
         if isinstance(op := term.op, ir.Convolve) and uses[term] == 1 and _is_one_matrix(op):
             first = joint[0] if joint else term

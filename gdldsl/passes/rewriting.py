@@ -48,6 +48,15 @@ def _replace(function: ir.Function, uses: Uses, value: ir.Value, other: ir.Value
                 function.body.remove(operand)
 
 
+def summands(x: ir.Value, uses: Uses | None = None) -> list[ir.Value]:
+    """The terms of a sum. With `uses`, a partial sum that something else reads counts as one."""
+    later: list[ir.Value] = []
+    while x.op == ir.Add() and not (later and uses and uses[x] > 1):
+        x, last = x.operands
+        later.append(last)
+    return [x, *later[::-1]]
+
+
 def is_same(a: ir.Value, b: ir.Value) -> bool:
     """Whether two structures are one, or are found alike from the same."""
     if a is b:

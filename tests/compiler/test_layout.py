@@ -10,6 +10,7 @@ from gdldsl import ir
 from gdldsl.codegen.expressions import Expressions
 from gdldsl.codegen.layout import statement
 from gdldsl.ir.terms import Infix, Keyed, Listed, Lookup, Name, Negated, apply
+from tests.support import build, randn
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 NAMES = {"a_long_name_for_a_number": 0.3, "x": -1.7, "largest": max}
@@ -54,3 +55,11 @@ def test_a_long_table_fills_its_lines():
     lines = statement(["TABLE"], " = ", [Expressions({}, ir.Namer(), {})(table)], "")
     assert ast.literal_eval("\n".join(lines).removeprefix("TABLE = ")) == table
     assert len(lines) < 20 and max(map(len, lines)) <= 100
+
+
+@pytest.mark.parametrize("options", ["", ", lipschitz=1"])
+def test_a_sum_of_hundreds_of_terms_is_no_deep_recursion(options):
+    names = [f"x{i}" for i in range(300)]
+    inputs = " ".join(f"input {name}: scalar" for name in names)
+    model = build(f"{inputs}  output y: scalar = local({', '.join(names)}, width=2{options})")
+    assert model(*randn(300, 5)).shape == (5,)

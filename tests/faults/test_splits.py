@@ -216,7 +216,7 @@ CITATIONS = """model M {
 }"""
 
 
-def test_pairs_whose_labels_are_the_edges_are_refused_until_those_are_hidden():
+def test_pairs_whose_labels_are_the_edges_are_refused_until_those_are_hidden(capsys):
     random = RANDOM(0)
     pairs = np.stack(np.triu_indices(60, 1))[:, random.permutation(1770)[:400]]
     cited, is_tested = np.arange(400) % 2, np.arange(400) >= 300
@@ -228,6 +228,10 @@ def test_pairs_whose_labels_are_the_edges_are_refused_until_those_are_hidden():
     assert train(CITATIONS, "data.npz").metrics["test"]["cited"]
     save("data.npz", **common, citations=pairs[:, :250])  # they say nothing of the labels
     assert train(CITATIONS, "data.npz", overwrite=True).metrics["test"]["cited"]
+    assert "are also in" not in capsys.readouterr().err
+    save("data.npz", **common, citations=pairs[:, 1:120:2])  # these may be links that recur
+    train(CITATIONS, "data.npz", overwrite=True)
+    assert "60 of the 200 links among the targets of `cited`" in capsys.readouterr().err
 
 
 def test_a_run_stores_the_rows_of_each_fold():

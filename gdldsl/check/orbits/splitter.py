@@ -61,7 +61,7 @@ def split_data(
         notes.append(f"training keeps {counted(kept.sum(), 'sample')}, to determine the offsets")
     # A drawn test set is a fair sample of all rows, and those are better evidence.
     for judged in [Subset(data, data.labelled)] if is_drawn else [fold.test for fold in made]:
-        check_pairs_are_hidden(judged)
+        notes += check_pairs_are_hidden(judged)
     if is_drawn and groups is found[0]:
         made, moved = _validating_without_test(made, groups_of)
         notes += moved

@@ -15,12 +15,17 @@ COVERAGE = 0.5
 CHANCE = 1e-4
 
 
-def check_pairs_are_hidden(judged: Subset) -> None:
-    """Raises GdlError if a held-out pair's target can be read off the edges that carry messages."""
+def check_pairs_are_hidden(judged: Subset) -> list[str]:
+    """Raises GdlError if most targets can be read off the edges that carry messages.
+
+    Fewer may be links that honestly recur, so for those it returns a note.
+    """
+    notes = []
     for output, edges in _candidates(judged.dataset.blueprint):
         found = [_lookup(part, output, edges) for part in selected_parts(judged)]
         values, listed = (np.concatenate(each, -1) for each in zip(*found, strict=True))
-        if any(_gives_away(values, each) for each in (*listed, listed[0] | listed[1])):
+        shown, present = max(_given_away(values, each) for each in (*listed, listed.any(0)))
+        if shown >= COVERAGE * present:
             raise error(
                 Code.DATA_SPLIT,
                 f"the targets of `{output}` say whether a pair is in `{edges}`, along which "
@@ -29,6 +34,13 @@ def check_pairs_are_hidden(judged: Subset) -> None:
                 f"give the pairs their roles with masks, and leave those for validation and test "
                 f"out of `{edges}`, in both directions",
             )
+        if shown:
+            notes.append(
+                f"{shown:,} of the {present:,} links among the targets of `{output}` are also in "
+                f"`{edges}`, so the model is shown those answers; unless they are earlier links "
+                f"that recur, leave them out of `{edges}`"
+            )
+    return notes
 
 
 def _candidates(blueprint: Blueprint) -> Iterator[tuple[str, str]]:
@@ -56,15 +68,14 @@ def _lookup(part: Subset, output: str, edges: str) -> tuple[Array, Array]:
     return targets.sums[rows] / targets.counts[rows], listed
 
 
-def _gives_away(values: Array, is_listed: Array) -> bool:
-    """Whether one value means "no edge": most pairs with another are listed, and few with it."""
+def _given_away(values: Array, is_listed: Array) -> tuple[int, int]:
+    """Where one value means "no edge": how many pairs with another are listed, and of how many."""
     if is_listed.all() or not is_listed.any():
-        return False
+        return 0, 1
     distinct, counts = np.unique(values[~is_listed], return_counts=True)
     for absent in distinct[np.argsort(-counts)[:2]]:
         is_present = values != absent
         hits = (is_present & is_listed).sum()
-        is_telling = hits >= max(AGREEMENT * is_listed.sum(), COVERAGE * is_present.sum())
-        if is_telling and is_present.mean() ** hits < CHANCE:
-            return True
-    return False
+        if hits >= AGREEMENT * is_listed.sum() and is_present.mean() ** hits < CHANCE:
+            return int(hits), int(is_present.sum())
+    return 0, 1
