@@ -1,5 +1,6 @@
 """Python code as nested brackets and operators, broken into lines as a person would."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -92,6 +93,11 @@ def lines(whole: Code, indent: str) -> list[str]:
     if not found:
         return [indent + whole.text]
     at, longest = max(found, key=lambda pair: len(pair[1].text))
+    *first, last = longest.items
+    if first and len(last.parts) == 1 and _is_table(last.parts[0]) and all(map(_is_small, first)):
+        # A table at the end shares the lines of the brackets around it.
+        opening = longest.opening + "".join(f"{item.text}, " for item in first)
+        return lines(code(*parts[:at], opening, last, longest.closing, *parts[at + 1 :]), indent)
     return [
         *lines(code(*parts[:at], longest.opening), indent),
         *_items(list(longest.items), indent + INDENT),
@@ -117,5 +123,11 @@ def _items(items: list[Code], indent: str) -> list[str]:
 
 
 def _is_small(item: Code) -> bool:
-    """Whether it is a number or a few, of which several fit a line."""
-    return len(item.text) <= WIDTH // 2 and set(item.text) <= set("()0123456789.e-, ")
+    """Whether it is a few numbers or constants, of which several fit a line."""
+    return len(item.text) <= WIDTH // 2 and bool(re.fullmatch(r"[A-Z_0-9.e(), -]+", item.text))
+
+
+def _is_table(part: str | Brackets) -> bool:
+    if isinstance(part, str) or len(part.text) <= WIDTH // 2:
+        return False
+    return all(map(_is_small, part.items))

@@ -46,4 +46,5 @@ def _with_offsets(scope: Scope, output: Output, y: ir.Value) -> ir.Value:
     else:
         index = rows[0] if rows else apply("torch.zeros_like", Attribute(owners, "index"))
     constructor = apply("Offsets", kinds.count, output.typed.channels or 1)
-    return ir.like(y, apply(scope.member(f"_offsets_{output.name}", constructor), y, index, owners))
+    term = apply(scope.member(f"_offsets_{output.name}", constructor), y, index, owners)
+    return scope.let(output.name, ir.like(y, term))

@@ -97,7 +97,7 @@ class GeometricUpdate:
             update, terms = self.updates[kind], []
             if update.has_terms:
                 gate = scalars.linear(f"{update.prefix}gate", bias=True)(hidden)
-                terms.append(streams.gated(gate, "sigmoid", update.total))
+                terms.append(update.let("gated", streams.gated(gate, "sigmoid", update.total)))
             if x := products.get(kind):
                 damps = invariants and not self.keeps_lengths
                 terms.append(ir.like(x, apply("damped", x, invariants)) if damps else x)
@@ -124,6 +124,7 @@ class GeometricUpdate:
         right = [totals[kind].linear("other")(totals[kind].total) for kind in routes.right]
         if self.keeps_lengths and self.scalars.local.norm != "none":
             right = [ir.like(x, apply("soft_length_norm", x)) for x in right]
+        right = [totals[kind].let("other", x) for kind, x in zip(routes.right, right, strict=True)]
         left = [totals[kind].total for kind in routes.left]
         return routes.named("product_", routes.product("multiply")(left, right))
 
@@ -159,7 +160,7 @@ class GeometricUpdate:
         routes, sent = Routes(self.scalars, list(sending), harmonics, [SCALARS, *self.kinds]), []
         for kind in routes.left:
             x = sending[kind].linear("source", layout, bias=True)(sending[kind].states[sender])
-            sent.append(ir.unsqueeze(x, 1) if kind == SCALARS else x)
+            sent.append(ir.unsqueeze(x, 1) if kind == SCALARS else sending[kind].let("sent", x))
         for kind, x in routes.named("summed_", routes.interaction(sent, embedding)).items():
             self.updates.get(kind, self.scalars).add_mapped("heard", x)
 

@@ -21,10 +21,7 @@ def _gradients_of_sum(y: Tensor, variables: list[Tensor], is_recorded: bool) -> 
 
 
 class Derivatives:
-    """Records what is computed within it, under `no_grad` too.
-
-    Where the caller records as well, the derivatives can be differentiated, and so trained on.
-    """
+    """Records its block, under `no_grad` too. If the caller records, derivatives can be trained."""
 
     def __init__(self) -> None:
         self.is_recorded = torch.is_grad_enabled()
@@ -54,10 +51,9 @@ class Derivatives:
         return next(g for each, g in zip(self.variables, gradients, strict=True) if each is x)
 
     def by_strain(self, energy: Tensor, points: Tensor, cell: Tensor, owners: Segments) -> Tensor:
-        """The stress [samples, d * d] of `points` [N, d] and their `cell` [samples, d * d].
+        """The stress [samples, d * d]: the sum of x (dE/dx)^T over the volume, made symmetric.
 
-        It is (sum of x (dE/dx)^T over points and lattice vectors) / volume, made symmetric. An open
-        axis counts as one unit long.
+        x runs over `points` and the vectors of `cell`. An open axis counts as one unit long.
         """
         shape = points.shape[1], points.shape[1]
         vectors, pulls = cell.unflatten(1, shape), self.of(energy, cell).unflatten(1, shape)

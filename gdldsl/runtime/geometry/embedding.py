@@ -37,12 +37,8 @@ class EdgeEmbedder(nn.Module):
 
     def __init__(self, scale: float, ladder: Sequence[Coupling] = (), temper: float = 0.5) -> None:
         super().__init__()
-        self.scale, self.temper, self.couplings = scale, temper, nn.ModuleList()
-        for coupling in ladder:
-            matrix = torch.zeros(coupling.sizes, dtype=torch.float64, device="cpu")
-            for i, j, k, value in coupling.terms:
-                matrix[i, j, k] = value
-            self.couplings.append(Exact(matrix.flatten(0, 1)))
+        self.scale, self.temper = scale, temper
+        self.couplings = nn.ModuleList(Exact(each.dense().flatten(0, 1)) for each in ladder)
 
     def forward(self, near: Neighbourhood) -> EdgeEmbedding:
         steps, target = near.steps / self.scale, near.graph.target

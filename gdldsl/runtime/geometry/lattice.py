@@ -1,121 +1,77 @@
 """The periodic images of points that can lie within a distance of their cell."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.runtime.segments import Segments, _segment_sizes
 
 
-def _lattice_frame(basis: Tensor, closed: Tensor) -> tuple[Tensor, Tensor]:
-    """Q and R [S, d, d] with basis^T = Q R. The open axes come last, and get a 1 in R."""
-    q, r = torch.linalg.qr(basis.mT)
-    return q, r + torch.diag_embed((~closed).to(r.dtype))
-
-
-def _dual_lattice(q: Tensor, r: Tensor, closed: Tensor) -> Tensor:
-    """Rows [S, d, d] that give a point's coordinates in the basis Q R; 0 for an open axis."""
-    return torch.linalg.solve_triangular(r, q.mT, upper=True) * closed[..., None]
-
-
-def _reducing_matrix(basis: Tensor, closed: Tensor) -> Tensor:
-    """Unimodular U [S, d, d] that makes U @ basis nearly orthogonal, by the LLL algorithm."""
-    count, dims = closed.shape
-    rows = torch.arange(dims, device=basis.device)
-    change = torch.eye(dims, dtype=basis.dtype, device=basis.device).repeat(count, 1, 1)
-    # Rounding could make this cycle. Any U gives the same neighbours, so it may stop early.
-    for _ in range(50 * dims * dims):
-        parts = _lattice_frame(change @ basis, closed)[1].mT.clone()
-        for j in reversed(range(dims - 1)):
-            times = (parts[:, j + 1 :, j] / parts[:, j, j, None]).round()[..., None]
-            parts[:, j + 1 :] -= times * parts[:, j, None]
-            change[:, j + 1 :] -= times * change[:, j, None]
-        heights = parts.diagonal(0, 1, 2).square()
-        swapped = heights[:, 1:] + parts.diagonal(-1, 1, 2).square()
-        swap = (swapped < 0.9 * heights[:, :-1]) & closed[:, 1:]
-        if not swap.any():
+def _reducing_matrix(basis: Tensor) -> Tensor:
+    """Unimodular U [n, n] that makes U @ `basis` [n, d] nearly orthogonal, by the LLL algorithm."""
+    change, k = torch.eye(len(basis), dtype=basis.dtype, device=basis.device), 1
+    for _ in range(500 * len(basis) ** 2):  # rounding could make it cycle, and any U is right
+        if k == len(basis):
             break
-        # Swaps that share no vector can be made together.
-        swap[:, 1:] &= ~swap[:, :-1].clone()
-        order = rows.repeat(count, 1)
-        order[:, :-1] += swap.long()
-        order[:, 1:] -= swap.long()
-        change = change.take_along_dim(order[..., None], 1)
+        r = torch.linalg.qr((change @ basis).T).R
+        for j in reversed(range(k)):
+            times = (r[j, k] / r[j, j]).round()
+            r[:, k] -= times * r[:, j]
+            change[k] -= times * change[j]
+        if r[k - 1 : k + 1, k].square().sum() < 0.75 * r[k - 1, k - 1].square():
+            change[[k - 1, k]], k = change[[k, k - 1]], max(k - 2, 0)
+        k += 1
     return change
 
 
-def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A nearly orthogonal basis of the lattices `cell` [S, d * d].
-
-    Returns it as whole multiples of the given vectors, and its dual, both float64 [S, d, d], and
-    which of its axes are periodic, bool [S, d].
-    """
+def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tensor]:
+    """A nearly orthogonal basis, in multiples of the vectors `cell`, and its dual: [S, d, d]."""
     if not cell.isfinite().all():
         raise ValueError(f"{field}: the cell has a value that is not finite")
-    basis = cell.double().unflatten(1, (dims, dims))
-    closed, order = (basis != 0).any(2).sort(dim=1, descending=True, stable=True)
-    change = torch.eye(dims, dtype=basis.dtype, device=basis.device)[order]
-    basis = basis.take_along_dim(order[..., None], 1)
-    q, r = _lattice_frame(basis, closed)
-    lengths = basis.norm(dim=2)
-    flat = r.diagonal(0, 1, 2).abs() <= 4 * torch.finfo(cell.dtype).eps * lengths
-    if flat.any():
-        raise ValueError(
-            f"{field}: the lattice vectors of sample {int(flat.nonzero()[0, 0])} are linearly"
-            " dependent; an open axis is marked by a zero vector"
-        )
-    dual = _dual_lattice(q, r, closed)
-    # A vector's length over the cell's height along it, which is what skew costs in images.
-    if (lengths * dual.norm(dim=2) > 2).any():
-        reducing = _reducing_matrix(basis, closed)
-        change = reducing @ change
-        dual = _dual_lattice(*_lattice_frame(reducing @ basis, closed), closed)
-    return change, dual, closed
+    basis = cell.cpu().double().unflatten(1, (dims, dims))
+    closed, units = basis.any(2), F.normalize(basis, dim=2, eps=1e-300)
+    change, open_axes = closed.double().diag_embed(), (~closed).diag_embed()
+    # A skewed basis would take many more images.
+    for s in ((units @ units.mT + open_axes).det() < 0.25).nonzero().flatten().tolist():
+        heights = torch.linalg.qr(units[s, closed[s]].T).R.diagonal().abs()
+        if heights.min() <= 4 * torch.finfo(cell.dtype).eps:
+            fault = f"the lattice vectors of sample {s} are linearly dependent"
+            raise ValueError(f"{field}: {fault}; an open axis is marked by a zero vector")
+        change[s, closed[s]] = _reducing_matrix(basis[s, closed[s]]) @ change[s, closed[s]]
+    basis = change @ basis
+    dual = torch.linalg.solve_ex(basis @ basis.mT + open_axes, basis).result
+    return change.to(cell.device), dual.to(cell.device)
 
 
 def _images_near_cell(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The images of float64 `points` [N, d] that can be within `r` of a point in the cell.
+    """The images of `points` near their cell: their points [G], shifts [G, d], and which are in it.
 
-    Returns their points [G], their shifts [G, d] in lattice vectors, and which are in the cell.
-    A step of length r changes the i-th fractional coordinate by at most r |dual_i|, so these are
-    the images with that coordinate in [-r |dual_i|, 1 + r |dual_i|] on each periodic axis.
+    A step of length r changes the i-th fractional coordinate by at most r |dual_i|.
     """
     count, dims = points.shape
-    change, dual, closed = _compact_lattice(field, cell, dims)
-    fractions = (dual[owners.index] * points[:, None]).sum(2)
-    home = fractions.floor()
-    fractions = fractions - home
-    margin = (r * (1 + 1e-6) * dual.norm(dim=2))[owners.index]
-    lowest = (-margin - fractions).ceil()
-    spans = ((1 + margin - fractions).floor() - lowest) * closed[owners.index] + 1
-    copies = spans.prod(1)
-    total = float(copies.sum())
-    small = f"{field}: the cell is too small for the radius {r:g}, which takes about"
-    remedy = "check that both are in the same unit"
-    if not total <= max(2**22, 256 * count):
-        raise ValueError(f"{small} {total:.1e} periodic images; {remedy}")
+    change, dual = (x[owners.index] for x in _compact_lattice(field, cell, dims))
+    fractions, margin = (dual * points[:, None]).sum(2), r * (1 + 1e-6) * dual.norm(dim=2)
+    closed, home = change.any(2), fractions.floor()
+    lowest = (home - fractions - margin).ceil()
+    spans = ((home - fractions + 1 + margin).floor() - lowest) * closed + 1
+    images = float(spans.prod(1).sum())
     # Few images of many points can be too much as well. Pairs within one cell never are.
-    if total > 3**dims * count:
-        cells = (2 * margin).where(closed[owners.index], 1).prod(1)
-        pairs = float(cells @ _segment_sizes(owners)[owners.index].double())
-        if pairs > max(2**26, 2**13 * count):
-            raise ValueError(f"{small} {pairs:.1e} pairs; {remedy}")
-
-    origins = torch.repeat_interleave(copies.long())
+    sizes = _segment_sizes(owners)[owners.index]
+    pairs = float(((2 * margin).where(closed, 1).prod(1) * sizes).sum())
+    is_crowded = images > 3**dims * count and pairs > max(2**26, 2**13 * count)
+    if is_crowded or not images <= max(2**22, 256 * count):
+        raise ValueError(
+            f"{field}: the cell is too small for the radius {r:g}, which takes about {images:.1e}"
+            f" periodic images and {pairs:.1e} pairs; check that both are in the same unit"
+        )
+    origins = torch.repeat_interleave(spans.prod(1).long())
     # Consecutive numbers count through all of a point's shifts, wherever they start.
-    code = torch.arange(origins.shape[0], device=origins.device)
-    samples = owners.index[origins]
-    shifts = points.new_zeros(origins.shape[0], dims)
-    central = torch.ones_like(origins, dtype=torch.bool)
-    for axis in range(dims):
-        span = spans[:, axis].long().index_select(0, origins)
-        shift = code % span + lowest[:, axis].index_select(0, origins)
-        code = code // span
-        central &= shift == 0
-        times = shift - home[:, axis].index_select(0, origins)
-        shifts.addcmul_(times[:, None], change[:, axis].index_select(0, samples))
-    return origins, shifts, central
+    numbers = torch.arange(len(origins), device=origins.device)[:, None]
+    shifts = (numbers / (spans.cumprod(1) / spans)[origins]).floor() % spans[origins]
+    shifts += lowest[origins]
+    return origins, ((shifts - home[origins])[:, None] @ change[origins])[:, 0], ~shifts.any(1)
 
 
 def _image_places(

@@ -10,11 +10,12 @@ from gdldsl.runtime.geometry.lattice import _image_places
 from gdldsl.runtime.geometry.neighbourhood import (
     _BLOCK,
     Neighbourhood,
+    _faded_steps,
     _nearest_neighbourhood,
     _pair_differences,
-    _periodic_neighbourhood,
     _radius_neighbourhood,
 )
+from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments, _segment_sizes, gather, segment_sum
 
 
@@ -69,7 +70,8 @@ def listed_periodic_radius(
     places = _image_places(points, owners, cell, origins, shifts.double())
     moved = (places[count:] - places.index_select(0, target)).detach().abs().sum(1) > 0
     images = torch.where((source != target) | moved, count + torch.arange(source.shape[0]), target)
-    return _periodic_neighbourhood(_as_ends(images, target), points, r, origins, places)
+    steps, fade = _faded_steps(torch.stack([images, target]), places, r, points.dtype)
+    return Neighbourhood(Graph(torch.stack([source, target]), count, count), steps, fade, _BLOCK)
 
 
 def listed_nearest(pairs: Tensor, points: Tensor, k: int) -> Neighbourhood:

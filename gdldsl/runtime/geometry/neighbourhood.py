@@ -36,11 +36,9 @@ def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return _selected(x, 0, source) - _selected(x, 0, target)
 
 
-def _faded_steps(
-    pairs: Tensor, places: Tensor, r: float, dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    """A step of length s fades by (1 - (s / r)^6)^3, which has a triple zero at `r`."""
-    steps = _pair_differences(places, pairs[0], pairs[1]).to(dtype)
+def _faded_steps(pairs: Tensor, x: Tensor, r: float, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """A step of length s between the points `x` fades by (1 - (s / r)^6)^3, smoothly to 0 at r."""
+    steps = _pair_differences(x, pairs[0], pairs[1]).to(dtype)
     fade = (1 - (steps / r).square().sum(1).pow(3)).clamp(min=0).pow(3)
     return steps, (fade * (pairs[0] != pairs[1]))[:, None]
 
@@ -49,15 +47,6 @@ def _radius_neighbourhood(ends: Tensor, points: Tensor, r: float) -> Neighbourho
     pairs, count = ends.flatten(1), points.shape[0]
     steps, fade = _faded_steps(pairs, points, r, points.dtype)
     return Neighbourhood(Graph(pairs, count, count), steps, fade, ends.shape[2])
-
-
-def _periodic_neighbourhood(
-    ends: Tensor, points: Tensor, r: float, origins: Tensor, places: Tensor
-) -> Neighbourhood:
-    """`ends` number periodic images, which are those of the points `origins` [G] at `places`."""
-    pairs, count = ends.flatten(1), points.shape[0]
-    graph = Graph(origins.expand(2, -1).gather(1, pairs), count, count)
-    return Neighbourhood(graph, *_faded_steps(pairs, places, r, points.dtype), ends.shape[2])
 
 
 def _nearest_neighbourhood(

@@ -5,10 +5,12 @@ components as a batch, and the group mixes nothing else.
 """
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gdldsl.runtime.layers import Exact
@@ -23,6 +25,12 @@ class Coupling(NamedTuple):
     sizes: tuple[int, int, int]
     terms: tuple[tuple[int, int, int, float], ...]
     odd: bool = False
+
+    def dense(self) -> Tensor:
+        table = torch.zeros(self.sizes, dtype=torch.float64, device="cpu")
+        for i, j, k, c in self.terms:
+            table[i, j, k] = c
+        return table
 
 
 # Which of the left operands, of the right ones and of the results a coupling joins.
@@ -56,30 +64,22 @@ class Contraction(nn.Module):
     `signs` has the determinant at each place of the fibre, which makes an odd coupling exact.
     """
 
-    fibre_signs: Tensor | None
-
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int]) -> None:
         super().__init__()
-        by_pair: dict[tuple[int, int], list[Route]] = {}
-        for route in routes:
-            by_pair.setdefault(route[:2], []).append(route)
-        self.pairs = [(*pair, len(each)) for pair, each in by_pair.items()]
-        results = {result: coupling.sizes[2] for _, _, result, coupling in routes}
-        self.sizes, self.channels = [results[i] for i in range(len(results))], channels
-        self.routes = [route for each in by_pair.values() for route in each]
-        self.shares = [sum(route[2] == i for route in routes) ** -0.5 for i in range(len(results))]
-        blocks = []
-        for each in by_pair.values():
-            left, right, _ = each[0][3].sizes
-            shape = 1 + bool(signs), sum(self.sizes), right, len(each), left
-            blocks.append(torch.zeros(shape, dtype=torch.float64, device="cpu"))
-            for position, (_, _, result, coupling) in enumerate(each):
-                for i, j, k, value in coupling.terms:
-                    row = sum(self.sizes[:result]) + k
-                    blocks[-1][int(coupling.odd), row, j, position, i] = self.shares[result] * value
-        self.matrix = Exact(torch.cat([block.flatten(2).flatten(0, 1) for block in blocks], 1))
+        counts, results = Counter(route[:2] for route in routes), Counter(r[2] for r in routes)
+        self.pairs, self.channels = [(*pair, count) for pair, count in counts.items()], channels
+        self.routes = [route for pair in counts for route in routes if route[:2] == pair]
+        self.sizes = [size for _, size in sorted({(r[2], r[3].sizes[2]) for r in routes})]
+        self.shares = [results[i] ** -0.5 for i in range(len(results))]
+        tables, rows = defaultdict(list), (1 + bool(signs)) * sum(self.sizes)
+        for a, b, result, coupling in self.routes:
+            before = coupling.odd * sum(self.sizes) + sum(self.sizes[:result])
+            padding = before, rows - before - self.sizes[result]
+            tables[a, b].append(F.pad(self.shares[result] * coupling.dense(), padding))
+        blocks = [torch.stack(each).permute(3, 2, 0, 1).flatten(1) for each in tables.values()]
+        self.matrix = Exact(torch.cat(blocks, 1))
         by_feature = torch.tensor(signs, dtype=torch.int8).repeat_interleave(channels)
-        self.register_buffer("fibre_signs", by_feature if signs else None, persistent=False)
+        self.fibre_signs = nn.Buffer(by_feature, persistent=False) if signs else None
 
     def forward(self, products: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
         """Returns all results side by side: [rows, components, *shape]."""

@@ -14,10 +14,11 @@ from gdldsl.runtime.geometry.neighbourhood import (
     _BLOCK,
     _NEAREST_SLACK,
     Neighbourhood,
+    _faded_steps,
     _nearest_neighbourhood,
-    _periodic_neighbourhood,
     _radius_neighbourhood,
 )
+from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments, _segment_sizes
 
 
@@ -83,7 +84,9 @@ def within_periodic_radius(
     places = _image_places(points, owners, cell, origins, shifts)
     boxes = _distances(places.detach(), Segments(owners.index[origins], owners.total), lambda _: r)
     pairs = [_marked_pairs(i, j, (apart < r) & central[i, None]) for i, j, apart in boxes]
-    return _periodic_neighbourhood(_padded(pairs, owners.index), points, r, origins, places)
+    ends = _padded(pairs, owners.index).flatten(1)
+    graph = Graph(origins[ends], len(points), len(points))
+    return Neighbourhood(graph, *_faded_steps(ends, places, r, points.dtype), _BLOCK)
 
 
 @tuned
