@@ -158,8 +158,8 @@ class Arguments:
             rows = self.inputs[search.points].site.rows
             by = (search.r, search.cell) if isinstance(search, Radius) else (search.k, None)
             operation = ir.Search(relation.edges, search.points, search.call, *by)
-            near = self._open(relation.edges, operation(points, self.owners(rows, None), *cell))
-            return ir.runtime(apply("rounded_steps", near, DTYPE), near.type)
+            near = operation(points, self.owners(rows, None), *cell)
+            return ir.runtime(apply(Attribute(near, "to"), DTYPE), near.type)
 
         return self._once((relation.edges, search), relation.edges, found)
 

@@ -5,12 +5,6 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
-
-
-def rounded_steps(near: Neighbourhood, dtype: torch.dtype) -> Neighbourhood:
-    return near._replace(steps=near.steps.to(dtype), fade=near.fade.to(dtype))
-
 
 class PartOfTurn(nn.Module):
     """`turns` modulo 1, in the model's dtype."""

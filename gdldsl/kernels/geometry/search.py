@@ -51,7 +51,7 @@ def within_periodic_radius(
     ends, origins, shifts = _periodic_pairs(field, *given, r, _BLOCK if is_traced() else None)
     places = _image_places(points, owners, cell, origins, shifts)
     pairs, count = ends.flatten(1), points.shape[0]
-    graph = Graph(origins.expand(2, -1).gather(1, pairs), count, count)
+    graph = Graph(origins.index_select(0, pairs.flatten()).view_as(pairs), count, count)
     return Neighbourhood(graph, *_steps_in_pieces(pairs, places, r, points.dtype), ends.shape[2])
 
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.runtime.segments import Segments, _segment_sizes
+from gdldsl.runtime.segments import Segments, _segment_sizes, gather
 
 
 def _reducing_matrix(basis: Tensor) -> Tensor:
@@ -51,15 +51,15 @@ def _images_near_cell(
     A step of length r changes the i-th fractional coordinate by at most r |dual_i|.
     """
     count, dims = points.shape
-    change, dual = (x[owners.index] for x in _compact_lattice(field, cell, dims))
-    fractions, margin = (dual * points[:, None]).sum(2), r * (1 + 1e-6) * dual.norm(dim=2)
-    closed, home = change.any(2), fractions.floor()
+    change, dual = _compact_lattice(field, cell, dims)
+    closed, margin = change.any(2), r * (1 + 1e-6) * dual.norm(dim=2)
+    pairs = float(((2 * margin).where(closed, 1).prod(1) * _segment_sizes(owners) ** 2).sum())
+    fractions, margin = (gather(dual, owners) * points[:, None]).sum(2), gather(margin, owners)
+    home = fractions.floor()
     lowest = (home - fractions - margin).ceil()
-    spans = ((home - fractions + 1 + margin).floor() - lowest) * closed + 1
+    spans = ((home - fractions + 1 + margin).floor() - lowest) * gather(closed, owners) + 1
     images = float(spans.prod(1).sum())
     # Few images of many points can be too much as well. Pairs within one cell never are.
-    sizes = _segment_sizes(owners)[owners.index]
-    pairs = float(((2 * margin).where(closed, 1).prod(1) * sizes).sum())
     is_crowded = images > 3**dims * count and pairs > max(2**26, 2**13 * count)
     if is_crowded or not images <= max(2**22, 256 * count):
         raise ValueError(
@@ -69,9 +69,9 @@ def _images_near_cell(
     origins = torch.repeat_interleave(spans.prod(1).long())
     # Consecutive numbers count through all of a point's shifts, wherever they start.
     numbers = torch.arange(len(origins), device=origins.device)[:, None]
-    shifts = (numbers / (spans.cumprod(1) / spans)[origins]).floor() % spans[origins]
-    shifts += lowest[origins]
-    return origins, ((shifts - home[origins])[:, None] @ change[origins])[:, 0], ~shifts.any(1)
+    spans, lowest, home, samples = (x[origins] for x in (spans, lowest, home, owners.index))
+    shifts = (numbers / (spans.cumprod(1) / spans)).floor() % spans + lowest
+    return origins, ((shifts - home)[:, None] @ change[samples])[:, 0], ~shifts.any(1)
 
 
 def _image_places(

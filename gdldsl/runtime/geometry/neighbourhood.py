@@ -31,6 +31,9 @@ class Neighbourhood(NamedTuple):
     fade: Tensor
     block: int
 
+    def to(self, dtype: torch.dtype) -> "Neighbourhood":
+        return self._replace(steps=self.steps.to(dtype), fade=self.fade.to(dtype))
+
 
 def _pair_differences(x: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return _selected(x, 0, source) - _selected(x, 0, target)
