@@ -78,7 +78,8 @@ class Explanation:
 
 def explain(built: Built, sizes: Sizes) -> Explanation:
     blueprint, program = built.blueprint, built.program
-    costs, reaches = stage_costs(built), Reaches(built, sizes)
+    costs = stage_costs(built)
+    reaches = Reaches(built, sizes, costs)
     stages = [_stage(built, stage, costs[stage.name], reaches, sizes) for stage in built.stages]
     inputs = [
         FieldFacts(f.name, features_of(program, f.name, f.part), field_shape(program, f))

@@ -1,14 +1,15 @@
 """What an element of a stage can depend on, among its operands and among the model's inputs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from gdldsl import ir
 from gdldsl.blueprint.derivatives import Derivative, Stress
 from gdldsl.blueprint.localities import Along, Everywhere, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import Stage
-from gdldsl.blueprint.networks import External, Local, Wired, working_site
+from gdldsl.blueprint.networks import Local, Wired, working_site
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Pool, Transport
@@ -58,7 +59,8 @@ def reach_words(steps: Iterable[Step]) -> str:
 class Reaches:
     """Upper bounds, from the wiring that the lowering follows. Each is over a stage's parts."""
 
-    def __init__(self, built: Built, sizes: Sizes) -> None:
+    def __init__(self, built: Built, sizes: Sizes, costs: Mapping[str, ir.Cost]) -> None:
+        self.costs = costs
         self.context, self.domains = built.program.context, built.program.domains
         self.stages = {stage.name: stage for stage in built.stages}
         self.spans = Spans(built.program.group.grids, self.domains, sizes)
@@ -74,13 +76,13 @@ class Reaches:
         own: Steps = Counter()
         if isinstance(operation, Wired):
             own = _wired(self.context, operation, part)
-        elif isinstance(operation, Transport):
-            own = _carried(self.context, read, part)
         elif isinstance(operation, Derivative):
             read = list(self._summands(read[0]))
-        elif not isinstance(operation, Combination | External):
-            # Nothing declares how this one mixes its elements, so any may read any.
-            own = _all_of(name for each in read for name in each.site.domains)
+        else:
+            own = _carried(self.context, read, part)
+            stays = all(each.site.rows == part.site.rows for each in read)
+            if stays and not isinstance(operation, Transport) and self.costs[stage.name].aggregated:
+                own |= _all_of(part.site.domains)  # it mixes its rows, and does not declare how
         before: Steps = Counter()
         for each in read:
             before |= self.total.get((each.name, each.site), Counter())

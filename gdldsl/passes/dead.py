@@ -19,7 +19,9 @@ def drop_dead(module: ir.Module) -> None:
         live = set(ir.in_order([*effects, *function.results]))
         for value in function.body:
             if value not in live and isinstance(value.type, ir.TensorType):
-                module.note("dead", function.stage, "Values that no result needs are left out.")
+                module.note(
+                    "dead", function.stage, f"Nothing reads `{value.hint}`, so it is left out."
+                )
         function.body = [value for value in function.body if value in live]
         if function is not module.model:
             kept[function] = [at for at, value in enumerate(function.parameters) if value in live]
