@@ -31,7 +31,7 @@ KERNELS = {
     "mlp_messages": "graph.messages:mlp_messages",
     "attention_messages": "graph.edge_attention:attention_messages",
     "attend_at_once": "graph.attention:attend",
-    "attend_convolved": "graph.attention:attend",
+    "attend_by_tiles": "graph.attention:attend",
     "residual_update": "graph.updates:residual_update",
     "plus_mapped": "graph.updates:plus_mapped",
     # spectral
