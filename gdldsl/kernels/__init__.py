@@ -43,7 +43,6 @@ KERNELS = {
     "checked_and_centred": "spectral.laplacian:once",
     "ChebyshevFilter._sum": "spectral.filters:chebyshev_sum",
     "solve_shifted": "spectral.resolvents:solve_shifted",
-    #
     # linear
     "Tying.forward": "linear.tying:tied_matrices",
     "AxisTying._written": "linear.tying:written",
@@ -61,8 +60,8 @@ KERNELS = {
     "nearest_points": "geometry.search:nearest_points",
     "Interaction.forward": "geometry.interaction:unrolled",
     "Interaction._run_sums": "geometry.interaction:in_chunks",
-    "tracked_copy": "internals:past_dynamo",
-    "gradients_of_sum": "internals:past_dynamo",
+    "tracked_copy": "opaque:with_live_autograd",
+    "gradients_of_sum": "opaque:with_live_autograd",
 }
 
 

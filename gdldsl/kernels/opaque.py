@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula
+from gdldsl.kernels.dispatch import Formula, Result
 from gdldsl.torch_internals import assume, is_traced, open_size, past_dynamo
 
 
@@ -49,3 +49,8 @@ def read_size(_: Formula[int], size: Tensor) -> int:
     if is_traced():
         assume(number >= 1)
     return number
+
+
+def with_live_autograd(formula: Formula[Result], *arguments: Any) -> Result:
+    """For a formula that takes derivatives, which Dynamo cannot read."""
+    return cast(Result, past_dynamo(formula, *arguments))

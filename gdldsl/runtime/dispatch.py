@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,10 +13,13 @@ _Formula = TypeVar("_Formula", bound=Callable[..., Any])
 
 def tuned(formula: _Formula) -> _Formula:
     """Where gdldsl is installed, its kernels compute `formula` faster, unless GDLC_KERNELS=0."""
-    if os.environ.get("GDLC_KERNELS") != "0":
-        with suppress(ImportError):
-            formula = import_module("gdldsl.kernels").select(formula, version=1)
-    return formula
+    if os.environ.get("GDLC_KERNELS") == "0":
+        return formula
+    try:
+        kernels = import_module("gdldsl.kernels")
+    except ImportError:
+        return formula
+    return cast(_Formula, kernels.select(formula, version=1))
 
 
 @tuned
