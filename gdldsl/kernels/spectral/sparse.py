@@ -58,6 +58,8 @@ class _SparseMatrixProduct(torch.autograd.Function):
 
 
 def times(formula: Formula[Tensor], matrix: _Sparse, x: Tensor) -> Tensor:
-    if is_tunable_product(matrix, x):
-        return _SparseMatrixProduct.apply(x, matrix)
-    return formula(matrix, x)
+    if not is_tunable_product(matrix, x):
+        return formula(matrix, x)
+    if not torch.is_grad_enabled():  # as in each step of a solve, where `apply` would show
+        return times_without_gradient(matrix, x)
+    return _SparseMatrixProduct.apply(x, matrix)
