@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,8 +18,8 @@ CHUNK = 131_072
 
 
 def in_chunks(
-    formula: Formula, self: Interaction, sources: Sequence[Tensor], edges: EdgeEmbedding
-) -> Any:
+    formula: Formula[Tensor], self: Interaction, sources: Sequence[Tensor], edges: EdgeEmbedding
+) -> Tensor:
     size = -(-CHUNK // (math.prod(sources[0].shape[2:]) * edges.block)) * edges.block
     if not is_tunable(sources[0]) or edges.lengths.shape[0] <= size:
         return formula(self, sources, edges)
@@ -33,8 +32,11 @@ def in_chunks(
 
 
 def unrolled(
-    formula: Formula, self: Interaction, states: Sequence[Tensor], edges: EdgeEmbedding
-) -> Any:
+    formula: Formula[tuple[Tensor, ...]],
+    self: Interaction,
+    states: Sequence[Tensor],
+    edges: EdgeEmbedding,
+) -> tuple[Tensor, ...]:
     # Nothing fuses an exported graph. Torch 2.11 tells all that Dynamo reads that it is exported.
     is_exported = torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
     if not is_traced() or is_exported or self.contract.fibre_signs is not None:

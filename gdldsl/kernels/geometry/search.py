@@ -36,7 +36,7 @@ from gdldsl.torch_internals import is_traced, open_size
 
 
 def within_radius(
-    _: Formula, field: str, points: Tensor, owners: Segments, r: float
+    _: Formula[Neighbourhood], field: str, points: Tensor, owners: Segments, r: float
 ) -> Neighbourhood:
     ends = _open_pairs(field, points.detach(), *owners, r, _BLOCK if is_traced() else None)
     pairs, count = ends.flatten(1), points.shape[0]
@@ -45,7 +45,7 @@ def within_radius(
 
 
 def within_periodic_radius(
-    _: Formula, field: str, points: Tensor, owners: Segments, r: float, cell: Tensor
+    _: Formula[Neighbourhood], field: str, points: Tensor, owners: Segments, r: float, cell: Tensor
 ) -> Neighbourhood:
     given = points.detach(), owners.index, cell.detach()
     ends, origins, shifts = _periodic_pairs(field, *given, r, _BLOCK if is_traced() else None)
@@ -56,7 +56,7 @@ def within_periodic_radius(
 
 
 def nearest_points(
-    _: Formula, field: str, points: Tensor, owners: Segments, k: int
+    _: Formula[Neighbourhood], field: str, points: Tensor, owners: Segments, k: int
 ) -> Neighbourhood:
     block = k if is_traced() else None  # only a tie takes a second run
     ends, last, band = _nearest_pairs(field, points.detach(), *owners, k, block)
