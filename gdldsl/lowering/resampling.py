@@ -4,7 +4,7 @@ from gdldsl import ir
 from gdldsl.algebra.grids import block
 from gdldsl.blueprint.operation import Port
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Attribute, Term, apply
+from gdldsl.ir.terms import Attribute, Name, Term, apply
 from gdldsl.lowering.scope import Scope
 
 
@@ -20,6 +20,7 @@ class Resampling:
         self.fine, self.coarse = map(self.grid.sampling, (self.finer, self.coarser))
         self.stride = self.coarse.stride // self.fine.stride
         self.shape, self.cells = scope.shape(name, self.finer), scope.cells(name, scale)
+        self.width = self.coarser[-1] * self.fine.dilation
         self.block = self.coarser[-1] ** self.grid.grid.dimensions
 
     def back(self, x: ir.Value) -> ir.Value:
@@ -32,8 +33,18 @@ class Resampling:
         if by == "max" and self.program.blueprint.has_derivatives:
             # torch's pooling gives the whole gradient to the first of several that tie.
             return self.back(self.program.largest(self.members(x), -2))
-        y = self.back(self._on_cells(self._of_blocks("max" if by == "max" else "mean"), x))
-        return ir.scale(self.block, y) if by == "sum" else y
+        if self._has_whole_blocks():
+            pool = f"F.{'max' if by == 'max' else 'avg'}_pool{self.grid.grid.dimensions}d"
+            y = self._on_cells("whole_blocks", x, Name(pool), self.stride)
+        else:
+            y = self._on_cells(self._of_blocks("max" if by == "max" else "mean"), x)
+        return ir.scale(self.block, self.back(y)) if by == "sum" else self.back(y)
+
+    def _has_whole_blocks(self) -> bool:
+        """Whether the grid has one size, which the blocks cover with no overlap or overhang."""
+        if not self.grid.grid.shape or self.width != self.stride:
+            return False
+        return not any(side % self.stride for side in self.grid.shape(self.finer))
 
     def members(self, x: ir.Value) -> ir.Value:
         """[..., coarse cells, members, F]. What is made of them goes through `back`."""
@@ -42,10 +53,8 @@ class Resampling:
         return ir.runtime(apply(self._of_blocks("members"), x, self.shape), gives, 0)
 
     def _of_blocks(self, method: str) -> Term:
-        width = self.coarser[-1] * self.fine.dilation
-        return Attribute(
-            apply("Blocks", width, self.stride, wrap=self.grid.grid.wrap or None), method
-        )
+        blocks = apply("Blocks", self.width, self.stride, wrap=self.grid.grid.wrap or None)
+        return Attribute(blocks, method)
 
     def _on_cells(self, function: Term, x: ir.Value, *more: Term) -> ir.Value:
         x = ir.moved(x, self.axis, -2)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from gdldsl import ir
+from gdldsl.algebra.grids import window_taps
 from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Lookup, apply
+from gdldsl.ir.terms import Constant, Lookup, Term, apply
 from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
 from gdldsl.lowering.maps.layers import Window
 from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
@@ -23,10 +24,12 @@ def window(scope: Scope, layout: Layout, width: int) -> tuple[Constant, Index]:
     apart = group.grids[name].sampling(scope.scale(name)).dilation
     if apart > 1:
         scope.note("Windows are dilated, since subsampling would break the declared shifts.")
-    options = {
+    options: dict[str, Term] = {
         "dilation": apart if apart > 1 else None,
         "wrap": group.grids[name].grid.wrap or None,
     }
+    if vectors.images or vectors.signs:
+        options["images"] = window_taps(width, group.turns(name)).images
     return Constant(f"{name}_window_{width}", apply("Window", vectors, width, **options)), vectors
 
 

@@ -34,7 +34,7 @@ class Convolution(EquivariantLinear):
     def __init__(
         self, source: Layout, target: Layout, window: Window, residual: bool = False, **options: Any
     ) -> None:
-        taps = cell_index("taps", (window.width,) * window.vectors.size, window.vectors)
+        taps = Index("taps", window.width**window.vectors.size, window.images)
         super().__init__(source, target, taps=[taps], **options)
         self.window, self.residual = window, residual
         self.kernel_shape = taps.size, -1, self.tying.inputs, self.tying.outputs
@@ -42,7 +42,7 @@ class Convolution(EquivariantLinear):
     @tuned
     def convolve(self, x: Tensor, shape: Shape, kernel: Tensor, bias: Tensor | None) -> Tensor:
         """By `kernel` [taps, groups, inputs, outputs]. Around an open grid lie zeros."""
-        (before, after), (_, width, dilation, wrap) = self.window.margins, self.window
+        (before, after), (_, width, dilation, wrap, _) = self.window.margins, self.window
         weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), (width,) * len(shape))
         image = _as_image(x, shape)
         if wrap:

@@ -23,6 +23,11 @@ def coarser(shape: Shape, stride: int) -> Shape:
     return tuple([(size + stride - 1) // stride for size in shape])
 
 
+def whole_blocks(x: Tensor, shape: Shape, pool: Callable[..., Tensor], width: int) -> Tensor:
+    """Pools [..., cells, F] over blocks of a `width` that divides each side of the grid."""
+    return _from_image(pool(_as_image(x, shape), width), x)
+
+
 def _midway(a: Tensor, b: Tensor) -> Tensor:
     return (a + b) / 2
 

@@ -18,6 +18,7 @@ class Window(NamedTuple):
     width: int
     dilation: int = 1
     wrap: bool = False
+    images: tuple[tuple[int, ...], ...] = ()  # where each generator takes each of its cells
 
     @property
     def margins(self) -> tuple[int, int]:
