@@ -100,7 +100,8 @@ class Expressions:
         axes, channels, fibre, symmetric, channels_last = layout
         if channels_last:
             hint = "_".join([*(axis.name for axis in axes), "state", str(layout.features)])
-            return self._constant(layout, hint, apply("learned", axes, fibre, channels))
+            built = apply("Layout", axes, channels, fibre, channels_last=True)
+            return self._constant(layout, hint, built)
         rest = [fibre] if fibre else []
         return self(apply("Layout", axes, channels, *rest, symmetric=symmetric or None))
 

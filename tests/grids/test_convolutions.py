@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from gdldsl.kernels.grid import convolution, tiles
-from gdldsl.runtime.grid.windows import Window
+from gdldsl.runtime.grid.windows import Window, round_torus
 from gdldsl.runtime.layouts import Index, Layout
 from tests.kernels.support import linked
 from tests.support import build, parameters, randn
@@ -88,7 +88,7 @@ def test_a_board_without_shifts_has_a_weight_for_each_orbit_of_neighbours():
 
 @pytest.mark.parametrize("shape", [(9,), (5, 6), (3, 4, 5)])
 @pytest.mark.parametrize(("width", "dilation"), [(3, 1), (3, 2), (2, 1), (2, 2), (1, 1)])
-@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("wrap", [None, round_torus])
 def test_a_convolution_is_a_sum_over_its_taps(shape, width, dilation, wrap):
     torch.manual_seed(0)
     dims, window = len(shape), Window(Index("v", len(shape)), width, dilation, wrap)
@@ -149,7 +149,7 @@ def test_many_classes_are_looked_up_before_the_window():
     assert model(torch.randint(5000, (2, 7))).shape == (2, 7)
 
 
-@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("wrap", [None, round_torus])
 @pytest.mark.parametrize("shape", [(8, 12), (9, 6), (1, 3), (2, 30)])
 def test_tiles_give_the_convolution_and_its_derivatives(monkeypatch, shape, wrap):
     monkeypatch.setattr(convolution, "_TILES_FROM_CELLS", 0)

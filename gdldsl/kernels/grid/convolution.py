@@ -12,7 +12,7 @@ from gdldsl.kernels.dispatch import Formula, is_tunable
 from gdldsl.kernels.grid.cells import padded_image
 from gdldsl.kernels.grid.tiles import TiledConvolution, tile_bands
 from gdldsl.runtime.grid.cells import Shape, _as_image, _from_image
-from gdldsl.runtime.grid.windows import Window
+from gdldsl.runtime.grid.windows import Window, _margins
 
 # Tiles pay from so many cells, and from so many products for each number that they transform.
 _TILES_FROM_CELLS = 1 << 13
@@ -30,9 +30,9 @@ def _directly(
     window: Window, x: Tensor, shape: Shape, kernel: Tensor, bias: Tensor | None
 ) -> Tensor:
     """Leaves the zeros around an open grid to the library, which needs no copy for them."""
-    (before, after), dims, groups = window.margins, len(shape), kernel.shape[1]
+    (before, after), dims, groups = _margins(window), len(shape), kernel.shape[1]
     weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), (window.width,) * dims)
-    if window.wrap:
+    if window.wrap is not None:
         image, padding = padded_image(x, shape, (before,) * dims, (after,) * dims, True), [0] * dims
     else:
         image, padding = _as_image(x, shape), [before] * dims
@@ -62,7 +62,9 @@ def convolved(
         return _directly(self.window, images, shape, taps[:, None], offset).flatten(0, 1)
 
     rows = x.flatten(0, -2).contiguous()
-    bands = tile_bands(len(rows) // x.shape[-2], tuple(shape), self.window.wrap, x.dtype)
+    bands = tile_bands(
+        len(rows) // x.shape[-2], tuple(shape), self.window.wrap is not None, x.dtype
+    )
     return TiledConvolution.apply(plain, bands, rows, kernel[:, 0], bias).view(*x.shape[:-1], -1)
 
 

@@ -6,7 +6,7 @@ from gdldsl import ir
 from gdldsl.algebra.grids import window_taps
 from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Lookup, Term, apply
+from gdldsl.ir.terms import Constant, Lookup, Name, Term, apply
 from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
 from gdldsl.lowering.maps.layers import Window
 from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
@@ -26,7 +26,7 @@ def window(scope: Scope, layout: Layout, width: int) -> tuple[Constant, Index]:
         scope.note("Windows are dilated, since subsampling would break the declared shifts.")
     options: dict[str, Term] = {
         "dilation": apart if apart > 1 else None,
-        "wrap": group.grids[name].grid.wrap or None,
+        "wrap": Name("round_torus") if group.grids[name].grid.wrap else None,
     }
     if vectors.images or vectors.signs:
         options["images"] = window_taps(width, group.turns(name)).images

@@ -20,7 +20,7 @@ from gdldsl.runtime.grid.cells import (
 )
 from gdldsl.runtime.grid.windows import Window, _neighbours
 from gdldsl.runtime.layouts import Index, Layout
-from gdldsl.runtime.linear.axes import AxisTying
+from gdldsl.runtime.linear.axes import AxisTying, _AxisLayer
 from gdldsl.runtime.linear.partitions import FreeTying
 from gdldsl.runtime.linear.tying import EquivariantLinear
 
@@ -42,15 +42,10 @@ class Convolution(EquivariantLinear):
     @tuned
     def convolve(self, x: Tensor, shape: Shape, kernel: Tensor, bias: Tensor | None) -> Tensor:
         """By `kernel` [taps, groups, inputs, outputs]. Around an open grid lie zeros."""
-        (before, after), (_, width, dilation, wrap, _) = self.window.margins, self.window
+        _, width, dilation, wrap, _ = self.window
         weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), (width,) * len(shape))
-        image = _as_image(x, shape)
-        if wrap:
-            for axis, size in enumerate(shape, 2):
-                steps = torch.arange(-before, size + after, device=x.device)
-                image = _selected(image, axis, steps % size)
-        else:
-            image = F.pad(image, (before, after) * len(shape))
+        image, ends = _as_image(x, shape), ((width - 1) // 2 * dilation, width // 2 * dilation)
+        image = F.pad(image, ends * len(shape)) if wrap is None else wrap(image, *ends)
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(shape) - 1]
         return _from_image(convolve(image, weight, bias, 1, 0, dilation, kernel.shape[1]), x)
 
@@ -60,21 +55,19 @@ class Convolution(EquivariantLinear):
         return x + y if self.residual else y
 
 
-class AxisConvolution(Convolution):
+class AxisConvolution(Convolution, _AxisLayer):
     """[..., cells, *source] -> [..., cells, *target], which treats axes as `AxisLinear` does."""
 
     tie = AxisTying
-    tying: AxisTying
 
     def forward(self, x: Tensor, shape: Shape) -> Tensor:  # type: ignore[override]
-        axis, bias = x.dim() - len(self.source.axes) - 2, self.offset()
+        axis = x.dim() - len(self.source.axes) - 2
 
         def product(z: Tensor, matrix: Tensor) -> Tensor:
             y = self.convolve(z.movedim(axis, -2), shape, matrix.view(self.kernel_shape), None)
             return y.movedim(-2, axis)
 
-        y = self.tying.mapped(x, self.tying(self.weight), product)
-        y = y if bias is None else y + bias
+        y = self.with_bias(self.tying.mapped(x, self.tying(self.weight), product))
         return x + y if self.residual else y
 
 

@@ -31,7 +31,7 @@ class AxisTying(Tying):
         axes = (Index("", 1) if i in writes.shared else a for i, a in enumerate(target.axes))
         self.bias_to = target._replace(axes=tuple(axes))
 
-    def _product(self, x: Tensor, matrix: Tensor) -> Tensor:
+    def product(self, x: Tensor, matrix: Tensor) -> Tensor:
         """[..., own * inputs] -> [..., own * outputs], by a matrix for each of `own`."""
         if self.own == 1:
             return x @ matrix
@@ -52,10 +52,20 @@ class AxisTying(Tying):
         y = y.unflatten(-1, [writes.sizes[i] for i in writes.own + writes.mixed])
         return y.movedim(sorted(writes.order), writes.order).flatten(-1 - len(writes.layout.fibre))
 
-    def affine(self, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-        y = self.mapped(x, matrix, self._product)
-        return y if bias is None else y + bias
+    def as_bias(self, matrix: Tensor) -> Tensor:
+        return matrix.view(*[axis.size for axis in self.bias_to.axes], -1)
 
 
-class AxisLinear(_TiedLayer):
+class _AxisLayer(_TiedLayer):
+    tying: AxisTying
+    of_one: AxisTying | None
+
+    def with_bias(self, y: Tensor) -> Tensor:
+        return y if self.of_one is None else y + self.of_one.as_bias(self.of_one(self.bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.with_bias(self.tying.mapped(x, self.tying(self.weight), self.tying.product))
+
+
+class AxisLinear(_AxisLayer):
     tie, solve = AxisTying, OrbitBasis

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.linear.axes import AxisTying
+from gdldsl.runtime.linear.axes import AxisTying, _AxisLayer
 from gdldsl.runtime.linear.orbits import UnitBasis
-from gdldsl.runtime.linear.tying import _TiedLayer
 from gdldsl.runtime.sharing import equality_patterns
 
 
@@ -66,5 +65,5 @@ class FreeTying(AxisTying):
         return self._written(self._summed(list(matrix.unbind())))
 
 
-class FreeLinear(_TiedLayer):
+class FreeLinear(_AxisLayer):
     tie, solve = FreeTying, UnitBasis

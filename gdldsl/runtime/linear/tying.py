@@ -37,12 +37,6 @@ class Tying(nn.Module):
         table: Tensor = self.basis(coordinates).reshape(-1, *self.sizes)
         return table.permute(0, 1, 5, 2, 3, 6, 4).reshape(-1, self.outputs).contiguous()
 
-    def affine(self, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-        return F.linear(x, matrix.T, bias)
-
-    def as_bias(self, matrix: Tensor) -> Tensor:
-        return matrix.view(*[axis.size for axis in self.bias_to.axes], -1)
-
 
 class _TiedLayer(nn.Module):
     """An affine map [..., *source] -> [..., *target], with one parameter for each dimension."""
@@ -61,12 +55,12 @@ class _TiedLayer(nn.Module):
         self.of_one = self.tie(Layout((), 1), self.tying.bias_to, (), **options) if bias else None
         self.bias = None if self.of_one is None else self.of_one.coordinates(0.1 * gain)
 
-    def offset(self) -> Tensor | None:
-        return None if self.of_one is None else self.of_one.as_bias(self.of_one(self.bias))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.tying.affine(x, self.tying(self.weight), self.offset())
-
 
 class EquivariantLinear(_TiedLayer):
     tie, solve = Tying, OrbitBasis
+
+    def offset(self) -> Tensor | None:
+        return None if self.of_one is None else self.of_one(self.bias).view(-1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.tying(self.weight).T, self.offset())
