@@ -68,3 +68,7 @@ class Operation(Construct):
     @abstractmethod
     def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
         """The operands' parts on which the `wanted` parts depend."""
+
+    def mixes(self, part: Part) -> tuple[str, ...]:
+        """The domains of `part` over which each element reads all others of its sample."""
+        return ()

@@ -79,7 +79,7 @@ class Reaches:
         elif isinstance(operation, Derivative):
             read = list(self._summands(read[0]))
         else:
-            own = _carried(self.context, read, part)
+            own = _carried(self.context, read, part) | _all_of(operation.mixes(part))
             stays = all(each.site.rows == part.site.rows for each in read)
             if stays and not isinstance(operation, Transport) and self.costs[stage.name].aggregated:
                 own |= _all_of(part.site.domains)  # it mixes its rows, and does not declare how

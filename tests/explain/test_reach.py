@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from gdldsl.blueprint.sums import Combination
 from gdldsl.explain.reach import Step, reach_words
 from tests.explain.support import example, explained, stages
 from tests.support import randn, undirected
@@ -112,3 +113,9 @@ def test_a_nested_set_is_read_within_its_parent():
     assert reach_words(found["own"].receptive_field) == "itself"
     assert reach_words(found["y"].reach) == "itself"
     assert reach_words(found["y"].receptive_field) == "all of `a` in the same `p`"
+
+
+def test_an_operation_reaches_the_domains_that_it_mixes(monkeypatch):
+    monkeypatch.setattr(Combination, "mixes", lambda self, part: part.site.axes)
+    _, facts = explained("domain L = labels(3) input x: scalar on L output y: scalar on L = 2 * x")
+    assert str(field_of(facts)) == "all of `L`"

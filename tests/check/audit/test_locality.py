@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from gdldsl.blueprint.sums import Combination
 from gdldsl.blueprint.wiring import Broadcast, Wiring
 from gdldsl.check.audit.auditor import examine
 from tests.check.audit.support import found, generated, neighbours, verdicts
@@ -216,3 +217,14 @@ def test_a_shortcut_between_stages():
     finding = examine(generated(STAGES, tamper), "task separation", 0)
     assert finding["outputs"].verdict == "holds"
     assert "stage `own` also depends on" in finding["stages"].figure
+
+
+def test_an_operation_may_read_the_domains_that_it_mixes(monkeypatch):
+    body = f"{NODES} = 2 * x"
+
+    def centred(m, x, a_batch, **_):
+        return x - 1e5 * whole(x, a_batch)
+
+    assert found("locality", body, centred).verdict == "fails"
+    monkeypatch.setattr(Combination, "mixes", lambda self, part: ("a",))
+    assert found("locality", body, centred).verdict == "holds"

@@ -48,15 +48,13 @@ class DeclaredReach:
         return known
 
     def stage(self, stage: Stage, known: Known) -> Known:
-        operation, context = stage.operation, self.masks.context
-        parts = stage.built_parts
+        operation, parts = stage.operation, stage.built_parts
         if isinstance(operation, Wired):
             found = self._wired(stage, operation, parts, known)
         elif isinstance(operation, Derivative):
             found = [self._derivative(operation, parts[0], known)]
         else:
-            reads = ((part, operation.reads(context, [part])) for part in parts)
-            found = [self.masks.gathered(known, ports, place_of(part)) for part, ports in reads]
+            found = [self._declared(operation, part, known) for part in parts]
         return {
             (stage.name, part.site): self.masks.union([mask, *self._typed(part, known)], mask.place)
             for part, mask in zip(parts, found, strict=True)
@@ -72,6 +70,14 @@ class DeclaredReach:
         """The masks of the inputs that the types in `part` bring in."""
         names = type_inputs(self.masks.blueprint, part.contents)
         return [mask for (name, _), mask in known.items() if name in names]
+
+    def _declared(self, operation: Operation, part: Part, known: Known) -> Mask:
+        """An element reads those over or under it, and all that the operation `mixes`."""
+        masks, place, whole = self.masks, place_of(part), operation.mixes(part)
+        mask = masks.gathered(known, operation.reads(masks.context, [part]), place)
+        if place.site.rows in whole:
+            mask = masks.carried(masks.carried(mask, place.on(None)), place)
+        return masks.mixed(mask, whole)
 
     def _derivative(self, operation: Derivative, part: Part, known: Known) -> Mask:
         """Of a sum, an element's derivative changes with the terms that it takes part in."""
