@@ -13,11 +13,9 @@ def _tracked_copy(x: Tensor) -> Tensor:
 
 
 @tuned
-def _gradients_of_sum(y: Tensor, variables: list[Tensor], is_recorded: bool) -> tuple[Tensor, ...]:
-    total = y.sum() + variables[0].flatten()[:0].sum()  # `y` may depend on none of them
-    return torch.autograd.grad(
-        total, variables, retain_graph=True, create_graph=is_recorded, materialize_grads=True
-    )
+def _gradients_of_sum(y: Tensor, xs: list[Tensor], twice: bool) -> tuple[Tensor, ...]:
+    y = y.sum() + xs[0].flatten()[:0].sum()  # it may depend on none of them
+    return torch.autograd.grad(y, xs, retain_graph=True, create_graph=twice, materialize_grads=True)
 
 
 class Derivatives:

@@ -77,8 +77,7 @@ def _images_near_cell(
 def _image_places(
     points: Tensor, owners: Segments, cell: Tensor, origins: Tensor, shifts: Tensor
 ) -> Tensor:
-    """The points `origins` [G], moved by `shifts` [G, d] lattice vectors: float64 [G, d]."""
-    # Both terms are long for a point far outside its cell, so they are added in float64.
+    """Points `origins` [G] plus `shifts` [G, d] lattice vectors; in float64, as they may cancel."""
     vectors = cell.double().index_select(0, owners.index.index_select(0, origins))
     offsets = (shifts[:, :, None] * vectors.unflatten(1, (points.shape[1], -1))).sum(1)
     return points.double().index_select(0, origins) + offsets

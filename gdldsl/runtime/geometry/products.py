@@ -33,8 +33,7 @@ class Coupling(NamedTuple):
         return table
 
 
-# Which of the left operands, of the right ones and of the results a coupling joins.
-Route = tuple[int, int, int, Coupling]
+Route = tuple[int, int, int, Coupling]  # which left operand, right operand and result it joins
 
 
 def by_component(x: Tensor, channels: int, size: int) -> Tensor:
