@@ -13,8 +13,11 @@ from gdldsl.codegen import linker
 from gdldsl.codegen.bodies import Body
 from gdldsl.codegen.expressions import Expressions
 from gdldsl.codegen.layout import INDENT, WIDTH, Code, brackets, code, lines, statement
+from gdldsl.codegen.sharing import Settings, fixed_shape, settings_of
+from gdldsl.diagnostics import listing
 from gdldsl.files.modules import with_header
-from gdldsl.ir.terms import Infix, Keyed, Lookup, Name, Repeated, Term, apply
+from gdldsl.ir.terms import Infix, Keyed, Lookup, Name, Repeated, Term, apply, listed, mapped
+from gdldsl.runtime.layouts import Layout
 
 METHOD = 2 * INDENT
 DERIVATIVES = "_derivatives"
@@ -43,18 +46,18 @@ class _Emitter:
         self.module, self.namer = module, ir.Namer([*public, *hints], linker.is_taken)
         self.expressions = Expressions(module.listed, self.namer, renamed)
         self.classes: list[Class] = []
-        self.class_of: dict[ir.Function, str] = {}
+        stages = (member.callee for member in module.model.members if member.callee)
+        self.layers = [m.callee for stage in stages for m in stage.members if m.callee]
+        self.settings = {layer: found for layer in self.layers if (found := settings_of(layer))}
+        self.built: dict[ir.Function, Term] = {}  # the call that makes an instance
 
     def text(self) -> str:
         *callees, model = self.module.model.functions()
-        distinct: list[tuple[str, list[list[str]]]] = []
+        alike: dict[object, list[ir.Function]] = {}
         for function in callees:
-            made = function.hint, self._sections(function)
-            if made not in distinct:
-                distinct.append(made)
-                name = self.namer.fresh(function.hint)
-                self.classes.append(Class(name, self.expressions.name("nn.Module"), made[1]))
-            self.class_of[function] = self.classes[distinct.index(made)].name
+            alike.setdefault(self._likeness(function), []).append(function)
+        for functions in alike.values():
+            self._add_class(functions)
         sections = self._sections(model)
         self.classes.append(Class(self.module.name, self.expressions.name("nn.Module"), sections))
         used = self.expressions
@@ -73,13 +76,34 @@ class _Emitter:
             )
         )
 
-    def _sections(self, function: ir.Function) -> list[list[str]]:
+    def _likeness(self, function: ir.Function) -> object:
+        """Equal for functions that one class can stand for. Each stage has a class of its own."""
+        if function not in self.layers:
+            return function
+        _, *sections = self._sections(function, self.settings.get(function))
+        return str(sections)
+
+    def _add_class(self, functions: Sequence[ir.Function]) -> None:
+        first, stages = functions[0], dict.fromkeys(each.stage for each in functions)
+        differ = len({self.settings.get(each) for each in functions}) > 1
+        sections = self._sections(first, self.settings[first] if differ else None)
+        if len(stages) > 1:
+            sections[0] = _docstring(f"One layer of {listing(stages, 'or')}.", ())
+        name = self.namer.fresh("Layer" if len(stages) > 1 else first.hint)
+        self.classes.append(Class(name, self.expressions.name("nn.Module"), sections))
+        for function in functions:
+            given = self.settings[function].given.values() if differ else ()
+            blocks = [code(function.block)] if function.block else []
+            self.built[function] = apply(code(name), *given, *blocks)
+
+    def _sections(self, function: ir.Function, settings: Settings | None = None) -> list[list[str]]:
+        """With `settings`, the class takes those in its constructor."""
         is_model = function is self.module.model
         sections = [
             _docstring(function.summary, self.module.details if is_model else ()),
             list(self._block_sizes()) if is_model else [],
-            list(self._constructor(function)) if function.members else [],
-            list(self._forward(function, is_model)),
+            list(self._constructor(function, settings)) if function.members else [],
+            list(self._forward(function, is_model, has_settings=settings is not None)),
         ]
         return [section for section in sections if section]
 
@@ -90,28 +114,37 @@ class _Emitter:
             sizes = Keyed(tuple((name, sizes[place]) for name, sizes in blocks))
             yield from statement([target], " = ", [self.expressions(sizes)], INDENT)
 
-    def _constructor(self, function: ir.Function) -> Iterator[str]:
-        blocks = (
-            self.module.blocks
-            if function is self.module.model
-            else ["block"][: bool(function.block)]
+    def _constructor(self, function: ir.Function, settings: Settings | None) -> Iterator[str]:
+        taken = dict.fromkeys(
+            self.module.blocks if function is self.module.model else (), "nn.Module"
         )
-        parameters = [code(f"{block}: {self.expressions.name('nn.Module')}") for block in blocks]
+        taken |= {"block": "nn.Module"} if function.block else {}
+        taken |= {name: name.capitalize() for name in (settings.given if settings else ())}
+        parameters = [
+            code(f"{name}: {self.expressions.name(kind)}") for name, kind in taken.items()
+        ]
         yield from _signature("__init__", parameters, code("None"))
         yield f"{METHOD}super().__init__()"
+        if settings and settings.shape:
+            yield f"{METHOD}self._shape = shape"
         for member in function.members:
-            built = self.expressions(self._built(member))
-            yield from statement([f"self.{member.name}"], " = ", [built], METHOD)
+            built = self._built(member)
+            if settings:
+                built = mapped(built, lambda x: code("layout") if isinstance(x, Layout) else x)
+            yield from statement([f"self.{member.name}"], " = ", [self.expressions(built)], METHOD)
 
     def _built(self, member: ir.Member) -> Term:
-        if (callee := member.callee) is None:
+        if member.callee is None:
             return member.constructor
-        one = apply(code(self.class_of[callee]), *([code(callee.block)] if callee.block else []))
-        return apply("nn.ModuleList", Repeated(one, member.count)) if member.count else one
+        one = self.built[member.callee]
+        each = listed(one) if member.count == 1 else Repeated(one, member.count)
+        return apply("nn.ModuleList", each) if member.count else one
 
-    def _forward(self, function: ir.Function, is_model: bool) -> Iterator[str]:
+    def _forward(self, function: ir.Function, is_model: bool, has_settings: bool) -> Iterator[str]:
         module, has_outputs = self.module, is_model and len(function.results) > 1
         body = Body(function, self.expressions, self.expressions.renamed.values(), fixed=is_model)
+        if has_settings:
+            body.terms |= {x: code("self._shape") for x in body.terms if fixed_shape(x)}
         returns = self._outputs_class() if has_outputs else self._annotation(function.results)
         parameters = [self._parameter(body.parameters[p], p, is_model) for p in function.parameters]
         optional = [at for at, each in enumerate(module.arguments.values()) if each.optional]

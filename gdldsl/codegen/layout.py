@@ -72,9 +72,15 @@ def statement(
     if len(targets) > 1 and len(indent + head) > 0.7 * WIDTH:
         above += [f"{indent}(", *_items([code(each) for each in targets], indent + INDENT)]
         head = f"){operator}"
-    if len(values) > 1 or any(isinstance(part, Operator) for part in values[0].parts):
-        return [*above, f"{indent}{head}(", *_items(values, indent + INDENT), f"{indent})"]
-    return above + lines(code(head, values[0]), indent)
+    *start, last = values[0].parts
+    if len(values) == 1 and not any(isinstance(part, Operator) for part in start):
+        return above + lines(code(head, values[0]), indent)
+    enclosed = [f"{indent}{head}(", *_items(values, indent + INDENT), f"{indent})"]
+    opening = head + Code(tuple(start)).text
+    if len(values) == 1 and isinstance(last, Brackets) and len(indent + opening) < WIDTH:
+        # A sum can also break within its last term alone.
+        return above + min(enclosed, lines(code(opening, last), indent), key=len)
+    return above + enclosed
 
 
 def lines(whole: Code, indent: str) -> list[str]:

@@ -112,7 +112,7 @@ class Member:
 
 
 class Applied(NamedTuple):
-    """`member`, which holds so many `copies` of its map, on each element along the `leading` axes."""
+    """`member`, with so many `copies` of its map, on each element along the `leading` axes."""
 
     member: Member
     leading: tuple[Size, ...]

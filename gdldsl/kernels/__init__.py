@@ -33,6 +33,7 @@ KERNELS = {
     "attend_at_once": "graph.attention:attend",
     "attend_by_tiles": "graph.attention:attend",
     "residual_update": "graph.updates:residual_update",
+    "size_classes": "graph.pairs:size_classes",
     "plus_mapped": "graph.updates:plus_mapped",
     # spectral
     "Sparse.times": "spectral.sparse:times",

@@ -178,8 +178,5 @@ class Operands:
         return pieces
 
     def ones(self, site: Site) -> Piece:
-        term = apply(
-            self.scope.member("ones", apply("Ones")), self.scope.arguments.count(site.rows)
-        )
-        ones = ir.runtime(term, ir.TensorType((ir.rows_of(site.rows), 1)), 0)
+        ones = self.scope.ones(self.scope.arguments.count(site.rows))
         return Piece(f"{site_name(site)}_start", ones, site.rows, Layout((), 1))

@@ -25,7 +25,7 @@ def has_own_weights(scope: Scope, layout: Layout) -> bool:
 def learned_bias(scope: Scope, name: str, layout: Layout) -> ir.Value:
     """[1, *layout], shared along the orbits of cells."""
     bias = linear(scope, name, Layout((), 1), layout, gain=GAIN, placed=True)
-    return bias(ir.runtime(apply(scope.member("one", apply("Ones")), 1), ir.TensorType((1, 1)), 0))
+    return bias(scope.ones(1))
 
 
 def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gdldsl import ir
 from gdldsl.blueprint.operation import Port
-from gdldsl.ir.terms import Term, apply
+from gdldsl.ir.terms import Attribute, Term, apply
 from gdldsl.lowering.boundary import classes_of
 from gdldsl.lowering.program import Program
 
@@ -54,6 +54,12 @@ class Scope:
         term = apply(member, x, self.arguments.extent(classes))
         indicators = ir.runtime(term, ir.TensorType((*x.shape, classes)))
         return ir.flatten(indicators) if typed.channels else indicators
+
+    def ones(self, count: int | ir.Value) -> ir.Value:
+        """[count, 1], in the model's dtype and on its device."""
+        one = self.member("one", apply("nn.Buffer", apply("torch.ones", 1), persistent=False))
+        rows = count if isinstance(count, int) else ir.sizes_of(count.type, "int")[0]
+        return ir.runtime(apply(Attribute(one, "expand"), count, 1), ir.TensorType((rows, 1)), 0)
 
     def dropout(self, rate: float) -> "Dropout":
         return Dropout(self.member("dropout", apply("nn.Dropout", rate)) if rate else None)

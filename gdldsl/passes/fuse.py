@@ -79,7 +79,7 @@ def _is_one_matrix(op: ir.Convolve) -> bool:
 
 def _add_linear(value: Value, uses: Uses) -> Found | None:
     """A running total + map(x), within the matrix product."""
-    if value.op != ir.Add() or value.operands[0].owner is None:
+    if value.op != ir.Add() or None in (value.owner, value.operands[0].owner):
         return None
     total, term = value.operands
     member = _dense(term, uses, bias=False) if total.shape == term.shape else None

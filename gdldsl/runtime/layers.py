@@ -40,17 +40,6 @@ def soft_rms_norm(x: Tensor) -> Tensor:
     return x * (x.square().mean(-1, keepdim=True) / 4 + 1).rsqrt()
 
 
-class Ones(nn.Module):
-    """Ones [*shape, 1], in the model's dtype: what an element with no fields starts from."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.one = nn.Buffer(torch.ones(1), persistent=False)
-
-    def forward(self, *shape: int) -> Tensor:
-        return self.one.expand(*shape, 1)
-
-
 class OneHot(nn.Module):
     """Positions [...] to indicators [..., classes], in the model's dtype."""
 

@@ -56,14 +56,14 @@ def start(nodes: Update, edges: Sequence[PairEdges]) -> None:
     pairs, ends = _pairs(nodes), from_ends(nodes)
     same = ir.segment("sum", nodes.linear("same", bias=True)(nodes.own), _diagonal(nodes))
     nodes.add(ir.add(ends, same), "state")
-    for name, along, features, embedding in edges:
-        against = ir.runtime(apply(Attribute(along, "reversed")), along.type)
-        for way, graph in (("along", along), ("against", against)):
+    for name, graph, features, embedding in edges:
+        source, target = (ir.End(side)(graph) for side in ir.SIDES)
+        for way, first, second in (("along", source, target), ("against", target, source)):
             stem = f"{way}_{name}"
-            x = nodes.linear(stem, bias=True)(ir.at_end(nodes.own, graph, "source"))
+            x = nodes.linear(stem, bias=True)(ir.gather(nodes.own, first))
             x = ir.add(x, on_edges(nodes, features, f"{stem}_")) if features else x
             x = ir.like(x, apply("faded", x, embedding)) if embedding else x
-            owners = _segments(apply(Attribute(pairs, "along"), graph), x.shape[0], pairs)
+            owners = _segments(apply(Attribute(pairs, "of"), first, second), x.shape[0], pairs)
             nodes.add(ir.segment("sum", x, owners), "state")
 
 
@@ -74,7 +74,8 @@ def _layer(update: Update, dropout: Dropout) -> ir.Value:
     pairs = _pairs(update)
     update.scope.note("The sum over third elements is a matrix product, so no triple is stored.")
     cost = ir.Cost(ir.sizes_of(pairs.type, "NodePairs")[2] * ir.product(left.shape[1:]))
-    update.add_mapped("heard", ir.like(left, apply("through_thirds", left, right, pairs), cost))
+    common = ir.like(left, apply("through_thirds", left, right, pairs), cost)
+    update.add_mapped("heard", update.let("common", common))
     return update.finish(update.hidden(), dropout, keeps_all=True)
 
 

@@ -40,9 +40,7 @@ def max_neighbours(x: Tensor, graph: Graph) -> Tensor:
     return segment_max(gather(x, graph.source), graph.target)
 
 
-def _plus_edges(
-    sent: Tensor, edge: Tensor | None, edge_map: Callable[..., Tensor] | None
-) -> Tensor:
+def _plus_edges(sent: Tensor, edge: Tensor | None, edge_map: nn.Module | None) -> Tensor:
     """sent_e + t_e, where t_e is `edge` [E, ..., W], or `edge_map(edge)` [E, W], or 0."""
     if edge is None:
         return sent
@@ -58,7 +56,7 @@ def mlp_messages(
     activation: Callable[[Tensor], Tensor],
     aggregate: Callable[[Tensor, Segments], Tensor] = segment_sum,
     edge: Tensor | None = None,
-    edge_map: Callable[..., Tensor] | None = None,
+    edge_map: nn.Module | None = None,
 ) -> Tensor:
     """out_i = the `aggregate` over the edges j -> i of activation(source_j + t_e + target_i).
 
@@ -77,7 +75,7 @@ def attention_messages(
     score: Tensor,
     heads: int,
     edge: Tensor | None = None,
-    edge_map: Callable[..., Tensor] | None = None,
+    edge_map: nn.Module | None = None,
 ) -> Tensor:
     """GATv2: out_i = sum over the edges j -> i of softmax_j(s_e) (source_j + t_e), for each head.
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.runtime.dispatch import _is_traced, _read_size
-from gdldsl.runtime.graph.edges import Graph
+from gdldsl.runtime.dispatch import _read_size, tuned
 from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, gather, segment_sum
 
 # A sample of n elements takes n^2 states, and a layer n^3 products.
@@ -26,25 +25,17 @@ class NodePairs(NamedTuple):
     ranks: Tensor  # each element's place in its sample
     blocks: list[Tensor]
 
-    def along(self, graph: Graph) -> Segments:
-        """The pair (source, target) of each edge."""
-        rows = gather(self.diagonal.index - self.ranks, graph.source)
-        return Segments(rows + gather(self.ranks, graph.target), self.diagonal.total)
+    def of(self, first: Segments, second: Segments) -> Segments:
+        """The pair of each edge, from its two ends."""
+        rows = gather(self.diagonal.index - self.ranks, first) + gather(self.ranks, second)
+        return Segments(rows, self.diagonal.total)
 
 
-def _size_classes(field: str, sizes: Tensor, elements: int) -> list[tuple[Tensor, int]]:
-    """The samples and the side of each block. A trace gets one block, padded to the largest."""
+@tuned
+def _size_classes(sizes: Tensor, elements: int) -> list[tuple[Tensor, int]]:
+    """The samples and the side of each block: here one, which is padded to the largest."""
     everyone = torch.arange(sizes.shape[0], device=sizes.device)
-    if _is_traced():
-        return [(everyone, _read_size(torch.cat([sizes, sizes.new_ones(1)]).max()))]
-    if sizes.is_meta:  # it has no values, so any sample may be as large as is allowed
-        return [(everyone, min(elements, _MOST_PAIRED))]
-    sides = [elements] if len(sizes) <= 1 else sizes.unique().tolist()
-    if max(sides) > _MOST_PAIRED:
-        raise ValueError(
-            f"{field}: `order=2` takes samples of at most {_MOST_PAIRED} elements, got {max(sides)}"
-        )
-    return [(everyone[sizes == side] if len(sides) > 1 else everyone, side) for side in sides]
+    return [(everyone, _read_size(torch.cat([sizes, sizes.new_ones(1)]).max()))]
 
 
 def pairs_within(field: str, samples: Segments) -> NodePairs:
@@ -53,9 +44,11 @@ def pairs_within(field: str, samples: Segments) -> NodePairs:
     numbers = torch.arange(count, device=sizes.device)
     order, starts = (samples.index * count + numbers).argsort(), sizes.cumsum(0) - sizes
     ranks = torch.empty_like(order).scatter(0, order, numbers) - gather(starts, samples)
-    firsts, seconds, blocks, total = [], [], [], 0
-    corners, sides = torch.zeros_like(sizes), torch.zeros_like(sizes)
-    for members, side in _size_classes(field, sizes, count):
+    firsts, seconds, blocks = [], [], []
+    for members, side in _size_classes(sizes, count):
+        if isinstance(side, int) and not torch.compiler.is_compiling() and side > _MOST_PAIRED:
+            limit = f"takes samples of at most {_MOST_PAIRED} elements"
+            raise ValueError(f"{field}: `order=2` {limit}, got {side}")
         steps = torch.arange(side, device=sizes.device)
         blocks.append(steps < sizes[members, None])
         # Padding stands for one more element, which nothing reads.
@@ -63,13 +56,10 @@ def pairs_within(field: str, samples: Segments) -> NodePairs:
         nodes = torch.cat([order, order.new_full((1,), count)])[places]
         firsts.append(nodes[:, :, None].expand(-1, -1, side).flatten())
         seconds.append(nodes[:, None].expand(-1, side, -1).flatten())
-        earlier = torch.arange(members.shape[0], device=sizes.device)
-        corners = corners.scatter(0, members, total + earlier * side * side)
-        sides = sides.scatter(0, members, torch.zeros_like(members) + side)
-        total += firsts[-1].shape[0]
-    diagonal = gather(corners, samples) + ranks * (gather(sides, samples) + 1)
     first, second = (Segments(torch.cat(each), count + 1) for each in (firsts, seconds))
-    return NodePairs(first, second, Segments(diagonal, total), ranks, blocks)
+    rows = torch.arange(first.index.shape[0], device=sizes.device)
+    diagonal = segment_sum(rows * (first.index == second.index), first)[:-1]
+    return NodePairs(first, second, Segments(diagonal, rows.shape[0]), ranks, blocks)
 
 
 def from_ends(first: Tensor, second: Tensor, pairs: NodePairs) -> Tensor:
@@ -95,11 +85,9 @@ def through_thirds(left: Tensor, right: Tensor, pairs: NodePairs) -> Tensor:
     sum is divided by sqrt(1 + its mean square over the sample).
     """
     counts = [real.shape[0] * real.shape[1] ** 2 for real in pairs.blocks]
-    flat = (
-        x.flatten(1).split(counts) if len(counts) > 1 else [x.flatten(1)] for x in (left, right)
-    )
-    results = []
-    for real, *factors in zip(pairs.blocks, *flat, strict=True):
+    flat, results = (left.flatten(1), right.flatten(1)), []
+    parts = (x.split(counts) if len(counts) > 1 else [x] for x in flat)
+    for real, *factors in zip(pairs.blocks, *parts, strict=True):
         samples, side = real.shape
         mask = (real[:, None, :, None] & real[:, None, None]).to(left.dtype)
         size = real.sum(1).clamp(min=1).to(left.dtype).view(-1, 1, 1, 1)
