@@ -122,7 +122,7 @@ class Arguments:
                 steps = self.owners(rows, parent), self.owners(parent, owner)
                 return ir.runtime(apply("through", *steps), gives)
             sizes = self._sizes.get(rows), self.count(parent)
-            term = apply("set_owners", batch, self._given[batch], *sizes, DEVICE)
+            term = apply("set_owners", batch, self._given[batch], *sizes, LIKE)
             return ir.runtime(term, gives, checks=True)
 
         return self._once((rows, owner), f"{rows or 'sample'}_to_{owner or 'sample'}", found)

@@ -74,7 +74,7 @@ def count_samples(given: int | None, batches: dict[str, Tensor | None]) -> int:
 
 
 def set_owners(
-    field: str, batch: Tensor | None, rows: int | None, total: int, device: torch.device
+    field: str, batch: Tensor | None, rows: int | None, total: int, like: Tensor
 ) -> Segments:
     """The sample or parent, among `total`, of each element of a set with `rows` elements."""
     if batch is not None:
@@ -84,7 +84,7 @@ def set_owners(
         raise ValueError(f"{field} is required, since no input gives the size of this set")
     if total != 1 and rows > 0:
         raise ValueError(f"{field} is required to tell which of {total} each element belongs to")
-    return Segments(torch.zeros(rows, dtype=torch.int64, device=device), total)
+    return Segments(like.new_zeros(rows, dtype=torch.int64), total)
 
 
 def check_within_samples(field: str, graph: Graph, sources: Segments, targets: Segments) -> None:

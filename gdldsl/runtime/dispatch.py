@@ -13,13 +13,11 @@ _Formula = TypeVar("_Formula", bound=Callable[..., Any])
 
 def tuned(formula: _Formula) -> _Formula:
     """Where gdldsl is installed, its kernels compute `formula` faster, unless GDLC_KERNELS=0."""
-    if os.environ.get("GDLC_KERNELS") == "0":
-        return formula
     try:
-        kernels = import_module("gdldsl.kernels")
+        kernels = os.environ.get("GDLC_KERNELS") != "0" and import_module("gdldsl.kernels")
     except ImportError:
         return formula
-    return cast(_Formula, kernels.select(formula, version=1))
+    return cast(_Formula, kernels.select(formula, version=1)) if kernels else formula
 
 
 @tuned

@@ -55,7 +55,7 @@ def start(nodes: Update, edges: Sequence[PairEdges]) -> None:
     """A pair starts from its two ends, whether they are one, and the edges each way."""
     pairs, ends = _pairs(nodes), from_ends(nodes)
     same = ir.segment("sum", nodes.linear("same", bias=True)(nodes.own), _diagonal(nodes))
-    nodes.add(ir.add(ends, same), "state")
+    nodes.add(nodes.let("state", ir.add(ends, same)))
     for name, graph, features, embedding in edges:
         source, target = (ir.End(side)(graph) for side in ir.SIDES)
         for way, first, second in (("along", source, target), ("against", target, source)):

@@ -65,7 +65,7 @@ class Update:
     @property
     def total(self) -> ir.Value:
         assert self._total
-        return self._total
+        return self.let("total", self._total)
 
     def let(self, name: str, value: ir.Value) -> ir.Value:
         return self.scope.let(self.prefix + name, value)
@@ -88,7 +88,7 @@ class Update:
         )
 
     def add(self, term: ir.Value, name: str = "total") -> None:
-        self._total = self.let(name, ir.add(self._total, term) if self._total else term)
+        self._total = self.let(name, ir.add(self._total, term)) if self._total else term
 
     def add_mapped(self, name: str, x: ir.Value, source: Layout | None = None) -> None:
         self.add(self.linear(name, source)(x))
@@ -97,7 +97,8 @@ class Update:
         return ir.Activate(self.local.activation or default)(x)
 
     def hidden(self) -> ir.Value:
-        return self.activation(normalized(self.local.norm, self.total, self.layout))
+        assert self._total
+        return self.activation(normalized(self.local.norm, self._total, self.layout))
 
     def finish(self, hidden: ir.Value, dropout: Dropout, keeps_all: bool = False) -> ir.Value:
         has_out = self.local.message != "linear" or not self.wiring.senders(self.site)
