@@ -83,10 +83,10 @@ def test_one_file_of_the_package_has_all_private_names_of_torch():
     assert private_names(*(path.read_text() for path in paths)) <= {"_wide_inputs"}
 
 
-def test_examples_do_not_grow(examples):
+def test_examples_are_short(examples):
     lengths = {name: compiled.code.count("\n") for name, compiled in examples.items()}
-    assert statistics.median(lengths.values()) <= 570, lengths
-    assert max(lengths.values()) <= 1010, lengths
+    assert statistics.median(lengths.values()) <= 500, lengths
+    assert max(lengths.values()) <= 1000, lengths
 
 
 def test_examples_give_the_released_outputs_with_torch_alone(examples, tmp_path):
