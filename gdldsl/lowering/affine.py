@@ -204,7 +204,7 @@ class AffineStage(NetworkStage):
         return ir.moved(filter_(ir.moved(x, read, 1)), 1, written)
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> ir.Value:
-        values, bias, grids = [], self.affine.bias, self.group.grids
+        values, bias, grids, reach = [], self.affine.bias, self.group.grids, self.reach
         if self.group.continuous:
             terms = [term for term in terms if self._connects(term.piece.layout, target)]
         placed = positions.has_own_weights(self.scope, target) or (
@@ -216,11 +216,11 @@ class AffineStage(NetworkStage):
                 values.append(self._filtered(term, term.filter, target, gain))
                 continue
             has_bias = bias and term.is_own and not placed
-            options = {"placed": self.is_complete, "bias": has_bias}
-            layouts = term.piece.layout, target
-            x = linear(self.scope, term.name, *layouts, self.reach, gain, **options)(
-                term.piece.value
+            source, is_placed = term.piece.layout, self.is_complete
+            mapped = linear(
+                self.scope, term.name, source, target, reach, gain, placed=is_placed, bias=has_bias
             )
+            x = mapped(term.piece.value)
             values.append(ir.into_targets("sum", x, term.into) if term.into else x)
             bias = bias and not has_bias
         if bias:

@@ -28,7 +28,7 @@ def _update(value: Value, uses: Uses) -> Found | None:
         return None
     (state, change), kept = value.operands, 1.0
     if isinstance(state.op, ir.Scale):
-        (state,), kept = state.operands, state.op.factor
+        kept, (state,) = state.op.factor, state.operands
     out = _dense(change, uses, bias=True)
     match hidden := change.operands[0] if out else change:
         case Value(ir.Activate(activation), (Value(ir.Norm(centres=True), (total,)) as norm,)):

@@ -24,7 +24,7 @@ def check_pairs_are_hidden(judged: Subset) -> list[str]:
     for output, edges in _candidates(judged.dataset.blueprint):
         found = [_lookup(part, output, edges) for part in selected_parts(judged)]
         values, listed = (np.concatenate(each, -1) for each in zip(*found, strict=True))
-        shown, present = max(_given_away(values, each) for each in (*listed, listed.any(0)))
+        shown, present = max(_given_away(values, each) for each in (*listed, listed[0] | listed[1]))
         if shown >= COVERAGE * present:
             raise error(
                 Code.DATA_SPLIT,

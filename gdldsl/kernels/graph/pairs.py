@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_traced
+from gdldsl.kernels.dispatch import Formula
 from gdldsl.runtime.graph.pairs import _MOST_PAIRED
+from gdldsl.torch_internals import is_traced
 
 Classes = list[tuple[Tensor, int]]
 

@@ -71,7 +71,7 @@ class Displacements:
         step = point._replace(name=f"{point.name}_step", value=ir.subtract(point.value, origin))
         return self.operands.standardized(step, self._channels(point, space), centre=False)
 
-    def _central(self, rows: str | None, space: str) -> Piece | None:
+    def _central(self, rows: str, space: str) -> Piece | None:
         """One point for each of `rows`: the first that they have, averaged over its axes."""
         for site in self.wiring.on_rows(rows):
             if points := self._points(site, space):
