@@ -164,7 +164,7 @@ def test_classes_that_are_one_graph_each_are_split_by_rows_and_say_so():
       output y: category(4) = pool(local(within=along(links), order=2, width=4), over=nodes)
     }"""
     status, printed = command(spec, "--data data.npz --epochs 1")
-    assert status == 0 and "only 4," in printed and "test, on inputs that training saw" in printed
+    assert status == 0 and "only 4 of" in printed and "test, on inputs that training saw" in printed
 
 
 def test_one_input_that_most_rows_share_stays_in_training():

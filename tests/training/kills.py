@@ -36,7 +36,8 @@ def after(calls):
 if __name__ == "__main__":
     folder, draw = Path(sys.argv[1]), random.Random(0)
     train(folder / "unbroken")
-    moments = [after(6), *(after(draw.randrange(15, 35)) for _ in range(8))]
+    moments = [after(6), after(20), after(45)]  # the first checkpoint takes about 35 calls
+    moments += [after(draw.randrange(25, 45)) for _ in range(6)]
     moments.append(lambda event, path: event == "os.rename" and "metrics.json" in path)
     for moment in moments:
         if not (child := os.fork()):

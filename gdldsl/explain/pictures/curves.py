@@ -39,8 +39,8 @@ def radial(path: str, interaction: Any, surroundings: Any, dimensions: int) -> P
     lengths, ends = torch.linspace(0, surroundings.scale, PLACES), torch.arange(PLACES)
     steps = lengths[:, None] * torch.eye(dimensions)[0]
     graph = Graph(torch.stack([ends, ends]), PLACES, PLACES)
-    rays = surroundings(Neighbourhood(graph, steps, torch.ones(PLACES, 1), 1))
-    curves = interaction.radial(rays.lengths) @ interaction.weight[:, :LINES]
+    edges = surroundings(Neighbourhood(graph, steps, torch.ones(PLACES, 1), 1))
+    curves = interaction.radial(edges.lengths) @ interaction.weight[:, :LINES]
     caption = "How the first few channels weigh a neighbour by its distance, before it fades out."
     ticks = [f"{value:.3g}" for value in lengths[:: PLACES // 4].tolist()]
     return chart(f"Radial filters of `{path}`", caption, ticks, "distance", curves)
