@@ -104,17 +104,20 @@ def row(name: str, steps: dict[str, Step], repeats: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="of an earlier release")
-    parser.add_argument("--only", default="", help="the rows whose names have this in them")
+    parser.add_argument("--only", nargs="+", default=[""], help="the rows with one of these words")
+    parser.add_argument("--longer", type=positive, default=1, help="so many times the steps")
     parser.add_argument("--compile", action="store_true", help="also forces under torch.compile")
     parser.add_argument("--proteins", type=Path, help="the TU folder PROTEINS, for whole runs")
     parser.add_argument("--epochs", type=positive, default=100, help="of those runs")
     args, rows = parser.parse_args(), []
     print(machine(CPU), flush=True)
     torch.manual_seed(0)
-    for work in (work for work in workloads(args.compile) if args.only in work.name):
+    for work in workloads(args.compile):
+        if not any(words in work.name for words in args.only):
+            continue
         steps = {name: work.step(model) for name, model in models_of(work, args.checkout).items()}
         interleaved_seconds(steps, 2, CPU)
-        rows.append(row(work.name, steps, work.repeats))
+        rows.append(row(work.name, steps, args.longer * work.repeats))
     if args.proteins:
         with tempfile.TemporaryDirectory() as folder:
             command = "train", "specs/proteins.gdl", "--data", args.proteins.resolve()
