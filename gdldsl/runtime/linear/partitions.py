@@ -26,6 +26,9 @@ class _Pattern:
         firsts = [writes.index(letter) for letter in writes]
         self.diagonals, self.sizes = [(i, j) for j, i in enumerate(firsts) if i != j], sizes
         self.shape = [size if i in map(writes.index, kept) else 1 for i, size in enumerate(sizes)]
+        # On four indices, thousands of patterns have some dozens of ways to pool and to place.
+        self.pooling = self.equation, len(self.averaged)
+        self.placing = tuple(firsts), tuple(map(writes.index, kept))
 
     def pooled(self, x: Tensor) -> Tensor:
         x = torch.einsum(self.equation, x) if self.equation else x
@@ -49,15 +52,20 @@ class FreeTying(AxisTying):
         self.terms = len(self.patterns)
 
     def _summed(self, terms: list[Tensor]) -> Tensor:
+        alike: dict[object, tuple[_Pattern, Tensor]] = {}
+        for p, y in zip(self.patterns, terms, strict=True):
+            alike[p.placing] = p, y + alike[p.placing][1] if p.placing in alike else y
         # The patterns that pool most come last, and are added while they are still small.
-        *others, last = [p.placed(y) for p, y in zip(self.patterns, terms, strict=True)]
+        *others, last = [p.placed(y) for p, y in alike.values()]
         total = sum(reversed(others), last)
         return total.expand(*total.shape[: -1 - len(self.free)], *self.free, -1)
 
     def mapped(self, x: Tensor, matrix: Tensor, product: Callable[..., Tensor]) -> Tensor:
         def summed(z: Tensor, matrices: Tensor) -> Tensor:
             pairs = zip(self.patterns, matrices.chunk(self.terms), strict=True)
-            return self._summed([product(pattern.pooled(z), each) for pattern, each in pairs])
+            ways = {pattern.pooling: pattern for pattern in self.patterns}
+            pooled = {way: pattern.pooled(z) for way, pattern in ways.items()}
+            return self._summed([product(pooled[p.pooling], each) for p, each in pairs])
 
         return super().mapped(x, matrix, summed)
 
