@@ -1,6 +1,5 @@
 """A generated model's caches and tuned kernels, with faults planted in them."""
 
-
 import pytest
 import torch
 from torch import nn
