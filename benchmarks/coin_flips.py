@@ -19,10 +19,12 @@ def main() -> None:
     parser.add_argument("--originals", type=positive, default=200)
     parser.add_argument("--copies", type=positive, default=4)
     parser.add_argument("--epochs", type=positive, default=40)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--seed", type=int, default=0, help="of the data")
     args = parser.parse_args()
     table = []
-    for name, kind in KINDS.items():
-        random = np.random.default_rng(0)
+    for name in args.kinds:
+        kind, random = KINDS[name], np.random.default_rng(args.seed)
         samples, _, labels = with_copies(kind, args.originals, args.copies, random)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "data").mkdir()

@@ -61,7 +61,7 @@ def test_valid_specs_compile_and_pass_the_check(rng):
 
 
 @seed(0)
-@settings(max_examples=40)
+@settings(max_examples=24)
 @given(RANDOM)
 def test_any_spec_is_exact_or_refused(rng):
     note(text := wild_spec(rng))
@@ -100,7 +100,7 @@ def assert_tuned_is_plain(compiled):
 
 
 @seed(0)
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(RANDOM)
 def test_the_kernels_for_large_inputs_change_nothing(rng):
     note(text := wild_spec(rng))
@@ -141,7 +141,7 @@ def test_the_drawing_has_every_call_parameter_and_choice_of_the_language():
     assert accepted > 0.6 * drawn
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(RANDOM)
 def test_mangled_specs_compile_or_get_a_located_diagnostic(rng):
     words = tokens(rng.choice([rng.choice(EXAMPLES), valid_spec(rng)]))

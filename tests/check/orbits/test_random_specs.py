@@ -47,7 +47,7 @@ def with_images(blueprint, count):
 
 @pytest.mark.parametrize("seed", range(1, 5))
 @pytest.mark.parametrize(
-    "parts", [FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS], ids=["finite", "grid", "flowing"]
+    "parts", [FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS], ids=["finite", "grid", "continuous"]
 )
 def test_images_share_an_orbit_and_raise_no_alarm(parts, seed):
     torch.manual_seed(seed)
