@@ -4,6 +4,7 @@
 meaning in the format, such as the order of named columns. Samples keep their order.
 """
 
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -113,7 +114,11 @@ def save_nodes(samples, labels, folder, random):
     """One graph, in which each sample is a component."""
     ids = np.array([f"n{number}" for number in random.permutation(7 * len(samples))])
     x, edges = np.concatenate([x for _, x in samples]), ids[all_edges(samples, random)]
-    words = np.array(["no", "yes"])[np.repeat(labels, 7)]
+    # Each node has a flip of its own, or its neighbours' labels would tell it.
+    flips = [
+        np.random.default_rng(zlib.crc32(own.tobytes())).integers(2, size=7) for _, own in samples
+    ]
+    words = np.array(["no", "yes"])[np.repeat(labels, 7) ^ np.concatenate(flips)]
     table(folder / "nodes.csv", {"id": ids, "x": x, "y": words}, random)
     table(folder / "edges.csv", {"source": edges[:, 0], "target": edges[:, 1]}, random)
     return folder
