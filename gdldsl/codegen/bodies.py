@@ -89,10 +89,8 @@ class Body:
     def _last_reads(self) -> dict[Value, int]:
         """The place of the last statement that reads each variable. The `return` is the last."""
         held = {x for each in self.statements for target in each.targets for x in target}
-        found, readers = (
-            {},
-            [*(each.value.operands for each in self.statements), self.function.results],
-        )
+        readers = [*(each.value.operands for each in self.statements), self.function.results]
+        found = {}
         for at, operands in enumerate(readers):
             stack = list(operands)
             while stack:

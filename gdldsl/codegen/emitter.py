@@ -20,7 +20,6 @@ from gdldsl.ir.terms import Infix, Keyed, Lookup, Name, Repeated, Term, apply, l
 from gdldsl.runtime.layouts import Layout
 
 METHOD = 2 * INDENT
-DERIVATIVES = "_derivatives"
 
 
 class Class(NamedTuple):
@@ -153,7 +152,7 @@ class _Emitter:
         yield from _signature("forward", parameters, returns)
         indent = METHOD
         if is_model and module.takes_derivatives:
-            yield f"{indent}with {self.expressions.name('Derivatives')}() as {DERIVATIVES}:"
+            yield f"{indent}with {self.expressions.name('Derivatives')}() as {ir.DERIVATIVES.text}:"
             indent += INDENT
         yield from body.lines(indent, module.opening)
         results = body.results()

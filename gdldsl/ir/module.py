@@ -8,10 +8,13 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.diagnostics import Refusal
 from gdldsl.ir.structure import Parameter
-from gdldsl.ir.terms import Term
+from gdldsl.ir.terms import Name, Term
 from gdldsl.ir.types import Type
 from gdldsl.ir.values import Function, Member, Value
 from gdldsl.runtime.layouts import Index, Layout
+
+# What a model that `takes_derivatives` holds them in, within its `forward`.
+DERIVATIVES = Name("_derivatives")
 
 
 class Content(NamedTuple):

@@ -17,7 +17,6 @@ from gdldsl.lowering.boundary import Rearrangement, at_any_size, classes_of, sid
 
 LIKE = Name("self._like")  # an empty buffer, which has the model's dtype and device
 DTYPE, DEVICE = Attribute(LIKE, "dtype"), Attribute(LIKE, "device")
-DERIVATIVES = Name("_derivatives")
 
 
 class Arguments:
@@ -69,7 +68,7 @@ class Arguments:
         if key not in self.module.values:
             x = self.rearranged(self._given[name], self.way_in(self.inputs[name]))
             if name in self._tracked:
-                x = ir.runtime(apply(Attribute(DERIVATIVES, "tracked"), x), x.type, 0)
+                x = ir.runtime(apply(Attribute(ir.DERIVATIVES, "tracked"), x), x.type, 0)
             self.module.values[key] = self._open(name, x)
         return self.module.values[key]
 

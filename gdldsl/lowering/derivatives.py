@@ -8,7 +8,7 @@ from gdldsl.blueprint.field_types import Pseudoscalar
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Attribute, apply
-from gdldsl.lowering.arguments import DERIVATIVES, DTYPE
+from gdldsl.lowering.arguments import DTYPE
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import fixed_map
 from gdldsl.lowering.scope import Scope
@@ -58,7 +58,7 @@ def _taken(
     scope: Scope, operation: Derivative, method: str, values: list[ir.Value], *more: ir.Value
 ) -> ir.Value:
     """It has the shape of the last of `values`."""
-    found = apply(Attribute(DERIVATIVES, method), *values, *more)
+    found = apply(Attribute(ir.DERIVATIVES, method), *values, *more)
     # An input may be float64 for its origin's sake, and a derivative has none.
     result = ir.like(values[-1], apply(Attribute(found, "to"), DTYPE))
     # One pass back finds all derivatives of a scalar, and the first of them pays for it.

@@ -7,7 +7,6 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output
 from gdldsl.blueprint.offsets import check_offsets, offset_kinds
 from gdldsl.ir.terms import Attribute, Infix, Term, apply, listed
-from gdldsl.lowering.arguments import DERIVATIVES
 from gdldsl.lowering.boundary import classes_of
 from gdldsl.lowering.scope import Scope
 
@@ -27,7 +26,7 @@ def returned(scope: Scope, output: Output) -> ir.Value:
         y = ir.like(y, apply("mask_logits", y, mask, classes))
     y = arguments.rearranged(_with_offsets(scope, output, y), arguments.way_in(output).inverse())
     if program.module.takes_derivatives:
-        return ir.like(y, apply(Attribute(DERIVATIVES, "result"), y), 0)
+        return ir.like(y, apply(Attribute(ir.DERIVATIVES, "result"), y), 0)
     return y
 
 
