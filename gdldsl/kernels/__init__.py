@@ -66,8 +66,14 @@ KERNELS = {
 }
 
 
-def select(formula: Function, version: int) -> Function:
-    """What a module runs for its `formula`, which it took from the runtime of that `version`."""
+def select(formula: Function, version: int, is_rowwise: bool = False) -> Function:
+    """What a module runs for its `formula`, which it took from the runtime of that `version`.
+
+    One that `is_rowwise` is a method of the model's own classes, whose names the spec chooses. So
+    it is never looked up by name.
+    """
+    if is_rowwise:
+        return formula
     # The kernels are built from the runtime's own definitions, so those stay plain.
     is_copy = not formula.__module__.startswith("gdldsl.runtime.")
     return with_kernel(formula) if is_copy and version == VERSION else formula

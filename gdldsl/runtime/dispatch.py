@@ -11,13 +11,18 @@ from torch import Tensor
 _Formula = TypeVar("_Formula", bound=Callable[..., Any])
 
 
-def tuned(formula: _Formula) -> _Formula:
+def tuned(formula: _Formula, **facts: bool) -> _Formula:
     """Where gdldsl is installed, its kernels compute `formula` faster, unless GDLC_KERNELS=0."""
     try:
         kernels = os.environ.get("GDLC_KERNELS") != "0" and import_module("gdldsl.kernels")
     except ImportError:
         return formula
-    return cast(_Formula, kernels.select(formula, version=1)) if kernels else formula
+    return cast(_Formula, kernels.select(formula, version=1, **facts)) if kernels else formula
+
+
+def rowwise(method: _Formula) -> _Formula:
+    """Each row of its results is from that row of its arguments alone, so it can be one kernel."""
+    return tuned(method, is_rowwise=True)
 
 
 @tuned
