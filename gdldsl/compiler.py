@@ -9,7 +9,7 @@ from gdldsl.analysis import Analysed, analyse, rebind, unread_operands
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.codegen import emit
 from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
-from gdldsl.lowering import lower
+from gdldsl.lowering import lower, with_widths
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
 from gdldsl.passes import optimized
@@ -63,6 +63,7 @@ def _compile(
     analysed = analyse(parse(source), settings)
     blueprint = rebind(analysed.blueprint, bindings)
     try:
+        blueprint = with_widths(blueprint)
         program = Program(blueprint)
         module = optimized(lower_program(program))
     except Refusal as refusal:

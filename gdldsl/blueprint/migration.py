@@ -19,3 +19,10 @@ def from_version_1(blueprint: "Blueprint") -> "Blueprint":
             pool = stage.operation.model_copy(update={"offsets": first})
             stages[stage.name] = stage.model_copy(update={"operation": pool})
     return blueprint.model_copy(update={"stages": tuple(stages.values())})
+
+
+def with_usual_widths(blueprint: "Blueprint") -> "Blueprint":
+    """One that has no `widths` at all was written before any stage was narrowed for its cost."""
+    if "widths" in blueprint.model_fields_set:
+        return blueprint
+    return blueprint.model_copy(update={"widths": {}})

@@ -10,9 +10,9 @@ from gdldsl.blueprint.base import Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
-from gdldsl.blueprint.migration import from_version_1
+from gdldsl.blueprint.migration import from_version_1, with_usual_widths
 from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
-from gdldsl.blueprint.networks import External, Linear, Local, Readout, Wired
+from gdldsl.blueprint.networks import External, Linear, Local, Readout, Width, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
@@ -80,8 +80,22 @@ class Stage(Node):
         return [part for part in self.parts if part.site in self.built]
 
 
+class ChosenWidth(Node):
+    """What the compiler took in place of the `usual` width, for a stage that gives none."""
+
+    width: Width
+    usual: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"width {self.width} in place of {self.usual}, since {self.reason}"
+
+
 class Blueprint(Node):
-    """Stages stand in an order in which they can run."""
+    """Stages stand in an order in which they can run.
+
+    `widths` has the stages that were narrowed for their cost. It is None until they are chosen.
+    """
 
     version: Literal[2] = 2
     name: Name
@@ -92,6 +106,7 @@ class Blueprint(Node):
     outputs: tuple[Output, ...]
     data: dict[Name, DataSource]
     train: TrainOptions
+    widths: dict[Name, ChosenWidth] | None = None
 
     @property
     def lookup(self) -> Domains:
@@ -145,6 +160,12 @@ class Blueprint(Node):
         found = (each.paired_sets(context) for each in operations if isinstance(each, Local))
         return list(dict.fromkeys(name for names in found for name in names))
 
+    def width(self, stage: Stage) -> int | None:
+        """The one that a network gives, or that was chosen for it. None is the usual one."""
+        assert isinstance(stage.operation, Wired | External)
+        chosen = (self.widths or {}).get(stage.name)
+        return stage.operation.width or (chosen.width if chosen else None)
+
     def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
         """The same model with these shapes for its grids."""
         grids = {
@@ -175,5 +196,6 @@ class Blueprint(Node):
                 f"the blueprint has format {version}, and this gdlc reads up to {FORMAT_VERSION}"
             )
         if version == 1:
-            return from_version_1(cls.model_validate_json(json.dumps(document | {"version": 2})))
-        return cls.model_validate_json(text)
+            text = json.dumps(document | {"version": 2})
+        blueprint = with_usual_widths(cls.model_validate_json(text))
+        return from_version_1(blueprint) if version == 1 else blueprint

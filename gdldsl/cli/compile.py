@@ -85,5 +85,7 @@ def _compile(
         verdict = "\n  ".join([report.summary(), *reasons])
     for path, text, kind in files:
         writer.write(path, text.encode(), kind)
-    typer.echo(f"wrote {module}\n  symmetry: {compiled.group}\n  {verdict}")
+    narrowed = (f"`{name}`: {each}" for name, each in (compiled.blueprint.widths or {}).items())
+    lines = f"wrote {module}", f"symmetry: {compiled.group}", *narrowed, verdict
+    typer.echo("\n  ".join(lines))
     return 0

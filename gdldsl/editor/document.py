@@ -9,6 +9,7 @@ from gdldsl.analysis import Analysed, analyse, unread_operands
 from gdldsl.diagnostics import Diagnostic, GdlError, Refusal
 from gdldsl.editor.formatter import BYTE_ORDER_MARK, plain_lines
 from gdldsl.editor.outline import Outline, Statement
+from gdldsl.lowering import with_widths
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
 from gdldsl.syntax.parser import parse
@@ -58,7 +59,7 @@ class Document:
             return Derived(self.early_diagnostics)
         analysed, program = self.analysed, None
         try:
-            program = Program(analysed.blueprint)
+            program = Program(with_widths(analysed.blueprint))
             module = lower_program(program)
         except Refusal as refusal:
             return Derived(analysed.warnings + analysed.diagnostics([refusal]), program)

@@ -152,7 +152,7 @@ class AffineStage(NetworkStage):
                 results.append(self.projected(part, sums, centre=self.affine.bias))
             else:
                 reads_rows = not all(term.is_own for term in terms)
-                layout = self.hidden_layout(part.site, self.affine.width, reads_rows)
+                layout = self.hidden_layout(part.site, self.width, reads_rows)
                 results.append(self._learned(terms, part, layout))
         return results
 

@@ -5,7 +5,7 @@ from gdldsl.algebra.naming import describe
 from gdldsl.blueprint import names
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.model import Blueprint, Stage
+from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, External, Local
 from gdldsl.blueprint.parts import Part
 from gdldsl.blueprint.scales import Anchor, Transport
@@ -25,11 +25,6 @@ from gdldsl.lowering.scope import Scope
 from gdldsl.lowering.sums import combined
 from gdldsl.lowering.transport import TransportStage, anchored
 from gdldsl.lowering.unused import unused_ports
-
-
-def lower(blueprint: Blueprint) -> ir.Module:
-    """Raises a Refusal that is about a stage or an output."""
-    return lower_program(Program(blueprint))
 
 
 def lower_program(program: Program) -> ir.Module:
@@ -86,6 +81,8 @@ def _called(model: Scope, stage: Stage) -> list[Result]:
     program, operation = model.program, stage.operation
     if stage.projects_to:
         check_projection(program, stage)
+    if chosen := (program.blueprint.widths or {}).get(stage.name):
+        program.module.note("lower", stage.name, f"It has {chosen}.")
     summary = descriptions.stage_summary(stage)
     function = ir.Function(f"{class_stem(stage.name)}Stage", summary, stage.name)
     ports = operation.reads(program.context, stage.built_parts)

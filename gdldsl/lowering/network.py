@@ -44,6 +44,10 @@ class NetworkStage:
         self.reach: Reach = ITSELF
         self.sites = [working_site(part) for part in self.parts]
 
+    @property
+    def width(self) -> int | None:
+        return self.program.blueprint.width(self.stage)
+
     @functools.cached_property
     def is_added(self) -> bool:
         """Whether its features are added to another stage's, and so need the same layout."""

@@ -16,9 +16,15 @@ from gdldsl.runtime.layouts import Index, Layout
 
 
 class Program:
-    def __init__(self, blueprint: Blueprint) -> None:
+    """One that `is_trial` only serves to read costs, and so may have any number of weights."""
+
+    def __init__(
+        self, blueprint: Blueprint, group: Group | None = None, *, is_trial: bool = False
+    ) -> None:
+        assert blueprint.widths is not None
+        self.is_trial = is_trial
         self.blueprint, self.context = blueprint, blueprint.context()
-        self.domains, self.group = blueprint.lookup, Group(blueprint)
+        self.domains, self.group = blueprint.lookup, group or Group(blueprint)
         self.module = ir.Module(blueprint.name, ir.Function(blueprint.name, ""))
         self.ignored = defaultdict[str, set[Port]](set)  # what each stage takes and does not use
         self.weights = 0
@@ -57,7 +63,7 @@ class Program:
 
     def spend(self, weights: int) -> None:
         self.weights += weights
-        if self.weights > limits.PARAMETERS:
+        if self.weights > limits.PARAMETERS and not self.is_trial:
             message = f"a model has at most {limits.PARAMETERS:,} weights, counted before sharing"
             raise Refusal(Code.LIMIT, message, "lower `width` or `depth`")
 

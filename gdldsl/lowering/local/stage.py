@@ -53,7 +53,7 @@ class LocalStage(NetworkStage):
     def result_layout(self, site: Site) -> Layout:
         """That of its learned features, which is also the state's unless the stage averages."""
         reads_rows = bool(self.wiring.sending_sets(site) or self.wiring.ends(site))
-        return self.hidden_layout(site, self.local.width, reads_rows)
+        return self.hidden_layout(site, self.width, reads_rows)
 
     def targets(self, part: Part) -> list[Layout]:
         return self.heads(part) if self.stage.projects_to else [self.result_layout(part.site)]
@@ -143,7 +143,7 @@ class LocalStage(NetworkStage):
                 states.append(Layout((), 1, (self.group.components(name), self.group.phases(name))))
         averaging = Averaging(self.scope, [*read, *states, *targets])
         if averaging.order > 1:
-            self.averaging, width = averaging, hidden.channels(self.local.width, ())
+            self.averaging, width = averaging, hidden.channels(self.width, ())
             self.reach = self.reach._replace(frames=averaging.elements)
             self.layouts = {
                 site: Layout(tuple(map(unmoved, layout.axes)), width)

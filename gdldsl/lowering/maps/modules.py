@@ -90,7 +90,7 @@ class Tied:
         source, target, across = self.source, self.target, (*self.across, *self.graphs)
         sharing = Sharing(source, target, across, self.shared)
         taps, places = (window.taps, math.prod(window.placed)) if window else (1, 1)
-        entries, patterns = _matrix_entries(sharing, taps * places), equality_patterns(sharing)
+        entries, patterns = matrix_entries(sharing, taps * places), equality_patterns(sharing)
         self.scope.program.spend(entries * len(patterns))
         graphs = {axis: pairs_constant(axis, pairs) for axis, pairs in self.graphs.items()}
         name, arguments, solve = tied_layer(sharing, graphs, window, bias)
@@ -137,7 +137,7 @@ def check_block(source: Layout, target: Layout, kernels: int) -> int:
     return dense
 
 
-def _matrix_entries(sharing: Sharing, taps: int) -> int:
+def matrix_entries(sharing: Sharing, taps: int) -> int:
     """Those of one pattern. Refuses a map that the solver would take long over."""
     source, target = sharing.reads.layout, sharing.writes.layout
     free = Counter(source.indices[i] for i in sharing.reads.free)

@@ -68,7 +68,8 @@ def twin_of(
         message = "this spec has no symmetry to take away"
         raise error(Code.ARGUMENT, message, spec, "declare one with a `symmetry` line")
     try:
-        twin = analyse(model, settings).blueprint
+        # Widths chosen anew for the twin's own cost would be a second difference.
+        twin = analyse(model, settings).blueprint.model_copy(update={"widths": blueprint.widths})
         return Twin(twin, model_of(twin), tuple(notes), places)
     except (GdlError, Refusal) as failure:
         cause = failure.diagnostics[0] if isinstance(failure, GdlError) else failure

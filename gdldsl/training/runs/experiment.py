@@ -20,7 +20,12 @@ from gdldsl.data.splits.split_rows import split_rows
 from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.loop import Trainer
-from gdldsl.training.runs.folder import RunFolder, began_in_format_1, check_run_folder
+from gdldsl.training.runs.folder import (
+    RunFolder,
+    began_in_format_1,
+    check_run_folder,
+    stored_blueprint,
+)
 from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
 from gdldsl.training.runs.recipe import Recipe
 from gdldsl.training.runs.run import Reading
@@ -88,12 +93,16 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
     signals, may_hold_run = StopSignals(), job.resume or job.overwrite
     with signals.handled(), torch.random.fork_rng([]), torch.enable_grad(), ExitStack() as held:
         held.enter_context(team.arithmetic())
-        as_format_1, finished, resumed = False, None, None
+        as_format_1, stored, finished, resumed = False, None, None, None
         with team.together():
             if team.is_main:
                 check_run_folder(job.out, may_hold_run)
                 as_format_1 = job.resume and began_in_format_1(job.out)
-        as_format_1 = team.broadcast(as_format_1)
+                if job.resume and (blueprint := stored_blueprint(job.out)):
+                    stored = blueprint.to_json()
+        as_format_1, stored = team.broadcast((as_format_1, stored))
+        if stored:
+            program = program.with_widths_of(Blueprint.from_json(stored))
         with team.together():
             folds, rows = _folds(program.blueprint, job, team, held, as_format_1)
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)

@@ -52,6 +52,20 @@ def began_in_format_1(folder: Path) -> bool:
     return bool(manifest and 1 in (manifest["version"], manifest.get("began_in")))
 
 
+def stored_blueprint(folder: Path) -> Blueprint | None:
+    """That of the run that `--resume` would go on with."""
+    if (manifest := read_manifest(folder)) and (folder / run.CHECKPOINT).exists():
+        state = run.read_checkpoint(folder)
+        with run.reading(folder / run.CHECKPOINT):
+            return Blueprint.from_json(state["blueprint"])
+    if not is_finished(manifest):
+        return None
+    assert manifest
+    run.check_version(folder, manifest["version"])
+    with run.reading(folder / run.BLUEPRINT) as path:
+        return Blueprint.from_json(path.read_text(encoding="utf-8"))
+
+
 class RunFolder:
     """While training, the checkpoint holds everything. It goes once all other files are in place.
 

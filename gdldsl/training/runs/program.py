@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
@@ -30,6 +30,15 @@ class ModelSource:
     def of(cls, blueprint: Blueprint) -> "ModelSource":
         """Today's module for a stored blueprint, which holds names and numbers, and no code."""
         return cls("", blueprint, emit(optimized(lower(blueprint))))
+
+    def with_widths_of(self, stored: Blueprint) -> "ModelSource":
+        """A run of the same stages goes on with the widths that were chosen when it began."""
+        same = {"train": stored.train, "data": stored.data, "widths": stored.widths}
+        is_same = self.blueprint.model_copy(update=same).to_json() == stored.to_json()
+        if not is_same or self.blueprint.widths == stored.widths:
+            return self
+        blueprint = self.blueprint.model_copy(update={"widths": stored.widths})
+        return replace(self.of(blueprint), text=self.text)
 
     def build(self, blocks: Blocks | None = None) -> nn.Module:
         """A new model, with copies of the `blocks`."""
