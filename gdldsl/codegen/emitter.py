@@ -39,9 +39,8 @@ class _Emitter:
     def __init__(self, module: ir.Module) -> None:
         public = {module.name, *module.arguments, *module.outputs, *module.blocks}
         renamed = {name: f"_{name}" for name in public if linker.is_taken(name)}
-        hints = {
-            x.hint for each in module.model.functions() for x in (*each.parameters, *each.body)
-        }
+        functions = (each for f in module.model.functions() for each in f.with_methods())
+        hints = {x.hint for each in functions for x in (*each.parameters, *each.body)}
         self.module, self.namer = module, ir.Namer([*public, *hints], linker.is_taken)
         self.expressions = Expressions(module.listed, self.namer, renamed)
         self.classes: list[Class] = []
@@ -102,7 +101,8 @@ class _Emitter:
             _docstring(function.summary, self.module.details if is_model else ()),
             list(self._block_sizes()) if is_model else [],
             list(self._constructor(function, settings)) if function.members else [],
-            list(self._forward(function, is_model, has_settings=settings is not None)),
+            list(self._method("forward", function, has_settings=bool(settings))),
+            *(list(self._method(m.hint, m, bool(settings))) for m in function.with_methods()[1:]),
         ]
         return [section for section in sections if section]
 
@@ -139,8 +139,9 @@ class _Emitter:
         each = listed(one) if member.count == 1 else Repeated(one, member.count)
         return apply("nn.ModuleList", each) if member.count else one
 
-    def _forward(self, function: ir.Function, is_model: bool, has_settings: bool) -> Iterator[str]:
-        module, has_outputs = self.module, is_model and len(function.results) > 1
+    def _method(self, name: str, function: ir.Function, has_settings: bool) -> Iterator[str]:
+        module, is_model = self.module, function is self.module.model
+        has_outputs = is_model and len(function.results) > 1
         body = Body(function, self.expressions, self.expressions.renamed.values(), fixed=is_model)
         if has_settings:
             body.terms |= {x: code("self._shape") for x in body.terms if fixed_shape(x)}
@@ -149,7 +150,9 @@ class _Emitter:
         optional = [at for at, each in enumerate(module.arguments.values()) if each.optional]
         if is_model and optional:
             parameters.insert(optional[0], code("*"))
-        yield from _signature("forward", parameters, returns)
+        if function.is_rowwise:
+            yield f"{INDENT}@{self.expressions.name('rowwise')}"
+        yield from _signature(name, parameters, returns)
         indent = METHOD
         if is_model and module.takes_derivatives:
             yield f"{indent}with {self.expressions.name('Derivatives')}() as {ir.DERIVATIVES.text}:"

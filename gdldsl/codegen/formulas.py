@@ -116,13 +116,8 @@ def _fused(op: ir.Op, *xs: Value) -> Term:
             return apply(f"{by}_neighbours", *xs)
         case ir.Messages():
             return _messages(op, *xs)
-        case ir.AddLinear(member):
-            return apply("plus_mapped", xs[0], member, xs[1])
         case ir.AddScaled(factor):
             return apply("torch.add", *xs, alpha=factor)
-        case ir.Update(maps, activation, out, kept):
-            given = listed(*zip(maps, xs, strict=True)), ACTIVATIONS[activation]
-            return apply("residual_update", *given, out=out, kept=None if kept == 1 else kept)
         case ir.ConvolveTogether(members):
             return apply("convolve_together", members, xs[:-1], xs[-1])
     return NotImplemented

@@ -22,7 +22,7 @@ def settings_of(layer: ir.Function) -> Settings | None:
     """None unless it has one layout throughout, and at most one fixed grid."""
     built = leaves(tuple(member.constructor for member in layer.members))
     layouts = {term for term in built if isinstance(term, Layout)}
-    shapes = {term for value in layer.values() if (term := fixed_shape(value))}
+    shapes = {term for value in layer.all_values() if (term := fixed_shape(value))}
     return Settings(*layouts, *shapes) if len(layouts) == 1 and len(shapes) <= 1 else None
 
 

@@ -53,7 +53,7 @@ def _applied_maps(built: Built, stage: Stage) -> Iterator[tuple[str, ir.Applied]
     found: dict[ir.Function, dict[ir.Member, ir.Applied]] = {}
     for path, function, member in built.members[stage.name]:
         if function not in found:
-            found[function] = {each.member: each for v in function.values() for each in v.maps}
+            found[function] = {each.member: each for v in function.all_values() for each in v.maps}
         if member in found[function]:
             yield path, found[function][member]
 

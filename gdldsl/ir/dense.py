@@ -3,13 +3,13 @@
 import functools
 import itertools
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 from gdldsl.ir.costs import FREE, Cost
 from gdldsl.ir.sizes import Size, product, total
 from gdldsl.ir.terms import Term
 from gdldsl.ir.types import IllTyped, TensorType, Type, real, require, sizes_of, tensor
-from gdldsl.ir.values import Applied, LinearMap, Member, Op, Value
+from gdldsl.ir.values import Applied, LinearMap, Member, Op, RowwiseOp, Value
 from gdldsl.runtime.layouts import Layout
 
 Activation = Literal["silu", "relu", "leaky_relu", "gelu", "tanh"]
@@ -30,11 +30,10 @@ def features(layout: Layout) -> Layout:
 
 
 @dataclass(frozen=True)
-class Add(Op):
+class Add(RowwiseOp):
     """a + b, or a - b."""
 
     subtracts: bool = False
-    is_rowwise: ClassVar[bool] = True
 
     def type(self, *operands: Type) -> Type:
         a, b = map(real, operands)
@@ -44,13 +43,13 @@ class Add(Op):
 
 
 @dataclass(frozen=True)
-class Multiply(Op):
+class Multiply(RowwiseOp):
     def type(self, *operands: Type) -> Type:
         return TensorType(broadcast(*(real(operand).shape for operand in operands)))
 
 
 @dataclass(frozen=True)
-class Scale(Op):
+class Scale(RowwiseOp):
     factor: float
 
     def type(self, *operands: Type) -> Type:
@@ -59,7 +58,7 @@ class Scale(Op):
 
 
 @dataclass(frozen=True)
-class Activate(Op):
+class Activate(RowwiseOp):
     """A function of each number, which commutes with a group that only permutes them."""
 
     function: Activation
@@ -73,7 +72,7 @@ class Activate(Op):
 
 
 @dataclass(frozen=True)
-class Pointwise(Op):
+class Pointwise(RowwiseOp):
     """The tensor's own method of this name, which keeps its shape."""
 
     method: str
@@ -84,7 +83,7 @@ class Pointwise(Op):
 
 
 @dataclass(frozen=True)
-class Norm(Op):
+class Norm(RowwiseOp):
     """x / sqrt(1 + mean square / 4) over the features, which `centres` first."""
 
     centres: bool
@@ -98,11 +97,10 @@ class Norm(Op):
 
 
 @dataclass(frozen=True)
-class Linear(Op):
+class Linear(RowwiseOp):
     """The affine map that `member` holds: [..., *source] -> [..., *target]."""
 
     member: Member
-    is_rowwise: ClassVar[bool] = True
 
     @property
     def map(self) -> LinearMap:
@@ -149,7 +147,7 @@ class Convolve(Linear):
 
 
 @dataclass(frozen=True)
-class Standardize(Op):
+class Standardize(RowwiseOp):
     """A fixed scale and shift for each channel, which `member` holds."""
 
     member: Member
@@ -160,10 +158,8 @@ class Standardize(Op):
 
 
 @dataclass(frozen=True)
-class Concatenate(Op):
+class Concatenate(RowwiseOp):
     """The features side by side."""
-
-    is_rowwise: ClassVar[bool] = True
 
     def type(self, *operands: Type) -> Type:
         shapes = [real(operand).shape for operand in operands]
@@ -175,13 +171,12 @@ class Concatenate(Op):
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(RowwiseOp):
     """Over `axes`, which are not the rows. `"tied_max"` shares its gradient among near ties."""
 
     by: Literal["sum", "mean", "max", "tied_max"]
     axes: tuple[int, ...]
     keepdim: bool = False
-    is_rowwise: ClassVar[bool] = True
 
     @property
     def is_linear(self) -> bool:

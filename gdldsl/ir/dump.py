@@ -26,16 +26,26 @@ def dump(module: Module) -> str:
 
 
 def _function(function: Function, functions: Mapping[Function, str]) -> Iterator[str]:
+    yield f"; {function.summary}"
+    yield _heading(functions[function], function)
+    for member in function.members:
+        built = functions[member.callee] if member.callee else _shown(member.constructor)
+        yield f"  @{member.name} = " + (f"{member.count} x {built}" if member.count else built)
+    yield from _body(function)
+    for method in function.with_methods()[1:]:
+        yield from ("", _heading(f"{functions[function]}.{method.hint}", method), *_body(method))
+
+
+def _heading(name: str, function: Function) -> str:
+    return f"function {name}{' rowwise' if function.is_rowwise else ''}  ; {cost_of(function)}"
+
+
+def _body(function: Function) -> Iterator[str]:
     namer, values = Namer(), function.values()
     names = {
         value: f"%{namer.fresh(value.hint) if value.hint else place}"
         for place, value in enumerate([*function.parameters, *values])
     }
-    yield f"; {function.summary}"
-    yield f"function {functions[function]}  ; {cost_of(function)}"
-    for member in function.members:
-        built = functions[member.callee] if member.callee else _shown(member.constructor)
-        yield f"  @{member.name} = " + (f"{member.count} x {built}" if member.count else built)
     for value in function.parameters:
         yield f"  take {names[value]} : {value.type}"
     for value in values:

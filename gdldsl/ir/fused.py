@@ -8,7 +8,7 @@ from gdldsl.ir.dense import Activate, Activation, Add, Convolve, Linear, broadca
 from gdldsl.ir.sizes import product
 from gdldsl.ir.sparse import with_rows
 from gdldsl.ir.types import Type, real, require, sizes_of, tensor
-from gdldsl.ir.values import Applied, Member, Op
+from gdldsl.ir.values import Applied, Member, Op, RowwiseOp
 
 
 @dataclass(frozen=True)
@@ -66,50 +66,13 @@ class Messages(Op):
 
 
 @dataclass(frozen=True)
-class AddLinear(Op):
-    """total + member(x), within the matrix product."""
-
-    member: Member
-
-    def type(self, *operands: Type) -> Type:
-        return Add().type(operands[0], Linear(self.member).type(operands[1]))
-
-    def maps(self, result: Type, *operands: Type) -> list[Applied]:
-        return [Linear(self.member).on(operands[1])]
-
-
-@dataclass(frozen=True)
-class AddScaled(Op):
+class AddScaled(RowwiseOp):
     """a + factor b."""
 
     factor: float
 
     def type(self, *operands: Type) -> Type:
         return Add().type(*operands)
-
-
-@dataclass(frozen=True)
-class Update(Op):
-    """kept h + out(activation(norm(the sum of members[i] of operand i))), where h is operand 0."""
-
-    members: tuple[Member, ...]
-    activation: Activation
-    out: Member | None
-    kept: float
-
-    def type(self, *operands: Type) -> Type:
-        first, *others = (Linear(m).type(x) for m, x in zip(self.members, operands, strict=True))
-        for other in others:
-            first = Add().type(first, other)
-        change = Activate(self.activation).type(first)
-        return Add().type(operands[0], Linear(self.out).type(change) if self.out else change)
-
-    def maps(self, result: Type, *operands: Type) -> list[Applied]:
-        rows = tensor(result).shape[:1]
-        return [Applied(member, rows) for member in (*self.members, self.out) if member]
-
-    def cost(self, result: Type, *operands: Type) -> Cost:
-        return super().cost(result, *operands) + Cost(other=6 * tensor(result).numbers)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gdldsl.ir.costs import Cost
 from gdldsl.ir.sizes import Size, product, total
 from gdldsl.ir.types import Several, TensorType, Type, real, require, sizes_of, tensor
-from gdldsl.ir.values import Member, Op
+from gdldsl.ir.values import Member, Op, RowwiseOp
 from gdldsl.runtime.layouts import RADIAL_WAVES
 
 RADIAL_WIDTH = 64  # of the network that weighs an interaction's routes by the length
@@ -50,7 +50,7 @@ def _outer(routes: Iterable[Route]) -> int:
 
 
 @dataclass(frozen=True)
-class Product(Op):
+class Product(RowwiseOp):
     """Channel by channel, on each row. The first `lefts` operands are the left factors.
 
     If it `is_signed`, the routes that hold only up to a determinant are summed apart.

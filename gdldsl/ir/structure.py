@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from gdldsl.ir import terms
+from gdldsl.ir import rowwise, terms
 from gdldsl.ir.costs import FREE, Cost, summed
 from gdldsl.ir.sizes import Size
 from gdldsl.ir.terms import Term
@@ -56,6 +56,10 @@ class Runtime(Op):
         return []
 
     @property
+    def is_rowwise(self) -> bool:
+        return rowwise.is_rowwise(self.term)
+
+    @property
     def has_effect(self) -> bool:
         return self.checks
 
@@ -71,6 +75,10 @@ class Call(Op):
     def callee(self) -> Function:
         assert self.member.callee
         return self.member.callee
+
+    @property
+    def is_rowwise(self) -> bool:
+        return self.callee.is_rowwise
 
     def type(self, *operands: Type) -> Type:
         _require_fit(operands, [parameter.type for parameter in self.callee.parameters])

@@ -10,14 +10,19 @@ from gdldsl.ir.values import Function, Member, Value
 def validate(module: Module) -> None:
     """Raises IllTyped, naming the function and the node."""
     for function in module.model.functions():
-        defined, members = set(function.parameters), set(function.members)
-        for value in function.values():
-            try:
-                _check(value, function, defined, members)
-            except (IllTyped, ValueError, IndexError) as fault:  # the last two: too few operands
-                node = value.hint or type(value.op).__name__
-                raise IllTyped(f"{function.hint}, at `{node}`: {fault}") from None
-            defined.add(value)
+        for each in function.with_methods():
+            _validate(each, {*function.members, *function.methods})
+
+
+def _validate(function: Function, members: set[Member]) -> None:
+    defined = set(function.parameters)
+    for value in function.values():
+        try:
+            _check(value, function, defined, members)
+        except (IllTyped, ValueError, IndexError) as fault:  # the last two: too few operands
+            node = value.hint or type(value.op).__name__
+            raise IllTyped(f"{function.hint}, at `{node}`: {fault}") from None
+        defined.add(value)
 
 
 def members_of(value: Value) -> list[Member]:

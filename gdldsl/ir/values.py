@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from gdldsl.ir.costs import Cost
 from gdldsl.ir.sizes import Size, product, total
@@ -16,9 +16,6 @@ from gdldsl.runtime.layouts import Layout
 
 class Op(ABC):
     """An operation: a frozen class with its typing rule and its cost."""
-
-    is_rowwise: ClassVar[bool] = False
-    """Whether it computes each row from that row of its tensors alone, and each alike."""
 
     @abstractmethod
     def type(self, *operands: Type) -> Type:
@@ -38,6 +35,11 @@ class Op(ABC):
         return []
 
     @property
+    def is_rowwise(self) -> bool:
+        """Whether it computes each row from that row of its tensors alone, and each alike."""
+        return False
+
+    @property
     def is_linear(self) -> bool:
         """Whether it is a linear function of its first operand, with no constant term."""
         return False
@@ -49,6 +51,12 @@ class Op(ABC):
 
     def __call__(self, *operands: "Value") -> "Value":
         return Value(self, operands, self.type(*(operand.type for operand in operands)))
+
+
+class RowwiseOp(Op):
+    @property
+    def is_rowwise(self) -> bool:
+        return True
 
 
 @dataclass(eq=False, repr=False)
@@ -149,6 +157,7 @@ class Function:
 
     `body` has the values that have names. All others stand within the expressions that read them.
     `block` names the user's module that its constructor takes, if it takes one.
+    The callees of its `methods` are further methods of the class, which use its members.
     """
 
     hint: str
@@ -159,6 +168,8 @@ class Function:
     parameters: list[Value] = field(default_factory=list)
     body: list[Value] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
+    methods: list[Member] = field(default_factory=list)
+    is_rowwise: bool = False  # as the pass `outline` has found
     _attributes: Namer = field(default_factory=Namer)
 
     def add(self, member: Member) -> Member:
@@ -166,6 +177,18 @@ class Function:
         member.name = self._attributes.fresh(member.name)
         self.members.append(member)
         return member
+
+    def add_method(self, method: "Function") -> Member:
+        method.hint = self._attributes.fresh(method.hint)
+        self.methods.append(Member(method.hint, callee=method))
+        return self.methods[-1]
+
+    def with_methods(self) -> list["Function"]:
+        return [self, *(method.callee for method in self.methods if method.callee)]
+
+    def all_values(self) -> list[Value]:
+        """Its `values`, and those of its methods."""
+        return [value for each in self.with_methods() for value in each.values()]
 
     def let(self, hint: str, value: Value, at: int | None = None) -> Value:
         """Makes `value` a statement, unless it is one."""

@@ -4,19 +4,16 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import ClassVar
 
 from gdldsl.ir.costs import FREE, Cost
 from gdldsl.ir.sizes import Size, product, quotient
 from gdldsl.ir.types import IllTyped, TensorType, Type, require, sizes_of, tensor
-from gdldsl.ir.values import Op, Value
+from gdldsl.ir.values import RowwiseOp, Value
 
 Shape = tuple[Size, ...]
 
 
-class View(Op):
-    is_rowwise: ClassVar[bool] = True
-
+class View(RowwiseOp):
     @abstractmethod
     def shape(self, shape: Shape, *others: Type) -> Shape: ...
 

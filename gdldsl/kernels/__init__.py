@@ -32,9 +32,7 @@ KERNELS = {
     "attention_messages": "graph.edge_attention:attention_messages",
     "attend_at_once": "graph.attention:attend",
     "attend_by_tiles": "graph.attention:attend",
-    "residual_update": "graph.updates:residual_update",
     "size_classes": "graph.pairs:size_classes",
-    "plus_mapped": "graph.updates:plus_mapped",
     # spectral
     "Sparse.times": "spectral.sparse:times",
     "laplacian_of": "spectral.laplacian:laplacian_of",

@@ -5,11 +5,12 @@ from gdldsl.passes.cap import cap
 from gdldsl.passes.dead import drop_dead
 from gdldsl.passes.fuse import fuse
 from gdldsl.passes.hoist import hoist
+from gdldsl.passes.outline import outline
 
 __all__ = ["OPTIMIZATIONS", "cap", "optimized"]
 
-# A module can be emitted after `cap` and any of these, and computes the same.
-OPTIMIZATIONS = (hoist, fuse, drop_dead)
+# A module can be emitted after `cap` and any of these in this order, and computes the same.
+OPTIMIZATIONS = (hoist, fuse, drop_dead, outline)
 
 
 def optimized(module: ir.Module) -> ir.Module:

@@ -7,6 +7,9 @@ run after it.
 from gdldsl import ir
 from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite
 
+# The row-wise operations that a map is made of. A standardization must see the rows that it fits.
+_MOVABLE = ir.Linear | ir.View | ir.Add | ir.Concatenate | ir.Reduce
+
 
 def hoist(module: ir.Module) -> None:
     rewrite(module, "hoist", _after_the_sum)
@@ -31,7 +34,7 @@ def _after_the_sum(value: ir.Value, uses: Uses) -> Found | None:
 
 def _first_map(x: ir.Value, uses: Uses) -> ir.Value | None:
     """The nearest linear map that `x` is a linear function of, with nothing else reading either."""
-    while x.op.is_linear and x.op.is_rowwise and uses[x] == 1:
+    while x.op.is_linear and isinstance(x.op, _MOVABLE) and uses[x] == 1:
         if isinstance(x.op, ir.Linear):
             return x
         x = x.operands[0]
@@ -39,14 +42,14 @@ def _first_map(x: ir.Value, uses: Uses) -> ir.Value | None:
 
 
 def _is_gathered(x: ir.Value) -> bool:
-    while x.op.is_rowwise:
+    while isinstance(x.op, _MOVABLE):
         x = x.operands[0]
     return isinstance(x.op, ir.Gather)
 
 
 def _before_the_gather(value: ir.Value, uses: Uses) -> Found | None:
     """f(gather(x), gather(y)) = gather(f(x, y)). Repeats along an axis are free, and stay last."""
-    if not value.op.is_rowwise or isinstance(value.op, ir.Expand):
+    if not isinstance(value.op, _MOVABLE) or isinstance(value.op, ir.Expand):
         return None
     tensors = [x for x in value.operands if isinstance(x.type, ir.TensorType)]
     if not all(isinstance(x.op, ir.Gather) and not x.op.selects for x in tensors):

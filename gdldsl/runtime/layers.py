@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gdldsl.runtime.dispatch import tuned
-
 
 class Dense(nn.Linear):
     """A linear layer that starts out multiplying the size of its input by `gain`."""
@@ -16,11 +14,6 @@ class Dense(nn.Linear):
     def __init__(self, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, bias)
         nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
-
-
-@tuned
-def plus_mapped(total: Tensor, layer: Dense, x: Tensor) -> Tensor:
-    return total + layer(x)
 
 
 def leaky(x: Tensor) -> Tensor:

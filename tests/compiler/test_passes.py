@@ -18,7 +18,7 @@ from gdldsl.compiler import analyse_text, compile_text
 from gdldsl.ir.dump import dump
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
-from gdldsl.passes import cap, drop_dead, fuse, hoist
+from gdldsl.passes import cap, drop_dead, fuse, hoist, outline
 from tests.language.test_random_specs import is_cheap
 from tests.spec_drawing import wild_spec
 from tests.support import SPECS, spec
@@ -77,8 +77,14 @@ def with_a_dead_value(module):
 
 @pytest.mark.parametrize(
     ("before", "step"),
-    [((), hoist), ((), fuse), ((hoist,), fuse), ((with_a_dead_value,), drop_dead)],
-    ids=["hoist", "fuse", "fuse-hoisted", "dead"],
+    [
+        ((), hoist),
+        ((), fuse),
+        ((hoist,), fuse),
+        ((with_a_dead_value,), drop_dead),
+        ((hoist, fuse), outline),
+    ],
+    ids=["hoist", "fuse", "fuse-hoisted", "dead", "outline"],
 )
 def test_each_pass_keeps_outputs_and_gradients(before, step):
     changed = 0
@@ -105,7 +111,7 @@ def test_the_comparison_sees_a_wrong_rewrite():
 
 
 def operations(module):
-    return {type(x.op) for function in module.model.functions() for x in function.values()}
+    return {type(x.op) for function in module.model.functions() for x in function.all_values()}
 
 
 def test_the_written_specs_reach_every_fused_operation():
@@ -116,7 +122,6 @@ def test_the_written_specs_reach_every_fused_operation():
     assert fused - naive >= {
         ir.Messages,
         ir.Neighbours,
-        ir.Update,
         ir.ConvolveTogether,
         ir.AddScaled,
     }
@@ -176,8 +181,8 @@ def test_validation_rejects_a_planted_operand(spoil):
     rng = random.Random(0)
     for blueprint in blueprints():
         module = after(blueprint, *passes.OPTIMIZATIONS)
-        values = [x for function in module.model.functions() for x in function.values()]
-        kinds = ir.Linear | ir.Messages | ir.Update | ir.Filter | ir.SegmentReduce | ir.Norm
+        values = [x for function in module.model.functions() for x in function.all_values()]
+        kinds = ir.Linear | ir.Messages | ir.Filter | ir.SegmentReduce | ir.Norm
         node = rng.choice([x for x in values if isinstance(x.op, kinds)])
         node.operands = (spoil(node.operands[0]), *node.operands[1:])
         with pytest.raises(ir.IllTyped, match=r"^\w+, at `\w+`: "):
@@ -208,7 +213,7 @@ def test_validation_rejects_what_belongs_to_another_function():
 def test_the_dump_defines_each_value_once_before_it_is_read():
     text = dump(passes.optimized(lower(analyse_text((SPECS / "potential.gdl").read_text()))))
     functions = text.split("\nfunction ")[1:]
-    assert len(functions) == 9
+    assert len(functions) == 14
     for function in functions:
         defined = set()
         for line in function.splitlines():

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.kernels.graph import chunks, neighbours, updates
+from gdldsl.kernels.graph import chunks, neighbours
 from gdldsl.runtime.segments import (
     Segments,
     gather,
@@ -17,7 +17,7 @@ from gdldsl.runtime.segments import (
 from tests.kernels.support import linked
 
 NAMES = "Dense", "GraphCache", "mean_neighbours", "max_neighbours", "mlp_messages"
-NAMES += "attention_messages", "residual_update", "set_attention"
+NAMES += "attention_messages", "set_attention"
 TUNED, PLAIN = linked(*NAMES), linked(*NAMES, kernels=False)
 Graph = TUNED.Graph
 SEGMENT = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}
@@ -31,7 +31,6 @@ def seeded_with_tiny_chunks(monkeypatch):
     monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1)
     monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1)
     monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 5 * WIDTH)
-    monkeypatch.setattr(updates, "_BLOCK_NUMBERS", 4 * WIDTH)
 
 
 @pytest.fixture(params=["tuned", "one chunk", "plain"])
@@ -282,53 +281,6 @@ def test_attention_with_logits_whose_exponentials_overflow():
         draw(sources, WIDTH),
         draw(targets, WIDTH),
     )
-
-
-def update_layers(has_out):
-    own, heard, out = (
-        TUNED.Dense(WIDTH, WIDTH),
-        TUNED.Dense(3, WIDTH, bias=False),
-        TUNED.Dense(WIDTH, WIDTH),
-    )
-    return torch.nn.ModuleList([own, heard, out][: 2 + has_out]).double()
-
-
-def naive_update(layers, activation, state, messages):
-    total = layers[0](state) + layers[1](messages)
-    total = total - total.mean(1, keepdim=True)
-    change = activation(total / (1 + total.square().mean(1, keepdim=True) / 4).sqrt())
-    return 0.5 * state + (layers[2](change) if len(layers) == 3 else change)
-
-
-@pytest.mark.parametrize("activation", [F.silu, torch.tanh])
-@pytest.mark.parametrize("has_out", [False, True])
-@pytest.mark.parametrize("rows", [3, 10], ids=["one block", "three blocks"])
-@pytest.mark.parametrize("module", [TUNED, PLAIN], ids=["tuned", "plain"])
-def test_residual_update(module, rows, has_out, activation):
-    own, heard, *out = layers = update_layers(has_out)
-    assert_same(
-        lambda x, m, *_: module.residual_update([(own, x), (heard, m)], activation, *out, kept=0.5),
-        lambda x, m, *_: naive_update(layers, activation, x, m),
-        draw(rows, WIDTH),
-        draw(rows, 3),
-        *layers.parameters(),
-    )
-
-
-def test_a_fused_update_keeps_one_state_beyond_its_inputs():
-    own, heard, out = layers = update_layers(True)
-    x, m = draw(100, WIDTH), draw(100, 3)
-    saved = numbers_saved(lambda: TUNED.residual_update([(own, x), (heard, m)], F.silu, out))
-    inputs = sum(each.numel() for each in (x, m, *layers.parameters()))
-    assert saved - inputs == 100 * (WIDTH + 1)
-
-
-def test_a_hook_on_a_layer_is_not_fused_away():
-    own, heard, out = layers = update_layers(True)
-    out.register_forward_hook(lambda _, __, result: 3 * result)
-    x, m = draw(10, WIDTH), draw(10, 3)
-    found = TUNED.residual_update([(own, x), (heard, m)], F.silu, out, kept=0.5)
-    torch.testing.assert_close(found, naive_update(layers, F.silu, x, m))
 
 
 def shuffled_owners(sizes):

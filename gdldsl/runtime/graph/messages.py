@@ -1,17 +1,15 @@
-"""Messages along edges, and the update of the nodes that follows them.
+"""Messages along edges.
 
 The linear maps before and after the activation commute with gathering and summing, so the caller
 applies them to the nodes. Only what cannot move off the edges happens here.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
 from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.graph.edges import Graph
-from gdldsl.runtime.layers import soft_layer_norm
 from gdldsl.runtime.segments import (
     Segments,
     _per_row,
@@ -88,19 +86,3 @@ def attention_messages(
     shares = segment_softmax(terms.unflatten(-1, (heads, -1)).sum(-1), graph.target)
     weighted = sent.unflatten(-1, (heads, -1)) * shares.unsqueeze(-1)
     return segment_sum(weighted.flatten(-2), graph.target)
-
-
-@tuned
-def residual_update(
-    terms: Sequence[tuple[nn.Module, Tensor]],
-    activation: Callable[[Tensor], Tensor],
-    out: nn.Module | None = None,
-    kept: float = 1.0,
-) -> Tensor:
-    """kept * state + out(activation(soft_layer_norm(the sum of layer(x) over `terms`))).
-
-    Each x is [N, ..., features]. The first is the state, and its layer alone has a bias.
-    """
-    first, *others = [layer(x) for layer, x in terms]
-    change = activation(soft_layer_norm(sum(others, first)))
-    return torch.add(change if out is None else out(change), terms[0][1], alpha=kept)
