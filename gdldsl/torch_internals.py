@@ -1,7 +1,9 @@
 """The private names of torch that the package needs. No other file has any."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -66,6 +68,31 @@ def is_transformed(x: Tensor) -> bool:
     """Whether this call is within `torch.func`, or `x` is a batch of gradients."""
     is_active = torch._C._are_functorch_transforms_active()
     return is_active or torch._C._functorch.is_legacy_batchedtensor(x)
+
+
+def is_watched() -> bool:
+    """Whether a dispatch mode, such as a counter of operations, is to see each of them."""
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def wanted_gradients(ctx: Any) -> tuple[bool, ...]:
+    """For each tensor that an autograd function took, whether this pass back needs its gradient.
+
+    `needs_input_grad` holds for all weights too, where only the forces are asked for.
+    """
+    wanted = []
+    for node, _ in ctx.next_functions:
+        try:
+            wanted.append(node is not None and torch._C._will_engine_execute_node(node))
+        except RuntimeError:  # as it does for a leaf that `autograd.grad` was asked about
+            wanted.append(True)
+    return tuple(wanted)
+
+
+def parallel_for_address() -> int:
+    """Of `torch_parallel_for` in torch's stable C interface, which runs work on torch's threads."""
+    (path,) = Path(torch.__file__).parent.glob("lib/*torch_cpu.[sd]*")  # so, dylib or dll
+    return cast(int, ctypes.cast(ctypes.CDLL(str(path)).torch_parallel_for, ctypes.c_void_p).value)
 
 
 def in_forward_mode() -> bool:

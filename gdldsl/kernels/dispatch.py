@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from gdldsl.torch_internals import has_hooks, in_forward_mode, is_traced, is_transformed
+from gdldsl.torch_internals import has_hooks, in_forward_mode, is_traced, is_transformed, is_watched
 
 Result = TypeVar("Result")
 # A kernel's first argument: the module's own plain definition of what it computes.
@@ -21,6 +21,18 @@ def is_eager_cpu(x: Tensor) -> bool:
         and type(x) in (Tensor, nn.Parameter)
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not is_transformed(x)
+    )
+
+
+def is_eager(x: Tensor) -> bool:
+    """Whether `x` is plain memory, and nothing needs to see the operations on it."""
+    return (
+        not is_traced()
+        and type(x) in (Tensor, nn.Parameter)
+        and x.layout == torch.strided
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+        and not is_transformed(x)
+        and not is_watched()
     )
 
 

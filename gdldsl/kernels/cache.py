@@ -1,0 +1,43 @@
+"""Built kernels on disk, by the content of what they were built from."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def folder() -> Path:
+    return Path(os.environ.get("GDLC_CACHE") or user_cache_path("gdlc"))
+
+
+@functools.cache
+def _generator() -> bytes:
+    """The source that turns a description into code, so that a change to it rebuilds all."""
+    here = Path(__file__).parent
+    return b"".join(path.read_bytes() for path in sorted(here.glob("cpu/*.py")))
+
+
+def kept(description: object, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, or gave before for the same `repr` of `description`.
+
+    A file appears whole or not at all, so processes need no lock. One that is damaged is built anew.
+    """
+    key = hashlib.sha256(_generator() + repr(description).encode())
+    path = folder() / f"{key.hexdigest()}.kernel"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == hashlib.sha256(key.digest() + stored[32:]).digest():
+            return stored[32:]
+    built = build()
+    # Without a place to write, each process builds its own.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
+            file.write(hashlib.sha256(key.digest() + built).digest() + built)
+        os.replace(file.name, path)
+    return built

@@ -1,0 +1,1 @@
+"""Programs as machine code for this processor, by LLVM."""

@@ -1,0 +1,89 @@
+"""Calls a program's machine code on tensors, on torch's own threads."""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gdldsl.kernels.cpu import jit
+from gdldsl.kernels.cpu.kernel_code import ARRAYS, Needs, kernel_text
+from gdldsl.kernels.cpu.sorting import arranged
+from gdldsl.kernels.programs.program import OWN, WRITES, Program
+from gdldsl.kernels.programs.rows import Rows
+from gdldsl.torch_internals import parallel_for_address
+
+_PARALLEL_FOR = parallel_for_address()
+# About what it costs to wake a thread and wait for it.
+_THREAD_CYCLES = 20_000
+
+
+class Pass(NamedTuple):
+    """One run over the rows, sorted by the index `owner`, or with 0 as they come."""
+
+    owner: int
+    code: jit.Compiled
+    needs: Needs
+
+    def parts(self, rows: int) -> int:
+        """Among how many threads the rows are worth sharing."""
+        worth = rows * self.needs.row // (_THREAD_CYCLES + self.needs.start)
+        return max(1, min(worth, rows, torch.get_num_threads()))
+
+
+class Kernel:
+    """One pass for each index that finds results. The last also writes the results that have none."""
+
+    def __init__(self, program: Program, itemsize: int) -> None:
+        self.program = program
+        written = {node.data.array for node in program.nodes if node.op in WRITES}
+        self.unwritten = [n for n in range(len(program.results)) if n not in written]
+        last = max([OWN, *(program.results[n].index for n in written)])
+        owners = {n: i if (i := program.results[n].index) > OWN else last for n in written}
+        self.passes = [
+            _built(program.only({n for n in written if owners[n] == owner}), owner, itemsize)
+            for owner in sorted(set(owners.values()))
+        ]
+        self.has_indices = any(each.index > OWN for each in program.operands + program.results)
+        self.pack = struct.Struct(f"{ARRAYS + len(program.operands + program.results)}q").pack
+
+    def __call__(self, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
+        like, arrays = operands[0], self.program.results
+        results = [like.new_empty(rows.shape_of(array)) for array in arrays]
+        for number in self.unwritten:
+            results[number].fill_(arrays[number].start)
+        pointers = [*map(Tensor.data_ptr, operands), *map(Tensor.data_ptr, results)]
+        for each in self.passes:
+            parts = each.parts(rows.count)
+            scratch = like.new_empty(parts * each.needs.scratch)
+            owners = rows.indices[each.owner - 1].total if each.owner else 0
+            indices = arranged(rows, each.owner).data_ptr() if self.has_indices else 0
+            head = rows.count, parts, _PARALLEL_FOR, scratch.data_ptr(), owners, indices
+            each.code.call(self.pack(*head, *pointers))
+        return results
+
+
+def _built(program: Program, owner: int, itemsize: int) -> Pass:
+    return _pass_of((program.operands, program.results, program.nodes), owner, itemsize)
+
+
+@functools.cache
+def _pass_of(fields: tuple, owner: int, itemsize: int) -> Pass:  # type: ignore[type-arg]
+    target = jit.host(itemsize)
+    code = jit.compiled(
+        (fields, owner, target), lambda: kernel_text(Program(*fields), owner, target)
+    )
+    return Pass(owner, code, Needs(*code.facts))
+
+
+def kernel_of(program: Program, itemsize: int) -> Kernel:
+    key = "cpu", itemsize
+    if key not in program.derived:
+        program.derived[key] = Kernel(program, itemsize)
+    return program.derived[key]
+
+
+def launch(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
+    return kernel_of(program, operands[0].element_size())(operands, rows)
