@@ -8,6 +8,7 @@ from gdldsl import ir
 from gdldsl.codegen.expressions import Expressions
 from gdldsl.codegen.formulas import formula
 from gdldsl.codegen.layout import INDENT, Code, code, statement
+from gdldsl.codegen.packing import packed_in
 from gdldsl.ir import Value, terms
 
 
@@ -21,7 +22,7 @@ class _Statement(NamedTuple):
 class Body:
     """A variable is used again by a value of the same name, once nothing reads the one before.
 
-    `fixed` says that the parameters must have the very names that they suggest.
+    The parameters of the model have the very names that they suggest, and its results go by name.
     """
 
     def __init__(
@@ -29,15 +30,23 @@ class Body:
         function: ir.Function,
         expressions: Expressions,
         reserved: Collection[str],
-        fixed: bool,
+        is_model: bool,
     ) -> None:
         self.function, self.expressions = function, expressions
         self.terms = {value: formula(value) for value in function.values()}
+        self.returned = function.results
+        self.packed = set[Value]()  # calls, and their items, which get no variables
+        for whole, items, reader, term in () if is_model else packed_in(function):
+            self.packed.update([whole, *items])
+            if reader:
+                self.terms[reader] = term
+            else:
+                self.returned = [whole]
         read = (x for term in self.terms.values() for x in terms.leaves(term))
         names = {expressions.name(x.text).split(".")[0] for x in read if isinstance(x, terms.Name)}
         self.namer = ir.Namer([*names, *reserved, "self", "layer"])
         self.parameters = {
-            p: p.hint if fixed else self.namer.fresh(p.hint) for p in function.parameters
+            p: p.hint if is_model else self.namer.fresh(p.hint) for p in function.parameters
         }
         self.namer.taken.update(self.parameters.values())
         self.statements = list(self._statements())
@@ -61,26 +70,29 @@ class Body:
 
     def results(self) -> list[Code]:
         """After `lines`."""
-        return [self._read(value) for value in self.function.results]
+        return [self._read(value) for value in self.returned]
 
     def _statements(self) -> Iterator[_Statement]:
         """Those of the IR, and one for whatever else would be computed twice."""
         function, values = self.function, self.function.values()
         last = function.body[-1:] == function.results and function.body[-1]
-        copies, items = Counter(function.results), dict[tuple[Value, int], list[Value]]()
+        copies, items = Counter(self.returned), dict[tuple[Value, int], list[Value]]()
         stated = set()
         for value in reversed(values):
             is_named = value.owner is not None and (value is not last or bool(value.comment))
-            if isinstance(value.op, ir.Item) and _is_unpacked(value.operands[0]):
-                items.setdefault((value.operands[0], value.op.place), []).append(value)
+            if isinstance(value.op, ir.Item) and _is_several(whole := value.operands[0]):
+                items.setdefault((whole, value.op.place), []).append(value)
                 continue
             is_repeated = copies[value] > 1 and not _is_free(value)
-            if is_named or is_repeated or _is_unpacked(value) or _is_loop(value):
+            is_held = _is_several(value) and value not in self.returned
+            if is_named or is_repeated or is_held or _is_loop(value):
                 stated.add(value)
             for operand in value.operands:
                 copies[operand] += 1 if value in stated else copies[value]
         for value in filter(stated.__contains__, values):
-            if isinstance(value.type, ir.Several) and _is_unpacked(value):
+            if value in self.packed:
+                yield _Statement(value, [[value]])
+            elif isinstance(value.type, ir.Several) and _is_several(value):
                 places = range(len(value.type.items))
                 yield _Statement(value, [items.get((value, place), []) for place in places])
             else:
@@ -89,7 +101,7 @@ class Body:
     def _last_reads(self) -> dict[Value, int]:
         """The place of the last statement that reads each variable. The `return` is the last."""
         held = {x for each in self.statements for target in each.targets for x in target}
-        readers = [*(each.value.operands for each in self.statements), self.function.results]
+        readers = [*(each.value.operands for each in self.statements), self.returned]
         found = {}
         for at, operands in enumerate(readers):
             stack = list(operands)
@@ -107,6 +119,7 @@ class Body:
             name
             for name, holders in self._holders.items()
             if holders[0].hint == hint and (among is None or name in among)
+            if among is not None or _may_replace(values[0], holders[0])
             if all(self.last_read.get(holder, at) <= at for holder in holders)
         )
         name = next(free, None) or self.namer.fresh(hint)
@@ -149,11 +162,19 @@ class Body:
         return terms.mapped(self.terms[value], lambda x: codes[x] if isinstance(x, Value) else x)
 
 
+def _may_replace(new: Value, old: Value) -> bool:
+    """A variable keeps its Python type, but for an argument that gives way to its checked form."""
+    match new.type, old.type:
+        case ir.Structure(kind), ir.Structure(before):
+            return before in (kind, "Argument")
+    return isinstance(new.type, ir.TensorType) and isinstance(old.type, ir.TensorType)
+
+
 def _is_loop(value: Value) -> bool:
     return isinstance(value.op, ir.Call) and value.op.member.count > 0
 
 
-def _is_unpacked(value: Value) -> bool:
+def _is_several(value: Value) -> bool:
     return isinstance(value.type, ir.Several) and len(value.type.items) > 1
 
 

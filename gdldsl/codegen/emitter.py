@@ -20,6 +20,7 @@ from gdldsl.ir.terms import Infix, Keyed, Lookup, Name, Repeated, Term, apply, l
 from gdldsl.runtime.layouts import Layout
 
 METHOD = 2 * INDENT
+LISTED_RESULTS = 10  # the most whose annotation fits a line
 
 
 class Class(NamedTuple):
@@ -40,7 +41,7 @@ class _Emitter:
         public = {module.name, *module.arguments, *module.outputs, *module.blocks}
         renamed = {name: f"_{name}" for name in public if linker.is_taken(name)}
         functions = (each for f in module.model.functions() for each in f.with_methods())
-        hints = {x.hint for each in functions for x in (*each.parameters, *each.body)}
+        hints = {x.hint for each in functions for x in (*each.parameters, *each.values())}
         self.module, self.namer = module, ir.Namer([*public, *hints], linker.is_taken)
         self.expressions = Expressions(module.listed, self.namer, renamed)
         self.classes: list[Class] = []
@@ -142,7 +143,7 @@ class _Emitter:
     def _method(self, name: str, function: ir.Function, has_settings: bool) -> Iterator[str]:
         module, is_model = self.module, function is self.module.model
         has_outputs = is_model and len(function.results) > 1
-        body = Body(function, self.expressions, self.expressions.renamed.values(), fixed=is_model)
+        body = Body(function, self.expressions, self.expressions.renamed.values(), is_model)
         if has_settings:
             body.terms |= {x: code("self._shape") for x in body.terms if fixed_shape(x)}
         returns = self._outputs_class() if has_outputs else self._annotation(function.results)
@@ -177,9 +178,8 @@ class _Emitter:
         kinds = [
             Name(x.type.kind if isinstance(x.type, ir.Structure) else "Tensor") for x in values
         ]
-        return self.expressions(
-            kinds[0] if len(kinds) == 1 else Lookup(code("tuple"), tuple(kinds))
-        )
+        items = tuple(kinds) if len(kinds) <= LISTED_RESULTS else (Name("Tensor"), ...)
+        return self.expressions(kinds[0] if len(kinds) == 1 else Lookup(code("tuple"), items))
 
     def _outputs_class(self) -> Code:
         fields, tensor = list[str](), self.expressions.name("Tensor")

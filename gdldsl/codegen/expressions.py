@@ -59,6 +59,8 @@ class Expressions:
                 return _infix(operator, self(left), self(right))
             case terms.Negated(inner):
                 return code("-", self(inner).at_least(Binds.POWER), binds=Binds.SIGN)
+            case terms.Starred(inner):
+                return code("*", self(inner))
             case terms.Listed(items):
                 return code(brackets("[]", map(self, items)))
             case terms.Keyed(items):
@@ -86,7 +88,9 @@ class Expressions:
         if key not in self._named:
             definition = self(defined)
             # Beyond ASCII, a change of case can make a name that Python reads as another.
-            self._named[key] = self.names.fresh(hint.upper() if hint.isascii() else hint)
+            name = hint.upper() if hint.isascii() else hint
+            looks_like_a_digit = name in ("I", "O")
+            self._named[key] = self.names.fresh(f"{name}_" if looks_like_a_digit else name)
             self.constants[self._named[key]] = definition
         return code(self._named[key])
 

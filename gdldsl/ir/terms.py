@@ -49,6 +49,13 @@ class Negated:
 
 
 @dataclass(frozen=True)
+class Starred:
+    """`*term`, among the arguments of a call."""
+
+    term: Term
+
+
+@dataclass(frozen=True)
 class Span:
     """`start:stop`, within a `Lookup`."""
 
@@ -89,7 +96,7 @@ class Operand:
     place: int
 
 
-_COMPOUNDS: Any = (Apply, Attribute, Lookup, Infix, Negated, Listed, Keyed, Repeated)
+_COMPOUNDS: Any = (Apply, Attribute, Lookup, Infix, Negated, Starred, Listed, Keyed, Repeated)
 
 
 def apply(function: Term, *arguments: Term, **keywords: Term) -> Apply:

@@ -131,6 +131,9 @@ def _extract(
             own[value].owner = method
             method.body.append(own[value])
     method.parameters, method.results = [own[x] for x in arguments], [own[x] for x in results]
+    for x in arguments:
+        if isinstance(x.op, ir.Item) and isinstance(x.operands[0].op, ir.Interaction):
+            x.operands[0].hint = "summed"
     call = ir.Call(function.add_method(method))(*arguments)
     call.hint = hint
     for value, result in zip(results, ir.items(call), strict=True):
