@@ -25,7 +25,7 @@ from gdldsl.ir.dense import (
 from gdldsl.ir.derivatives import Derivative
 from gdldsl.ir.fused import AddScaled, ConvolveTogether, Messages, Neighbours
 from gdldsl.ir.module import DERIVATIVES, Argument, Content, Module, Rewrite, State
-from gdldsl.ir.products import RADIAL_WIDTH, Interaction, Product, Route
+from gdldsl.ir.products import Interaction, Product, Route
 from gdldsl.ir.sizes import Polynomial, Size, Symbol, evaluate, monomials, product, rows_of, unknown
 from gdldsl.ir.sparse import (
     SIDES,

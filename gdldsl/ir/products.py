@@ -9,9 +9,7 @@ from gdldsl.ir.costs import Cost
 from gdldsl.ir.sizes import Size, product, total
 from gdldsl.ir.types import Several, TensorType, Type, real, require, sizes_of, tensor
 from gdldsl.ir.values import Member, Op, RowwiseOp
-from gdldsl.runtime.layouts import RADIAL_WAVES
-
-RADIAL_WIDTH = 64  # of the network that weighs an interaction's routes by the length
+from gdldsl.runtime.layouts import RADIAL_WAVES, RADIAL_WIDTH
 
 
 class Route(NamedTuple):

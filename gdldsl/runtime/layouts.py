@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # The numbers that stand for the distance of a neighbour.
 RADIAL_WAVES = 10
+RADIAL_WIDTH = 64  # of the network that weighs an interaction's routes by that distance
 
 
 class Index(NamedTuple):

@@ -60,7 +60,8 @@ def test_a_rewrite_is_named_once_and_at_its_stage_alone():
         "Categories are looked up in a table, with no one-hot vectors.",
         "Linear maps run before a gather, so once for each node and not for each of its edges.",
         "The edge fields' map, the activation and the sum are one reduction over the edges.",
-        "A node's maps, norm, activation and residual are one operation.",
+        "What each row does before it sends can run as one kernel.",
+        "The update of each row can run as one kernel.",
     )
     assert not found["molecule"].rewrites and not found["mutagenic"].rewrites
 

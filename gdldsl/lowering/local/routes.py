@@ -9,6 +9,7 @@ from gdldsl.algebra.couplings import SCALARS, Kind
 from gdldsl.ir.terms import Constant, apply, listed
 from gdldsl.lowering.local import streams
 from gdldsl.lowering.local.update import Update
+from gdldsl.runtime.layouts import RADIAL_WIDTH
 
 Kinds = tuple[Kind, Kind, Kind]
 Factors = Sequence[ir.Value]
@@ -68,7 +69,7 @@ class Routes:
     def interaction(self, sent: Sequence[ir.Value], embedding: ir.Value) -> ir.Value:
         """The right factors are the edges' harmonics, which are known by their degree."""
         degrees = {kind: kind.degree for kind in self.right}
-        member, routes = self._member("interact", "Interaction", degrees, ir.RADIAL_WIDTH)
+        member, routes = self._member("interact", "Interaction", degrees, RADIAL_WIDTH)
         self.update.scope.note("Neighbours are summed first, so no coupling runs on each pair.")
         return ir.Interaction(member, routes, self.channels, bool(self.signs))(*sent, embedding)
 
