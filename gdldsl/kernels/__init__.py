@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The `version` that `tuned` passes. Both rise when a formula, or a class that it takes, changes its
 # meaning, so that older modules run as they are written.
-VERSION = 1
+VERSION = 2
 
 # Each formula's kernel, which is imported only for a module that has the formula.
 KERNELS = {
@@ -57,8 +57,9 @@ KERNELS = {
     "within_radius": "geometry.search:within_radius",
     "within_periodic_radius": "geometry.search:within_periodic_radius",
     "nearest_points": "geometry.search:nearest_points",
-    "Interaction.forward": "geometry.interaction:unrolled",
-    "Interaction._run_sums": "geometry.interaction:in_chunks",
+    "EdgeEmbedder.forward": "geometry.embedding:embed",
+    "Interaction.forward": "geometry.interaction:interact",
+    "Product.forward": "geometry.forms:multiply",
     "tracked_copy": "opaque:with_live_autograd",
     "gradients_of_sum": "opaque:with_live_autograd",
 }

@@ -25,7 +25,7 @@ def _generator() -> bytes:
 def kept(description: object, build: Callable[[], bytes]) -> bytes:
     """What `build` gives, or gave before for the same `repr` of `description`.
 
-    A file appears whole or not at all, so processes need no lock. One that is damaged is built anew.
+    A file appears whole or not at all, so processes need no lock. A damaged one is built anew.
     """
     key = hashlib.sha256(_generator() + repr(description).encode())
     path = folder() / f"{key.hexdigest()}.kernel"

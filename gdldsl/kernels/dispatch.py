@@ -49,9 +49,13 @@ def is_tunable(x: Tensor) -> bool:
 
 def is_bare(layer: nn.Module) -> bool:
     """Whether its weights tell all that a `Dense` does: it is neither replaced nor hooked."""
-    kind = type(layer)
-    is_dense = kind.__name__.lstrip("_") == "Dense" and kind.forward is nn.Linear.forward
-    return is_dense and not has_hooks(layer) and "forward" not in vars(layer)
+    return is_unaltered(layer, "Dense") and type(layer).forward is nn.Linear.forward
+
+
+def is_unaltered(layer: nn.Module, name: str) -> bool:
+    """Whether it is still of the class `name`, with no hook and no `forward` of its own."""
+    is_same = type(layer).__name__.lstrip("_") == name
+    return is_same and not has_hooks(layer) and "forward" not in vars(layer)
 
 
 def needs_plain_gradients(grad: Tensor) -> bool:

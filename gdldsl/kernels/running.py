@@ -52,7 +52,8 @@ def obstacle(*operands: Tensor) -> str:
 
 def is_generated(work: str, reason: str) -> bool:
     """Whether there is no `reason` against a generated kernel for `work`. It notes the path."""
-    note(work, "plain" if reason else "generated", reason)
+    if not torch.compiler.is_compiling():
+        note(work, "plain" if reason else "generated", reason)
     return not reason
 
 

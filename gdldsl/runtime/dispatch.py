@@ -17,7 +17,7 @@ def tuned(formula: _Formula, **facts: bool) -> _Formula:
         kernels = os.environ.get("GDLC_KERNELS") != "0" and import_module("gdldsl.kernels")
     except ImportError:
         return formula
-    return cast(_Formula, kernels.select(formula, version=1, **facts)) if kernels else formula
+    return cast(_Formula, kernels.select(formula, version=2, **facts)) if kernels else formula
 
 
 def rowwise(method: _Formula) -> _Formula:

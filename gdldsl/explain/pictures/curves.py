@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from gdldsl.explain.pictures.drawing import Picture, chart
+from gdldsl.runtime.geometry.embedding import radial_waves
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.spectral.response import filter_response
@@ -40,7 +41,7 @@ def radial(path: str, interaction: Any, surroundings: Any, dimensions: int) -> P
     steps = lengths[:, None] * torch.eye(dimensions)[0]
     graph = Graph(torch.stack([ends, ends]), PLACES, PLACES)
     edges = surroundings(Neighbourhood(graph, steps, torch.ones(PLACES, 1), 1))
-    curves = interaction.radial(edges.lengths) @ interaction.weight[:, :LINES]
+    curves = interaction.radial(radial_waves(edges.lengths)) @ interaction.weight[:, :LINES]
     caption = "How the first few channels weigh a neighbour by its distance, before it fades out."
     ticks = [f"{value:.3g}" for value in lengths[:: PLACES // 4].tolist()]
     return chart(f"Radial filters of `{path}`", caption, ticks, "distance", curves)

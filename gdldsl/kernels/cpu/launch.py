@@ -34,7 +34,7 @@ class Pass(NamedTuple):
 
 
 class Kernel:
-    """One pass for each index that finds results. The last also writes the results that have none."""
+    """One pass for each index that finds results. The last also writes those that have none."""
 
     def __init__(self, program: Program, itemsize: int) -> None:
         self.program = program

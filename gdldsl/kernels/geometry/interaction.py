@@ -1,79 +1,86 @@
-"""An interaction in chunks that fit a CPU's cache, or term by term for a compiler to fuse."""
+"""An interaction as one pass over the edges, which holds no message and no radial weight."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_tunable
-from gdldsl.runtime.accumulation import _summable
-from gdldsl.runtime.geometry.embedding import EdgeEmbedding
+from gdldsl.kernels.dispatch import Formula, is_bare, is_unaltered
+from gdldsl.kernels.geometry import forms, tables
+from gdldsl.kernels.geometry.unrolled import is_worth_unrolling, unrolled
+from gdldsl.kernels.programs.builder import Builder, Value
+from gdldsl.kernels.programs.program import Place, Program
+from gdldsl.kernels.programs.rows import SOURCE, TARGET, edges_of
+from gdldsl.kernels.running import is_generated, obstacle, run
+from gdldsl.runtime.geometry.embedding import EdgeEmbedding, radial_waves
 from gdldsl.runtime.geometry.interaction import Interaction
-from gdldsl.runtime.segments import Segments, segment_sum
-from gdldsl.torch_internals import is_traced
-
-# A chunk of edges has so many numbers for each component, whose memory the next one reuses.
-CHUNK = 131_072
 
 
-def in_chunks(
-    formula: Formula[Tensor], self: Interaction, sources: Sequence[Tensor], edges: EdgeEmbedding
-) -> Tensor:
-    size = -(-CHUNK // (math.prod(sources[0].shape[2:]) * edges.block)) * edges.block
-    if not is_tunable(sources[0]) or edges.lengths.shape[0] <= size:
-        return formula(self, sources, edges)
-    fields = (x.split(size) for x in (edges.lengths, *sources, *edges.harmonics))
-    sums = []
-    for lengths, *rest in zip(*fields, strict=True):
-        chunk = edges._replace(lengths=lengths, harmonics=rest[len(sources) :])
-        sums.append(formula(self, rest[: len(sources)], chunk))
-    return torch.cat(sums)
-
-
-def unrolled(
+def interact(
     formula: Formula[tuple[Tensor, ...]],
     self: Interaction,
     states: Sequence[Tensor],
     edges: EdgeEmbedding,
 ) -> tuple[Tensor, ...]:
-    # Nothing fuses an exported graph. Torch 2.11 tells all that Dynamo reads that it is exported.
-    is_exported = torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
-    if not is_traced() or is_exported or self.contract.fibre_signs is not None:
+    if is_worth_unrolling(self):
+        return unrolled(self, states, edges)
+    fields = *states, *edges.harmonics
+    reason = obstacle(*fields, edges.lengths, self.weight) or forms.obstacle_in(self.contract)
+    if not is_generated("interaction", reason):
         return formula(self, states, edges)
-    targets = Segments(edges.graph.target.index[:: edges.block], edges.graph.target.total)
-    total = segment_sum(_term_by_term(self, states, edges), targets)
-    return tuple(total.split(self.contract.sizes, 1))
+    channels = self.contract.channels
+    copies = math.prod(states[0].shape[2:]) // channels
+    weight = self.weight
+    if copies > 1:  # each place of the fibre has lanes of its own, and the same weights
+        weight = weight.unflatten(1, (-1, 1, channels)).expand(-1, -1, copies, -1).flatten(1)
+    if table := _table(self.radial, weight):
+        basis = tables.basis(table.spline.degree, weight.dtype, weight.device)
+        spline, radial = table.spline, [edges.lengths, basis, table.coefficients]
+    else:
+        spline, radial = None, [self.radial(radial_waves(edges.lengths)) @ weight]
+    shapes = (tuple([tuple(x.shape[1:]) for x in side]) for side in (states, edges.harmonics))
+    program = _program(forms.described(self.contract), *shapes, spline)
+    return tuple(run(program, (*fields, *radial), edges_of(edges.graph)))
 
 
-def _term_by_term(layer: Interaction, states: Sequence[Tensor], edges: EdgeEmbedding) -> Tensor:
-    """The sums over each run of edges: [runs, all results' components, ...]."""
-    channels, source = layer.contract.channels, edges.graph.source
-    by_channels = (x.flatten(2).unflatten(2, (-1, channels)) for x in states)
-    # Compiled, its gradient needs no atomic additions, unlike that of `index_select`.
-    at = source.index[:, None, None].expand(
-        -1, math.prod(states[0].shape[2:]) // channels, channels
+def _table(radial: Any, weight: Tensor) -> tables.Table | None:
+    layers = list(radial) if is_unaltered(radial, "Sequential") else []
+    is_plain = (
+        len(layers) == 4
+        and all(is_bare(layer) and layer.bias is not None for layer in layers[::2])
+        and all(is_unaltered(layer, "SiLU") for layer in layers[1::2])
+        and layers[0].out_features == layers[2].out_features
     )
-    sources = [
-        [_summable(each).gather(0, at).to(x.dtype) for each in x.unbind(1)] for x in by_channels
-    ]
-    like, hidden = sources[0][0], layer.radial(edges.lengths)
-    harmonics = [
-        [y[:, None, None].expand_as(like) for y in each.unbind(1)] for each in edges.harmonics
-    ]
-    sums: list[list[list[Tensor]]] = [[[] for _ in range(size)] for size in layer.contract.sizes]
-    for route, weight in zip(layer.contract.routes, layer.weight.split(channels, 1), strict=True):
-        a, degree, result, coupling = route
-        radial = (hidden @ (weight * layer.contract.shares[result]))[:, None]
-        for k, total in enumerate(sums[result]):
-            terms = [
-                c * sources[a][i] * harmonics[degree][j]
-                for i, j, at, c in coupling.terms
-                if at == k
-            ]
-            total += [radial * sum(terms[1:], terms[0])] if terms else []
-    components = [
-        sum(each[1:], each[0]) if each else 0 * like for result in sums for each in result
-    ]
-    runs = torch.stack([each.unflatten(0, (-1, edges.block)).sum(1) for each in components], 1)
-    return runs.flatten(2).unflatten(2, states[0].shape[2:])
+    table = tables.tabulate(radial, weight) if is_plain else None
+    reason = "it would need too many knots" if is_plain else "its network is hooked or replaced"
+    is_generated("radial table", "" if table else reason)
+    return table
+
+
+@functools.cache
+def _program(
+    key: forms.Described,
+    states: tuple[forms.Shape, ...],
+    harmonics: tuple[forms.Shape, ...],
+    spline: tables.Spline | None,
+) -> Program:
+    """Takes the states, the harmonics, and then a table to read or each edge's radial weights."""
+    builder, width = Builder(), math.prod(states[0][1:])
+    left = [forms.read_feature(builder, shape, SOURCE) for shape in states]
+    right = [forms.read_feature(builder, shape) for shape in harmonics]
+    columns = len(key.form.routes) * width
+    own = builder.operand((1 if spline else columns,))
+    lookup = spline and tables.Lookup(builder.load(Place(own), 1), spline, columns)
+
+    def weight(route: int) -> Value:
+        return (
+            lookup(route * width, width)
+            if lookup
+            else builder.load(Place(own, route * width), width)
+        )
+
+    for result in forms.contracted(key.form, left, right, weight):
+        forms.write_feature(result, states[0][1:], TARGET)
+    return builder.finish()

@@ -75,7 +75,8 @@ def edge_piece(
     relation: Relation, embedding: ir.Value, name: str = "lengths", layout: Layout = LENGTHS
 ) -> Piece:
     edges = ir.sizes_of(embedding.type, "EdgeEmbedding")[0]
-    value = ir.runtime(Attribute(embedding, name), ir.TensorType((edges, layout.features)), 0)
+    field, gives = Attribute(embedding, name), ir.TensorType((edges, layout.features))
+    value = ir.runtime(apply("radial_waves", field) if name == "lengths" else field, gives, 0)
     return Piece(name, value, relation.edges, layout)
 
 

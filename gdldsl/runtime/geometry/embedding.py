@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.geometry.products import Coupling
 from gdldsl.runtime.graph.edges import Graph
@@ -15,8 +16,14 @@ from gdldsl.runtime.layouts import RADIAL_WAVES
 from gdldsl.runtime.segments import _per_row, gather, segment_max, segment_sum
 
 
+def radial_waves(lengths: Tensor) -> Tensor:
+    """[E, 1] -> [E, waves]. Faster waves are smaller: all have one slope, and forces start mild."""
+    frequencies = 4 * torch.arange(1, RADIAL_WAVES + 1, device=lengths.device)
+    return (frequencies * lengths).cos() * (9 / frequencies.to(lengths.dtype))
+
+
 class EdgeEmbedding(NamedTuple):
-    """Each edge's length as waves [E, waves], its direction [E, d], and that one's harmonics.
+    """The tanh of each edge's length [E, 1], its direction [E, d], and that one's harmonics.
 
     `harmonics[l]` is [E, components], times the edge's weight; so the first is that weight.
     """
@@ -37,22 +44,20 @@ class EdgeEmbedder(nn.Module):
 
     def __init__(self, scale: float, ladder: Sequence[Coupling] = (), temper: float = 0.5) -> None:
         super().__init__()
-        self.scale, self.temper = scale, temper
+        self.scale, self.ladder, self.temper = scale, tuple(ladder), temper
         self.couplings = nn.ModuleList(Exact(each.dense().flatten(0, 1)) for each in ladder)
 
+    @tuned
     def forward(self, near: Neighbourhood) -> EdgeEmbedding:
         steps, target = near.steps / self.scale, near.graph.target
         length = (steps.square().sum(-1, keepdim=True) + 0.01).sqrt()
         directions = steps * (math.sqrt(steps.shape[1]) / length)
-        frequencies = 4 * torch.arange(1, RADIAL_WAVES + 1, device=steps.device)
-        # The faster waves are smaller, so that all have the same slope and forces start out mild.
-        lengths = (frequencies * length.tanh()).cos() * (9 / frequencies.to(steps.dtype))
         weights = near.fade * gather((1 + segment_sum(near.fade, target)) ** -self.temper, target)
         harmonics = [weights, weights * directions]
         for coupling in self.couplings:
             products = harmonics[-1][:, :, None] * directions[:, None]
             harmonics.append(products.flatten(1) @ coupling(steps))
-        return EdgeEmbedding(near.graph, near.block, lengths, directions, harmonics)
+        return EdgeEmbedding(near.graph, near.block, length.tanh(), directions, harmonics)
 
 
 def faded(x: Tensor, edges: EdgeEmbedding) -> Tensor:

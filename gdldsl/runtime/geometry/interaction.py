@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.runtime.dispatch import tuned
-from gdldsl.runtime.geometry.embedding import EdgeEmbedding
+from gdldsl.runtime.geometry.embedding import EdgeEmbedding, radial_waves
 from gdldsl.runtime.geometry.products import Contraction, Route, _weighted
 from gdldsl.runtime.layers import Dense
 from gdldsl.runtime.layouts import RADIAL_WAVES
@@ -32,12 +32,11 @@ class Interaction(nn.Module):
         targets = Segments(edges.graph.target.index[:: edges.block], edges.graph.target.total)
         return tuple(segment_sum(sums, targets).split(self.contract.sizes, 1))
 
-    @tuned
     def _run_sums(self, sources: Sequence[Tensor], edges: EdgeEmbedding) -> Tensor:
         """[E, components, ...] for each state -> [runs, all results' components, ...]."""
         pairs, channels, runs = self.contract.pairs, self.contract.channels, (-1, edges.block)
         weights = self.weight.split([count * channels for _, _, count in pairs], 1)
-        hidden, sums = self.radial(edges.lengths), []
+        hidden, sums = self.radial(radial_waves(edges.lengths)), []
         for (a, degree, count), weight in zip(pairs, weights, strict=True):
             messages = _weighted(sources[a], (hidden @ weight).unflatten(1, (count, channels)))
             harmonics = edges.harmonics[degree].unflatten(0, runs)

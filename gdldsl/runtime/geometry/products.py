@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.layers import Exact
 
 
@@ -69,6 +70,7 @@ class Contraction(nn.Module):
         self.pairs, self.channels = [(*pair, count) for pair, count in counts.items()], channels
         self.routes = [route for pair in counts for route in routes if route[:2] == pair]
         self.sizes = [size for _, size in sorted({(r[2], r[3].sizes[2]) for r in routes})]
+        self.signs = tuple(signs)
         self.shares = [results[i] ** -0.5 for i in range(len(results))]
         tables, rows = defaultdict(list), (1 + bool(signs)) * sum(self.sizes)
         for a, b, result, coupling in self.routes:
@@ -106,6 +108,7 @@ class Product(nn.Module):
         self.contract = Contraction(routes, channels, signs)
         self.weight = nn.Parameter(torch.randn(1, len(routes), channels))
 
+    @tuned
     def forward(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> tuple[Tensor, ...]:
         pairs, products = self.contract.pairs, []
         weights = self.weight.split([count for _, _, count in pairs], 1)

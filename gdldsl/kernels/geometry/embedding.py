@@ -1,0 +1,51 @@
+"""The lengths, directions and harmonics of the edges, in one pass."""
+
+import functools
+import math
+
+from gdldsl.kernels.dispatch import Formula
+from gdldsl.kernels.geometry.forms import coupled, read_feature, write_feature
+from gdldsl.kernels.programs.builder import Builder, total_of
+from gdldsl.kernels.programs.program import Place, Program
+from gdldsl.kernels.programs.rows import TARGET, edges_of
+from gdldsl.kernels.running import is_generated, obstacle, run
+from gdldsl.runtime.geometry.embedding import EdgeEmbedder, EdgeEmbedding
+from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
+from gdldsl.runtime.geometry.products import Coupling
+
+
+def embed(
+    formula: Formula[EdgeEmbedding], self: EdgeEmbedder, near: Neighbourhood
+) -> EdgeEmbedding:
+    if not is_generated("edge embedding", obstacle(near.steps, near.fade)):
+        return formula(self, near)
+    edges = edges_of(near.graph)
+    (totals,) = run(_totals_program(), [near.fade], edges)
+    program = _program(near.steps.shape[1], self.scale, self.ladder)
+    operands = near.steps, near.fade, totals**-self.temper
+    lengths, directions, *harmonics = run(program, operands, edges)
+    return EdgeEmbedding(near.graph, near.block, lengths, directions, harmonics)
+
+
+@functools.cache
+def _totals_program() -> Program:
+    """1 + the sum of the fades into each point."""
+    builder = Builder()
+    (fade,) = read_feature(builder, (1,))
+    builder.add_to(Place(builder.result((1,), TARGET, start=1)), fade)
+    return builder.finish()
+
+
+@functools.cache
+def _program(dims: int, scale: float, ladder: tuple[Coupling, ...]) -> Program:
+    builder = Builder()
+    steps = [x * (1 / scale) for x in read_feature(builder, (dims,))]
+    weight = read_feature(builder, (1,))[0] * read_feature(builder, (1,), TARGET)[0]
+    length = (total_of(x * x for x in steps) + 0.01).apply("sqrt")
+    directions = [x * (math.sqrt(dims) / length) for x in steps]
+    harmonics = [[weight], [weight * x for x in directions]]
+    for coupling in ladder:
+        harmonics.append(coupled(coupling, harmonics[-1], directions))
+    for field in ([length.apply("tanh")], directions, *harmonics):
+        write_feature(field, ())
+    return builder.finish()
