@@ -24,7 +24,9 @@ def test_an_interaction_is_a_sum_over_edges(way):
     near = within_radius("at", randn(12, 2), Segments(torch.zeros(12, dtype=torch.int64), 1), 1.5)
     edges, s, v = module.EdgeEmbedder(1.5)(near), randn(12, 1, 4, 6), randn(12, 2, 4, 6)
     scalars, vectors = torch.zeros_like(s), torch.zeros_like(v)
-    weights = (layer.radial(radial_waves(edges.lengths)) @ layer.weight).view(-1, 3, 3).repeat(1, 1, 2)
+    weights = (
+        (layer.radial(radial_waves(edges.lengths)) @ layer.weight).view(-1, 3, 3).repeat(1, 1, 2)
+    )
     ends = near.graph.source.index, near.graph.target.index
     for j, i, (dot, cross, scale), (x, y) in zip(*ends, weights, edges.harmonics[1], strict=True):
         products = dot * (v[j, 0] * x + v[j, 1] * y) + cross * (v[j, 0] * y - v[j, 1] * x)

@@ -32,11 +32,11 @@ def sorts(monkeypatch):
 
 @pytest.mark.parametrize(
     ("field", "version", "kernels", "calls"),
-    [("x", 1, True, 1), ("sum_neighbours", 1, True, 1), ("x", 1, False, 0), ("x", 0, True, 0)],
+    [("x", 2, True, 1), ("sum_neighbours", 2, True, 1), ("x", 2, False, 0), ("x", 0, True, 0)],
     ids=["by itself", "renamed", "turned off", "another version"],
 )
 def test_a_module_uses_the_kernels_of_its_version(sorts, field, version, kernels, calls):
-    code = compile_text(spec(SUMS.format(field))).code.replace("version=1", f"version={version}")
+    code = compile_text(spec(SUMS.format(field))).code.replace("version=2", f"version={version}")
     class_of(code, "M", kernels)()(*INPUTS)
     assert len(sorts) == calls
 

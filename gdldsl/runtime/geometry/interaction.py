@@ -9,7 +9,7 @@ from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.geometry.embedding import EdgeEmbedding, radial_waves
 from gdldsl.runtime.geometry.products import Contraction, Route, _weighted
 from gdldsl.runtime.layers import Dense
-from gdldsl.runtime.layouts import RADIAL_WAVES
+from gdldsl.runtime.layouts import RADIAL_WAVES, RADIAL_WIDTH
 from gdldsl.runtime.segments import Segments, gather, segment_sum
 
 
@@ -21,7 +21,7 @@ class Interaction(nn.Module):
 
     def __init__(self, routes: Sequence[Route], channels: int, signs: Sequence[int] = ()) -> None:
         super().__init__()
-        self.contract, width = Contraction(routes, channels, signs), 64
+        self.contract, width = Contraction(routes, channels, signs), RADIAL_WIDTH
         first, second = Dense(RADIAL_WAVES, width, gain=1.4), Dense(width, width, gain=1.7)
         self.radial = nn.Sequential(first, nn.SiLU(), second, nn.SiLU())
         self.weight = nn.Parameter(torch.randn(width, len(routes) * channels) * 1.7 / width**0.5)
