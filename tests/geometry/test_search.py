@@ -7,7 +7,8 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 from gdldsl.kernels import with_kernel
-from gdldsl.kernels.geometry import candidates, kd_tree, search
+from gdldsl.kernels.geometry import batched, boxes, candidates, kd_tree, search
+from gdldsl.kernels.paths import recorded
 from gdldsl.runtime.geometry import search as plain
 from gdldsl.runtime.segments import Segments, segment_sum
 
@@ -38,18 +39,23 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["plain", "table", "all pairs", "indexed", "in pieces"])
+def by_torch(monkeypatch):
+    monkeypatch.setattr(search, "obstacle", lambda x: "the test wants so")
+
+
+@pytest.fixture(params=["plain", "native", "all pairs", "in pieces"])
 def every_path(request, monkeypatch):
     def cheap(found):
-        return request.param in ("table", "all pairs") or len(found.centres) == 0
+        return request.param == "all pairs" or len(found.centres) == 0
 
-    monkeypatch.setattr(search, "_all_pairs_are_cheap", cheap)
-    monkeypatch.setattr(search, "_is_tiny_batch", lambda points: request.param == "table")
-    if request.param == "in pieces":
-        for module in (candidates, kd_tree, search):
-            monkeypatch.setattr(module, "search_budget", lambda like: 300)
     if request.param == "plain":
         without_kernels(monkeypatch)
+    elif request.param != "native":
+        by_torch(monkeypatch)
+        monkeypatch.setattr(batched, "_all_pairs_are_cheap", cheap)
+    if request.param == "in pieces":
+        for module in (candidates, kd_tree):
+            monkeypatch.setattr(module, "search_budget", lambda like: 300)
 
 
 @pytest.fixture(params=["plain", "kernels"])
@@ -187,10 +193,67 @@ def test_a_skewed_basis_needs_no_more_images_even_in_16_dimensions(both_ways):
     assert_same_edges(skewed, *edges(straight)[:3], atol=1e-8)
 
 
-def test_there_is_no_cap():
-    points = torch.rand(40, 3)
+def test_there_is_no_cap(monkeypatch):
+    points = torch.rand(boxes._ROOM + 30, 3, dtype=F64)
+    target, source = distances(points, alone(points)).isfinite().nonzero().T
     found = within_radius("x", points, alone(points), 2.0)
-    assert len(edges(found)[0]) == len(found.steps) == 1560 and found.block == 39
+    assert_same_edges(found, source, target, points[source] - points[target], atol=0)
+    assert found.block == 1
+    by_torch(monkeypatch)
+    found = within_radius("x", points, alone(points), 2.0)
+    assert len(found.steps) == len(source) and found.block == len(points) - 1
+
+
+@pytest.mark.parametrize("r", [1, 2**0.5, 3**0.5, 2.0, 5**0.5])
+def test_a_pair_at_the_radius_is_left_out_as_by_the_plain_formula(r):
+    points = torch.cartesian_prod(*[torch.arange(5, dtype=F64)] * 3)
+    expected = plain.within_radius("x", points, alone(points), r)
+    pairs = expected.graph.source.index != expected.graph.target.index
+    assert len(within_radius("x", points, alone(points), r).steps) == pairs.sum()
+
+
+@pytest.mark.parametrize("layout", ["even", "sorted", "coincident", "overflowing"])
+def test_a_deep_search_matches_brute_force_in_an_order_that_no_other_sample_changes(layout):
+    points = torch.rand(600, 3, dtype=F64) * 6
+    if layout == "sorted":
+        points = points.sort(0).values
+    elif layout == "coincident":
+        points = points.round() % 2
+    elif layout == "overflowing":
+        points[:50] = (points[:50] - 3) * 5e307
+    target, source = (distances(points, alone(points)) < 0.9).nonzero().T
+    found = within_radius("x", points, alone(points), 0.9)
+    assert_same_edges(found, source, target, points[source] - points[target], atol=0)
+    twice = Segments(torch.tensor([1, 0]).repeat(600), 2)
+    both = within_radius("x", points.repeat_interleave(2, 0), twice, 0.9).graph
+    assert torch.equal(both.source.index[both.target.index % 2 == 0] // 2, found.graph.source.index)
+
+
+def test_the_path_is_noted():
+    points = torch.rand(5, 3)
+    with recorded() as paths:
+        within_radius("x", points, alone(points), 1.0, torch.eye(3, dtype=F64).view(1, 9))
+        with torch.autocast("cpu"):
+            nearest_points("x", points, alone(points), 2)
+    assert paths == [
+        ("within_periodic_radius", "generated", ""),
+        ("nearest_points", "torch", "autocast is on"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("index", "cells", "error"),
+    [
+        ([0, 2], 2, IndexError),
+        ([-1, 0], 2, IndexError),
+        ([0], 2, ValueError),
+        ([0, 1], 1, ValueError),
+    ],
+)
+def test_samples_that_do_not_fit_are_refused(index, cells, error):
+    cell = torch.eye(3).view(1, 9).repeat(cells, 1)
+    with pytest.raises(error, match="position: "):
+        within_radius("position", torch.rand(2, 3), Segments(torch.tensor(index), 2), 1.0, cell)
 
 
 def test_one_atom_sees_its_own_images_and_doubling_the_cell_doubles_them():
@@ -342,9 +405,10 @@ def test_the_pairs_tested_grow_linearly(layout, monkeypatch):
         tested.append(int(piece.counts.sum()))
         return candidates.measured_pairs(columns, piece)
 
-    monkeypatch.setattr(search, "measured_pairs", counting)
+    by_torch(monkeypatch)
+    monkeypatch.setattr(batched, "measured_pairs", counting)
     within_radius("x", points, owners, 1.0)
-    assert sum(tested) < 25 * count
+    assert 0 < sum(tested) < 25 * count
     nearest_points("x", points, owners, 4)
     assert sum(tested) < 250 * count
 

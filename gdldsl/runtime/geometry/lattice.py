@@ -43,6 +43,21 @@ def _compact_lattice(field: str, cell: Tensor, dims: int) -> tuple[Tensor, Tenso
     return change.to(cell.device), dual.to(cell.device)
 
 
+def _check_images(field: str, images: float, owners: Segments, r: float, dual: Tensor) -> None:
+    """Few images of many points can be too much as well. Pairs within one cell never are."""
+    count, dims = len(owners.index), dual.shape[1]
+    if images <= min(3**dims, 256) * count:
+        return
+    cells = (2 * r * dual.norm(dim=2)).where(dual.any(2), 1).prod(1)
+    pairs = float((cells * _segment_sizes(owners) ** 2).sum())
+    is_crowded = images > 3**dims * count and pairs > max(2**26, 2**13 * count)
+    if is_crowded or not images <= max(2**22, 256 * count):
+        raise ValueError(
+            f"{field}: the cell is too small for the radius {r:g}, which takes about {images:.1e}"
+            f" periodic images and {pairs:.1e} pairs; check that both are in the same unit"
+        )
+
+
 def _images_near_cell(
     field: str, points: Tensor, owners: Segments, r: float, cell: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -50,22 +65,13 @@ def _images_near_cell(
 
     A step of length r changes the i-th fractional coordinate by at most r |dual_i|.
     """
-    count, dims = points.shape
-    change, dual = _compact_lattice(field, cell, dims)
+    change, dual = _compact_lattice(field, cell, points.shape[1])
     closed, margin = change.any(2), r * (1 + 1e-6) * dual.norm(dim=2)
-    pairs = float(((2 * margin).where(closed, 1).prod(1) * _segment_sizes(owners) ** 2).sum())
     fractions, margin = (gather(dual, owners) * points[:, None]).sum(2), gather(margin, owners)
     home = fractions.floor()
     lowest = (home - fractions - margin).ceil()
     spans = ((home - fractions + 1 + margin).floor() - lowest) * gather(closed, owners) + 1
-    images = float(spans.prod(1).sum())
-    # Few images of many points can be too much as well. Pairs within one cell never are.
-    is_crowded = images > 3**dims * count and pairs > max(2**26, 2**13 * count)
-    if is_crowded or not images <= max(2**22, 256 * count):
-        raise ValueError(
-            f"{field}: the cell is too small for the radius {r:g}, which takes about {images:.1e}"
-            f" periodic images and {pairs:.1e} pairs; check that both are in the same unit"
-        )
+    _check_images(field, float(spans.prod(1).sum()), owners, r, dual)
     origins = torch.repeat_interleave(spans.prod(1).long())
     # Consecutive numbers count through all of a point's shifts, wherever they start.
     numbers = torch.arange(len(origins), device=origins.device)[:, None]
