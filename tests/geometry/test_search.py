@@ -149,10 +149,13 @@ CELLS = [
 ]
 
 
-def test_a_batch_of_different_cells_matches_ase(every_path):
+@pytest.mark.parametrize(
+    "cells", [CELLS, [*CELLS[:3], [[2, 0, 1], [0, 0, 0], [2, 3, 0]], *CELLS[6:]]]
+)
+def test_a_batch_of_different_cells_matches_ase(every_path, cells):
     ase = pytest.importorskip("ase")
     neighbor_list = pytest.importorskip("ase.neighborlist").neighbor_list
-    cells = torch.tensor(CELLS, dtype=F64) @ turn(3)
+    cells = torch.tensor(cells, dtype=F64) @ turn(3)
     index = torch.randperm(6 * len(cells)) % len(cells)
     points = 3 * torch.randn(len(index), 3, dtype=F64)
     expected = []

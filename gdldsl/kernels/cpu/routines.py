@@ -43,14 +43,15 @@ def _operator(whole: str, real: str = "") -> Callable[["Number", Operand], "Numb
 
 
 class Number:
-    """A truth value, an int64 or a float64. `//` and `%` are for integers that are not negative."""
+    """A truth value, an int64 or a float64. `/` is for floats, `//` and `%` for integers >= 0."""
 
     def __init__(self, code: Code, kind: str, name: str) -> None:
         self.code, self.kind, self.name = code, kind, name
 
     __add__ = __radd__ = _operator("add", "fadd")
     __mul__ = __rmul__ = _operator("mul", "fmul")
-    __sub__, __floordiv__, __mod__ = _operator("sub", "fsub"), _operator("udiv"), _operator("urem")
+    __sub__, __truediv__ = _operator("sub", "fsub"), _operator("", "fdiv")
+    __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
     __and__, __or__ = _operator("and"), _operator("or")
     __lt__, __le__ = _operator("icmp slt", "fcmp olt"), _operator("icmp sle", "fcmp ole")
     __gt__, __ge__ = _operator("icmp sgt", "fcmp ogt"), _operator("icmp sge", "fcmp oge")

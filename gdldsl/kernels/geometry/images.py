@@ -23,14 +23,17 @@ def periodic_pairs(
     if cell.shape != (owners.total, dims * dims):
         shapes = f"[{owners.total}, {dims * dims}], got {list(cell.shape)}"
         raise ValueError(f"{field}: expected a cell of the shape {shapes}")
-    change, dual = (x.contiguous() for x in _compact_lattice(field, cell, dims))
+    basis = cell.double().contiguous()
+    change, dual = (basis.new_zeros(owners.total, dims, dims) for _ in range(2))
+    if _find_duals(owners.total, basis, change, dual, dims=dims):
+        change, dual = (x.contiguous() for x in _compact_lattice(field, cell, dims))
     given = count, float(r), points, owners.index, change, dual
     estimate = _count_images(*given, dims=dims)
     _check_images(field, estimate, owners, r, dual)
     images = int(estimate)
     origins = torch.empty(images, dtype=torch.int64, device="cpu")
     shifts, places = points.new_empty(images, dims), points.new_empty(images, dims)
-    _list_images(*given, cell.double().contiguous(), origins, shifts, places, dims=dims)
+    _list_images(*given, basis, origins, shifts, places, dims=dims)
     samples = Segments(owners.index.index_select(0, origins), owners.total)
     pairs = pairs_within(places, samples, r, count)
     between = points.new_empty(pairs.shape[1], dims)
@@ -42,8 +45,43 @@ def _dot(xs: Iterable[Number], ys: Iterable[Number]) -> Number:
     return functools.reduce(operator.add, map(operator.mul, xs, ys))
 
 
+def _is_nonzero(xs: list[Number]) -> Number:
+    return functools.reduce(operator.or_, (~x.equals(0) for x in xs))
+
+
 def _matrix(matrices: Memory, sample: Number, dims: int) -> list[list[Number]]:
     return [matrices.row(sample * dims + i, dims) for i in range(dims)]
+
+
+def _less(xs: list[Number], factor: Number, ys: list[Number]) -> list[Number]:
+    return [x - factor * y for x, y in zip(xs, ys, strict=True)]
+
+
+@routine
+def _find_duals(
+    code: Routine, total: Number, basis: Memory, change: Memory, dual: Memory, dims: int
+) -> Number:
+    """`_compact_lattice` for nearly orthogonal bases, by Gram-Schmidt. It counts the other ones."""
+    unfit = code.variable(0)
+    for sample in code.range(0, total):
+        first, squareness = sample * dims, code.variable(1.0)
+        for i in code.range(first, first + dims):
+            vector = basis.row(i, dims)
+            with code.if_(_is_nonzero(vector)):
+                change[i * dims + i - first] = 1.0
+                dual.set_row(i, vector)
+                for j in code.range(first, i):
+                    share = _dot(dual.row(j, dims), vector)
+                    dual.set_row(i, _less(dual.row(i, dims), share, basis.row(j, dims)))
+                normal = dual.row(i, dims)
+                square = _dot(normal, normal)
+                dual.set_row(i, [x / square for x in normal])
+                for j in code.range(first, i):
+                    share = _dot(dual.row(j, dims), vector)
+                    dual.set_row(j, _less(dual.row(j, dims), share, dual.row(i, dims)))
+                squareness.value *= square / _dot(vector, vector)
+        unfit.value += ~(squareness.value >= 0.25)  # as for a value that is not finite
+    return unfit.value
 
 
 class _Axis(NamedTuple):
@@ -59,7 +97,7 @@ def _axes(
 ) -> list[_Axis]:
     axes = []
     for multiples, normal in zip(change, dual, strict=True):
-        is_closed = _dot(multiples, multiples) > 0
+        is_closed = _is_nonzero(multiples)
         fraction, margin = _dot(normal, x), r * (1 + 1e-6) * _dot(normal, normal).apply("sqrt")
         home = fraction.apply("floor")
         lowest = where(is_closed, (home - fraction - margin).apply("ceil"), 0)
@@ -102,9 +140,9 @@ def _list_images(code: Routine, count: Number, r: Number, *arrays: Memory, dims:
                 number // math.prod(spans[:i]) % spans[i] + axis.lowest
                 for i, axis in enumerate(axes)
             ]
-            is_central = _dot(cells, cells).equals(0)
-            image = where(is_central, point, following.value)
-            following.value += ~is_central
+            is_outside = _is_nonzero(cells)
+            image = where(is_outside, following.value, point)
+            following.value += is_outside
             moves = [at - axis.home for at, axis in zip(cells, axes, strict=True)]
             shift = [_dot(moves, column) for column in zip(*change, strict=True)]
             offset = [_dot(shift, column) for column in zip(*cell, strict=True)]
