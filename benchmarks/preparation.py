@@ -4,9 +4,9 @@ from statistics import median
 
 from benchmarks.pyg_models import csr_adjacency, sorted_edge_index, sorted_edge_list
 from benchmarks.timing import Step, interleaved_seconds
-from benchmarks.workloads import WIDTH, Batch
-from gdldsl.kernels.graph.chunks import chunks_of
-from gdldsl.kernels.graph.edges import sorted_edges
+from benchmarks.workloads import Batch
+from gdldsl.kernels.cpu.sorting import arranged
+from gdldsl.kernels.programs.rows import SOURCE, TARGET, edges_of
 from gdldsl.runtime.graph.edges import Graph, GraphCache
 
 
@@ -17,21 +17,16 @@ def preparation_seconds(batch: Batch, repeats: int) -> dict[str, float]:
         return GraphCache("links")(edges, nodes, nodes)
 
     def sort_both_ways() -> None:
-        graph = snapshot()
-        sorted_edges(graph)
-        sorted_edges(graph.reversed())
+        rows = edges_of(snapshot())
+        arranged(rows, TARGET)
+        arranged(rows, SOURCE)
 
     def fill_edge_index() -> None:
         index = sorted_edge_index(edges, nodes)
         index.get_csc()
         index.get_csr()
 
-    steps: dict[str, Step] = {"gdlc": snapshot}
-    if edges.device.type == "cpu":
-        steps = {
-            "gdlc, linear": sort_both_ways,
-            "gdlc, mlp and attention": lambda: chunks_of(snapshot(), WIDTH),
-        }
+    steps: dict[str, Step] = {"gdlc": sort_both_ways if edges.is_cpu else snapshot}
     steps["sorted edge list"] = lambda: sorted_edge_list(edges, nodes)
     steps["sorted EdgeIndex, with its transpose"] = fill_edge_index
     steps["CSR adjacency"] = lambda: csr_adjacency(edges, nodes)

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 
-from gdldsl.kernels.graph.edges import sorted_edges
+from gdldsl.kernels.programs.rows import edges_of
 from gdldsl.runtime.segments import Segments
 from tests.kernels.support import linked
 
@@ -33,9 +33,9 @@ def test_reversal_shares_what_is_prepared(edges):
     turned = graph.reversed()
     assert ends(turned) == edges.flip(0).tolist()
     assert (turned.source.total, turned.target.total) == (4, 3)
-    assert sorted_edges(turned) is sorted_edges(graph.reversed())
-    assert sorted_edges(turned.reversed()) is sorted_edges(graph)
-    assert sorted_edges(turned) is not sorted_edges(graph)
+    assert edges_of(turned) is edges_of(graph.reversed())
+    assert edges_of(turned.reversed()) is edges_of(graph)
+    assert edges_of(turned) is not edges_of(graph)
 
 
 def test_coarsening_replaces_ends_by_owners(edges):

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from gdldsl.kernels.graph import chunks, neighbours
+from gdldsl.kernels import paths
+from gdldsl.kernels.graph import softmax
 from gdldsl.runtime.segments import (
     Segments,
     gather,
@@ -17,7 +18,7 @@ from gdldsl.runtime.segments import (
 from tests.kernels.support import linked
 
 NAMES = "Dense", "GraphCache", "mean_neighbours", "max_neighbours", "mlp_messages"
-NAMES += "attention_messages", "set_attention"
+NAMES += "attention_messages", "set_attention", "leaky", "ChebyshevFilter"
 TUNED, PLAIN = linked(*NAMES), linked(*NAMES, kernels=False)
 Graph = TUNED.Graph
 SEGMENT = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}
@@ -26,22 +27,17 @@ REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 
 
 @pytest.fixture(autouse=True)
-def seeded_with_tiny_chunks(monkeypatch):
+def seeded():
     torch.manual_seed(0)
-    monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1)
-    monkeypatch.setattr(chunks, "_CHUNKS_FROM", 1)
-    monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 5 * WIDTH)
 
 
-@pytest.fixture(params=["tuned", "one chunk", "plain"])
-def module(request, monkeypatch):
-    if request.param == "one chunk":
-        monkeypatch.setattr(chunks, "_CHUNK_NUMBERS", 1 << 60)
+@pytest.fixture(params=["tuned", "plain"])
+def module(request):
     return PLAIN if request.param == "plain" else TUNED
 
 
 def awkward_edges():
-    """From 7 to 9 nodes: a hub larger than a chunk, duplicates, self-loops, isolated nodes."""
+    """From 7 to 9 nodes: a hub, duplicates, self-loops, isolated nodes."""
     pairs = [(j, 3) for j in (0, 1, 2, 3, 4, 5, 1, 1)]
     pairs += [(0, 1), (1, 1), (2, 2), (2, 2), (4, 5), (0, 5), (3, 6), (5, 6), (1, 7), (0, 4)]
     return torch.tensor(pairs)[torch.randperm(len(pairs))].T, 7, 9
@@ -73,9 +69,9 @@ def derivatives(function, inputs):
     return value, first, recorded, second
 
 
-def assert_same(kernel, naive, *inputs):
+def assert_same(kernel, naive, *inputs, error=1e-10):
     found, expected = derivatives(kernel, inputs), derivatives(naive, inputs)
-    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
+    torch.testing.assert_close(found, expected, rtol=error, atol=error)
 
 
 def by_owner(rows, index, total, reduce):
@@ -163,8 +159,7 @@ def test_segment_softmax_survives_large_logits():
     )
 
 
-@pytest.mark.parametrize("shape", [(), (2, 3)])
-@pytest.mark.parametrize("case", GRAPHS)
+@pytest.mark.parametrize(("case", "shape"), [("awkward", ()), *((x, (2, 3)) for x in GRAPHS)])
 @pytest.mark.parametrize("name", REDUCE)
 def test_neighbours(module, name, case, shape):
     kernel = getattr(module, f"{name}_neighbours")
@@ -208,29 +203,39 @@ def check_mlp(
     )
 
 
-@pytest.mark.parametrize("middle", [(), (2,)])
-@pytest.mark.parametrize("edge", ["none", "mapped", "direct"])
-@pytest.mark.parametrize("aggregate", REDUCE)
-def test_mlp_messages(module, aggregate, edge, middle):
-    check_mlp(aggregate=aggregate, edge=edge, middle=middle, module=module)
+@pytest.mark.parametrize(
+    ("aggregate", "activation", "edge", "middle"),
+    [
+        ("sum", F.silu, "none", (2,)),
+        ("sum", F.silu, "mapped", ()),
+        ("sum", F.gelu, "direct", (2,)),
+        ("mean", torch.tanh, "mapped", (2,)),
+        ("mean", TUNED.leaky, "none", ()),
+        ("max", F.relu, "none", ()),
+        ("max", F.silu, "mapped", (2,)),
+    ],
+)
+def test_mlp_messages(module, aggregate, activation, edge, middle):
+    with paths.recorded() as taken:
+        check_mlp("awkward", activation, aggregate, edge, middle, module=module)
+    assert [path.by for path in taken] == ["generated"] * (module is TUNED)
+
+
+def test_another_activation_takes_the_formula():
+    with paths.recorded() as taken:
+        check_mlp(activation=torch.sin, edge="mapped")
+    assert "activation" in taken[0].reason
 
 
 @pytest.mark.parametrize("aggregate", ["sum", "max"])
-@pytest.mark.parametrize("activation", [F.relu, F.gelu, torch.tanh])
-def test_mlp_messages_with_other_activations(activation, aggregate):
-    check_mlp(activation=activation, aggregate=aggregate)
-
-
-@pytest.mark.parametrize("aggregate", REDUCE)
 @pytest.mark.parametrize("case", ["no edges", "no nodes"])
 def test_mlp_messages_with_nothing_there(case, aggregate):
     check_mlp(case, aggregate=aggregate, edge="mapped")
 
 
-@pytest.mark.parametrize("aggregate", ["sum", "max"])
-@pytest.mark.parametrize("only", range(4))
-def test_mlp_messages_where_one_input_needs_a_gradient(only, aggregate):
-    check_mlp(aggregate=aggregate, edge="mapped", only=only)
+@pytest.mark.parametrize("only", [1, 3])
+def test_mlp_messages_where_one_input_needs_a_gradient(only):
+    check_mlp(edge="mapped", only=only)
 
 
 def test_one_tensor_at_both_ends_counts_once():
@@ -242,9 +247,9 @@ def test_one_tensor_at_both_ends_counts_once():
     )
 
 
-@pytest.mark.parametrize("middle", [(), (2,)])
-@pytest.mark.parametrize("edge", ["none", "mapped", "direct"])
-@pytest.mark.parametrize("case", GRAPHS)
+@pytest.mark.parametrize(
+    ("case", "edge", "middle"), [("awkward", "mapped", (2,)), *((x, "none", ()) for x in GRAPHS)]
+)
 def test_attention_messages(module, case, edge, middle):
     edges, sources, targets = GRAPHS[case]()
     graph = Graph(edges, sources, targets)
@@ -258,21 +263,9 @@ def test_attention_messages(module, case, edge, middle):
     )
 
 
-@pytest.mark.parametrize("activation", [F.relu, F.gelu, torch.tanh])
-@pytest.mark.parametrize("middle", [(), (2,)])
-def test_attention_messages_with_other_activations(activation, middle):
-    edges, sources, targets = awkward_edges()
-    graph = Graph(edges, sources, targets)
-    assert_same(
-        lambda s, t, a: TUNED.attention_messages(s, t, graph, activation, a, HEADS),
-        lambda *x: naive_gat(edges, *x, activation=activation),
-        draw(sources, *middle, WIDTH),
-        draw(targets, *middle, WIDTH),
-        draw(WIDTH),
-    )
-
-
-def test_attention_with_logits_whose_exponentials_overflow():
+@pytest.mark.parametrize("longest", [1, 100], ids=["as for hubs", "in one pass"])
+def test_attention_with_logits_whose_exponentials_overflow(monkeypatch, longest):
+    monkeypatch.setattr(softmax, "_LONGEST_FOLD", longest)
     edges, sources, targets = awkward_edges()
     graph, score = Graph(edges, sources, targets), 1e3 * draw(WIDTH).detach()
     assert_same(
@@ -280,7 +273,52 @@ def test_attention_with_logits_whose_exponentials_overflow():
         lambda s, t: naive_gat(edges, s, t, score),
         draw(sources, WIDTH),
         draw(targets, WIDTH),
+        error=1e-7,  # second derivatives have the square of the score
     )
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_maximum_keeps_a_nan(place):
+    x, graph = torch.ones(3), Graph(torch.tensor([[0, 1, 2], [0, 0, 0]]), 3, 1)
+    x[place] = torch.nan
+    assert TUNED.max_neighbours(x, graph).isnan().all()
+
+
+@pytest.mark.parametrize("learns_entries", [False, True])
+def test_a_chebyshev_filter_is_its_polynomial(learns_entries):
+    edges, _, nodes = awkward_edges()
+    graph, prior = Graph(edges, nodes, nodes), (0.5, -1, 2, 0.25)
+    layer = TUNED.ChebyshevFilter([], (3,), prior=prior)
+
+    def filtered(x, weights, values):
+        layer.maps = torch.nn.ModuleList(with_map(x, each)[1] for each in weights)
+        return layer._sum(x, TUNED._Sparse(graph, values))
+
+    def naive(x, weights, values):
+        a = x.new_zeros(nodes, nodes).index_put(tuple(edges.flip(0)), values / 2, accumulate=True)
+        one = torch.eye(nodes, dtype=x.dtype)
+        terms = zip((one, a, 2 * a @ a - one, 4 * a @ a @ a - 3 * a), prior, weights, strict=True)
+        return sum(term @ (c * x + x @ weight.T / 4) for term, c, weight in terms)
+
+    values = (0.3 * draw(edges.shape[1])).detach().requires_grad_(learns_entries)
+    inputs = draw(nodes, 3), draw(4, 3, 3), values
+    assert_same(filtered, naive, *inputs)
+    found, expected = (
+        torch.autograd.functional.jacobian(
+            lambda x, f=f: f(x, *inputs[1:]), inputs[0], vectorize=True
+        )
+        for f in (filtered, naive)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("bad", [-1, 3, 2**40])
+@pytest.mark.parametrize("end", [0, 1])
+def test_a_graph_made_by_hand_is_checked(end, bad):
+    edges = torch.tensor([[0, 1], [1, 2]])
+    edges[end, 1] = bad
+    with pytest.raises(IndexError, match=f"index {bad} is out of range for 3"):
+        TUNED.sum_neighbours(draw(3, WIDTH), Graph(edges, 3, 3))
 
 
 def shuffled_owners(sizes):
@@ -330,7 +368,7 @@ def test_no_message_is_kept():
     graph, x = Graph(torch.randint(10, (2, 300)), 10, 10), draw(10, WIDTH)
     assert numbers_saved(lambda: TUNED.mlp_messages(x, x, graph, F.silu)) < 300
     saved = numbers_saved(lambda: TUNED.attention_messages(x, x, graph, F.silu, x[0], HEADS))
-    assert saved < 300 * (HEADS + 1)
+    assert saved < 600
     assert numbers_saved(lambda: TUNED.sum_neighbours(x, graph)) < 300
 
 

@@ -11,8 +11,7 @@ import torch
 
 from gdldsl.codegen.linker import parsed, runtime_texts
 from gdldsl.compiler import compile_text
-from gdldsl.kernels import KERNELS
-from gdldsl.kernels.graph import neighbours
+from gdldsl.kernels import KERNELS, paths
 from tests.kernels.support import class_of
 from tests.support import spec
 
@@ -21,27 +20,19 @@ SUMS = """domain n = set()  domain e = edges(n)  input {0}: scalar on n
 INPUTS = torch.ones(5), torch.tensor([[0, 1, 2], [1, 2, 4]])
 
 
-@pytest.fixture
-def sorts(monkeypatch):
-    """The graphs that the kernel of `sum_neighbours` has taken."""
-    found, sort = [], neighbours.sorted_edges
-    monkeypatch.setattr(neighbours, "_SPARSE_PRODUCT_FROM", 1)
-    monkeypatch.setattr(neighbours, "sorted_edges", lambda g: found.append(g) or sort(g))
-    return found
-
-
 @pytest.mark.parametrize(
     ("field", "version", "kernels", "calls"),
     [("x", 2, True, 1), ("sum_neighbours", 2, True, 1), ("x", 2, False, 0), ("x", 0, True, 0)],
     ids=["by itself", "renamed", "turned off", "another version"],
 )
-def test_a_module_uses_the_kernels_of_its_version(sorts, field, version, kernels, calls):
+def test_a_module_uses_the_kernels_of_its_version(field, version, kernels, calls):
     code = compile_text(spec(SUMS.format(field))).code.replace("version=2", f"version={version}")
-    class_of(code, "M", kernels)()(*INPUTS)
-    assert len(sorts) == calls
+    with paths.recorded() as taken:
+        class_of(code, "M", kernels)()(*INPUTS)
+    assert taken.count(paths.Path("the sum of neighbours", "generated")) == calls
 
 
-def test_a_model_that_has_used_kernels_is_copied_without_them(sorts):
+def test_a_model_that_has_used_kernels_is_copied_without_them():
     model = class_of(compile_text(spec(SUMS.format("x"))).code, "M", True)()
     expected, pickled = model(*INPUTS), pickle.dumps(model)
     assert b"gdldsl" not in pickled

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, is_tunable, needs_plain_gradients, plain_gradients
+from gdldsl.kernels.paths import note
 from gdldsl.runtime.graph.attention import _attend_densely
 from gdldsl.runtime.segments import Segments, _segment_sizes
 
@@ -91,4 +92,7 @@ def attend(
 ) -> Tensor:
     given = query, key, value, receivers, senders
     result = _attend_by_size(*given) if is_tunable(query) else None
-    return formula(*given) if result is None else result
+    if result is None:
+        return formula(*given)
+    note("attention within sets", "torch")
+    return result

@@ -1,15 +1,15 @@
 """The structure that kernels prepare from a graph's edges, and its reuse between calls."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_eager_cpu
+from gdldsl.kernels.dispatch import Formula, Result, is_eager, is_eager_cpu
+from gdldsl.kernels.running import obstacle
 from gdldsl.runtime.graph.edges import Graph, GraphCache
-from gdldsl.runtime.segments import _segment_sizes
+from gdldsl.runtime.segments import Segments, _segment_sizes
 
 # Outside the caches themselves, so that a copy or a pickle of a model holds no graph.
 _LAST_GRAPHS = WeakKeyDictionary[GraphCache, Graph]()
@@ -47,36 +47,43 @@ def cached_graph(
     return graph
 
 
-def reversed_graph(graph: Graph) -> Graph:
-    """A module's own `Graph` has this method only if its model calls it."""
-    return Graph.reversed(graph)
+def obstacle_by(indices: Sequence[Segments], *operands: Tensor) -> str:
+    """The `obstacle` to a kernel that finds rows by these `indices`."""
+    if reason := obstacle(*operands):
+        return reason
+    device = operands[0].device
+    if not all(is_eager(x) and x.dtype == torch.int64 and x.device == device for x, _ in indices):
+        return "the indices are not plain int64 on the features' device"
+    return "the rows hold no numbers" if 0 in operands[0].shape[1:] else ""
 
 
-class SortedEdges(NamedTuple):
-    """Edges by target: those into node i come from `sources[offsets[i]:offsets[i + 1]]`."""
-
-    order: Tensor
-    sources: Tensor
-    offsets: Tensor
-
-
-def sorted_edges(graph: Graph) -> SortedEdges:
-    """Sort the edges by target, the first time that they are needed."""
-    if "sorted" not in graph.incoming:
-        source, target = graph.source, graph.target
-        # Narrow indices sort twice as fast.
-        fits = max(source.total, target.total, len(target.index)) < 2**31
-        dtype = torch.int32 if fits else torch.int64
-        order = target.index.to(dtype).argsort(stable=True)
-        sources = source.index.to(dtype).index_select(0, order)
-        offsets = F.pad(_segment_sizes(target).cumsum(0, dtype=dtype), (1, 0))
-        graph.incoming["sorted"] = SortedEdges(order, sources, offsets)
-    return graph.incoming["sorted"]
+def kept(graph: Graph, key: object, make: Callable[[], Result]) -> Result:
+    """What `make` gives, once in the life of `graph`. It can take part in later training."""
+    if key not in graph.incoming:
+        with torch.inference_mode(False):
+            graph.incoming[key] = make()
+    return graph.incoming[key]
 
 
-def sum_rows(table: Tensor, rows: Tensor, offsets: Tensor, weights: Tensor | None = None) -> Tensor:
-    """out_i = sum of table[rows[offsets[i]:offsets[i + 1]]], for a table [N, W]; no gradient."""
-    table = table.detach().contiguous()
-    return F.embedding_bag(
-        rows, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
-    )
+def _degrees(graph: Graph) -> Tensor:
+    return kept(graph, "degrees", lambda: _segment_sizes(graph.target))
+
+
+def largest_degree(graph: Graph) -> int:
+    return kept(graph, "largest", lambda: int(_degrees(graph).max()) if graph.target.total else 0)
+
+
+def mean_factors(graph: Graph, dtype: torch.dtype) -> Tensor:
+    """1 over the number of edges into each node: [num_targets, 1]."""
+    return kept(graph, dtype, lambda: 1 / _degrees(graph).clamp(min=1).to(dtype)[:, None])
+
+
+def repeated(graph: Graph, copies: int) -> Graph:
+    """Copy c of the node or edge i has the number i * copies + c."""
+
+    def make() -> Graph:
+        ends = torch.stack([graph.source.index, graph.target.index])[:, :, None]
+        ends = (ends * copies + torch.arange(copies, device=ends.device)).flatten(1)
+        return Graph(ends, graph.source.total * copies, graph.target.total * copies)
+
+    return graph if copies == 1 else kept(graph, ("copies", copies), make)

@@ -1,102 +1,82 @@
-"""The sum, mean or maximum of messages along edges, in chunks."""
+"""Messages along edges, each made and reduced in one generated loop. None is ever kept."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula
-from gdldsl.kernels.graph.activations import Activation, activate_, times_slope_, value_and_slope_
-from gdldsl.kernels.graph.chunks import (
-    Chunk,
-    Reduction,
-    Sender,
-    chunks_of,
-    reduce_edges,
-    suits_chunks,
-)
-from gdldsl.kernels.graph.edges import reversed_graph, sum_rows
+from gdldsl.kernels.dispatch import Formula, is_bare
+from gdldsl.kernels.graph.bodies import Copy, Message
+from gdldsl.kernels.graph.edges import largest_degree, mean_factors, obstacle_by, repeated
+from gdldsl.kernels.graph.reductions import largest, summed
+from gdldsl.kernels.graph.softmax import attended
+from gdldsl.kernels.programs.activations import activation_of
+from gdldsl.kernels.programs.rows import edges_of
+from gdldsl.kernels.running import is_generated
 from gdldsl.runtime.graph.edges import Graph
-from gdldsl.runtime.segments import (
-    Segments,
-    _per_row,
-    _segment_sizes,
-    gather,
-    segment_max,
-    segment_sum,
-)
+from gdldsl.runtime.segments import Segments, segment_sum
+
+_AGGREGATES = ("sum", "mean", "max")
 
 
-class _Largest(Reduction):
-    """Of what is sent to a node; or of the `activation` of that plus its own features."""
-
-    def __init__(self, activation: Activation | None = None) -> None:
-        self.activation = activation
-
-    def on_chunk(
-        self, chunk: Chunk, sent: Tensor, own: Tensor, weight: Any, keeps: bool
-    ) -> tuple[Tensor, None]:
-        owners = Segments(chunk.owners, len(own))
-        if self.activation is not None:
-            sent = self.activation(sent + gather(own, owners))
-        return segment_max(sent, owners), None
+def _reduced(by: str, body: Copy | Message, operands: list[Tensor], graph: Graph) -> Tensor:
+    if by == "max":
+        return largest(body, operands, edges_of(graph))
+    scale = mean_factors(graph, operands[0].dtype) if by == "mean" else None
+    return summed(body, operands, edges_of(graph), scale=scale)
 
 
-def _sum_by_source(graph: Graph, whole: Chunk, x: Tensor) -> Tensor:
-    """[E, ...] in the order of the graph's only chunk -> [num_sources, ...]"""
-    if "by source" not in graph.incoming:
-        offsets = F.pad(_segment_sizes(graph.source).cumsum(0), (1, 0))
-        graph.incoming["by source"] = whole.sources.int().argsort(stable=True), offsets
-    return sum_rows(x.flatten(1), *graph.incoming["by source"]).view(-1, *x.shape[1:])
+def _as_matrix(x: Tensor, width: int) -> Tensor:
+    return x if x.shape[1:] == (width,) else x.reshape(-1, width)
 
 
-class _ActivatedSum(Reduction):
-    """Both ends' gradients are sums over edges, and neither is scattered.
-
-    A target's is its result's gradient times the sum of its edges' slopes, which the forward pass
-    notes. So the backward pass is free to take the edges by source. A graph of one chunk has room
-    to note each edge's slopes instead, and then nothing is computed twice.
-    """
-
-    def __init__(self, activation: Activation) -> None:
-        self.activation = activation
-
-    def on_chunk(
-        self, chunk: Chunk, sent: Tensor, own: Tensor, weight: Any, keeps: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        sent += chunk.on_edges(own)
-        if not keeps:
-            return chunk.sum(activate_(self.activation, sent)), None
-        messages, slopes = value_and_slope_(self.activation, sent)
-        return chunk.sum(messages), slopes if chunk.is_whole else chunk.sum(slopes)
-
-    def pull_back(
-        self, graph: Graph, send: Sender, inputs: Any, notes: Any, grad: Tensor
-    ) -> list[Tensor | None]:
-        source, target, _ = inputs
-        chunks = chunks_of(graph, source[0].numel())
-        if (whole := chunks[0]).is_whole:
-            d_total = whole.on_edges(grad).mul_(notes[0])
-            send.pull_back(whole, d_total)
-            return [_sum_by_source(graph, whole, d_total), whole.sum(d_total), None]
-        d_source, d_target = torch.empty_like(source), torch.empty_like(target)
-        for chunk, slopes in zip(chunks, notes, strict=True):
-            torch.mul(grad[chunk.nodes], slopes, out=d_target[chunk.nodes])
-        for chunk in chunks_of(reversed_graph(graph), source[0].numel()):
-            total = send(chunk, target).add_(chunk.on_edges(source[chunk.nodes]))
-            d_total = times_slope_(self.activation, total, chunk.rows(grad, chunk.sources))
-            send.pull_back(chunk, d_total)
-            d_source[chunk.nodes] = chunk.sum(d_total)
-        return [d_source, d_target, None]
+def _shaped(x: Tensor, like: Tensor) -> Tensor:
+    return x if x.shape[1:] == like.shape[1:] else x.view(-1, *like.shape[1:])
 
 
-def max_neighbours(formula: Formula[Tensor], x: Tensor, graph: Graph) -> Tensor:
-    if not suits_chunks(x, graph):
+def neighbours(formula: Formula[Tensor], x: Tensor, graph: Graph) -> Tensor:
+    """For the sum, the mean and the maximum."""
+    by = formula.__name__.lstrip("_").removesuffix("_neighbours")
+    if not is_generated(f"the {by} of neighbours", obstacle_by((graph.source, graph.target), x)):
         return formula(x, graph)
-    nothing = x.new_empty(graph.target.total, 0)
-    return reduce_edges(_Largest(), lambda x, *_: formula(x, graph), graph, x, nothing)
+    body = Copy(math.prod(x.shape[1:]))
+    return _shaped(_reduced(by, body, [_as_matrix(x, body.width)], graph), x)
+
+
+def _edge_operands(edge: Tensor | None, edge_map: Any) -> list[Tensor]:
+    """Nothing; t_e; or the features and the weight of a map that can be part of the kernel."""
+    if edge is None:
+        return []
+    if edge_map is None:
+        return [edge]
+    if is_bare(edge_map) and edge_map.bias is None and edge.shape[-1]:
+        return [edge, edge_map.weight]
+    return [edge_map(edge)]
+
+
+def _obstacle(activation: object, graph: Graph, *operands: Tensor) -> str:
+    reason = obstacle_by((graph.source, graph.target), *operands)
+    return reason or ("" if activation_of(activation) else "the activation is not the language's")
+
+
+def _by_last_axis(
+    source: Tensor, target: Tensor, graph: Graph, activation: object, on_edges: list[Tensor]
+) -> tuple[Message, list[Tensor], Graph]:
+    """The message and its operands, on a copy of the graph for each place along the middle axes."""
+    *middle, width = source.shape[1:]
+    operands, features = [_as_matrix(source, width), _as_matrix(target, width)], 0
+    if on_edges:
+        edge, *weight = on_edges
+        features = edge.shape[-1]
+        if middle:
+            edge = edge.view(len(edge), *[1] * (source.dim() - edge.dim()), *edge.shape[1:])
+            edge = edge.expand(-1, *middle, -1)
+        operands += [_as_matrix(edge, features), *weight]
+    function = activation_of(activation)
+    assert function is not None
+    message = Message(width, function, features, are_mapped=len(on_edges) == 2)
+    return message, operands, repeated(graph, math.prod(middle))
 
 
 def mlp_messages(
@@ -104,21 +84,38 @@ def mlp_messages(
     source: Tensor,
     target: Tensor,
     graph: Graph,
-    activation: Activation,
+    activation: Callable[[Tensor], Tensor],
     aggregate: Callable[[Tensor, Segments], Tensor] = segment_sum,
     edge: Tensor | None = None,
-    edge_map: Callable[..., Tensor] | None = None,
+    edge_map: Any = None,
 ) -> Tensor:
-    kind = aggregate.__name__.lstrip("_").removeprefix("segment_")
-    if not (suits_chunks(source, graph) and kind in ("sum", "mean", "max")):
-        return formula(source, target, graph, activation, aggregate, edge, edge_map)
-    reduction = _Largest(activation) if kind == "max" else _ActivatedSum(activation)
+    on_edges = _edge_operands(edge, edge_map)
+    by = aggregate.__name__.lstrip("_").removeprefix("segment_")
+    reason = _obstacle(activation, graph, source, target, *on_edges)
+    if not is_generated("MLP messages", reason if by in _AGGREGATES else f"no kernel takes {by}"):
+        terms = (edge, edge_map) if len(on_edges) == 2 else on_edges
+        return formula(source, target, graph, activation, aggregate, *terms)
+    # Without a term of the edges, all axes are alike.
+    ends = [x if on_edges else x.flatten(1) for x in (source, target)]
+    return _shaped(_reduced(by, *_by_last_axis(*ends, graph, activation, on_edges)), target)
 
-    def plain(source: Tensor, target: Tensor, _: None, *edge: Any) -> Tensor:
-        reduce = segment_max if kind == "max" else segment_sum
-        return formula(source, target, graph, activation, reduce, *edge)
 
-    result = reduce_edges(reduction, plain, graph, source, target, None, edge, edge_map)
-    if kind == "mean":
-        return result / _per_row(_segment_sizes(graph.target).clamp(min=1), result)
-    return result
+def attention_messages(
+    formula: Formula[Tensor],
+    source: Tensor,
+    target: Tensor,
+    graph: Graph,
+    activation: Callable[[Tensor], Tensor],
+    score: Tensor,
+    heads: int,
+    edge: Tensor | None = None,
+    edge_map: Any = None,
+) -> Tensor:
+    on_edges = _edge_operands(edge, edge_map)
+    reason = _obstacle(activation, graph, source, target, score, *on_edges)
+    if not is_generated("attention over edges", reason):
+        terms = (edge, edge_map) if len(on_edges) == 2 else on_edges
+        return formula(source, target, graph, activation, score, heads, *terms)
+    message, operands, copies = _by_last_axis(source, target, graph, activation, on_edges)
+    result = attended(message, heads, [*operands, score], edges_of(copies), largest_degree(graph))
+    return _shaped(result, target)

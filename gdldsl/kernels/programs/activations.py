@@ -33,3 +33,9 @@ def tanh(x: Value) -> Value:
 
 
 ACTIVATIONS: dict[object, Activation] = {F.silu: silu, F.relu: relu, F.gelu: gelu, torch.tanh: tanh}
+
+
+def activation_of(function: object) -> Activation | None:
+    """The one that is torch's `function`, or a module's own copy of the runtime's `leaky`."""
+    is_leaky = getattr(function, "__name__", "").lstrip("_") == "leaky"
+    return leaky_relu if is_leaky else ACTIVATIONS.get(function)

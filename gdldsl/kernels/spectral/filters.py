@@ -1,59 +1,85 @@
-"""A polynomial filter with dense maps, which keeps none of its terms."""
+"""A polynomial filter with dense maps, sum_k T_k(X) x W_k^T, which keeps none of its terms."""
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_bare, needs_plain_gradients, plain_gradients
-from gdldsl.kernels.spectral.sparse import is_tunable_product, times_without_gradient, transposed
-from gdldsl.runtime.spectral.filters import _clenshaw
+from gdldsl.kernels.dispatch import Formula, is_bare
+from gdldsl.kernels.graph.bodies import loaded
+from gdldsl.kernels.programs.builder import Builder, total_of
+from gdldsl.kernels.programs.derivatives import pullback
+from gdldsl.kernels.programs.program import OWN, SHARED, Matrix, Place, Program
+from gdldsl.kernels.programs.reference import evaluate
+from gdldsl.kernels.programs.rows import Rows
+from gdldsl.kernels.running import is_generated, obstacle, run
+from gdldsl.kernels.spectral.sparse import obstacle_to, product
+from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.spectral.sparse import _Sparse
+from gdldsl.torch_internals import wanted_gradients
 
 
-class _DenseClenshaw(torch.autograd.Function):
-    """`_clenshaw` of x times each of `weights` [K, outputs, inputs]. It keeps nothing but x."""
+def _terms(twice: _Sparse, x: Tensor, count: int, transposed: bool) -> list[Tensor]:
+    """T_k(X) x for k < `count`, by the three-term recurrence; `twice` is 2 X."""
+    terms = [x]
+    for k in range(1, count):
+        if obstacle(x):  # as for a batch of gradients
+            after = _Sparse(Graph.reversed(twice.graph), twice.values).times(terms[-1])
+        else:
+            after = product(twice, terms[-1], transposed)
+        terms.append(after.sub_(terms[-2]) if k > 1 else after.mul_(0.5))
+    return terms
+
+
+@cache
+def _maps(count: int, outputs: int, inputs: int, gathers: bool) -> Program:
+    """If it `gathers`, sum_k x_k W_k^T of the weights and each x_k; else each x W_k^T of one x."""
+    builder = Builder()
+    weights = builder.operand([count, outputs, inputs], SHARED)
+    xs = [loaded(builder, inputs, OWN) for _ in range(count if gathers else 1)]
+    ys = [
+        builder.dense(xs[k * gathers], Matrix(weights, k * outputs * inputs, 1, inputs), outputs)
+        for k in range(count)
+    ]
+    for y in [total_of(ys)] if gathers else ys:
+        builder.add_to(Place(builder.result([outputs])), y)
+    return builder.finish()
+
+
+class _Filtered(torch.autograd.Function):
+    """T_k(X) commutes with W_k. So the backward pass may take the maps as coming first."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Tensor, twice: _Sparse) -> Tensor:
+    def forward(ctx: Any, weights: Tensor, x: Tensor, twice: _Sparse) -> Tensor:
         ctx.twice = twice
         ctx.save_for_backward(x, weights)
-        later, latest = x @ weights[-1].T, None
-        for k in reversed(range(len(weights) - 1)):
-            total = times_without_gradient(twice, later)
-            total.addmm_(x, weights[k].T, beta=1 if k else 0.5)
-            later, latest = total if latest is None else total.sub_(latest), later
-        return later
+        terms = _terms(twice, x, len(weights), transposed=False)
+        return run(_maps(*weights.shape, True), [weights, *terms], Rows(len(x)))[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weights = ctx.saved_tensors
-        if needs_plain_gradients(grad):
-
-            def plain(x: Tensor, weights: Tensor) -> Tensor:
-                return _clenshaw([x @ each.T for each in weights.unbind()], ctx.twice)
-
-            return *plain_gradients(plain, (x, weights), grad), None
-        # The gradient of term k is T_k(X^T) grad, by the three-term recurrence.
-        twice, earlier, term = transposed(ctx.twice), None, grad.contiguous()
-        d_x, d_weights = term @ weights[0] if ctx.needs_input_grad[0] else None, [term.T @ x]
-        for weight in weights[1:]:
-            after = times_without_gradient(twice, term)
-            earlier, term = term, after.mul_(0.5) if earlier is None else after.sub_(earlier)
-            d_weights.append(term.T @ x)
-            if d_x is not None:
-                d_x.addmm_(term, weight)
-        return d_x, torch.stack(d_weights), None
+        terms = _terms(ctx.twice, grad, len(weights), transposed=True)
+        way = evaluate if obstacle(grad) else run
+        given, wanted = (True,) * len(terms), wanted_gradients(ctx)
+        program, of = pullback(_maps(*weights.shape, False), given, wanted)
+        found = dict(zip(of, way(program, [weights, x, *terms], Rows(len(x))), strict=True))
+        return found.get(0), found.get(1), None
 
 
 def chebyshev_sum(formula: Formula[Tensor], spectral: Any, x: Tensor, twice: _Sparse) -> Tensor:
+    """Elsewhere the formula runs, and its sparse products are kernels by themselves."""
     maps, prior = spectral.maps, spectral.prior
-    is_tunable = x.dim() == 2 and is_tunable_product(twice, x)
-    if not (is_tunable and all(is_bare(each) and each.bias is None for each in maps)):
+    if x.dim() != 2 or not all(is_bare(each) and each.bias is None for each in maps):
         return formula(spectral, x, twice)
-    weights = torch.stack([each.weight for each in maps])
+    if twice.values.requires_grad and torch.is_grad_enabled():
+        return formula(spectral, x, twice)
+    matrices = [each.weight for each in maps]
+    if not is_generated("the Chebyshev filter", obstacle_to(twice, x, twice.values, *matrices)):
+        return formula(spectral, x, twice)
+    weights = torch.stack(matrices)
     if prior:
-        weights = x.new_tensor(prior)[:, None].expand(-1, x.shape[1]).diag_embed() + weights / len(
-            maps
-        )
-    return _DenseClenshaw.apply(x, weights, twice)
+        weights = weights / len(maps)
+        weights.diagonal(0, 1, 2).add_(x.new_tensor(prior)[:, None])
+    return _Filtered.apply(weights, x, twice)

@@ -1,16 +1,19 @@
-"""Products of a sparse matrix with features, over edges that are sorted once."""
+"""Products with a sparse matrix, as generated loops over its entries."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache
 
-import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_tunable
-from gdldsl.kernels.graph.edges import reversed_graph, sorted_edges, sum_rows
+from gdldsl.kernels.dispatch import Formula, Result
+from gdldsl.kernels.graph.bodies import Copy, loaded
+from gdldsl.kernels.graph.edges import obstacle_by
+from gdldsl.kernels.graph.reductions import summed
+from gdldsl.kernels.programs.builder import Builder
+from gdldsl.kernels.programs.program import OWN, Place, Program
+from gdldsl.kernels.programs.rows import SOURCE, TARGET, edges_of
+from gdldsl.kernels.running import is_generated, run
 from gdldsl.runtime.spectral.sparse import _Sparse
-
-Value = TypeVar("Value")
 
 
 class TunedSparse(_Sparse):
@@ -20,46 +23,39 @@ class TunedSparse(_Sparse):
         return times(_Sparse.times, self, x)
 
 
-def prepared(matrix: _Sparse, key: object, make: Callable[[], Value]) -> Value:
+def prepared(matrix: _Sparse, key: object, make: Callable[[], Result]) -> Result:
     """What `make` gives, once for each `key` in the life of `matrix`."""
-    found: dict[object, Value] = vars(matrix).setdefault("prepared", {})
+    found: dict[object, Result] = vars(matrix).setdefault("prepared", {})
     if key not in found:
         found[key] = make()
     return found[key]
 
 
-def transposed(matrix: _Sparse) -> _Sparse:
-    def make() -> _Sparse:
-        return TunedSparse(reversed_graph(matrix.graph), matrix.values)
-
-    return prepared(matrix, "transposed", make)
+def obstacle_to(matrix: _Sparse, *operands: Tensor) -> str:
+    return obstacle_by((matrix.graph.source, matrix.graph.target), *operands)
 
 
-def is_tunable_product(matrix: _Sparse, x: Tensor) -> bool:
-    varies = matrix.values.requires_grad and torch.is_grad_enabled()
-    return is_tunable(x) and is_tunable(matrix.values) and not varies
-
-
-def times_without_gradient(matrix: _Sparse, x: Tensor) -> Tensor:
-    order, sources, offsets = sorted_edges(matrix.graph)
-    values = prepared(matrix, "sorted", lambda: matrix.values.detach().index_select(0, order))
-    return sum_rows(x, sources, offsets, values)
-
-
-class _SparseMatrixProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: _Sparse) -> Tensor:
-        ctx.matrix = matrix
-        return times_without_gradient(matrix, x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return transposed(ctx.matrix).times(grad), None
+def product(matrix: _Sparse, x: Tensor, transposed: bool = False) -> Tensor:
+    start, end = (TARGET, SOURCE) if transposed else (SOURCE, TARGET)
+    operands = x, matrix.values[:, None]
+    return summed(Copy(x.shape[1], start, OWN), operands, edges_of(matrix.graph), end)
 
 
 def times(formula: Formula[Tensor], matrix: _Sparse, x: Tensor) -> Tensor:
-    if not is_tunable_product(matrix, x):
-        return formula(matrix, x)
-    if not torch.is_grad_enabled():  # as in each step of a solve, where `apply` would show
-        return times_without_gradient(matrix, x)
-    return _SparseMatrixProduct.apply(x, matrix)
+    if is_generated("products with the Laplacian", obstacle_to(matrix, x, matrix.values)):
+        return product(matrix, x)
+    return formula(matrix, x)
+
+
+@cache
+def _inner_products(width: int) -> Program:
+    builder = Builder()
+    u, x = loaded(builder, width, TARGET), loaded(builder, width, SOURCE)
+    builder.add_to(Place(builder.result([])), (u * x).total())
+    return builder.finish()
+
+
+def sampled(formula: Formula[Tensor], matrix: _Sparse, u: Tensor, x: Tensor) -> Tensor:
+    if is_generated("the gradient by a Laplacian's entries", obstacle_to(matrix, u, x)):
+        return run(_inner_products(x.shape[1]), (u, x), edges_of(matrix.graph))[0]
+    return formula(matrix, u, x)

@@ -27,6 +27,7 @@ def sum_neighbours(x: Tensor, graph: Graph) -> Tensor:
     return segment_sum(gather(x, graph.source), graph.target)
 
 
+@tuned
 def mean_neighbours(x: Tensor, graph: Graph) -> Tensor:
     """out_i = mean of x_j over the edges j -> i, or 0: [num_sources, ...] -> [num_targets, ...]."""
     return sum_neighbours(x, graph) / _per_row(_segment_sizes(graph.target).clamp(min=1), x)

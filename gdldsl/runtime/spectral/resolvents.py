@@ -104,7 +104,7 @@ class _Solve(torch.autograd.Function):
         )
         u = _Solve.apply(grad, shifts, values, turned, ctx.solver)
         if ctx.needs_input_grad[2]:
-            d_values = -(gather(u, graph.target) * gather(x, graph.source)).sum((1, 2))
+            d_values = -matrix.sampled(u.flatten(1), x.flatten(1))
         return u, -(u * x).sum((0, 2)), d_values, None, None
 
 

@@ -17,3 +17,8 @@ class _Sparse:
     def times(self, x: Tensor) -> Tensor:
         """[sources, W] -> [targets, W]"""
         return segment_sum(gather(x, self.graph.source) * self.values[:, None], self.graph.target)
+
+    @tuned
+    def sampled(self, u: Tensor, x: Tensor) -> Tensor:
+        """u x^T at each entry's place: [targets, W] and [sources, W] -> [E]."""
+        return (gather(u, self.graph.target) * gather(x, self.graph.source)).sum(1)
