@@ -312,6 +312,30 @@ def test_a_chebyshev_filter_is_its_polynomial(learns_entries):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_hubs_are_accurate_in_float32(threads):
+    """Summed one after another, these terms are off by 1e-4 or more."""
+    sizes = torch.tensor([3, 100_000, 200, 0, 50_001, 1])
+    hubs = torch.repeat_interleave(sizes)
+    graph = Graph(torch.stack([hubs.flip(0), hubs]), 6, 6)
+
+    def results(dtype):
+        x = (torch.linspace(0.1, 0.7, 6 * WIDTH).view(6, WIDTH)).to(dtype).requires_grad_()
+        total = TUNED.mlp_messages(x, x, graph, F.silu)
+        attended = TUNED.attention_messages(x, x, graph, F.silu, x[0], HEADS)
+        return total, attended, *torch.autograd.grad(total.sum(), x)
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        found = results(torch.float32)
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(found, results(torch.float64), rtol=3e-6, atol=0, check_dtype=False)
+    degrees = TUNED.sum_neighbours(torch.ones(6, dtype=torch.float64), graph)
+    assert degrees.tolist() == sizes.tolist()
+
+
 @pytest.mark.parametrize("bad", [-1, 3, 2**40])
 @pytest.mark.parametrize("end", [0, 1])
 def test_a_graph_made_by_hand_is_checked(end, bad):

@@ -7,7 +7,7 @@ threads write one place, and each sum has one order. Shared results are summed b
 from collections import Counter
 from typing import NamedTuple
 
-from gdldsl.kernels.cpu import matrices
+from gdldsl.kernels.cpu import long_sums, matrices
 from gdldsl.kernels.cpu.assembly import Code, Module, Target
 from gdldsl.kernels.cpu.matrices import Strided
 from gdldsl.kernels.cpu.row_code import RowCode, RowMemory
@@ -17,10 +17,11 @@ from gdldsl.kernels.programs.program import OWN, SHARED, WRITES, Matrix, Program
 # A kernel takes one array of int64: these, and then pointers to the operands and the results.
 ROWS, PARTS, PARALLEL_FOR, SCRATCH, OWNERS, INDICES, ARRAYS = range(7)
 # `INDICES` points to int32 [1 + indices, rows + AHEAD]: each row's own number, and its owners.
-AHEAD = 12
+AHEAD = 32
 # Shared sums start afresh after so many blocks, so that their rounding does not pile up.
 _SPAN = 256
-_PREFETCHED_BYTES = 1024
+# Rows up to this size are prefetched, about so many bytes ahead.
+_PREFETCHED_BYTES, _BYTES_AHEAD = 1024, 12288
 
 
 class Needs(NamedTuple):
@@ -69,6 +70,14 @@ class _Kernel:
             if program.results[result].index == SHARED
             for size in [program.results[result].size]
         }
+        folded = {node.data.array for node in program.nodes if node.op == "set"}
+        self.carries = {
+            result: self._reserve(program.results[result].size)
+            for result in self.written
+            if program.results[result].index > OWN and result not in folded
+        }
+        row = sum(each.size for each in program.operands if each.index not in (SHARED, owner))
+        self.ahead = min(AHEAD, max(12, _BYTES_AHEAD // (row * target.itemsize + 1)))
 
     def _reserve(self, numbers: int) -> int:
         start, lanes = self.scratch, self.target.lanes
@@ -164,6 +173,7 @@ class _Share:
             own = code.at(self.scratch, total)
             totals[result] = code.choose(is_first, self._result(result), own, "ptr")
             _fill(code, totals[result], results[result].size, 0)
+        is_carrying = code.variable("i1", "false")
         with code.loop(first, last, _SPAN * kernel.block) as span:
             is_later = code.integer("icmp sgt", span, first)
             for result, (_, recent) in kernel.shared.items():
@@ -174,15 +184,37 @@ class _Share:
                     _fill(code, pointer, results[result].size, 0)
             end = code.least(code.integer("add", span, _SPAN * kernel.block), last)
             with code.loop(span, end, kernel.block) as start:
-                self._block(
-                    start, code.least(code.integer("add", start, kernel.block), end), started
-                )
+                stop = code.least(code.integer("add", start, kernel.block), end)
+                self._block(start, stop, started)
+                if kernel.carries:
+                    self._carry(start, stop, last, is_carrying)
             with code.if_(is_later):
                 for result, pointer in self.sums.items():
                     _add_arrays(code, totals[result], pointer, results[result].size)
         if kernel.owner:
             with code.if_(code.integer("icmp eq", following, self.parts)):
                 self._start_owners(started, code.get("i64", self.arguments, OWNERS))
+
+    def _carry(self, start: str, stop: str, last: str, is_carrying: str) -> None:
+        """After a block: sets its first owner's sums aside if they go on, or completes them."""
+        code, kernel = self.code, self.kernel
+        owner, was_carrying = self._index(kernel.owner, start), code.get("i1", is_carrying)
+        later = code.integer("add", stop, code.choose(was_carrying, 0, long_sums.LONG))
+        is_same = code.integer("icmp eq", self._index(kernel.owner, code.least(later, last)), owner)
+        goes_on = code.let(f"and i1 {is_same}, {code.integer('icmp slt', later, last)}")
+        code.put("i1", is_carrying, goes_on)
+        begins, ends = (
+            code.let(f"icmp {op} i1 {goes_on}, {was_carrying}") for op in ("ugt", "ult")
+        )
+        for result, place in kernel.carries.items():
+            size, carry = self.program.results[result].size, code.at(self.scratch, place)
+            total = code.row(self._result(result), owner, size)
+            with code.if_(begins):
+                _fill(code, carry, size, 0)
+            with code.if_(goes_on):
+                long_sums.set_aside(code, total, carry, size)
+            with code.if_(ends):
+                _add_arrays(code, total, carry, size)
 
     def _start(self, index: int, row: str) -> None:
         for number in self.kernel.written:
@@ -264,13 +296,13 @@ class _Share:
         def at(pointer: str, index: int, size: int, row: str = row) -> str:
             return pointer if index == SHARED else code.row(pointer, self._index(index, row), size)
 
-        operands, results = {}, {}
+        operands, results, distance = {}, {}, self.kernel.ahead
         for number in sorted(read):
             array, pointer = program.operands[number], self._operand(number)
             operands[number] = at(pointer, array.index, array.size)
             is_scattered = self.kernel.has_indices and array.index != SHARED
             if is_scattered and array.size * code.target.itemsize <= _PREFETCHED_BYTES:
-                ahead = at(pointer, array.index, array.size, code.integer("add", row, AHEAD))
+                ahead = at(pointer, array.index, array.size, code.integer("add", row, distance))
                 code.prefetch(ahead, array.size)
         for number in sorted(written):
             array = program.results[number]
