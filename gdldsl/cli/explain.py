@@ -33,7 +33,7 @@ def explain(
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
-    """Show what was derived from a spec, and why: its group, stages, parameters and cost."""
+    """Show what was derived from a spec, and why: its group, stages, parameters, cost and paths."""
     compiled = compile_and_warn(spec, settings)
     writer = Writer([spec, *weight_files(weights)], overwrite)
     if html:
@@ -46,9 +46,10 @@ def explain(
     from gdldsl.check.harness.loading import load_weights
     from gdldsl.explain import explanation, text
     from gdldsl.explain.built import Built
+    from gdldsl.explain.paths import paths_of
 
     built = Built(compiled, None if weights is None else load_weights(weights))
-    facts = explanation.explain(built, sizes)
+    facts = explanation.explain(built, sizes, paths_of(built))
     if html:
         from gdldsl.compiler import model_of
         from gdldsl.explain.page import render_page

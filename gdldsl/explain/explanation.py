@@ -12,6 +12,7 @@ from gdldsl.blueprint.sums import Combination
 from gdldsl.explain.built import Built
 from gdldsl.explain.costs import Count, count_of, stage_costs
 from gdldsl.explain.features import Features, features_of, state_of
+from gdldsl.explain.paths import Path, Paths
 from gdldsl.explain.reach import Reaches, Step
 from gdldsl.explain.sizes import Sizes
 from gdldsl.explain.symmetry import Symmetry, symmetry_of
@@ -48,6 +49,7 @@ class StageFacts:
     multiply_adds: Count | None
     aggregated: Count | None
     rewrites: tuple[str, ...]
+    paths: tuple[Path, ...]
 
 
 @dataclass(frozen=True)
@@ -70,17 +72,20 @@ class Explanation:
     stages: tuple[StageFacts, ...]
     outputs: tuple[FieldFacts, ...]
     totals: Totals
+    paths: tuple[Path, ...]  # of the work outside the stages
     notes: tuple[str, ...]
 
     def to_json(self) -> str:
         return json.dumps({"version": FORMAT_VERSION} | asdict(self), indent=2)
 
 
-def explain(built: Built, sizes: Sizes) -> Explanation:
+def explain(built: Built, sizes: Sizes, paths: Paths) -> Explanation:
     blueprint, program = built.blueprint, built.program
     costs = stage_costs(built)
     reaches = Reaches(built, sizes, costs)
-    stages = [_stage(built, stage, costs[stage.name], reaches, sizes) for stage in built.stages]
+    stages = [
+        _stage(built, stage, costs[stage.name], reaches, sizes, paths) for stage in built.stages
+    ]
     inputs = [
         FieldFacts(f.name, features_of(program, f.name, f.part), field_shape(program, f))
         for f in blueprint.inputs
@@ -101,9 +106,8 @@ def explain(built: Built, sizes: Sizes) -> Explanation:
         _sum(stage.aggregated for stage in stages),
     )
     facts = tuple(inputs), tuple(stages), tuple(outputs)
-    return Explanation(
-        blueprint.name, symmetry_of(built), sizes, *facts, totals, _notes(built, totals)
-    )
+    symmetry, notes = symmetry_of(built), _notes(built, totals, sizes, paths)
+    return Explanation(blueprint.name, symmetry, sizes, *facts, totals, paths.outside, notes)
 
 
 def _sum(counts: Iterable[Count | None]) -> int | None:
@@ -111,7 +115,9 @@ def _sum(counts: Iterable[Count | None]) -> int | None:
     return sum(each.total for each in listed if each) if all(listed) else None
 
 
-def _stage(built: Built, stage: Stage, cost: ir.Cost, reaches: Reaches, sizes: Sizes) -> StageFacts:
+def _stage(
+    built: Built, stage: Stage, cost: ir.Cost, reaches: Reaches, sizes: Sizes, paths: Paths
+) -> StageFacts:
     name, operation, parts = stage.name, stage.operation, stage.built_parts
     read = operation.reads(built.program.context, parts)
     paragraphs = (inspect.getdoc(type(operation)) or "").split("\n\n")
@@ -132,6 +138,7 @@ def _stage(built: Built, stage: Stage, cost: ir.Cost, reaches: Reaches, sizes: S
         multiply_adds=count_of(cost.multiply_adds, sizes),
         aggregated=count_of(cost.aggregated, sizes),
         rewrites=tuple(entry.text for entry in built.lowered.log if entry.stage == stage.name),
+        paths=paths.stages.get(name, ()),
     )
 
 
@@ -146,7 +153,7 @@ def _definition(stage: Stage) -> str:
     return text
 
 
-def _notes(built: Built, totals: Totals) -> tuple[str, ...]:
+def _notes(built: Built, totals: Totals, sizes: Sizes, paths: Paths) -> tuple[str, ...]:
     notes = [warning.message for warning in built.compiled.warnings]
     for name, (features, width) in built.lowered.blocks.items():
         notes.append(
@@ -157,4 +164,8 @@ def _notes(built: Built, totals: Totals) -> tuple[str, ...]:
         notes.append("the search for neighbours is not counted")
     if None in (totals.multiply_adds, totals.aggregated):
         notes.append("a count is left out where it depends on the values, as a solver's steps do")
+    if paths.sample is None:
+        notes.append("no paths are shown, since even the least sample would take long to run")
+    elif paths.sample != sizes:
+        notes.append(f"the paths are those of a sample of {paths.sample}")
     return tuple(notes)

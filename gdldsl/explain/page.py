@@ -59,6 +59,7 @@ def render_page(
         "saving": text.saving,
         "place": text.place,
         "rows": text.stage_rows,
+        "path": text.path_words,
         "reach": reach_words,
         "number": "{:,}".format,
     }

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from gdldsl.explain.costs import Count
 from gdldsl.explain.explanation import Explanation, FieldFacts, StageFacts, Totals
 from gdldsl.explain.features import Features
+from gdldsl.explain.paths import Path
 from gdldsl.explain.reach import reach_words
 from gdldsl.explain.words import rounded
 
 WIDTH, LABEL = 100, 18
+PATHS = {"generated": "generated kernels", "torch": "torch kernels", "plain": "the plain formula"}
 
 
 def place(features: Features) -> str:
@@ -30,6 +32,11 @@ def _count(count: Count | None) -> str:
         return "not counted"
     is_fixed = len(count.terms) == 1 and count.formula().endswith("a sample")
     return count.formula() if is_fixed else f"{count.formula()} = {rounded(count.total)}"
+
+
+def path_words(path: Path) -> str:
+    work = f" for {', '.join(path.work)}" if path.work else ""
+    return PATHS[path.by] + work + (f": {path.reason}" if path.reason else "")
 
 
 def stage_rows(stage: StageFacts) -> Iterator[tuple[str, str]]:
@@ -54,6 +61,7 @@ def stage_rows(stage: StageFacts) -> Iterator[tuple[str, str]]:
     for label, count in (("multiply-adds", stage.multiply_adds), ("aggregated", stage.aggregated)):
         if count is None or count.total:
             yield label, _count(count)
+    yield from (("path", path_words(path)) for path in stage.paths)
 
 
 def _total_rows(totals: Totals) -> Iterator[tuple[str, str]]:
@@ -101,5 +109,6 @@ def render(explanation: Explanation) -> str:
     size = str(explanation.size)
     lines += ["", f"In all, for one sample of {size}" if size else "In all, for one sample"]
     lines += [_row(*row) for row in _total_rows(explanation.totals)]
+    lines += [_row("path", path_words(path)) for path in explanation.paths]
     lines += [_row("note", note) for note in explanation.notes]
     return "\n".join(lines)

@@ -11,9 +11,9 @@ from gdldsl import GdlError
 from gdldsl.algebra.grids import block
 from gdldsl.blueprint.names import attribute
 from gdldsl.compiler import analyse_text
+from gdldsl.explain import samples
 from gdldsl.explain.built import Placeholder
 from gdldsl.explain.page import render_page
-from gdldsl.explain.pictures import samples
 from gdldsl.explain.text import render
 from tests.explain.support import example, explained, stages
 from tests.kernels.support import class_of

@@ -11,19 +11,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gdldsl import ir
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.parts import Part
 from gdldsl.explain.built import Built
 from gdldsl.explain.explanation import StageFacts
-from gdldsl.explain.pictures import samples
 from gdldsl.explain.pictures.drawing import SIDE, Picture, Stroke, Tiles, line, shaded
-from gdldsl.explain.sizes import NEAR, NEIGHBOURS, Sizes, sides
+from gdldsl.explain.samples import MOST_WORK, draw, least, work_of
+from gdldsl.explain.sizes import Sizes, sides
 from gdldsl.explain.words import box
 
 CELLS, RINGS, SPACING = 72, 7, 0.45  # a picture's side; a patch's radius; its step, in radii
-MOST_WORK = 5e9
 
 
 class Wanted(NamedTuple):
@@ -65,19 +63,10 @@ def _links(built: Built, rows: str | None) -> tuple[list[str], list[str]]:
 
 def receptive_fields(built: Built, wanted: Sequence[Wanted]) -> Iterator[tuple[str, Picture]]:
     """By stage. Those that would cost too much to measure are left out."""
-    blueprint = built.blueprint
-    rows = dict.fromkeys(blueprint.sets, 2) | dict.fromkeys(blueprint.edges, 2)
-    small = Sizes(rows, sides(blueprint, {1: 4, 2: 4, 3: 3}))
     for domain in dict.fromkeys(each.domain for each in wanted):
-        draw = _on_patch if domain in blueprint.sets else _on_grid
-        yield from draw(built, domain, [each for each in wanted if each.domain == domain], small)
-
-
-def work_of(built: Built, sizes: Sizes) -> float:
-    """A rough figure, in which a number that is held weighs far more than a multiply-add."""
-    cost, pairs = ir.cost_of(built.lowered.model), NEAR * max(sizes.rows.values(), default=0)
-    sizes = replace(sizes, rows={**sizes.rows, NEIGHBOURS: pairs})
-    return ir.evaluate(cost.multiply_adds + 50 * (cost.aggregated + cost.other), sizes.value)
+        pictures = _on_patch if domain in built.blueprint.sets else _on_grid
+        own = [each for each in wanted if each.domain == domain]
+        yield from pictures(built, domain, own, least(built.blueprint))
 
 
 def influences(
@@ -148,7 +137,7 @@ def _on_grid(
         held = sizes.held(grid, each.part.scale)
         centre = sum(n // 2 * math.prod(held[axis + 1 :]) for axis, n in enumerate(held))
         centres.append((each, centre))
-    found = influences(built, samples.draw(built.blueprint, sizes), name, sizes.of(name), centres)
+    found = influences(built, draw(built.blueprint, sizes), name, sizes.of(name), centres)
     for each, influence in zip(wanted, found, strict=True):
         image = influence.view(shape)
         reached = image.nonzero()
@@ -187,7 +176,7 @@ def _on_patch(
         return
     radii = [each.r for each in built.blueprint.searches if isinstance(each, Radius)]
     step = SPACING * min(radii, default=1 / SPACING)
-    arguments = samples.draw(built.blueprint, sizes) | dict.fromkeys(edges, joined)
+    arguments = draw(built.blueprint, sizes) | dict.fromkeys(edges, joined)
     if points:  # on an exact lattice, forces cancel and nearest neighbours tie
         places += 0.07 * torch.randn_like(places)
     for field in points:

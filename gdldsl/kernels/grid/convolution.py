@@ -11,6 +11,7 @@ from torch import Tensor
 from gdldsl.kernels.dispatch import Formula, is_tunable
 from gdldsl.kernels.grid.cells import padded_image
 from gdldsl.kernels.grid.tiles import TiledConvolution, tile_bands
+from gdldsl.kernels.paths import note
 from gdldsl.runtime.grid.cells import Shape, _as_image, _from_image
 from gdldsl.runtime.grid.windows import Window, _margins
 
@@ -49,6 +50,7 @@ def convolved(
     _: Formula[Tensor], self: Any, x: Tensor, shape: Shape, kernel: Tensor, bias: Tensor | None
 ) -> Tensor:
     """Tiles round more, so they serve only in training."""
+    note("convolution", "torch")
     if not (
         is_tunable(x)
         and torch.is_grad_enabled()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula
 from gdldsl.kernels.grid.cells import padded_image
+from gdldsl.kernels.paths import note
 from gdldsl.runtime.grid.cells import Shape, _as_image, _from_image
 from gdldsl.runtime.grid.resampling import _by_block, coarser
 
@@ -26,6 +27,12 @@ def _is_symbolic(shape: Shape) -> bool:
     return any(isinstance(size, torch.SymInt) for size in shape)
 
 
+def _applies(shape: Shape) -> bool:
+    reason = "the grid's size is symbolic" if _is_symbolic(shape) else ""
+    note("resampling", "plain" if reason else "torch", reason)
+    return not reason
+
+
 def _touched(blocks: Any, x: Tensor, shape: Shape) -> tuple[Tensor, list[int]]:
     """The image grown to all cells that a block touches, and which axes have halved cells."""
     overhangs = blocks._overhangs(shape)
@@ -34,7 +41,7 @@ def _touched(blocks: Any, x: Tensor, shape: Shape) -> tuple[Tensor, list[int]]:
 
 
 def block_means(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -> Tensor:
-    if _is_symbolic(shape):
+    if not _applies(shape):
         return formula(self, x, shape)
     (image, halved), axes = _touched(self, x, shape), range(len(shape))
     image = _box_means(image, [1 + half for half in halved], [1] * len(shape))
@@ -46,7 +53,7 @@ def block_means(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) ->
 
 
 def block_maxima(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -> Tensor:
-    if _is_symbolic(shape):
+    if not _applies(shape):
         return formula(self, x, shape)
     image, halved = _touched(self, x, shape)
     pool = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(shape) - 1]
@@ -54,7 +61,7 @@ def block_maxima(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -
 
 
 def block_members(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -> Tensor:
-    if _is_symbolic(shape):
+    if not _applies(shape):
         return formula(self, x, shape)
     image, halved = _touched(self, x, shape)
     for axis, half in enumerate(halved, 2):
@@ -63,7 +70,7 @@ def block_members(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) 
 
 
 def refined(formula: Formula[Tensor], x: Tensor, shape: Shape, stride: int) -> Tensor:
-    if _is_symbolic(shape):
+    if not _applies(shape):
         return formula(x, shape, stride)
     coarse = coarser(shape, stride)
     # The first has the faster gradient, but can round to the wrong block for other strides.

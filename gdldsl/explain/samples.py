@@ -1,15 +1,33 @@
-"""Random arguments of `forward`, of an exact size."""
+"""Random arguments of `forward`, of an exact size, and the work of running them."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gdldsl import ir
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.explain.sizes import Sizes
+from gdldsl.explain.built import Built
+from gdldsl.explain.sizes import NEAR, NEIGHBOURS, Sizes, sides
+
+MOST_WORK = 5e9
+
+
+def least(blueprint: Blueprint) -> Sizes:
+    rows = dict.fromkeys([*blueprint.sets, *blueprint.edges], 2)
+    return Sizes(rows, sides(blueprint, {1: 4, 2: 4, 3: 3}))
+
+
+def work_of(built: Built, sizes: Sizes) -> float:
+    """A rough figure, in which a number that is held weighs far more than a multiply-add."""
+    cost, pairs = ir.cost_of(built.lowered.model), NEAR * max(sizes.rows.values(), default=0)
+    sizes = replace(sizes, rows={NEIGHBOURS: pairs, **sizes.rows})
+    held = cost.aggregated + cost.other + sum(sizes.rows.values())
+    return ir.evaluate(cost.multiply_adds + 50 * held, sizes.value)
 
 
 def evenly(count: int, among: int) -> Tensor:
