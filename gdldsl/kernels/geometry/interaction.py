@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, is_bare, is_unaltered
 from gdldsl.kernels.geometry import forms, tables
+from gdldsl.kernels.geometry.splines import Lookup, Spline, basis
 from gdldsl.kernels.geometry.unrolled import is_worth_unrolling, unrolled
 from gdldsl.kernels.programs.builder import Builder, Value
 from gdldsl.kernels.programs.program import Place, Program
@@ -36,7 +37,7 @@ def interact(
     if copies > 1:  # each place of the fibre has lanes of its own, and the same weights
         weight = weight.unflatten(1, (-1, 1, channels)).expand(-1, -1, copies, -1).flatten(1)
     if table := _table(self.radial, weight):
-        basis = tables.basis(table.spline.degree, weight.dtype, weight.device)
+        basis = basis(table.spline.degree, weight.dtype, weight.device)
         spline, radial = table.spline, [edges.lengths, basis, table.coefficients]
     else:
         spline, radial = None, [self.radial(radial_waves(edges.lengths)) @ weight]
@@ -53,8 +54,12 @@ def _table(radial: Any, weight: Tensor) -> tables.Table | None:
         and all(is_unaltered(layer, "SiLU") for layer in layers[1::2])
         and layers[0].out_features == layers[2].out_features
     )
-    table = tables.tabulate(radial, weight) if is_plain else None
-    reason = "it would need too many knots" if is_plain else "its network is hooked or replaced"
+    table = tables.table_of(radial, weight) if is_plain else None
+    reason = (
+        "no table is close enough to its network"
+        if is_plain
+        else "its network is hooked or replaced"
+    )
     is_generated("radial table", "" if table else reason)
     return table
 
@@ -64,7 +69,7 @@ def _program(
     key: forms.Described,
     states: tuple[forms.Shape, ...],
     harmonics: tuple[forms.Shape, ...],
-    spline: tables.Spline | None,
+    spline: Spline | None,
 ) -> Program:
     """Takes the states, the harmonics, and then a table to read or each edge's radial weights."""
     builder, width = Builder(), math.prod(states[0][1:])
@@ -72,7 +77,7 @@ def _program(
     right = [forms.read_feature(builder, shape) for shape in harmonics]
     columns = len(key.form.routes) * width
     own = builder.operand((1 if spline else columns,))
-    lookup = spline and tables.Lookup(builder.load(Place(own), 1), spline, columns)
+    lookup = spline and Lookup(builder.load(Place(own), 1), spline, columns)
 
     def weight(route: int) -> Value:
         return (
