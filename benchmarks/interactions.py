@@ -203,8 +203,8 @@ def variants(degree: int, args: argparse.Namespace) -> dict[str, Variant]:
         weight, *of_radial = gradients[: -len(states)]
         return [weight / theirs.factors, *of_radial, theirs.converted(gradients[-len(states) :])]
 
-    models = {"gdlc, eager": Forces(ours)}
-    if not args.no_compile:
+    models = {"gdlc": Forces(ours)}
+    if not args.no_compile and args.device.type != "cpu":
         twin = copy.copy(ours)
         # Within a compiled model the search pads its edges otherwise.
         twin.near = torch.compile(within_radius, backend="eager")("at", points, owners, CUTOFF)

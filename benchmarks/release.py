@@ -79,12 +79,17 @@ def gdlc(checkout: Path, *arguments: object) -> None:
     subprocess.run(command, cwd=checkout, check=True, capture_output=True)
 
 
+def class_from(checkout: Path, text: str, name: str) -> type[nn.Module]:
+    """The model that `checkout` generates for the spec `text`."""
+    with tempfile.TemporaryDirectory() as folder:
+        (spec := Path(folder, "model.gdl")).write_text(text)
+        gdlc(checkout, "compile", spec, "--no-check", "-o", folder)
+        return model_class(spec.with_suffix(".py").read_text(), name)
+
+
 def models_of(work: Work, checkout: Path) -> dict[str, nn.Module]:
     ours = compile_text(work.spec)
-    with tempfile.TemporaryDirectory() as folder:
-        (spec := Path(folder, "model.gdl")).write_text(work.spec)
-        gdlc(checkout, "compile", spec, "--no-check", "-o", folder)
-        theirs = model_class(spec.with_suffix(".py").read_text(), ours.blueprint.name)
+    theirs = class_from(checkout, work.spec, ours.blueprint.name)
     models = {"ours": ours.model_class()(), "theirs": theirs(), "again": theirs()}
     for model in models.values():
         model.load_state_dict(models["theirs"].state_dict())

@@ -37,8 +37,8 @@ def interact(
     if copies > 1:  # each place of the fibre has lanes of its own, and the same weights
         weight = weight.unflatten(1, (-1, 1, channels)).expand(-1, -1, copies, -1).flatten(1)
     if table := _table(self.radial, weight):
-        basis = basis(table.spline.degree, weight.dtype, weight.device)
-        spline, radial = table.spline, [edges.lengths, basis, table.coefficients]
+        powers = basis(table.spline.degree, weight.dtype, weight.device)
+        spline, radial = table.spline, [edges.lengths, powers, table.coefficients]
     else:
         spline, radial = None, [self.radial(radial_waves(edges.lengths)) @ weight]
     shapes = (tuple([tuple(x.shape[1:]) for x in side]) for side in (states, edges.harmonics))

@@ -1,4 +1,4 @@
-"""B-splines on even knots in [0, 1]: their coefficients from values, and their values in a program."""
+"""B-splines on even knots in [0, 1]: coefficients from values, and values within a program."""
 
 import functools
 from typing import NamedTuple

@@ -1,8 +1,8 @@
 """The radial network as a table: a B-spline in its one input, which lies in [0, 1].
 
-The table is made from the weights, so it trains. It is then compared with the network halfway between
-its knots, and a finer one is made if they differ. So the choice follows from the weights alone, and
-no sample depends on its batch.
+The table is made from the weights, so it trains. It is then compared with the network halfway
+between its knots, and a finer one is made if they differ. So the choice follows from the weights
+alone, and no sample depends on its batch.
 """
 
 import functools
@@ -24,8 +24,7 @@ from gdldsl.kernels.programs.rows import Rows
 from gdldsl.kernels.running import run
 from gdldsl.runtime.geometry.embedding import radial_waves
 
-
-# The first that is close enough is taken. A slope's rounding grows with the knots, so float32 has few.
+# The first that is close enough is taken. Rounding grows with the knots, so float32 has few.
 SPLINES = {
     torch.float32: [Spline(5, 256, 6), Spline(7, 256, 12), Spline(7, 512, 12), Spline(11, 512, 16)],
     torch.float64: [Spline(11, pieces, 16) for pieces in (512, 1024, 2048, 4096)],
@@ -113,7 +112,7 @@ def _fitted(spline: Spline, weights: Sequence[Tensor]) -> tuple[Tensor, float]:
 @functools.cache
 @torch.inference_mode(False)
 def _knots(spline: Spline, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The waves at the knots, some outside [0, 1]; those after each row's knot; the rows' numbers."""
+    """The waves at the knots, some outside [0, 1]; those halfway between; the rows' numbers."""
     count, before = spline.rows + 2 * spline.margin, spline.degree // 2
     numbers = torch.arange(count, dtype=torch.float64, device=device)[:, None]
     own = numbers[: spline.rows]
