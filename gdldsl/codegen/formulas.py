@@ -57,9 +57,9 @@ def _dense(op: ir.Op, x: Value, *others: Value) -> Term:
             return _method(x, method)
         case ir.Norm(centres):
             return apply("soft_layer_norm" if centres else "soft_rms_norm", x)
-        case ir.Convolve(member, frames) if frames:
+        case ir.Convolve(member, frames) | ir.Embed(member, _, frames) if frames:
             return apply("in_each_frame", member, x, *others, -2 - len(op.map.source.axes), frames)
-        case ir.Linear(member) | ir.Standardize(member) | ir.Filter(member):
+        case ir.Linear(member) | ir.Embed(member) | ir.Standardize(member) | ir.Filter(member):
             return apply(member, x, *others)
         case ir.Concatenate():
             return apply("torch.cat", listed(x, *others), -1)

@@ -7,6 +7,7 @@ from gdldsl.ir.dense import (
     Add,
     Concatenate,
     Convolve,
+    Embed,
     Linear,
     Multiply,
     Norm,

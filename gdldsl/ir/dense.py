@@ -147,6 +147,47 @@ class Convolve(Linear):
 
 
 @dataclass(frozen=True)
+class Embed(Op):
+    """What `Linear` or `Convolve` gives for parts side by side, with no indicators made.
+
+    Part i has positions among `classes[i]` values, or numbers if that is 0. A shape may follow.
+    """
+
+    member: Member
+    classes: tuple[int, ...]
+    frames: Term = None
+
+    @property
+    def map(self) -> LinearMap:
+        return Linear(self.member).map
+
+    def _parts(self, operands: tuple[Type, ...]) -> list[tuple[TensorType, int]]:
+        return [(tensor(x), n) for x, n in zip(operands, self.classes, strict=False)]
+
+    def read(self, *operands: Type) -> TensorType:
+        """The type of the numbers that the parts stand for."""
+        parts = self._parts(operands)
+        require(all(x.is_index == bool(n) for x, n in parts), "only positions have classes")
+        numbers = (TensorType((*x.shape[:-1], x.shape[-1] * (n or 1))) for x, n in parts)
+        return tensor(Concatenate().type(*numbers))
+
+    def type(self, *operands: Type) -> Type:
+        return Linear(self.member).type(self.read(*operands))
+
+    def maps(self, result: Type, *operands: Type) -> list[Applied]:
+        return [Linear(self.member).on(self.read(*operands))]
+
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        """Each number takes its share of the products, and each position adds as many."""
+        times = self.maps(result, *operands)[0].times * (
+            self.map.products // self.map.source.features
+        )
+        parts = self._parts(operands)
+        numbers, positions = (total(x.shape[-1] for x, n in parts if bool(n) == i) for i in (0, 1))
+        return Cost(times * numbers, other=times * positions + tensor(result).numbers)
+
+
+@dataclass(frozen=True)
 class Standardize(RowwiseOp):
     """A fixed scale and shift for each channel, which `member` holds."""
 

@@ -18,6 +18,7 @@ from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
 from gdldsl.lowering.forced import check_output, check_projection
 from gdldsl.lowering.local.recipes import lower_local
+from gdldsl.lowering.maps.lookups import drop_unread_indicators
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.program import Program, class_stem, site_name
 from gdldsl.lowering.results import returned
@@ -93,6 +94,7 @@ def _called(model: Scope, stage: Stage) -> list[Result]:
         named = zip(stage.built_parts, values, strict=True)
         values = [function.let(site_name(part.site), value) for part, value in named]
     program.ignored[stage.name] |= unused_ports(program, stage, values)
+    drop_unread_indicators(program, function, values)
     arguments = ir.close(function, values, operands)
     member = model.function.add(ir.Member(names.attribute(stage.name), callee=function))
     found = ir.items(ir.Call(member)(*arguments))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from functools import cached_property
+from typing import NamedTuple
 
 from gdldsl import ir, limits
 from gdldsl.algebra.group import Group
@@ -13,6 +14,13 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import apply
 from gdldsl.lowering.arguments import Arguments
 from gdldsl.runtime.layouts import Index, Layout
+
+
+class Positions(NamedTuple):
+    """[rows, *axes, channels]: what the indicators of a category are made from."""
+
+    value: ir.Value
+    classes: int
 
 
 class Program:
@@ -28,6 +36,7 @@ class Program:
         self.module = ir.Module(blueprint.name, ir.Function(blueprint.name, ""))
         self.ignored = defaultdict[str, set[Port]](set)  # what each stage takes and does not use
         self.weights = 0
+        self.positions: dict[ir.Value, Positions] = {}  # of the indicators of large categories
         for field in blueprint.inputs:
             content = ir.Content(self.group.layout(field.part.site, field.typed), field.typed)
             self.module.contents[field.name, field.part.site] = (content,)

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from gdldsl import ir
+from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.operation import Port
 from gdldsl.ir.terms import Attribute, Term, apply
 from gdldsl.lowering.boundary import classes_of
-from gdldsl.lowering.program import Program
+from gdldsl.lowering.program import Positions, Program
+
+INDICATED_CLASSES = 64  # up to so many, a product with the indicators is as fast as a lookup
 
 
 class Scope:
@@ -50,10 +53,20 @@ class Scope:
             return x
         typed = port.part.typed
         classes = classes_of(self.program.domains, typed)
-        member = self.member(f"indicate_{port.name}", apply("OneHot"))
+        found = self.indicators(port.name, x, classes, bool(typed.channels))
+        # A state holds a copy of labels that are permuted freely, and so has their size anyway.
+        fibre = self.program.contents(port)[0].layout.fibre
+        is_listed = not any(index.free or isinstance(index, Cells) for index in fibre)
+        if is_listed and isinstance(classes, int) and classes > INDICATED_CLASSES:
+            positions = x if typed.channels else ir.unsqueeze(x, -1)
+            self.program.positions[found] = Positions(positions, classes)
+        return found
+
+    def indicators(self, name: str, x: ir.Value, classes: ir.Size, has_channels: bool) -> ir.Value:
+        member = self.member(f"indicate_{name}", apply("OneHot"))
         term = apply(member, x, self.arguments.extent(classes))
         indicators = ir.runtime(term, ir.TensorType((*x.shape, classes)))
-        return ir.flatten(indicators) if typed.channels else indicators
+        return ir.flatten(indicators) if has_channels else indicators
 
     def ones(self, count: int | ir.Value) -> ir.Value:
         """[count, 1], in the model's dtype and on its device."""

@@ -17,6 +17,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Term, apply
 from gdldsl.lowering.maps.cells import check_poolable
 from gdldsl.lowering.maps.linear import Map, linear
+from gdldsl.lowering.maps.lookups import positions_of
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import (
     Operands,
@@ -27,6 +28,7 @@ from gdldsl.lowering.operands import (
     slices,
     tiled,
 )
+from gdldsl.lowering.program import Positions
 from gdldsl.lowering.resampling import Resampling
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout
@@ -73,6 +75,8 @@ class TransportStage:
         axes = tuple(i for i, name in enumerate(port.site.axes, 1) if name not in site.axes)
         for axis in axes:
             check_poolable(self.program, port.site.axes[axis - 1])
+        if self.by != "attention" and (found := positions_of(self.scope, x)):
+            return self._counted(port.name, found, owners(rows, site.rows), axes)
 
         def elementwise(x: ir.Value) -> ir.Value:
             if axes and self.by == "max":
@@ -86,6 +90,17 @@ class TransportStage:
             return _weighed(kernel, x, ranks, more, owners(rows, site.rows), axes)
 
         return self._aggregate(x, port, elementwise, ranked)
+
+    def _counted(
+        self, name: str, found: Positions, owners: ir.Value, axes: tuple[int, ...]
+    ) -> ir.Value:
+        self.scope.note("Categories are counted, with no one-hot vectors.")
+        member = self.scope.member(f"count_{name}", apply("Counts"))
+        *kept, channels = (n for axis, n in enumerate(found.value.shape) if axis not in axes)
+        rows = ir.sizes_of(owners.type, "Segments")[1]
+        gives = ir.TensorType((rows, *kept[1:], channels * found.classes))
+        term = apply(member, found.value, found.classes, self.by, owners, axes=axes or None)
+        return ir.runtime(term, gives, ir.Cost(aggregated=ir.product(found.value.shape)))
 
     def _resample(self, port: Port, part: Part) -> ir.Value:
         x, by = self.scope.numbers(port), self.by

@@ -112,7 +112,7 @@ class _Search:
             module = self._lowered(halved)
             for name, width in halved.items():
                 tried[name][width] = self._cost(module, name)
-        chosen = {}
+        chosen: dict[str, ChosenWidth] = {}
         for name, costs in tried.items():
             cheapest = min(cost.excess for cost in costs.values())
             most = 1 if cheapest <= 1 else 2 * cheapest

@@ -6,6 +6,7 @@ for which the pass `cap` works out a bound on its slope, whatever the weights ar
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gdldsl import ir
@@ -21,7 +22,8 @@ from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.local.uncappable import check_cap, is_discrete
 from gdldsl.lowering.local.update import Update, normalized
 from gdldsl.lowering.maps.cells import cell_axis, grids_of
-from gdldsl.lowering.maps.linear import linear
+from gdldsl.lowering.maps.linear import Map, linear
+from gdldsl.lowering.maps.lookups import positions_of
 from gdldsl.lowering.maps.modules import Reach
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import Piece
@@ -81,6 +83,11 @@ def _nonexpansive(term: Term, shape: tuple[ir.Size, ...], aggregated: ir.Size = 
     return ir.runtime(term, ir.TensorType(shape), cost, is_nonexpansive=True)
 
 
+def _balanced_sum(targets: ir.Value, x: ir.Value) -> ir.Value:
+    shape = (ir.sizes_of(targets.type, "Segments")[1], *x.shape[1:])
+    return _nonexpansive(apply("balanced_sum", x, targets), shape, ir.product(x.shape))
+
+
 class CappedRecipe:
     def __init__(self, stage: LocalStage) -> None:
         check_cap(stage.program.context, stage.local, stage.wiring, stage.sites)
@@ -123,30 +130,32 @@ class CappedRecipe:
         return of_edges
 
     def _terms(
-        self, site: Site, pieces: Iterable[tuple[Port, Piece]], constant: list[ir.Value]
+        self, site: Site, pieces: Iterable[tuple[Port, Piece, Map | None]], constant: list[ir.Value]
     ) -> _Terms:
+        """A piece on edges comes with its sum into the targets, which follows a lookup."""
         terms = _Terms([], constant)
-        for port, piece in pieces:
-            if is_discrete(self.stage.program.context, port):
-                terms.discrete.append(self.embedding.mapped(piece, site, gain=0.7))
-            else:
-                terms.real.append(self.embedding.mapped(piece, site, gain=1))
+        for port, piece, summed in pieces:
+            is_counted = not is_discrete(self.stage.program.context, port)
+            is_looked_up = positions_of(self.scope, piece.value)
+            if summed:
+                value = piece.value if is_looked_up else summed(piece.value)
+                piece = piece._replace(value=value, rows=site.rows)
+            term = self.embedding.mapped(piece, site, gain=1 if is_counted else 0.7)
+            term = summed(term) if summed and is_looked_up else term
+            (terms.real if is_counted else terms.discrete).append(term)
         return terms
 
-    def _own_pieces(self, site: Site) -> Iterator[tuple[Port, Piece]]:
+    def _own_pieces(self, site: Site) -> Iterator[tuple[Port, Piece, None]]:
         for port in self.wiring.feeds(site):
             for piece in self.stage.operands.pieces(port):
-                yield from ((port, laid) for laid in self.stage.laid(piece, site))
+                yield from ((port, laid, None) for laid in self.stage.laid(piece, site))
 
-    def _edge_pieces(self, site: Site) -> Iterator[tuple[Port, Piece]]:
+    def _edge_pieces(self, site: Site) -> Iterator[tuple[Port, Piece, Map]]:
         for relation in self.wiring.relations_into(site) if site in self.stage.schedule[1] else ():
             targets = ir.End("target")(self.scope.arguments.graph(relation))
             for port in self.wiring.edge_fields(relation):
                 for piece in self.stage.operands.pieces(port):
-                    shape = (ir.rows_of(site.rows), *piece.value.shape[1:])
-                    term = apply("balanced_sum", piece.value, targets)
-                    total = _nonexpansive(term, shape, ir.product(piece.value.shape))
-                    yield port, piece._replace(value=total, rows=site.rows)
+                    yield port, piece, partial(_balanced_sum, targets)
 
     def _layers(self, sites: Sequence[Site], count: int, of_edges: Mapping[Site, ir.Value]) -> None:
         stage, layer, after = self.stage, self.stage.new_layer(sites), []

@@ -13,6 +13,7 @@ from gdldsl.ir.terms import apply
 from gdldsl.lowering import positions
 from gdldsl.lowering.local.displacements import Displacements
 from gdldsl.lowering.local.stage import LocalStage
+from gdldsl.lowering.maps import lookups
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import ITSELF, Reach, is_plain, is_uniform
 from gdldsl.lowering.operands import Piece
@@ -125,7 +126,7 @@ class Embedding:
 
     def _looked_up(self, port: Port, site: Site, classes: int, width: int) -> ir.Value:
         self.program.spend(classes * width)
-        self.scope.note("Categories are looked up in a table, with no one-hot vectors.")
+        self.scope.note(lookups.NOTE)
         name, x = (
             f"{self.stage.prefix(site)}embed_{port.name}",
             self.program.value(port.name, port.site),

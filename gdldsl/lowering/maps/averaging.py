@@ -13,6 +13,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir import terms
 from gdldsl.ir.terms import Constant, apply
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, listed, without_cells
+from gdldsl.lowering.maps.lookups import positions_of
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout
 
@@ -49,7 +50,15 @@ class Averaging:
         self.scope.note(
             "It runs once for each element of the group, as one batch, and is averaged."
         )
-        return self.scope.let(f"{name}_copies", self._through(f"copy_{name}", "Copies", x, layout))
+        if layout.fibre or not (found := positions_of(self.scope, x)):
+            copies = self._through(f"copy_{name}", "Copies", x, layout)
+        else:  # the classes stay as they are, so the positions can be copied
+            layout = layout._replace(channels=layout.channels // found.classes)
+            positions = self._through(f"copy_{name}", "Copies", found.value, layout)
+            positions = self.scope.let(f"{name}_positions", positions)
+            copies = self.scope.indicators(name, positions, found.classes, has_channels=True)
+            self.scope.program.positions[copies] = found._replace(value=positions)
+        return self.scope.let(f"{name}_copies", copies)
 
     def mean(self, x: ir.Value, layout: Layout) -> ir.Value:
         return self._through("average", "Average", x, layout)
@@ -66,7 +75,7 @@ class Averaging:
         x = x if cells is None else ir.moved(x, cells, 1)
         leading, own = x.shape[: -len(layout.axes) - 1], x.shape[-len(layout.axes) - 1 :]
         leading = (*leading, self.order) if kind == "Copies" else leading[:-1]
-        gives = ir.TensorType((*leading, *own))
+        gives = ir.TensorType((*leading, *own), is_index=ir.tensor(x.type).is_index)
         turned = math.prod(i.size for i in layout.indices[-layout.dense :]) if layout.dense else 0
         numbers = gives.numbers if kind == "Copies" else ir.product(x.shape)
         y = ir.runtime(apply(member, x), gives, ir.Cost(turned, other=1) * numbers)

@@ -1,6 +1,7 @@
 """Adds a linear map to a function, and applies it to tensors that may have cells."""
 
 from collections.abc import Callable
+from functools import partial
 
 from gdldsl import ir
 from gdldsl.algebra.grids import window_taps
@@ -9,6 +10,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Constant, Lookup, Name, Term, apply
 from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
 from gdldsl.lowering.maps.layers import Window
+from gdldsl.lowering.maps.lookups import applied, before_rows, positions_of
 from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
@@ -50,18 +52,40 @@ def linear(
     On a convolved grid they never do, unless `placed` asks for it and the grid allows it. Then a
     window has no `bias`.
     """
+    each = _on_rows(scope, name, source, target, reach, gain, shared, placed, bias)
+    return partial(before_rows, scope, each, bias=bias)
+
+
+def _on_rows(
+    scope: Scope,
+    name: str,
+    source: Layout,
+    target: Layout,
+    reach: Reach,
+    gain: float,
+    shared: bool,
+    placed: bool,
+    bias: bool,
+) -> Map:
     source, target = _with_listed_cells(scope, source, target, reach, placed)
     read, written = cell_axis(source), cell_axis(target)
     tied = Tied(scope, without_cells(source), without_cells(target), reach, shared)
 
     def pointwise(hint: str, has_bias: bool) -> Map:
-        return ir.Linear(scope.member(hint, *tied.pointwise(has_bias, gain)))
+        linear = ir.Linear(scope.member(hint, *tied.pointwise(has_bias, gain)))
+        return partial(applied, scope, linear)
+
+    def on_mean(each: Map, x: ir.Value, axis: int) -> ir.Value:
+        """The mean of a large category's indicators would have a number for each class."""
+        if positions_of(scope, x):
+            return ir.mean(each(ir.moved(x, axis, 1)), 1)
+        return each(ir.mean(x, axis))
 
     if read is None or written is None or grids_of(source) != grids_of(target):
         each = pointwise(name, bias)
 
         def between(x: ir.Value) -> ir.Value:
-            y = each(x if read is None else ir.mean(x, read))
+            y = each(x) if read is None else on_mean(each, x, read)
             return (
                 y if written is None else ir.OverCells(written)(y, scope.shape(grids_of(target)[0]))
             )
@@ -82,7 +106,7 @@ def linear(
 
     def on_cells(x: ir.Value) -> ir.Value:
         y = ir.moved(each(ir.moved(x, read, before)), after, written)
-        return ir.add(y, ir.unsqueeze(of_mean(ir.mean(x, read)), written)) if of_mean else y
+        return ir.add(y, ir.unsqueeze(on_mean(of_mean, x, read), written)) if of_mean else y
 
     return on_cells
 
@@ -119,7 +143,7 @@ def _convolution(
     built = tied.of_kind("Convolution", Window(constant, vectors, width), bias=bias, gain=gain)
     member, turned = scope.member(name, *built), scope.program.group.components(grid)
     frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
-    return lambda x: ir.Convolve(member, frames)(x, shape)
+    return lambda x: applied(scope, ir.Convolve(member, frames), x, shape)
 
 
 def _placed_window(name: str, tied: Tied, source: Layout, width: int, gain: float) -> Map:
@@ -128,4 +152,4 @@ def _placed_window(name: str, tied: Tied, source: Layout, width: int, gain: floa
     shape = scope.program.group.grids[grid].shape(scope.scale(grid))
     placed = Window(constant, vectors, width, shape)
     built = tied.of_kind("PlacedWindow", placed, bias=False, gain=gain)
-    return ir.Linear(scope.member(name, *built))
+    return partial(applied, scope, ir.Linear(scope.member(name, *built)))

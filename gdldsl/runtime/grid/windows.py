@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gdldsl.runtime.accumulation import _selected
@@ -41,10 +42,23 @@ def _neighbours(window: Window, shape: Shape, device: torch.device) -> Tensor:
     centres = torch.arange(math.prod(shape), device=device)
     before, after = [(margin,) * len(shape) for margin in _margins(window)]
     cells = _extended(centres.view(shape), before, after, window.wrap is not None)
-    for axis in range(len(shape)):
+    taps = window.width ** len(shape)
+    return torch.stack([_boxes(window, cells).flatten(), centres.repeat_interleave(taps)])
+
+
+def _window_cells(window: Window, shape: Shape, device: torch.device) -> Tensor:
+    """[cells, taps]: each cell of each window, or -1 past the border of an open grid."""
+    image, ends = torch.arange(math.prod(shape), device=device).view(1, 1, *shape), _margins(window)
+    grown = window.wrap(image, *ends) if window.wrap else F.pad(image, ends * len(shape), value=-1)
+    return _boxes(window, grown[0, 0]).reshape(-1, window.width ** len(shape))
+
+
+def _boxes(window: Window, grown: Tensor) -> Tensor:
+    """[*shape, *taps], from a grid that has the window's margins."""
+    for axis in range(grown.dim()):
         span = (window.width - 1) * window.dilation + 1
-        cells = cells.unfold(axis, span, 1)[..., :: window.dilation]
-    return torch.stack([cells.flatten(), centres.repeat_interleave(window.width ** len(shape))])
+        grown = grown.unfold(axis, span, 1)[..., :: window.dilation]
+    return grown
 
 
 def window_graph(window: Window, shape: Shape, like: Tensor) -> Graph:
