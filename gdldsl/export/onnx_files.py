@@ -1,11 +1,12 @@
 """ONNX: the operations that it lacks, the names in its files, and running them."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch.export import ExportedProgram, default_decompositions
 
 from gdldsl.blueprint.model import Blueprint
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from onnx import GraphProto
 
 REDUCTIONS = {aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default}
+# The exporter would decompose these itself, at the price of tracing the whole model again.
+LACKING = {aten.rsub.Scalar, aten.diag_embed.default}
 
 
 def _index_add(x: Tensor, axis: int, index: Tensor, values: Tensor) -> Tensor:
@@ -36,7 +39,8 @@ def _determinant(gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def onnx_decompositions() -> dict[Any, Callable[..., Any]]:
     """Those of derivatives, which ONNX lacks, and some that the exporter gets wrong."""
-    table = {op: rule for op, rule in default_decompositions().items() if "backward" in str(op)}
+    defaults = default_decompositions().items()
+    table = {op: rule for op, rule in defaults if "backward" in str(op) or op in LACKING}
     return table | {
         aten.index_add.default: _index_add,
         DETERMINANT: _determinant,
@@ -51,7 +55,26 @@ def _count_axes_forwards(program: ExportedProgram) -> None:
         if node.target in REDUCTIONS and len(node.args) > 1 and node.args[1]:
             rank = max(node.args[0].meta["val"].dim(), 1)
             node.update_arg(1, [axis % rank for axis in node.args[1]])
-    program.graph_module.recompile()
+
+
+def _multiply_out_counts(program: ExportedProgram) -> None:
+    """The exporter lacks `numel` too, which is the product of the sizes."""
+    graph = program.graph
+
+    def call(target: Any, arguments: tuple[Any, ...], value: Any) -> fx.Node:
+        node = graph.call_function(target, arguments)
+        node.meta["val"] = value
+        return node
+
+    for node in graph.find_nodes(op="call_function", target=aten.sym_numel.default):
+        (x,) = node.args
+        with graph.inserting_before(node):
+            sizes = enumerate(x.meta["val"].shape)
+            count, *others = (call(aten.sym_size.int, (x, axis), size) for axis, size in sizes)
+            for size in others:
+                count = call(operator.mul, (count, size), count.meta["val"] * size.meta["val"])
+        node.replace_all_uses_with(count)
+        graph.erase_node(node)
 
 
 def _name_sizes(graph: "GraphProto", blueprint: Blueprint) -> None:
@@ -72,6 +95,8 @@ def write_onnx(program: ExportedProgram, blueprint: Blueprint) -> bytes:
     from onnxscript import optimizer
 
     _count_axes_forwards(program)
+    _multiply_out_counts(program)
+    program.graph_module.recompile()
     written = torch.onnx.export(
         program,
         input_names=list(arguments(blueprint)),

@@ -15,6 +15,19 @@ from gdldsl.torch_internals import UNSAFE_VIEW, aten, range_of_any_size, tree_st
 VIEWS = {aten.view.default, UNSAFE_VIEW}
 
 
+class _Traced(ExportedProgram):
+    def run_decompositions(self, decomp_table: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Torch would trace it all again, twice, even where the table changes nothing."""
+        if decomp_table and not any(_changes(node, decomp_table) for node in self.graph.nodes):
+            return self
+        return super().run_decompositions(decomp_table, *args, **kwargs)
+
+
+def _changes(node: fx.Node, decompositions: Mapping[Any, Any]) -> bool:
+    """What works in place is rewritten under any table."""
+    return node.op == "call_function" and (node.target in decompositions or node.is_impure())
+
+
 def _constants(traced: fx.GraphModule) -> dict[fx.Node, Any]:
     """The value of each node that no argument reaches. That expands the shared weights."""
     values: dict[fx.Node, Any] = {}
@@ -90,4 +103,4 @@ def program_of(
     # The trace has narrower ranges, from choices of strides and kernels that the graph lacks.
     ranges = dict.fromkeys(free_symbols(examples), range_of_any_size())
     signature = specs.ExportGraphSignature(given, returned)
-    return ExportedProgram({}, graph, signature, weights, ranges, [ModuleCallEntry("", call)])
+    return _Traced({}, graph, signature, weights, ranges, [ModuleCallEntry("", call)])
