@@ -1,5 +1,8 @@
 import gc
+import sys
+from types import SimpleNamespace
 
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -7,7 +10,7 @@ from hypothesis import HealthCheck, settings
 torch.set_num_threads(1)
 
 # Tracing makes millions of lasting objects, which frequent collections would visit again and again.
-gc.set_threshold(50_000, 20, 20)
+gc.set_threshold(200_000, 50, 50)
 
 settings.register_profile(
     "seeded",
@@ -17,3 +20,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_curves():
+    """Drawing them takes longer than most trainings here. Those in other processes draw theirs."""
+    curves = SimpleNamespace(draw_curves=lambda to, *_: (to / "curves.png").write_bytes(b"\x89PNG"))
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setitem(sys.modules, "gdldsl.training.runs.curves", curves)
+        yield

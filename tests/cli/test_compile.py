@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.cli import main
 from gdldsl.cli.app import app
 from tests.support import ROOT, SPECS, spec
 
@@ -52,7 +53,7 @@ def test_a_bad_spec_exits_2_and_the_others_are_still_written(tmp_path):
 
 
 @pytest.mark.parametrize("case", ["missing", "folder", "out is a file", "same stem"])
-def test_bad_paths_exit_2(case, tmp_path):
+def test_bad_paths_exit_2(case, tmp_path, monkeypatch, capsys):
     (tmp_path / "sat.gdl").write_text((SPECS / "sat.gdl").read_text())
     arguments = {
         "missing": [tmp_path / "none.gdl", "-o", tmp_path],
@@ -60,13 +61,8 @@ def test_bad_paths_exit_2(case, tmp_path):
         "out is a file": [SPECS / "sat.gdl", "-o", tmp_path / "sat.gdl"],
         "same stem": [SPECS / "sat.gdl", tmp_path / "sat.gdl", "-o", tmp_path],
     }[case]
-    run = subprocess.run(
-        [sys.executable, "-m", "gdldsl", "compile", "--no-check", *map(str, arguments)],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 2
-    assert "error[E00" in run.stderr
-    assert "Traceback" not in run.stderr
+    monkeypatch.setattr(sys, "argv", ["gdlc", "compile", "--no-check", *map(str, arguments)])
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main()
+    assert "error[E00" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["sat.gdl"]

@@ -2,8 +2,6 @@
 
 import io
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -19,6 +17,7 @@ from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export import exporter
 from gdldsl.export.exporter import export_model
 from gdldsl.export.formats import FORMATS
+from tests.forks import python
 from tests.support import ROOT, spec, undirected
 
 onnx = pytest.importorskip("onnx")
@@ -77,7 +76,8 @@ def test_a_program_runs_without_gdlc(tmp_path):
     shutil.copytree(stored / "run", tmp_path / "run")
     gdlc(tmp_path / "run")
     files = tmp_path / "run.pt2", stored / "data.npz", stored / "predictions.npz"
-    subprocess.run([sys.executable, "-c", ALONE, *files], check=True, cwd=tmp_path)
+    done = python(ALONE, *files)
+    assert done.returncode == 0, done.stderr
 
 
 # The names are also those of operations in a graph.
@@ -126,14 +126,16 @@ def test_every_size_is_open(format_name, option):
         close(read(given)["y"], model(**given))
 
 
-@pytest.mark.parametrize("by", ["mean", "max", "attention"])
-def test_one_file_coarsens_every_size(by):
-    body = f"""
+def test_one_file_coarsens_every_size():
+    body = """
     domain line = grid(dims=1)
     symmetry mirror(line)
     symmetry shift(line, by=3)
     input x: scalar on line
-    output y: scalar on line = linear(refine(coarsen(x, by=3, aggregate="{by}")))
+    stage mean = coarsen(x, by=3, aggregate="mean")
+    stage most = coarsen(x, by=3, aggregate="max")
+    stage weighed = coarsen(x, by=3, aggregate="attention")
+    output y: scalar on line = linear(refine(linear(mean, most, weighed, width=1)))
     """
     model, (content, *_) = exported(body, "pt2")
     read = FORMATS["pt2"].read(content)

@@ -7,13 +7,6 @@ from typer.testing import CliRunner
 
 from gdldsl.cli.predict import predict
 from gdldsl.cli.training import train
-from gdldsl.training.runs.session import Session
-
-
-@pytest.fixture(autouse=True)
-def without_plots(monkeypatch):
-    """A plot takes longer than most of these runs. test_resuming.py has runs that draw theirs."""
-    monkeypatch.setattr(Session, "_draw", lambda _: None)
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def after(calls):
     return lambda _, path: "killed" in path and next(counter) == calls
 
 
-if __name__ == "__main__":
+def main():
     folder, draw = Path(sys.argv[1]), random.Random(0)
     train(folder / "unbroken")
     moments = [after(6), after(20), after(45)]  # the first checkpoint takes about 35 calls

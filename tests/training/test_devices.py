@@ -1,7 +1,5 @@
 """Steps that never wait for a device, and the batches that stay on it."""
 
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
@@ -17,7 +15,8 @@ from gdldsl.training import batch as batches
 from gdldsl.training import feed
 from gdldsl.training.loop import Trainer
 from gdldsl.training.team import Team
-from tests.support import ROOT, SPECS
+from tests.forks import python
+from tests.support import SPECS
 from tests.training import cases
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -87,10 +86,8 @@ assert accelerator.main(["--no-float64", *options, "forces.gdl", "graphs.gdl"]) 
 def test_on_a_simulated_device_only_a_search_waits_or_needs_float64(tmp_path, monkeypatch):
     (tmp_path / "forces.gdl").write_text(cases.FORCES)
     (tmp_path / "graphs.gdl").write_text(cases.GRAPHS)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    # In a process of its own, since the device cannot be removed.
-    command = [sys.executable, "-c", SIMULATED]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    monkeypatch.chdir(tmp_path)
+    done = python(SIMULATED)  # in a process of its own, since the device cannot be removed
     assert done.returncode == 0, done.stderr
     rows = [line for line in done.stdout.splitlines() if line.startswith(("| forces", "| graphs"))]
     assert [("FAILED" in row, "search" in row) for row in rows[:3]] == [(0, 0), (0, 1), (1, 0)]

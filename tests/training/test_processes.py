@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 
 import pytest
@@ -13,24 +12,24 @@ from safetensors.torch import load_file
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.launch import assemble
 from gdldsl.training.team import launched
-from tests.support import ROOT
+from tests.forks import CAN_FORK, python
 from tests.training import cases
 
+# Its workers are forked, so they share these imports.
+TORCHRUN = """
+import gdldsl.training.fabric, gdldsl.training.runs.experiment
+from torch.distributed.run import main
+main()
+"""
 
-def test_two_processes_under_torchrun_reach_the_weights_of_one(tmp_path):
+
+@pytest.mark.skipif(not CAN_FORK, reason="needs fork")
+def test_two_processes_under_torchrun_reach_the_weights_of_one(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    launcher = (
-        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    )
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    done = subprocess.run(
-        [sys.executable, *launcher.split(), cases.__file__, tmp_path / "two"],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    options = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} --start-method fork"
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    done = python(TORCHRUN, *options.split(), "--run-path", cases.__file__, tmp_path / "two")
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("only one process has work") == 1  # so there were two, and one spoke
     assert done.stdout.count("both were refused") == 2

@@ -4,8 +4,6 @@ import csv
 import os
 import signal
 import struct
-import subprocess
-import sys
 from itertools import count
 from pathlib import Path
 
@@ -17,8 +15,8 @@ from tensorboardX.proto.event_pb2 import Event
 import gdldsl
 from gdldsl.diagnostics import GdlError
 from gdldsl.training.loop import Trainer
-from tests.support import ROOT
-from tests.training import cases, kills
+from tests.forks import python
+from tests.training import cases
 
 
 def train(out, **options):
@@ -65,13 +63,7 @@ def at_step(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 def test_a_run_killed_at_ten_moments_ends_as_an_unbroken_one(tmp_path):
-    done = subprocess.run(
-        [sys.executable, kills.__file__, tmp_path],
-        env={**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    done = python("from tests.training import kills; kills.main()", tmp_path)
     assert done.returncode == 0, done.stderr
     assert len({line for line in done.stderr.splitlines() if "resuming from" in line}) >= 5
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"

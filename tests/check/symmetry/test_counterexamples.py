@@ -2,8 +2,6 @@
 
 import json
 import shlex
-import subprocess
-import sys
 import tempfile
 
 import pytest
@@ -19,6 +17,7 @@ from gdldsl.verify import assert_symmetric, check_model, save_counterexample
 from tests.check.convolutions import Isotropic, Stack, plain_halved
 from tests.check.symmetry.support import SET, Formula, mlp, spec, total
 from tests.check.symmetry.test_stages import Step
+from tests.forks import python
 
 ROWS = "domain items = set() input x: scalar[3] on items output y: scalar[3] on items"
 IMAGE = """domain g = grid(dims=2) symmetry rotate(g)
@@ -141,7 +140,7 @@ def test_assert_symmetric_saves_a_script_that_needs_no_gdlc(tmp_path, monkeypatc
     _, script = shlex.split(str(failure.value).partition("replay: ")[2])
     without = "import runpy, sys; sys.modules.update(gdldsl=None, safetensors=None); "
     code = f"{without}runpy.run_path({script!r}, run_name='__main__')"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    done = python(code)
     assert done.returncode == 1 and "FAILS: relative error" in done.stdout, done.stderr
 
 
