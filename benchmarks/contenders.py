@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch_geometric.utils import index_sort
 
 from benchmarks.pyg_models import FORMATS, SPARSE_FORMATS, Network
 from benchmarks.workloads import CLASSES, DEPTH, WIDTH, Batch
@@ -17,7 +18,8 @@ model Net {{
   domain links = edges(nodes)
   symmetry permute(nodes)
   input x: scalar[{width}] on nodes
-  stage h = local(x, within={within}, depth={depth}, width={width})
+  {edge_field}
+  stage h = local({inputs}, within={within}, depth={depth}, width={width})
   output y: category({classes}) on nodes = linear(h)
 }}
 """
@@ -51,18 +53,30 @@ class Contender:
         return output.detach(), gradients
 
 
-def spec_for(message: str) -> str:
+def spec_for(message: str, width: int = WIDTH, edge_features: int = 0) -> str:
     within = f'along(links), message="{message}"'
     within = "spectrum(links, degree=3)" if message == "chebyshev" else within
-    return SPEC.format(within=within, width=WIDTH, depth=DEPTH, classes=CLASSES)
+    field, inputs = (
+        (f"input e: scalar[{edge_features}] on links", "x, e") if edge_features else ("", "x")
+    )
+    return SPEC.format(
+        within=within, width=width, depth=DEPTH, classes=CLASSES, edge_field=field, inputs=inputs
+    )
+
+
+def sizes_of(batch: Batch) -> tuple[int, int]:
+    """The features of a node, and of an edge."""
+    return batch.x.shape[1], 0 if batch.on_edges is None else batch.on_edges.shape[1]
 
 
 def generated(message: str, batches: Sequence[Batch], model: nn.Module | None = None) -> Contender:
     """Gets the raw edge list at every step, and finds out for itself what it can reuse."""
-    model = model or compile_text(spec_for(message)).model_class()().to(batches[0].x.device)
+    spec = spec_for(message, *sizes_of(batches[0]))
+    model = model or compile_text(spec).model_class()().to(batches[0].x.device)
 
     def predict(batch: Batch) -> Tensor:
-        return model(batch.x, batch.edges, nodes_batch=batch.owners, num_samples=batch.graphs)
+        fields = [batch.x] if batch.on_edges is None else [batch.x, batch.on_edges]
+        return model(*fields, batch.edges, nodes_batch=batch.owners, num_samples=batch.graphs)
 
     return Contender(model, predict, batches)
 
@@ -71,7 +85,7 @@ def peer(
     message: str, form: str, compiled: bool, ours: nn.Module, batches: Sequence[Batch]
 ) -> Contender:
     """Starts from the weights of `ours`. A graph that stays is converted to `form` only once."""
-    model = Network(message, WIDTH, DEPTH, CLASSES).to(batches[0].x.device)
+    model = Network(message, *sizes_of(batches[0]), DEPTH, CLASSES).to(batches[0].x.device)
     model.load_state_dict(model.translate(dict(ours.named_parameters())))
     if form == KEPT_LAPLACIAN:
         form = "edge list"
@@ -85,19 +99,24 @@ def peer(
     elif compiled:
         model.compile(dynamic=False)
 
-    def convert(batch: Batch) -> Tensor:
-        return FORMATS[form](batch.edges, len(batch.x))
+    def convert(batch: Batch) -> tuple[Tensor, Tensor | None]:
+        if batch.on_edges is None or form == "edge list":
+            return FORMATS[form](batch.edges, len(batch.x)), batch.on_edges
+        order = index_sort(batch.edges[1], max_value=len(batch.x))[1]
+        return batch.edges.index_select(1, order), batch.on_edges.index_select(0, order)
 
     kept = convert(batches[0]) if len(batches) == 1 else None
-    return Contender(model, lambda b: model(b.x, convert(b) if kept is None else kept), batches)
+    return Contender(model, lambda b: model(b.x, *(kept or convert(b))), batches)
 
 
 def peers(
     message: str, with_compiler: bool, ours: nn.Module, batches: Sequence[Batch]
 ) -> dict[str, Contender]:
     forms = list(FORMATS)
-    if message == "chebyshev":  # `ChebConv` takes only edge lists
+    # `ChebConv` takes only edge lists, and features of the edges stay in the order of one.
+    if message == "chebyshev" or batches[0].on_edges is not None:
         forms = [form for form in forms if form not in SPARSE_FORMATS]
+    if message == "chebyshev":
         forms += [KEPT_LAPLACIAN] * (len(batches) == 1)
     found = {form: peer(message, form, False, ours, batches) for form in forms}
     if with_compiler:

@@ -23,7 +23,7 @@ from benchmarks.report import (
     publish,
 )
 from benchmarks.timing import interleaved_seconds, peak_bytes, seconds
-from benchmarks.workloads import Batch, random_batch
+from benchmarks.workloads import WIDTH, Batch, random_batch
 
 OURS = "gdlc"
 
@@ -88,6 +88,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--graphs", type=positive, default=128, help="in a small batch")
     parser.add_argument("--small-nodes", type=positive, default=25, help="of each small graph")
     parser.add_argument("--small-edges", type=positive, default=100, help="of each small graph")
+    parser.add_argument("--width", type=positive, default=WIDTH, help="a multiple of 4")
+    parser.add_argument("--hubs", action="store_true", help="in-degrees by Zipf's law")
+    parser.add_argument("--edge-features", type=positive, default=0, help="not for chebyshev")
     parser.add_argument("--repeats", type=positive, default=5, help="steps; 6 times more if small")
     parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
     parser.add_argument("--no-compile", action="store_true", help="leave out the compiled peers")
@@ -95,6 +98,12 @@ def arguments() -> argparse.Namespace:
     for nodes, edges in ((args.nodes, args.edges), (args.small_nodes, args.small_edges)):
         if edges > nodes * nodes // 2:
             parser.error(f"{edges} edges are too many for a sparse graph of {nodes} nodes")
+    if args.width % 4 and "attention" in args.messages:
+        parser.error("attention has four heads, so --width must be a multiple of 4")
+    if args.edge_features:
+        args.messages = [message for message in args.messages if message != "chebyshev"]
+    if not args.messages:
+        parser.error("a Chebyshev filter takes no --edge-features")
     return args
 
 
@@ -114,8 +123,8 @@ def main() -> None:
             sizes, count = (args.graphs, args.small_nodes, args.small_edges), 8
         found = []
         for message in args.messages:
-            directed = message != "chebyshev"
-            batches = [random_batch(*sizes, args.device, directed) for _ in range(count)]
+            kind = message != "chebyshev", args.width, args.hubs, args.edge_features
+            batches = [random_batch(*sizes, args.device, *kind) for _ in range(count)]
             found.append(compare(title, message, batches, repeats, not args.no_compile))
         if workload == "small":
             means = (

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import ChebConv, GATv2Conv, GraphConv, MessagePassing
 from torch_geometric.typing import OptTensor
-from torch_geometric.utils import index_sort, softmax, to_torch_csr_tensor
+from torch_geometric.utils import index_sort, scatter, softmax, to_torch_csr_tensor
 
 from gdldsl.runtime.layers import soft_layer_norm
 
@@ -26,19 +26,19 @@ def affine(peer: str, generated: str) -> Origins:
 
 
 class EdgeMLP(MessagePassing):
-    """The sum over neighbours of a two-layer perceptron on both ends of the edge."""
+    """The sum over neighbours of a two-layer perceptron on the edge and both its ends."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, features: int) -> None:
         super().__init__(aggr="sum")
         self.mlp = nn.Sequential(
-            nn.Linear(2 * width, width), nn.SiLU(), nn.Linear(width, width, bias=False)
+            nn.Linear(2 * width + features, width), nn.SiLU(), nn.Linear(width, width, bias=False)
         )
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return self.propagate(edge_index, x=x)
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: OptTensor) -> Tensor:
+        return self.propagate(edge_index, x=x, edge_attr=edge_attr)
 
-    def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
-        return self.mlp(torch.cat([x_j, x_i], dim=-1))
+    def message(self, x_i: Tensor, x_j: Tensor, edge_attr: OptTensor) -> Tensor:
+        return self.mlp(torch.cat([x_j, x_i] if edge_attr is None else [x_j, x_i, edge_attr], -1))
 
 
 class SmoothGATv2(GATv2Conv):
@@ -61,8 +61,28 @@ class SmoothGATv2(GATv2Conv):
         return softmax((F.silu(x_i + x_j) * self.att).sum(-1), index, ptr, dim_size)
 
 
+class EdgeGATv2(MessagePassing):
+    """The same with features of the edges, which unlike in `GATv2Conv` are also in the values."""
+
+    def __init__(self, width: int, heads: int, features: int) -> None:
+        super().__init__(aggr="sum")
+        self.lin_l, self.lin_r = nn.Linear(width, width, bias=False), nn.Linear(width, width)
+        self.lin_edge = nn.Linear(features, width, bias=False)
+        self.att = nn.Parameter(torch.empty(heads, width // heads))
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        return self.propagate(edge_index, x=(self.lin_l(x), self.lin_r(x)), edge_attr=edge_attr)
+
+    def message(
+        self, x_i: Tensor, x_j: Tensor, edge_attr: Tensor, index: Tensor, size_i: int
+    ) -> Tensor:
+        sent = (x_j + self.lin_edge(edge_attr)).view(-1, *self.att.shape)
+        logits = (F.silu(sent + x_i.view_as(sent)) * self.att).sum(-1)
+        return (sent * softmax(logits, index, None, size_i).unsqueeze(-1)).flatten(1)
+
+
 class LinearLayer(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, features: int = 0) -> None:
         super().__init__()
         self.conv = GraphConv(width, width)
         self.origins = {
@@ -70,33 +90,43 @@ class LinearLayer(nn.Module):
             "conv.lin_rel.bias": ["own.bias"],
             "conv.lin_root.weight": ["own.weight"],
         }
+        if features:
+            self.edge = nn.Linear(features, width, bias=False)
+            self.origins["edge.weight"] = ["e.weight"]
 
-    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
-        return h + F.silu(soft_layer_norm(self.conv(h, edge_index)))
+    def forward(self, h: Tensor, edge_index: Tensor, edge_attr: OptTensor = None) -> Tensor:
+        total = self.conv(h, edge_index)
+        if edge_attr is not None:
+            total = total + self.edge(scatter(edge_attr, edge_index[1], dim_size=len(h)))
+        return h + F.silu(soft_layer_norm(total))
 
 
 class MLPLayer(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, features: int = 0) -> None:
         super().__init__()
-        self.conv = EdgeMLP(width)
+        self.conv = EdgeMLP(width, features)
         self.own = nn.Linear(width, width)
         self.out = nn.Linear(width, width)
         self.origins = {
-            "conv.mlp.0.weight": ["source.weight", "target.weight"],
+            "conv.mlp.0.weight": [
+                "source.weight",
+                "target.weight",
+                *["edge.weight"] * bool(features),
+            ],
             "conv.mlp.0.bias": ["target.bias"],
             "conv.mlp.2.weight": ["heard.weight"],
             **affine("own", "own"),
             **affine("out", "out"),
         }
 
-    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
-        return finish(h, self.own(h) + self.conv(h, edge_index), self.out)
+    def forward(self, h: Tensor, edge_index: Tensor, edge_attr: OptTensor = None) -> Tensor:
+        return finish(h, self.own(h) + self.conv(h, edge_index, edge_attr), self.out)
 
 
 class AttentionLayer(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, features: int = 0) -> None:
         super().__init__()
-        self.conv = SmoothGATv2(width, heads=4)
+        self.conv = EdgeGATv2(width, 4, features) if features else SmoothGATv2(width, heads=4)
         self.heard = nn.Linear(width, width, bias=False)
         self.own = nn.Linear(width, width)
         self.out = nn.Linear(width, width)
@@ -108,9 +138,11 @@ class AttentionLayer(nn.Module):
             **affine("own", "own"),
             **affine("out", "out"),
         }
+        if features:
+            self.origins["conv.lin_edge.weight"] = ["edge.weight"]
 
-    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
-        return finish(h, self.own(h) + self.heard(self.conv(h, edge_index)), self.out)
+    def forward(self, h: Tensor, edge_index: Tensor, edge_attr: OptTensor = None) -> Tensor:
+        return finish(h, self.own(h) + self.heard(self.conv(h, edge_index, edge_attr)), self.out)
 
 
 class NearLowPass(nn.Linear):
@@ -125,7 +157,9 @@ class NearLowPass(nn.Linear):
 
 
 class ChebyshevLayer(nn.Module):
-    def __init__(self, width: int) -> None:
+    """It takes no features of the edges."""
+
+    def __init__(self, width: int, _: int) -> None:
         super().__init__()
         self.conv = ChebConv(width, width, len(LOW_PASS), bias=False)
         self.conv.lins = nn.ModuleList(NearLowPass(width, prior) for prior in LOW_PASS)
@@ -139,7 +173,7 @@ class ChebyshevLayer(nn.Module):
         kept = index[:, order], values[order]
         self.conv.__norm__ = lambda *_, **__: kept
 
-    def forward(self, h: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(self, h: Tensor, edge_index: Tensor, _: None) -> Tensor:
         return F.leaky_relu(self.conv(h, edge_index), 0.1)
 
 
@@ -152,9 +186,9 @@ LAYERS = {
 
 
 class Network(nn.Module):
-    def __init__(self, message: str, width: int, depth: int, classes: int) -> None:
+    def __init__(self, message: str, width: int, features: int, depth: int, classes: int) -> None:
         super().__init__()
-        layers = [LAYERS[message](width) for _ in range(depth)]
+        layers = [LAYERS[message](width, features) for _ in range(depth)]
         self.embed = nn.Linear(width, width)
         self.layers = nn.ModuleList(layers)
         self.head = nn.Linear(width, classes)
@@ -163,10 +197,10 @@ class Network(nn.Module):
             for name, parts in layer.origins.items():
                 self.origins[f"layers.{i}.{name}"] = [f"h.layers.{i}.{part}" for part in parts]
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: OptTensor) -> Tensor:
         h = self.embed(x)
         for layer in self.layers:
-            h = layer(h, edge_index)
+            h = layer(h, edge_index, edge_attr)
         return self.head(h)
 
     def translate(self, generated: dict[str, Tensor]) -> dict[str, Tensor]:
