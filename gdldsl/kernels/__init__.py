@@ -24,6 +24,8 @@ KERNELS = {
     "is_eager_cpu": "dispatch:is_eager_cpu_kernel",
     "read_size": "opaque:read_size",
     # graph
+    "segment_sum": "graph.segments:segment_sum",
+    "segment_max": "graph.segments:segment_max",
     "Graph.__init__": "graph.edges:snapshot",
     "GraphCache.__call__": "graph.edges:cached_graph",
     "sum_neighbours": "graph.messages:neighbours",
@@ -38,6 +40,7 @@ KERNELS = {
     "Sparse.times": "spectral.sparse:times",
     "Sparse.sampled": "spectral.sparse:sampled",
     "laplacian_of": "spectral.laplacian:laplacian_of",
+    "check_undirected": "spectral.undirected:check_undirected",
     "with_loops": "spectral.laplacian:with_loops",
     "float64_matrix": "spectral.laplacian:once",
     "centred": "spectral.laplacian:once",

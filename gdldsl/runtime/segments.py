@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.runtime.accumulation import _selected, _summable
+from gdldsl.runtime.dispatch import tuned
 
 
 class Segments(NamedTuple):
@@ -31,6 +32,7 @@ def gather(x: Tensor, segments: Segments) -> Tensor:
     return _selected(x, 0, segments.index)
 
 
+@tuned
 def segment_sum(x: Tensor, segments: Segments) -> Tensor:
     """The sum of each owner's rows: [N, ...] -> [total, ...]."""
     index, terms = _per_row(segments.index, x).expand_as(x), _summable(x)
@@ -52,6 +54,7 @@ def _near_largest(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
     return is_tied.to(x.dtype), torch.where(is_tied, x - x.detach(), 0)
 
 
+@tuned
 def segment_max(x: Tensor, segments: Segments) -> Tensor:
     """The maximum of each owner's rows, or 0 if it has none: [N, ...] -> [total, ...].
 

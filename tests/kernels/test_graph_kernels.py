@@ -1,12 +1,15 @@
 """Each set and graph kernel, on each path and as a plain formula, against a loop."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gdldsl.kernels import paths
-from gdldsl.kernels.graph import softmax
+from gdldsl.kernels.graph import segments, softmax
+from gdldsl.kernels.spectral.undirected import check_undirected
 from gdldsl.runtime.segments import (
     Segments,
     gather,
@@ -18,7 +21,7 @@ from gdldsl.runtime.segments import (
 from tests.kernels.support import linked
 
 NAMES = "Dense", "GraphCache", "mean_neighbours", "max_neighbours", "mlp_messages"
-NAMES += "attention_messages", "set_attention", "leaky", "ChebyshevFilter"
+NAMES += "attention_messages", "set_attention", "leaky", "ChebyshevFilter", "segment_mean"
 TUNED, PLAIN = linked(*NAMES), linked(*NAMES, kernels=False)
 Graph = TUNED.Graph
 SEGMENT = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}
@@ -126,10 +129,11 @@ def naive_set_attention(receivers, senders, query, key, value):
 
 @pytest.mark.parametrize("shape", [(), (2, 3)])
 @pytest.mark.parametrize("owners", [[4, 0, 4, 2, 0, 4], []])
-@pytest.mark.parametrize(
-    ("kernel", "name"), [(segment_sum, "sum"), (segment_mean, "mean"), (segment_max, "max")]
-)
-def test_segment_reductions(kernel, name, owners, shape):
+@pytest.mark.parametrize("name", REDUCE)
+def test_segment_reductions(module, name, owners, shape, monkeypatch):
+    monkeypatch.setattr(segments, "_SUMS_FROM_ROWS", 0)
+    monkeypatch.setattr(segments, "_MAXIMA_FROM_NUMBERS", 0)
+    kernel = getattr(module, f"segment_{name}")
     index = torch.tensor(owners, dtype=torch.int64)
     assert_same(
         lambda x: kernel(x, Segments(index, 6)),
@@ -151,9 +155,9 @@ def test_segment_softmax_survives_large_logits():
     def naive(x):
         return x.exp() / by_owner(x.exp(), index, 3, torch.sum)[index]
 
-    segments = Segments(index, 3)
+    owners = Segments(index, 3)
     assert_same(
-        lambda x: segment_softmax(x + gather(offsets, segments)[:, None], segments),
+        lambda x: segment_softmax(x + gather(offsets, owners)[:, None], owners),
         naive,
         draw(5, 2),
     )
@@ -310,6 +314,23 @@ def test_a_chebyshev_filter_is_its_polynomial(learns_entries):
         for f in (filtered, naive)
     )
     torch.testing.assert_close(found, expected)
+
+
+def test_only_directed_edges_reach_the_formula_that_names_them():
+    """Edges may be repeated, and then their weights add up."""
+    verdicts = []
+    for _ in range(60):
+        edges, weights = torch.randint(3, (2, 4)), torch.randint(3, (4, 1)).double()
+        edges = torch.cat([edges, edges.flip(0)], 1)
+        weights = torch.cat(
+            [weights, weights[torch.randperm(4)] if torch.rand(()) < 0.7 else weights]
+        )
+        matrix = weights.new_zeros(3, 3).index_put(tuple(edges), weights[:, 0], accumulate=True)
+        formula = mock.Mock()
+        check_undirected(formula, "links", Graph(edges, 3, 3), weights[:, 0])
+        verdicts.append(formula.called)
+        assert formula.called != torch.equal(matrix, matrix.T)
+    assert 10 < sum(verdicts) < 50
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -10,6 +10,9 @@ from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments, gather, segment_sum
 from gdldsl.runtime.spectral.sparse import _Sparse
 
+# The two directions of an edge may differ by the rounding of float32.
+_UNEVENNESS = 1e-5
+
 
 class Laplacian(NamedTuple):
     """L, of the edges `name` with their `weights` [E]. It is symmetric when `mass` [N] weighs it.
@@ -88,15 +91,19 @@ def _check_laplacian(
         if len(rows := (~(valid & x.isfinite())).nonzero()):
             row = int(rows[0])
             raise ValueError(f"{name}: a Laplacian needs {demand}, got {x[row]:g} in row {row}")
+    _check_undirected(names[0], graph, weights)
+
+
+@tuned
+def _check_undirected(name: str, graph: Graph, weights: Tensor) -> None:
     source, target, nodes = graph.source.index, graph.target.index, graph.target.total
     pairs, pair = (source.minimum(target) * nodes + source.maximum(target)).unique(True, True)
     by_pair, weights = Segments(pair, len(pairs)), weights.double()
     up, down = (segment_sum(weights * way, by_pair) for way in (source < target, source > target))
-    # The two directions of an edge may differ by the rounding of float32.
-    if len(uneven := ((up - down).abs() > 1e-5 * (up + down)).nonzero()):
+    if len(uneven := ((up - down).abs() > _UNEVENNESS * (up + down)).nonzero()):
         at = int(uneven[0])
         a, b = divmod(int(pairs[at]), nodes)
         raise ValueError(
-            f"{names[0]}: a Laplacian needs undirected edges, listed both ways with equal weights,"
+            f"{name}: a Laplacian needs undirected edges, listed both ways with equal weights,"
             f" but {a} -> {b} weighs {up[at]:g} and {b} -> {a} weighs {down[at]:g}"
         )
