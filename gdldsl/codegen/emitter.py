@@ -20,7 +20,6 @@ from gdldsl.ir.terms import Infix, Keyed, Lookup, Name, Repeated, Term, apply, l
 from gdldsl.runtime.layouts import Layout
 
 METHOD = 2 * INDENT
-LISTED_RESULTS = 10  # the most whose annotation fits a line
 
 
 class Class(NamedTuple):
@@ -178,7 +177,7 @@ class _Emitter:
         kinds = [
             Name(x.type.kind if isinstance(x.type, ir.Structure) else "Tensor") for x in values
         ]
-        items = tuple(kinds) if len(kinds) <= LISTED_RESULTS else (Name("Tensor"), ...)
+        items = tuple(kinds) if len(kinds) <= 2 else (Name("Tensor"), ...)
         return self.expressions(kinds[0] if len(kinds) == 1 else Lookup(code("tuple"), items))
 
     def _outputs_class(self) -> Code:
@@ -192,10 +191,15 @@ class _Emitter:
 
 
 def _library(definitions: Mapping[str, str]) -> str:
-    """Two empty lines stand before each, but isort wants one between the imports and a constant."""
-    text = "\n".join(f"\n\n{definition}" for definition in definitions.values())
-    name, first = next(iter(definitions.items()), ("", ""))
-    return text[1:] if f"\n{name} = " in f"\n{first}" else text
+    """Two empty lines part them, but not constants. isort wants one between imports and those."""
+    lines, follows_constant = list[str](), False
+    for name, text in definitions.items():
+        is_constant = f"\n{name} = " in f"\n{text}"
+        if not (is_constant and follows_constant):
+            lines += [""] if is_constant and not lines else ["", ""]
+        lines.append(text)
+        follows_constant = is_constant
+    return "\n".join(lines)
 
 
 def _signature(name: str, parameters: Sequence[Code], returns: Code) -> list[str]:

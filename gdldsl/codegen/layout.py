@@ -117,7 +117,7 @@ def _items(items: list[Code], indent: str) -> list[str]:
         return [line]
     if len(items) == 1:
         return lines(items[0], indent)
-    if not all(map(_is_small, items)):
+    if any(len(item.text) > WIDTH // 2 for item in items):
         return [line for item in items for line in lines(code(item, ","), indent)]
     filled = [f"{indent}{items[0].text},"]
     for item in items[1:]:

@@ -125,11 +125,12 @@ def _extract(
     arguments = [x for x in (*function.parameters, *values) if x in given]
     arguments.sort(key=lambda x: not isinstance(x.type, ir.TensorType))
     own = {x: Value(ir.Parameter(x.type), (), x.type, _hint(x, "x"), method) for x in arguments}
+    is_brief = len(results) <= 2 and all(x in results for x in region if x.owner)  # one `return`
     for value in ir.in_order(region, arguments):  # with copies of the constants
         own[value] = replace(value, operands=tuple(own[x] for x in value.operands))
-        if value.owner:
-            own[value].owner = method
-            method.body.append(own[value])
+        own[value].owner = None
+        if value.owner and not is_brief:
+            method.let(value.hint, own[value])
     method.parameters, method.results = [own[x] for x in arguments], [own[x] for x in results]
     for x in arguments:
         if isinstance(x.op, ir.Item) and isinstance(x.operands[0].op, ir.Interaction):
