@@ -105,6 +105,17 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(forward or backward or nn.modules.module._has_any_global_hook())
 
 
+def registries(module: nn.Module) -> tuple[dict[str, Any], ...]:
+    """Its own submodules, parameters and buffers by name, as it keeps them."""
+    return module._modules, module._parameters, module._buffers
+
+
+def like_these(tensors: list[Tensor]) -> Callable[..., bool]:
+    """A quick test that as many others have their types, dtypes, devices, shapes and strides."""
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 def past_dynamo(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `function` as Python runs it, and not by Dynamo's reading of its code.
 

@@ -77,7 +77,8 @@ def select(formula: Function, version: int, is_rowwise: bool = False) -> Functio
     it is never looked up by name.
     """
     if is_rowwise:
-        return formula
+        fused = pkgutil.resolve_name(f"{__name__}.rowwise.methods:fused")
+        return cast(Function, fused(formula)) if version == VERSION else formula
     # The kernels are built from the runtime's own definitions, so those stay plain.
     is_copy = not formula.__module__.startswith("gdldsl.runtime.")
     return with_kernel(formula) if is_copy and version == VERSION else formula

@@ -66,9 +66,14 @@ def run(program: Program, operands: Sequence[Tensor], rows: Rows) -> Sequence[Te
 
 def _launched(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
     rows.check(program, operands)
+    return launch(program, [x.contiguous() for x in operands], rows)
+
+
+def launch(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
+    """`run` without derivatives or checks, for contiguous operands that are known to fit."""
     back_end = _back_end(operands[0].device.type)
     assert not isinstance(back_end, str), back_end
-    return back_end.launch(program, [x.contiguous() for x in operands], rows)
+    return back_end.launch(program, operands, rows)
 
 
 class _Run(torch.autograd.Function):

@@ -7,7 +7,7 @@ threads write one place, and each sum has one order. Shared results are summed b
 from collections import Counter
 from typing import NamedTuple
 
-from gdldsl.kernels.cpu import long_sums, matrices
+from gdldsl.kernels.cpu import long_sums, matrices, tied
 from gdldsl.kernels.cpu.assembly import Code, Module, Target
 from gdldsl.kernels.cpu.matrices import Strided
 from gdldsl.kernels.cpu.row_code import RowCode, RowMemory
@@ -243,7 +243,7 @@ class _Share:
             levels.setdefault(schedule.levels[number], []).append(number)
         for _, numbers in sorted(levels.items()):
             products = [number for number in numbers if number not in schedule.steps]
-            for number in sorted(products, key=lambda number: schedule.nodes[number].data):
+            for number in sorted(products, key=lambda number: schedule.nodes[number].data[:3]):
                 self._product(number, start, count)
             if rowwise := [number for number in numbers if number in schedule.steps]:
                 with code.loop(0, count) as row:
@@ -274,6 +274,10 @@ class _Share:
         if op == "outer_to":
             total = self._strided(self._result(matrix.array), matrix)
             matrices.add_outer(code, total, factors[0], factors[1], count, k, n)
+            return
+        if op == "tied":
+            coordinates = self._operand(matrix.array)
+            tied.multiply(code, self._home(number), factors[0], coordinates, matrix, count, n)
             return
         if (matrix, k, n) in self.kernel.packed:
             weights = Strided(code.at(self.scratch, self.kernel.packed[matrix, k, n]), n)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gdldsl.kernels.programs.program import OWN, WRITES, Node, Program
 
-BLOCKWISE = ("dense", "outer_to")
+BLOCKWISE = ("dense", "tied", "outer_to")
 
 
 class Home(NamedTuple):
@@ -90,7 +90,7 @@ class Schedule:
         if op in BLOCKWISE:
             args = tuple(a if self.is_addressable(a) else self._in_memory(a) for a in args)
             number = self._add(node._replace(args=args))
-            return self._in_memory(number) if op == "dense" else number
+            return self._in_memory(number) if op != "outer_to" else number
         if op == "part" and (self.nodes[args[0]].width > self.chunk or args[0] in self.homes):
             whole = self._in_memory(args[0])
             number = self._add(node._replace(args=(whole,)), is_free=True)

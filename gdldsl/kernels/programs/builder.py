@@ -12,6 +12,7 @@ from gdldsl.kernels.programs.program import (
     Node,
     Place,
     Program,
+    Tied,
     renumbered,
 )
 
@@ -172,6 +173,14 @@ class Builder:
         """y_j = sum_i x_i matrix(i, j)."""
         _check_matrix(self.operands[matrix.array], matrix, x.width, width)
         return self.add("dense", [x], width, matrix)
+
+    def tied(self, x: Value, matrix: Tied, width: int) -> Value:
+        array, size = self.operands[matrix.array], matrix.height * matrix.width
+        counts = x.width // matrix.height, width // matrix.width, array.size // size
+        columns = zip(zip(*matrix.terms, strict=True), counts, strict=False)
+        if array.index != SHARED or any(min(each) < 0 or max(each) >= n for each, n in columns):
+            raise ValueError("the blocks of a tied matrix must be shared, and lie within it")
+        return self.add("tied", [x], width, matrix)
 
     def add_to(self, place: Place, x: Value, row: Value | None = None) -> None:
         _check_place(self.results[place.array], place, x.width, row)

@@ -45,7 +45,7 @@ class _Reverse:
         # Writes stay out of the new program, so nodes have other numbers there.
         self.values: dict[int, Value] = {}
         for number, (op, args, width, data) in enumerate(program.nodes):
-            reads = op in ("load", "dense") and wanted[data.array]
+            reads = op in ("load", "dense", "tied") and wanted[data.array]
             passes = op not in ("detach", "row") and any(self.varies[arg] for arg in args)
             self.varies.append(reads or passes)
             if op not in WRITES:
@@ -102,6 +102,8 @@ class _Reverse:
     def _through(self, number: int, adjoint: Value) -> None:
         op, args, _, data = self.program.nodes[number]
         values = [self.values[arg] for arg in args]
+        if op == "tied":
+            raise ValueError("`tied` has no derivative")
         if op in ("load", "dense") and self.wanted[data.array]:
             place = data._replace(array=self._gradient(data.array))
             if op == "load":

@@ -13,6 +13,7 @@ alone, and is the key under which its machine code is kept.
 | `part`, `join` | x; the pieces | the offset | some lanes of x; the pieces side by side |
 | `row` | x | a count n | floor(x), held within 0..n-1; it picks a row of a shared table |
 | `dense` | x | `Matrix` | x times a matrix in a shared operand |
+| `tied` | x | `Tied` | x times a matrix of repeated blocks; on a CPU, and with no derivative |
 | `add_to` | x, perhaps a `row` | `Place` | adds x to a result |
 | `outer_to` | x, y | `Matrix` | adds the outer product of x and y to a shared result |
 | `set` | x, the `current` | `Place` | replaces numbers of a result: a fold, such as a maximum |
@@ -66,6 +67,19 @@ class Matrix(NamedTuple):
     @property
     def transposed(self) -> "Matrix":
         return self._replace(down=self.across, across=self.down)
+
+
+class Tied(NamedTuple):
+    """A matrix made of the blocks [count, height, width] of a shared array, and else of zeros.
+
+    For each of `terms` (p, q, block, sign), the p-th `height` lanes of x times that block and sign
+    are added to the q-th `width` lanes.
+    """
+
+    array: int
+    height: int
+    width: int
+    terms: tuple[tuple[int, int, int, int], ...]
 
 
 class Node(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.programs.program import OWN, SHARED, Matrix, Node, Place, Program
+from gdldsl.kernels.programs.program import OWN, SHARED, Matrix, Node, Place, Program, Tied
 from gdldsl.kernels.programs.rows import Rows
 
 _POINTWISE: dict[str, Callable[..., Tensor]] = {
@@ -24,6 +24,14 @@ def evaluate(program: Program, operands: Sequence[Tensor], rows: Rows) -> tuple[
         for node in program.nodes:
             turn.values.append(turn.value(node))
     return tuple(x.view(rows.shape_of(a)) for x, a in zip(results, program.results, strict=True))
+
+
+def _tied(x: Tensor, coordinates: Tensor, matrix: Tied, width: int) -> Tensor:
+    reads, writes, blocks, signs = torch.tensor(matrix.terms, device=x.device).T
+    factors = coordinates.view(-1, matrix.height, matrix.width)[blocks] * signs[:, None, None]
+    terms = torch.einsum("rti,tij->rtj", x.unflatten(1, (-1, matrix.height))[:, reads], factors)
+    total = x.new_zeros(len(x), width // matrix.width, matrix.width)
+    return total.index_add(1, writes, terms).flatten(1)
 
 
 def _turns(program: Program, rows: Rows, device: torch.device) -> Sequence[Tensor]:
@@ -90,6 +98,8 @@ class _Turn:
             case "dense":
                 entries = self._entries(data, args[0].shape[1], width).flatten()
                 return args[0] @ self.operands[data.array].index_select(0, entries).view(-1, width)
+            case "tied":
+                return _tied(args[0], self.operands[data.array], data, width)
             case "add_to":
                 self._add(data.array, self._places(node, args[1:]), args[0])
             case "outer_to":
