@@ -94,6 +94,9 @@ def test_an_energy_of_another_composition_is_refused_and_its_forces_are_given(ru
     other.translate([9, 0, 0])
     single = calculator.get_potential_energy(one)
     assert calculator.get_potential_energy(one + other) == pytest.approx(2 * single, abs=1e-9)
+    changed = one + other
+    changed.symbols[0] = "N"
+    assert "never saw `N`" in refusal(calculator.get_forces, changed)
 
 
 def test_an_energy_that_is_no_sum_is_refused_for_two_molecules():

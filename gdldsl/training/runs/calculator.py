@@ -18,6 +18,7 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import input_fields
 from gdldsl.data.formats.atoms.frames import frame_of, periodic_cell, volume
 from gdldsl.data.formats.atoms.xyz import dataset_of
+from gdldsl.data.formats.atoms.xyz_fields import folded
 from gdldsl.diagnostics import GdlError, Refusal, Span
 from gdldsl.training.devices import WITHOUT_FLOAT64
 from gdldsl.training.runs.potential import find_potential
@@ -45,6 +46,7 @@ class RunCalculator(Calculator):
         fields = self._run.record.worded(input_fields(self._blueprint))
         self._fields = [replace(field, is_precise=True) for field in fields]
         self._inputs: Dataset | None = None  # those of `results`
+        self._covered: list[bytes] | None = None  # the last kinds whose energy was determined
         self.model = self._run.model
         for model in self._run.models:
             keep_float64(model.double().requires_grad_(False))
@@ -53,13 +55,20 @@ class RunCalculator(Calculator):
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """ASE compares only what it knows, and a spec may read any property."""
         changes: list[str] = super().check_state(atoms, tol)
-        if changes or self._inputs is None:
+        if changes or self._inputs is None or not self._reads_more(atoms, self._inputs):
             return changes
         try:
-            now, before = self._read(atoms), self._inputs
+            now, before = self._read(atoms.copy()), self._inputs
         except GdlError:  # `calculate` will raise it
             return list(all_changes)
         return [n for n in now.arrays if not np.array_equal(now.dense(n), before.dense(n))]
+
+    def _reads_more(self, atoms: Atoms, before: Dataset) -> bool:
+        """Whether an input comes, or came, from other than the elements, positions and cell."""
+        assert self.atoms is not None
+        read = {folded(name) for names in before.record.sources.values() for name in names}
+        names = {str(name) for each in (atoms, self.atoms) for name in (*each.info, *each.arrays)}
+        return not read.isdisjoint(map(folded, names - {"positions"}))
 
     def calculate(
         self,
@@ -86,21 +95,26 @@ class RunCalculator(Calculator):
             self.results["stress"] = full_3x3_to_voigt_6_stress(found["stress"][0] * share)
 
     def _read(self, atoms: Atoms) -> Dataset:
+        """`atoms` must come without their calculator, which may be this one."""
         path = self._span.path
         try:
-            # Without their calculator, which may be this one.
-            return dataset_of([frame_of(atoms.copy(), path)], path, self._blueprint, self._fields)
+            return dataset_of([frame_of(atoms, path)], path, self._blueprint, self._fields)
         except Refusal as refusal:
             raise refusal.at(self._span) from None
 
     def _check_coverage(self, inputs: Dataset, properties: Sequence[str]) -> bool:
         """Whether the energy is determined. Raises GdlError if one of `properties` is not."""
+        arrays = *inputs.parents.values(), *map(inputs.dense, inputs.arrays)
+        kinds = [array.tobytes() for array in arrays if array.dtype.kind != "f"]
+        if kinds == self._covered:
+            return True
         arguments = self._blueprint, self._run.coverages, compositions(inputs)
         if gap := unseen(*arguments):
             raise gap.refusal().at(self._span)
         gap = undetermined(*arguments).get(self._potential.properties["energy"][0])
         if gap and not set(ENERGIES).isdisjoint(properties):
             raise gap.refusal().at(self._span)
+        self._covered = None if gap else kinds
         return gap is None
 
     @torch.no_grad()

@@ -29,12 +29,13 @@ def canonical(name: str, offered: Collection[str]) -> str:
     return spelling_among(name, offered) or RENAMED.get(name.casefold(), name)
 
 
+def folded(name: str) -> str:
+    """What all spellings of `name` have in common."""
+    return RENAMED.get(name.casefold(), name.casefold())
+
+
 def spellings(frames: Sequence[Frame], rows: str | None, name: str) -> list[str]:
     """`name` in each frame's letter case. Spellings that share a frame are different properties."""
-
-    def folded(key: str) -> str:
-        return RENAMED.get(key.casefold(), key.casefold())
-
     wanted = folded(name)
     alike = [[key for key in frame.offered(rows) if folded(key) == wanted] for frame in frames]
     others = {key for keys in alike if name in keys for key in keys}
