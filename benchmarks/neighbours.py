@@ -1,7 +1,9 @@
-"""The neighbour searches on two numbers of points at equal density, and the ratios of the costs."""
+"""The searches, with their steps and fades: against the plain formulas, and as they grow."""
 
 import argparse
 import math
+from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import torch
@@ -9,8 +11,12 @@ import torch
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import Step, interleaved_seconds, peak_bytes
 from gdldsl.kernels import with_kernel
+from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.geometry.search import nearest_points, within_periodic_radius, within_radius
-from gdldsl.runtime.segments import Segments
+from gdldsl.runtime.segments import Segments, segment_sum
+
+# Samples, the atoms of each, and whether they are periodic.
+BATCHES = [(4, 9, False), (32, 21, False), (1, 500, False), (1, 8, True), (1, 500, True)]
 
 
 def searches(count: int, neighbours: int, device: torch.device) -> dict[str, Step]:
@@ -26,6 +32,29 @@ def searches(count: int, neighbours: int, device: torch.device) -> dict[str, Ste
         "radius, periodic": lambda: periodic("points", points, owners, r, cell),
         "nearest, open": lambda: nearest("points", points, owners, neighbours),
     }
+
+
+def batch(
+    samples: int, atoms: int, is_periodic: bool, device: torch.device
+) -> dict[str, Callable[[], Neighbourhood]]:
+    """Neighbours within 5 Angstrom of atoms that have 12 cubic Angstrom each, by either way."""
+    side = (12 * atoms) ** (1 / 3)
+    points = (side * torch.rand(samples * atoms, 3, device=device)).requires_grad_()
+    owners = Segments(torch.arange(samples, device=device).repeat_interleave(atoms), samples)
+    cells = [side * torch.eye(3, device=device).view(1, 9).repeat(samples, 1)] * is_periodic
+    formula: Callable[..., Neighbourhood] = within_periodic_radius if is_periodic else within_radius
+    ways = {"kernel": with_kernel(formula), "plain": formula}
+    return {name: partial(way, "points", points, owners, 5.0, *cells) for name, way in ways.items()}
+
+
+def against_plain(samples: int, atoms: int, is_periodic: bool, device: torch.device) -> list[str]:
+    steps = batch(samples, atoms, is_periodic, device)
+    found, expected = (step() for step in steps.values())
+    totals = (segment_sum(near.fade, near.graph.target) for near in (found, expected))
+    torch.testing.assert_close(*totals)
+    ours, plain = map(median, interleaved_seconds(steps, 25, device).values())
+    name = f"{samples} x {atoms} atoms, {'periodic' if is_periodic else 'open'}"
+    return [name, f"{len(found.steps):,}", f"{ours * 1e6:,.0f} us", f"{plain / ours:.0f}"]
 
 
 def compare(name: str, small: Step, large: Step, repeats: int, device: torch.device) -> list[str]:
@@ -47,6 +76,10 @@ def main() -> None:
     args = parser.parse_args()
     print(machine(args.device), flush=True)
     torch.manual_seed(0)
+    print_table(
+        ["Batch", "Edges", "Time", "Plain / ours"],
+        [against_plain(*each, args.device) for each in BATCHES],
+    )
     small, large = (searches(count, args.neighbours, args.device) for count in args.points)
     header = ["Search", *(f"{count:,} points" for count in args.points), "Time", "Memory"]
     rows = [compare(name, small[name], large[name], args.repeats, args.device) for name in small]

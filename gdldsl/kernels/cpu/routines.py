@@ -183,7 +183,7 @@ def routine(write: Callable[..., Number | None]) -> Callable[..., Any]:
 
     @functools.wraps(write)
     def call(*arguments: Tensor | float, **constants: object) -> Any:
-        kinds = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in arguments])
+        kinds: Any = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in arguments])
         numbers = [_address(x) if isinstance(x, Tensor) else x for x in arguments]
         return built(kinds, **constants)(*numbers)
 

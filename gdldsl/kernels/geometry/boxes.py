@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -55,6 +56,7 @@ def nearest_pairs(points: Tensor, owners: Segments, k: int) -> tuple[Tensor, Ten
 def _pairs(
     points: Tensor, owners: Segments, centres: int, bound: float, is_nearest: bool
 ) -> tuple[Tensor, Tensor]:
+    """The pairs, and if the `bound` is k, each centre's k-th nearest."""
     count, dims = points.shape
     empty = functools.partial(torch.empty, dtype=torch.int64, device="cpu")
     others, ends, spans = empty(count), empty(owners.total), empty(centres, 2)
@@ -64,9 +66,9 @@ def _pairs(
         room = total
         _sort_by_sample(owners.index, count, owners.total, others, ends)
         found = empty(room + count, dtype=torch.int32 if count < 2**31 else torch.int64)
-        arrays = points, others.clone(), others, keys, found, spans, last
+        arrays = points, ends, others.clone(), others, keys, found, spans, last
         sizes = owners.total, centres, room, bound
-        total = _search(ends, *sizes, *arrays, dims=dims, is_nearest=is_nearest)
+        total = _search(*sizes, *arrays, dims=dims, is_nearest=is_nearest)
     pairs = empty(2, total)
     _list_by_target(found, spans, centres, total, pairs)
     return pairs, last
@@ -155,7 +157,8 @@ class _Point(NamedTuple):
     def least_square(self, x: list[Number]) -> Number:
         return _square(map(operator.sub, x, self.place))
 
-    greatest_square = least_square
+    def greatest_square(self, x: list[Number]) -> Number:
+        return self.least_square(x)
 
 
 class _Box(NamedTuple):
@@ -177,48 +180,46 @@ class _Box(NamedTuple):
         return functools.reduce(maximum, axes)
 
 
-@routine
-def _search(
-    code: Routine, ends: Memory, samples: Number, count: Number, *rest: Number, **constants: int
-) -> Number:
-    """Searches around the first `count` points, and gives the number of pairs."""
-    search, start = _Search(code, *rest, **constants), code.variable(0)  # type: ignore[arg-type]
-    for sample in code.range(0, samples):
-        size = ends[sample] - start.value
-        centres, others = search.centres.after(start.value), search.others.after(start.value)
-        search.sample(
-            centres, _partition(code, centres, 0, size, lambda i: i < count), others, size
-        )
-        start.value = ends[sample]
-    return search.total.value
-
-
+@dataclass
 class _Search:
-    """`bound` is the greatest squared distance, or k. `centres` and `others` list the points.
+    """Searches around the points before `targets`, within the squared distance or the k `bound`.
 
-    A centre's neighbours are `found[start:stop]`, by its row of `spans`. Beyond the `room` they
-    are only counted, for which `found` has a place to spare for each point.
+    `centres` and `others` both list the points by sample, and each sample `ends` at one place. A
+    centre's neighbours are `found[start:stop]`, by its row of `spans`, and `last` is its k-th.
+    Pairs beyond the `room` are only counted, for which `found` has a spare place for each point.
     """
 
-    def __init__(
-        self,
-        code: Routine,
-        room: Number,
-        bound: Number,
-        *arrays: Memory,
-        dims: int,
-        is_nearest: bool,
-    ) -> None:
-        self.code, self.room, self.bound = code, room, bound
-        self.points, self.centres, self.others, self.keys, self.found, self.spans, self.last = (
-            arrays
-        )
-        self.dims, self.is_nearest, self.total = dims, is_nearest, code.variable(0)
+    code: Routine
+    samples: Number
+    targets: Number
+    room: Number
+    bound: Number
+    points: Memory
+    ends: Memory
+    centres: Memory
+    others: Memory
+    keys: Memory
+    found: Memory
+    spans: Memory
+    last: Memory
+    dims: int
+    is_nearest: bool
+
+    def count_pairs(self) -> Number:
+        code = self.code
+        self.total, start = code.variable(0), code.variable(0)
+        for sample in code.range(0, self.samples):
+            size = self.ends[sample] - start.value
+            centres, others = self.centres.after(start.value), self.others.after(start.value)
+            count = _partition(code, centres, 0, size, lambda i: i < self.targets)
+            self._halve(centres, count, others, size)
+            start.value = self.ends[sample]
+        return self.total.value
 
     def _place(self, point: Number) -> list[Number]:
         return self.points.row(point, self.dims)
 
-    def sample(self, centres: Memory, count: Number, others: Memory, size: Number) -> None:
+    def _halve(self, centres: Memory, count: Number, others: Memory, size: Number) -> None:
         """A pending box is a range of `centres`, and how many of `others` its parent kept."""
         code = self.code
         pending, depth = code.integers(3 * 64), code.variable(minimum(count, 1))
@@ -274,3 +275,6 @@ class _Search:
             degree.value += is_near & ~other.equals(centre)
         self.total.value += degree.value
         self.spans.set_row(centre, [start, self.total.value])
+
+
+_search = routine(lambda *symbols, **constants: _Search(*symbols, **constants).count_pairs())

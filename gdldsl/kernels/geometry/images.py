@@ -113,26 +113,39 @@ def _count_images(
     r: Number,
     points: Memory,
     samples: Memory,
-    *bases: Memory,
+    changes: Memory,
+    duals: Memory,
     dims: int,
 ) -> Number:
     """As a float, since there may be far too many."""
     total = code.variable(0.0)
     for point in code.range(0, count):
-        change, dual = (_matrix(each, samples[point], dims) for each in bases)
+        change, dual = (_matrix(m, samples[point], dims) for m in (changes, duals))
         axes = _axes(points.row(point, dims), r, change, dual)
         total.value += math.prod(axis.span for axis in axes)
     return total.value
 
 
 @routine
-def _list_images(code: Routine, count: Number, r: Number, *arrays: Memory, dims: int) -> None:
+def _list_images(
+    code: Routine,
+    count: Number,
+    r: Number,
+    points: Memory,
+    samples: Memory,
+    changes: Memory,
+    duals: Memory,
+    bases: Memory,
+    origins: Memory,
+    shifts: Memory,
+    places: Memory,
+    dims: int,
+) -> None:
     """The image within the cell keeps its point's number, and all others follow these."""
-    points, samples, *bases, origins, shifts, places = arrays
     following = code.variable(count)
     for point in code.range(0, count):
         x = points.row(point, dims)
-        change, dual, cell = (_matrix(each, samples[point], dims) for each in bases)
+        change, dual, cell = (_matrix(m, samples[point], dims) for m in (changes, duals, bases))
         axes = _axes(x, r, change, dual)
         spans = [axis.span.to("i64") for axis in axes]
         for number in code.range(0, math.prod(spans)):
