@@ -52,18 +52,28 @@ def compile_text(
 
 
 def compile_file(
-    path: Path, settings: Sequence[str] = (), bindings: Sequence[str] = (), *, stored: bool = False
+    path: Path,
+    settings: Sequence[str] = (),
+    bindings: Sequence[str] = (),
+    *,
+    stored: bool = False,
+    trained: Blueprint | None = None,
 ) -> Compiled:
-    return _compile(Source.read(path), settings, bindings, stored)
+    """If a run was `trained` from this spec, the model gets the widths that its weights have."""
+    return _compile(Source.read(path), settings, bindings, stored, trained)
 
 
 def _compile(
-    source: Source, settings: Sequence[str], bindings: Sequence[str], stored: bool
+    source: Source,
+    settings: Sequence[str],
+    bindings: Sequence[str],
+    stored: bool,
+    trained: Blueprint | None = None,
 ) -> Compiled:
     analysed = analyse(parse(source), settings)
     blueprint = rebind(analysed.blueprint, bindings)
     try:
-        blueprint = with_widths(blueprint)
+        blueprint = with_widths(blueprint.with_widths_of(trained) if trained else blueprint)
         program = Program(blueprint)
         module = optimized(lower_program(program))
     except Refusal as refusal:

@@ -166,6 +166,12 @@ class Blueprint(Node):
         chosen = (self.widths or {}).get(stage.name)
         return stage.operation.width or (chosen.width if chosen else None)
 
+    def with_widths_of(self, stored: "Blueprint") -> "Blueprint":
+        """If `stored` is of the same spec, its weights need the widths that were chosen for it."""
+        own = {"train": self.train, "data": self.data, "widths": self.widths}
+        is_same = stored.model_copy(update=own) == self
+        return self.model_copy(update={"widths": stored.widths}) if is_same else self
+
     def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
         """The same model with these shapes for its grids."""
         grids = {

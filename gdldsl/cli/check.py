@@ -65,7 +65,7 @@ def check(
     bindings: Bindings = None,
 ) -> None:
     """Test a model against a spec, for all seven desiderata. Exits 1 if a promise is broken."""
-    compiled = compile_and_warn(spec, settings, bindings)
+    compiled = compile_and_warn(spec, settings, bindings, weights=weights)
 
     from gdldsl.check.harness.loading import load_builder, load_weights
     from gdldsl.check.isolation import CPU

@@ -31,10 +31,17 @@ def compile_and_warn(
     bindings: list[str] | None = None,
     *,
     stored: bool = False,
+    weights: Path | None = None,
 ) -> "Compiled":
+    """`weights` that are a run's folder bring the widths that were chosen for it."""
     from gdldsl.compiler import compile_file
 
-    compiled = compile_file(spec, settings or (), bindings or (), stored=stored)
+    trained = None
+    if weights and weights.is_dir():
+        from gdldsl.training.runs.folder import finished_blueprint
+
+        trained = finished_blueprint(weights)
+    compiled = compile_file(spec, settings or (), bindings or (), stored=stored, trained=trained)
     for warning in compiled.warnings:
         print(warning.render(), end="\n\n", file=sys.stderr)
     return compiled

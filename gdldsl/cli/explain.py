@@ -34,7 +34,7 @@ def explain(
     settings: Settings = None,
 ) -> None:
     """Show what was derived from a spec, and why: its group, stages, parameters, cost and paths."""
-    compiled = compile_and_warn(spec, settings)
+    compiled = compile_and_warn(spec, settings, weights=weights)
     writer = Writer([spec, *weight_files(weights)], overwrite)
     if html:
         writer.check(html, PAGE)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from gdldsl import ir
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Locality, Radius, Search, Spectrum, Window
-from gdldsl.blueprint.model import Input, Output, Stage
+from gdldsl.blueprint.model import ChosenWidth, Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Part, Site
@@ -52,11 +52,13 @@ def _locality(where: Locality) -> str:
     return f"within={where.call}({', '.join([*where.domains, *size])})"
 
 
-def stage_summary(stage: Stage) -> str:
+def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
     operation = stage.operation
     arguments = list(operation.operands)
     if isinstance(operation, Wired):
         arguments += map(_locality, operation.within)
+    if chosen:
+        arguments += [f"width={chosen.width} in place of {chosen.usual}"]
     if isinstance(operation, Local):
         arguments += [f"depth={operation.depth}"]
         sends = not all(isinstance(where, Window | Spectrum) for where in operation.within)

@@ -84,7 +84,7 @@ def _called(model: Scope, stage: Stage) -> list[Result]:
         check_projection(program, stage)
     if chosen := (program.blueprint.widths or {}).get(stage.name):
         program.module.note("lower", stage.name, f"It has {chosen}.")
-    summary = descriptions.stage_summary(stage)
+    summary = descriptions.stage_summary(stage, chosen)
     function = ir.Function(f"{class_stem(stage.name)}Stage", summary, stage.name)
     ports = operation.reads(program.context, stage.built_parts)
     operands = [program.value(p.name, p.site) for p in ports if p.name in operation.operands]

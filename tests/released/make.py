@@ -9,7 +9,7 @@ It and its two parts, `make_models.py` and `make_runs.py`, use that commit's int
 import sys
 from pathlib import Path
 
-from make_models import make_models
+from make_models import make_models, make_narrowed
 from make_runs import make_runs
 
 import gdldsl
@@ -17,4 +17,5 @@ import gdldsl
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     make_models(Path(gdldsl.__file__).parents[1] / "specs", folder / "models")
+    make_narrowed(Path(__file__).parents[2] / "specs" / "policy.gdl", folder / "policy")
     make_runs(folder / "archives")

@@ -2,14 +2,14 @@
 
 import numpy as np
 import torch
+from gdldsl.verify.sizes import sized_blueprints
+from gdldsl.verify.weights import Redraw
 from support import blocks_of, signature
 
 import gdldsl
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.check.harness.weights import Redraw
-from gdldsl.check.samples import draws
-from gdldsl.check.samples.sizes import sized_blueprints
 from gdldsl.compiler import analyse_text
+from gdldsl.verify import draws
 
 # Each tensor repeats its first values, so that full-size weights compress to little. The period
 # is a prime that divides no size, so reordered rows or columns still give other results.
@@ -64,6 +64,13 @@ def make_models(examples, folder):
     for name, body in FEATURES.items():
         title = name.title().replace("_", "")
         make_model(f"model {title} {{\n  {body}\n}}\n", folder / name)
+
+
+def make_narrowed(path, folder):
+    """A model whose default width is another today, with the blueprint that a run would hold."""
+    text = path.read_text(encoding="utf-8")
+    make_model(text, folder)
+    (folder / "blueprint.json").write_text(analyse_text(text).to_json(), encoding="utf-8")
 
 
 def make_model(text, folder):

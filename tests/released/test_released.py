@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 import tarfile
 from functools import cache
 from pathlib import Path
@@ -14,11 +15,12 @@ import pytest
 import torch
 
 import gdldsl
-from gdldsl.compiler import compile_file
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.compiler import compile_file, model_of
 from tests.editor.pages import gdlc
 from tests.kernels.support import class_of
 from tests.released.support import blocks_of, data_of, signature, stored_blocks
-from tests.support import ROOT
+from tests.support import ROOT, SPECS
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 MODELS = sorted(path.name for path in (RELEASED / "models").iterdir())
@@ -39,12 +41,32 @@ def tensors(path, group):
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
 @pytest.mark.parametrize("name", MODELS)
 def test_released_weights_compute_what_they_did(name, kernels):
-    folder = RELEASED / "models" / name
+    compiled = compiled_model(name)
+    build = class_of(compiled.code, compiled.blueprint.name, kernels)
+    assert_computes_the_stored_outputs(build, RELEASED / "models" / name)
+
+
+def test_weights_of_a_narrowed_model_are_refused():
+    model = gdldsl.load(SPECS / "policy.gdl")()
+    with pytest.raises(RuntimeError, match="size mismatch for features"):
+        model.load_state_dict(tensors(RELEASED / "policy" / "tensors.npz", "weights"))
+
+
+def test_the_changelogs_lines_restore_a_narrowed_model():
+    (lines,) = re.findall(r"```\n(stage features.*?)```", (ROOT / "CHANGELOG.md").read_text(), re.S)
+    declarations, _ = (RELEASED / "policy" / "spec.gdl").read_text().split("  output", 1)
+    assert_computes_the_stored_outputs(gdldsl.load(f"{declarations}{lines}}}"), RELEASED / "policy")
+
+
+def test_the_released_blueprint_of_a_narrowed_model_keeps_its_widths():
+    blueprint = Blueprint.from_json((RELEASED / "policy" / "blueprint.json").read_text())
+    assert_computes_the_stored_outputs(model_of(blueprint), RELEASED / "policy")
+
+
+def assert_computes_the_stored_outputs(build, folder):
     weights, inputs, expected = (
         tensors(folder / "tensors.npz", group) for group in ("weights", "inputs", "outputs")
     )
-    compiled = compiled_model(name)
-    build = class_of(compiled.code, compiled.blueprint.name, kernels)
     model = build(**blocks_of(build))
     assert signature(model) == (folder / "signature.txt").read_text()
     shapes = {key: values.shape for key, values in model.state_dict().items()}

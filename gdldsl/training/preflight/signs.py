@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from scipy.special import bdtr
 from torch import Tensor
-from torch.nn import functional
 
 from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.derived import Derived, derived_outputs
@@ -147,12 +146,16 @@ def _other_inputs(
             if field.name == cell or field.rows in blueprint.edges or field.grid:
                 continue
             x = torch.tensor(batch.arguments[field.name]).reshape(-1, field.size)
-            if field.name == each.by:
-                x = torch.ones(len(x), 1)
-            elif field.classes:
-                x = functional.one_hot(x, len(field.classes)).flatten(1)
             owners = owners_of(blueprint, batch.arguments, field.rows, len(x))
-            sums = torch.zeros(samples, x.shape[1]).double().index_add_(0, owners, x.double())
+            if classes := len(field.classes or ()):
+                slots = field.size * owners[:, None] + torch.arange(field.size)
+                found = (
+                    (classes * slots + x).flatten().bincount(None, samples * field.size * classes)
+                )
+                sums = found.view(samples, -1).double()
+            else:
+                x = torch.ones(len(x), 1) if field.name == each.by else x
+                sums = torch.zeros(samples, x.shape[1]).double().index_add_(0, owners, x.double())
             own[field.name == each.by or bool(field.classes)].append(sums)
         counts.append(torch.cat(own[True], 1))
         numbers.append(torch.cat(own[False], 1))

@@ -54,13 +54,16 @@ def began_in_format_1(folder: Path) -> bool:
 
 def stored_blueprint(folder: Path) -> Blueprint | None:
     """That of the run that `--resume` would go on with."""
-    if (manifest := read_manifest(folder)) and (folder / run.CHECKPOINT).exists():
+    if read_manifest(folder) and (folder / run.CHECKPOINT).exists():
         state = run.read_checkpoint(folder)
         with run.reading(folder / run.CHECKPOINT):
             return Blueprint.from_json(state["blueprint"])
-    if not is_finished(manifest):
+    return finished_blueprint(folder)
+
+
+def finished_blueprint(folder: Path) -> Blueprint | None:
+    if not ((manifest := read_manifest(folder)) and is_finished(manifest)):
         return None
-    assert manifest
     run.check_version(folder, manifest["version"])
     with run.reading(folder / run.BLUEPRINT) as path:
         return Blueprint.from_json(path.read_text(encoding="utf-8"))

@@ -33,12 +33,8 @@ class ModelSource:
 
     def with_widths_of(self, stored: Blueprint) -> "ModelSource":
         """A run of the same stages goes on with the widths that were chosen when it began."""
-        same = {"train": stored.train, "data": stored.data, "widths": stored.widths}
-        is_same = self.blueprint.model_copy(update=same).to_json() == stored.to_json()
-        if not is_same or self.blueprint.widths == stored.widths:
-            return self
-        blueprint = self.blueprint.model_copy(update={"widths": stored.widths})
-        return replace(self.of(blueprint), text=self.text)
+        blueprint = self.blueprint.with_widths_of(stored)
+        return self if blueprint == self.blueprint else replace(self.of(blueprint), text=self.text)
 
     def build(self, blocks: Blocks | None = None) -> nn.Module:
         """A new model, with copies of the `blocks`."""
