@@ -74,11 +74,11 @@ class Rows:
             for operand in value.operands:
                 ends_region = operand in self.rowwise and value not in self.rowwise
                 later[operand] = max(later[operand], later[value] + ends_region)
-        regions = defaultdict(list)
-        for value, rows in self.rowwise.items():
+        regions, needed = defaultdict(list), set(ir.in_order(self.function.results))
+        for value in filter(needed.__contains__, self.rowwise):
             # The results of one call cannot be parted.
             whole = value.operands[0] if isinstance(value.op, ir.Item) else value
-            regions[later[whole], rows].append(value)
+            regions[later[whole], self.rowwise[value]].append(value)
         return [regions[key] for key in sorted(regions, key=lambda key: -key[0])]
 
 
