@@ -16,7 +16,7 @@ from gdldsl.cli.common import (
     compile_and_warn,
     read_and_tell,
 )
-from gdldsl.cli.options import Overwrite, weight_files
+from gdldsl.cli.options import Effort, Overwrite, weight_files
 from gdldsl.diagnostics import Span
 
 
@@ -60,6 +60,7 @@ def check(
         typer.Option(metavar="DIR", help="Where a failing input goes. Default: a temporary one."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    effort: Effort = 1.0,
     overwrite: Overwrite = False,
     settings: Settings = None,
     bindings: Bindings = None,
@@ -71,7 +72,9 @@ def check(
     from gdldsl.check.isolation import CPU
     from gdldsl.check.samples.sizes import parse_sizes
     from gdldsl.check.symmetry.counterexamples import check_folder, save_counterexample
+    from gdldsl.cli.progress import shown_steps
     from gdldsl.compiler import model_of
+    from gdldsl.kernels.paths import recorded
     from gdldsl.verify import audit_model
     from gdldsl.wording import as_json as json_text
 
@@ -98,7 +101,7 @@ def check(
         check_positions([data], compiled.blueprint, bound_fields(bindings), Span(str(data)))
         found = check_data(dataset, seed=seed, tolerance=data_tolerance)
     # What a user's code prints must not end up in the report.
-    with redirect_stdout(sys.stderr):
+    with shown_steps(spec) as progress, redirect_stdout(sys.stderr), recorded() as paths:
         audit = audit_model(
             compiled.blueprint,
             weights=None if weights is None else load_weights(weights),
@@ -108,9 +111,12 @@ def check(
             sizes=sizes,
             device=runs_on,
             precision=precision or bool(device),
+            effort=effort,
+            progress=progress,
         )
     report = save_counterexample(audit.report, save, module, compiled.code, writer)
-    audit = replace(audit, report=report)
+    generated = tuple(dict.fromkeys(path.work for path in paths if path.by == "generated"))
+    audit = replace(audit, report=replace(report, generated=generated))
 
     passed, blocks, document = audit.passed, [audit.render()], audit.to_dict()
     if found:

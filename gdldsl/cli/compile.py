@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gdldsl.cli.common import Settings, compile_and_warn, for_each
-from gdldsl.cli.options import Overwrite
+from gdldsl.cli.options import Effort, Overwrite
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import Writer, marked
 from gdldsl.files.modules import MODULE
@@ -39,6 +39,7 @@ def compile_specs(
             "or each operation with its type and cost as <stem>.lowered."
         ),
     ] = None,
+    effort: Effort = 1.0,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
@@ -51,17 +52,19 @@ def compile_specs(
                 Code.ARGUMENT, message, Span(str(spec)), "compile them to different folders"
             )
     writer = Writer(specs, overwrite)
-    for_each(by_stem.values(), lambda s: _compile(s, out, writer, not no_check, emit, settings))
+    check = None if no_check else effort
+    for_each(by_stem.values(), lambda s: _compile(s, out, writer, check, emit, settings))
 
 
 def _compile(
     spec: Path,
     out: Path,
     writer: Writer,
-    check: bool,
+    effort: float | None,
     emit: Emit | None,
     settings: list[str] | None,
 ) -> int:
+    """Without an `effort`, there is no check."""
     compiled = compile_and_warn(spec, settings)
     module = out / f"{spec.stem}.py"
     files = [(module, compiled.code, MODULE)]
@@ -73,16 +76,21 @@ def _compile(
     for path, _, kind in files:
         writer.check(path, kind)
     verdict = "not checked"
-    if check:
+    if effort:
+        from gdldsl.cli.progress import shown_steps
         from gdldsl.compiler import model_of
         from gdldsl.verify import check_model
 
-        report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
+        with shown_steps(spec) as progress:
+            build = compiled.model_class()
+            report = check_model(
+                compiled.blueprint, build, resize=model_of, effort=effort, progress=progress
+            )
         if not report.passed:
             typer.echo(f"{spec}: nothing was written: {report.render()}", err=True)
             return 1
         reasons = dict.fromkeys(line.reason for line in report.inconclusive)
-        verdict = "\n  ".join([report.summary(), *reasons])
+        verdict = "\n  ".join([report.summary(), *reasons, *report.coverage()])
     for path, text, kind in files:
         writer.write(path, text.encode(), kind)
     narrowed = (f"`{name}`: {each}" for name, each in (compiled.blueprint.widths or {}).items())

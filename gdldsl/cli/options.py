@@ -11,6 +11,10 @@ Data = Annotated[
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: CUDA if present.")
 ]
+Effort = Annotated[
+    float,
+    typer.Option(min=0.01, max=1e6, help="Multiplies the work that each step of the check may do."),
+]
 Overwrite = Annotated[
     bool,
     typer.Option("--overwrite", help="Replace a file that this command did not write."),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.autograd.functional import jacobian
 
+from gdldsl.check.harness.measuring import measure
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.harness.weights import Redraw
 from gdldsl.check.isolation import one_thread, seeded
@@ -94,6 +95,7 @@ def test_declared_moves_hold_and_others_do_not(case):
     more = analyse_text(spec(f"{body}\nsymmetry {move}"))
     with one_thread(), seeded(0):
         model = prepare(more, compiled.model_class())
+        measure(model, {})
         findings = TrialSchedule(model, Redraw(model.module), None, {}).run(training=False)
     assert max(each.error or 0 for each in findings if each.property == "symmetry") > 1e-9
 

@@ -15,16 +15,23 @@ from gdldsl.check.audit.locality.leaks import reach_is_kept
 from gdldsl.check.audit.precision import symmetry_errors
 from gdldsl.check.audit.probe import Probe, Untestable
 from gdldsl.check.audit.undeclared import no_further_symmetry
+from gdldsl.check.harness.budget import Budget, TooCostly
+from gdldsl.check.harness.costs import SECOND
+from gdldsl.check.harness.measuring import measure
 from gdldsl.check.harness.model_under_test import CallFailed, describe
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.harness.weights import Build
 from gdldsl.check.isolation import one_thread, seeded
 from gdldsl.check.samples.sizes import Sizes
-from gdldsl.check.symmetry.rebuilding import Resize, miniature
+from gdldsl.check.symmetry.rebuilding import Resize
 from gdldsl.check.symmetry.report import Report
 from gdldsl.diagnostics import counted
 
 Experiment = Callable[[Probe], Iterator[Check]]
+
+# The work of preparing the probe, of one experiment, and of all experiments.
+PREPARATION, EXPERIMENT, AUDIT = 2 * SECOND, 2 * SECOND, 8 * SECOND
+CAN_FAIL = ("locality", "continuity")  # so they are the first to be paid for
 
 EXPERIMENTS: dict[str, dict[str, Experiment]] = {
     "trainability": {"gradients": trainability.gradients_reach_all},
@@ -51,15 +58,17 @@ EXPERIMENTS: dict[str, dict[str, Experiment]] = {
 
 def audit(report: Report, probe: Probe | Exception, precision_on: torch.device | None) -> Audit:
     """`report` stands for invariance, which is also measured in lower precision on a device."""
-    findings = [
-        _invariance(report) if name == "invariance" else examine(probe, name, report.seed)
-        for name in EXPERIMENTS
-    ]
+    budget = probe.model.budget if isinstance(probe, Probe) else Budget()
+    findings = {"invariance": _invariance(report)}
+    with budget.limit(AUDIT):
+        for name in dict.fromkeys([*CAN_FAIL, *EXPERIMENTS]):
+            findings[name] = findings.get(name) or examine(probe, name, report.seed)
     precisions: list[Precision] = []
     if precision_on and isinstance(probe, Probe):
-        with one_thread(), seeded(report.seed):
-            precisions += symmetry_errors(probe, precision_on)
-    return Audit(report, tuple(findings), tuple(precisions))
+        with one_thread(), seeded(report.seed), budget.step("lower precision", AUDIT):
+            for precision in symmetry_errors(probe, precision_on):
+                precisions.append(precision)
+    return Audit(report, tuple(findings[name] for name in EXPERIMENTS), tuple(precisions))
 
 
 def prepare_probe(
@@ -69,13 +78,17 @@ def prepare_probe(
     weights: Mapping[str, Tensor] | None,
     resize: Resize | None,
     sizes: Sizes,
+    budget: Budget | None = None,
 ) -> Probe | Exception:
     """The model to experiment on, or the reason why there is none."""
     with one_thread(), seeded(seed):
-        model = miniature(prepare(blueprint, build, weights), resize)
+        model = prepare(blueprint, build, weights)
+        model.budget = budget or model.budget
+        measure(model, sizes)
         try:
-            return Probe(model, weights is not None, resize, sizes)
-        except (Untestable, CallFailed) as reason:
+            with model.budget.limit(PREPARATION):
+                return Probe(model, weights is not None, resize, sizes)
+        except (Untestable, CallFailed, TooCostly) as reason:
             return reason
 
 
@@ -85,10 +98,13 @@ def examine(probe: Probe | Exception, name: str, seed: int) -> Desideratum:
         return Desideratum(name, (Check("all", "inconclusive", str(probe), "an ordinary sample"),))
     checks: list[Check] = []
     for title, experiment in EXPERIMENTS[name].items():
-        with one_thread(), seeded(seed):
+        with one_thread(), seeded(seed), probe.model.budget.step(f"{name}, {title}", EXPERIMENT):
             try:
                 for check in experiment(probe):
                     checks.append(check)
+            except TooCostly as reason:
+                checks.append(Check(title, "inconclusive", str(reason), "what its work allowed"))
+                raise
             except (Untestable, CallFailed) as reason:
                 checks.append(Check(title, "inconclusive", str(reason), "to run the experiment"))
             except RuntimeError as failure:  # autograd's, outside `forward`
@@ -97,9 +113,7 @@ def examine(probe: Probe | Exception, name: str, seed: int) -> Desideratum:
 
 
 def _invariance(report: Report) -> Desideratum:
-    tried = (
-        f"{counted(len(report.findings), 'comparison')} in float64, on ordinary and awkward samples"
-    )
+    tried = f"{counted(len(report.findings), 'comparison')}, {report.path}"
     if report.passed:
         figure = f"the worst relative error is {report.worst_error:.1e}"
         checks = [Check("symmetry", "holds", figure, tried, report.worst_error)]

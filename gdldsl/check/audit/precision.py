@@ -55,6 +55,7 @@ def symmetry_errors(probe: Probe, device: torch.device) -> Iterator[Precision]:
             yield Precision(name, str(device), None, "no declared move holds without a canvas")
             continue
         model = ModelUnderTest(probe.declared, module, device, torch.float32)
+        model.cost, model.budget = probe.model.cost, probe.model.budget
         try:
             with context:
                 before, *after = map(model, (batch, *images))

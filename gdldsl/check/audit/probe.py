@@ -1,4 +1,4 @@
-"""The module under audit: its weights, its results stage by stage, and what a sample costs."""
+"""The module under audit: its weights, its results stage by stage, and how many samples it gets."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,8 @@ from torch import Tensor
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check import measures
 from gdldsl.check.audit.composition import is_module
-from gdldsl.check.harness import costs
+from gdldsl.check.harness.budget import TooCostly
+from gdldsl.check.harness.measuring import affordable_sizes
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs
 from gdldsl.check.harness.recording import States, watch_stages
 from gdldsl.check.harness.weights import Redraw, kept
@@ -19,8 +20,7 @@ from gdldsl.check.symmetry.rebuilding import Resize
 
 WORK = 2e8  # multiplications in one call, which sets how many samples it gets
 MOST_SAMPLES = 8
-SLOW_WORK = 5e8  # of one sample, above which searches take fewer steps
-MOST_WORK = 2.5e10  # above which none is made
+SLOW_WORK = 3e8  # of a call on one sample, above which searches take fewer steps
 HUGE = 1e4  # products of products can swell a result; the weights shrink until it is below this
 SAME = 1e-12  # a `largest_difference` up to this is rounding
 
@@ -44,11 +44,9 @@ class Probe:
         self.redraw = None if keeps_weights else Redraw(self.module)
         self.gain = 1.0
         self.new_weights()
-        usual = sizes.sized_blueprints(self.declared, given)
+        usual = affordable_sizes(model, given, SLOW_WORK, SLOW_WORK)
         self.blueprint = self.first_running([*usual, *sizes.round_blueprints(self.declared)])
-        sample = draws.draw_batch(self.blueprint, draws.ORDINARY, 1)
-        self.work = max(costs.work(model, self.blueprint), costs.written_work(model, sample)[0])
-        self.samples = max(min(int(WORK / self.work), MOST_SAMPLES), 1)
+        self.samples = min(max(model.affordable_samples(self.blueprint, WORK), 1), MOST_SAMPLES)
         for _ in range(6 if self.redraw else 0):
             outputs = model(self.draw(2)).values()
             is_huge = any(v.isnan().any() or measures.magnitude(v) > HUGE for v in outputs)
@@ -58,11 +56,12 @@ class Probe:
             self.new_weights()
 
     def first_running(self, choices: Sequence[Blueprint]) -> Blueprint:
-        reason = "one sample costs too much"
-        for sized in (each for each in choices if costs.work(self.model, each) <= MOST_WORK):
+        reason = ""
+        for sized in choices:
             try:
+                self.model.require_sample(sized)
                 self.model(draws.draw_batch(sized, draws.ORDINARY, 1))
-            except CallFailed as failure:
+            except (CallFailed, TooCostly) as failure:
                 reason = str(failure)
             else:
                 return sized
@@ -70,6 +69,7 @@ class Probe:
 
     def new_weights(self) -> None:
         if self.redraw:
+            self.model.pay_for_copies(0)
             self.redraw(self.gain)
             for name, buffer in self.module.named_buffers():
                 if name.endswith("running_mean"):
@@ -78,8 +78,9 @@ class Probe:
 
     def steps(self, wanted: int, sized: Blueprint | None = None) -> int:
         """As many of a search's steps as the model's cost allows, on the grids of `sized`."""
-        usual, own = (costs.work(self.model, b) for b in (self.blueprint, sized or self.blueprint))
-        return max(round(wanted * min(SLOW_WORK / (self.work * own / usual), 1)), 2)
+        cost, effort = self.model.cost, self.model.budget.effort
+        work = cost.overhead + cost.of_sample(sized or self.blueprint)
+        return max(round(wanted * min(SLOW_WORK * effort / work, 1)), 2)
 
     def draw(self, least: int = 1) -> Batch:
         return draws.draw_batch(self.blueprint, draws.ORDINARY, max(self.samples, least))
@@ -113,6 +114,7 @@ class Probe:
     @contextmanager
     def keeping_weights(self) -> Iterator[None]:
         """Puts the weights, the running statistics and evaluation mode back afterwards."""
+        self.model.pay_for_copies(3)  # with their gradients, and masks of those
         try:
             with kept([*self.module.parameters(), *self.module.buffers()]):
                 yield

@@ -17,6 +17,7 @@ from gdldsl.check.samples.batches import Batch, Orders
 from gdldsl.check.samples.canvas import Canvas
 
 NO_MOVE = Action("no move", ())
+PAST_COPIES = 5  # of the weights: a pristine, a fresh and a used module, and two states
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Case:
     def used(self) -> ModelUnderTest:
         """A copy of the module with its past behind it."""
         assert self.past
+        self.model.pay_for_copies(PAST_COPIES)
         used = self.model.fresh(self.past.state or self.state)
         used.reused = {} if self.past.in_place else None
         used(self.past.batch(self.batch))

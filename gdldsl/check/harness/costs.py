@@ -1,94 +1,126 @@
-"""What a sample costs. It is counted, not timed, so that a seed repeats."""
+"""What a call will cost, from one that was counted. Unlike a clock, that repeats with the seed.
+
+The unit of work is one multiplication within a matrix product.
+"""
 
 import math
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gdldsl.blueprint.model import Blueprint, Input, Output, Stage
-from gdldsl.blueprint.networks import Wired
-from gdldsl.blueprint.parts import Site
-from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
-from gdldsl.check.harness.watching import Written
-from gdldsl.check.isolation import seeded
-from gdldsl.check.samples import draws, reach
-from gdldsl.check.samples.batches import Batch, concatenate
-from gdldsl.check.samples.lookups import depth, grid_names
+import torch
 
-WORK = 4e7  # multiplications in one call, which sets how many samples it gets
-MOST_SAMPLES = 512
-WORK_A_NUMBER = 60  # writing one number to memory takes about as long as this many multiplications
+from gdldsl.blueprint.localities import Nearest, Search
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.check.samples.batches import Batch
+from gdldsl.check.samples.lookups import grid_names, input_named
+
+SECOND = 1.5e10  # the work that one core does in about that time, in float64
+WORK_A_NUMBER = 60  # to write one to memory
+WORK_AN_OPERATION = 6e4  # to call one from Python
+WITH_BACKWARD = 3  # a forward pass and its derivative, in forward passes
+LIVE_RESULTS = 4  # of the largest size, which a call without a graph holds at once
+BYTES = 8
+
+Extents = Mapping[str | None, int]
 
 
-class Growth(NamedTuple):
-    """What one more copy of a batch adds to a call."""
-
+class Price(NamedTuple):
     work: float
-    numbers: int  # in the largest result that grows
+    memory: float  # in bytes, at the peak
 
 
-def written_work(model: ModelUnderTest, batch: Batch) -> tuple[float, Counter[int]]:
-    """By what a call writes and multiplies, which shows the products that no weight does.
+@dataclass
+class Usage:
+    """Of some operations. `written` and `largest` count the numbers in their results."""
 
-    Also how many results of each size it has.
+    multiplications: float = 0
+    written: float = 0
+    largest: float = 0
+
+    @property
+    def work(self) -> float:
+        return self.multiplications + WORK_A_NUMBER * self.written
+
+    def held(self, graph: bool) -> float:
+        """The most numbers in memory. Autograd keeps about every second result."""
+        return LIVE_RESULTS * self.largest + (self.written / 2 if graph else 0)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a model. The default is that of one which was not measured.
+
+    Work on the inputs is a sum of terms, each in proportion to the rows of one domain or to the
+    pairs of neighbours, and perhaps to the cells of a grid. So on another batch it grows by no more
+    than the one of these that grows most.
     """
-    with Written() as written:
-        model(batch)
-    return WORK_A_NUMBER * sum(written.sizes.elements()) + written.multiplications, written.sizes
+
+    weights: int = 0
+    overhead: float = 0  # the work of every call, whatever its batch
+    setup: Usage = field(default_factory=Usage)  # on the weights alone, kept in evaluation mode
+    growing: Usage = field(default_factory=Usage)  # on the inputs, in the measured batch
+    rows: Extents = field(default_factory=dict)  # of that batch
+    cells: Extents = field(default_factory=dict)
+    pairs: int = 0
+    pair_share: float = 0  # of `growing`
+    operations: int = 0  # in a call, which are part of `overhead`
+
+    def of_sample(self, sized: Blueprint) -> float:
+        """The work that one more ordinary sample adds, at the sizes of `sized`."""
+        return max(self.growing.work * self._more_cells(sized), 1.0)
+
+    def of_call(self, batch: Batch, is_training: bool = False, graph: bool = False) -> Price:
+        """With a `graph`, that includes its derivative."""
+        times = self.growth(batch)
+        work = self.overhead + self.growing.work * times + (is_training or graph) * self.setup.work
+        held = (
+            self.weights * (1 + graph) + self.setup.held(graph) + self.growing.held(graph) * times
+        )
+        return Price(work * (WITH_BACKWARD if graph else 1), BYTES * held)
+
+    def of_copies(self, count: int) -> Price:
+        """Of the weights, or with none of new values. The model then has to set them up again."""
+        work = max(count, 1) * self.weights * WORK_A_NUMBER + self.setup.work
+        return Price(work, BYTES * ((1 + count) * self.weights + self.setup.held(False)))
+
+    def growth(self, batch: Batch) -> float:
+        """How many times `growing` a call on `batch` takes."""
+        times = max((batch.count(rows) / max(n, 1) for rows, n in self.rows.items()), default=1.0)
+        if self.pair_share:
+            times += self.pair_share * (count_pairs(batch) / self.pairs - times)
+        return max(times, 1e-3) * self._more_cells(batch.blueprint)
+
+    def _more_cells(self, sized: Blueprint) -> float:
+        return max((n / self.cells[g] for g, n in cells_of(sized).items() if self.cells), default=1)
 
 
-def growth(model: ModelUnderTest, batch: Batch) -> Growth:
-    once, sizes = written_work(model, batch)
-    twice, more = written_work(model, concatenate([batch, batch]))
-    return Growth(max(twice - once, 1), max(max(more - sizes, default=0) // 2, 1))
+BEYOND_MEASURE = Cost(growing=Usage(math.inf))
 
 
-def sample_growth(model: ModelUnderTest, blueprint: Blueprint) -> float:
-    """The written work of one ordinary sample, or 0 if the call fails. Draws no random number."""
-    with suppress(CallFailed), seeded(0):
-        return growth(model, draws.draw_batch(blueprint, draws.ORDINARY, 1)).work
-    return 0.0
+def cells_of(sized: Blueprint) -> dict[str | None, int]:
+    return {name: sized.lookup.grid(name).size for name in grid_names(sized)}
 
 
-def work(model: ModelUnderTest, blueprint: Blueprint) -> float:
-    """About how many multiplications one sample takes, at the sizes of `blueprint`."""
-    domains, generated = blueprint.lookup, model.stage_modules()
-    stages = [s for s in blueprint.stages if s.name in generated and isinstance(s.operation, Wired)]
-    parameters = sum(parameter.numel() for parameter in model.module.parameters())
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    if any(reach.window(stage, grid) > 1 for stage in stages for grid in grid_names(blueprint)):
-        by_site = (_on_site(blueprint, stage, site) for stage in stages for site in stage.built)
-        products = max(sum(by_site), parameters)
-    else:
-        # Shared weights do more work than their number shows.
-        weights = max(4 * sum(map(_dense, stages)), parameters)
-        sites = [field.site for field in fields] + [s for st in blueprint.stages for s in st.built]
-        products = max(map(domains.elements, sites)) * weights
-    numbers = sum(math.prod(domains.shape(f.site, f.typed, logits=True)) for f in fields)
-    rows = max(5 * (len(blueprint.sets) + len(blueprint.edges)), 1)
-    rows *= 5 if blueprint.paired_sets else 1
-    return rows * (products + 100 * numbers)
+def count_pairs(batch: Batch) -> int:
+    """Those that searches find, and those that hold a state."""
+    blueprint = batch.blueprint
+    paired = (torch.bincount(batch.sample_of(name)) for name in blueprint.paired_sets)
+    found = sum(_neighbours(batch, search) for search in blueprint.searches)
+    return found + sum(int(sizes.square().sum()) for sizes in paired)
 
 
-def affordable_samples(model: ModelUnderTest, blueprint: Blueprint, budget: float = WORK) -> int:
-    """Many for a small model, to meet rare faults."""
-    most = MOST_SAMPLES if model.takes_batches else 16
-    return min(int(budget / work(model, blueprint)), most)
-
-
-def _dense(stage: Stage) -> int:
-    """The multiplications of one plain map in each of the stage's layers."""
-    operation = stage.operation
-    assert isinstance(operation, Wired)
-    return (operation.width or 64) ** 2 * depth(operation)
-
-
-def _on_site(blueprint: Blueprint, stage: Stage, site: Site) -> float:
-    elements = blueprint.lookup.elements(site)
-    grid = blueprint.lookup.grid_of(site)
-    if grid is None:
-        return elements * 4 * _dense(stage)
-    dimensions = blueprint.lookup.dimensions(grid)
-    stride = math.gcd(reach.scale(stage, grid), reach.stride(blueprint, grid))
-    offsets: int = reach.window(stage, grid) ** dimensions
-    return elements / math.pow(stride, dimensions) * (offsets + 3) * _dense(stage)
+def _neighbours(batch: Batch, search: Search) -> int:
+    owners = batch.sample_of(input_named(batch.blueprint, search.points).site.rows)
+    sizes = torch.bincount(owners)
+    if isinstance(search, Nearest):
+        return int((sizes * (sizes - 1).clamp(0, search.k)).sum())
+    if search.cell:
+        return len(owners)  # cells are drawn at one density
+    owners, order = owners.sort()
+    points, others = batch.fields[search.points].detach().flatten(1)[order], sizes[owners]
+    first = torch.repeat_interleave(others)
+    places = torch.arange(len(first)) - (others.cumsum(0) - others)[first]
+    second = (sizes.cumsum(0) - sizes)[owners[first]] + places
+    is_near = (points[first] - points[second]).norm(dim=1) <= search.r
+    return int((is_near & (first != second)).sum())

@@ -15,15 +15,20 @@ from torch.overrides import TorchFunctionMode
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute, batch_argument
 from gdldsl.check.harness.binding import bind
+from gdldsl.check.harness.budget import Budget, TooCostly
+from gdldsl.check.harness.costs import Cost, Price
 from gdldsl.check.harness.replay import Data, in_order, promoted
 from gdldsl.check.isolation import CPU
 from gdldsl.check.measures import TOLERANCE, hide_masked
 from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.batches import Batch
-from gdldsl.diagnostics import Span, listing
+from gdldsl.diagnostics import Span, counted, listing
 
 Outputs = dict[str, Tensor]
 Arguments = dict[str, Tensor | int]
+
+MOST_SAMPLES = 512  # in a batch: many, to meet rare faults
+MOST_CALLS = 16  # for a batch, where each sample takes one
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,8 @@ class ModelUnderTest:
     One without `<set>_batch` gets a sample at a time. One without `num_samples` cannot know of
     empty samples, and `sees_empties` tells the caller to draw none. Only the module is on `device`:
     batches, outputs and states are on the CPU. Its numbers have `dtype`, and theirs float64.
+
+    Each call is paid from `budget` by the model's `cost`, and raises TooCostly if it cannot be.
     """
 
     def __init__(
@@ -103,9 +110,11 @@ class ModelUnderTest:
         self.saves_memory = False  # by recording no gradients in training mode either
         self.is_promoted = False  # it makes float32 tensors, and is given float64 ones instead
         self.is_watched = True  # for such casts, until a call has returned
+        self.adapts = True  # tries a failed call with gradients, and with promotion
         self.tolerance = TOLERANCE  # for moves that mix features
         self.pristine: nn.Module | None = None  # a copy that has never been called
         self.reused: Arguments | None = None  # unless None, the last call's tensors serve the next
+        self.cost, self.budget = Cost(), Budget()
         self._keeps_buffers = True
 
     @property
@@ -114,6 +123,28 @@ class ModelUnderTest:
 
     def tolerance_for(self, action: Action) -> float:
         return TOLERANCE if action.keeps_features else self.tolerance
+
+    def price(self, batch: Batch, graph: bool = False) -> Price:
+        """Of a call in the present mode, and with a `graph` of its derivative too."""
+        price = self.cost.of_call(batch, self.module.training, graph)
+        if self.module.training and not (graph or self.saves_memory):
+            price = price._replace(memory=self.cost.of_call(batch, graph=True).memory)
+        further_calls = 0 if self.takes_batches else batch.count(None) - 1
+        return price._replace(work=price.work + further_calls * self.cost.overhead)
+
+    def affordable_samples(self, sized: Blueprint, work: float) -> int:
+        """The ordinary ones that one call of that much work takes."""
+        most = MOST_SAMPLES if self.takes_batches else MOST_CALLS
+        return min(int(work * self.budget.effort / self.cost.of_sample(sized)), most)
+
+    def require_sample(self, sized: Blueprint) -> None:
+        """Raises TooCostly if one cannot be paid for, before the memory to draw it is spent."""
+        self.budget.require(Price(self.cost.of_sample(sized), 0), what="one sample")
+
+    def pay_for_copies(self, count: int) -> None:
+        """Of the weights, held at once. Raises TooCostly."""
+        copies = counted(count, "copy", "copies")
+        self.budget.spend(self.cost.of_copies(count), f"{copies} of the weights")
 
     def stage_modules(self) -> dict[str, nn.Module]:
         stages = (stage.name for stage in self.blueprint.stages if stage.built)
@@ -166,6 +197,8 @@ class ModelUnderTest:
             self(batch)
         except CallFailed as failure:
             return failure
+        except TooCostly as reason:
+            self.budget.shorten(f"a failure was not traced: {reason}")
         return None
 
     def update_buffers(self, batch: Batch) -> None:
@@ -190,6 +223,7 @@ class ModelUnderTest:
         return {k: offered[own] for k, own in self.binding.names.items() if own not in left_out}
 
     def _results(self, batch: Batch, bare: bool, graph: bool) -> Outputs:
+        self.budget.spend_on_call(self.price(batch, graph), batch)
         if self.takes_batches:
             return self._call(batch, bare, graph)
         results = [self._call(sample, bare, graph) for sample in batch.samples()]
@@ -233,7 +267,7 @@ class ModelUnderTest:
 
         If neither helps, returns the failure that remains with both.
         """
-        if not isinstance(failure, RuntimeError):
+        if not (self.adapts and isinstance(failure, RuntimeError)):
             return failure
 
         def attempt(settings: tuple[bool, bool]) -> BaseException | None:

@@ -62,6 +62,15 @@ def whole_product(batch: Batch) -> list[Action]:
     return [random_product([], actions)] if (actions := generators(batch)) else []
 
 
+def two_products(actions: Sequence[Action]) -> list[Action]:
+    """Each of `actions` is in one, and those of one line are apart.
+
+    A single product can hide a fault: that of a swap and a full cycle leaves one label in place.
+    """
+    halves = (half for half in (actions[::2], actions[1::2]) if half)
+    return [half[0] if len(half) == 1 else random_product([], half) for half in halves]
+
+
 def generators_and_product(batch: Batch) -> list[Action]:
     return [*actions, random_product(actions)] if (actions := generators(batch)) else []
 

@@ -9,6 +9,7 @@ import torch
 from gdldsl import limits
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.samples import reach
+from gdldsl.check.samples.lookups import grid_names
 from gdldsl.diagnostics import Code, Span, error, listing
 
 Shape = tuple[int, ...]
@@ -37,12 +38,15 @@ def parse_sizes(blueprint: Blueprint, texts: Iterable[str]) -> Sizes:
     return sizes
 
 
-def sized_blueprints(blueprint: Blueprint, given: Sizes) -> list[Blueprint]:
-    """An ordinary size first, unless `given` says. Fixed grids have the one that is declared."""
+def sized_blueprints(blueprint: Blueprint, given: Sizes, side: float = math.inf) -> list[Blueprint]:
+    """An ordinary size first, unless `given` says. Fixed grids have the one that is declared.
+
+    The ordinary size is no larger than `side`, rounded up to what the strides need.
+    """
     grids = blueprint.any_size_grids
     for name, wanted in given.items():
         _check_given(blueprint, name, wanted)
-    shapes = {name: given.get(name) or _shapes(blueprint, name) for name in grids}
+    shapes = {name: given.get(name) or _shapes(blueprint, name, side) for name in grids}
     return [
         blueprint.sized({name: own[index % len(own)] for name, own in shapes.items()})
         for index in range(max(map(len, shapes.values()), default=1))
@@ -65,6 +69,16 @@ def square_blueprints(blueprint: Blueprint) -> list[Blueprint]:
         )
         for side in (range(8, 18) if grids else ())
     ]
+
+
+def fits_windows(sized: Blueprint) -> bool:
+    """Whether each weight of a window joins two cells, and the coarsest grid has two a side."""
+    return all(
+        min(sized.lookup.grid(name).shape)
+        > max(reach.window(stage, name) // 2, 1) * reach.scale(stage, name)
+        for name in grid_names(sized)
+        for stage in sized.stages
+    )
 
 
 def side_unit(blueprint: Blueprint, name: str) -> int:
@@ -93,14 +107,14 @@ def _check_given(blueprint: Blueprint, name: str, shapes: Sequence[Sequence[int]
         raise error(Code.ARGUMENT, message, where, "test a smaller size")
 
 
-def _shapes(blueprint: Blueprint, name: str) -> list[Shape]:
+def _shapes(blueprint: Blueprint, name: str, longest: float) -> list[Shape]:
     grid, factor = blueprint.lookup.grid(name), reach.coarsening(blueprint, name)
     axes = range(grid.dimensions)
     unit = side_unit(blueprint, name)
     # Every weight of a window has to meet a cell, and the coarsest grid needs two a side.
     spans = (reach.window(stage, name) * reach.scale(stage, name) for stage in blueprint.stages)
     least, most = SIDES[grid.dimensions]
-    side = min(max(least, 2 * factor, *spans), most)
+    side = min(max(least, 2 * factor, *spans), most, longest)
     # A hand-written module may have strides that its spec does not show, hence the 4.
     step = math.lcm(4, unit)
     base = math.ceil(side / step) * step // unit

@@ -12,7 +12,7 @@ from gdldsl.blueprint.model import Blueprint, Output
 from gdldsl.blueprint.moves import Approx, Symmetry
 from gdldsl.blueprint.parts import Domains
 from gdldsl.check import measures
-from gdldsl.check.harness import costs
+from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.samples import draws, reach, smooth
 from gdldsl.check.samples.actions import Action, Motion
@@ -22,7 +22,7 @@ from gdldsl.check.samples.layout import first_component, spread_over
 from gdldsl.check.symmetry.open_shifts import NoCanvas, OpenShifts
 from gdldsl.check.symmetry.report import Approximation
 
-WORK = 6e8
+WORK = 1e9
 SAMPLES = (3, 16)
 SIDES = (32, 48)  # of a grid of any size, for a small receptive field and for a larger one
 
@@ -41,7 +41,7 @@ def approximations(
             try:
                 error, output = _measured(model, sized, shifts, line)
                 found.append(Approximation(name, exact, error, output))
-            except (CallFailed, NoCanvas) as failure:
+            except (CallFailed, NoCanvas, TooCostly) as failure:
                 found.append(Approximation(name, exact, detail=f"not measured: {failure}"))
     return found
 
@@ -68,7 +68,7 @@ def _measured(
     for grid, frame in frames.items():
         side = min(sized.lookup.grid(grid).shape[axis] for axis in frame.axes)
         spreads[grid] = side / 2 - frame.margin
-    samples = min(max(costs.affordable_samples(model, sized, WORK), SAMPLES[0]), SAMPLES[1])
+    samples = min(max(model.affordable_samples(sized, WORK), SAMPLES[0]), SAMPLES[1])
     plain, seed = draws.draw_batch(sized, draws.ORDINARY, samples), int(torch.randint(2**31, ()))
     reference = model(smooth.with_blobs(plain, spreads, {}, seed))
 

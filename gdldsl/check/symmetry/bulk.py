@@ -9,7 +9,6 @@ from torch import Tensor
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check import measures
-from gdldsl.check.harness import costs
 from gdldsl.check.harness.model_under_test import ModelUnderTest, Outputs, describe
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.batches import Batch, Orders, concatenate
@@ -75,15 +74,12 @@ class Bulk:
 
 def draw(model: ModelUnderTest, sized: Blueprint) -> Bulk | None:
     """None if not even two copies are affordable."""
-    affordable = int(WORK / costs.work(model, sized) / sum(STYLES.values()))
-    if affordable < 2:
-        return None
     few = concatenate([draws.draw_batch(sized, *each) for each in STYLES.items()])
-    growth = costs.growth(model, few)
-    affordable = min(affordable, int(WORK / growth.work))
+    growing, times = model.cost.growing, model.cost.growth(few)
+    affordable = int(WORK * model.budget.effort / max(growing.work * times, 1))
     if affordable < 2:
         return None
-    wanted = min(max(math.ceil(NUMBERS / growth.numbers), 2), MOST_COPIES)
+    wanted = min(max(math.ceil(NUMBERS / max(growing.largest * times, 1)), 2), MOST_COPIES)
     copies = concatenate([few] * min(wanted, affordable))
     orders = copies.rows_in(torch.randperm(copies.count(None)))
     origins = {rows: order % max(few.count(rows), 1) for rows, order in orders.items()}

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from gdldsl.check import measures
 from gdldsl.check.harness import replay
+from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.cases import Case
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.samples import sizes
@@ -49,7 +50,7 @@ def explained(
         if not finding.stage:
             # To fit a move of the features takes many rows. Otherwise few are quicker.
             case = shrinker.case if finding.case.action.keeps_features else finding.case
-            with suppress(CallFailed):
+            with suppress(CallFailed, TooCostly):
                 submodule, place = submodules.first_broken(case)
                 detail = ", ".join(filter(None, [finding.detail, place])) or None
                 finding = replace(finding, submodule=submodule, detail=detail)

@@ -48,6 +48,7 @@ def symmetry_in_distribution(
     outputs = [output for output in blueprint.outputs if measures.varies(reference[output.name])]
     for action in generators(sample) if outputs else []:
         found = run(action.on_batch(sample))
+        model.budget.count_group_element()
         for output in outputs:
             expected = _moved(blueprint, action, output, reference[output.name])
             score = _score(found[output.name], expected)

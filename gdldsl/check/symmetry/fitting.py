@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 
 from gdldsl.check import measures
-from gdldsl.check.harness import costs
 from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.actions import Action, Rows
 from gdldsl.check.samples.batches import Batch, concatenate
 
-WORK = 50 * costs.WORK  # spent only on a model that has already failed
+WORK = 5e9  # spent only on a model that has already failed
 
 
 def has_enough_rows(values: Tensor) -> bool:
@@ -28,9 +27,7 @@ def enlarged(
     samples = batch.count(None)
     lacking = max((_rows_needed(s) / max(len(s), 1) - 1 for s in states), default=0.0)
     # Twice as many, since ordinary samples have fewer rows than the batch's large one.
-    added = min(
-        math.ceil(2 * lacking * samples), costs.affordable_samples(model, batch.blueprint, WORK)
-    )
+    added = min(math.ceil(2 * lacking * samples), model.affordable_samples(batch.blueprint, WORK))
     if added <= 0:
         return batch, action
     larger = concatenate([batch, draws.draw_batch(batch.blueprint, draws.ORDINARY, added)])

@@ -46,6 +46,7 @@ def right_derivatives(model: ModelUnderTest, batch: Batch) -> Iterator[Finding]:
     exempt = {id(weight) for layer in padded for weight in layer.parameters(recurse=False)}
     learned = (weight for weight in model.module.parameters() if weight.requires_grad)
     weights: list[Tensor] = [weight for weight in learned if id(weight) not in exempt]
+    model.pay_for_copies(2 + len(batch.blueprint.outputs))
     outputs = model.differentiable(batch)
     pulled = {}
     for name, values in outputs.items() if weights else ():
@@ -117,6 +118,7 @@ def pulled_back(
 def _along(
     model: ModelUnderTest, batch: Batch, weights: list[Tensor], direction: list[Tensor], step: float
 ) -> Outputs:
+    model.pay_for_copies(1)
     with kept(weights):
         add_each([weight.detach() for weight in weights], direction, alpha=step)
         return model(batch)

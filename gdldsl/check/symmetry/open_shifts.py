@@ -1,5 +1,6 @@
 """Finds a canvas on which the module runs, and tests the shifts of open grids there."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ import torch
 
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.check.harness import costs
+from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, describe
 from gdldsl.check.samples import draws, reach, sizes
 from gdldsl.check.samples.batches import Batch
@@ -25,9 +26,10 @@ Attempt = Callable[[], tuple[SymmetryTrial, list[Finding]]]
 Settle = Callable[[Attempt], list[Finding]]
 
 # The work of one sample, and the cells, above which a canvas gives way to a strip for each axis,
-# and above which none is tried.
-STRIP_LIMITS = (1e9, 2**14)
-LIMITS = (2e10, 2**19)
+# and above which none is drawn.
+STRIP_LIMITS = (2e9, 2**14)
+LIMITS = (math.inf, 2**19)
+WORK = 1e8  # for the samples of one call
 UNSTATED_RADIUS = 4  # of a hand-written module whose spec has no window
 LARGEST_GUESS = 64
 ROUND_MULTIPLE = 32  # of the sides, for a hand-written module that refuses the smallest canvas
@@ -63,6 +65,10 @@ class OpenShifts:
         try:
             findings = self._with_frames(sized, self.frames, settle)
         except NoCanvas as reason:
+            if isinstance(reason.__cause__, TooCostly):
+                self.model.budget.shorten(f"left out: {reason}")
+                if self.used:
+                    return []  # they held in the other mode
             self.inconclusive = [Inconclusive(line[0].name, str(reason)) for line in self.lines]
             return []
         return findings if self.resize else self._farther(sized, findings, settle)
@@ -130,6 +136,10 @@ class OpenShifts:
                 raise NoCanvas(f"it needs {where}, which costs too much")
             try:
                 found = settle(partial(self._attempt, canvas))
+            except TooCostly as reason:
+                if not all(finding.holds for finding in findings):
+                    break
+                raise NoCanvas(f"it needs {where}, and {reason}") from reason
             except CallFailed as failure:
                 if not (self.resize or self._is_declared(canvas)):
                     raise NoCanvas(f"it needs {where}, on which {failure}") from failure
@@ -141,12 +151,13 @@ class OpenShifts:
         return findings
 
     def _attempt(self, canvas: Canvas) -> tuple[SymmetryTrial, list[Finding]]:
-        model, blueprint = self.subject_for(canvas), canvas.blueprint
+        blueprint, training = canvas.blueprint, self.model.module.training
         # Batch normalization needs two samples to train.
-        samples = max(costs.affordable_samples(self.model, blueprint), 1 + model.module.training)
+        samples = max(self.model.affordable_samples(blueprint, WORK), 1 + training)
         drawn = draws.draw_few(blueprint, min(samples, 16))
-        trial = SymmetryTrial(model, canvas.framed(drawn), canvas)
         actions = [action for line in self.lines for action in line if canvas.permits(action)]
+        self.model.budget.require(self.model.price(drawn), len(actions) + 2)
+        trial = SymmetryTrial(self.subject_for(canvas), canvas.framed(drawn), canvas)
         others = generators(trial.batch)
         if canvas.is_whole and len(others) + len(self.lines) > 1:
             # One step of each line is all the travel that the frames allow for.
@@ -179,7 +190,7 @@ class OpenShifts:
         """The declared shapes are never too large."""
         blueprint = canvas.blueprint
         return not self._is_declared(canvas) and (
-            costs.work(self.model, blueprint) > work
+            self.model.cost.of_sample(blueprint) > work
             or any(blueprint.lookup.grid(grid).size > cells for grid in canvas.frames)
         )
 

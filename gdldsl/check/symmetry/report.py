@@ -4,8 +4,10 @@ import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from gdldsl.check.harness.budget import Step
 from gdldsl.check.harness.cases import Case
 from gdldsl.check.measures import TOLERANCE
+from gdldsl.diagnostics import counted
 from gdldsl.wording import as_json, entry
 
 Property = Literal[
@@ -17,10 +19,13 @@ Property = Literal[
     "supercell",
     "finite output",
     "non-constant output",
+    "agreement with the plain module",
+    "symmetry in float32",
     "finite derivatives",
     "right derivatives",
     "precision far from the origin",
 ]
+LOOSER: tuple[Property, ...] = ("agreement with the plain module", "symmetry in float32")
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,10 @@ class Report:
     warnings: tuple[Finding, ...] = ()  # numerical weaknesses, which fail no check
     counterexample: Counterexample | None = None
     tolerance: float = TOLERANCE
+    path: str = ""  # the code that ran
+    generated: tuple[str, ...] = ()  # what ran as generated kernels, if the caller recorded that
+    reduced: str | None = None  # how the copy differs that stood in for a costly model
+    steps: tuple[Step, ...] = ()
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -126,15 +135,35 @@ class Report:
 
     @property
     def worst_error(self) -> float:
-        """The largest relative error; infinite if an output was not finite."""
+        """The largest relative error; infinite if an output was not finite.
+
+        A kernel's rounding is held to other tolerances, and counts only where it fails those.
+        """
         if any(finding.property == "finite output" for finding in self.failures):
             return math.inf
-        return max((finding.error or 0.0 for finding in self.findings), default=0.0)
+        exact = (f for f in self.findings if not (f.holds and f.property in LOOSER))
+        return max((finding.error or 0.0 for finding in exact), default=0.0)
 
     def summary(self) -> str:
         """One line."""
         measured = [rough.describe() for rough in self.approximations if self.passed]
         return "; ".join([self._verdict(), *measured])
+
+    def coverage(self) -> list[str]:
+        """A line on all that was tried, and one for each thing that was not."""
+        samples, calls, elements = (
+            sum(getattr(step, count) for step in self.steps)
+            for count in ("samples", "calls", "group_elements")
+        )
+        lines = [
+            f"tried: {counted(elements, 'group element')} and {counted(samples, 'sample')} "
+            f"in {counted(calls, 'call')}, {self.path}"
+        ]
+        lines += [self._of_copy()] if self.reduced else []
+        return lines + [f"{step.title}: {what}" for step in self.steps for what in step.shortened]
+
+    def _of_copy(self) -> str:
+        return f"the model is costly, so most of the check ran on a copy with {self.reduced}"
 
     def _verdict(self) -> str:
         if self.passed:
@@ -142,7 +171,10 @@ class Report:
             if self.inconclusive:
                 moves = " and ".join(line.move for line in self.inconclusive)
                 return f"{self.model} is inconclusive on {moves}, and passes the rest ({figures})"
-            return f"{self.model} passes the check ({figures})"
+            is_shortened = self.reduced or any(step.shortened for step in self.steps)
+            return (
+                f"{self.model} passes the check ({figures}){', shortened' if is_shortened else ''}"
+            )
         first = self.failures[0]
         size = f"relative error {first.error:.1e}, " if first.error else ""
         return f"{self.model} fails {first.title()} ({size}{first.describe()}, seed {self.seed})"
@@ -159,6 +191,12 @@ class Report:
         for title, sizes in (("sizes", self.sizes), ("canvases", self.canvases)):
             lines += [f"  {title}: {', '.join(sizes)}"] if sizes else []
         lines += [f"  note: {note}" for note in self.notes]
+        lines += ["", "What was tried", f"  path: {self.path}"] if self.steps else []
+        lines += [f"  generated kernels: {', '.join(self.generated)}"] if self.generated else []
+        lines += [f"  {self._of_copy()}"] if self.reduced else []
+        for step in self.steps:
+            lines.append(f"  {step.title}: {step.describe()}" if step.calls else f"  {step.title}")
+            lines += [f"      {what}" for what in step.shortened]
         lines += ["", self.counterexample.render()] if self.counterexample else []
         return "\n".join(lines)
 

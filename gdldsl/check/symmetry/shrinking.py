@@ -9,14 +9,14 @@ from torch import Tensor
 
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Input
-from gdldsl.check.harness import costs
+from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.cases import Case
 from gdldsl.check.samples import sizes, spectra
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.layout import symmetrized
 from gdldsl.check.samples.lookups import cell_inputs
 
-WORK = 1e10  # for all tries together, and no fewer or more of them than these
+WORK = 3e10  # for all tries together, and no fewer or more of them than these
 TRIES = (30, 400)
 FADING = 0.01  # of the first error. Less may be the rounding of a zero, or another fault.
 
@@ -30,7 +30,7 @@ class Shrinker:
         self.kind, self.error = case.outcome()
         self.least = max(FADING * self.error, case.tolerance)
         self.fails = self.error > case.tolerance
-        affordable = int(WORK / costs.work(case.model, case.batch.blueprint))
+        affordable = int(WORK / case.model.cost.of_sample(case.batch.blueprint))
         # A try with a past copies the module twice.
         self.tries = min(max(affordable, TRIES[0]), TRIES[1] // 4 if case.past else TRIES[1])
 
@@ -52,7 +52,11 @@ class Shrinker:
         if not (self.tries and _is_valid(case)):
             return False
         self.tries -= 1
-        kind, error = case.outcome()
+        try:
+            kind, error = case.outcome()
+        except TooCostly:
+            self.tries = 0
+            return False
         if is_same := kind == self.kind and error >= self.least:
             self.case, self.error = case, error
         return is_same

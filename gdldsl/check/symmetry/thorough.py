@@ -9,8 +9,9 @@ from functools import partial
 import torch
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.check.harness import costs
-from gdldsl.check.harness.cases import Case
+from gdldsl.check.harness.budget import TooCostly
+from gdldsl.check.harness.cases import PAST_COPIES, Case
+from gdldsl.check.harness.costs import SECOND
 from gdldsl.check.harness.model_under_test import CallFailed, describe
 from gdldsl.check.samples import draws, sizes
 from gdldsl.check.samples.actions import Action
@@ -24,14 +25,13 @@ from gdldsl.check.symmetry.supercells import doubled_cell
 from gdldsl.check.symmetry.trial import SymmetryTrial
 
 SAMPLES = 500  # a fault in one input of 100 then escapes fewer than one check in 100
-SAMPLES_WORK = 4e9  # for all of them
-ROUND_WORK = 5e8  # for those in one call
-SIZES_WORK = 2e9  # for all further sizes of a grid
-DERIVATIVE_WORK = 3e8  # of one sample
+ROUND_WORK = 1e9  # for the samples of one call
 CROWD_WORK = 1e6  # of one sample, for hundreds of points that are all neighbours
-SEARCH_FACTOR = 40  # for the neighbours, and the products that no weight shows
 LARGEST_SMALL_SET = 18
-LEEWAY = 4  # by which the measured work may pass the estimate before samples are spared
+
+# The work that each step may do.
+HISTORY, FURTHER_INPUTS, RARE_FAULTS = 1.5 * SECOND, 2 * SECOND, 1.25 * SECOND
+DERIVATIVES, BULK, BRIEF = 1.25 * SECOND, 2 * SECOND, SECOND
 
 
 class Thorough:
@@ -39,121 +39,123 @@ class Thorough:
 
     def __init__(self, schedule: TrialSchedule) -> None:
         self.schedule, self.model, self.notes = schedule, schedule.model, schedule.notes
+        self.budget = schedule.budget
         self.warnings: list[Finding] = []
         self.bulk: bulk.Bulk | None = None  # drawn in evaluation mode, for both
 
     def before_any_call(self) -> list[Finding]:
-        model = self.model
-        try:
-            model.pristine = copy.deepcopy(model.module)
-        except Exception as failure:
-            self.notes.append(f"stale caches were not tested, for a copy gave {describe(failure)}")
-            return []
-        self.schedule.set_up(False, 1.0)
-        for sized in [*self.schedule.sizes, *self.schedule.spare_sizes]:
-            is_cheap = model.takes_batches and costs.affordable_samples(model, sized) >= 1
-            with suppress(CallFailed):
-                batch = draws.draw_batch(sized, draws.ORDINARY, 4 if is_cheap else 1)
-                return list(history_independence(model, batch, self.schedule.is_generated))
-        return []
+        findings: list[Finding] = []
+        with self.budget.step("history independence", HISTORY):
+            for finding in self._history():
+                findings.append(finding)
+        return findings
 
     def in_evaluation(self, so_far: Sequence[Finding]) -> list[Finding]:
         """More of the same would add nothing to a failure, so it is spent on a pass alone."""
         first = self.schedule.first
         if not (first and _hold(so_far)):
             return []
-        sized, model = first.blueprint, self.model
+        sized, model, step = first.blueprint, self.model, self.budget.step
         findings: list[Finding] = []
-        work = self._measured_work(sized)
-        for draw in self._further_inputs(sized, work):
-            findings += self._tried(draw, self._each_move)
-            if not _hold(findings):
-                return findings
-        findings += self._rare_faults(sized, work)
+        with step("further inputs", FURTHER_INPUTS):
+            for name, draw in self._further_inputs(sized):
+                try:
+                    findings += self._tried(draw(), self._each_move)
+                except TooCostly as reason:
+                    self.budget.leave_out(name, reason)
+                if not _hold(findings):
+                    return findings
+        with step("rare faults", RARE_FAULTS):
+            findings += self._rare_faults(sized)
         if sized.searches:
-            draw = partial(draws.draw_mixture, sized, 2, False)
-            findings += self._tried(draw, doubled_cell)
-        with suppress(CallFailed):
+            with step("supercells", BRIEF):
+                findings += self._tried(draws.draw_mixture(sized, 2, False), doubled_cell)
+        with step("precision far from the origin", BRIEF), suppress(CallFailed):
             batch = draws.draw_batch(sized, draws.ORDINARY, 3)
             self.warnings += numerics.far_from_the_origin(model, batch)
         if self.schedule.is_generated and _hold(findings):
-            with suppress(CallFailed):
-                findings += self._fast_paths(sized)
+            # An output that is a derivative has none of its own in evaluation mode.
+            if not sized.has_derivatives:
+                with step("derivatives", DERIVATIVES), suppress(CallFailed):
+                    self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
+            with step("a very large batch", BULK), suppress(CallFailed):
+                findings += self._large_batch(sized)
         return findings
 
     def in_training(self, so_far: Sequence[Finding]) -> list[Finding]:
-        first, model = self.schedule.first, self.model
+        first, model, step = self.schedule.first, self.model, self.budget.step
         if not (first and _hold(so_far)):
             return []
         sized = first.blueprint
+        findings: list[Finding] = []
         self.schedule.set_up(not self.schedule.has_other_noise, 1.0, redraw=False)
-        if costs.work(model, sized) > DERIVATIVE_WORK:
-            self.notes.append("a sample costs too much to test the derivatives")
-        else:
+        with step("derivatives", DERIVATIVES), suppress(CallFailed):
+            batch = draws.draw_mixture(sized, 2, model.sees_empties)
+            if not self.budget.covers(model.price(batch, graph=True), 2):
+                self.budget.shorten("no awkward samples, whose derivatives cost too much")
+                batch = draws.draw_few(sized, 2)
+            self.warnings += numerics.finite_derivatives(model, batch)
+            if model.module.training:  # some layers freeze their weights otherwise
+                self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
+        if self.bulk:
+            with step("a very large batch", BULK):
+                findings += self._large_step(self.bulk)
+        if self.schedule.redraw:
+            with step("running statistics", BRIEF):
+                findings += self._with_statistics(sized)
+        return findings
+
+    def _history(self) -> Iterator[Finding]:
+        model = self.model
+        model.pay_for_copies(PAST_COPIES)
+        try:
+            model.pristine = copy.deepcopy(model.module)
+        except Exception as failure:
+            self.notes.append(f"stale caches were not tested, for a copy gave {describe(failure)}")
+            return
+        self.schedule.set_up(False, 1.0)
+        for sized in [*self.schedule.sizes, *self.schedule.spare_sizes]:
+            model.require_sample(sized)
+            is_cheap = model.takes_batches and model.affordable_samples(sized, ROUND_WORK) >= 4
             with suppress(CallFailed):
-                batch = draws.draw_mixture(sized, 2, model.sees_empties)
-                self.warnings += numerics.finite_derivatives(model, batch)
-                if model.module.training:  # some layers freeze their weights otherwise
-                    self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
-        findings = self._large_step(self.bulk) if self.bulk else []
-        return findings + (self._with_statistics(sized) if self.schedule.redraw else [])
+                batch = draws.draw_batch(sized, draws.ORDINARY, 4 if is_cheap else 1)
+                yield from history_independence(model, batch, self.schedule.is_generated)
+                return
 
-    def _work(self, sized: Blueprint) -> float:
-        return costs.work(self.model, sized) * (SEARCH_FACTOR if sized.searches else 1)
-
-    def _measured_work(self, sized: Blueprint) -> float:
-        """Tensor products can cost 100 times the estimate, which only their weights go into."""
-        work = self._work(sized)
-        if work >= ROUND_WORK:
-            return work
-        return max(work, costs.sample_growth(self.model, sized) / LEEWAY)
-
-    def _further_inputs(self, sized: Blueprint, measured: float) -> Iterator[Callable[[], Batch]]:
-        """The estimate says which kinds there are, and the `measured` work only how many."""
-        declared, work = self.schedule.declared, self._work(sized)
-        if 8 * work <= ROUND_WORK:
-            yield partial(
-                draws.draw_awkward, sized, min(max(int(ROUND_WORK / measured / 8), 1), 16)
-            )
-        # The size of a set has nothing to do with that of its elements' grids.
-        small = self._on_small_grids(sized)
-        if sized.sets and work * 50 <= SAMPLES_WORK:
+    def _further_inputs(self, sized: Blueprint) -> Iterator[tuple[str, Callable[[], Batch]]]:
+        """Each with its name, the most telling first."""
+        declared, model = self.schedule.declared, self.model
+        each = min(max(model.affordable_samples(sized, ROUND_WORK / 8), 1), 16)
+        yield "the awkward samples", partial(draws.draw_awkward, sized, each)
+        if sized.sets:
+            # The size of a set has nothing to do with that of its elements' grids.
+            small = self._on_small_grids(sized)
+            yield draws.LARGE.name, partial(_one_of_each, small, [draws.ORDINARY, draws.LARGE])
             counts = range(1, LARGEST_SMALL_SET + 1)
             styles = [draws.Style("a small sample", sizes=(n, n)) for n in counts]
-            yield partial(_one_of_each, small, [*styles, draws.LARGE])
-        if sized.sets and work * 50 <= SAMPLES_WORK and not sized.paired_sets:
-            huge = replace(draws.HUGE, arrangement="crowd" if work <= CROWD_WORK else "sparse")
-            yield partial(_one_of_each, small, [draws.ORDINARY, huge])
-        elif sized.sets:
-            self.notes.append("a set of hundreds of elements costs too much to test")
-        spent = 0.0
+            yield "a set of each small size", partial(_one_of_each, small, styles)
+            is_cheap = model.cost.of_sample(small) <= CROWD_WORK
+            huge = replace(draws.HUGE, arrangement="crowd" if is_cheap else "sparse")
+            yield huge.name, partial(_one_of_each, small, [draws.ORDINARY, huge])
         for other in [] if self.schedule.is_sized else sizes.square_blueprints(declared):
             size = sizes.spelling(other, declared.any_size_grids)
-            is_new = size not in [*self.schedule.tested, *self.schedule.refused]
-            if is_new and (spent := spent + self._work(other)) <= SIZES_WORK:
-                yield partial(draws.draw_few, other, 1)
+            if size not in [*self.schedule.tested, *self.schedule.refused]:
+                yield size, partial(draws.draw_few, other, 1)
 
     def _on_small_grids(self, sized: Blueprint) -> Blueprint:
         """The cheapest size that has run, of those with two cells or more a side."""
         grids = self.schedule.declared.any_size_grids
         ran = (b for b in self.schedule.sizes if sizes.spelling(b, grids) in self.schedule.tested)
         wide = (b for b in ran if all(min(b.lookup.grid(name).shape) > 1 for name in grids))
-        return min([sized, *wide], key=self._work)
+        return min([sized, *wide], key=self.model.cost.of_sample)
 
-    def _fast_paths(self, sized: Blueprint) -> list[Finding]:
-        """The derivatives where expanded weights are kept, and the tuned kernels."""
-        model = self.model
-        # An output that is a derivative has none of its own in evaluation mode.
-        if not sized.has_derivatives and costs.work(model, sized) <= DERIVATIVE_WORK:
-            self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
-        self.bulk = copies = bulk.draw(model, sized)
+    def _large_batch(self, sized: Blueprint) -> list[Finding]:
+        self.bulk = copies = bulk.draw(self.model, sized)
         if copies is None:
-            self.notes.append("a very large batch costs too much to test")
-            return []
+            raise TooCostly("two copies of its samples would take too much work")
         if copies.is_cut_short:
-            count = copies.many.count(None)
-            self.notes.append(f"the very large batch had only {count:,} samples, for cost")
-        return self._tried(lambda: copies.many, copies.same_results)
+            self.budget.shorten(f"only {copies.many.count(None):,} samples, for cost")
+        return self._tried(copies.many, copies.same_results)
 
     def _large_step(self, copies: bulk.Bulk) -> list[Finding]:
         try:
@@ -165,17 +167,18 @@ class Thorough:
         self.warnings += [] if finding.holds else [finding]
         return []
 
-    def _rare_faults(self, sized: Blueprint, work: float) -> list[Finding]:
-        total = min(int(SAMPLES_WORK / work), SAMPLES)
-        at_once = min(max(int(ROUND_WORK / work), 1), SAMPLES // 4)
+    def _rare_faults(self, sized: Blueprint) -> list[Finding]:
+        model = self.model
+        at_once = min(max(int(ROUND_WORK / model.cost.of_sample(sized)), 1), SAMPLES // 4)
         findings: list[Finding] = []
-        for _ in range(0, total, at_once):
-            draw = partial(draws.draw_batch, sized, draws.ORDINARY, at_once)
-            findings += self._tried(draw, _one_product)
+        for done in range(0, SAMPLES, at_once):
+            batch = draws.draw_batch(sized, draws.ORDINARY, at_once)
+            if not self.budget.covers(model.price(batch), 2):
+                self.budget.shorten(f"only {done} of {SAMPLES} samples, for cost")
+                break
+            findings += self._tried(batch, _one_product)
             if not _hold(findings):
-                return findings
-        if total < SAMPLES:
-            self.notes.append(f"rare faults were sought in only {total} further samples, for cost")
+                break
         return findings
 
     def _with_statistics(self, sized: Blueprint) -> list[Finding]:
@@ -190,7 +193,7 @@ class Thorough:
         if all(map(torch.equal, before, model.module.buffers())):
             return []
         model.module.eval()
-        findings = self._tried(partial(draws.draw_few, sized, 2), self._each_move, settle=False)
+        findings = self._tried(draws.draw_few(sized, 2), self._each_move, settle=False)
         detail = "once training mode has updated its buffers"
         return [f if f.holds else replace(f, detail=f.detail or detail) for f in findings]
 
@@ -202,15 +205,16 @@ class Thorough:
 
     def _tried(
         self,
-        draw: Callable[[], Batch],
+        batch: Batch,
         test: Callable[[SymmetryTrial], Iterable[Finding]],
         settle: bool = True,
     ) -> list[Finding]:
         """A ValueError refuses a size of a grid. Any other exception is a fault."""
-        schedule, batch = self.schedule, draw()
+        schedule = self.schedule
         size = sizes.spelling(batch.blueprint, schedule.declared.any_size_grids) or None
 
         def attempt() -> tuple[SymmetryTrial, list[Finding]]:
+            self.budget.require(self.model.price(batch), 2)  # one call compares nothing
             trial = SymmetryTrial(self.model, batch, beside=schedule.first)
             return trial, [trial.finiteness(), *test(trial)]
 

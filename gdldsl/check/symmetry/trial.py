@@ -9,6 +9,7 @@ from functools import cached_property
 import torch
 
 from gdldsl.check import measures
+from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.cases import Case, compared
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs, Snapshot
 from gdldsl.check.harness.weights import kept
@@ -121,6 +122,7 @@ class SymmetryTrial:
 
         A continuous move rounds the inputs too, so there they change as well.
         """
+        self.model.pay_for_copies(2)
         changes = []
         weights = [p.detach() for p in self.model.module.parameters() if p.is_floating_point()]
         is_rounded = families.is_geometric(self.blueprint)
@@ -138,6 +140,9 @@ class SymmetryTrial:
         moved = action.on_batch(self.batch)
         try:
             outputs = self.model(moved, bare)
+        except TooCostly as reason:
+            self.model.budget.leave_out(action.name, reason)
+            return
         except CallFailed as failure:
             if failure.is_refusal and moved.blueprint.domains != self.blueprint.domains:
                 raise  # of the turned shape, which is a size like any other
@@ -146,6 +151,8 @@ class SymmetryTrial:
             case = Case(self.model, self.state, moved, bare=bare)
             yield replace(finding, detail=str(failure), case=case)
             return
+        if about == "symmetry":
+            self.model.budget.count_group_element()
         if fault := self._non_finite(moved, outputs):
             yield fault
             if self.finiteness().holds:
@@ -167,6 +174,7 @@ class SymmetryTrial:
             yield worst if worst.holds else self._explained(worst, action, bare)
 
     def _explained(self, failure: Finding, action: Action, bare: bool) -> Finding:
+        self.model.budget.extend_for_failure()
         if self.is_random:
             return replace(failure, detail="`forward` draws random numbers")
         size = self.scales[failure.output or ""]
@@ -180,7 +188,7 @@ class SymmetryTrial:
         modules, stage = self.model.stage_modules(), None
         if modules:
             try:
-                with suppress(CallFailed):
+                with suppress(CallFailed, TooCostly):
                     stage = stages.first_broken(self.model, self.batch, action, bare, self.canvas)
             except stages.Undecided as reason:
                 return replace(failure, detail=failure.detail or str(reason))
@@ -197,7 +205,7 @@ class SymmetryTrial:
             if mask.any():
                 row = measures.worst_row(mask.double())[1]
                 stage = None
-                with suppress(CallFailed):
+                with suppress(CallFailed, TooCostly):
                     stage = stages.first_non_finite(self.model, batch)
                 return Finding(
                     "finite output",

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from gdldsl.check.harness import costs
+from gdldsl.check.harness import model_under_test
 from gdldsl.verify import check_model
 from tests.check.symmetry.support import check_formula, failed, spec, total
 
@@ -229,7 +229,7 @@ def test_the_first_broken_stage_is_named(stage):
 
 
 def test_no_stage_is_named_after_one_that_cannot_be_judged(monkeypatch):
-    monkeypatch.setattr(costs, "MOST_SAMPLES", 8)
+    monkeypatch.setattr(model_under_test, "MOST_SAMPLES", 8)
     report = check_model(spec(STAGES), lambda: Gates("first", scalars=200))
     assert {finding.stage for finding in report.failures} == {None}
     assert "`first` has too many features" in report.summary()

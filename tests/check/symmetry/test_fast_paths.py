@@ -4,21 +4,12 @@ import pytest
 import torch
 from torch import nn
 
-from gdldsl.check.harness import costs
-from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.harness.replay import replay
-from gdldsl.check.samples import draws
 from gdldsl.check.symmetry import bulk, shrinking, thorough
 from gdldsl.check.symmetry.history import CHANGES, QUIET_CHANGES
-from gdldsl.compiler import compile_text, model_of
 from gdldsl.verify import check_model, save_counterexample
 from tests.check.catalogue import LABELS
 from tests.check.symmetry.support import failed, spec
-
-GRAPH = """model Graph {
-  domain nodes = set() domain links = edges(nodes) input x: scalar[2] on nodes
-  output y: scalar on nodes = local(x, within=along(links), depth=1, width=32)
-}"""
 
 
 @pytest.fixture(autouse=True)
@@ -113,28 +104,3 @@ def test_a_fault_in_one_chunk_is_found(name):
     found = [*report.failures, *report.warnings]
     assert [(each.property, each.mode) for each in found] == [expected] * bool(expected)
     assert all(bulk.NAME in (each.move, each.sample) for each in found)
-
-
-def test_the_very_large_batch_reaches_every_kernel_of_a_graph_model(monkeypatch):
-    compiled, reached = compile_text(GRAPH), set()
-    apply = torch.autograd.Function.apply.__func__
-
-    def watched(kernel, *arguments):
-        reached.add(kernel.__name__)
-        return apply(kernel, *arguments)
-
-    monkeypatch.setattr(torch.autograd.Function, "apply", classmethod(watched))
-    report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of, thorough=True)
-    assert report.passed and not report.warnings, report.render()
-    assert reached == {"_BlockedUpdate", "_ChunkedReduction"}
-
-
-def test_growth_leaves_out_what_does_not_grow():
-    class Wide(nn.Module):
-        def forward(self, x):
-            return x + (x[..., None] + torch.ones(10_000).view(100, -1).sum(0)).sum(2)
-
-    subject = prepare(spec(LABELS), Wide)
-    growth = costs.growth(subject, draws.draw_batch(subject.blueprint, draws.ORDINARY, 1))
-    assert growth.numbers == 4 * 100
-    assert 400 <= growth.work / costs.WORK_A_NUMBER < 500

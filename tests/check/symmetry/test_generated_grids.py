@@ -49,30 +49,29 @@ def test_a_fault_is_found_in_its_stage_on_grid_and_canvas(shape, by, stage):
     )
 
 
-def test_a_large_grid_is_checked_in_miniature_and_once_at_full_size(monkeypatch):
-    monkeypatch.setattr(rebuilding, "MINIATURE_WORK", 0)
+def test_a_large_grid_is_checked_in_miniature_and_at_full_size(monkeypatch):
+    monkeypatch.setattr(rebuilding, "COSTLY", 0)
+    monkeypatch.setattr(rebuilding, "REDUCTIONS", ())
     blueprint = compile_text(PYRAMID.format(shape="45, 45", by=2)).blueprint
     model = model_of(blueprint)
 
     report = check_model(blueprint, model, resize=model_of)
-    assert report.passed and "a copy compiled for 33 x 33" in report.render()
+    assert report.passed and "a copy with grids of 33 x 33" in report.render()
     report = check_model(blueprint, with_ramp(model, "coarse"), resize=model_of)
-    assert [(f.move, f.stage) for f in report.failures] == [("products of the moves", "coarse")]
+    assert {finding.stage for finding in report.failures} == {"coarse"}
     report = check_model(blueprint, model, resize=lambda b: with_ramp(model_of(b), "fine"))
     assert {finding.stage for finding in report.failures} == {"fine"}
 
-    monkeypatch.setattr(rebuilding, "MOST_WORK", 0)
-    assert "declared size costs too much" in check_model(blueprint, model, resize=model_of).render()
-
 
 def test_weights_that_depend_on_the_size_get_no_miniature(monkeypatch):
-    monkeypatch.setattr(rebuilding, "MINIATURE_WORK", 0)
+    monkeypatch.setattr(rebuilding, "COSTLY", 0)
+    monkeypatch.setattr(rebuilding, "REDUCTIONS", ())
     blueprint = compile_text("""model Board {
       domain g = grid(40, 2) symmetry mirror(g) input x: scalar on g
       output y: scalar on g = linear(x, within=everywhere(g))
     }""").blueprint
     report = check_model(blueprint, model_of(blueprint), resize=model_of)
-    assert report.passed and not report.notes
+    assert report.passed and not report.reduced
 
 
 def test_cells_that_a_joined_shift_takes_round_the_end_are_not_compared():

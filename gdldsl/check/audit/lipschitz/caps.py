@@ -89,6 +89,7 @@ def caps_steer(probe: Probe) -> Iterator[Check]:
     update = {"stages": tuple(tighter.get(stage.name, stage) for stage in probe.declared.stages)}
     blueprint = probe.declared.model_copy(update=update)
     other = prepare(blueprint, probe.resize(blueprint))
+    other.cost, other.budget = probe.model.cost, probe.model.budget
     for name, (stage, cap) in stages.items():
         batch, found = probe.draw(), []
         with probe.scaled_weights(LARGE):
@@ -151,6 +152,7 @@ def _of_stage(model: ModelUnderTest, stage: Stage, batch: Batch) -> slopes.Diffe
     }
 
     def function(values: Sequence[Tensor]) -> list[Tensor]:
+        model.budget.spend_on_call(model.price(batch, graph=True), batch)
         given = calls[0] | dict(zip(real, values, strict=True))
         keywords = {key: given.pop(key) for key in calls[0] if isinstance(key, str)}
         result = module(*given.values(), **keywords)

@@ -10,6 +10,8 @@ from gdldsl.check.audit.lipschitz import caps, slopes
 from gdldsl.check.audit.lipschitz.bounds import upper_bound
 from gdldsl.check.audit.lipschitz.rules import Unbounded
 from gdldsl.check.audit.probe import Probe, Untestable
+from gdldsl.check.harness.budget import TooCostly
+from gdldsl.check.harness.costs import Price
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import free_reals
 from gdldsl.diagnostics import counted
@@ -17,6 +19,7 @@ from gdldsl.torch_internals import tree_leaves
 from gdldsl.wording import Verdict
 
 STEPS, QUICK_STEPS = 12, 3
+SINGULAR_VALUES = 10  # their work, for each entry of a matrix and of its shorter side
 STEEP = 1e3  # times the outputs' size: the measurement's small step then moves them by a tenth
 FACTORS = (0.25, 0.5, 1.0)  # of the weights
 STEERED = 0.8  # the least constant over the greatest
@@ -42,10 +45,9 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
     tried = "the norms of the operations in a forward pass, on the structure of the steepest sample"
     try:
         most = model_bound(probe, sample)
-    except Unbounded as reason:
-        yield Check(
-            "upper bound", "inconclusive", f"there is none: {reason}", tried, is_needed=False
-        )
+    except (Unbounded, TooCostly) as reason:
+        figure = f"there is none: {reason}"
+        yield Check("upper bound", "inconclusive", figure, tried, is_needed=False)
     else:
         yield Check("upper bound", "holds", f"it is at most {most:.3g}", tried, most)
 
@@ -60,6 +62,14 @@ def model_bound(probe: Probe, sample: Batch) -> float:
             probe.model.differentiable(sample.with_fields(dict(zip(names, values, strict=True))))
         return [leaf for leaf in tree_leaves(results) if isinstance(leaf, Tensor)]
 
+    # It copies each matrix that it meets, and finds the largest singular value.
+    cost = probe.model.cost
+    sides = (
+        min(len(p), p.numel() // len(p)) for p in probe.module.parameters() if p.ndim > 1 and len(p)
+    )
+    numbers, side = cost.weights + cost.setup.largest, max(sides, default=1)
+    price = Price(SINGULAR_VALUES * numbers * side, cost.of_copies(2).memory)
+    probe.model.budget.spend(price, "the norms of the weights")
     with probe.frozen_weights():
         return upper_bound(function, [sample.fields[name] for name in names])
 

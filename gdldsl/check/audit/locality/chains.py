@@ -11,11 +11,12 @@ from gdldsl.blueprint.networks import Wired
 from gdldsl.check.audit import changes
 from gdldsl.check.audit.locality.neighbours import hops
 from gdldsl.check.audit.probe import Probe
-from gdldsl.check.harness import costs
 from gdldsl.check.samples import draws, reach
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import cell_inputs, depth, input_named
 
+WORK = 3e9  # of one sample on the wider grids
+SHARES = (1, 0.75, 0.5)  # of their sides: half leaves cells out of a corner's reach
 MOST_ELEMENTS = 48
 MOST_SIDES = {1: 512, 2: 64, 3: 16}
 ISLAND = 3  # the last elements of a chain, which nothing joins to the rest
@@ -23,16 +24,20 @@ SPACING = 0.7  # of the radius, so that a point on a chain has just two neighbou
 
 
 def roomy(probe: Probe) -> Blueprint:
-    """Grids of any size made wider than the receptive field, if the model takes that."""
-    shapes = {}
-    for name, grid in probe.declared.any_size_grids.items():
-        unit = math.lcm(4, reach.coarsening(probe.declared, name))
-        wanted = min(2 * reach.radius(probe.declared, name) + 6, MOST_SIDES[grid.dimensions])
-        shapes[name] = (unit * math.ceil(wanted / unit),) * grid.dimensions
-    wider = probe.declared.sized(shapes)
-    if not shapes or probe.has_given_sizes or costs.work(probe.model, wider) > 2e9:
-        return probe.blueprint
-    return probe.first_running([wider, probe.blueprint])
+    """Grids of any size made wider than the receptive field, as far as the model allows."""
+    declared, usual = probe.declared, probe.model.cost.of_sample(probe.blueprint)
+    for share in () if probe.has_given_sizes or not declared.any_size_grids else SHARES:
+        shapes = {}
+        for name, grid in declared.any_size_grids.items():
+            unit = math.lcm(4, reach.coarsening(declared, name))
+            wanted = min(2 * reach.radius(declared, name) + 6, MOST_SIDES[grid.dimensions])
+            shapes[name] = (unit * math.ceil(share * wanted / unit),) * grid.dimensions
+        wider = declared.sized(shapes)
+        if share < 1 and probe.model.cost.of_sample(wider) <= usual:
+            break
+        if probe.model.affordable_samples(wider, WORK):
+            return probe.first_running([wider, probe.blueprint])
+    return probe.blueprint
 
 
 def chains(blueprint: Blueprint, samples: int) -> Batch:
