@@ -70,6 +70,11 @@ def is_transformed(x: Tensor) -> bool:
     return is_active or torch._C._functorch.is_legacy_batchedtensor(x)
 
 
+def is_lazy(x: Tensor) -> bool:
+    """Whether it is one of autograd's zeros, which have no memory, or is yet to be negated."""
+    return x._is_zerotensor() or x.is_neg()
+
+
 def is_watched() -> bool:
     """Whether a dispatch mode, such as a counter of operations, is to see each of them."""
     return torch._C._len_torch_dispatch_stack() > 0

@@ -6,7 +6,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from gdldsl.torch_internals import has_hooks, in_forward_mode, is_traced, is_transformed, is_watched
+from gdldsl.torch_internals import (
+    has_hooks,
+    in_forward_mode,
+    is_lazy,
+    is_traced,
+    is_transformed,
+    is_watched,
+)
 
 Result = TypeVar("Result")
 # A kernel's first argument: the module's own plain definition of what it computes.
@@ -32,6 +39,7 @@ def is_eager(x: Tensor) -> bool:
         and x.layout == torch.strided
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not is_transformed(x)
+        and not is_lazy(x)
         and not is_watched()
     )
 

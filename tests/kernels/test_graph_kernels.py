@@ -357,6 +357,11 @@ def test_hubs_are_accurate_in_float32(threads):
     assert degrees.tolist() == sizes.tolist()
 
 
+def test_a_gradient_that_has_no_memory_is_not_read():
+    x, graph = draw(7, WIDTH), Graph(*awkward_edges())
+    assert not torch.autograd.grad(TUNED.sum_neighbours(x, graph).sgn().sum(), x)[0].any()
+
+
 @pytest.mark.parametrize("bad", [-1, 3, 2**40])
 @pytest.mark.parametrize("end", [0, 1])
 def test_a_graph_made_by_hand_is_checked(end, bad):
