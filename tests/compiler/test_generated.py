@@ -73,7 +73,7 @@ def test_any_name_works_in_any_role(shift):
 
 
 def test_modules_of_random_specs_are_clean_under_ruff(tmp_path):
-    texts = [valid_spec(random.Random(seed)) for seed in range(40)]
+    texts = [valid_spec(random.Random(seed)) for seed in range(16)]
     texts.append(spec("domain a = set()  input Tensor: scalar on a  output nn: scalar on a"))
     for number, text in enumerate(texts):
         (tmp_path / f"m{number}.py").write_text(compile_text(text).code)

@@ -55,6 +55,11 @@ def after(blueprint, *steps):
 
 
 @functools.cache
+def code_after(number, *steps):
+    return emit(after(blueprints()[number], *steps))
+
+
+@functools.cache
 def behaviour(number, code):
     """The first weights, the outputs, and their gradients by the weights."""
     blueprint = blueprints()[number]
@@ -90,10 +95,10 @@ def test_each_pass_keeps_outputs_and_gradients(before, step):
     changed = 0
     for number, blueprint in enumerate(blueprints()):
         if blueprint.inputs:
-            old, new = emit(after(blueprint, *before)), emit(after(blueprint, *before, step))
+            old, new = code_after(number, *before), code_after(number, *before, step)
             if old != new:
                 changed += 1
-                found, expected = behaviour(number, new), behaviour(number, emit(after(blueprint)))
+                found, expected = behaviour(number, new), behaviour(number, code_after(number))
                 torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-9)
     assert changed >= 6
 

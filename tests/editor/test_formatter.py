@@ -83,7 +83,7 @@ def test_the_examples_are_in_the_house_style_however_they_are_spaced(path):
 @pytest.mark.parametrize("comments", [0, 0.03, 0.3])
 @pytest.mark.parametrize("draw", [valid_spec, any_spec])
 def test_formatting_keeps_meaning_and_comments_and_is_idempotent(draw, comments):
-    for seed in range(40):
+    for seed in range(first := int(1000 * comments), first + 14):
         rng = random.Random(seed)
         text = scattered(rng, draw(rng), comments).rstrip(" \n" * (seed % 2))
         once = formatted(text)

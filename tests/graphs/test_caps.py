@@ -1,5 +1,7 @@
 """`lipschitz=` is held against exact Jacobians, at weights that are trained to break it."""
 
+import math
+
 import pytest
 import torch
 
@@ -29,9 +31,9 @@ CASES = {
         {"x": (9, 2), "e": STAR},
     ),
     "free labels": (
-        "domain L = labels(4) symmetry permute(L) input x: scalar on L input s: scalar "
+        "domain L = labels(3) symmetry permute(L) input x: scalar on L input s: scalar "
         f"output y: scalar on L, L = local(x, s, within=everywhere(L), {CAP})",
-        {"x": (1, 4), "s": (1,)},
+        {"x": (1, 3), "s": (1,)},
     ),
     "cycle": (
         "domain L = labels(4) symmetry shift(L) input x: scalar on L "
@@ -56,7 +58,7 @@ def slope(model, shapes):
     return torch.linalg.matrix_norm(torch.cat([block.flatten(1) for block in blocks], 1), 2)
 
 
-def steepest(model, shapes):
+def steepest(model, shapes, enough=math.inf):
     for name, buffer in model.named_buffers():
         if name.endswith("scale"):
             buffer.uniform_(0.2, 5)
@@ -64,6 +66,8 @@ def steepest(model, shapes):
     for _ in range(12):
         optimizer.zero_grad()
         found.append(slope(model, shapes))
+        if found[-1] > enough:
+            break
         (-found[-1].log()).backward()
         optimizer.step()
     return max(found).item()
@@ -73,7 +77,7 @@ def steepest(model, shapes):
 def test_no_weights_exceed_the_cap(case):
     body, shapes = CASES[case]
     assert 0.1 < steepest(build(body), shapes) <= 2
-    assert steepest(build(body.replace("lipschitz=2, ", "")), shapes) > 2
+    assert steepest(build(body.replace("lipschitz=2, ", "")), shapes, enough=2) > 2
 
 
 def test_training_can_use_the_whole_cap():

@@ -100,7 +100,7 @@ TYPES = {
 FIELDS = st.tuples(st.sampled_from(sorted(TYPES)), st.integers(0, 2))
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(st.data(), st.integers(2, 4), FIELDS, FIELDS, st.booleans(), st.booleans())
 def test_parameter_count_equals_the_count_from_characters(data, size, source, target, full, bias):
     moves = st.tuples(

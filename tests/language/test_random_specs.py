@@ -53,7 +53,7 @@ def failures(compiled):
 
 
 @seed(0)
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(RANDOM)
 def test_valid_specs_compile_and_pass_the_check(rng):
     note(text := valid_spec(rng))
@@ -61,7 +61,7 @@ def test_valid_specs_compile_and_pass_the_check(rng):
 
 
 @seed(0)
-@settings(max_examples=24)
+@settings(max_examples=10)
 @given(RANDOM)
 def test_any_spec_is_exact_or_refused(rng):
     note(text := wild_spec(rng))

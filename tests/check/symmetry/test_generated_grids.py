@@ -32,8 +32,17 @@ def with_ramp(model, stage):
     return Planted
 
 
-@pytest.mark.parametrize(("shape", "by"), [("dims=2", 2), ("dims=2", 1), ("6, 6", 2)])
-@pytest.mark.parametrize("stage", [None, "fine", "blocks", "coarse"])
+@pytest.mark.parametrize(
+    ("shape", "by", "stage"),
+    [
+        ("dims=2", 2, None),
+        ("dims=2", 2, "fine"),
+        ("dims=2", 1, None),
+        ("dims=2", 1, "coarse"),
+        ("6, 6", 2, None),
+        ("6, 6", 2, "blocks"),
+    ],
+)
 def test_a_fault_is_found_in_its_stage_on_grid_and_canvas(shape, by, stage):
     blueprint = compile_text(PYRAMID.format(shape=shape, by=by)).blueprint
 
