@@ -31,17 +31,16 @@ def is_eager_cpu(x: Tensor) -> bool:
     )
 
 
-def is_eager(x: Tensor) -> bool:
-    """Whether `x` is plain memory, and nothing needs to see the operations on it."""
-    return (
-        not is_traced()
-        and type(x) in (Tensor, nn.Parameter)
-        and x.layout == torch.strided
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not is_transformed(x)
-        and not is_lazy(x)
-        and not is_watched()
-    )
+def is_eager(*xs: Tensor) -> bool:
+    """Whether all `xs` are plain memory, and nothing needs to see the operations on them."""
+    if is_traced() or is_watched() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return False
+    return all(map(has_plain_memory, xs))
+
+
+def has_plain_memory(x: Tensor) -> bool:
+    is_dense = type(x) in (Tensor, nn.Parameter) and x.layout is torch.strided
+    return is_dense and not is_transformed(x) and not is_lazy(x)
 
 
 def is_tunable(x: Tensor) -> bool:

@@ -37,12 +37,12 @@ def _back_end(device: str) -> BackEnd | str:
 
 def obstacle(*operands: Tensor) -> str:
     """Why no generated kernel can take these tensors here and now, or else nothing."""
-    first = operands[0]
-    if not all(map(is_eager, operands)) or in_forward_mode():
+    if not is_eager(*operands) or in_forward_mode():
         return "the call is traced, watched or transformed"
+    first = operands[0]
     if first.dtype not in (torch.float32, torch.float64):
         return f"kernels are for float32 and float64, not {first.dtype}"
-    if any(x.dtype != first.dtype or x.device != first.device for x in operands):
+    if len({(x.dtype, x.device) for x in operands}) > 1:
         return "the operands differ in their dtype or device"
     found = _back_end(device := first.device.type)
     if isinstance(found, str):

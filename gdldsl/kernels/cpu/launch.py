@@ -51,7 +51,8 @@ class Kernel:
 
     def __call__(self, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
         like, arrays = operands[0], self.program.results
-        results = [like.new_empty(rows.shape_of(array)) for array in arrays]
+        # Sizes are parsed faster one by one than as a tuple.
+        results = [like.new_empty(*shape or [()]) for shape in map(rows.shape_of, arrays)]
         for number in self.unwritten:
             results[number].fill_(arrays[number].start)
         pointers = [*map(Tensor.data_ptr, operands), *map(Tensor.data_ptr, results)]

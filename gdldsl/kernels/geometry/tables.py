@@ -98,11 +98,11 @@ def _fitted(spline: Spline, weights: Sequence[Tensor]) -> tuple[Tensor, float]:
     *hidden_weights, last = weights
     # A slope is a difference between knots, which would magnify the rounding of float32.
     hidden_weights = [x.double() for x in hidden_weights]
-    knots, halfway, numbers = _knots(spline, last.device)
-    network, rows = _network_program(knots.shape[1], last.shape[0]), Rows(spline.rows)
-    (values,) = run(network, (knots, *hidden_weights), Rows(knots.shape[0]))
-    with torch.no_grad():
-        (between,) = run(network, (halfway, *hidden_weights), rows)
+    *waves, numbers = _knots(spline, last.device)
+    (count, inputs), rows = waves[0].shape, Rows(spline.rows)
+    network = _network_program(inputs, last.shape[0])
+    values, between = run(network, (*waves, *hidden_weights), Rows(count))
+    between = between.detach()
     hidden, squares = run(_fit_program(spline, last.shape[0]), (numbers, values, between), rows)
     (coefficients,) = run(_product_program(*last.shape), (hidden.to(last.dtype), last), rows)
     slope, miss = squares.tolist()
@@ -112,24 +112,25 @@ def _fitted(spline: Spline, weights: Sequence[Tensor]) -> tuple[Tensor, float]:
 @functools.cache
 @torch.inference_mode(False)
 def _knots(spline: Spline, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The waves at the knots, some outside [0, 1]; those halfway between; the rows' numbers."""
+    """The waves at the knots, some outside [0, 1]; those halfway to the next; the rows' numbers."""
     count, before = spline.rows + 2 * spline.margin, spline.degree // 2
     numbers = torch.arange(count, dtype=torch.float64, device=device)[:, None]
-    own = numbers[: spline.rows]
-    places = numbers - before - spline.margin, own - before + 0.5
+    places = (numbers - before - spline.margin + half for half in (0, 0.5))
     knots, halfway = (radial_waves(each / spline.pieces) for each in places)
-    return knots, halfway, own
+    return knots, halfway, numbers[: spline.rows]
 
 
 @functools.cache
 def _network_program(waves: int, width: int) -> Program:
+    """Takes two inputs, and then the weights and biases."""
     builder = Builder()
-    x = builder.load(Place(builder.operand((waves,))), waves)
-    for _ in range(2):
-        weight, bias = builder.operand((width, x.width), SHARED), builder.operand((width,), SHARED)
-        y = builder.dense(x, Matrix(weight, 0, 1, x.width), width)
-        x = silu(y + builder.load(Place(bias), width))
-    builder.add_to(Place(builder.result((width,))), x)
+    xs = [builder.load(Place(builder.operand((waves,))), waves) for _ in range(2)]
+    for inputs in (waves, width):
+        matrix = Matrix(builder.operand((width, inputs), SHARED), 0, 1, inputs)
+        bias = builder.load(Place(builder.operand((width,), SHARED)), width)
+        xs = [silu(builder.dense(x, matrix, width) + bias) for x in xs]
+    for x in xs:
+        builder.add_to(Place(builder.result((width,))), x)
     return builder.finish()
 
 
@@ -138,9 +139,9 @@ def _fit_program(spline: Spline, width: int) -> Program:
     """Gives the coefficients, and the sums of squares of the steps and of the misses."""
     builder, count = Builder(), 2 * spline.margin + 1
     row = builder.row(builder.load(Place(builder.operand((1,))), 1), spline.rows)
-    knots = builder.operand((spline.rows + count - 1, width), SHARED)
+    knots, halfway = (builder.operand((spline.rows + count - 1, width), SHARED) for _ in range(2))
     values = [builder.load(Place(knots, k * width, stride=width), width, row) for k in range(count)]
-    between = builder.load(Place(builder.operand((width,))), width)
+    between = builder.load(Place(halfway, spline.margin * width, stride=width), width, row)
 
     def filtered(taps: np.ndarray) -> Value:
         around = values[spline.margin - (len(taps) - 1) // 2 :]

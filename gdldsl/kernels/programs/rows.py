@@ -25,20 +25,18 @@ class Rows:
         self.prepared: dict[object, Any] = {}  # by the back ends
 
     def shape_of(self, array: Array) -> tuple[int, ...]:
-        if array.index == SHARED:
-            return array.shape
-        rows = self.count if array.index == OWN else self.indices[array.index - 1].total
-        return (rows, *array.shape)
+        shape, index, _ = array
+        if index == SHARED:
+            return shape
+        return (self.count if index == OWN else self.indices[index - 1].total, *shape)
 
     def check(self, program: Program, operands: Sequence[Tensor]) -> None:
         """A kernel trusts these shapes, so nothing may reach one without this."""
         dtype, device = operands[0].dtype, operands[0].device
-        for x, array in zip(operands, program.operands, strict=True):
-            if x.shape != self.shape_of(array) or x.dtype != dtype or x.device != device:
-                expected = f"{dtype} {list(self.shape_of(array))} on {device}"
-                raise ValueError(
-                    f"expected {expected}, got {x.dtype} {list(x.shape)} on {x.device}"
-                )
+        for x, shape in zip(operands, map(self.shape_of, program.operands), strict=True):
+            if x.shape != shape or x.dtype is not dtype or x.device != device:
+                expected = f"expected {dtype} {list(shape)} on {device}"
+                raise ValueError(f"{expected}, got {x.dtype} {list(x.shape)} on {x.device}")
 
 
 def edges_of(graph: Graph) -> Rows:
