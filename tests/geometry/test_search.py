@@ -232,6 +232,16 @@ def test_a_deep_search_matches_brute_force_in_an_order_that_no_other_sample_chan
     assert torch.equal(both.source.index[both.target.index % 2 == 0] // 2, found.graph.source.index)
 
 
+@pytest.mark.parametrize("k", [1, 7, 40, 10**20])
+def test_a_deep_search_for_the_nearest_matches_brute_force(k):
+    points = torch.randn(300, 3, dtype=F64) * torch.randn(300, 1, dtype=F64).mul(2).exp()
+    apart = distances(points, alone(points))
+    kth = apart.sort().values[:, min(k, 299) - 1, None]
+    target, source = (apart <= kth * (1 + 1e-4)).nonzero().T
+    found = nearest_points("x", points, alone(points), k)
+    assert_same_edges(found, source, target, points[source] - points[target], atol=0)
+
+
 def test_the_path_is_noted():
     points = torch.rand(5, 3)
     with recorded() as paths:

@@ -7,14 +7,23 @@ The lists are rearranged in place, so empty space and far outliers cost nothing.
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.cpu.routines import Memory, Number, Routine, maximum, minimum, routine, where
+from gdldsl.kernels.cpu.routines import (
+    Memory,
+    Number,
+    Routine,
+    Variable,
+    maximum,
+    minimum,
+    routine,
+    where,
+)
 from gdldsl.runtime.geometry.neighbourhood import _NEAREST_SLACK
 from gdldsl.runtime.geometry.search import _finite_points
 from gdldsl.runtime.segments import Segments
@@ -48,7 +57,8 @@ def pairs_within(points: Tensor, owners: Segments, r: float, centres: int) -> Te
 def nearest_pairs(points: Tensor, owners: Segments, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The pairs [2, E] by target, each point's k-th nearest [N], and the edges that may fade."""
     count = points.shape[0]
-    pairs, last = _pairs(points, owners, count, max(0, min(k, count)), is_nearest=True)
+    k = max(0, min(k, count))
+    pairs, last = _pairs(points, owners, count, k, is_nearest=True)
     has_more = pairs[1].bincount(minlength=count) > k
     return pairs, last, has_more.index_select(0, pairs[1]).nonzero().flatten()
 
@@ -60,13 +70,13 @@ def _pairs(
     count, dims = points.shape
     empty = functools.partial(torch.empty, dtype=torch.int64, device="cpu")
     others, ends, spans = empty(count), empty(owners.total), empty(centres, 2)
-    last, keys = empty(centres), points.new_empty(count)
+    last, keys, reaches = empty(centres), points.new_empty(count), points.new_empty(centres)
     room, total = -1, _ROOM * centres
     while total > room:
         room = total
         _sort_by_sample(owners.index, count, owners.total, others, ends)
         found = empty(room + count, dtype=torch.int32 if count < 2**31 else torch.int64)
-        arrays = points, ends, others.clone(), others, keys, found, spans, last
+        arrays = points, ends, others.clone(), others, keys, reaches, found, spans, last
         sizes = owners.total, centres, room, bound
         total = _search(*sizes, *arrays, dims=dims, is_nearest=is_nearest)
     pairs = empty(2, total)
@@ -199,6 +209,7 @@ class _Search:
     centres: Memory
     others: Memory
     keys: Memory
+    reaches: Memory
     found: Memory
     spans: Memory
     last: Memory
@@ -212,33 +223,59 @@ class _Search:
             size = self.ends[sample] - start.value
             centres, others = self.centres.after(start.value), self.others.after(start.value)
             count = _partition(code, centres, 0, size, lambda i: i < self.targets)
-            self._halve(centres, count, others, size)
+            if self.is_nearest:
+                self._bound_reaches(centres, count)
+            self._search_sample(centres, count, others, code.variable(size))
             start.value = self.ends[sample]
         return self.total.value
 
     def _place(self, point: Number) -> list[Number]:
         return self.points.row(point, self.dims)
 
-    def _halve(self, centres: Memory, count: Number, others: Memory, size: Number) -> None:
-        """A pending box is a range of `centres`, and how many of `others` its parent kept."""
+    def _boxes(
+        self, centres: Memory, count: Number, leaf: Number | int, size: Variable
+    ) -> Iterator[tuple[Memory, Number, _Box]]:
+        """Loops over the members, their count and their box, and halves any larger than a `leaf`.
+
+        Both halves start with the `size` that the loop's body left for the whole.
+        """
         code = self.code
         pending, depth = code.integers(3 * 64), code.variable(minimum(count, 1))
-        pending[0], pending[1], pending[2] = 0, count, size
+        pending[0], pending[1], pending[2] = 0, count, size.value
         with code.while_(lambda: depth.value > 0):
             depth.value -= 1
-            first, count, size = pending.row(depth.value, 3)
+            first, count, size.value = pending.row(depth.value, 3)
             members = centres.after(first)
             box = self._box(members, count)
-            size = self._keep_near(box, others, size)
-            with code.if_(count <= _LEAF):
-                for i in code.range(0, count):
-                    self._list_neighbours(members[i], others, size)
-            with code.if_(count > _LEAF):
+            yield members, count, box
+            with code.if_(count > leaf):
                 half, heights = count // 2, self.points.after(box.widest_axis())
                 _select(code, members, count, half, lambda i: heights[i * self.dims])
-                pending.set_row(depth.value, [first + half, count - half, size])
-                pending.set_row(depth.value + 1, [first, half, size])
+                pending.set_row(depth.value, [first + half, count - half, size.value])
+                pending.set_row(depth.value + 1, [first, half, size.value])
                 depth.value += 2
+
+    def _bound_reaches(self, centres: Memory, total: Number) -> None:
+        """A box of more than k points holds k others for each, all within its diagonal."""
+        code, leaf = self.code, 2 * self.bound + 1
+        for members, count, box in self._boxes(centres, total, leaf, code.variable(0)):
+            with code.if_(count <= leaf):
+                for i in code.range(0, count):
+                    square = box.greatest_square(self._place(members[i]))
+                    self.reaches[members[i]] = square * _NEAREST_SLACK
+
+    def _search_sample(
+        self, centres: Memory, total: Number, others: Memory, size: Variable
+    ) -> None:
+        """The candidates of a box are the first `size` of `others`."""
+        code = self.code
+        for members, count, box in self._boxes(centres, total, _LEAF, size):
+            self._keep_near(box, self._rough_reach(members, count), others, size)
+            with code.if_(count <= _LEAF):
+                if self.is_nearest:
+                    self._keep_near(box, self._reach(box, others, size.value), others, size)
+                for i in code.range(0, count):
+                    self._list_neighbours(members[i], others, size.value)
 
     def _box(self, members: Memory, count: Number) -> _Box:
         lows, highs = ([self.code.variable(x) for x in self._place(members[0])] for _ in range(2))
@@ -246,6 +283,15 @@ class _Search:
             for low, high, x in zip(lows, highs, self._place(members[i]), strict=True):
                 low.value, high.value = minimum(low.value, x), maximum(high.value, x)
         return _Box([x.value for x in lows], [x.value for x in highs])
+
+    def _rough_reach(self, members: Memory, count: Number) -> Number:
+        """As `_reach`, without a look at the candidates."""
+        if not self.is_nearest:
+            return self.bound
+        reach = self.code.variable(0.0)
+        for i in self.code.range(0, count):
+            reach.value = maximum(reach.value, self.reaches[members[i]])
+        return reach.value
 
     def _reach(self, region: _Box | _Point, others: Memory, size: Number) -> Number:
         """No point of `region` has a neighbour beyond this squared distance."""
@@ -257,10 +303,9 @@ class _Search:
         _select(self.code, others, size, rank, self.keys.__getitem__)
         return self.keys[others[rank]] * _NEAREST_SLACK
 
-    def _keep_near(self, box: _Box, others: Memory, size: Number) -> Number:
-        reach = self._reach(box, others, size)
-        return _partition(
-            self.code, others, 0, size, lambda i: box.least_square(self._place(i)) <= reach
+    def _keep_near(self, box: _Box, reach: Number, others: Memory, size: Variable) -> None:
+        size.value = _partition(
+            self.code, others, 0, size.value, lambda i: box.least_square(self._place(i)) <= reach
         )
 
     def _list_neighbours(self, centre: Number, others: Memory, size: Number) -> None:
