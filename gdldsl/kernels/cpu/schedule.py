@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gdldsl.kernels.programs.program import OWN, WRITES, Node, Program
 
 BLOCKWISE = ("dense", "tied", "outer_to")
+_SLOW = ("exp", "sqrt", "tanh", "sigmoid", "erf")
 
 
 class Home(NamedTuple):
@@ -106,18 +107,38 @@ class Schedule:
             return number
         return self._add(node, is_free=op in ("constant", "load", "spread"))
 
+    def _pauses(self) -> set[int]:
+        """The sums over lanes that end a level, since a slow function waits for them.
+
+        The processor overlaps the rows of two short loops better than those of one long chain.
+        """
+        is_state: dict[int, bool] = {}
+        for n in self.computed:
+            is_state[n] = self.nodes[n].op == "current" or any(map(is_state.get, self.needs[n]))
+            if is_state[n] and self.nodes[n].op in ("total", "add_to", "outer_to"):
+                return set()  # it would part a fold's reading from its writing
+        is_awaited: dict[int, bool] = {}
+        for n in reversed(self.computed):
+            is_awaited[n] = self.nodes[n].op in _SLOW or any(map(is_awaited.get, self.users[n]))
+        return {n for n in self.computed if self.nodes[n].op == "total" and is_awaited[n]}
+
     def _levels(self) -> dict[int, int]:
         """Writes come as early as they can, and all else as late, so that few values wait."""
         levels: dict[int, int] = {}
-        gap = {n: int(self.nodes[n].op in BLOCKWISE) for n in self.computed}
+        pauses = self._pauses()
+
+        def gap(needed: int, user: int) -> int:
+            return int(self.nodes[user].op in BLOCKWISE or needed in pauses)
+
         for n in self.computed:
-            levels[n] = max((levels[needed] for needed in self.needs[n]), default=0) + gap[n]
+            first = int(self.nodes[n].op in BLOCKWISE)
+            levels[n] = max((levels[m] + gap(m, n) for m in self.needs[n]), default=first)
         last = max(levels.values(), default=0)
         for n in reversed(self.computed):
             if self.nodes[n].op == "set":  # a fold reads and writes in one loop over the rows
                 levels[n] = last
             elif self.nodes[n].op not in WRITES:
-                levels[n] = min(levels[user] - gap[user] for user in self.users[n])
+                levels[n] = min(levels[user] - gap(n, user) for user in self.users[n])
         return levels
 
     def _steps(self) -> dict[int, int]:
