@@ -47,6 +47,7 @@ class _Kernel:
         vectors = sum(node.width > 1 and node.op not in BLOCKWISE for node in program.nodes)
         chunk = target.lanes * (4 if vectors < 64 else 2 if vectors < 128 else 1)
         self.schedule = Schedule(program, chunk, target.lanes)
+        self.read = sorted({node.data.array for node in program.nodes if node.op == "load"})
         self.written = sorted({node.data.array for node in program.nodes if node.op in WRITES})
         self.fresh = {result for result in self.written if _is_written_once(program, result)}
         self.has_indices = any(each.index > OWN for each in program.operands + program.results)
@@ -244,10 +245,29 @@ class _Share:
         for _, numbers in sorted(levels.items()):
             products = [number for number in numbers if number not in schedule.steps]
             for number in sorted(products, key=lambda number: schedule.nodes[number].data[:3]):
+                self._fetch_next_block(number, stop, count)
                 self._product(number, start, count)
             if rowwise := [number for number in numbers if number in schedule.steps]:
                 with code.loop(0, count) as row:
                     RowCode(code, schedule, self._memory(rowwise, start, row)).write(rowwise)
+
+    def _fetch_next_block(self, product: int, stop: str, count: str) -> None:
+        """Each product first asks for its share of the next block, which arrives as it runs."""
+        code, kernel, program = self.code, self.kernel, self.program
+        products = [n for n in self.schedule.computed if n not in self.schedule.steps]
+        streams = [(self._operand, n, program.operands[n]) for n in kernel.read]
+        streams += [(self._result, n, program.results[n]) for n in kernel.written]
+        streams = [each for each in streams if each[2].index == OWN]
+        size = sum(array.size for *_, array in streams)
+        first, last = (
+            kernel.block * (products.index(product) + i) // len(products) for i in (0, 1)
+        )
+        if kernel.has_indices or first == last or size * kernel.target.itemsize > _BYTES_AHEAD:
+            return
+        with code.if_(code.integer("icmp eq", count, kernel.block)), code.loop(first, last) as row:
+            for pointer_of, number, array in streams:
+                ahead = code.row(pointer_of(number), code.integer("add", stop, row), array.size)
+                code.prefetch(ahead, array.size)
 
     def _strided(self, pointer: str, matrix: Matrix) -> Strided:
         return Strided(self.code.at(pointer, matrix.offset), matrix.down, matrix.across)
