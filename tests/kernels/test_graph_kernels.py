@@ -288,10 +288,12 @@ def test_a_maximum_keeps_a_nan(place):
     assert TUNED.max_neighbours(x, graph).isnan().all()
 
 
-@pytest.mark.parametrize("learns_entries", [False, True])
-def test_a_chebyshev_filter_is_its_polynomial(learns_entries):
+@pytest.mark.parametrize(
+    ("count", "learns_entries"), [(2, False), (3, False), (5, False), (3, True)]
+)
+def test_a_chebyshev_filter_is_its_polynomial(count, learns_entries):
     edges, _, nodes = awkward_edges()
-    graph, prior = Graph(edges, nodes, nodes), (0.5, -1, 2, 0.25)
+    graph, prior = Graph(edges, nodes, nodes), (0.5, -1, 2, 0.25, 1)[:count]
     layer = TUNED.ChebyshevFilter([], (3,), prior=prior)
 
     def filtered(x, weights, values):
@@ -300,12 +302,13 @@ def test_a_chebyshev_filter_is_its_polynomial(learns_entries):
 
     def naive(x, weights, values):
         a = x.new_zeros(nodes, nodes).index_put(tuple(edges.flip(0)), values / 2, accumulate=True)
-        one = torch.eye(nodes, dtype=x.dtype)
-        terms = zip((one, a, 2 * a @ a - one, 4 * a @ a @ a - 3 * a), prior, weights, strict=True)
-        return sum(term @ (c * x + x @ weight.T / 4) for term, c, weight in terms)
+        p = [a.matrix_power(k) for k in range(5)]
+        polynomials = p[0], p[1], 2 * p[2] - p[0], 4 * p[3] - 3 * p[1], 8 * p[4] - 8 * p[2] + p[0]
+        terms = zip(polynomials, prior, weights, strict=False)
+        return sum(term @ (c * x + x @ weight.T / count) for term, c, weight in terms)
 
     values = (0.3 * draw(edges.shape[1])).detach().requires_grad_(learns_entries)
-    inputs = draw(nodes, 3), draw(4, 3, 3), values
+    inputs = draw(nodes, 3), draw(count, 3, 3), values
     assert_same(filtered, naive, *inputs)
     found, expected = (
         torch.autograd.functional.jacobian(

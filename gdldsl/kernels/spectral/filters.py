@@ -21,15 +21,28 @@ from gdldsl.torch_internals import wanted_gradients
 
 
 def _terms(twice: _Sparse, x: Tensor, count: int, transposed: bool) -> list[Tensor]:
-    """T_k(X) x for k < `count`, by the three-term recurrence; `twice` is 2 X."""
+    """x, and then 2 T_k(X) x by the three-term recurrence, for `twice` = 2 X.
+
+    The last of the `count` terms lacks its subtraction. That and the 2 are left to the weights,
+    where they cost no pass over the rows.
+    """
     terms = [x]
     for k in range(1, count):
         if obstacle(x):  # as for a batch of gradients
             after = _Sparse(Graph.reversed(twice.graph), twice.values).times(terms[-1])
         else:
             after = product(twice, terms[-1], transposed)
-        terms.append(after.sub_(terms[-2]) if k > 1 else after.mul_(0.5))
+        terms.append(after.sub_(terms[-2], alpha=1 + (k == 2)) if 1 < k < count - 1 else after)
     return terms
+
+
+def _for_terms(weights: Tensor) -> Tensor:
+    """The weights of `_terms` that give the same sum as `weights` [K, ...] do with each T_k."""
+    halves = weights * 0.5
+    halves[0] = weights[0]
+    if len(weights) > 2:
+        halves[-3].sub_(halves[-1], alpha=1 + (len(weights) == 3))
+    return halves
 
 
 @cache
@@ -82,4 +95,4 @@ def chebyshev_sum(formula: Formula[Tensor], spectral: Any, x: Tensor, twice: _Sp
     if prior:
         weights = weights / len(maps)
         weights.diagonal(0, 1, 2).add_(x.new_tensor(prior)[:, None])
-    return _Filtered.apply(weights, x, twice)
+    return _Filtered.apply(_for_terms(weights), x, twice)
