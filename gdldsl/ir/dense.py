@@ -147,7 +147,7 @@ class Convolve(Linear):
 
 
 @dataclass(frozen=True)
-class Embed(Op):
+class Embed(RowwiseOp):
     """What `Linear` or `Convolve` gives for parts side by side, with no indicators made.
 
     Part i has positions among `classes[i]` values, or numbers if that is 0. A shape may follow.

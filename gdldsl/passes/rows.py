@@ -49,7 +49,7 @@ class Rows:
         if isinstance(value.op, ir.Item):
             return value.operands[0] in self.rowwise
         # A convolution is row-wise too, but no kernel of a whole row would match its own.
-        if not value.op.is_rowwise or isinstance(value.op, ir.Convolve):
+        if not value.op.is_rowwise or _convolves(value):
             return False
         return all(x in self.constants or _is_on(x, rows) for x in value.operands)
 
@@ -80,6 +80,11 @@ class Rows:
             whole = value.operands[0] if isinstance(value.op, ir.Item) else value
             regions[later[whole], self.rowwise[value]].append(value)
         return [regions[key] for key in sorted(regions, key=lambda key: -key[0])]
+
+
+def _convolves(value: Value) -> bool:
+    kinds = (x.type.kind for x in value.operands if isinstance(x.type, ir.Structure))
+    return bool(value.maps) and "Shape" in kinds
 
 
 def _is_on(value: Value, rows: ir.Size) -> bool:

@@ -64,6 +64,7 @@ def assert_rowwise(method, arguments, options):
 
 def test_each_mark_keeps_its_promise():
     written = [f"{LAYER}, dropout=0.5)", f'{LAYER}, message="attention", dropout=0.5)']
+    written.append("input c: category(100)  input x: scalar  output y: scalar = linear(c, x)")
     examples = (compile_file(SPECS / f"{name}.gdl").blueprint for name in ("policy", "jets"))
     names = set()
     for blueprint in (*blueprints(), *examples, *(analyse_text(spec(each)) for each in written)):

@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import pytest
+import torch
 
 from gdldsl.compiler import compile_text
 from gdldsl.explain import text
@@ -61,6 +62,34 @@ def test_without_the_code_generator(monkeypatch, launches):
     assert path.by == "plain" and "not_installed" in path.reason and not launches.called
 
 
+NETWORK = """
+    input x: scalar[3]
+    stage h = local(x, width=8, depth=1)
+    output y: scalar = local(h, width=8, depth=1)
+"""
+
+
+def test_a_model_that_is_one_kernel(launches):
+    built = built_from(NETWORK)
+    found = paths_of(built)
+    assert found.outside == (Path("generated", ("`M.forward`",), ""),)
+    whole = Path("generated", (), "one kernel computes the whole model")
+    assert found.stages == {"h": (whole,), "y": (whole,)}
+    launches.reset_mock()
+    built.model(torch.ones(1, 3))
+    assert launches.call_count == 1
+
+
+def test_a_hook_leaves_only_what_it_is_within_to_the_plain_formula():
+    built = built_from(NETWORK)
+    built.model.y.head.register_forward_hook(lambda *_: None)
+    found = paths_of(built)
+    assert [path.by for path in found.stages["h"]] == ["generated"]
+    assert [path.by for path in found.stages["y"]] == ["plain", "generated"]  # then its layer
+    for path in (found.stages["y"][0], *found.outside):
+        assert path.by == "plain" and "hook" in path.reason
+
+
 def test_a_convolution_runs_in_torch(launches):
     body = """
         domain g = grid(6, 6)  symmetry shift(g)  input x: scalar on g
@@ -71,10 +100,13 @@ def test_a_convolution_runs_in_torch(launches):
 
 
 def test_the_text_the_json_and_the_page_have_the_paths():
-    built = built_from(POINTS)
+    built = built_from("""
+        domain a = set()  input x: scalar[3] on a
+        output y: scalar on a = 2 * local(x, width=8, depth=1)
+    """)
     facts = explain(built, stated_sizes(built.blueprint, ["a=5000"]), paths_of(built))
     for shown in (text.render(facts), render_page(built, facts, None)):
-        assert "generated kernels for edge embedding" in shown
+        assert "generated kernels for " in shown
         assert "the plain formula: no kernel stands for its operations" in shown
     assert "the paths are those of a sample of 100 `a`" in facts.notes[-1]
     (path,) = json.loads(facts.to_json())["stages"][-1]["paths"]

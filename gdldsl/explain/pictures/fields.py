@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gdldsl import ir
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.parts import Part
@@ -62,7 +63,7 @@ def _links(built: Built, rows: str | None) -> tuple[list[str], list[str]]:
 
 
 def receptive_fields(built: Built, wanted: Sequence[Wanted]) -> Iterator[tuple[str, Picture]]:
-    """By stage. Those that would cost too much to measure are left out."""
+    """By stage. Those that cannot be measured, or would cost too much, are left out."""
     for domain in dict.fromkeys(each.domain for each in wanted):
         pictures = _on_patch if domain in built.blueprint.sets else _on_grid
         own = [each for each in wanted if each.domain == domain]
@@ -87,7 +88,7 @@ def influences(
     def enter(_: nn.Module, given: tuple[Any, ...], result: Tensor) -> None:
         """A category enters as the indicators or the table's rows that stand for it."""
         sizes = list(given[0].shape[:1] if on_rows else (0, *given[0].shape[1:]))
-        if count in sizes:
+        if count in sizes and result.shape[sizes.index(count) :][:1] == (count,):
             entries.append(result.requires_grad_())
             axes.append(sizes.index(count))
 
@@ -96,7 +97,9 @@ def influences(
 
     with ExitStack() as stack:
         for module in built.model.modules():
-            if isinstance(module, nn.Embedding) or hasattr(module, "zero"):
+            if isinstance(module, nn.Embedding) or any(
+                hasattr(module, x) for x in ("zero", "classes")
+            ):
                 stack.enter_context(module.register_forward_hook(enter))
         for name, module in built.modules.items():
             stack.enter_context(module.register_forward_hook(partial(leave, name)))
@@ -129,7 +132,7 @@ def _on_grid(
     widest = max((max(s.amount) for s in steps if isinstance(s.amount, tuple)), default=16)
     shape = sides(built.blueprint, dict.fromkeys((1, 2, 3), min(widest + 6, CELLS)))[name]
     sizes = replace(small, grids={**small.grids, name: shape})
-    if (work := work_of(built, sizes)) > MOST_WORK:
+    if (work := work_of(built, sizes)) > MOST_WORK or _looks_up_windows(built):
         return
     sizes = sizes if sizes.rows or 8 * work > MOST_WORK else replace(sizes, samples=8)
     centres = []
@@ -159,6 +162,12 @@ def _on_grid(
             each.stage.name,
             Picture(each.title, caption, tiles.width, tiles.height, strokes),
         )
+
+
+def _looks_up_windows(built: Built) -> bool:
+    """Such a layer takes positions, which have no gradient, and its result has spread already."""
+    values = (x for function in built.lowered.model.functions() for x in function.all_values())
+    return any(isinstance(x.op, ir.Embed) and x.op.map.taps > 1 for x in values)
 
 
 def _on_patch(
