@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gdldsl.kernels.cpu import jit
 from gdldsl.kernels.cpu.kernel_code import ARRAYS, Needs, kernel_text
+from gdldsl.kernels.cpu.pages import prefer_huge_pages
 from gdldsl.kernels.cpu.sorting import arranged
 from gdldsl.kernels.programs.program import OWN, WRITES, Program
 from gdldsl.kernels.programs.rows import Rows
@@ -18,6 +19,8 @@ from gdldsl.torch_internals import parallel_for_address
 _PARALLEL_FOR = parallel_for_address()
 # About what it costs to wake a thread and wait for it.
 _THREAD_CYCLES = 20_000
+# So few have no large results, and a short call should not pay for looking.
+_FEW_ROWS = 1024
 
 
 class Pass(NamedTuple):
@@ -53,6 +56,8 @@ class Kernel:
         like, arrays = operands[0], self.program.results
         # Sizes are parsed faster one by one than as a tuple.
         results = [like.new_empty(*shape or [()]) for shape in map(rows.shape_of, arrays)]
+        if rows.count > _FEW_ROWS:
+            prefer_huge_pages(results)
         for number in self.unwritten:
             results[number].fill_(arrays[number].start)
         pointers = [*map(Tensor.data_ptr, operands), *map(Tensor.data_ptr, results)]
