@@ -21,6 +21,7 @@ from gdldsl.torch_internals import Watcher, aten, storage_id
 
 MOST_WORK = 6 * costs.SECOND
 SHORTER_SIDES = (24, 16, 12, 8, 4)  # for a grid of any size
+PASSES = 8  # that the checker makes over a call's inputs and outputs, to move and compare them
 WORK_A_WEIGHT = 10  # to read it
 LEAST_SETUP = 2e7  # below this, it does not matter whether a model keeps it
 # Nearly all points of either are neighbours, so the second has more pairs for each point.
@@ -131,7 +132,10 @@ def _cost(called: ModelUnderTest, model: ModelUnderTest, sized: Blueprint, weigh
     def metered(batch: Batch) -> Meter:
         inputs = [*batch.fields.values(), *batch.edges.values(), *batch.parents.values()]
         with Meter(inputs, MOST_WORK * model.budget.effort, model.budget.memory) as meter:
-            called(batch)
+            outputs = called(batch)
+        numbers = [values.numel() for values in (*inputs, *outputs.values())]
+        meter.growing.written += PASSES * sum(numbers)
+        meter.growing.largest = max(meter.growing.largest, 2 * max(numbers))
         return meter
 
     batch = draws.draw_batch(sized, USUAL, 1)

@@ -41,6 +41,7 @@ class Examination:
         self.warnings: list[Finding] = []
         self.measured: list[Approximation] = []
         self.has_run = False
+        self.repeats = False  # it drew no random numbers in evaluation mode
 
     @property
     def holds(self) -> bool:
@@ -59,6 +60,7 @@ class Examination:
             schedule.notes.append("with what it remembers, `forward` ran on no further input")
             return
         self.has_run = schedule.first is not None
+        self.repeats = schedule.first is not None and not schedule.first.is_random
         self.measured = schedule.measure()
         findings += extra.in_evaluation(findings) if extra else []
         with self.budget.limit(limits.training):
@@ -71,7 +73,7 @@ class Examination:
         """Adds the findings of both modes, and says whether all comparisons were paid for."""
         schedule, complete = self.schedule, []
         modes = [False] if schedule.has_other_noise else [False, True]
-        for training in modes if self.has_run else ():
+        for training in modes if self.repeats else ():
             mode = "training" if training else "evaluation"
             with self.budget.step(f"kernels against the plain module in {mode} mode", AGREEMENT):
                 schedule.set_up(training, 1.0, redraw=False)
