@@ -19,6 +19,7 @@ from gdldsl.check.harness.budget import Budget, TooCostly
 from gdldsl.check.harness.costs import SECOND
 from gdldsl.check.harness.measuring import measure
 from gdldsl.check.harness.model_under_test import CallFailed, describe
+from gdldsl.check.harness.plain import has_kernels, plain_twin
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.harness.weights import Build
 from gdldsl.check.isolation import one_thread, seeded
@@ -83,6 +84,9 @@ def prepare_probe(
     """The model to experiment on, or the reason why there is none."""
     with one_thread(), seeded(seed):
         model = prepare(blueprint, build, weights)
+        if has_kernels(model.module):
+            # Its hooks would put them aside, and each kind of derivative would build its own.
+            model.module = plain_twin(model.module)
         model.budget = budget or model.budget
         measure(model, sizes)
         try:
