@@ -17,6 +17,7 @@ from gdldsl.check.samples.lookups import grid_names, input_named
 
 SECOND = 1.5e10  # the work that one core does in about that time, in float64
 WORK_A_NUMBER = 60  # to write one to memory
+WORK_A_COPY = 120  # of one weight, which is mostly to get new memory
 WORK_AN_OPERATION = 6e4  # to call one from Python
 WITH_BACKWARD = 3  # a forward pass and its derivative, in forward passes
 LIVE_RESULTS = 4  # of the largest size, which a call without a graph holds at once
@@ -81,7 +82,7 @@ class Cost:
 
     def of_copies(self, count: int) -> Price:
         """Of the weights, or with none of new values. The model then has to set them up again."""
-        work = max(count, 1) * self.weights * WORK_A_NUMBER + self.setup.work
+        work = max(count, 1) * self.weights * WORK_A_COPY + self.setup.work
         return Price(work, BYTES * ((1 + count) * self.weights + self.setup.held(False)))
 
     def growth(self, batch: Batch) -> float:

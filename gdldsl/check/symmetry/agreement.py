@@ -19,7 +19,7 @@ from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.batches import Batch, concatenate
 from gdldsl.check.samples.generators import whole_product
 from gdldsl.check.samples.lookups import free_reals
-from gdldsl.check.symmetry.numerics import pulled_back
+from gdldsl.check.symmetry.numerics import GRADIENT_COPIES, pulled_back
 from gdldsl.check.symmetry.report import Finding
 
 # A kernel may round differently, and interpolate a table. In float32, it may also err by so many
@@ -62,7 +62,7 @@ class Agreement:
                 symmetry = replace(about, property="symmetry in float32", move=action.name)
                 moved = partial(self._moved, action)
                 yield from self._compared(symmetry, moved, batch, SINGLE)
-        self.model.pay_for_copies(4)
+        self.model.pay_for_copies(GRADIENT_COPIES)
         yield from self._compared(about, _gradients, batch)
         # Rounding decides ties in float32, and at a tie any of several gradients is right.
         awkward = draws.draw_mixture(self.sized, 2, self.model.sees_empties)

@@ -12,7 +12,7 @@ from gdldsl.check import measures
 from gdldsl.check.harness.model_under_test import ModelUnderTest, Outputs, describe
 from gdldsl.check.samples import draws
 from gdldsl.check.samples.batches import Batch, Orders, concatenate
-from gdldsl.check.symmetry.numerics import pulled_back
+from gdldsl.check.symmetry.numerics import GRADIENT_COPIES, pulled_back
 from gdldsl.check.symmetry.report import Finding
 from gdldsl.check.symmetry.trial import SymmetryTrial
 
@@ -41,6 +41,7 @@ class Bulk:
 
     def same_step(self, model: ModelUnderTest) -> Finding:
         """The results and their derivatives by the weights. Raises CallFailed."""
+        model.pay_for_copies(GRADIENT_COPIES)
         few, many = model.differentiable(self.few), model.differentiable(self.many)
         error, _ = self._worst(many, few)
         if error > MISMATCH:

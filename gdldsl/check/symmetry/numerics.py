@@ -19,6 +19,7 @@ from gdldsl.torch_internals import add_each
 STEEPEST = 1e9  # a derivative, over the result. A length clamped at 1e-12 gives more.
 STEPS = (1e-7, 1e-9, 1e-5)  # of a finite difference. One may cross a kink, but hardly all.
 MISMATCH = 1e-3
+GRADIENT_COPIES = 8  # of the weights, to find two gradients and to compare them
 FAR = 1e6  # in the spread of the points. Float64 then keeps 10 digits of them, but 4 of squares.
 LOST = 1000.0  # times what the rounding of the inputs causes
 

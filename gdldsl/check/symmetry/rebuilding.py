@@ -101,10 +101,11 @@ def _lighter(
 
 
 def _call_work(model: ModelUnderTest, given: sizes.Sizes) -> float:
-    """On one sample, of the least size that tries every weight."""
+    """On one sample of the least size that tries every weight, with a share of new weights."""
     with seeded(0):
         sized = affordable_sizes(model, given, COSTLY, math.inf)[0]
-    return model.cost.overhead + model.cost.setup.work / 4 + model.cost.of_sample(sized)
+    cost = model.cost
+    return cost.overhead + cost.of_sample(sized) + cost.of_copies(1).work / 2
 
 
 def _built(like: ModelUnderTest, resize: Resize, blueprint: Blueprint) -> ModelUnderTest:
