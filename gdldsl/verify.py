@@ -169,6 +169,7 @@ def _check(
         model.tolerance,
         path=_path(is_tuned, worst),
         reduced=reduced.changes if reduced else None,
+        only_reduced=bool(reduced) and not own.has_run,
         steps=budget.record(),
     )
     return report, reduced.model.blueprint if reduced else None

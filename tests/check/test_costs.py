@@ -14,6 +14,8 @@ from gdldsl.check.harness.measuring import Meter, measure
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.samples import draws
 from gdldsl.check.symmetry import rebuilding
+from gdldsl.check.symmetry.schedule import TrialSchedule
+from gdldsl.check.symmetry.thorough import Thorough
 from gdldsl.cli import progress
 from gdldsl.compiler import compile_text, model_of
 from gdldsl.verify import audit_model, check_model
@@ -162,6 +164,16 @@ def test_a_model_that_cannot_be_measured_leaves_the_check_to_its_copy(monkeypatc
     report = check_model(blueprint, model_of(blueprint), resize=model_of, effort=0.02)
     own = steps(report)["symmetry in evaluation mode"]
     assert report.reduced and not own.calls and "more than a check can run" in own.shortened[-1]
+    assert "costs too much to run; its copy passes" in report.summary()
+
+
+def test_pairs_get_no_larger_sample_than_they_take():
+    body = """domain n = set() domain e = edges(n) input x: scalar on n
+      output y: scalar on n = local(x, within=along(e), order=2, width=2, depth=1)"""
+    blueprint = spec(body)
+    schedule = TrialSchedule(prepare(blueprint, model_of(blueprint)), None, model_of, {})
+    for _, draw in Thorough(schedule)._further_inputs(blueprint):
+        assert draw().sample_of("n").bincount().max() <= 256
 
 
 def test_each_step_is_announced():

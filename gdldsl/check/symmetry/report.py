@@ -123,6 +123,7 @@ class Report:
     path: str = ""  # the code that ran
     generated: tuple[str, ...] = ()  # what ran as generated kernels, if the caller recorded that
     reduced: str | None = None  # how the copy differs that stood in for a costly model
+    only_reduced: bool = False  # the model itself costs too much to run
     steps: tuple[Step, ...] = ()
 
     @property
@@ -163,7 +164,8 @@ class Report:
         return lines + [f"{step.title}: {what}" for step in self.steps for what in step.shortened]
 
     def _of_copy(self) -> str:
-        return f"the model is costly, so most of the check ran on a copy with {self.reduced}"
+        share = "all" if self.only_reduced else "most"
+        return f"the model is costly, so {share} of the check ran on a copy with {self.reduced}"
 
     def _verdict(self) -> str:
         if self.passed:
@@ -171,6 +173,8 @@ class Report:
             if self.inconclusive:
                 moves = " and ".join(line.move for line in self.inconclusive)
                 return f"{self.model} is inconclusive on {moves}, and passes the rest ({figures})"
+            if self.only_reduced:
+                return f"{self.model} costs too much to run; its copy passes the check ({figures})"
             is_shortened = self.reduced or any(step.shortened for step in self.steps)
             return (
                 f"{self.model} passes the check ({figures}){', shortened' if is_shortened else ''}"

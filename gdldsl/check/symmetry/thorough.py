@@ -136,7 +136,8 @@ class Thorough:
             yield "a set of each small size", partial(_one_of_each, small, styles)
             is_cheap = model.cost.of_sample(small) <= CROWD_WORK
             huge = replace(draws.HUGE, arrangement="crowd" if is_cheap else "sparse")
-            yield huge.name, partial(_one_of_each, small, [draws.ORDINARY, huge])
+            if not sized.paired_sets:  # which take no more than 256 elements
+                yield huge.name, partial(_one_of_each, small, [draws.ORDINARY, huge])
         for other in [] if self.schedule.is_sized else sizes.square_blueprints(declared):
             size = sizes.spelling(other, declared.any_size_grids)
             if size not in [*self.schedule.tested, *self.schedule.refused]:
