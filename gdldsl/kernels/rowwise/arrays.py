@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdldsl.kernels.programs.builder import Builder, Value, total_of
-from gdldsl.kernels.programs.program import OWN, Array, Matrix, Place
+from gdldsl.kernels.programs.program import OWN, Array, Matrix, Place, Program
 from gdldsl.kernels.rowwise.addresses import (
     EXAMPLE_ROWS,
     ROW,
@@ -26,9 +26,16 @@ from gdldsl.kernels.rowwise.addresses import (
 )
 
 # Labels and components are unrolled, so the time to build a kernel grows with their number.
-MOST_NODES = 4_000
+_MOST_NODES = 4_000
+# That time grows with the square of the accesses to memory. A strided one is lane by lane.
+_MOST_ACCESSES = 1_000
 _MOST_TERMS = 1 << 20
 MOST_OPERANDS = 1 << 16
+
+
+def _check_size(nodes: int, accesses: int = 0) -> None:
+    if nodes > _MOST_NODES or accesses > _MOST_ACCESSES:
+        raise UntraceableError("its kernel would take too long to build")
 
 
 class Arrays:
@@ -50,8 +57,7 @@ class Arrays:
         return np.array(firsts)[inverse].reshape(np.shape(numbers))
 
     def _first(self, x: Value) -> int:
-        if len(self.builder.values) > MOST_NODES:
-            raise UntraceableError("its kernel would take too long to build")
+        _check_size(len(self.builder.values))
         if x.node.op == "load" and x.node.data.step == 1:
             return x.node.data.array * SOURCE + x.node.data.offset
         return (MOST_OPERANDS + x.number) * SOURCE
@@ -168,3 +174,11 @@ class Arrays:
         result = self.builder.result(x.shape[1:])
         for address, width, position, spacing in scattered(rows[0] & ~ROW_BITS):
             self.builder.add_to(Place(result, position, spacing), self._vector(address, 1, width))
+
+    def finish(self) -> Program:
+        program = self.builder.finish()
+        pieces = sum(len(node.args) for node in program.nodes if node.op == "join")
+        accesses = (node for node in program.nodes if node.op in ("load", "add_to"))
+        lanes = sum(1 if node.data.step == 1 else min(node.width, 32) for node in accesses)
+        _check_size(len(program.nodes) + pieces, lanes)
+        return program

@@ -94,10 +94,13 @@ class Members:
                 and not [1 for kind, forward in self._forwards if kind.forward is not forward]
                 and not [1 for registry, name, x in self._fixed if registry[name] is not x]
             ):
-                return [registry[name] for registry, name in self._weights]
+                return self.read_weights()
         except KeyError:
             pass
         return None
+
+    def read_weights(self) -> list[Any]:
+        return [registry[name] for registry, name in self._weights]
 
     def description(self) -> Hashable:
         """Equal for members that compute the same, given weights of the same shapes."""

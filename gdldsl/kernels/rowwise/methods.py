@@ -10,14 +10,11 @@ from torch import Tensor, nn
 
 from gdldsl.kernels.programs.rows import Rows
 from gdldsl.kernels.rowwise.members import KEPT, Members
-from gdldsl.kernels.rowwise.tracing import Call, Trace, traced
+from gdldsl.kernels.rowwise.tracing import Call, Trace, is_tying, traced
 from gdldsl.kernels.running import is_generated, launch, obstacle, run
 from gdldsl.torch_internals import is_traced, like_these
 
 Traces = dict[Any, Trace | str]
-
-# Up to so many rows, reading a tied map's coordinates is quicker than expanding them.
-_FEW_ROWS = 16
 
 
 def fused(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,6 +45,7 @@ class _Bound:
         function = method.function
         self.module = weakref.ref(module)
         self.members = Members(module, function.__code__.co_names, function.__module__)
+        self.has_tyings = any(map(is_tying, self.members.modules))
         self.are_as_checked: Callable[..., bool] = lambda *_: False
         self.kind: object = None  # the dtype and device of the weights that were checked
         self.shapes: tuple[torch.Size, ...] | None = None
@@ -90,7 +88,7 @@ class _Method:
         others = {key: each for key, each in (kept or {}).items() if each.module() is module}
         bound = _Bound(self, module)
         attributes[KEPT] = _Kept({**others, self: bound})
-        return bound, bound.members.current_weights() or []
+        return bound, bound.members.read_weights()
 
     def _computed(self, module: nn.Module, values: Sequence[Any], keywords: tuple[str, ...]) -> Any:
         """What the method returns, or why no kernel computes it."""
@@ -115,12 +113,12 @@ class _Method:
         if not is_checked and (reason := bound.check(self.known, like, weights)):
             return reason
         learns = torch.is_grad_enabled() and any(x.requires_grad for x in tensors + weights)
-        ties = not learns and rows <= _FEW_ROWS and like.is_cpu
-        trace = self._trace(bound, Call(tuple(forms), keywords, like.dtype, ties))
-        if isinstance(trace, str) and ties:
-            trace = self._trace(bound, Call(tuple(forms), keywords, like.dtype, ties=False))
+        ties = bound.has_tyings and not learns and like.is_cpu
+        trace = self._trace(bound, Call(tuple(forms), keywords, like.dtype, ties), rows)
         if isinstance(trace, str):
             return trace
+        if learns:  # the pass back reads them, and a loop may have refilled its data by then
+            tensors = [x if x.requires_grad else x.clone() for x in tensors]
         if learns or trace.matrices or not bound.is_contiguous:
             modules = bound.members.modules
             matrices = [modules[tying](weights[weight]) for tying, weight in trace.matrices]
@@ -128,10 +126,12 @@ class _Method:
         operands = [x.contiguous() for x in tensors] + weights
         return trace.packed(launch(trace.program, operands, Rows(rows)))
 
-    def _trace(self, bound: _Bound, call: Call) -> Trace | str:
+    def _trace(self, bound: _Bound, call: Call, rows: int) -> Trace | str:
         if (trace := bound.traces.get(call)) is None:
             trace = traced(self.function, bound.members, bound.shapes or (), call)
-            if not isinstance(trace, str) and trace.passes < 2:
-                trace = "it has nothing to fuse"
             bound.traces[call] = trace
-        return trace
+        if not isinstance(trace, str) and rows in trace.rows:
+            return trace
+        if call.ties:
+            return self._trace(bound, call._replace(ties=False), rows)
+        return trace if isinstance(trace, str) else "torch is as fast at these sizes"

@@ -22,6 +22,7 @@ from gdldsl.kernels.rowwise.addresses import (
 from gdldsl.kernels.rowwise.members import Members, settings_of
 from gdldsl.kernels.rowwise.operations import Follower
 from gdldsl.kernels.rowwise.tied import TiedArrays, blocks_of
+from gdldsl.kernels.rowwise.worth import worthwhile_rows
 
 # With more labels or cells in a row, torch has enough to do in each call.
 _MOST_VECTORS = 32
@@ -44,13 +45,13 @@ class Trace(NamedTuple):
     """`program` takes the tensor arguments, the weights, and then the `matrices`.
 
     Each of those is what a tying makes of its coordinates: their numbers among modules and weights.
-    `packed` makes the method's return value of the results.
+    `packed` makes the method's return value of the results. It pays for so many `rows`.
     """
 
     program: Program
     matrices: tuple[tuple[int, int], ...]
     packed: Callable[[Sequence[Tensor]], Any]
-    passes: int
+    rows: range
 
 
 def traced(
@@ -69,8 +70,12 @@ def traced(
         return f"it fails on examples: {failure}"
 
 
+def is_tying(module: nn.Module) -> bool:
+    return _is_named(type(module).forward, "Tying.forward")
+
+
 def _is_named(function: Any, name: str) -> bool:
-    return bool(function.__qualname__.lstrip("_") == name)
+    return bool(getattr(function, "__qualname__", "").lstrip("_") == name)
 
 
 class _Tracing:
@@ -104,8 +109,9 @@ class _Tracing:
                 raise UntraceableError(f"it returns more than tensors of {self.call.dtype}")
             self.arrays.write(self.follower.addresses(x))
         packed = getattr(returned, "_make", tuple) if isinstance(returned, tuple) else _only
-        program = self.arrays.builder.finish()
-        return Trace(program, tuple(self.matrices), packed, self.follower.passes)
+        program = self.arrays.finish()
+        rows = worthwhile_rows(program, self.follower.passes)
+        return Trace(program, tuple(self.matrices), packed, rows)
 
     def _stand_in(self, members: Members) -> nn.Module:
         """A copy of the members with example tensors. The real ones may be in use meanwhile."""
@@ -116,7 +122,7 @@ class _Tracing:
             vars(copy).update(settings_of(module))
             # Without its marks, so that it is a part of this trace.
             forward = inspect.unwrap(type(module).forward)
-            if _is_named(forward, "Tying.forward"):
+            if is_tying(module):
                 forward = functools.partial(self._tying, number, forward)
             elif _is_named(forward, "Product.forward"):
                 forward = self._product
