@@ -77,7 +77,7 @@ def _count_of_maps(values: Iterable[Value]) -> int:
         if isinstance(op := value.op, ir.Call):
             count += (op.member.count or 1) * _count_of_maps(op.callee.values())
         else:
-            count += len(value.maps) + isinstance(op, ir.Product)
+            count += len(value.maps) + isinstance(op, ir.Product | ir.Standardize)
     return count
 
 

@@ -122,6 +122,11 @@ def test_a_model_of_samples_alone_is_marked_whole_unless_it_convolves(name, is_m
     assert methods(compiled.code)[f"{compiled.blueprint.name}.forward"][1] == is_marked
 
 
+def test_an_input_is_standardized_and_embedded_in_one_method():
+    statements, is_marked = methods(compile_text(spec(f"{LAYER})")).code)["YStage.embed"]
+    assert is_marked and "standardize_x" in statements[0] and "embed_x" in statements[1]
+
+
 def test_a_method_does_not_hide_a_member_of_its_name():
     module = after(analyse_text(spec(f"{LAYER})")), passes.hoist, passes.fuse)
     layer, *_ = module.model.functions()

@@ -174,3 +174,11 @@ def test_the_page_never_replaces_the_spec(tmp_path):
     with pytest.raises(GdlError, match="would replace this input"):
         gdlc(source, "--html", source)
     assert source.read_text() == example("deep_set")
+
+
+def test_a_window_of_lookups_gets_no_picture_that_needs_numbers():
+    body = """domain g = grid(5, 5)  symmetry shift(g)  input c: category(100) on g
+    output y: scalar on g = linear(c, within=window(g, 3))"""
+    built, facts = explained(body)
+    assert "WindowLookup(" in built.compiled.code
+    assert not Gallery(built, facts.stages).pictures.get("y")

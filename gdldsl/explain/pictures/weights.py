@@ -52,7 +52,7 @@ def tied_maps(built: Built, stage: str) -> Iterator[TiedMap]:
         if member.map:
             # A filter, and a window with a kernel for each cell, hold their maps one level down.
             for name, module in built.modules[stage].get_submodule(path).named_modules(prefix=path):
-                if hasattr(module, "tying"):
+                if hasattr(module, "tying") and not hasattr(module, "classes"):  # no lookups
                     # The model's own copy of the class has only the methods that it calls.
                     source, target = Layout(*module.source), Layout(*module.target)
                     yield TiedMap(name, module, source, target, member.map)
