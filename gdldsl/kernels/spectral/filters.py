@@ -36,13 +36,20 @@ def _terms(twice: _Sparse, x: Tensor, count: int, transposed: bool) -> list[Tens
     return terms
 
 
-def _for_terms(weights: Tensor) -> Tensor:
-    """The weights of `_terms` that give the same sum as `weights` [K, ...] do with each T_k."""
-    halves = weights * 0.5
-    halves[0] = weights[0]
-    if len(weights) > 2:
-        halves[-3].sub_(halves[-1], alpha=1 + (len(weights) == 3))
-    return halves
+@cache
+@torch.inference_mode(False)
+def _mixing(
+    count: int, prior: tuple[float, ...], width: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The weights of `_terms` are offset + matrix @ the maps' weights, each as one flat row."""
+    matrix = torch.eye(count, dtype=dtype, device=device) / 2
+    matrix[0, 0] = 1
+    if count > 2:
+        matrix[-3, -1] = -1 if count == 3 else -0.5
+    if not prior:
+        return matrix.new_zeros(()), matrix
+    unit = torch.eye(width, dtype=dtype, device=device).flatten()
+    return (matrix * matrix.new_tensor(prior)).sum(1, keepdim=True) * unit, matrix / count
 
 
 @cache
@@ -92,7 +99,5 @@ def chebyshev_sum(formula: Formula[Tensor], spectral: Any, x: Tensor, twice: _Sp
     if not is_generated("the Chebyshev filter", obstacle_to(twice, x, twice.values, *matrices)):
         return formula(spectral, x, twice)
     weights = torch.stack(matrices)
-    if prior:
-        weights = weights / len(maps)
-        weights.diagonal(0, 1, 2).add_(x.new_tensor(prior)[:, None])
-    return _Filtered.apply(_for_terms(weights), x, twice)
+    mixing = _mixing(len(maps), tuple(prior), x.shape[1], x.dtype, x.device)
+    return _Filtered.apply(torch.addmm(*mixing, weights.flatten(1)).view_as(weights), x, twice)
