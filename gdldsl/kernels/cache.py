@@ -17,9 +17,9 @@ def folder() -> Path:
 
 @functools.cache
 def _generator() -> bytes:
-    """The source that turns a description into code, so that a change to it rebuilds all."""
+    """Stands for the source that turns descriptions into code, so a change to it rebuilds all."""
     here = Path(__file__).parent
-    return b"".join(path.read_bytes() for path in sorted(here.glob("cpu/*.py")))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(here.glob("*/*.py"))))).digest()
 
 
 def kept(description: object, build: Callable[[], bytes]) -> bytes:

@@ -124,7 +124,7 @@ class Code:
     def at(self, pointer: str, offset: Int, kind: str = "") -> str:
         if offset == 0:
             return pointer
-        return self.let(f"getelementptr inbounds {kind or self.real}, ptr {pointer}, i64 {offset}")
+        return self.let(f"getelementptr {kind or self.real}, ptr {pointer}, i64 {offset}")
 
     def row(self, pointer: str, row: Int, stride: Int) -> str:
         return self.at(pointer, self.integer("mul", row, stride)) if stride else pointer
@@ -153,12 +153,19 @@ class Code:
             yield value
             self.put("i64", counter, self.integer("add", value, step))
 
+    def hidden(self, counter: str) -> str:
+        """The same number, which LLVM no longer knows as a loop's counter.
+
+        It would otherwise give each address in a long body a counter of its own, slowly.
+        """
+        return self.let(f'call i64 asm "", "=r,0"(i64 {counter}) nounwind memory(none)')
+
     def chunks(self, width: int, chunk: int) -> Iterator[tuple[Int, int]]:
         """The start and the lanes of each chunk: once within a loop, and once for the rest."""
         whole = width - width % chunk
         if whole > chunk:
             with self.loop(0, whole, chunk) as start:
-                yield start, chunk
+                yield self.hidden(start), chunk
         elif whole:
             yield 0, chunk
         if whole < width:

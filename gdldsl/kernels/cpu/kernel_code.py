@@ -114,7 +114,7 @@ class _Kernel:
 
     def shares(self, code: Code, first: str, last: str, arguments: str) -> None:
         with code.loop(first, last) as part:
-            _Share(self, code, arguments, part).write()
+            _Share(self, code, arguments, code.hidden(part)).write()
 
 
 class _Share:
@@ -184,7 +184,8 @@ class _Share:
                 for result, pointer in self.sums.items():
                     _fill(code, pointer, results[result].size, 0)
             end = code.least(code.integer("add", span, _SPAN * kernel.block), last)
-            with code.loop(span, end, kernel.block) as start:
+            with code.loop(span, end, kernel.block) as counter:
+                start = code.hidden(counter)
                 stop = code.least(code.integer("add", start, kernel.block), end)
                 self._block(start, stop, started)
                 if kernel.carries:
@@ -249,25 +250,31 @@ class _Share:
                 self._product(number, start, count)
             if rowwise := [number for number in numbers if number in schedule.steps]:
                 with code.loop(0, count) as row:
-                    RowCode(code, schedule, self._memory(rowwise, start, row)).write(rowwise)
+                    memory = self._memory(rowwise, start, code.hidden(row))
+                    RowCode(code, schedule, memory).write(rowwise)
 
     def _fetch_next_block(self, product: int, stop: str, count: str) -> None:
         """Each product first asks for its share of the next block, which arrives as it runs."""
         code, kernel, program = self.code, self.kernel, self.program
         products = [n for n in self.schedule.computed if n not in self.schedule.steps]
-        streams = [(self._operand, n, program.operands[n]) for n in kernel.read]
-        streams += [(self._result, n, program.results[n]) for n in kernel.written]
-        streams = [each for each in streams if each[2].index == OWN]
-        size = sum(array.size for *_, array in streams)
+        arrays = program.operands + program.results
+        used = kernel.read + [len(program.operands) + result for result in kernel.written]
+        streams = {number: arrays[number].size for number in used if arrays[number].index == OWN}
         first, last = (
             kernel.block * (products.index(product) + i) // len(products) for i in (0, 1)
         )
-        if kernel.has_indices or first == last or size * kernel.target.itemsize > _BYTES_AHEAD:
+        is_small = sum(streams.values()) * kernel.target.itemsize <= _BYTES_AHEAD
+        if kernel.has_indices or first == last or not is_small:
             return
-        with code.if_(code.integer("icmp eq", count, kernel.block)), code.loop(first, last) as row:
-            for pointer_of, number, array in streams:
-                ahead = code.row(pointer_of(number), code.integer("add", stop, row), array.size)
-                code.prefetch(ahead, array.size)
+
+        def write(code: Code, arguments: str, first: str, last: str) -> None:
+            with code.loop(first, last) as row:
+                for number, size in streams.items():
+                    code.prefetch(code.row(kernel._array(code, arguments, number), row, size), size)
+
+        with code.if_(code.integer("icmp eq", count, kernel.block)):
+            rows = (code.integer("add", stop, row) for row in (first, last))
+            code.call(code.module.function("prefetch", "pii", write), "pii", self.arguments, *rows)
 
     def _strided(self, pointer: str, matrix: Matrix) -> Strided:
         return Strided(self.code.at(pointer, matrix.offset), matrix.down, matrix.across)

@@ -1,6 +1,5 @@
 """Calls a program's machine code on tensors, on torch's own threads."""
 
-import functools
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,6 +35,9 @@ class Pass(NamedTuple):
         return max(1, min(worth, rows, torch.get_num_threads()))
 
 
+_PASSES: dict[object, Pass] = {}
+
+
 class Kernel:
     """One pass for each index that finds results. The last also writes those that have none."""
 
@@ -46,7 +48,7 @@ class Kernel:
         last = max([OWN, *(program.results[n].index for n in written)])
         owners = {n: i if (i := program.results[n].index) > OWN else last for n in written}
         self.passes = [
-            _built(program.only({n for n in written if owners[n] == owner}), owner, itemsize)
+            _built(program, {n for n in written if owners[n] == owner}, owner, itemsize)
             for owner in sorted(set(owners.values()))
         ]
         self.has_indices = any(each.index > OWN for each in program.operands + program.results)
@@ -71,17 +73,13 @@ class Kernel:
         return results
 
 
-def _built(program: Program, owner: int, itemsize: int) -> Pass:
-    return _pass_of((program.operands, program.results, program.nodes), owner, itemsize)
-
-
-@functools.cache
-def _pass_of(fields: tuple, owner: int, itemsize: int) -> Pass:  # type: ignore[type-arg]
+def _built(program: Program, results: set[int], owner: int, itemsize: int) -> Pass:
     target = jit.host(itemsize)
-    code = jit.compiled(
-        (fields, owner, target), lambda: kernel_text(Program(*fields), owner, target)
-    )
-    return Pass(owner, code, Needs(*code.facts))
+    key = program.digest, owner, target
+    if key not in _PASSES:
+        code = jit.compiled(key, lambda: kernel_text(program.only(results), owner, target))
+        _PASSES[key] = Pass(owner, code, Needs(*code.facts))
+    return _PASSES[key]
 
 
 def kernel_of(program: Program, itemsize: int) -> Kernel:

@@ -6,10 +6,12 @@ forward pass it computes again, and nothing is kept on the rows.
 """
 
 import math
+import pickle
 from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
+from gdldsl.kernels import cache
 from gdldsl.kernels.programs.builder import Builder, Value, total_of
 from gdldsl.kernels.programs.program import WRITES, Array, Program
 
@@ -24,8 +26,14 @@ class Pullback(NamedTuple):
 def pullback(program: Program, given: tuple[bool, ...], wanted: tuple[bool, ...]) -> Pullback:
     """From gradients by the `given` results to those by the `wanted` operands that have any."""
     key = "pullback", given, wanted
+
+    def derive() -> bytes:
+        found = _Reverse(program, given, wanted).run()
+        _ = found.program.digest  # kept with it
+        return pickle.dumps(found)
+
     if key not in program.derived:
-        program.derived[key] = _Reverse(program, given, wanted).run()
+        program.derived[key] = pickle.loads(cache.kept((program.digest, key), derive))
     return program.derived[key]
 
 

@@ -19,6 +19,7 @@ alone, and is the key under which its machine code is kept.
 | `set` | x, the `current` | `Place` | replaces numbers of a result: a fold, such as a maximum |
 """
 
+import hashlib
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -103,6 +104,14 @@ class Program:
     surrogate: "Program | None" = None
     # What has been made of it: derivatives, and each back end's kernels.
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def digest(self) -> str:
+        """Stands for the content, on disk too."""
+        if "digest" not in self.derived:
+            content = repr((self.operands, self.results, self.nodes))
+            self.derived["digest"] = hashlib.sha256(content.encode()).hexdigest()
+        return self.derived["digest"]
 
     def only(self, results: set[int]) -> "Program":
         """The same arrays, with just the nodes that these `results` need."""
