@@ -31,7 +31,7 @@ from gdldsl.diagnostics import counted
 Experiment = Callable[[Probe], Iterator[Check]]
 
 # The work of preparing the probe, of one experiment, and of all experiments.
-PREPARATION, EXPERIMENT, AUDIT = 2 * SECOND, 2 * SECOND, 8 * SECOND
+PREPARATION, EXPERIMENT, AUDIT = 2 * SECOND, 1.5 * SECOND, 7 * SECOND
 CAN_FAIL = ("locality", "continuity")  # so they are the first to be paid for
 
 EXPERIMENTS: dict[str, dict[str, Experiment]] = {

@@ -19,11 +19,12 @@ class Limits(NamedTuple):
 
     evaluation: float
     training: float
+    further: float = 0  # of the thorough check's steps; half as much in training mode
     is_brief: bool = False
 
 
-WHOLE = Limits(5 * SECOND, 3 * SECOND)
-FOR_A_COPY = Limits(3 * SECOND, SECOND)
+WHOLE = Limits(5 * SECOND, 3 * SECOND, 7 * SECOND)
+FOR_A_COPY = Limits(3 * SECOND, SECOND, 3 * SECOND)
 BESIDE_A_COPY = Limits(2 * SECOND, 1.5 * SECOND, is_brief=True)
 AGREEMENT = 1.5 * SECOND  # in each mode
 
@@ -62,11 +63,13 @@ class Examination:
         self.has_run = schedule.first is not None
         self.repeats = schedule.first is not None and not schedule.first.is_random
         self.measured = schedule.measure()
-        findings += extra.in_evaluation(findings) if extra else []
+        with self.budget.limit(limits.further):
+            findings += extra.in_evaluation(findings) if extra else []
         with self.budget.limit(limits.training):
             findings += schedule.run(True, limits.is_brief)
         if extra:
-            findings += extra.in_training(findings)
+            with self.budget.limit(limits.further / 2):
+                findings += extra.in_training(findings)
             self.warnings = extra.warnings
 
     def compare_with_plain(self) -> bool:

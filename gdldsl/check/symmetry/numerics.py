@@ -10,7 +10,7 @@ from gdldsl.blueprint.moves import Translate
 from gdldsl.check import measures
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest, Outputs, describe
 from gdldsl.check.harness.weights import kept
-from gdldsl.check.samples import families, geometry
+from gdldsl.check.samples import geometry
 from gdldsl.check.samples.actions import Action, Motion
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.symmetry.report import Finding
@@ -24,14 +24,16 @@ FAR = 1e6  # in the spread of the points. Float64 then keeps 10 digits of them, 
 LOST = 1000.0  # times what the rounding of the inputs causes
 
 
-def finite_derivatives(model: ModelUnderTest, batch: Batch) -> Iterator[Finding]:
-    """By inputs and weights. With points and vectors also the second, which forces need."""
-    if not (detail := _bad_derivative(model, batch)):
+def finite_derivatives(
+    model: ModelUnderTest, batch: Batch, twice: bool = False
+) -> Iterator[Finding]:
+    """By inputs and weights. With `twice` also the second ones."""
+    if not (detail := _bad_derivative(model, batch, twice)):
         return
     ordinary, blamed = torch.arange(2), None  # two, for batch normalization
     for kind in dict.fromkeys(batch.kinds):
         samples = torch.cat([ordinary, torch.tensor([batch.kinds.index(kind)])]).unique()
-        if again := _bad_derivative(model, batch.take(batch.rows_in(samples))):
+        if again := _bad_derivative(model, batch.take(batch.rows_in(samples)), twice):
             detail, blamed = again, kind
             break
     yield Finding("finite derivatives", False, mode=model.mode, sample=blamed, detail=detail)
@@ -125,7 +127,7 @@ def _along(
         return model(batch)
 
 
-def _bad_derivative(model: ModelUnderTest, batch: Batch) -> str | None:
+def _bad_derivative(model: ModelUnderTest, batch: Batch, twice: bool) -> str | None:
     blueprint = batch.blueprint
     # Where a Laplacian's weight or degree is 0, it has a derivative from one side at most.
     weights = {spectrum.weights for spectrum in blueprint.spectra}
@@ -135,9 +137,7 @@ def _bad_derivative(model: ModelUnderTest, batch: Batch) -> str | None:
         if values.is_floating_point() and name not in weights
     }
     named = inputs | {n: w for n, w in model.module.named_parameters() if w.requires_grad}
-    orders = ["first"]
-    if families.is_geometric(blueprint) and not blueprint.has_derivatives:
-        orders.append("second")
+    orders = ["first", "second"] if twice else ["first"]
     try:
         results = list(model.differentiable(batch.with_fields(inputs)).values())
     except CallFailed:

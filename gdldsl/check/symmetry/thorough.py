@@ -13,7 +13,8 @@ from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.cases import PAST_COPIES, Case
 from gdldsl.check.harness.costs import SECOND
 from gdldsl.check.harness.model_under_test import CallFailed, describe
-from gdldsl.check.samples import draws, sizes
+from gdldsl.check.harness.plain import has_kernels, plain_twin
+from gdldsl.check.samples import draws, families, sizes
 from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.batches import Batch, concatenate
 from gdldsl.check.samples.generators import generators, random_product
@@ -94,7 +95,7 @@ class Thorough:
             if not self.budget.covers(model.price(batch, graph=True), 2):
                 self.budget.shorten("no awkward samples, whose derivatives cost too much")
                 batch = draws.draw_few(sized, 2)
-            self.warnings += numerics.finite_derivatives(model, batch)
+            self.warnings += self._finite_derivatives(batch)
             if model.module.training:  # some layers freeze their weights otherwise
                 self.warnings += numerics.right_derivatives(model, draws.draw_few(sized, 1))
         if self.bulk:
@@ -149,6 +150,21 @@ class Thorough:
         ran = (b for b in self.schedule.sizes if sizes.spelling(b, grids) in self.schedule.tested)
         wide = (b for b in ran if all(min(b.lookup.grid(name).shape) > 1 for name in grids))
         return min([sized, *wide], key=self.model.cost.of_sample)
+
+    def _finite_derivatives(self, batch: Batch) -> list[Finding]:
+        """With points and vectors also the second, which a user's own forces would need."""
+        model, blueprint = self.model, batch.blueprint
+        twice = families.is_geometric(blueprint) and not blueprint.has_derivatives
+        if not (twice and has_kernels(model.module)):
+            return list(numerics.finite_derivatives(model, batch, twice))
+        if found := list(numerics.finite_derivatives(model, batch)):
+            return found
+        # No call of this model takes them, and their kernels are by far the slowest to build.
+        model.pay_for_copies(3)
+        plain = copy.copy(model)
+        plain.module = plain_twin(model.module)
+        self.notes.append("second derivatives were taken of the plain module")
+        return list(numerics.finite_derivatives(plain, batch, twice))
 
     def _large_batch(self, sized: Blueprint) -> list[Finding]:
         self.bulk = copies = bulk.draw(self.model, sized)
