@@ -82,7 +82,9 @@ class Cost:
 
     def of_copies(self, count: int) -> Price:
         """Of the weights, or with none of new values. The model then has to set them up again."""
+        # A module of many operations has about as many Python objects to copy.
         work = max(count, 1) * self.weights * WORK_A_COPY + self.setup.work
+        work += count * self.operations * WORK_AN_OPERATION
         return Price(work, BYTES * ((1 + count) * self.weights + self.setup.held(False)))
 
     def growth(self, batch: Batch) -> float:

@@ -24,6 +24,7 @@ Resize = Callable[[Blueprint], Build]
 """Compiles a blueprint. One that differs only in its grids' sizes takes the same weights."""
 
 COSTLY = 1e9  # the work of a call on one sample, above which a copy stands in for a model
+CANVAS_SAMPLES = 8  # the canvases of a model may cost as much as so many such calls
 USUAL_WIDTH = 64
 # The most width and depth of a stage, in the copies that are tried.
 REDUCTIONS = ((16, limits.DEPTH), (8, limits.DEPTH), (8, 2), (4, 2), (4, 1))
@@ -105,7 +106,19 @@ def _call_work(model: ModelUnderTest, given: sizes.Sizes) -> float:
     with seeded(0):
         sized = affordable_sizes(model, given, COSTLY, math.inf)[0]
     cost = model.cost
-    return cost.overhead + cost.of_sample(sized) + cost.of_copies(1).work / 2
+    sample = max(cost.of_sample(sized), _strips_work(model, sized) / CANVAS_SAMPLES)
+    return cost.overhead + sample + cost.of_copies(1).work / 2
+
+
+def _strips_work(model: ModelUnderTest, sized: Blueprint) -> float:
+    """About that of one sample on each of the narrowest canvases for the shifts of open grids."""
+    work = 0.0
+    for name in grid_names(sized):
+        grid = sized.lookup.grid(name)
+        if reach.is_shifted(sized, name) and not grid.wrap:
+            strip = (4 * reach.radius(sized, name) + 8, *[6] * (grid.dimensions - 1))
+            work += grid.dimensions * model.cost.of_sample(sized.sized({name: strip}))
+    return work
 
 
 def _built(like: ModelUnderTest, resize: Resize, blueprint: Blueprint) -> ModelUnderTest:
