@@ -127,10 +127,9 @@ def main() -> None:
             batches = [random_batch(*sizes, args.device, *kind) for _ in range(count)]
             found.append(compare(title, message, batches, repeats, not args.no_compile))
         if workload == "small":
-            means = (
-                geometric_mean(times) for times in zip(*(each[1:3] for each in found), strict=True)
-            )
-            found.append(Figure(f"{title}: geometric mean", *means, "PyG"))
+            own = geometric_mean(each.seconds for each in found)
+            best = geometric_mean(each.peer_seconds for each in found)
+            found.append(Figure(f"{title}: geometric mean", own, best, "PyG"))
         summary += found
         counted = "not part" if workload == "large" else "part"
         print(f"{title}: preparing the graph, which is {counted} of the steps above")

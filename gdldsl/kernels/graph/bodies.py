@@ -1,18 +1,11 @@
 """What each row brings to a reduction, as the first part of a program."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from gdldsl.kernels.programs.activations import Activation
 from gdldsl.kernels.programs.builder import Builder, Value
 from gdldsl.kernels.programs.program import OWN, SHARED, Matrix, Place
 from gdldsl.kernels.programs.rows import SOURCE, TARGET
-
-
-class Body(Protocol):
-    """It is hashable, since programs are kept by it."""
-
-    def value(self, builder: Builder) -> Value:
-        """Declares its operands to the `builder`."""
 
 
 def loaded(builder: Builder, width: int, index: int) -> Value:
@@ -57,3 +50,7 @@ class Message(NamedTuple):
 
     def value(self, builder: Builder) -> Value:
         return self.sent_and_value(builder)[1]
+
+
+# Its `value` declares its operands to the builder. Programs are kept by it.
+Body = Copy | Message

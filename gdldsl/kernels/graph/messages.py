@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, is_bare
-from gdldsl.kernels.graph.bodies import Copy, Message
+from gdldsl.kernels.graph.bodies import Body, Copy, Message
 from gdldsl.kernels.graph.edges import largest_degree, mean_factors, obstacle_by, repeated
 from gdldsl.kernels.graph.reductions import largest, summed
 from gdldsl.kernels.graph.softmax import attended
@@ -20,7 +20,7 @@ from gdldsl.runtime.segments import Segments, segment_sum
 _AGGREGATES = ("sum", "mean", "max")
 
 
-def _reduced(by: str, body: Copy | Message, operands: list[Tensor], graph: Graph) -> Tensor:
+def _reduced(by: str, body: Body, operands: list[Tensor], graph: Graph) -> Tensor:
     if by == "max":
         return largest(body, operands, edges_of(graph))
     scale = mean_factors(graph, operands[0].dtype) if by == "mean" else None
@@ -96,8 +96,8 @@ def mlp_messages(
         terms = (edge, edge_map) if len(on_edges) == 2 else on_edges
         return formula(source, target, graph, activation, aggregate, *terms)
     # Without a term of the edges, all axes are alike.
-    ends = [x if on_edges else x.flatten(1) for x in (source, target)]
-    return _shaped(_reduced(by, *_by_last_axis(*ends, graph, activation, on_edges)), target)
+    sent, own = (x if on_edges else x.flatten(1) for x in (source, target))
+    return _shaped(_reduced(by, *_by_last_axis(sent, own, graph, activation, on_edges)), target)
 
 
 def attention_messages(

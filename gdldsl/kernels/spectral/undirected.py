@@ -1,9 +1,11 @@
 """The check that each edge weighs as much as its reverse, in linear time."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.cpu.routines import Memory, Number, Routine, routine
+from gdldsl.kernels.cpu.routines import Memory, Number, Routine, Variable, routine
 from gdldsl.kernels.dispatch import Formula
 from gdldsl.kernels.graph.edges import obstacle_by
 from gdldsl.kernels.programs.rows import SOURCE, TARGET, edges_of
@@ -23,29 +25,28 @@ def _uneven(
     sums: Memory,
     nodes: Number,
 ) -> Number:
-    """How many nodes hear more or less from another than they send to it.
+    """How often a node hears more or less from another than it sends to it.
 
     The edges come as `arranged` by target and by source. `sums` [nodes, 2] begins and ends as 0.
     """
+
+    def is_of(node: Number, owners: Memory, at: Variable) -> Number:
+        return (at.value < rows) & owners[at.value].equals(node)
+
     faults, sides = native.variable(0), [(incoming, TARGET, SOURCE), (outgoing, SOURCE, TARGET)]
     places = [native.variable(0) for _ in sides]
     for node in native.range(0, nodes):
         starts = [place.value for place in places]
         for side, ((edges, here, there), at) in enumerate(zip(sides, places, strict=True)):
-            owners, others = edges.after(length * here), edges.after(length * there)
-            with native.while_(
-                lambda at=at, owners=owners, node=node: (
-                    (at.value < rows) & owners[at.value].equals(node)
-                )
-            ):
-                sums[others[at.value] * 2 + side] += weights[edges[at.value]]
+            with native.while_(partial(is_of, node, edges.after(length * here), at)):
+                other = edges[length * there + at.value]
+                sums[other * 2 + side] += weights[edges[at.value]]
                 at.value += 1
         for (edges, _, there), start, stop in zip(sides, starts, places, strict=True):
             for row in native.range(start, stop.value):
                 pair = sums.after(edges[length * there + row] * 2)
-                faults.value += (pair[0] - pair[1]).apply("fabs") > (
-                    pair[0] + pair[1]
-                ) * _UNEVENNESS
+                heard, sent = pair[0], pair[1]
+                faults.value += (heard - sent).apply("fabs") > (heard + sent) * _UNEVENNESS
                 pair[0] = pair[1] = 0.0
     return faults.value
 
