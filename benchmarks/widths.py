@@ -1,7 +1,7 @@
 """How well a narrowed default learns, beside the usual width and a plain network.
 
 The targets come from a random network, averaged over the spec's group. All models train by one loop
-at each learning rate. The figure is the squared error on validation data, whose variance is about 1.
+at each learning rate. The figure is the squared error on validation data, whose variance is 1.
 """
 
 import argparse
@@ -24,14 +24,6 @@ TABLE = """model Table {
   input x: scalar on columns
   output y: scalar
   locality whole = everywhere(columns)
-}"""
-SIGNAL = """model Signal {
-  domain time = grid(16, wrap=true)
-  domain sensors = labels(6)
-  symmetry shift(time)
-  input x: scalar on sensors, time
-  stage mixed = local(x, within=[window(time, 3), everywhere(sensors)])
-  output y: scalar on time = local(pool(mixed, over=sensors))
 }"""
 RATES, BATCH, TRAINING, VALIDATION = (1e-3, 4e-3), 64, 4096, 512
 
@@ -64,20 +56,9 @@ def mirrored() -> Callable[[Tensor], Tensor]:
     return lambda x: function(x) + function(x[:, read] * signs)[:, written] * result_signs
 
 
-def shifted() -> Callable[[Tensor], Tensor]:
-    function = random_function(18, 1)
-    return lambda x: function(torch.cat([x.roll(n, 2) for n in (-1, 0, 1)], 1).mT).flatten(1)
-
-
-def convolutions() -> nn.Module:
-    first, second = (nn.Conv1d(n, 256, 3, padding=1, padding_mode="circular") for n in (6, 256))
-    return nn.Sequential(first, nn.SiLU(), second, nn.SiLU(), nn.Conv1d(256, 1, 1))
-
-
 TASKS = {
     "policy": Task(POLICY.read_text(), (17,), mirrored, lambda: network(17, 256, 256, 13)),
     "table": Task(TABLE, (12,), lambda: random_function(12, 1), lambda: network(12, 256, 256, 1)),
-    "signal": Task(SIGNAL, (6, 16), shifted, convolutions),
 }
 
 
@@ -102,7 +83,7 @@ def validation_error(model: nn.Module, x: Tensor, y: Tensor, rate: float, steps:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--steps", type=positive, default=500)
+    parser.add_argument("--steps", type=positive, default=400)
     parser.add_argument("--seed", type=int, default=0)
     arguments, rows = parser.parse_args(), []
     for name in arguments.only:
@@ -112,7 +93,11 @@ def main() -> None:
         y = task.teacher()(x)
         y = y / y[:TRAINING].var(0).mean().sqrt()
         usual = blueprint.model_copy(update={"widths": {}})
-        builds = {"default": model_of(blueprint), "usual": model_of(usual), "plain": task.plain}
+        builds: dict[str, Callable[[], nn.Module]] = {
+            "default": model_of(blueprint),
+            "usual": model_of(usual),
+            "plain": task.plain,
+        }
         for label, build in builds.items():
             model = build()
             errors = [

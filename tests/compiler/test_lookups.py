@@ -13,6 +13,7 @@ from gdldsl.check.samples import draws, sizes
 from gdldsl.check.symmetry.numerics import pulled_back
 from gdldsl.compiler import compile_text
 from gdldsl.lowering import scope
+from tests.editor.pages import gdlc
 from tests.support import build, spec
 
 CLASSES = 67  # a prime, so that a size which it divides has an entry for each class
@@ -123,3 +124,11 @@ def test_an_optimizer_for_dense_gradients_moves_only_the_rows_that_were_read():
     y.backward()
     optimizer.step()
     assert (weight != before).nonzero()[:, 1].tolist() == [7, 99_999]
+
+
+def test_explain_draws_its_page_for_a_tied_lookup(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.gdl").write_text(spec(CASES["labels"]))
+    code, printed = gdlc("gdlc explain m.gdl --html m.html --no-check")
+    assert code == 0, printed
+    assert "looked up in a table" in (tmp_path / "m.html").read_text()
