@@ -1,6 +1,7 @@
 """Checks every example on a device, and trains it there in float32 and bfloat16.
 
-No step but the first may wait for the device. `--device simulated` needs no accelerator.
+No step but the first may wait for the device. `--device simulated` needs no accelerator. On CUDA it
+also lists the verdict on each kernel, for batches of the sizes that `--samples` gives.
 """
 
 import argparse
@@ -28,6 +29,9 @@ from gdldsl.check.samples.sizes import sized_blueprints
 from gdldsl.compiler import compile_file, model_of
 from gdldsl.data.fields import output_fields
 from gdldsl.diagnostics import GdlError, Span
+from gdldsl.kernels import paths
+from gdldsl.kernels.gate import launches, trial
+from gdldsl.kernels.geometry import tables
 from gdldsl.training.devices import WITHOUT_FLOAT64
 from gdldsl.training.loop import Trainer
 from gdldsl.training.runs.experiment import Job, program_of, train_run
@@ -49,6 +53,12 @@ WAITING = {
     "_attend_by_tiles": "attention",
     "_conjugate_gradients": "solve",
 }
+# A trial waits once for each class of sizes, and a radial table reads its own error.
+WAITING_KERNELS = [
+    (trial.Contest, "judged", "trials"),
+    (launches, "_fault", "trials"),
+    (tables, "_fitted", "table"),
+]
 
 
 class Failed(Exception):
@@ -131,12 +141,19 @@ def guarded_steps(compiled, device):
         with waiting(device, "default"):
             return function(*arguments, **options)
 
+    def excusing(kind, function):
+        return lambda *arguments: excused(kind, function, *arguments)
+
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(Trainer, "descend", descend))
         patches.enter_context(mock.patch.object(Session, "_draw"))  # slower than these runs
         for name in WAITING.keys() & vars(module).keys():
             stand_in = functools.partial(excused, WAITING[name], getattr(module, name))
             patches.enter_context(mock.patch.object(module, name, stand_in))
+        for owner, name, kind in WAITING_KERNELS if device.type == "cuda" else ():
+            patches.enter_context(
+                mock.patch.object(owner, name, excusing(kind, getattr(owner, name)))
+            )
         if device.type in WITHOUT_FLOAT64 and "_in_float64" in vars(module):  # it asks for "mps"
             patches.enter_context(mock.patch.object(module, "_in_float64", lambda same: same))
         yield met
@@ -156,6 +173,21 @@ def trained(compiled, device, precision, epochs, waits):
     if not (share := float(last["loss"]) / float(first["loss"])) < 1:
         raise Failed(f"the loss went from {first['loss']} to {last['loss']}")
     return f"{share:.3f}"
+
+
+def verdicts(path, device, samples):
+    """A row for each kernel that a training step in float32 meets: its path, and why."""
+    compiled = compile_file(path)
+    torch.manual_seed(0)
+    batch = draws.draw_batch(sized_blueprints(compiled.blueprint, {})[0], draws.ORDINARY, samples)
+    module = compiled.model_class()().to(device)
+    model = ModelUnderTest(compiled.blueprint, module, device, torch.float32)
+    model.budget = mock.Mock()  # that of a check, which a large batch would use up
+    for _ in range(2):  # second derivatives are tried once a step has used them
+        with paths.recorded() as taken:
+            outputs = model.differentiable(batch).values()
+            sum(measures.zeroed(values).sin().sum() for values in outputs).backward()
+    return [[path.stem, str(samples), *each] for each in dict.fromkeys(taken)]
 
 
 def row(path, device, parts, epochs):
@@ -183,6 +215,7 @@ def main(arguments=None):
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, mps, cpu or simulated")
     parser.add_argument("--only", nargs="+", choices=titles, default=list(titles))
     parser.add_argument("--epochs", type=positive, default=8)
+    parser.add_argument("--samples", nargs="*", type=positive, help="on CUDA, 8 and 512")
     parser.add_argument("--no-float64", action="store_true", help="simulate its lack, as on MPS")
     args = parser.parse_args(arguments)
     if args.device == "simulated":
@@ -197,6 +230,11 @@ def main(arguments=None):
     rows = [row(path, device, args.only, max(args.epochs, 2)) for path in args.specs]
     print(f"{device}: {machine(device)}")
     print_table(["Spec", *map(titles.get, args.only), "May wait in"], rows)
+    if args.samples is None:
+        args.samples = [8, 512] if device.type == "cuda" else []
+    if args.samples:
+        found = [x for path in args.specs for n in args.samples for x in verdicts(path, device, n)]
+        print_table(["Spec", "Samples", "Work", "Path", "Why"], found)
     return int(any("FAILED" in cells for cells in rows))
 
 

@@ -100,6 +100,15 @@ def parallel_for_address() -> int:
     return cast(int, ctypes.cast(ctypes.CDLL(str(path)).torch_parallel_for, ctypes.c_void_p).value)
 
 
+def backward_pass_id() -> int:
+    """Of the pass that this thread is working on, or else -1."""
+    return torch._C._current_graph_task_id()
+
+
+def has_gradient_hooks(x: Tensor) -> bool:
+    return bool(x._backward_hooks)
+
+
 def in_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 

@@ -11,6 +11,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from gdldsl.kernels.gate import calls
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The `version` that `tuned` passes. Both rise when a formula, or a class that it takes, changes its
@@ -94,6 +96,8 @@ def with_kernel(formula: Function) -> Function:
 
     @functools.wraps(formula)
     def call(*arguments: Any, **options: Any) -> Any:
+        if calls.is_needed():
+            return calls.gated(kernel, formula, *arguments, **options)
         return kernel(formula, *arguments, **options)
 
     return cast(Function, call)

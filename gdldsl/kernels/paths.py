@@ -26,6 +26,16 @@ def recorded() -> Iterator[list[Path]]:
         _records.pop()
 
 
+@contextmanager
+def apart() -> Iterator[list[Path]]:
+    """As `recorded`, and the paths enter no other record."""
+    outer, _records[:] = _records[:], [[]]
+    try:
+        yield _records[0]
+    finally:
+        _records[:] = outer
+
+
 def note(work: str, by: Literal["generated", "torch", "plain"], reason: str = "") -> None:
     for record in _records:
         record.append(Path(work, by, reason))

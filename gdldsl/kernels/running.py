@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import is_eager
+from gdldsl.kernels.gate import calls
+from gdldsl.kernels.gate.launches import guarded
 from gdldsl.kernels.paths import note
 from gdldsl.kernels.programs.derivatives import pullback
 from gdldsl.kernels.programs.program import Program
@@ -16,7 +18,7 @@ from gdldsl.kernels.programs.reference import evaluate
 from gdldsl.kernels.programs.rows import Rows
 from gdldsl.torch_internals import in_forward_mode, wanted_gradients
 
-_BACK_ENDS = {"cpu": "gdldsl.kernels.cpu.launch"}
+_BACK_ENDS = {"cpu": "gdldsl.kernels.cpu.launch", "cuda": "gdldsl.kernels.cuda.launch"}
 
 
 class BackEnd(Protocol):
@@ -47,13 +49,16 @@ def obstacle(*operands: Tensor) -> str:
     found = _back_end(device := first.device.type)
     if isinstance(found, str):
         return found
-    return "autocast is on" if torch.is_autocast_enabled(device) else ""
+    if torch.is_autocast_enabled(device):
+        return "autocast is on"
+    return calls.objection(first.device) if device in calls.DEVICES else ""
 
 
 def is_generated(work: str, reason: str) -> bool:
     """Whether there is no `reason` against a generated kernel for `work`. It notes the path."""
     if not torch.compiler.is_compiling():
-        note(work, "plain" if reason else "generated", reason)
+        verdict = calls.current()
+        note(work, "plain" if reason else "generated", reason or (verdict.merit if verdict else ""))
     return not reason
 
 
@@ -71,8 +76,10 @@ def _launched(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[
 
 def launch(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
     """`run` without derivatives or checks, for contiguous operands that are known to fit."""
-    back_end = _back_end(operands[0].device.type)
+    back_end = _back_end(device := operands[0].device.type)
     assert not isinstance(back_end, str), back_end
+    if device in calls.DEVICES:
+        return guarded(back_end.launch, program, operands, rows)
     return back_end.launch(program, operands, rows)
 
 
@@ -80,13 +87,22 @@ class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, program: Program, rows: Rows, *operands: Tensor) -> tuple[Tensor, ...]:
         results = _launched(program, operands, rows)
-        ctx.program, ctx.rows = program, rows
+        ctx.program, ctx.rows, ctx.verdict = program, rows, calls.current()
         ctx.save_for_backward(*operands, *(results if program.surrogate else ()))
         ctx.set_materialize_grads(False)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        if ctx.verdict is None:
+            return _Run.gradients(ctx, seeds)
+        if torch.is_grad_enabled():
+            ctx.verdict.wanted_order = 2
+        with calls.under(ctx.verdict):
+            return _Run.gradients(ctx, seeds)
+
+    @staticmethod
+    def gradients(ctx: Any, seeds: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
         saved, wanted = ctx.saved_tensors, wanted_gradients(ctx)
         given = [seed for seed in seeds if seed is not None]
         program, of = pullback(

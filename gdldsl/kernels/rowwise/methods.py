@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gdldsl.kernels.gate import calls
 from gdldsl.kernels.programs.rows import Rows
 from gdldsl.kernels.rowwise.members import KEPT, Members
 from gdldsl.kernels.rowwise.tracing import Call, Trace, is_tying, traced
@@ -23,8 +24,11 @@ def fused(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def call(self: nn.Module, *arguments: Any, **options: Any) -> Any:
-        returned = None if is_traced() else kernel.returned(self, arguments, options)
-        return method(self, *arguments, **options) if returned is None else returned
+        if is_traced():
+            return method(self, *arguments, **options)
+        if calls.is_needed():
+            return calls.gated(kernel.compute, method, self, *arguments, **options)
+        return kernel.compute(method, self, *arguments, **options)
 
     # Dynamo limits the compilations of one code object, which all methods would share.
     call.__code__ = call.__code__.replace(co_name=method.__name__)
@@ -70,11 +74,12 @@ class _Method:
         self.function, self.name = function, f"`{function.__qualname__}`"
         self.known: dict[Hashable, Traces] = {}
 
-    def returned(self, module: nn.Module, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-        """What the method returns, or None if it is to run as it is written."""
+    def compute(
+        self, formula: Callable[..., Any], module: nn.Module, /, *arguments: Any, **options: Any
+    ) -> Any:
         found = self._computed(module, (*arguments, *options.values()), tuple(options))
         reason = found if isinstance(found, str) else ""
-        return found if is_generated(self.name, reason) else None
+        return found if is_generated(self.name, reason) else formula(module, *arguments, **options)
 
     def _bound(self, module: nn.Module) -> tuple[_Bound, list[Any]]:
         attributes = vars(module)
