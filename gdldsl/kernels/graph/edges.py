@@ -69,7 +69,10 @@ def _degrees(graph: Graph) -> Tensor:
     return kept(graph, "degrees", lambda: _segment_sizes(graph.target))
 
 
-def largest_degree(graph: Graph) -> int:
+def degree_bound(graph: Graph) -> int:
+    """No node has more incoming edges. To read the least such number would wait for a device."""
+    if not graph.target.index.is_cpu:
+        return len(graph.target.index)
     return kept(graph, "largest", lambda: int(_degrees(graph).max()) if graph.target.total else 0)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, is_bare
 from gdldsl.kernels.graph.bodies import Body, Copy, Message
-from gdldsl.kernels.graph.edges import largest_degree, mean_factors, obstacle_by, repeated
+from gdldsl.kernels.graph.edges import degree_bound, mean_factors, obstacle_by, repeated
 from gdldsl.kernels.graph.reductions import largest, summed
 from gdldsl.kernels.graph.softmax import attended
 from gdldsl.kernels.programs.activations import activation_of
@@ -117,5 +117,5 @@ def attention_messages(
         terms = (edge, edge_map) if len(on_edges) == 2 else on_edges
         return formula(source, target, graph, activation, score, heads, *terms)
     message, operands, copies = _by_last_axis(source, target, graph, activation, on_edges)
-    result = attended(message, heads, [*operands, score], edges_of(copies), largest_degree(graph))
+    result = attended(message, heads, [*operands, score], edges_of(copies), degree_bound(graph))
     return _shaped(result, target)
