@@ -178,9 +178,11 @@ def _gradients(model: ModelUnderTest, batch: Batch) -> Results:
     inputs = {name: batch.fields[name].clone().requires_grad_() for name in reals}
     named = inputs | {n: w for n, w in model.module.named_parameters() if w.requires_grad}
     outputs = model.differentiable(batch.with_fields(inputs)).values()
+    with seeded(0):
+        # By shape: `randn_like` follows the strides, which a kernel's results need not share.
+        factors = [torch.randn(values.shape, dtype=values.dtype) for values in outputs]
     try:
-        with seeded(0):
-            found = pulled_back(outputs, list(named.values()))
+        found = pulled_back(outputs, list(named.values()), factors)
     except RuntimeError as failure:
         raise CallFailed(f"the derivative raised {describe(failure)}") from failure
     return {

@@ -1,6 +1,7 @@
 """The path with kernels against the plain module, with faults planted in a kernel."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -11,11 +12,13 @@ from gdldsl.check.harness.budget import Budget
 from gdldsl.check.harness.measuring import measure
 from gdldsl.check.harness.preparation import prepare
 from gdldsl.check.isolation import seeded
+from gdldsl.check.samples import draws
+from gdldsl.check.symmetry.agreement import _gradients
 from gdldsl.check.symmetry.examination import WHOLE, Examination
 from gdldsl.compiler import compile_text
 from gdldsl.torch_internals import has_hooks
 from gdldsl.verify import check_model
-from tests.check.symmetry.support import failed
+from tests.check.symmetry.support import Formula, failed, spec
 
 GRAPH = """model Graph {
   domain nodes = set() domain links = edges(nodes) input x: scalar[2] on nodes
@@ -93,6 +96,14 @@ def test_a_generated_model_within_a_users_is_compared_with_its_hooks(factor, mon
             return self.inner(x, links, nodes_batch=nodes_batch).tanh()
 
     assert bool(compared(blueprint, Around)) == (factor != 1)
+
+
+def test_the_strides_of_a_result_do_not_change_its_gradients():
+    blueprint = spec("input x: scalar[3] output y: scalar[3]")
+    batch = draws.draw_batch(blueprint, draws.ORDINARY, 4)
+    formulas = (lambda x, **_: x.sin(), lambda x, **_: x.T.contiguous().sin().T)
+    first, second = (_gradients(prepare(blueprint, partial(Formula, f)), batch) for f in formulas)
+    torch.testing.assert_close(first, second)
 
 
 def test_the_report_fails_and_names_its_path(monkeypatch):
