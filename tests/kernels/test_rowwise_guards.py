@@ -154,7 +154,7 @@ def test_dtypes_may_change(models):
     for dtype, given in [(torch.float32, torch.float64), *[(torch.float64,) * 2] * 2]:
         torch.testing.assert_close(*(each.to(dtype)(X.to(given)) for each in models))
     assert ran_fused(models[0], X.double())
-    with pytest.raises(ValueError, match="x: expected torch.float64, as the model has"):
+    with pytest.raises(ValueError, match=r"x: expected torch\.float64, as the model has"):
         models[0](X)
 
 

@@ -30,7 +30,8 @@ def multiply(
 
 def _groups(tied: Tied, most: int) -> dict[int, list[int]]:
     """Groups by their size: a block, then where each of its places reads and writes, and sign."""
-    places, groups = defaultdict(list), defaultdict(list)
+    places = defaultdict(list)
+    groups: dict[int, list[int]] = defaultdict(list)
     for read, written, block, sign in tied.terms:
         places[block].append((read * tied.height, written * tied.width, sign))
     for block, each in sorted(places.items()):

@@ -55,7 +55,8 @@ def steps_of(arrays: Addresses, strided: int) -> tuple[Addresses, NDArray[np.boo
     """
     steps = arrays[:, 1:] - arrays[:, :-1]
     is_strided = (arrays[:, 1:] & ~ROW_BITS) < strided * SOURCE
-    return steps, ((steps >= 0) & (steps <= np.where(is_strided, SOURCE // 2, 1))).all(0)
+    fits = (steps >= 0) & (steps <= np.where(is_strided, SOURCE // 2, 1))
+    return steps, np.logical_and.reduce(fits)
 
 
 def runs(steps: Addresses, is_linked: NDArray[np.bool_]) -> list[Run]:
@@ -90,9 +91,10 @@ def scattered(addresses: Addresses) -> list[tuple[int, int, int, int]]:
 
 def best_order(arrays: Sequence[Addresses], strided: int) -> tuple[int, Addresses, list[Run]]:
     """The axis that gives the fewest runs if it comes last, the arrays so laid out, their runs."""
-    stacked, choices = np.stack(arrays), []
+    stacked = np.stack(arrays)
+    choices = []
     for axis in reversed(range(1, stacked.ndim)):
-        if stacked.shape[axis] > 1 or not choices:
+        if stacked.shape[axis] > 1 or axis == stacked.ndim - 1:
             flat = np.moveaxis(stacked, axis, -1).reshape(len(arrays), -1)
             steps, is_linked = steps_of(flat, strided)
             turns = is_linked[1:] & is_linked[:-1] & (steps[:, 1:] != steps[:, :-1]).any(0)

@@ -39,7 +39,7 @@ class Members:
         self._children = [dict(each) for each in self._parents]
         self._attributes = list(map(vars, self.modules))
         self._counts = list(map(len, self._attributes))
-        self._types = list(map(type, self.modules))
+        self._types: list[Any] = list(map(type, self.modules))
         self._forwards = [(kind, kind.forward) for kind in dict.fromkeys(self._types)]
         self.alteration = next(self._alterations(home), "")
 
@@ -116,7 +116,7 @@ class Members:
         if isinstance(x, list | tuple):
             return tuple([each if type(each) is int else self._frozen(each) for each in x])
         if type(x).__module__ == self._home:
-            return type(x), self._frozen(vars(x))
+            return type(x).__name__, self._frozen(vars(x))
         # What else a user has left with a module, its code does not read.
         return x if isinstance(x, int | float | str) else None
 

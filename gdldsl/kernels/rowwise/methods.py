@@ -22,7 +22,6 @@ def fused(method: Callable[..., Any]) -> Callable[..., Any]:
     """`method`, as one generated kernel wherever it can be."""
     kernel = _Method(method)
 
-    @functools.wraps(method)
     def call(self: nn.Module, *arguments: Any, **options: Any) -> Any:
         if is_traced():
             return method(self, *arguments, **options)
@@ -32,7 +31,7 @@ def fused(method: Callable[..., Any]) -> Callable[..., Any]:
 
     # Dynamo limits the compilations of one code object, which all methods would share.
     call.__code__ = call.__code__.replace(co_name=method.__name__)
-    return call
+    return functools.wraps(method)(call)
 
 
 class _Kept(dict["_Method", "_Bound"]):
@@ -101,12 +100,13 @@ class _Method:
         if reason := obstacle(*tensors) if tensors else "it is given no tensor":
             return reason
         like = tensors[0]
-        rows, forms = len(like) if like.dim() else 0, []
+        rows = like.shape[0] if like.dim() else 0
+        forms: list[object] = []
         for x in values:
             if isinstance(x, Tensor) and (shape := x.shape)[:1] == (rows,):
                 forms.append(shape[1:])
             elif x is None or (type(x) is int and x == rows):
-                forms.append(x and int)
+                forms.append(None if x is None else int)
             else:
                 return "its arguments differ in their rows"
         if not rows:

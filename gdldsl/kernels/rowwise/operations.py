@@ -59,7 +59,7 @@ class Follower(Watcher):
     """A tensor that comes from no operand has no addresses. Its values are constants."""
 
     def __init__(self, arrays: Arrays, dtype: torch.dtype) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.arrays, self.dtype = arrays, dtype
         self.followed: dict[int, tuple[Tensor, Addresses]] = {}
         self.passes = 0  # of torch over the rows, which a kernel saves

@@ -158,8 +158,8 @@ class _Tracing:
         for row in range(len(left[0])):
             a, b = ([addresses(x)[row].reshape(x.shape[1], -1) for x in xs] for xs in (left, right))
             bits = rows_read(np.concatenate(a + b).ravel())
-            factors = ([[arrays.gathered(c & ~ROW_BITS) for c in x] for x in xs] for xs in (a, b))
-            results = forms.product(layer, *factors, weight)
+            u, v = ([[arrays.gathered(c & ~ROW_BITS) for c in x] for x in xs] for xs in (a, b))
+            results = forms.product(layer, u, v, weight)
             rows.append([np.stack([arrays.addresses(c) for c in y]) + bits for y in results])
         stacked = map(np.stack, zip(*rows, strict=True))
         return tuple(self._with_addresses(y.reshape(*y.shape[:2], *rest)) for y in stacked)
