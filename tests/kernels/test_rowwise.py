@@ -147,11 +147,16 @@ def test_what_no_kernel_should_do_runs_as_it_is_written(body, reason):
     assert reason in why
 
 
-def test_large_weights_need_many_rows():
-    plain, model = marked(lambda self, x: (x @ self.weight).tanh())
-    plain.weight = model.weight = nn.Parameter(randn(256, 256), requires_grad=False)
+@pytest.mark.parametrize(
+    ("width", "after", "rows"),
+    [(256, torch.tanh, 64), (6, lambda y: y, 1024)],
+    ids=["wide", "lone"],
+)
+def test_a_product_may_need_many_rows(width, after, rows):
+    plain, model = marked(lambda self, x: after(x @ self.weight))
+    plain.weight = model.weight = nn.Parameter(randn(width, width), requires_grad=False)
     with paths.recorded() as taken:
-        for x in (randn(1, 256), randn(64, 256)):
+        for x in (randn(1, width), randn(rows, width)):
             torch.testing.assert_close(model(x), plain(x))
     assert [path.by for path in taken] == ["plain", "generated"]
 

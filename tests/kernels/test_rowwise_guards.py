@@ -145,7 +145,7 @@ def test_a_change_takes_effect(models, alter, stays_fused, request):
 
 def test_the_kernel_returns_when_a_hook_goes(models):
     with layer(models[0]).register_forward_hook(lambda *_: None):
-        assert not ran_fused(models[0])
+        assert [ran_fused(models[0]) for _ in range(2)] == [False, False]
     assert ran_fused(models[0])
 
 
