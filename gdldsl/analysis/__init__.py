@@ -1,7 +1,7 @@
 """A syntax tree to a checked blueprint."""
 
 from gdldsl.analysis.analyser import Analysed, analyse
-from gdldsl.analysis.settings import rebind
+from gdldsl.analysis.sources import rebind
 from gdldsl.analysis.unread import unread_operands
 
 __all__ = ["Analysed", "analyse", "rebind", "unread_operands"]

@@ -19,6 +19,7 @@ from gdldsl.analysis.liveness import needed_sites
 from gdldsl.analysis.localities import Localities
 from gdldsl.analysis.projection import OutputProjection
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
+from gdldsl.analysis.sources import data_sources
 from gdldsl.analysis.stages import Mention, StageBuilder, Target
 from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.field_types import Category
@@ -70,15 +71,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     with scope.recovering():
         _check_whole(model, list(builder.stages.values()))
 
-    # A domain that failed may have been meant as edges, and its source is then no further error.
-    domains = [d.name.text for d in scope.written("domain")]
-    edges = [
-        name
-        for name in domains
-        if name not in binder.domains or builder.context.domains.edges(name)
-    ]
-    bindable = [*(d.name.text for d in scope.written("input", "output")), *edges]
-    data = settings.data_sources(model.data, bindable, constants)
+    data = data_sources(model.data, binder, fields)
     train = settings.train_options(model.train, values, constants)
     scope.stop_on_errors()
 

@@ -12,7 +12,7 @@ from gdldsl.blueprint.model import AnyOperation
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.networks import Readout
 from gdldsl.blueprint.scales import Anchor
-from gdldsl.blueprint.settings import Virial
+from gdldsl.blueprint.sources import AnySourceCall
 from gdldsl.blueprint.sums import Combination
 
 IMPLIED = (Anchor, Combination, Readout)  # operations that a spec does not write as calls
@@ -20,7 +20,7 @@ Marker = TypeVar("Marker")
 
 
 def _members(union: object) -> dict[str, type[Construct]]:
-    classes = get_args(get_args(union)[0])
+    classes = get_args(get_args(union)[0]) or get_args(union)[:1]
     return {c.model_fields["call"].default: c for c in classes if c not in IMPLIED}
 
 
@@ -30,7 +30,7 @@ CALLS: dict[str, dict[str, type[Construct]]] = {
     "move": _members(Move),
     "locality": _members(Locality),
     "operation": _members(AnyOperation),
-    "source": {"virial": Virial},
+    "source": _members(AnySourceCall),
 }
 
 

@@ -16,7 +16,8 @@ from gdldsl.blueprint.networks import External, Linear, Local, Readout, Width, W
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
 from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
-from gdldsl.blueprint.settings import DataSource, TrainOptions
+from gdldsl.blueprint.settings import TrainOptions
+from gdldsl.blueprint.sources import DataSource
 from gdldsl.blueprint.sums import Combination
 
 FORMAT_VERSION = 2

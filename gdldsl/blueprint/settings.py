@@ -1,24 +1,13 @@
-"""A spec's `data` and `train` blocks."""
+"""A spec's `train` block."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Construct, Label, Name, Node
+from gdldsl.blueprint.base import Name, Node
 
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
-
-
-class Virial(Construct):
-    """For a stress: minus the property `key` of each XYZ frame, over its volume."""
-
-    call: Literal["virial"] = "virial"
-    key: str
-
-
-DataSource = Label | tuple[Label, ...] | Virial
-"""A name, a column number, several of these in the field's row-major order, or a call."""
 
 
 class TrainOptions(Node):

@@ -38,6 +38,7 @@ class Dataset:
     by role and then by output. `notes` tell the user how the file was understood. `widened` names
     the fields that reach the model in float64, `is_precise` targets aside. `weights` has, for the
     outputs whose samples do not weigh the same in the loss, each sample's factor: [samples].
+    `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
     """
 
     path: str
@@ -51,6 +52,7 @@ class Dataset:
     widened: frozenset[str] = frozenset()
     record: Record = field(default_factory=Record)
     weights: Mapping[str, Array] = field(default_factory=dict)
+    ids: Mapping[str | None, Array] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> list[Field]:

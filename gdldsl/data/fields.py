@@ -11,7 +11,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Input, Output
-from gdldsl.blueprint.settings import Virial
+from gdldsl.blueprint.sources import SourceCall
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 NO_CLASS = -1  # the position of a missing category
@@ -94,8 +94,8 @@ def output_fields(blueprint: Blueprint) -> list[Field]:
 def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
     """The names or column numbers that hold the field or edges `name`."""
     source = blueprint.data.get(name, name)
-    if isinstance(source, Virial):
-        return (source.key,)
+    if isinstance(source, SourceCall):
+        return source.names
     return source if isinstance(source, tuple) else (source,)
 
 

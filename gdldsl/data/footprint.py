@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from gdldsl.blueprint.model import Blueprint
@@ -12,6 +13,7 @@ from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import EDGE_WORDS, NODE_WORDS, is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
 from gdldsl.data.formats.meshes.reader import is_mesh
+from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.role_columns import ROLE_OF, SPLIT_WORDS
 from gdldsl.data.shards import shard_files
 from gdldsl.files import Writer, writing
@@ -41,6 +43,8 @@ def writer_beside(
 
 def _test_of_names(path: Path, folder: Path, blueprint: Blueprint) -> Test | None:
     """Whether a file in `folder` is read with `path`, for training if not for predicting."""
+    if sourced := sourced_format(blueprint):
+        return partial(sourced.reads, blueprint) if path.is_dir() else None
     files = files_in(path)
     if path.is_dir() and any(map(is_tu, files)):
         return lambda file: file.suffix == ".txt"

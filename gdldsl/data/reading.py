@@ -1,6 +1,6 @@
 """Choosing the reader for a path, and the checks that hold for every format."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from gdldsl.data.formats.graphs.node_folder import is_node_folder, read_node_fol
 from gdldsl.data.formats.graphs.tu import is_tu, read_tu
 from gdldsl.data.formats.meshes.reader import is_mesh, read_meshes
 from gdldsl.data.formats.npz.reader import read_npz
+from gdldsl.data.formats.sourced import Reader, sourced_format
 from gdldsl.data.formats.tables.accounts import missing_targets
 from gdldsl.data.formats.tables.table import read_table
 from gdldsl.data.formats.unknown import check_readable, unknown_folder
@@ -30,8 +31,6 @@ from gdldsl.diagnostics import Code, Refusal, Span, error
 
 if TYPE_CHECKING:
     from ase import Atoms
-
-Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
 
 
 def read_dataset(
@@ -55,7 +54,7 @@ def read_dataset(
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
     recorder = Recorder(record, bound, targets)
     try:
-        is_npz = path.suffix.lower() == ".npz" and not path.is_dir()
+        is_npz = path.suffix.lower() == ".npz" and not (path.is_dir() or sourced_format(blueprint))
         reader = None if is_npz or atoms else _text_reader(path, blueprint)
         are_frames = not (is_npz or reader)
         fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=are_frames)
@@ -89,6 +88,8 @@ def read_dataset(
 
 def _text_reader(path: Path, blueprint: Blueprint) -> Reader | None:
     """None for XYZ. Raises Refusal where no format fits."""
+    if sourced := sourced_format(blueprint):
+        return sourced.read
     files = files_in(path)
     if path.is_dir() and any(map(is_tu, files)):
         return read_tu

@@ -21,6 +21,7 @@ from gdldsl.data.formats.graphs.node_folder import is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
 from gdldsl.data.formats.meshes.reader import is_mesh
 from gdldsl.data.formats.npz.archive import array_names
+from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.accounts import left_out, missing_targets, target_counts
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
@@ -124,7 +125,7 @@ def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     files = [file for file in path.glob("*") if file.is_file() and file.name[0] != "."]
     shards = [file for file in files if file.suffix.lower() == ".npz"]
     is_other = any(is_tu(file) or is_mesh(file) or is_graph6(file) for file in files)
-    if not shards or is_other:
+    if not shards or is_other or sourced_format(blueprint):
         return []
     # A file such as `node_names.txt` does not make a node table of a folder of shards.
     held, needed = array_names(shards[0]), [*(f.name for f in blueprint.inputs), *blueprint.edges]

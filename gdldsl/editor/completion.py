@@ -120,7 +120,7 @@ def _setting(outline: Outline, place: Place, at_name: bool) -> Iterator[Suggesti
             entry = Entry(f"{name}_weight = 1", f"The factor of `{name}` in the loss.")
             yield Suggestion(f"{name}_weight", "parameter", entry)
     else:
-        yield from _references(outline, ["declared field", "edges"])
+        yield from _references(outline, ["declared field", "set", "edges"])
 
 
 def _references(outline: Outline, kinds: Iterable[str]) -> Iterator[Suggestion]:

@@ -88,8 +88,8 @@ def shown(marked):
         ('stage s = local(x, message="|', {'"mlp"', '"linear"', '"attention"'}),
         ("stage s = pool(x, over=[atoms, |", {"atoms", "bonds", "sides"}),
         ("stage s = nonsense(|", set()),
-        ("data { x = 3 |", {"x", "y", "bonds"}),
-        ("data { y = |", {"width", "range", "virial"}),
+        ("data { x = 3 |", {"x", "y", "atoms", "bonds"}),
+        ("data { y = |", {"width", "range", *CALLS["source"]}),
         ("train { optimizer = |", {'"adam"', '"soap"'}),
     ],
 )

@@ -6,7 +6,7 @@ from gdldsl.blueprint.derivatives import Gradient
 from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.blueprint.field_types import Point, Scalar
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.settings import DataSource
+from gdldsl.blueprint.sources import DataSource
 from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.formats.atoms.xyz import check_atomic
 from gdldsl.diagnostics import Code, Refusal, listing

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gdldsl.blueprint.derivatives import Stress
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.settings import Virial
+from gdldsl.blueprint.sources import Virial
 from gdldsl.blueprint.sums import Combination
 from gdldsl.data.fields import Field, sources
 from gdldsl.diagnostics import Code, Refusal

@@ -1,0 +1,29 @@
+"""The formats that a spec chooses itself, by a call in its `data` block."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.sources import SourceCall
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field
+from gdldsl.data.record import Recorder
+
+Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
+
+
+class SourcedFormat(NamedTuple):
+    """`reads` tells whether a file in the data folder is, or would be, a part of the data."""
+
+    read: Reader
+    reads: Callable[[Blueprint, Path], bool]
+
+
+FORMATS: dict[type[SourceCall], SourcedFormat] = {}
+
+
+def sourced_format(blueprint: Blueprint) -> SourcedFormat | None:
+    """None where the files have to tell their format."""
+    calls = (source for source in blueprint.data.values() if isinstance(source, SourceCall))
+    return next((FORMATS[type(call)] for call in calls if call.chooses_reader), None)
