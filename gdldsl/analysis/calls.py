@@ -46,7 +46,7 @@ class Binder:
         """The domain, type, move, locality or operation that `expression` calls."""
         construct = self._construct(expression, kind)
         assert isinstance(expression, tree.Call)
-        arguments = self._arguments(expression, construct)
+        arguments = self.arguments(expression, construct)
         values, items = {}, list[tuple[object, Span]]()
         for name, given in arguments.items():
             with self.scope.recovering():
@@ -73,7 +73,7 @@ class Binder:
         remedy = suggest(name, choices)
         raise error(Code.UNKNOWN_CALL, f"there is no {kind} `{name}`", span, remedy)
 
-    def _arguments(
+    def arguments(
         self, call: tree.Call, construct: type[Construct]
     ) -> dict[str, list[tree.Expression]]:
         """The expressions given for each parameter."""

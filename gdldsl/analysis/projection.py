@@ -2,25 +2,32 @@
 
 from collections import Counter
 
-from gdldsl.analysis.stages import StageBuilder, Target
+from gdldsl.analysis.factors import Factors
+from gdldsl.analysis.stages import StageBuilder, Target, calls
+from gdldsl.blueprint.arithmetic import Arithmetic, Function, Logits
 from gdldsl.blueprint.derivatives import Derivative
-from gdldsl.blueprint.field_types import Category, Tensor
-from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout
-from gdldsl.blueprint.parts import Part, Site, as_linear
+from gdldsl.blueprint.field_types import Category, Scalar, Tensor
+from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout, missing_part
+from gdldsl.blueprint.origins import follows
+from gdldsl.blueprint.parts import Part, Site, Typed, as_linear
 from gdldsl.blueprint.scales import Anchor, Pool, Transport
 from gdldsl.blueprint.sums import Combination, Term
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
 from gdldsl.syntax import tree
 
 
 class OutputProjection:
     def __init__(self, builder: StageBuilder, inputs: dict[str, Part]) -> None:
         self.builder, self.inputs = builder, inputs
-        self.context = builder.context
+        self.context, self.factors = builder.context, Factors(builder, self.project)
 
     def project(self, expression: tree.Expression, target: Target) -> str:
         """A field that has `target`, whose last trainable operation gives its type."""
         builder = self.builder
+        if self._is_binary(target.typed) and self._is_arithmetic(expression):
+            return self._logits(expression, target)
+        if builder.is_product(expression) or calls(expression, Function):
+            return self.read_out(self.factors.build(expression, target), target, expression.span)
         if isinstance(expression, tree.Binary):
             name = builder.combine(expression, lambda term: self._term(term, target))
             has_site = any(part.site == target.site for part in self.context.parts[name])
@@ -50,7 +57,7 @@ class OutputProjection:
         if inner is not None and not self._has(name, target):
             builder.forget_after(before)
             try:
-                x = self.project(_operand(expression), target._replace(site=inner))
+                x = self.project(builder.operand_of(expression), target._replace(site=inner))
                 name = builder.add(bound._replace(value=bound.value.model_copy(update={"x": x})))
                 # With only one part left, `refine` may carry it elsewhere.
                 if any(part.site == target.site for part in self.context.parts[name]):
@@ -60,6 +67,37 @@ class OutputProjection:
             builder.forget_after(before)
             name = builder.build(expression)
         return self.read_out(name, target, expression.span)
+
+    def _is_binary(self, typed: Typed) -> bool:
+        kind = typed.type
+        if not isinstance(kind, Category) or kind.domain:
+            return False
+        return self.context.domains.components(kind) == (2,)
+
+    def _is_arithmetic(self, expression: tree.Expression) -> bool:
+        """Whether arithmetic on fields is among its last steps."""
+        builder = self.builder
+        if isinstance(expression, tree.Name):
+            name = builder.build(expression)
+            is_scalar = all(
+                isinstance(content, Typed) and content.type == Scalar()
+                for part in self.context.parts[name]
+                for content in part.contents
+            )
+            return is_scalar and self._follows(name, Arithmetic)
+        if builder.is_sum(expression):
+            return any(self._is_arithmetic(term) for _, term in builder.terms(expression))
+        if isinstance(expression, tree.Call) and calls(expression, Transport):
+            return self._is_arithmetic(builder.operand_of(expression))
+        return builder.is_product(expression) or calls(expression, Arithmetic)
+
+    def _logits(self, expression: tree.Expression, target: Target) -> str:
+        number = Typed(type=Scalar(), channels=target.typed.channels)
+        name = self.project(expression, target._replace(typed=number))
+        return self.builder.derive(Logits(x=name, of=target.typed), expression.span)
+
+    def _follows(self, name: str, kind: type) -> bool:
+        return follows(self.builder.stages.values(), name, kind)
 
     def _term(self, expression: tree.Expression, target: Target) -> str:
         """A term on fewer domains than the output is projected alone; the sum repeats it."""
@@ -82,28 +120,36 @@ class OutputProjection:
         arriving = transport.arrivals(self.context, target.site)
         how = transport.aggregation or "sum"
         # Under a sum, a readout's bias counts the elements, so it belongs before the sum.
-        named = isinstance(_operand(call), tree.Name)
+        named = isinstance(self.builder.operand_of(call), tree.Name)
         if len(arriving) != 1 or how == "attention" or (named and how != "sum"):
             return None
         return arriving[0].site
 
     def _has(self, name: str, target: Target) -> bool:
         """Whether `name` is of the target's type already. Categories must be logits."""
+        is_category = isinstance(target.typed.type, Category)
+        return self._fits(name, target) and (not is_category or self._is_trained(name))
+
+    def _fits(self, name: str, target: Target) -> bool:
         contents = [p.contents for p in self.context.parts[name] if p.site == target.site]
         fitting, kind = [target.typed], target.typed.type
         if isinstance(kind, Tensor):
             symmetric = kind.model_copy(update={"symmetric": True})
             fitting.append(target.typed.model_copy(update={"type": symmetric}))
+        if (target.typed.channels or 1) == 1 and self._follows(name, Arithmetic):
+            fitting = [
+                each.model_copy(update={"channels": n}) for each in fitting for n in (None, 1)
+            ]
         found = [tuple(map(as_linear, each)) for each in contents]
-        return any(found == [(typed,)] for typed in fitting) and (
-            not isinstance(target.typed.type, Category) or self._is_trained(name)
-        )
+        return any(found == [(typed,)] for typed in fitting)
 
     def _is_trained(self, name: str) -> bool:
+        """Whether its categories are logits, and none of them an input's indicators."""
         pending = {name}
         for stage in reversed(self.builder.stages.values()):
             if stage.name in pending and not isinstance(stage.operation, Network):
-                pending |= set(stage.operation.operands)
+                ports = self.context.ports(stage.operation.operands)
+                pending |= {port.name for port in ports if _has_categories(port.part)}
         return not pending & set(self.inputs)
 
     def read_out(self, name: str, target: Target, span: Span) -> str:
@@ -113,6 +159,8 @@ class OutputProjection:
             projected = self.read_out(name, target._replace(site=coarser), span)
             return self.builder.refined(projected, target.site, span)
         parts = self.context.parts[name]
+        if self._follows(name, Function) and not self.context.is_learned(name):
+            raise self._unmapped(parts, target).at(span)
         if self.context.domains.edges(target.site.rows) and target.site not in (
             part.site for part in parts
         ):
@@ -121,6 +169,21 @@ class OutputProjection:
         if any(self.context.is_affine(content) for part in parts for content in part.contents):
             self.builder.derive(Linear(fields=(name,)), span)  # refuses, and says why
         return self.builder.read_out(Readout(fields=(name,)), span, target)
+
+    def _unmapped(self, parts: tuple[Part, ...], target: Target) -> Refusal:
+        """Weights after a function would undo what it is for, such as keeping a rate positive."""
+        found = [part.contents for part in parts if part.site == target.site]
+        if not found:
+            return missing_part(self.context, [part.site for part in parts], target.site)
+        given = " with ".join(map(str, found[0]))
+        message = f"this is {given}, and `{target.name}` needs {target.typed}"
+        if given == str(target.typed):
+            message = f"a symmetry acts differently on this and on `{target.name}`"
+        return Refusal(
+            Code.MISMATCH,
+            f"{message}: no weights follow a function unless the spec says so",
+            "write the function in the output's own expression, or map it with `linear(...)`",
+        )
 
     def anchored(self, name: str, target: Target, is_point: bool, span: Span) -> str:
         """Makes the result move under `translate` exactly if the output is a point."""
@@ -169,5 +232,5 @@ class OutputProjection:
         return self.builder.derive(Anchor(x=name, site=site, channels=channels), span)
 
 
-def _operand(call: tree.Call) -> tree.Expression:
-    return next(a.value for a in call.arguments if a.keyword is None or a.keyword.text == "x")
+def _has_categories(part: Part) -> bool:
+    return any(isinstance(c, Typed) and isinstance(c.type, Category) for c in part.contents)

@@ -4,6 +4,7 @@ from typing import TypeVar, get_args
 
 from pydantic import BaseModel
 
+from gdldsl.blueprint.arithmetic import Logits, Product
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.domains import Domain
 from gdldsl.blueprint.field_types import FieldType
@@ -15,7 +16,8 @@ from gdldsl.blueprint.scales import Anchor
 from gdldsl.blueprint.sources import AnySourceCall
 from gdldsl.blueprint.sums import Combination
 
-IMPLIED = (Anchor, Combination, Readout)  # operations that a spec does not write as calls
+# Operations that a spec does not write as calls.
+IMPLIED = (Anchor, Combination, Logits, Product, Readout)
 Marker = TypeVar("Marker")
 
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from gdldsl import limits
 from gdldsl.analysis.calls import Binder, Bound
+from gdldsl.analysis.registry import CALLS
 from gdldsl.analysis.scope import defined
+from gdldsl.blueprint.arithmetic import Function
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.model import AnyOperation, Stage
@@ -35,7 +37,15 @@ class Mention(NamedTuple):
     span: Span
 
 
+def calls(expression: tree.Expression, kind: type) -> bool:
+    """Whether `expression` is a call of an operation of this kind."""
+    name = expression.function.text if isinstance(expression, tree.Call) else ""
+    return issubclass(CALLS["operation"].get(name, object), kind)
+
+
 class StageBuilder:
+    factors: Callable[[tree.Expression], str]  # builds products and functions; `Factors` sets it
+
     def __init__(self, binder: Binder, translated: frozenset[str]) -> None:
         self.binder, self.scope = binder, binder.scope
         self.parts: dict[str, tuple[Part, ...]] = {}
@@ -69,6 +79,8 @@ class StageBuilder:
         if isinstance(expression, tree.Name):
             self.scope.resolve(expression, ("input", "stage", "output"), "a field or stage")
             return defined(self.meaning, expression.text)
+        if self.is_product(expression) or calls(expression, Function):
+            return self.factors(expression)
         if isinstance(expression, tree.Binary):
             return self.combine(expression, self.build)
         if not isinstance(expression, tree.Call):
@@ -171,20 +183,38 @@ class StageBuilder:
                 name = self.derive(Refine(x=name, to=grid), span)
         return name
 
-    def combine(self, expression: tree.Binary, build: Callable[[tree.Expression], str]) -> str:
-        built = [(c, build(e)) for c, e in self._terms(expression, 1.0)]
-        sites = [{part.site for part in self.parts[name]} for _, name in built]
+    def operand_of(self, call: tree.Call) -> tree.Expression:
+        """The argument `x` of an operation that has one."""
+        return self.binder.arguments(call, CALLS["operation"][call.function.text])["x"][0]
+
+    def is_product(self, expression: tree.Expression) -> bool:
+        """Whether it multiplies two fields."""
+        if not isinstance(expression, tree.Binary) or expression.operator != "*":
+            return False
+        return not any(map(self.binder.constants.holds, (expression.left, expression.right)))
+
+    def is_sum(self, expression: tree.Expression) -> bool:
+        """Whether it is a sum of fields, or a constant multiple of one."""
+        return isinstance(expression, tree.Binary) and not self.is_product(expression)
+
+    def aligned(self, names: Sequence[str], span: Span) -> list[str]:
+        """The same fields, refined to the finest rows and the finest scale among them."""
+        sites = [{part.site for part in self.parts[name]} for name in names]
         if not set.intersection(*sites):
-            everywhere = (part.site for _, name in built for part in self.parts[name])
+            everywhere = (part.site for name in names for part in self.parts[name])
             finest = max(everywhere, key=lambda site: len(self.context.domains.lineage(site.rows)))
-            built = [(c, self.refined(name, finest, expression.span)) for c, name in built]
-        scales = self.context.scales(name for _, name in built)
-        built = [(c, self.at_scales(name, scales, expression.span)) for c, name in built]
-        terms = [Term(coefficient=c, field=name) for c, name in built]
+            names = [self.refined(name, finest, span) for name in names]
+        scales = self.context.scales(names)
+        return [self.at_scales(name, scales, span) for name in names]
+
+    def combine(self, expression: tree.Expression, build: Callable[[tree.Expression], str]) -> str:
+        found = self.terms(expression)
+        names = self.aligned([build(term) for _, term in found], expression.span)
+        terms = (Term(coefficient=c, field=n) for (c, _), n in zip(found, names, strict=True))
         return self.derive(Combination(terms=tuple(terms)), expression.span)
 
-    def _terms(
-        self, expression: tree.Expression, coefficient: float
+    def terms(
+        self, expression: tree.Expression, coefficient: float = 1.0
     ) -> list[tuple[float, tree.Expression]]:
         constants = self.binder.constants
         if abs(coefficient) > limits.NUMBER:
@@ -195,21 +225,21 @@ class StageBuilder:
             raise error(
                 Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy
             )
-        if not isinstance(expression, tree.Binary):
+        if not isinstance(expression, tree.Binary) or self.is_product(expression):
             return [(coefficient, expression)]
         left, symbol, right, span = expression
         if symbol in "+-":
             sign = 1 if symbol == "+" else -1
-            return self._terms(left, coefficient) + self._terms(right, sign * coefficient)
+            return self.terms(left, coefficient) + self.terms(right, sign * coefficient)
         if symbol == "*" and constants.holds(left):
             left, right = right, left
         if not constants.holds(right):
             for operand in (left, right):
                 if not constants.holds(operand):
                     self.build(operand)  # a misspelt constant gets its own error
-            message = "a field can be multiplied or divided only by a constant"
-            raise error(Code.MISMATCH, message, span, "`local(a, b)` can learn their product")
+            remedy = "for a positive `b`, write `a * exp(-log(b))`; `local(a, b)` can learn a ratio"
+            raise error(Code.MISMATCH, "a field can be divided only by a constant", span, remedy)
         factor = constants.number(right)
         if symbol == "/" and factor == 0:
             raise error(Code.BAD_VALUE, "division by zero", right.span, "change this value")
-        return self._terms(left, coefficient * factor if symbol == "*" else coefficient / factor)
+        return self.terms(left, coefficient * factor if symbol == "*" else coefficient / factor)

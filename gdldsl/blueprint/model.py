@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from gdldsl.blueprint import arithmetic
 from gdldsl.blueprint.base import Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
+from gdldsl.blueprint.ends import Source, Target
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
 from gdldsl.blueprint.migration import from_version_1, with_usual_widths
 from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
@@ -31,7 +33,19 @@ AnyOperation = Annotated[
     | Coarsen
     | Refine
     | Anchor
+    | Source
+    | Target
     | Combination
+    | arithmetic.Product
+    | arithmetic.Dot
+    | arithmetic.Norm
+    | arithmetic.Channels
+    | arithmetic.Exp
+    | arithmetic.Log
+    | arithmetic.Softplus
+    | arithmetic.Sigmoid
+    | arithmetic.Tanh
+    | arithmetic.Logits
     | Gradient
     | Stress,
     Field(discriminator="call"),

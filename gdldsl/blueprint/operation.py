@@ -46,6 +46,10 @@ class Context:
         """The scale at which a stage of these fields works on `site`."""
         return self.scales(names).get(self.domains.grid_of(site) or "", ())
 
+    def is_learned(self, name: str) -> bool:
+        """Whether the field holds learned features."""
+        return any(isinstance(c, Hidden) for part in self.parts[name] for c in part.contents)
+
     def is_affine(self, content: Typed | Hidden) -> bool:
         """Whether `content` is a point that a translation moves."""
         return (

@@ -1,13 +1,13 @@
 """Sums and multiples of fields."""
 
 import math
-from collections.abc import Collection
-from typing import Literal
+from typing import ClassVar, Literal
 
 from gdldsl.blueprint.base import Name, Node
+from gdldsl.blueprint.elementwise import Contents, Elementwise
 from gdldsl.blueprint.field_types import Point, Vector
-from gdldsl.blueprint.operation import Context, Operation, Port
-from gdldsl.blueprint.parts import Part, Site, Typed, as_linear
+from gdldsl.blueprint.operation import Context
+from gdldsl.blueprint.parts import Part, Typed, as_linear
 from gdldsl.diagnostics import Code, Refusal
 
 
@@ -16,9 +16,10 @@ class Term(Node):
     field: Name
 
 
-class Combination(Operation):
+class Combination(Elementwise):
     """`-x`, `x + y` and `c * x`. A group acts linearly, so it commutes with these."""
 
+    verb: ClassVar[str] = "add"
     call: Literal["combination"] = "combination"
     terms: tuple[Term, ...]
 
@@ -26,36 +27,10 @@ class Combination(Operation):
     def operands(self) -> tuple[str, ...]:
         return tuple(term.field for term in self.terms)
 
-    def summands(self, context: Context, site: Site) -> list[Port] | None:
-        """Each term's part on `site`, or its only part if that can be repeated there."""
-        found = []
-        for name in self.operands:
-            ports = context.ports([name])
-            if len(ports) > 1 or not context.domains.repeats(ports[0].site, site):
-                ports = [port for port in ports if port.site == site]
-            if not ports:
-                return None
-            found += ports
-        return found
+    def pairs_features(self, context: Context) -> bool:
+        return True
 
-    def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:
-        read = {port for part in wanted for port in self.summands(context, part.site) or ()}
-        return [port for port in context.ports(self.operands) if port in read]
-
-    def parts(self, context: Context) -> tuple[Part, ...]:
-        sites = list(dict.fromkeys(port.site for port in context.ports(self.operands)))
-        found = {site: ports for site in sites if (ports := self.summands(context, site))}
-        shared = [site for site, ports in found.items() if all(p.site == site for p in ports)]
-        if not found:
-            raise Refusal(
-                Code.MISMATCH,
-                f"cannot add fields on {' and on '.join(map(str, sites))}",
-                "bring them to the same domains with `pool` or `refine`, or give both to `local`",
-            )
-        return tuple(self._sum(context, site, found[site]) for site in shared or found)
-
-    def _sum(self, context: Context, site: Site, ports: list[Port]) -> Part:
-        parts = [port.part for port in ports]
+    def contents(self, context: Context, parts: list[Part]) -> Contents:
         first, *others = (tuple(map(as_linear, part.contents)) for part in parts)
         for other in others:
             if other != first:
@@ -84,6 +59,4 @@ class Combination(Operation):
                     "make the weights of the points add up to 1, or to 0",
                 )
             contents.append(content)
-        from_ends = all(part.from_ends for part in parts)
-        changed = {"contents": tuple(contents), "from_ends": from_ends, "by_element": False}
-        return next(part for part in parts if part.site == site).model_copy(update=changed)
+        return tuple(contents)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from gdldsl import ir
+from gdldsl.blueprint.arithmetic import Product
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External
 from gdldsl.blueprint.sums import Combination
@@ -147,6 +148,8 @@ def _definition(stage: Stage) -> str:
     if isinstance(operation, Combination):
         terms = (f"{term.coefficient:g} * {term.field}" for term in operation.terms)
         return " + ".join(terms).replace("+ -", "- ")
+    if isinstance(operation, Product):
+        return " * ".join(operation.operands)
     text = stage_summary(stage).removeprefix(f"{stage.name} = ")
     if isinstance(operation, External):
         return text.replace("(", f'("{operation.block}", ', 1)

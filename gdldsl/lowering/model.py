@@ -3,7 +3,9 @@
 from gdldsl import ir
 from gdldsl.algebra.naming import describe
 from gdldsl.blueprint import names
+from gdldsl.blueprint.arithmetic import Arithmetic
 from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, External, Local
@@ -14,6 +16,7 @@ from gdldsl.diagnostics import Refusal
 from gdldsl.ir.terms import apply
 from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
+from gdldsl.lowering.arithmetic import at_end, computed
 from gdldsl.lowering.derivatives import derivative
 from gdldsl.lowering.external import ExternalStage
 from gdldsl.lowering.forced import check_output, check_projection
@@ -61,6 +64,10 @@ def _lowered(scope: Scope, stage: Stage) -> list[Result]:
             return ExternalStage(scope, stage, operation).lower()
         case Anchor():
             return anchored(scope, stage, operation)
+        case Arithmetic():
+            return [computed(scope, operation, part) for part in stage.built_parts]
+        case AtEnd():
+            return [at_end(scope, operation, part) for part in stage.built_parts]
         case Transport():
             return TransportStage(scope, stage, operation).lower()
     raise NotImplementedError(f"nothing lowers `{operation.call}`")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from gdldsl import ir
 from gdldsl.algebra.permutations import has_continuous_action
+from gdldsl.blueprint.elementwise import Elementwise
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Network, working_site
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.sums import Combination
 from gdldsl.ir.terms import apply
 from gdldsl.lowering.maps import hidden
 from gdldsl.lowering.maps.cells import without_cells
@@ -50,13 +50,14 @@ class NetworkStage:
 
     @functools.cached_property
     def is_added(self) -> bool:
-        """Whether its features are added to another stage's, and so need the same layout."""
-        carriers = {self.stage.name}
+        """Whether its features meet another stage's one by one, and so need the same layout."""
+        carriers, context = {self.stage.name}, self.program.context
         for stage in self.program.blueprint.stages:
-            if carriers & set(stage.operation.operands) and not self.stage.projects_to:
-                if isinstance(stage.operation, Combination):
+            operation = stage.operation
+            if carriers & set(operation.operands) and not self.stage.projects_to:
+                if isinstance(operation, Elementwise) and operation.pairs_features(context):
                     return True
-                if not isinstance(stage.operation, Network):
+                if not isinstance(operation, Network) and context.is_learned(stage.name):
                     carriers.add(stage.name)
         return False
 

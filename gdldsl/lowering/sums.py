@@ -27,9 +27,9 @@ class Summand(NamedTuple):
 
 
 def combined(scope: Scope, combination: Combination, part: Part) -> Result:
-    ports = combination.summands(scope.program.context, part.site) or []
+    ports = combination.aligned(scope.program.context, part.site) or []
     summands = [
-        Summand(term.coefficient, *_repeated(scope, port, part))
+        Summand(term.coefficient, *repeated(scope, port, part))
         for term, port in zip(combination.terms, ports, strict=True)
     ]
     is_alike = len({each.features for each in summands}) == 1
@@ -47,7 +47,7 @@ def combined(scope: Scope, combination: Combination, part: Part) -> Result:
     )
 
 
-def _repeated(scope: Scope, port: Port, part: Part) -> Result:
+def repeated(scope: Scope, port: Port, part: Part) -> Result:
     """The values of `port` on each element of `part`."""
     contents, site = scope.program.contents(port), part.site
     x = scope.gather(scope.numbers(port), port.site.rows, site.rows)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from gdldsl import ir
 from gdldsl.algebra.group import Group
 from gdldsl.algebra.permutations import Cells
+from gdldsl.blueprint.elementwise import Elementwise
 from gdldsl.blueprint.model import Blueprint, ChosenWidth, Stage
 from gdldsl.blueprint.networks import Local, Network, Wired
-from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Refusal
 from gdldsl.lowering.maps.parameters import parameters_of, tells_labels_apart
 from gdldsl.lowering.model import lower_program
@@ -156,11 +156,11 @@ class _Search:
         return found
 
     def _added(self) -> list[set[str]]:
-        """The sets of stages without a `width` whose features meet in sums, and so need one."""
+        """The sets of stages without a `width` whose features meet one by one, and so need one."""
         unsized = {stage.name for stage in _unsized(self.blueprint) if not stage.projects_to}
-        sets = list[set[str]]()
+        sets, context = list[set[str]](), self.blueprint.context()
         for stage in self.blueprint.stages:
-            if isinstance(stage.operation, Combination):
+            if isinstance(stage.operation, Elementwise) and stage.operation.pairs_features(context):
                 terms = self._sources(stage.name) & unsized
                 terms = terms.union(*(other for other in sets if other & terms))
                 sets = [*(other for other in sets if not other & terms), terms]

@@ -80,6 +80,8 @@ def explain(
     ended = token.type in STATEMENTS or token.type in ("$END", "RBRACE", "RPAR", "RSQB")
     if token.type == "SLASH":
         remedy = "a comment starts with `#`"
+    elif token.type == "LSQB" and "STAR" in accepted:
+        remedy = "fields have no subscripts; write `channels(x, [0, 2])` for some channels of `x`"
     elif "$END" in accepted:
         remedy = "a file holds one model; check for a `}` too many above"
     elif brackets and ended and (brackets[-1] != "{" or token.type == "$END"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from gdldsl.blueprint.arithmetic import Arithmetic
 from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
@@ -60,7 +61,7 @@ def _powers(blueprint: Blueprint, atoms: str) -> dict[str, int | None]:
     for stage in blueprint.stages:
         operation, power = stage.operation, None
         operands = [powers.get(name) for name in operation.operands]
-        if isinstance(operation, Network) and all(each == 0 for each in operands):
+        if isinstance(operation, Network | Arithmetic) and all(each == 0 for each in operands):
             power = 0
         elif isinstance(operation, Pool) and operands == [0]:
             is_sum = operation.by == "sum" and atoms in operation.over

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.localities import Everywhere, Locality, Spectrum
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Local, Wired
@@ -34,6 +35,8 @@ def network_lacks_a_limit(tested: GraphModel) -> str | None:
                 return f"`{stage.name}` passes messages"
         if isinstance(operation, Derivative):
             return f"`{stage.name}` is a derivative by the values at single nodes"
+        if isinstance(operation, AtEnd):
+            return f"`{stage.name}` reads the ends of edges"
         if isinstance(operation, Pool) and tested.edges in operation.over:
             return f"`{stage.name}` pools the edges"
         if read := of_graphs.intersection(operation.operands):

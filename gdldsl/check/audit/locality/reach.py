@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from gdldsl.blueprint.derivatives import Derivative, Gradient
+from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.localities import Search
 from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Affine, Local, Wired, working_site
@@ -53,6 +54,8 @@ class DeclaredReach:
             found = self._wired(stage, operation, parts, known)
         elif isinstance(operation, Derivative):
             found = [self._derivative(operation, parts[0], known)]
+        elif isinstance(operation, AtEnd):
+            found = [self._at_end(operation, part, known) for part in parts]
         else:
             found = [self._declared(operation, part, known) for part in parts]
         return {
@@ -78,6 +81,18 @@ class DeclaredReach:
         if place.site.rows in whole:
             mask = masks.carried(masks.carried(mask, place.on(None)), place)
         return masks.mixed(mask, whole)
+
+    def _at_end(self, operation: AtEnd, part: Part, known: Known) -> Mask:
+        """An edge reads one of its ends, and so also changes if that end is moved."""
+        masks, name, place = self.masks, operation.edges, place_of(part)
+        end = ("source", "target").index(operation.call)
+        ports = operation.reads(masks.context, [part])
+        on_set = masks.gathered(known, ports, place.on(masks.blueprint.edges[name].ends[end]))
+        found = [Mask(place, on_set.values[masks.batch.edges[name][end]])]
+        if self.rewired == name:
+            before, after = (batch.edges[name][end] for batch in self.batches)
+            found.append(Mask(ScaledSite(Site(rows=name)), before != after))
+        return masks.union(found, place)
 
     def _derivative(self, operation: Derivative, part: Part, known: Known) -> Mask:
         """Of a sum, an element's derivative changes with the terms that it takes part in."""
