@@ -10,7 +10,7 @@ from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.domains import Grid, Labels, Set, Space
+from gdldsl.blueprint.domains import Edges, Grid, Labels, Set, Space
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.inputs import unsized
 from gdldsl.blueprint.parts import Domains, Site, Typed
@@ -41,6 +41,10 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     domain = bound.value
     if isinstance(domain, Labels) and isinstance(domain.values, tuple):
         _check_distinct(domain.values, bound.spans["values"])
+    if isinstance(domain, Edges) and domain.undirected and len(set(domain.ends)) > 1:
+        message = "an edge between two sets cannot be reversed, since its ends differ in kind"
+        remedy = "remove `undirected`; `along` sends messages both ways between two sets anyway"
+        raise error(Code.BAD_DOMAINS, message, bound.spans["undirected"], remedy)
     if isinstance(domain, Space) and domain.dimensions > limits.SPACE_DIMENSIONS:
         message = f"a space has at most {limits.SPACE_DIMENSIONS} dimensions"
         raise error(Code.LIMIT, message, bound.span, "make it smaller")

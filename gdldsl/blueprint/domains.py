@@ -19,12 +19,17 @@ class Set(Construct):
 
 
 class Edges(Construct):
-    """A directed relation that comes with the data, from `source` to `target` (default: itself)."""
+    """A relation that comes with the data, from `source` to `target` (default: itself).
+
+    With `undirected=true`, reversing an edge changes nothing. The model takes both directions, and
+    an output on them is the mean over both orders of the ends.
+    """
 
     positional: ClassVar[int] = 2
     call: Literal["edges"] = "edges"
     source: Annotated[Name, Takes(("set",))]
     target: Annotated[Name | None, Takes(("set",))] = None
+    undirected: bool = False
 
     @property
     def ends(self) -> tuple[str, str]:

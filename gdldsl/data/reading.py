@@ -27,6 +27,7 @@ from gdldsl.data.overlap import check_overlap
 from gdldsl.data.precision import at_precision, with_precision
 from gdldsl.data.record import Record, Recorder
 from gdldsl.data.structure import check_structure
+from gdldsl.data.undirected import with_reverses
 from gdldsl.diagnostics import Code, Refusal, Span, error
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def read_dataset(
             dataset = read_atoms(atoms, str(path), blueprint, fields)
         else:
             dataset = read_xyz(path, blueprint, fields, files)
-        dataset = _recorded(dataset, fields, recorder)
+        dataset = _recorded(with_reverses(dataset, fields, recorder), fields, recorder)
         _check_edges_stay_in_samples(dataset)
         check_structure(dataset)
     except Refusal as refusal:

@@ -101,7 +101,8 @@ def _domain(name: str, domain: Domain) -> str:
         return f"The argument `{batch_argument(name)}`, int64 `[{name}]`, gives each one's {owner}."
     if isinstance(domain, Edges):
         source, target = domain.ends
-        return f"`[2, {name}]`, int64: from `{source}` in row 0 to `{target}` in row 1."
+        both = " Each edge is listed in both directions." * domain.undirected
+        return f"`[2, {name}]`, int64: from `{source}` in row 0 to `{target}` in row 1.{both}"
     if isinstance(domain, Labels):
         return f"{domain.size:,} labels."
     if isinstance(domain, Grid):

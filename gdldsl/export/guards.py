@@ -60,6 +60,14 @@ def _faults(blueprint: Blueprint, given: Arguments) -> Iterator[Tensor]:
     for name, ends in links.items():
         source, target = _ends_within(blueprint, given, name, ends, None)
         yield from (given[name] < 0, source != target)
+    for name in (name for name, edges in blueprint.edges.items() if edges.undirected):
+        # Each element has the same neighbours on its edges in and out, by an irregular sum.
+        nodes = given[batch_argument(blueprint.edges[name].source)].shape[0]
+        into, out = (
+            segment_sum((1 + far.square() % 1009).double(), Segments(near, nodes))
+            for far, near in (given[name].unbind(), given[name].unbind()[::-1])
+        )
+        yield into != out
     wired = (s.operation for s in blueprint.stages if s.built and isinstance(s.operation, Wired))
     context = blueprint.context()
     for where in dict.fromkeys(f for each in wired for f in each.wiring(context).filters):

@@ -145,6 +145,9 @@ class Arguments:
             graph = self._once(relation, name, lambda: ir.runtime(term, gives))
             check = apply("check_within_samples", name, graph, *samples)
             self._open("checked", ir.runtime(check, ir.Several(()), checks=True))
+            if self.blueprint.edges[name].undirected:
+                check = apply("check_both_ways", name, self._given[name])
+                self._open("checked", ir.runtime(check, ir.Several(()), checks=True))
             return graph
         return self._once(relation, hint, lambda: ir.runtime(term, gives))
 

@@ -21,7 +21,7 @@ from gdldsl.check.samples import draws, reach
 from gdldsl.check.samples.actions import Action, CellMotion
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.generators import line_actions, line_name
-from gdldsl.check.samples.lookups import free_reals, grid_names, mask_inputs
+from gdldsl.check.samples.lookups import free_reals, grid_names, mask_inputs, two_way_edges
 from gdldsl.diagnostics import counted
 from gdldsl.wording import some
 
@@ -177,9 +177,7 @@ def _values(batch: Batch) -> Iterator[Candidate]:
             yield Candidate(batch.with_fields({field.name: swapped}), {title: same})
     for name in blueprint.message_edges:
         edges = blueprint.edges[name]
-        if len(set(edges.ends)) == 1 and all(
-            spectrum.edges != name for spectrum in blueprint.spectra
-        ):
+        if len(set(edges.ends)) == 1 and name not in two_way_edges(blueprint):
             turned = batch.with_edges(name, batch.edges[name].flip(0))
             yield Candidate(turned, {f"reversing `{name}`": same})
 

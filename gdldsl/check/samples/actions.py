@@ -29,6 +29,13 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Reversal:
+    """Swaps the two ends of each undirected edge. Every value stays in its row."""
+
+    edges: str
+
+
+@dataclass(frozen=True)
 class Motion:
     """A move of labels or a space, or what a move of a grid does to values.
 
@@ -71,7 +78,7 @@ class CellMotion:
         return values.roll([by // stride for by in self.by], axes) if self.by else values
 
 
-Step = Rows | Motion | CellMotion | Negate | Redescription
+Step = Rows | Reversal | Motion | CellMotion | Negate | Redescription
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,7 @@ class Action:
     @property
     def keeps_features(self) -> bool:
         """Whether it changes no learned feature, but at most the order of rows."""
-        return all(isinstance(step, Rows | Redescription) for step in self.steps)
+        return all(isinstance(step, Rows | Reversal | Redescription) for step in self.steps)
 
     def within(self, batch: Batch, kept: Orders) -> "Action":
         """The same action on `batch.take(kept)`, whose rows keep their order."""
@@ -112,6 +119,8 @@ class Action:
         for step in self.steps:
             if isinstance(step, Rows):
                 batch = batch.take(step.orders)
+            elif isinstance(step, Reversal):
+                batch = batch.with_edges(step.edges, batch.edges[step.edges].flip(0))
             elif isinstance(step, Redescription):
                 batch = step.on_batch(batch)
             else:
@@ -154,7 +163,7 @@ def reshaped(blueprint: Blueprint, step: Step) -> Blueprint:
 def move_field(domains: Domains, step: Step, field: Input | Output, values: Tensor) -> Tensor:
     if isinstance(step, Rows):
         return values[step.orders[field.site.rows]] if field.site.rows in step.orders else values
-    if isinstance(step, Redescription):
+    if isinstance(step, Reversal | Redescription):
         return values
 
     axes = list(enumerate(label_axes(domains, field), start=1))

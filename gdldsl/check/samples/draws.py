@@ -97,6 +97,9 @@ def draw_batch(blueprint: Blueprint, style: Style, samples: int) -> Batch:
 def with_values(batch: Batch, style: Style) -> Batch:
     """The sets and edges of `batch`, as they were drawn, with new fields."""
     fields = {field.name: _draw_field(batch, style, field) for field in batch.blueprint.inputs}
+    for field in batch.blueprint.inputs:
+        if (edges := batch.blueprint.lookup.edges(field.site.rows)) and edges.undirected:
+            fields[field.name] = fields[field.name][::2].repeat_interleave(2, 0)
     return spectra.with_laplacians(batch.with_fields(fields))
 
 

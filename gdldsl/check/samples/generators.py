@@ -13,7 +13,7 @@ from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry, unwrapped
 from gdldsl.check.samples import families, periodic, reach
-from gdldsl.check.samples.actions import Action, CellMotion, Motion, Rows, Step
+from gdldsl.check.samples.actions import Action, CellMotion, Motion, Reversal, Rows, Step
 from gdldsl.check.samples.batches import Batch
 
 PRODUCT = "products of the moves"
@@ -28,6 +28,9 @@ def generators(batch: Batch) -> list[Action]:
     blueprint = batch.blueprint
     actions = [Action(f"permute({name})", (_shuffle(batch, name),)) for name in blueprint.sets]
     actions += [Action(f"order of {name}", (_shuffle(batch, name),)) for name in blueprint.edges]
+    for name, edges in blueprint.edges.items():
+        if edges.undirected and any(output.site.rows == name for output in blueprint.outputs):
+            actions.append(Action(f"reversal of {name}", (Reversal(name),)))
     for line in blueprint.symmetries:
         if not _shifts_open_grid(blueprint, line):
             actions += _titled_actions(blueprint, line)

@@ -9,6 +9,12 @@ from gdldsl.blueprint.networks import Local
 from gdldsl.blueprint.operation import Context, Operation
 
 
+def two_way_edges(blueprint: Blueprint) -> list[str]:
+    """Those that are listed in both directions: undirected ones, and those of a spectrum."""
+    filtered = {spectrum.edges for spectrum in blueprint.spectra}
+    return [name for name, edges in blueprint.edges.items() if edges.undirected or name in filtered]
+
+
 def grid_names(blueprint: Blueprint) -> list[str]:
     return [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]
 

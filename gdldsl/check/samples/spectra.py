@@ -9,7 +9,7 @@ from torch import Tensor
 from gdldsl.blueprint.localities import Spectrum
 from gdldsl.blueprint.networks import Wired
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.lookups import rows_in_stage
+from gdldsl.check.samples.lookups import rows_in_stage, two_way_edges
 
 LEAST_MASS = 0.5
 HEADROOM = 0.99  # of `bound`, so that rounding takes no eigenvalue past it
@@ -17,12 +17,12 @@ MOST_LOOPS = 16  # for each end of an edge
 
 
 def undirected(batch: Batch, name: str, edges: Tensor) -> Tensor:
-    """If a spectrum is taken of them, each of `edges` followed by its reverse.
+    """If they go both ways, each of `edges` followed by its reverse.
 
     Where neither weights nor masses can be scaled to fit a `bound`, edges are left out.
     """
     spectra = [spectrum for spectrum in batch.blueprint.spectra if spectrum.edges == name]
-    if not spectra:
+    if name not in two_way_edges(batch.blueprint):
         return edges
     for spectrum in (each for each in spectra if not (each.weights or each.mass)):
         if (bound := _bound(spectrum)) and spectrum.laplacian == "combinatorial":

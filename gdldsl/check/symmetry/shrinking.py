@@ -14,7 +14,7 @@ from gdldsl.check.harness.cases import Case
 from gdldsl.check.samples import sizes, spectra
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.layout import symmetrized
-from gdldsl.check.samples.lookups import cell_inputs
+from gdldsl.check.samples.lookups import cell_inputs, two_way_edges
 
 WORK = 3e10  # for all tries together, and no fewer or more of them than these
 TRIES = (30, 400)
@@ -130,7 +130,7 @@ def _without(batch: Batch, rows: str | None, dropped: Tensor) -> dict[str | None
     for name, edges in blueprint.edges.items():
         ends = batch.edges[name]
         gone[name] = gone[name] | gone[edges.ends[0]][ends[0]] | gone[edges.ends[1]][ends[1]]
-        if any(spectrum.edges == name for spectrum in blueprint.spectra):
+        if name in two_way_edges(blueprint):
             pairs = ends.amin(0) * batch.count(edges.source) + ends.amax(0)
             gone[name] = torch.isin(pairs, pairs[gone[name]])
     return {name: (~mask).nonzero()[:, 0] for name, mask in gone.items()}

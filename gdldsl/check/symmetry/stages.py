@@ -9,7 +9,7 @@ from gdldsl.check import measures
 from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.harness.recording import watch_stages
 from gdldsl.check.samples import families, reach
-from gdldsl.check.samples.actions import Action, Motion
+from gdldsl.check.samples.actions import Action, Motion, Reversal
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.canvas import Canvas
 from gdldsl.check.symmetry import fitting
@@ -46,6 +46,8 @@ def first_broken(
         stage, part = key
         if key not in after or not (is_fitted or _is_orthogonal(action, part)):
             continue
+        if Reversal(part.site.rows or "") in (s for s in action.steps if isinstance(s, Reversal)):
+            continue  # only an output is the mean over both orders
         if canvas and _has_logits_of(canvas, part):
             continue
         moved = _moved_elements(batch.blueprint.lookup, action, part, values, canvas)

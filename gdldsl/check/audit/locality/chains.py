@@ -13,7 +13,7 @@ from gdldsl.check.audit.locality.neighbours import hops
 from gdldsl.check.audit.probe import Probe
 from gdldsl.check.samples import draws, reach
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.lookups import cell_inputs, depth, input_named
+from gdldsl.check.samples.lookups import cell_inputs, depth, input_named, two_way_edges
 
 WORK = 3e9  # of one sample on the wider grids
 SHARES = (1, 0.75, 0.5)  # of their sides: half leaves cells out of a corner's reach
@@ -78,7 +78,7 @@ def _links(batch: Batch, name: str) -> Tensor:
     if ends[0] != ends[1]:
         linked = (steps == 0) | (steps == 1)
     else:
-        is_undirected = any(spectrum.edges == name for spectrum in batch.blueprint.spectra)
+        is_undirected = name in two_way_edges(batch.blueprint)
         linked = (steps == 1) | (steps == -1) & (is_undirected | (samples[:, None] % 2 == 0))
     return (linked & (samples[:, None] == others)).nonzero().T
 

@@ -235,10 +235,11 @@ def _one_element(batch: Batch, changed: Input) -> Tensor:
     best = scores.new_zeros(batch.count(None))
     best = best.scatter_reduce(0, owners, scores[..., None].flatten(1).amax(1), "amax")
     chosen = scores == best[owners].reshape(-1, *[1] * (scores.ndim - 1))
-    if any(spectrum.weights == changed.name for spectrum in batch.blueprint.spectra):
-        assert site.rows
-        pairs = batch.edges[site.rows].sort(0).values.T  # an edge has one weight in both directions
-        return (pairs[:, None] == pairs[chosen.flatten()]).all(2).any(1).reshape(chosen.shape)
+    is_weight = any(spectrum.weights == changed.name for spectrum in batch.blueprint.spectra)
+    if site.rows and (edges := domains.edges(site.rows)) and (is_weight or edges.undirected):
+        pairs = batch.edges[site.rows].sort(0).values.T  # an edge has one value in both directions
+        alike = (pairs[:, None] == pairs).all(2).double()
+        return torch.tensordot(alike, chosen.double(), 1) > 0
     return chosen
 
 

@@ -77,7 +77,8 @@ def read_edge_list(
             f"`{ids.table}`, left out"
         )
     stated = stated_direction(path, [] if recorder.is_format_1 else _remarks(text, body))
-    lone = kept[lacks_reverse(edges[:, kept])]
+    # Those that the spec calls undirected get their reverses as in any other format.
+    lone = kept[:0] if blueprint.edges[name].undirected else kept[lacks_reverse(edges[:, kept])]
     adds = adds_reverses(path, blueprint, name, recorder, stated, edges[:, kept], len(lone))
     added = lone if adds else lone[:0]
     recorder.added[name] = len(added)
