@@ -91,6 +91,10 @@ def declare_field(binder: Binder, declaration: tree.Declaration) -> DeclaredFiel
     typed = Typed(type=bound.value, channels=channels)
     field = DeclaredField(declaration, _site(binder, signature.domains), typed, bound.spans)
     domains = Domains(binder.domains)
+    if field.is_input and domains.is_queries(field.site.rows):
+        message = "a query may be any pair, such as a drawn one, so the data has no input for it"
+        remedy = "put the input on the edges that are asked about, or on their ends"
+        raise error(Code.BAD_DOMAINS, message, declaration.name.span, remedy)
     if math.prod(domains.shape(field.site, typed, logits=True)) > limits.FIELD_NUMBERS:
         message = f"one row of a field holds at most {limits.FIELD_NUMBERS:,} numbers"
         raise error(Code.LIMIT, message, declaration.name.span, "use fewer channels or labels")
@@ -102,7 +106,7 @@ def declare_field(binder: Binder, declaration: tree.Declaration) -> DeclaredFiel
 def _site(binder: Binder, names: Sequence[tree.Name]) -> Site:
     rows, axes, grids = list[str](), list[str](), list[str]()
     for name in names:
-        binder.domain(name, ("set", "edges", "labels", "grid"))
+        binder.domain(name, ("set", "edges", "queries", "labels", "grid"))
         {"labels": axes, "grid": grids}.get(binder.domains[name.text].call, rows).append(name.text)
         if len(rows) > 1:
             message = "a field is on at most one set or `edges`"

@@ -53,6 +53,6 @@ def marker(owner: type[BaseModel], parameter: str, kind: type[Marker]) -> Marker
 
 def a(kind: str) -> str:
     """`kind` with its article."""
-    if kind in ("edges", "labels"):
+    if kind in ("edges", "queries", "labels"):
         return f"{'an' if kind == 'edges' else 'a'} `{kind}` domain"
     return f"an {kind}" if kind[0] in "aeiou" else f"a {kind}"

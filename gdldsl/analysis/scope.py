@@ -190,5 +190,6 @@ def _check_name(declaration: tree.Declaration) -> None:
         if name.text.endswith(suffix):
             raise _reserved(name, f"names that end in `{suffix}` are reserved")
     value = declaration.value
-    if declaration.signature or (isinstance(value, tree.Call) and value.function.text == "edges"):
+    is_pairs = isinstance(value, tree.Call) and value.function.text in ("edges", "queries")
+    if declaration.signature or is_pairs:
         check_argument_name(name)

@@ -47,13 +47,14 @@ def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
     """Applies `--bind FIELD=SOURCE`. Names need no quotes there, and lists no brackets."""
     fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
     typed = {each.name: (each.site, each.typed) for each in fields}
+    listed = [name for name in blueprint.edges if name not in blueprint.queries]
     sources, spans = dict(blueprint.data), {}
     for binding in bindings:
         name, _, text = (piece.strip() for piece in binding.partition("="))
         span = spans[name] = Span("--bind", 1, 1, len(binding), binding)
         if not text:
             raise error(Code.ARGUMENT, "expected FIELD=SOURCE", span, "write it without spaces")
-        _check_name(tree.Name(name, span), [*typed, *blueprint.sets, *blueprint.edges])
+        _check_name(tree.Name(name, span), [*typed, *blueprint.sets, *listed])
         sources[name] = _bound_source(text, span)
     for name in dict.fromkeys([*spans, *sources]) if spans else ():
         try:

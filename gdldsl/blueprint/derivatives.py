@@ -21,6 +21,9 @@ def _scalar(context: Context, name: str, about: str) -> tuple[Site, Typed]:
     if (content.channels or 1) > 1 or any(flip.axis for flip in content.flips):
         message = "only one number that changes sign as a whole, if at all, can be differentiated"
         raise Refusal(Code.MISMATCH, message, "declare a `scalar` without channels", about)
+    if context.domains.is_queries(part.site.rows):
+        message = "a derivative sums over the sample, so it would depend on which pairs are asked"
+        raise Refusal(Code.BAD_DOMAINS, message, "differentiate a scalar on edges or a set", about)
     return part.site, content
 
 

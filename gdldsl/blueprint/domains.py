@@ -36,6 +36,16 @@ class Edges(Construct):
         return self.source, self.target or self.source
 
 
+class Queries(Construct):
+    """The pairs that we ask about, with the ends of `edges`. They carry no messages.
+
+    Training holds rows of `edges` out, and the model never gets an edge that it is asked about.
+    """
+
+    call: Literal["queries"] = "queries"
+    edges: Annotated[Name, Takes(("edges",))]
+
+
 class Labels(Construct):
     """A fixed finite set: `0..n-1`, or the listed strings or integers."""
 
@@ -98,4 +108,4 @@ class Space(Construct):
         return (1,) * self.plus + (-1,) * self.minus
 
 
-Domain = Annotated[Set | Edges | Labels | Grid | Space, Field(discriminator="call")]
+Domain = Annotated[Set | Edges | Queries | Labels | Grid | Space, Field(discriminator="call")]

@@ -15,7 +15,7 @@ class AtEnd(Transport):
     positional: ClassVar[int] = 2
     end: ClassVar[int]  # its row in the list of edges
     call: str
-    edges: Annotated[Name, Takes(("edges",))]
+    edges: Annotated[Name, Takes(("edges", "queries"))]
 
     def rows(self, context: Context) -> str:
         edges = context.domains.edges(self.edges)

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from gdldsl.blueprint import arithmetic
 from gdldsl.blueprint.base import Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
-from gdldsl.blueprint.domains import Domain, Edges, Grid, Set
+from gdldsl.blueprint.domains import Domain, Edges, Grid, Queries, Set
 from gdldsl.blueprint.ends import Source, Target
 from gdldsl.blueprint.localities import Locality, Search, Spectrum
 from gdldsl.blueprint.migration import from_version_1, with_usual_widths
@@ -134,7 +134,13 @@ class Blueprint(Node):
 
     @property
     def edges(self) -> dict[str, Edges]:
-        return {name: d for name, d in self.domains.items() if isinstance(d, Edges)}
+        """All lists of pairs, queries among them."""
+        return {name: edges for name in self.domains if (edges := self.lookup.edges(name))}
+
+    @property
+    def queries(self) -> dict[str, str]:
+        """The edges that each domain of queries asks about."""
+        return {name: d.edges for name, d in self.domains.items() if isinstance(d, Queries)}
 
     @property
     def any_size_grids(self) -> dict[str, Grid]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from gdldsl.blueprint.base import Label, Name, Node
-from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Set, Space
+from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Queries, Set, Space
 from gdldsl.blueprint.field_types import (
     Category,
     FieldType,
@@ -90,8 +90,14 @@ class Domains:
         self.by_name = by_name
 
     def edges(self, name: str | None) -> Edges | None:
+        """The declaration that gives `name` its ends: its own, or for queries their edges'."""
         domain = self.by_name[name] if name else None
+        if isinstance(domain, Queries):
+            domain = self.by_name[domain.edges]
         return domain if isinstance(domain, Edges) else None
+
+    def is_queries(self, name: str | None) -> bool:
+        return name is not None and isinstance(self.by_name[name], Queries)
 
     def axis(self, name: str) -> Labels | Grid:
         domain = self.by_name[name]

@@ -10,7 +10,7 @@ from gdldsl.editor.outline import DECLARATIONS, OpenCall, Outline, Place, Statem
 from gdldsl.editor.reference import KEYWORDS, Entry, Parameter
 from gdldsl.syntax.errors import FORMS
 
-FIELD_DOMAINS = ("set", "edges", "labels", "grid")
+FIELD_DOMAINS = ("set", "edges", "queries", "labels", "grid")
 VALUES = {
     "domain": "domain",
     "symmetry": "move",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Set
+from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Queries, Set
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
@@ -103,6 +103,8 @@ def _domain(name: str, domain: Domain) -> str:
         source, target = domain.ends
         both = " Each edge is listed in both directions." * domain.undirected
         return f"`[2, {name}]`, int64: from `{source}` in row 0 to `{target}` in row 1.{both}"
+    if isinstance(domain, Queries):
+        return f"`[2, {name}]`, int64: pairs with the ends of `{domain.edges}`."
     if isinstance(domain, Labels):
         return f"{domain.size:,} labels."
     if isinstance(domain, Grid):

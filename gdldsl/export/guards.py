@@ -60,7 +60,8 @@ def _faults(blueprint: Blueprint, given: Arguments) -> Iterator[Tensor]:
     for name, ends in links.items():
         source, target = _ends_within(blueprint, given, name, ends, None)
         yield from (given[name] < 0, source != target)
-    for name in (name for name, edges in blueprint.edges.items() if edges.undirected):
+    undirected = [name for name, edges in blueprint.edges.items() if edges.undirected]
+    for name in (name for name in undirected if name not in blueprint.queries):
         # Each element has the same neighbours on its edges in and out, by an irregular sum.
         nodes = given[batch_argument(blueprint.edges[name].source)].shape[0]
         into, out = (

@@ -11,6 +11,7 @@ from gdldsl.blueprint.inputs import unsized
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.orders import needs_both_orders
 from gdldsl.blueprint.wiring import Filter, Relation
 from gdldsl.ir.terms import Attribute, Infix, Keyed, Lookup, Name, Term, apply
 from gdldsl.lowering.boundary import Rearrangement, at_any_size, classes_of, sides_of
@@ -142,10 +143,13 @@ class Arguments:
             cache = self.module.model.add(ir.Member(f"_{name}_cache", apply("GraphCache", name)))
             samples = [self.owners(end, None) for end in ends]
             term = apply(cache, self._given[name], *map(self.count, ends))
+            is_asked = name in self.blueprint.queries
+            if is_asked and needs_both_orders(self.blueprint, name):
+                term = apply("in_both_orders", term)
             graph = self._once(relation, name, lambda: ir.runtime(term, gives))
             check = apply("check_within_samples", name, graph, *samples)
             self._open("checked", ir.runtime(check, ir.Several(()), checks=True))
-            if self.blueprint.edges[name].undirected:
+            if self.blueprint.edges[name].undirected and not is_asked:
                 check = apply("check_both_ways", name, self._given[name])
                 self._open("checked", ir.runtime(check, ir.Several(()), checks=True))
             return graph

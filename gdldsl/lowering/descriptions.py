@@ -87,7 +87,8 @@ def signature(program: Program) -> Iterator[str]:
                 meaning = f"int64 positions in {kind.domain}, row by row"
         yield f" {field.name}: {field_shape(program, field)}, {meaning}"
     for name, edges in blueprint.edges.items():
-        ends = f"from {' to '.join(edges.ends)}" + ", each both ways" * edges.undirected
+        is_two_way = edges.undirected and name not in blueprint.queries
+        ends = f"from {' to '.join(edges.ends)}" + ", each both ways" * is_two_way
         yield f" {name}: [2, {name}], int64, {ends}; or a prepared graph"
     for name, each in blueprint.sets.items():
         owner = f"element of {each.within}" if each.within else "sample"

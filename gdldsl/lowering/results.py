@@ -6,6 +6,7 @@ from gdldsl import ir
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output
 from gdldsl.blueprint.offsets import check_offsets, offset_kinds
+from gdldsl.blueprint.orders import needs_both_orders
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.ir.terms import Attribute, Infix, Term, apply, listed
 from gdldsl.lowering.boundary import classes_of
@@ -15,7 +16,7 @@ from gdldsl.lowering.scope import Scope
 def returned(scope: Scope, output: Output) -> ir.Value:
     program, arguments = scope.program, scope.arguments
     site, kind = output.site.canonical, output.typed.type
-    y = _in_either_order(scope, site.rows, program.value(output.source, site))
+    y = _in_either_order(scope, output, program.value(output.source, site))
     if isinstance(kind, Category) and kind.mask:
         field, mask = arguments.inputs[kind.mask], arguments.operand(kind.mask)
         on = field.part.site
@@ -31,11 +32,16 @@ def returned(scope: Scope, output: Output) -> ir.Value:
     return y
 
 
-def _in_either_order(scope: Scope, rows: str | None, y: ir.Value) -> ir.Value:
-    """On undirected edges, the mean over both orders of the ends."""
+def _in_either_order(scope: Scope, output: Output, y: ir.Value) -> ir.Value:
+    """On undirected edges or queries, the mean over both orders of the ends."""
+    rows = output.site.rows
     arguments, edges = scope.arguments, scope.program.domains.edges(rows)
-    if not (rows and edges and edges.undirected):
+    if not (rows and edges and needs_both_orders(scope.program.blueprint, rows)):
         return y
+    if rows in scope.program.blueprint.queries:
+        note = f"It runs on each of `{rows}` in both orders, at twice the cost that is counted."
+        scope.program.module.note("lower", output.source, note)
+        return ir.like(y, apply("mean_of_orders", y))
     graph = arguments.graph(Relation(rows, *edges.ends, backwards=False))
     fields = [arguments.operand(n) for n, f in arguments.inputs.items() if f.site.rows == rows]
     return ir.like(y, apply("mean_with_reverse", y, graph, *fields))

@@ -43,7 +43,8 @@ def uses_every_input(probe: Probe) -> Iterator[Check]:
             ignored.append(f"`{field.name}`")
         elif unused:
             ignored.append(f"channel {some(list(map(str, unused)))} of `{field.name}`")
-    for name in blueprint.edges:
+    only_asked = set(blueprint.queries.values()) - set(blueprint.message_edges)
+    for name in (name for name in blueprint.edges if name not in only_asked):
         rewired = batch.with_edges(name, _rewired(batch, name))
         if largest_difference(outputs, list(probe(rewired).values())) <= SAME:
             ignored.append(f"the ends of `{name}`")

@@ -62,6 +62,7 @@ def weisfeiler_lehman(probe: Probe) -> Iterator[Check]:
         if (
             has_points
             or not is_carrying
+            or blueprint.queries  # whose answers are about pairs, and not about a graph
             or len(set(edges.ends)) > 1
             or blueprint.sets[edges.source].within
         ):

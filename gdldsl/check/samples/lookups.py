@@ -12,7 +12,8 @@ from gdldsl.blueprint.operation import Context, Operation
 def two_way_edges(blueprint: Blueprint) -> list[str]:
     """Those that are listed in both directions: undirected ones, and those of a spectrum."""
     filtered = {spectrum.edges for spectrum in blueprint.spectra}
-    return [name for name, edges in blueprint.edges.items() if edges.undirected or name in filtered]
+    listed = ((n, edges) for n, edges in blueprint.edges.items() if n not in blueprint.queries)
+    return [name for name, edges in listed if edges.undirected or name in filtered]
 
 
 def grid_names(blueprint: Blueprint) -> list[str]:

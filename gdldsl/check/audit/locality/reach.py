@@ -88,10 +88,12 @@ class DeclaredReach:
         end = ("source", "target").index(operation.call)
         ports = operation.reads(masks.context, [part])
         on_set = masks.gathered(known, ports, place.on(masks.blueprint.edges[name].ends[end]))
-        found = [Mask(place, on_set.values[masks.batch.edges[name][end]])]
+        # An output on undirected edges is the mean over both orders.
+        ends = [0, 1] if masks.blueprint.edges[name].undirected else [end]
+        found = [Mask(place, on_set.values[index]) for index in masks.batch.edges[name][ends]]
         if self.rewired == name:
-            before, after = (batch.edges[name][end] for batch in self.batches)
-            found.append(Mask(ScaledSite(Site(rows=name)), before != after))
+            before, after = (batch.edges[name][ends] for batch in self.batches)
+            found.append(Mask(ScaledSite(Site(rows=name)), (before != after).any(0)))
         return masks.union(found, place)
 
     def _derivative(self, operation: Derivative, part: Part, known: Known) -> Mask:
