@@ -133,6 +133,7 @@ OPTIONS = {
 }
 
 
+FUNCTIONS = ["exp", "log", "softplus", "sigmoid", "tanh"]
 UNCAPPED = ("message", "aggregate", "method", "order")
 
 
@@ -367,11 +368,31 @@ class _Drawing:
         back = x._replace(code=f"refine({self.local(coarse).code}{to})")
         return self.rng.choice([coarse, back])
 
+    def arithmetic(self, x):
+        """On `x`, whatever it holds, or on a network of it."""
+        edges = [name for name in EDGES if name in self.rows and "a" in x.domains]
+        if edges and self.chance(0.4):
+            name = self.rng.choice(edges)
+            source, target = (f"{end}({x.code}, {name})" for end in ("source", "target"))
+            codes = [source, f"dot({source}, {target})", f"({target} - {source})"]
+            codes = codes if name == "e" or self.is_reckless else codes[:1]
+            sites = ((name, *site[1:]) for site in x.sites if site[:1] == ("a",))
+            return Value(self.rng.choice(codes), tuple(sites))
+        function, learned = self.rng.choice(FUNCTIONS), f"local({x.code}, depth=1, width=4)"
+        number = f"1 + sigmoid({learned})" if function == "log" else learned
+        codes = [f"{function}({number})", f"({function}({number}) * {x.code})"] * 2
+        codes += [f"norm({x.code})", f"dot({x.code}, {x.code})", f"({learned} * {learned})"]
+        if x.sites == self.fields[0].sites:
+            codes += ["channels(x0, [1, 0])", f"(tanh(channels(x0, 1)) * {x.code})"] * 2
+        return x._replace(code=self.rng.choice(codes))
+
     def expression(self, depth):
         if depth == 0 or (depth == 1 and self.chance(0.3)):
             return self.rng.choice([self.fields[0], self.fields[-1], *self.fields])
         x, choice = self.expression(depth - 1), self.rng.random()
         operands = [x, *self.some(self.fields if self.chance(0.3) else self.broadcast_to(x))]
+        if choice < 0.1:
+            return self.arithmetic(x)
         if choice < 0.5:
             return self.local(*operands)
         if choice < 0.62:

@@ -21,6 +21,7 @@ class Outline(NamedTuple):
     site: Site  # that of its finest part
     is_learned: bool  # it holds learned features
     is_open: bool  # it holds those, or is arithmetic on some that can be given a type
+    typed: Typed | None = None  # its type, if that is a scalar's
 
 
 class Factors:
@@ -76,17 +77,21 @@ class Factors:
             return self.builder.build(factor)  # the features of a stage, each times the weight
         return self._number(factor, site)
 
-    def _number(self, expression: tree.Expression, site: Site | None) -> str:
-        """Builds it, with one invariant scalar in the place of any learned features."""
+    def _number(
+        self, expression: tree.Expression, site: Site | None, typed: Typed = signs.NUMBER
+    ) -> str:
+        """Learned features in it become `typed`, or what the other terms of their sum are."""
         if calls(expression, Function):
-            return self._function(expression, lambda x: self._number(x, site))
+            return self._function(expression, lambda x: self._number(x, site, typed))
         outline = self._outline(expression)
         site = site or outline.site
         if self.builder.is_sum(expression) and outline.is_open:
-            return self.builder.combine(expression, lambda term: self._number(term, site))
+            terms = (self._outline(term) for _, term in self.builder.terms(expression))
+            typed = next((term.typed for term in terms if term.typed and not term.is_open), typed)
+            return self.builder.combine(expression, lambda term: self._number(term, site, typed))
         if not outline.is_learned:
             return self.builder.build(expression)
-        return self._typed(expression, Target(self.builder.statement, site, signs.NUMBER))
+        return self._typed(expression, Target(self.builder.statement, site, typed))
 
     def _typed(self, expression: tree.Expression, target: Target) -> str:
         """One that is on fewer domains than `target` stays there, and is repeated later."""
@@ -109,18 +114,20 @@ class Factors:
         builder = self.builder
         if builder.is_sum(expression):
             terms = [self._outline(term) for _, term in builder.terms(expression)]
-            sites, learned, opened = zip(*terms, strict=True)
-            return Outline(self._finest(sites), any(learned), any(opened))
+            sites, learned, opened, types = zip(*terms, strict=True)
+            return Outline(self._finest(sites), any(learned), any(opened), types[0])
         if isinstance(expression, tree.Call) and calls(expression, Function):
             return self._outline(builder.operand_of(expression))._replace(is_learned=False)
         before = len(builder.stages)
         name = builder.build(expression)
         sites = tuple(part.site for part in self.context.parts[name])
         is_learned = self.context.is_learned(name)
+        content = self.context.parts[name][0].contents[0]
+        typed = content if isinstance(content, Typed) and signs.is_scalar(content) else None
         builder.forget_after(before)
         factors = (expression.left, expression.right) if isinstance(expression, tree.Binary) else ()
         is_open = is_learned or any(self._outline(each).is_open for each in factors)
-        return Outline(self._finest(sites), is_learned, is_open)
+        return Outline(self._finest(sites), is_learned, is_open, typed)
 
     def _finest(self, sites: tuple[Site, ...]) -> Site:
         """A stage's result is on its sets, though it also has parts on the edges between them."""

@@ -211,26 +211,34 @@ class StageBuilder:
         found = self.terms(expression)
         names = self.aligned([build(term) for _, term in found], expression.span)
         terms = (Term(coefficient=c, field=n) for (c, _), n in zip(found, names, strict=True))
-        return self.derive(Combination(terms=tuple(terms)), expression.span)
+        constants, summands = self.binder.constants, self._summands(expression, 1.0)
+        constant = sum((c * constants.number(e) for c, e in summands if constants.holds(e)), 0.0)
+        return self.derive(Combination(terms=tuple(terms), constant=constant), expression.span)
 
-    def terms(
-        self, expression: tree.Expression, coefficient: float = 1.0
+    def terms(self, expression: tree.Expression) -> list[tuple[float, tree.Expression]]:
+        """The fields of a sum, each with its coefficient."""
+        holds = self.binder.constants.holds
+        if holds(expression):
+            remedy = "numbers can only be added to fields, or multiply them"
+            raise error(
+                Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy
+            )
+        return [(c, term) for c, term in self._summands(expression, 1.0) if not holds(term)]
+
+    def _summands(
+        self, expression: tree.Expression, coefficient: float
     ) -> list[tuple[float, tree.Expression]]:
         constants = self.binder.constants
         if abs(coefficient) > limits.NUMBER:
             message = f"a factor is at most {limits.NUMBER:g}"
             raise error(Code.LIMIT, message, expression.span, "use smaller units")
-        if constants.holds(expression):
-            remedy = "fields can be added to each other and multiplied by numbers"
-            raise error(
-                Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy
-            )
-        if not isinstance(expression, tree.Binary) or self.is_product(expression):
+        if constants.holds(expression) or not self.is_sum(expression):
             return [(coefficient, expression)]
+        assert isinstance(expression, tree.Binary)
         left, symbol, right, span = expression
         if symbol in "+-":
             sign = 1 if symbol == "+" else -1
-            return self.terms(left, coefficient) + self.terms(right, sign * coefficient)
+            return self._summands(left, coefficient) + self._summands(right, sign * coefficient)
         if symbol == "*" and constants.holds(left):
             left, right = right, left
         if not constants.holds(right):
@@ -242,4 +250,4 @@ class StageBuilder:
         factor = constants.number(right)
         if symbol == "/" and factor == 0:
             raise error(Code.BAD_VALUE, "division by zero", right.span, "change this value")
-        return self.terms(left, coefficient * factor if symbol == "*" else coefficient / factor)
+        return self._summands(left, coefficient * factor if symbol == "*" else coefficient / factor)

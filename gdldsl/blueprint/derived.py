@@ -31,7 +31,7 @@ def derived_outputs(blueprint: Blueprint) -> list[Derived]:
     def unscaled(name: str, stops: bool) -> tuple[str, float]:
         """The field of which `name` is a multiple; if it `stops`, the first that is an output."""
         operation = operations.get(name)
-        is_multiple = isinstance(operation, Combination) and len(operation.terms) == 1
+        is_multiple = isinstance(operation, Combination) and operation.is_multiple
         if not is_multiple or (stops and name in output_of):
             return name, 1.0
         assert isinstance(operation, Combination)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from gdldsl.blueprint.arithmetic import Function
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.field_types import Category, Point, Scalar
+from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.scales import Pool
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -94,6 +96,8 @@ def _summed(blueprint: "Blueprint", output: "Output") -> tuple[Pool, str] | None
     is_invariant = output.typed.type == Scalar() and not output.typed.flips
     if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
         return None
+    if pool.offsets is None and follows(blueprint.stages, pool.x, Function):
+        return None  # a fitted constant could make a sum of positive terms negative
     rows = pool.arrivals(blueprint.context(), output.site)[0].site.rows
     types = (field.typed.type for field in blueprint.inputs if field.site == Site(rows=rows))
     return (pool, rows) if rows and any(isinstance(each, Point) for each in types) else None

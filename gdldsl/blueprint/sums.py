@@ -8,6 +8,7 @@ from gdldsl.blueprint.elementwise import Contents, Elementwise
 from gdldsl.blueprint.field_types import Point, Vector
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Part, Typed, as_linear
+from gdldsl.blueprint.signs import is_invariant
 from gdldsl.diagnostics import Code, Refusal
 
 
@@ -17,15 +18,23 @@ class Term(Node):
 
 
 class Combination(Elementwise):
-    """`-x`, `x + y` and `c * x`. A group acts linearly, so it commutes with these."""
+    """`-x`, `x + y` and `c * x`. A group acts linearly, so it commutes with these.
+
+    Only an invariant scalar can have a `constant` added to it.
+    """
 
     verb: ClassVar[str] = "add"
     call: Literal["combination"] = "combination"
     terms: tuple[Term, ...]
+    constant: float = 0.0
 
     @property
     def operands(self) -> tuple[str, ...]:
         return tuple(term.field for term in self.terms)
+
+    @property
+    def is_multiple(self) -> bool:
+        return len(self.terms) == 1 and not self.constant
 
     def pairs_features(self, context: Context) -> bool:
         return True
@@ -41,6 +50,13 @@ class Combination(Elementwise):
                     + (": a symmetry acts differently on them" if left == right else ""),
                     "terms need the same type and width; `linear` can map one to the other",
                 )
+        if self.constant and not all(map(is_invariant, first)):
+            raise Refusal(
+                Code.MISMATCH,
+                f"cannot add a number to {' with '.join(map(str, first))}: only to a scalar whose "
+                "sign no symmetry changes",
+                "remove the number, or give the field as an input",
+            )
         contents = []
         for position, content in enumerate(first):
             weight = sum(

@@ -59,7 +59,7 @@ def terms(blueprint: Blueprint, output: str, counts: Array) -> Array:
     def is_sum(name: str) -> bool:
         operation = operations.get(name)
         if isinstance(operation, Combination):
-            return all(map(is_sum, operation.operands))
+            return not operation.constant and all(map(is_sum, operation.operands))
         return isinstance(operation, Pool) and operation.by == "sum"
 
     (source,) = (each.source for each in blueprint.outputs if each.name == output)

@@ -146,7 +146,8 @@ def _stage(
 def _definition(stage: Stage) -> str:
     operation = stage.operation
     if isinstance(operation, Combination):
-        terms = (f"{term.coefficient:g} * {term.field}" for term in operation.terms)
+        terms = [f"{term.coefficient:g} * {term.field}" for term in operation.terms]
+        terms += [f"{operation.constant:g}"] if operation.constant else []
         return " + ".join(terms).replace("+ -", "- ")
     if isinstance(operation, Product):
         return " * ".join(operation.operands)

@@ -9,6 +9,7 @@ from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Code, Refusal
+from gdldsl.ir.terms import Infix
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import Piece, broadcast, placements, slices
 from gdldsl.lowering.scope import Scope
@@ -27,6 +28,13 @@ class Summand(NamedTuple):
 
 
 def combined(scope: Scope, combination: Combination, part: Part) -> Result:
+    x, contents = _of_fields(scope, combination, part)
+    if constant := combination.constant:
+        x = ir.like(x, Infix("+" if constant > 0 else "-", x, abs(constant)))
+    return Result(x, contents)
+
+
+def _of_fields(scope: Scope, combination: Combination, part: Part) -> Result:
     ports = combination.aligned(scope.program.context, part.site) or []
     summands = [
         Summand(term.coefficient, *repeated(scope, port, part))

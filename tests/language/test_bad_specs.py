@@ -80,7 +80,7 @@ CASES = [
     (SET + "domain b = set()\noutput y: scalar on b = coarsen(x, to=@E201 b)", "within=b"),
     (SET + "input z: scalar[2] on a\nstage s = @E202 x + z" + OUT, "cannot add"),
     (SET + "stage s = @E202 x / x" + OUT, "only by a constant"),
-    (SET + "stage s = x + @E107 1" + OUT, "not a constant"),
+    (SET + "stage s = @E107 2 + 1" + OUT, "not a constant"),
     (SET + 'stage s = @E106 external("b", x)' + OUT, "`width`"),
     (SET + 'stage s = external(@E108 "a b", x, width=2)' + OUT, "a name"),
     (LABELS + "locality n = @E203 along(L)" + OUT, "[[a, b], ...]"),

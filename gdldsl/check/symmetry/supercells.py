@@ -70,7 +70,7 @@ def _powers(blueprint: Blueprint, atoms: str) -> dict[str, int | None]:
             )
             power = int(is_sum) if not is_sum or all(site.rows for site in sites) else None
         elif isinstance(operation, Combination) and len(set(operands)) == 1:
-            power = operands[0]
+            power = None if operation.constant and operands[0] else operands[0]
         elif isinstance(operation, Stress | Gradient) and operands[0] == 1:
             power = 0 if isinstance(operation, Stress) or operation.input in on_atoms else 1
         powers[stage.name] = power

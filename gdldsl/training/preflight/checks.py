@@ -10,6 +10,7 @@ from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 from gdldsl.training.preflight.constancy import check_outputs_vary
+from gdldsl.training.preflight.logarithms import check_logarithms
 
 
 @torch.no_grad()
@@ -33,6 +34,7 @@ def check_calibrated(model: nn.Module, train: Feed, *held_out: Feed) -> list[str
     """The checks that need the model's scalings to be fitted. Returns notes for the user."""
     for feed in (train, *held_out):
         check_masked_targets(model, feed)
+        check_logarithms(model, feed)
     return check_outputs_vary(model, train)
 
 

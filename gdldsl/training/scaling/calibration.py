@@ -22,8 +22,9 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
 from gdldsl.training.pretrained import unscaled
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_of
-from gdldsl.training.scaling.output_scales import fit_output, sources_of
+from gdldsl.training.scaling.output_scales import fit_output
 from gdldsl.training.scaling.spreads import as_entries, fit_standardize
+from gdldsl.training.scaling.terms import sources_of
 
 SAMPLED_ELEMENTS = 2**17
 FEWEST_SAMPLES = 32  # however large they are; one image says little about the next
@@ -81,7 +82,7 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
         if output.classes or output.name in units:
             continue
         sources = sources_of(model, blueprint, output.name, kept)
-        rescales = [source.rescale for source in sources]
+        rescales = [source.rescale for source in sources if not source.function]
         gradients = [d for d in derived if d.of == output.name and d.operation.call == "gradient"]
         has_offsets = offsets_of(model, output) is not None
         if not (gradients and has_offsets):
@@ -98,7 +99,7 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
             units[output.name] = _scale_by_slope(inputs, gradients[0], units[gradients[0].name])
             for rescale in rescales:
                 rescale.scale.copy_(units[output.name])
-        if rescales:
+        if sources:
             _fit_inputs(model, inputs, kept)  # a later stage may read this output
         fit_offsets(model, feed, [output])  # less what the untrained weights add
     objectives = objectives_of(feed, units)

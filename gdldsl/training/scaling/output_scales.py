@@ -1,17 +1,14 @@
 """Fitting the `Rescale`s that feed an output, and the units in which its loss counts."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.algebra.group import Group
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import attribute
-from gdldsl.blueprint.networks import Network
-from gdldsl.blueprint.scales import Pool
 from gdldsl.data.fields import Field
 from gdldsl.data.precision import FAR
 from gdldsl.lowering.boundary import inwards
@@ -19,37 +16,11 @@ from gdldsl.lowering.maps.scalings import entries_of
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.scaling.offsets import offsets_of
 from gdldsl.training.scaling.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
+from gdldsl.training.scaling.terms import ScaledTerm
 
 ROUNDING = 1e-6  # a residual this small beside the targets is float32's noise
 ROUNDING_IN_FLOAT64 = 1e-14
 ROUNDING_WITH_OFFSETS = 1e-12
-
-
-class ScaledTerm(NamedTuple):
-    """A `Rescale`, and whether each of its entries reaches just that entry of the output."""
-
-    rescale: Any
-    is_entrywise: bool
-
-
-def sources_of(
-    model: nn.Module, blueprint: Blueprint, name: str, unscaled: Collection[nn.Module]
-) -> list[ScaledTerm]:
-    (output,) = (output for output in blueprint.outputs if output.name == name)
-    mixed, sources = set[str](), list[ScaledTerm]()
-    for stage in reversed([stage for stage in blueprint.stages if stage.built]):
-        operation = stage.operation
-        pools_axes = isinstance(operation, Pool) and any(
-            map(blueprint.lookup.is_axis, operation.over)
-        )
-        if not isinstance(operation, Network) and (pools_axes or stage.name in mixed):
-            mixed.update(operation.operands)
-        if stage.projects_to == name:
-            rescale = getattr(getattr(model, attribute(stage.name)), "rescale", None)
-            is_entrywise = stage.built[0].axes == output.site.canonical.axes
-            if rescale is not None and rescale not in unscaled:
-                sources.insert(0, ScaledTerm(rescale, is_entrywise and stage.name not in mixed))
-    return sources
 
 
 class _Arrangement:
@@ -97,13 +68,13 @@ def fit_output(
 
     def result(batch: DeviceBatch, emitting: nn.Module | None) -> Tensor:
         # The response is multiplied by the shift, and so needs the precision of the targets.
-        def emit(module: nn.Module, _: object, y: Tensor) -> Tensor:
+        def emit(source: ScaledTerm, module: nn.Module, _: object, y: Tensor) -> Tensor:
             dtype = torch.promote_types(y.dtype, batch.targets[output.name].dtype)
-            return torch.full_like(y, float(module is emitting), dtype=dtype)
+            return torch.full_like(y, source.emitted(module is emitting), dtype=dtype)
 
         with ExitStack() as hooks:
             for source in sources:
-                hooks.enter_context(source.rescale.register_forward_hook(emit))
+                hooks.enter_context(source.rescale.register_forward_hook(partial(emit, source)))
             return batch.results(model)[output.name]
 
     def measure(batch: DeviceBatch) -> Tensor:
@@ -189,5 +160,6 @@ class _Fit:
             scale, shift = unit / torch.where(gain > 0, gain, 1), shifts.get(index)
             if shift is None and source.rescale.centre:
                 shift = torch.zeros_like(scale)
+            scale, shift = source.setting(scale, shift)
             is_far = shift is not None and bool(((shift.abs() > FAR * scale) & varies).any())
             set_scaling(source.rescale, scale, shift, is_far and self.is_wide)
