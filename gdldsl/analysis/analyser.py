@@ -87,7 +87,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
         inputs=tuple(inputs),
         stages=tuple(stages),
         outputs=tuple(outputs),
-        data=data,
+        data={**data, **train.annotations},
         train=train,
     )
     spans = {name: field.declaration.name.span for name, field in fields.items()}

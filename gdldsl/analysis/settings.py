@@ -68,8 +68,23 @@ def train_options(
             for name, output in _weight_options(scope).items()
             if name in values
         }
-        return validated(TrainOptions, values | {"weights": weights}, spans, Span("train"))
+        options = validated(TrainOptions, values | {"weights": weights}, spans, Span("train"))
+        _check_split(options, spans, scope)
+        return options
     return TrainOptions()
+
+
+def _check_split(options: TrainOptions, spans: dict[str, Span], scope: Scope) -> None:
+    for name in options.annotations:
+        if name in scope.declarations and scope.declarations[name].keyword != "const":
+            message = f"`{name}` is both this option and a name that the spec declares"
+            raise error(Code.MISMATCH, message, spans[name], "rename what the spec declares")
+    if options.hold_out == "smallest" and options.split_by is None:
+        message, remedy = "there are no groups, of which to hold out the smallest", "add `split_by`"
+        raise error(Code.MISMATCH, message, spans["hold_out"], remedy)
+    if options.hold_out == "smallest" and options.order_by is not None:
+        message = "`hold_out` and `order_by` both say what is held out"
+        raise error(Code.MISMATCH, message, spans["hold_out"], "keep one of them")
 
 
 def _weight(name: str, value: object, span: Span) -> float:

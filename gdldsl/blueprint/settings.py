@@ -4,10 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Name, Node
+from gdldsl.blueprint.base import Label, Name, Node
 
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Column = Annotated[int, Field(ge=0)] | str
+Columns = Column | Annotated[tuple[Column, ...], Field(min_length=1)]
+
+ANNOTATIONS = ("split_by", "order_by")
+"""The options that name a source. The blueprint's `data` has it too, under the option's name."""
 
 
 class TrainOptions(Node):
@@ -15,6 +21,9 @@ class TrainOptions(Node):
 
     `weight_decay` shrinks the weights beside each step; `penalty` adds that multiple of half their
     squares to the loss. `weights` has those of outputs in the loss, written as `OUTPUT_weight`.
+    Rows with the same `split_by` stay on one side of every split. The end of `order_by` goes to
+    validation and test. `hold_out="smallest"` leaves the largest groups to training. A drawn split
+    has the `test_share` of the data, 0.2, and the `valid_share` of the rest, 0.1.
     """
 
     epochs: Count | None = None
@@ -23,7 +32,17 @@ class TrainOptions(Node):
     optimizer: Literal["adam", "soap"] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     penalty: Annotated[float, Field(ge=0)] = 0.0
+    split_by: Columns | None = None
+    order_by: Columns | None = None
+    hold_out: Literal["random", "smallest"] = "random"
+    test_share: Share | None = None
+    valid_share: Share | None = None
     weights: dict[Name, Weight] = Field(default_factory=dict)
+
+    @property
+    def annotations(self) -> dict[str, Label | tuple[Label, ...]]:
+        """The sources of those `ANNOTATIONS` that are set."""
+        return {n: source for n in ANNOTATIONS if (source := getattr(self, n)) is not None}
 
 
 OPTIONS = [name for name in TrainOptions.model_fields if name != "weights"]

@@ -18,6 +18,7 @@ def data_checksum(dataset: Dataset) -> str:
         is_rounded = not dataset.record.is_kept and name in dataset.widened and array.itemsize > 4
         values.append(array.astype(np.float32) if is_rounded else array)
     values += [parents for _, parents in sorted(dataset.parents.items())]
+    values += [annotation.values for _, annotation in sorted(dataset.annotations.items())]
     return checksum([*values, *(weights for _, weights in sorted(dataset.weights.items()))])
 
 

@@ -29,6 +29,14 @@ class Targets:
 
 
 @dataclass(frozen=True)
+class Annotation:
+    """float64 [rows, columns], for the elements of `rows`, or for the samples (None)."""
+
+    rows: str | None
+    values: Array
+
+
+@dataclass(frozen=True)
 class Dataset:
     """All samples as one batch, with the rows in the order of the file.
 
@@ -38,6 +46,7 @@ class Dataset:
     by role and then by output. `notes` tell the user how the file was understood. `widened` names
     the fields that reach the model in float64, `is_precise` targets aside. `weights` has, for the
     outputs whose samples do not weigh the same in the loss, each sample's factor: [samples].
+    `annotations` has what the `train` block's sources hold, by their option.
     `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
     """
 
@@ -52,6 +61,7 @@ class Dataset:
     widened: frozenset[str] = frozenset()
     record: Record = field(default_factory=Record)
     weights: Mapping[str, Array] = field(default_factory=dict)
+    annotations: Mapping[str, Annotation] = field(default_factory=dict)
     ids: Mapping[str | None, Array] = field(default_factory=dict)
 
     @cached_property
@@ -73,6 +83,10 @@ class Dataset:
         for name, edges in self.blueprint.edges.items():
             samples[name] = samples[edges.source][self.dense(name)[0]]
         return samples
+
+    def annotated_rows(self, annotation: Annotation, output: Field) -> Array:
+        """For each row of `output`, its row of `annotation`."""
+        return np.arange(len(annotation.values)) if annotation.rows else self.sample_of[output.rows]
 
     def dense(self, name: str) -> Array:
         """The array of edges, or of any field that no text column can fill."""
@@ -134,6 +148,12 @@ class Subset:
         for output in outputs or self.dataset.outputs:
             chosen[self.dataset.sample_of[output.rows][self.selection[output.name]]] = True
         return np.flatnonzero(chosen)
+
+    def size(self, *, by_samples: bool = False) -> int:
+        """The number of samples; else of rows, if the data is one sample."""
+        if by_samples or self.dataset.num_samples > 1:
+            return len(self.samples())
+        return sum(int(rows.sum()) for rows in self.selection.values())
 
     def targets(self, output: Field, rows: Array) -> Array:
         """The targets in `rows`, with those outside the selection marked as missing."""

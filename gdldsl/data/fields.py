@@ -40,6 +40,7 @@ class Field:
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
     is_precise: bool = False  # a target that stays float64 for any model
     is_wide: bool = False  # given to the model in float64
+    is_annotation: bool = False  # the source of a `train` option, whose name it has
 
     @property
     def size(self) -> int:
@@ -102,6 +103,8 @@ def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:
 def how_to_bind(field: Field, source: str, offered: Collection[str]) -> str:
     """The remedy for a `source` that is not among the `offered` names."""
     binding = f"name its source in the spec's `data` block, or with `--bind {field.name}=NAME`"
+    if field.is_annotation:
+        binding = f"correct it in the spec's `train` block, or with `--set {field.name}=NAME`"
     return f"{suggest(source, offered, ' ').strip()} {binding}".strip()
 
 

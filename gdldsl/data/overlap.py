@@ -12,7 +12,8 @@ def check_overlap(read: Mapping[Field, Sequence[Hashable]], names: Sequence[str]
 
     An input and an output may have the very same ones, as in an autoencoder.
     """
-    inputs, outputs = ([f for f in read if f.is_target == kind] for kind in (False, True))
+    fields = [field for field in read if not field.is_annotation]
+    inputs, outputs = ([f for f in fields if f.is_target == kind] for kind in (False, True))
     for given, target in product(inputs, outputs):
         own, other = set(read[given]), set(read[target])
         if own != other and (shared := [source for source in read[target] if source in own]):

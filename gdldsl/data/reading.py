@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.annotations import annotated, annotation_fields
 from gdldsl.data.arrays import first_true
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, input_fields, output_fields
@@ -28,7 +31,7 @@ from gdldsl.data.precision import at_precision, with_precision
 from gdldsl.data.record import Record, Recorder
 from gdldsl.data.structure import check_structure
 from gdldsl.data.undirected import with_reverses
-from gdldsl.diagnostics import Code, Refusal, Span, error
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -52,6 +55,30 @@ def read_dataset(
     model in float64. Given the `record` of the training data, the file is read as that was.
     `files` are those to read of a folder of XYZ files. With `atoms`, `path` is only their name.
     """
+    read = partial(_read, path, blueprint, targets, bound, wide, record, files, atoms)
+    options = list(blueprint.train.annotations) if targets else []
+    # Held-out data may lack the sources of the `train` block.
+    for count in range(len(options) if record else 0, 0, -1):
+        for some in combinations(options, count):
+            try:
+                return read(some)
+            except GdlError as failure:
+                if failure.diagnostics[0].code is not Code.DATA_MISSING:
+                    raise
+    return read(() if record else options)
+
+
+def _read(
+    path: Path,
+    blueprint: Blueprint,
+    targets: bool,
+    bound: Collection[str],
+    wide: bool,
+    record: Record | None,
+    files: Sequence[Path],
+    atoms: Sequence["Atoms"],
+    options: Collection[str],
+) -> Dataset:
     fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
     recorder = Recorder(record, bound, targets)
     try:
@@ -61,15 +88,19 @@ def read_dataset(
         fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=are_frames)
         if not (are_frames or recorder.is_format_1):
             check_stresses(blueprint, fields, are_frames=False)
+        sourced = sourced_format(blueprint)
+        is_one_sample = sourced.is_one_sample if sourced else reader is read_node_folder
+        extra = annotation_fields(blueprint, options, is_one_sample=is_one_sample)
         if reader:
-            dataset = reader(path, blueprint, fields, recorder)
+            dataset = reader(path, blueprint, fields + extra, recorder)
         elif is_npz:
-            dataset = read_npz(path, blueprint, fields, bound, record)
+            dataset = read_npz(path, blueprint, fields + extra, bound, record)
         elif atoms:
-            dataset = read_atoms(atoms, str(path), blueprint, fields)
+            dataset = read_atoms(atoms, str(path), blueprint, fields + extra)
         else:
-            dataset = read_xyz(path, blueprint, fields, files)
-        dataset = _recorded(with_reverses(dataset, fields, recorder), fields, recorder)
+            dataset = read_xyz(path, blueprint, fields + extra, files)
+        dataset = with_reverses(annotated(dataset, extra), fields, recorder)
+        dataset = _recorded(dataset, fields, recorder)
         _check_edges_stay_in_samples(dataset)
         check_structure(dataset)
     except Refusal as refusal:

@@ -10,10 +10,11 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.annotations import per_element
 from gdldsl.data.arrays import Array, values_of
 from gdldsl.data.checksums import checksum, data_checksum
 from gdldsl.data.compositions import Counts, compositions
-from gdldsl.data.dataset import Dataset, Selection, Subset, Targets
+from gdldsl.data.dataset import Annotation, Dataset, Selection, Subset, Targets
 from gdldsl.data.fields import sources
 from gdldsl.data.formats.atoms.xyz import is_xyz
 from gdldsl.data.formats.graphs.graph6 import is_graph6
@@ -47,6 +48,7 @@ class Shard:
     compositions: Counts
     wanted: Mapping[str, int]  # the targets of each output, known or not
     notes: tuple[str, ...]
+    annotations: Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,9 @@ def read_for_training(
             )
             remedy = "give all shards the same masks, or none"
             raise error(Code.DATA_SPLIT, message, Span(str(shard.path)), remedy)
+        if odd := sorted(shard.annotations.keys() ^ first.annotations.keys()):
+            message = f"only one of this shard and `{first.path.name}` has the source of `{odd[0]}`"
+            raise error(Code.DATA_MISSING, message, Span(str(shard.path)), "add it to the other")
     return Shards(
         str(path),
         blueprint,
@@ -191,6 +196,10 @@ def read_for_training(
         },
         notes=_notes(shards),
         record=dataset.record,
+        annotations={
+            name: Annotation(None, np.concatenate([s.annotations[name] for s in shards]))
+            for name in first.annotations.keys() - {"weight_by"}
+        },
         shards=shards,
         read=read,
     )
@@ -229,6 +238,9 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
         np.maximum.at(maxima, groups, of_rows.maxima)
         counts, sums = (np.bincount(groups, x) for x in (of_rows.counts, of_rows.sums))
         targets[name] = Targets(counts, sums, maxima)
+    for name, annotation in dataset.annotations.items():
+        if annotation.rows and name != "weight_by":
+            raise per_element(name, annotation.rows).at(Span(str(path)))
     rows = {domain: len(samples) for domain, samples in dataset.sample_of.items()}
     return Shard(
         path=path,
@@ -248,6 +260,7 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
         compositions=compositions(dataset),
         wanted=target_counts(dataset, {}),
         notes=tuple(note for note in dataset.notes if note not in missing_targets(dataset, {})),
+        annotations={name: each.values for name, each in dataset.annotations.items()},
     )
 
 

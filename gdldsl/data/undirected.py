@@ -39,7 +39,13 @@ def with_reverses(dataset: Dataset, fields: Sequence[Field], recorder: Recorder)
             for role, by in dataset.masks.items()
         }
         recorder.added[name] = len(lone)
-        dataset = replace(dataset, arrays=arrays, masks=masks)
+        annotations = dict(dataset.annotations)
+        for option, each in dataset.annotations.items():
+            if each.rows == name:
+                annotations[option] = replace(
+                    each, values=np.vstack([each.values, each.values[lone]])
+                )
+        dataset = replace(dataset, arrays=arrays, masks=masks, annotations=annotations)
     return dataset
 
 

@@ -16,6 +16,8 @@ from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
 from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
+from gdldsl.data.splits.options import check_options, unused_rows
+from gdldsl.data.splits.stated_groups import with_stated_groups
 from gdldsl.data.splits.strata import Groups, Strata
 from gdldsl.diagnostics import counted
 
@@ -41,28 +43,37 @@ def split_data(
         data = _without_test_role(data)
     datasets = [dataset for dataset in (data, valid, test) if dataset is not None]
     found, notes = find_groups(datasets)
-    groups_of = {id(dataset): own for dataset, own in zip(datasets, found, strict=True)}
+    joined = with_stated_groups(datasets, found)
+    groups_of = {id(dataset): own for dataset, own in zip(datasets, joined, strict=True)}
     draw = partial(make_folds, data, valid=valid, test=test, folds=folds, splits=splits, seed=seed)
     is_drawn = not splits and (bool(folds) or (test is None and not states(data, "test")))
     if as_format_1:
         made, told = draw()
         made = [_with_unseen(fold, groups_of) for fold in made]
         return made, [*told, *_repeats(made)]
-    groups: Groups | None = found[0]
+    draws_valid = not splits and valid is None and not states(data, "valid")
+    groups, is_ordered = joined[0], "order_by" in data.annotations and not splits
     kept = must_train(data, all_compositions(data), training_rows(data))
-    if not splits and (count := _too_few(data, found[0], folds)):
-        groups = twin_groups(data) if data.num_samples == 1 else None
+    if is_ordered:  # A late copy must neither train, nor take an early row with it.
+        groups = _without_copies(data)
+    elif not splits and (count := _too_few(data, found[0], folds)):
+        groups = _without_copies(data)
         if is_drawn:
             notes.append(
                 f"the model can tell only {count} of the inputs apart, too few to hold out"
             )
+    notes += check_options(data, groups, folds, draws_test=is_drawn, draws_valid=draws_valid)
     made, told = draw(groups=groups, kept=kept if kept.any() else None)
+    if is_ordered:
+        notes += [] if folds else unused_rows(made[0])
+        made, left = _without_repeats(made, groups_of, draws_valid, is_drawn)
+        notes += left
     if is_drawn and kept.any():
         notes.append(f"training keeps {counted(kept.sum(), 'sample')}, to determine the offsets")
     # A drawn test set is a fair sample of all rows, and those are better evidence.
     for judged in [Subset(data, data.labelled)] if is_drawn else [fold.test for fold in made]:
         notes += check_pairs_are_hidden(judged)
-    if is_drawn and groups is found[0]:
+    if is_drawn and (groups is joined[0] or is_ordered) and not draws_valid:
         made, moved = _validating_without_test(made, groups_of)
         notes += moved
     made, uncovered = within_coverage(made)
@@ -79,6 +90,12 @@ def find_groups(datasets: Sequence[Dataset]) -> tuple[list[Groups], list[str]]:
         {output.name: groups[dataset.sample_of[output.rows]] for output in dataset.outputs}
         for dataset, groups in zip(datasets, found, strict=True)
     ], notes
+
+
+def _without_copies(data: Dataset) -> Groups:
+    """Only twin edges and the rows of one `split_by` are joined."""
+    samples = {output.name: data.sample_of[output.rows] for output in data.outputs}
+    return with_stated_groups([data], [twin_groups(data) if data.num_samples == 1 else samples])[0]
 
 
 def _too_few(data: Dataset, groups: Groups, folds: int | None) -> int:
@@ -114,13 +131,8 @@ def _validating_without_test(
     """Stated validation data may repeat a drawn test set, which must not choose the epoch."""
     made, notes = [], []
     for fold in folds:
-        valid, test = fold.valid, fold.test
-        selection = {
-            name: rows & ~_is_in(valid.dataset, name, [test], groups_of)
-            for name, rows in valid.selection.items()
-        }
-        rest = Subset(valid.dataset, selection)
-        is_changed = any((selection[name] != rows).any() for name, rows in valid.selection.items())
+        valid, rest = fold.valid, _new_part(fold.valid, [fold.test], groups_of)
+        is_changed = any((rest.selection[n] != rows).any() for n, rows in valid.selection.items())
         if is_changed and len(rest.samples()):
             notes = ["validation leaves out what repeats the drawn test data"]
             fold = replace(fold, valid=rest)
@@ -128,15 +140,38 @@ def _validating_without_test(
     return made, notes
 
 
-def _with_unseen(fold: Fold, groups_of: dict[int, Groups]) -> Fold:
-    test = fold.test
-    unseen = {
-        name: rows & ~_is_in(test.dataset, name, [fold.train, fold.valid], groups_of)
-        for name, rows in test.selection.items()
+def _without_repeats(
+    folds: Sequence[Fold], groups_of: dict[int, Groups], draws_valid: bool, draws_test: bool
+) -> tuple[list[Fold], list[str]]:
+    """The end of an order leaves out what repeats an earlier part, unless that is most of it."""
+    made, count = [], 0
+    for fold in folds:
+        for role in ["valid"] * draws_valid + ["test"] * draws_test:
+            earlier = [fold.train] if role == "valid" else [fold.train, fold.valid]
+            subset = fold.roles[role]
+            new = _new_part(subset, earlier, groups_of)
+            if 2 * new.size() >= subset.size():
+                count += subset.size() - new.size()
+                fold = replace(fold, valid=new) if role == "valid" else replace(fold, test=new)
+        made.append(fold)
+    told = f"validation and test leave out {counted(count, 'repeat')} of earlier inputs"
+    return made, [told] if count else []
+
+
+def _new_part(subset: Subset, others: Sequence[Subset], groups_of: dict[int, Groups]) -> Subset:
+    """The rows of `subset` that have no copy in the `others`."""
+    selection = {
+        name: rows & ~_is_in(subset.dataset, name, others, groups_of)
+        for name, rows in subset.selection.items()
     }
-    if all((unseen[name] == rows).all() for name, rows in test.selection.items()):
+    return Subset(subset.dataset, selection)
+
+
+def _with_unseen(fold: Fold, groups_of: dict[int, Groups]) -> Fold:
+    unseen = _new_part(fold.test, [fold.train, fold.valid], groups_of)
+    if all((unseen.selection[name] == rows).all() for name, rows in fold.test.selection.items()):
         return fold
-    return replace(fold, unseen=Subset(test.dataset, unseen))
+    return replace(fold, unseen=unseen)
 
 
 def _repeats(folds: Sequence[Fold]) -> list[str]:
@@ -145,9 +180,12 @@ def _repeats(folds: Sequence[Fold]) -> list[str]:
     counts = [fold.counts() for fold in folds]
     repeats, tested = (sum(each[name] for each in counts) for name in ("repeats", "tested"))
     noun = "samples" if folds[0].train.dataset.num_samples > 1 else "rows"
+    grouped = (
+        ", or share their `split_by`" if "split_by" in folds[0].test.dataset.annotations else ""
+    )
     return [
         f"{repeats:,} of the {tested:,} test {noun} repeat inputs that training saw or validated "
-        "on, as copies or as images under the symmetry"
+        f"on, as copies or as images under the symmetry{grouped}"
     ]
 
 

@@ -14,10 +14,14 @@ Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
 
 
 class SourcedFormat(NamedTuple):
-    """`reads` tells whether a file in the data folder is, or would be, a part of the data."""
+    """`reads` tells whether a file in the data folder is, or would be, a part of the data.
+
+    Data that `is_one_sample` has its `split_by` and the like on the outputs' rows.
+    """
 
     read: Reader
     reads: Callable[[Blueprint, Path], bool]
+    is_one_sample: bool = False
 
 
 FORMATS: dict[type[SourceCall], SourcedFormat] = {}

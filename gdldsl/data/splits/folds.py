@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from gdldsl.blueprint.field_types import Category
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Selection, Subset
+from gdldsl.data.splits.holding_out import divider_of
 from gdldsl.data.splits.split_file import read_split_file
 from gdldsl.data.splits.strata import Groups, Strata
 from gdldsl.diagnostics import Code, Span, error
@@ -31,14 +30,10 @@ class Fold:
 
     def counts(self) -> dict[str, int]:
         """How many samples are tested, and are repeats; rows, if the data is one sample."""
-
-        def size(subset: Subset) -> int:
-            if self.train.dataset.num_samples > 1:
-                return len(subset.samples())
-            return sum(int(rows.sum()) for rows in subset.selection.values())
-
         repeats = _without(self.test.selection, (self.unseen or self.test).selection)
-        return {"tested": size(self.test), "repeats": size(Subset(self.test.dataset, repeats))}
+        subsets = {"tested": self.test, "repeats": Subset(self.test.dataset, repeats)}
+        by_samples = self.train.dataset.num_samples > 1
+        return {name: subset.size(by_samples=by_samples) for name, subset in subsets.items()}
 
 
 def make_folds(
@@ -55,8 +50,8 @@ def make_folds(
     """The folds, and notes on what was held out. Raises GdlError.
 
     `splits` decides everything. Otherwise a role comes from its own file, else from the masks of
-    `data`, else from a stratified share of the training data; `folds` makes the test sets. What is
-    drawn keeps the `groups` whole, and leaves the `kept` samples to training.
+    `data`, else from a share of the training data, as the `train` block says; `folds` makes the
+    test sets. What is drawn keeps the `groups` whole, and leaves the `kept` samples to training.
     """
     if splits:
         made = [
@@ -64,7 +59,8 @@ def make_folds(
             for roles in read_split_file(splits, data)
         ]
         return checked(made, str(splits)), []
-    strata, notes = Strata(data, np.random.default_rng(seed), groups, kept), []
+    strata, notes = divider_of(data, seed, groups, kept), []
+    options = data.blueprint.train
     training = training_rows(data)
     given_valid = _given(data, valid, "valid")
     if folds:
@@ -76,20 +72,22 @@ def make_folds(
             message = f"{count} {strata.noun} with targets cannot make {folds} folds"
             raise error(Code.DATA_SPLIT, message, Span(data.path), "ask for fewer folds")
         parts = strata.deal(training, folds)
-        pairs = [(_without(training, part), Subset(data, part)) for part in parts]
-        if untested := count - sum(map(strata.count, parts)):
+        pairs = [(strata.rest(training, part), Subset(data, part)) for part in parts]
+        if "order_by" in data.annotations:
+            notes.append("each fold tests a stretch of the order, and trains on all before it")
+        elif untested := count - sum(map(strata.count, parts)):
             notes.append(f"{untested:,} {strata.noun} stay in training in every fold")
     else:
         tested = _given(data, test, "test")
-        rest, held_out = _completed(strata, training, tested, TEST_SHARE)
+        rest, held_out = _completed(strata, training, tested, options.test_share or TEST_SHARE)
         if tested is None:
-            count = strata.count(_without(training, rest))
+            count = strata.count(held_out.selection)
             held = f"1 {strata.noun[:-1]} is" if count == 1 else f"{count} {strata.noun} are"
             notes.append(f"no test data was given, so {held} held out to test")
         pairs = [(rest, held_out)]
     made = []
     for rest, held_out in pairs:
-        rest, validation = _completed(strata, rest, given_valid, VALID_SHARE)
+        rest, validation = _completed(strata, rest, given_valid, options.valid_share or VALID_SHARE)
         made.append(Fold(Subset(data, rest), validation, held_out))
     return checked(made, data.path), notes
 
@@ -137,7 +135,7 @@ def _completed(
     if given:
         return training, given
     held_out = strata.draw(training, share)
-    return _without(training, held_out), Subset(strata.dataset, held_out)
+    return strata.rest(training, held_out), Subset(strata.dataset, held_out)
 
 
 def _without(selection: Selection, removed: Selection) -> Selection:

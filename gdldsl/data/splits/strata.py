@@ -59,6 +59,10 @@ class Strata:
         places = (np.arange(count) + self._random.random()) * len(line) / max(count, 1)
         return self._rows(pool, line[places.astype(np.int64)])
 
+    def rest(self, pool: Selection, held_out: Selection) -> Selection:
+        """What may train beside a part that was drawn or dealt."""
+        return {name: rows & ~held_out[name] for name, rows in pool.items()}
+
     def _members(self, pool: Selection) -> Array:
         present = np.zeros(self._total, dtype=bool)
         for name, rows in pool.items():

@@ -25,6 +25,7 @@ from gdldsl.data.formats.atoms.stresses import check_stresses, derived_stresses,
 from gdldsl.data.formats.atoms.xyz_fields import (
     canonical,
     declares,
+    frame_annotation,
     frame_field,
     left_out,
     spellings,
@@ -105,6 +106,9 @@ def dataset_of(
     arrays, weights = {}, {}
     notes: list[str] = []
     for field in fields:
+        if field.is_annotation:
+            arrays[field.name] = frame_annotation(frames, field.name, names[field.name])
+            continue
         values, factors = _read(frames, blueprint, field, names[field.name], notes)
         arrays[field.name] = values.astype(field.stored_type, copy=False)
         if not np.isin(factors, (0, 1)).all():

@@ -10,6 +10,7 @@ from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
 from gdldsl.data.formats.atoms.comment_line import Unreadable, truth
 from gdldsl.data.formats.atoms.frames import Frame
+from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
     UNKNOWN,
@@ -79,6 +80,19 @@ def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
             f"change the type of `{field.name}`, or bind it to another property",
         )
     return values.astype(dtype).reshape(rows, *field.shape)
+
+
+def frame_annotation(frames: Sequence[Frame], option: str, names: Sequence[str]) -> Array:
+    """float64 [frames, len(names)]. A frame that lacks a property has an empty one."""
+    columns = []
+    for name in names:
+        words = []
+        for frame, key in zip(frames, spellings(frames, None, name), strict=True):
+            if isinstance(value := frame.own.get(key, ""), Unreadable):
+                raise frame.fault(Code.DATA_VALUE, value.cause, value.remedy)
+            words.append(" ".join(np.asarray(value).astype(str).ravel()))
+        columns.append(words)
+    return annotation_values(option, np.array(columns).T, "frame")
 
 
 def numbers(frame: Frame, name: str, value: object) -> Array:

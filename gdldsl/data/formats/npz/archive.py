@@ -49,6 +49,10 @@ class Archive:
             return read(member)[2].hasobject
         return False
 
+    def values(self, name: str) -> Array:
+        """Numbers, text or dates."""
+        return self.array(name, "store numbers, or text by `.astype(str)`")
+
     def numbers(self, name: str) -> Array:
         remedy = "store plain arrays of numbers, with categories as positions in the declared list"
         array = self.array(name, remedy)
@@ -67,11 +71,12 @@ class Archive:
         if name in self.names and name not in self.bound:
             return [name]
         lacking = absent[0] if name in self.bound or isinstance(absent[0], str) else name
+        option = "--set" if name in self.blueprint.train.annotations else "--bind"
         raise Refusal(
             Code.DATA_MISSING,
             f"there is no array `{lacking}` for `{name}`; the file has "
             + (listing(self.names) or "no arrays"),
-            suggest(str(lacking), self.names, f"add it, or name another: `--bind {name}=ARRAY`"),
+            suggest(str(lacking), self.names, f"add it, or name another: `{option} {name}=ARRAY`"),
         )
 
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.data.annotations import shared_rows
 from gdldsl.data.arrays import Array
-from gdldsl.data.dataset import Dataset, Selection
+from gdldsl.data.dataset import Annotation, Dataset, Selection
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.npz.archive import Archive, indices, require
 from gdldsl.data.formats.npz.masks import read_masks
 from gdldsl.data.formats.npz.npz_fields import FieldReader
 from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -30,10 +32,12 @@ def read_npz(
     bound: Collection[str],
     record: Record | None,
 ) -> Dataset:
+    options = [field.name for field in fields if field.is_annotation]
+    fields = [field for field in fields if not field.is_annotation]
     with path.open("rb") as file:
         targets = any(field.is_target for field in fields)
         is_format_1 = record is not None and not record.is_kept
-        archive = PartedArchive(file, blueprint, bound, targets and not is_format_1)
+        archive = PartedArchive(file, blueprint, bound, targets and not is_format_1, options)
         reader = FieldReader(archive)
         # A category of cells is read last, once its grid has a size.
         in_order = sorted(fields, key=lambda field: bool(field.class_grid))
@@ -56,8 +60,11 @@ def read_npz(
             grid: np.broadcast_to(shape, (sizes[None], len(shape)))
             for grid, shape in reader.shapes.items()
         }
-        held = {name: tuple(archive.sources(name)) for name in arrays}
-        dataset = Dataset(str(path), blueprint, sizes[None], arrays, parents, shapes)
+        held = {name: tuple(archive.sources(name)) for name in (*arrays, *options)}
+        annotations = {name: _annotation(archive, name, sizes) for name in options}
+        dataset = Dataset(
+            str(path), blueprint, sizes[None], arrays, parents, shapes, annotations=annotations
+        )
         masks: dict[str, Selection] = {}
         notes = reader.notes
         if archive.parts:
@@ -82,6 +89,21 @@ def _edges(archive: Archive, name: str) -> Array:
             "put the sources in row 0 and the targets in row 1; transpose a list of pairs",
         )
     return edges
+
+
+def _annotation(archive: Archive, option: str, sizes: Mapping[str | None, int]) -> Annotation:
+    """Its length tells whether it is of the samples, or of the outputs' rows."""
+    names = archive.sources(option)
+    arrays = [np.atleast_1d(archive.values(name)) for name in names]
+    rows = None if len(arrays[0]) == sizes[None] else shared_rows(archive.blueprint, option)
+    for name, array in zip(names, arrays, strict=True):
+        if len(array) != sizes[rows] or (option == "weight_by" and array.size != len(array)):
+            remedy = f"give one value for each of the {sizes[None]} samples"
+            if rows:
+                remedy += f", or for each of the {sizes[rows]} elements of `{rows}`"
+            message = f"the array `{name}`, for `{option}`, has the shape {list(array.shape)}"
+            raise Refusal(Code.DATA_SHAPE, message, remedy)
+    return Annotation(rows, np.hstack([annotation_values(option, array) for array in arrays]))
 
 
 def _batch(archive: Archive, name: str) -> Array:

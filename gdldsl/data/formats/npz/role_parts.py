@@ -1,7 +1,7 @@
 """An NPZ file with an array for each role of each field, as `x_train` and `x_test`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import BinaryIO
 
 import numpy as np
@@ -26,30 +26,41 @@ class PartedArchive(Archive):
     """Where the fields come in parts, a source stands for all of them, in the order of ROLES."""
 
     def __init__(
-        self, file: BinaryIO, blueprint: Blueprint, bound: Collection[str], targets: bool
+        self,
+        file: BinaryIO,
+        blueprint: Blueprint,
+        bound: Collection[str],
+        targets: bool,
+        options: Collection[str] = (),
     ) -> None:
         super().__init__(file, blueprint, bound)
         self.parts: dict[str, dict[str, str]] = {}
         self.roles: Roles = {}
         inputs = self._wanted([*(field.name for field in blueprint.inputs), *blueprint.edges])
         outputs = self._wanted([field.name for field in blueprint.outputs] if targets else [])
-        wanted = [*inputs, *outputs]
+        wanted = [*inputs, *outputs, *self._wanted(options)]
         found = {source: self._parts_of(source, wanted) for source in wanted}
         roles = [
             role
             for role in ROLES
             if all(any(role in found[s] for s in side) for side in (inputs, outputs) if side)
         ]
-        is_named = all(source in self.names for source in wanted)
+        is_named = all(source in self.names for source in (*inputs, *outputs))
         has_others = any(name != s for s in wanted for r in roles if (name := found[s].get(r)))
         if roles and (not is_named or (targets and has_others)):
             self._join(found, roles)
 
     def numbers(self, name: str) -> Array:
+        return self._joined(name, super().numbers)
+
+    def values(self, name: str) -> Array:
+        return self._joined(name, super().values)
+
+    def _joined(self, name: str, read: Callable[[str], Array]) -> Array:
         if name not in self.parts:
-            return super().numbers(name)
+            return read(name)
         parts = self.parts[name]
-        arrays = [np.atleast_1d(Archive.numbers(self, part)) for part in parts.values()]
+        arrays = [np.atleast_1d(read(part)) for part in parts.values()]
         if len({array.shape[1:] for array in arrays}) > 1:
             shapes = listing(list(array.shape) for array in arrays)
             message = f"{listing(parts.values())} have the shapes {shapes}"

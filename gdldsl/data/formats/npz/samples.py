@@ -34,6 +34,8 @@ class SampleReader:
         self._blueprint, self._bound, self._record = blueprint, bound, record or Record()
         self._inputs = input_fields(blueprint)
         self._outputs = output_fields(blueprint) if targets else []
+        self._options = list(blueprint.train.annotations) if targets else []
+        self._is_later = record is not None
         self._count = 0
         self._first_masks: list[str] = []
         self.keys: dict[str, tuple[str, ...]] = {}
@@ -48,7 +50,7 @@ class SampleReader:
                 self.unread_keys = tuple(key for key in entries if key not in self._taken)
                 if self._record.is_kept:
                     check_overlap({f: self.keys[f.name] for f in (*self._inputs, *self._outputs)})
-            arrays = self._arrays(entries)
+            arrays = self._arrays(entries) | self._annotations(entries)
         except Refusal as refusal:
             message = f"sample {self._count} (from 0): {refusal.message}"
             raise Refusal(refusal.code, message, refusal.remedy) from None
@@ -169,6 +171,25 @@ class SampleReader:
         self._check_indices(arrays)
         return arrays | self._masks(entries, sizes)
 
+    def _annotations(self, entries: Mapping[str, Any]) -> dict[str, Array]:
+        """Each as text, with one row or one for each of the outputs' rows."""
+        arrays, rows = {}, self._blueprint.outputs[0].site.rows
+        for option in tuple(self._options):
+            wanted = list(map(str, sources(self._blueprint, option)))
+            keys = [key for name in wanted if (key := _key(entries, rows, name))]
+            if len(keys) == len(wanted):
+                columns = [_text(entries[key]).ravel() for key in keys]
+                if len(set(map(len, columns))) > 1:
+                    message = f"{listing(keys)} differ in length"
+                    raise Refusal(Code.DATA_SHAPE, message, f"give `{option}` columns of one size")
+                arrays[option] = np.column_stack(columns)
+            elif self._is_later and not self._count:
+                self._options.remove(option)
+            else:
+                message = f"it has no {listing(wanted)} for `{option}`, but {listing(entries)}"
+                raise Refusal(Code.DATA_MISSING, message, "give each sample that key, as in a dict")
+        return arrays
+
     def _check_indices(self, arrays: Mapping[str, Array]) -> None:
         """Once samples are joined, an index that is too high would point into the next one."""
         blueprint = self._blueprint
@@ -249,6 +270,10 @@ def _array(value: Any) -> Array:
         return np.array(value.numpy(force=True) if hasattr(value, "detach") else value)
     except (TypeError, ValueError):
         return np.array(None)
+
+
+def _text(value: Any) -> Array:
+    return np.array("") if value is None else _array(value).astype(str)
 
 
 def _numbers(entries: Mapping[str, Any], key: str) -> Array:

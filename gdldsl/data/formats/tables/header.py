@@ -181,6 +181,8 @@ def _kinds(words: Sequence[str], columns: ColumnsOf) -> Array:
     """bool [4, cells that are read]: a value; other text; empty; a target that is left out."""
     kinds = []
     for field, given in columns.items():
+        if field.is_annotation:  # which may hold any text
+            continue
         own = [words[column] for column in given]
         is_number = _numbers(own)
         if not field.classes:
@@ -204,7 +206,9 @@ def _is_heading(words: Sequence[str], columns: ColumnsOf, is_doubted: bool) -> b
     if is_text.any() and len(numbers) > 2 and counts_columns(numbers) and not is_doubted:
         return True  # pandas' numbers, beside a column that was given a name
     if is_doubted:
-        read = {field: {fold(words[c]) for c in own} for field, own in columns.items()}
+        read = {
+            f: {fold(words[c]) for c in own} for f, own in columns.items() if not f.is_annotation
+        }
         is_named = any(fold(field.name) in own for field, own in read.items())
         is_numeric = any(own - MISSING_WORDS and not f.classes for f, own in read.items())
         if not (is_named or is_numeric or len(set().union(*read.values())) > 2):

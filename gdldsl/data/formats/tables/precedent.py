@@ -80,7 +80,7 @@ class Precedent:
         """Checks the columns of a table that has been read, and records them if it is first."""
         if not self.recorder.is_format_1:
             check_overlap(columns, body.header)
-        numeric = [c for field, own in columns.items() if not field.classes for c in own]
+        numeric = [c for f in columns if not (f.classes or f.is_annotation) for c in columns[f]]
         is_alike = self.layout and self.layout.separator == body.separator
         known = self.layout.decimal_mark if self.layout and is_alike else ""
         layout = TableLayout(

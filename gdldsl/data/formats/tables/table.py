@@ -115,6 +115,8 @@ def named_columns(cells: TextCells, row: int, field: Field, given: Sequence[Labe
         if not found:
             present = list(filter(None, header))
             binding = f"`--bind {field.name}=COLUMN`, or in the spec's `data` block"
+            if field.is_annotation:
+                binding = f"`--set {field.name}=COLUMN`, or in the spec's `train` block"
             raise error(
                 Code.DATA_MISSING,
                 f"there is no column `{source}` for `{field.name}`; row "

@@ -6,6 +6,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array, Rows, first_true
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.tables.annotation_values import read_annotation
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.spelling import is_spelled, read_spelled, text_lengths
 from gdldsl.data.formats.tables.values import read_field
@@ -51,7 +52,9 @@ def read_fields(cells: TextCells, columns: ColumnsOf) -> tuple[dict[str, Rows], 
             )
     arrays: dict[str, Rows] = {}
     for field, given in columns.items():
-        if field.grid in lengths:
+        if field.is_annotation:
+            arrays[field.name] = read_annotation(cells, given, field)
+        elif field.grid in lengths:
             why = f"`{size_from[field.grid]}` gives `{field.grid}` its length in each row"
             arrays[field.name] = _on_any_size(cells, given, field, lengths[field.grid], why)
         elif field.class_grid:

@@ -1,0 +1,56 @@
+"""Where the `train` block's options for a split do not fit the data, or the command."""
+
+import numpy as np
+
+from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.splits.folds import Fold, training_rows
+from gdldsl.data.splits.strata import Groups, Strata
+from gdldsl.diagnostics import Code, Span, counted, error
+
+
+def check_options(
+    data: Dataset, groups: Groups, folds: int | None, *, draws_test: bool, draws_valid: bool
+) -> list[str]:
+    """Raises GdlError. Returns a note for each option that has nothing to decide."""
+    options, span = data.blueprint.train, Span(data.path)
+    if folds and options.hold_out == "smallest":
+        message = '`--folds` tests every group, and `hold_out = "smallest"` only the smallest'
+        raise error(Code.DATA_SPLIT, message, span, "leave one of them out")
+    parts = 1 + draws_test + draws_valid
+    pool = training_rows(data)
+    if "split_by" in data.annotations:
+        count = len(Strata(data, np.random.default_rng(0), groups).sizes(pool))
+        if count < max(parts, folds or 0):
+            raise error(
+                Code.DATA_SPLIT,
+                f"`split_by` leaves {counted(count, 'group')}, with copies kept together, and "
+                f"the split needs {max(parts, folds or 0)}",
+                span,
+                "split by a finer column, or give `--valid` and `--test` data of their own",
+            )
+    if order := data.annotations.get("order_by"):
+        places = [order.values[data.annotated_rows(order, o)[pool[o.name]]] for o in data.outputs]
+        needed = parts + (folds or 1) - 1
+        if (count := len(np.unique(np.concatenate(places), axis=0))) < needed:
+            message = f"`order_by` has {counted(count, 'value')}, and the split needs {needed}"
+            raise error(Code.DATA_SPLIT, message, span, "order by a finer column")
+    idle = {
+        "test_share": options.test_share and (folds or not draws_test),
+        "valid_share": options.valid_share and not draws_valid,
+        "order_by": options.order_by is not None and parts == 1,
+    }
+    return [f"`{name}` is not used, since that split is given" for name in idle if idle[name]]
+
+
+def unused_rows(fold: Fold) -> list[str]:
+    """A note on the rows that an ordered split gives no role."""
+    data = fold.train.dataset
+    unused = dict(training_rows(data))
+    for subset in (each for each in fold.roles.values() if each.dataset is data):
+        unused = {name: rows & ~subset.selection[name] for name, rows in unused.items()}
+    if not (count := Subset(data, unused).size()):
+        return []
+    return [
+        f"the split leaves out {counted(count, 'sample' if data.num_samples > 1 else 'row')} of "
+        "groups that begin before a held-out part and reach into its time"
+    ]
