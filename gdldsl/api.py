@@ -131,6 +131,8 @@ def train(
     settings: Settings = None,
     bind: Bindings = None,
     blocks: Mapping[str, nn.Module] | None = None,
+    init: Run | Place | None = None,
+    freeze: str | Sequence[str] = (),
 ) -> Run:
     """`gdlc train`, also on a PyTorch Geometric or torch data set, and with `external` `blocks`.
 
@@ -156,6 +158,8 @@ def train(
         overwrite=overwrite,
         checkpoint_every=checkpoint_every,
         blocks=blocks,
+        init=init.folder if isinstance(init, Run) else Path(init) if init else None,
+        freeze=[freeze] if isinstance(freeze, str) else list(freeze),
     )
     program = program_of(compiled, job, Span("<spec>" if _is_text(spec) else str(spec)))
     train_run(program, job, assemble(device and str(device), devices, precision))

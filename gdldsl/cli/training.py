@@ -20,6 +20,12 @@ def train(
     splits: Annotated[Path | None, typer.Option(help="A JSON file with each fold's rows.")] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes splits, weights and batches.")] = 0,
+    init: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Start from the stages of this run.")
+    ] = None,
+    freeze: Annotated[
+        list[str] | None, typer.Option(metavar="STAGE", help="Keep a stage of --init as it is.")
+    ] = None,
     device: Device = None,
     devices: Annotated[
         str | None, typer.Option(metavar="N", help="Devices of this machine: 4, all, or 0,2.")
@@ -67,6 +73,8 @@ def train(
         resume=resume,
         overwrite=overwrite,
         checkpoint_every=checkpoint_every,
+        init=init,
+        freeze=[name.strip() for each in freeze or () for name in each.split(",")],
     )
     program = program_of(compiled, job, Span(str(spec)))
     team = assemble(device, devices, precision)

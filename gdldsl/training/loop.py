@@ -23,6 +23,7 @@ from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.preflight.checks import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.preflight.signs import check_signs
 from gdldsl.training.pretrained import note_pretrained, start_training
+from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.scaling.calibration import calibrate, objectives_of
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
@@ -68,6 +69,7 @@ class Trainer:
         *,
         team: Team,
         compile: bool = False,
+        warm: WarmStart | None = None,
     ) -> None:
         self.team, self.step, self.choice = team, 0, EpochChoice()
         self.train, self.valid, self.test = (
@@ -88,6 +90,11 @@ class Trainer:
             keep_float64(self.model)
             shape_lazy_blocks(self.model, self.train)
             self.objectives = [] if resumed else self._calibrated()
+            if warm:
+                warm.freeze(self.model)
+            if warm and not resumed:
+                warm.load(self.model)
+                calibrate(self.model, self.train, self._random)  # fresh stages may read the others
         self.train.repeats |= self.schedule.repeats_passes(self.train.elements_per_sample)
         self.valid.repeats = True
         self._weights = trainable(self.model)

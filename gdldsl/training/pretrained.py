@@ -1,4 +1,4 @@
-"""The user's blocks that have learned already, and the parts of them that are frozen."""
+"""The blocks and stages that have learned already, and the parts of them that are frozen."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,11 +27,12 @@ def note_pretrained(model: nn.Module, blueprint: Blueprint) -> None:
 
 
 def unscaled(model: nn.Module, blueprint: Blueprint) -> list[nn.Module]:
-    """The scalings that stay the identity, since a block has units of its own.
+    """The scalings that stay as they are: those of an earlier run, and around a block with units.
 
     A pretrained block gets the data as it is, and a frozen last layer gives its result as it is.
     """
-    kept = []
+    taken = (stage for stage in model.children() if getattr(stage, "is_taken", False))
+    kept = [module for stage in taken for module in stage.modules()]
     for stage in _external_stages(model, blueprint):
         block, children = stage.block, dict(stage.named_children())
         weights = list(block.parameters())
@@ -49,6 +50,9 @@ def start_training(model: nn.Module, blueprint: Blueprint) -> None:
     model.train()
     for stage in _external_stages(model, blueprint):
         _hold_frozen(stage.block)
+    for stage in model.children():
+        if getattr(stage, "is_frozen", False):
+            stage.eval()
 
 
 def _hold_frozen(module: nn.Module) -> None:

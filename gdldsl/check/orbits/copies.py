@@ -29,7 +29,7 @@ COMMON_SHARE = 1 / 30  # what more rows than this have in common identifies none
 
 def sample_groups(datasets: Sequence[Dataset]) -> tuple[list[Array], list[str]]:
     """For each data set, each sample's group [samples], numbered over all of them; and notes."""
-    keys = np.concatenate([_contents(part) for part in _parts(datasets)])
+    keys = np.concatenate([contents(part) for part in _parts(datasets)])
     suspects, notes = np.flatnonzero(_is_repeated(keys)), []
     factors = Factors(datasets[0].blueprint) if len(suspects) else None
     if factors and factors.unsearched:
@@ -42,7 +42,7 @@ def sample_groups(datasets: Sequence[Dataset]) -> tuple[list[Array], list[str]]:
         ]
     if factors and len(suspects):
         hashes, numbers = _fingerprints(datasets, factors, suspects)
-        keys[suspects] = _joined_if_near(mixed(keys[suspects], hashes), numbers)
+        keys[suspects] = joined_if_near(mixed(keys[suspects], hashes), numbers)
     ends = np.cumsum([dataset.num_samples for dataset in datasets])
     return np.split(numbered(keys), ends[:-1]), notes
 
@@ -86,7 +86,7 @@ def _parts(datasets: Sequence[Dataset]) -> Iterator[Dataset]:
     return (part for dataset in datasets for part in parts_of(dataset))
 
 
-def _contents(dataset: Dataset) -> Array:
+def contents(dataset: Dataset) -> Array:
     """[samples]: a hash of the multiset of values that no move changes but in place or sign."""
     blueprint, hashes = dataset.blueprint, np.zeros(dataset.num_samples, np.uint64)
     for rows, samples in dataset.sample_of.items():
@@ -106,23 +106,30 @@ def _fingerprints(
     datasets: Sequence[Dataset], factors: Factors, chosen: Array
 ) -> tuple[Array, Array]:
     """Of the `chosen` among all samples: hashes [chosen], and numbers [chosen, waves]."""
-    blueprint, first, hashes, numbers = factors.blueprint, 0, [], []
-    rounds = 2 * hops(blueprint) if blueprint.edges else ROUNDS
-    waves = WAVES if any(in_space(blueprint, field) for field in blueprint.inputs) else 0
+    first, prints = 0, []
     scales: dict[str, FieldScale] | None = None
     for part in _parts(datasets):
         scales = scales or copy_scales(part)  # those of the first part, so that all compare
         own = chosen[(chosen >= first) & (chosen < first + part.num_samples)] - first
         first += part.num_samples
         if len(own):
-            samples = Samples(part, scales=scales)
-            prints = fingerprints(samples, factors, own, rounds, waves)
-            hashes.append(prints.hashes + walk_hashes(samples, own))
-            numbers.append(prints.numbers)
-    return np.concatenate(hashes), np.concatenate(numbers)
+            prints.append(fingerprints_of(part, factors, own, scales))
+    hashes, numbers = map(np.concatenate, zip(*prints, strict=True))
+    return hashes, numbers
 
 
-def _joined_if_near(hashes: Array, numbers: Array) -> Array:
+def fingerprints_of(
+    part: Dataset, factors: Factors, chosen: Array, scales: dict[str, FieldScale]
+) -> tuple[Array, Array]:
+    """The same for data in memory. Only those that were taken at the same `scales` compare."""
+    blueprint, samples = factors.blueprint, Samples(part, scales=scales)
+    rounds = 2 * hops(blueprint) if blueprint.edges else ROUNDS
+    waves = WAVES if any(in_space(blueprint, field) for field in blueprint.inputs) else 0
+    prints = fingerprints(samples, factors, chosen, rounds, waves)
+    return prints.hashes + walk_hashes(samples, chosen), prints.numbers
+
+
+def joined_if_near(hashes: Array, numbers: Array) -> Array:
     """New hashes, equal where the `hashes` are and steps of at most 1 join the `numbers`.
 
     Near samples share a cell in one of several shifted grids, and stand side by side within it.

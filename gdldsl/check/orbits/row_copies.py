@@ -21,12 +21,14 @@ def row_groups(datasets: Sequence[Dataset]) -> list[Groups]:
 
     Edges are copies if their ends are, in either order and in any edges domain.
     """
-    own = [_own_inputs(dataset) for dataset in datasets]
-    colours = [_refined(dataset, inputs) for dataset, inputs in zip(datasets, own, strict=True)]
+    own = [own_inputs(dataset) for dataset in datasets]
+    colours = [
+        refined_colours(dataset, inputs) for dataset, inputs in zip(datasets, own, strict=True)
+    ]
     for name in datasets[0].blueprint.sets:
         keys = np.concatenate([inputs[name] for inputs in own])
         ends = np.cumsum([len(inputs[name]) for inputs in own])
-        is_common = np.split(commoner_than(_most_copies(datasets[0], name), keys), ends[:-1])
+        is_common = np.split(commoner_than(most_copies(datasets[0], name), keys), ends[:-1])
         for inputs, refined, common in zip(own, colours, is_common, strict=True):
             refined[name] = np.where(common, refined[name], inputs[name])
     return _groups(datasets, colours)
@@ -52,7 +54,7 @@ def _groups(datasets: Sequence[Dataset], colours: Sequence[Colours]) -> list[Gro
     return [{output.name: next(numbers) for output in dataset.outputs} for dataset in datasets]
 
 
-def _own_inputs(dataset: Dataset) -> Colours:
+def own_inputs(dataset: Dataset) -> Colours:
     colours = {rows: mixed(rows or "").repeat(len(s)) for rows, s in dataset.sample_of.items()}
     for field in dataset.inputs:
         for places, block in in_blocks(dataset.arrays[field.name]):
@@ -62,7 +64,7 @@ def _own_inputs(dataset: Dataset) -> Colours:
     return colours
 
 
-def _refined(dataset: Dataset, own: Colours) -> Colours:
+def refined_colours(dataset: Dataset, own: Colours) -> Colours:
     """Weisfeiler-Lehman colours, along edges in both directions and between nested sets."""
     blueprint, colours = dataset.blueprint, dict(own)
     links = [
@@ -84,7 +86,7 @@ def _refined(dataset: Dataset, own: Colours) -> Colours:
     return colours
 
 
-def _most_copies(dataset: Dataset, rows: str) -> float:
+def most_copies(dataset: Dataset, rows: str) -> float:
     """How many elements may share their own inputs for those to identify one thing."""
     fields = [field for field in dataset.inputs if field.rows == rows]
     most = COMMON_SHARE * len(dataset.sample_of[rows])

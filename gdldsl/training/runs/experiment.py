@@ -26,9 +26,12 @@ from gdldsl.training.runs.folder import (
     check_run_folder,
     stored_blueprint,
 )
+from gdldsl.training.runs.origin import Origin
+from gdldsl.training.runs.outset import Outset
 from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
 from gdldsl.training.runs.recipe import Recipe
-from gdldsl.training.runs.run import Reading
+from gdldsl.training.runs.run import SEEN, SPLITS, Reading
+from gdldsl.training.runs.seen_file import packed_seen
 from gdldsl.training.runs.session import Session
 from gdldsl.training.runs.stopping import Stopped, StopSignals
 from gdldsl.training.team import Team
@@ -57,6 +60,8 @@ class Job:
     overwrite: bool = False
     checkpoint_every: float | None = None
     blocks: Blocks | None = None
+    init: Path | None = None
+    freeze: Collection[str] = ()
 
     def __post_init__(self) -> None:
         for pair in [*CONFLICTS, ("resume", "overwrite")]:
@@ -64,6 +69,11 @@ class Job:
                 what = "how to split the data" if pair in CONFLICTS else "what becomes of a run"
                 message = f"`--{pair[0]}` and `--{pair[1]}` both say {what}"
                 raise error(Code.ARGUMENT, message, Span(f"--{pair[0]}"), "give only one of them")
+        if self.freeze and not self.init:
+            message = "a stage that is frozen from the start would keep its random weights"
+            raise error(
+                Code.ARGUMENT, message, Span("--freeze"), "give `--init` a run to start from"
+            )
         for name, least in (("folds", 2), ("epochs", 1), ("seed", 0)):
             if (value := getattr(self, name)) is not None:
                 if not isinstance(value, Integral) or int(value) < least:
@@ -101,13 +111,22 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
                 if job.resume and (blueprint := stored_blueprint(job.out)):
                     stored = blueprint.to_json()
         as_format_1, stored = team.broadcast((as_format_1, stored))
+        with team.together():
+            origin = Origin.open(job.init) if job.init else None
+        if origin:
+            program = origin.with_its_widths(program)
         if stored:
             program = program.with_widths_of(Blueprint.from_json(stored))
         with team.together():
             folds, rows = _folds(program.blueprint, job, team, held, as_format_1)
+            outset = Outset.of(origin, program, job.blocks, folds, job.freeze)
+        folds = outset.folds
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
+        if origin:
+            recipe = recipe.starting_from(origin.checksum, set(job.freeze))
         _check_agreement(recipe, team)
-        folder = RunFolder(job.out, program, recipe, _reading(folds), rows)
+        files = {SPLITS: rows, SEEN: packed_seen(outset.lineage)}
+        folder = RunFolder(job.out, program, recipe, _reading(folds), files)
         with team.together():
             if team.is_main:
                 held.enter_context(folder.claimed(may_hold_run))
@@ -116,15 +135,20 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         finished, resumed = team.broadcast((finished, resumed))
         if finished:
             return finished, False
+        _tell(team, job.init, *outset.notes)
         if resumed:
             _tell(team, job.out, f"resuming from {resumed['place']}")
         if team.size > 1 and len(folds[0].train.samples()) == 1:
             _tell(team, job.out, "the data is one sample, so only one process has work")
         build = partial(program.build, job.blocks)
-        start = partial(Trainer, build, team=team, compile=job.compile)
+
+        def start(fold: Fold, seed: int, state: State | None) -> Trainer:
+            warm = outset.warm_start(fold)
+            return Trainer(build, fold, seed, state, team=team, compile=job.compile, warm=warm)
+
         session = Session(folder, team, signals, Pace(job.checkpoint_every), resumed)
         with _saying_what_is_kept(session, folder):
-            return session.train(start, folds, job.seed), True
+            return session.train(start, folds, job.seed, outset.remarks), True
 
 
 def _folds(

@@ -17,7 +17,7 @@ from gdldsl.training.checkpoint import State, packed
 from gdldsl.training.runs import run
 from gdldsl.training.runs.logs import remove_logs
 from gdldsl.training.runs.program import ModelSource
-from gdldsl.training.runs.recipe import Recipe
+from gdldsl.training.runs.recipe import START, Recipe
 from gdldsl.training.runs.run import Reading, is_finished, read_manifest
 
 LOCK = ".lock"
@@ -76,10 +76,16 @@ class RunFolder:
     """
 
     def __init__(
-        self, path: Path, program: ModelSource, recipe: Recipe, reading: Reading, splits: bytes
+        self,
+        path: Path,
+        program: ModelSource,
+        recipe: Recipe,
+        reading: Reading,
+        rows: Mapping[str, bytes],
     ) -> None:
+        """`rows` has the files that tell what was trained on, by their names."""
         self.path, self._program, self._recipe = path, program, recipe
-        self._reading, self._splits = reading.model_dump_json(indent=2) + "\n", splits
+        self._reading, self._rows = reading.model_dump_json(indent=2) + "\n", rows
         self.checkpoint = path / run.CHECKPOINT
 
     @property
@@ -117,7 +123,7 @@ class RunFolder:
             return None
         run.check_version(self.path, manifest["version"])
         content = run.finished(self.path, manifest)
-        facts = {name: manifest[name] for name in self._recipe.facts if name in manifest}
+        facts = {name: manifest[name] for name in (*self._recipe.facts, *START) if name in manifest}
         self._require_same(Recipe(content.blueprint, facts))
         return content.metrics
 
@@ -173,7 +179,7 @@ class RunFolder:
         texts = program.text, program.blueprint.to_json(), program.code, self._reading
         names = run.SPEC, run.BLUEPRINT, run.MODULE, run.READING
         encoded = [(name, text.encode()) for name, text in zip(names, texts, strict=True)]
-        return [*encoded, (run.SPLITS, self._splits)]
+        return [*encoded, *self._rows.items()]
 
     def _manifest(
         self, weights: Sequence[str] = (), files: Sequence[tuple[str, bytes]] = ()

@@ -1,12 +1,14 @@
 """All that decides a run's weights. `--resume` goes on only with the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.checksums import checksum
 from gdldsl.data.shards import fingerprint
 from gdldsl.data.splits.folds import Fold
+
+START = ("init", "freeze")  # facts that only a run which started from another has
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Recipe:
         facts |= {"seed": seed, "precision": precision, "data": data, "splits": splits}
         return cls(blueprint, facts)
 
+    def starting_from(self, checksum: str, frozen: Collection[str]) -> "Recipe":
+        facts = {"init": checksum} | ({"freeze": ",".join(sorted(frozen))} if frozen else {})
+        return Recipe(self.blueprint, {**self.facts, **facts})
+
     def difference(self, stored: "Recipe") -> str:
         """The first thing in which `stored` is different, in words; else nothing."""
         before, now = stored.blueprint.train.model_dump(), self.blueprint.train.model_dump()
@@ -39,6 +45,9 @@ class Recipe:
         same = {"train": self.blueprint.train, "data": self.blueprint.data}
         if stored.blueprint.model_copy(update=same).to_json() != self.blueprint.to_json():
             return "another spec, or other constants"
+        for name in START:
+            if before.get(name) != now.get(name):
+                return f"{'another' if name in before else 'no'} `--{name}`"
         for name in (name for name in now if before.get(name, now[name]) != now[name]):
             if name in ("data", "splits"):
                 return f"other {name}"

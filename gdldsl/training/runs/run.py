@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ BLUEPRINT = "blueprint.json"
 MODULE = "model.py"
 READING = "reading.json"
 SPLITS = "splits.npz"
+SEEN = "seen.npz"
 METRICS = "metrics.json"
 WEIGHTS = "weights.safetensors"
 FOLDS = "folds"
@@ -74,12 +76,7 @@ class StoredRun:
     @classmethod
     def open(cls, folder: Path, blocks: Blocks | None = None) -> "StoredRun":
         """Executes nothing that the folder holds. Raises GdlError."""
-        manifest = read_manifest(folder)
-        if manifest is None:
-            message = f"this is not a run: it has no readable `{MANIFEST}`"
-            raise error(Code.RUN, message, Span(str(folder)), "give the `--out` of `gdlc train`")
-        check_version(folder, manifest["version"])
-        content = finished(folder, manifest) if is_finished(manifest) else _unfinished(folder)
+        _, content = opened(folder)
         check_blocks(content.blueprint, blocks, Span(str(folder)))
         with reading(folder / BLUEPRINT), torch.random.fork_rng([]):
             program = ModelSource.of(content.blueprint)
@@ -104,6 +101,25 @@ class RunContent:
     metrics: State
 
 
+def opened(folder: Path) -> tuple[State, RunContent]:
+    """The manifest and the content of a run, finished or not. Raises GdlError."""
+    manifest = read_manifest(folder)
+    if manifest is None:
+        message = f"this is not a run: it has no readable `{MANIFEST}`"
+        raise error(Code.RUN, message, Span(str(folder)), "give the `--out` of `gdlc train`")
+    check_version(folder, manifest["version"])
+    return manifest, finished(folder, manifest) if is_finished(manifest) else _unfinished(folder)
+
+
+def verified(folder: Path, manifest: State, path: Path) -> bytes:
+    """Raises ValueError for a file that has changed. Format 1 and unfinished runs cannot tell."""
+    name, content = path.relative_to(folder).as_posix(), path.read_bytes()
+    has_checksums = manifest["version"] > 1 and is_finished(manifest)
+    if has_checksums and digest(name, content) != manifest["checksums"][name]:
+        raise ValueError("it does not match its checksum, so it is damaged or was changed")
+    return content
+
+
 def finished(folder: Path, manifest: State) -> RunContent:
     """Raises GdlError for a file that is missing or has changed."""
     is_format_1 = manifest["version"] == 1
@@ -111,13 +127,7 @@ def finished(folder: Path, manifest: State) -> RunContent:
         checksums = {} if is_format_1 else dict(manifest["checksums"])
         # Format 1 predicts with its first fold alone.
         names = fold_files(1 if is_format_1 else max(len(manifest["weights"]), 1))
-
-    def whole(path: Path) -> bytes:
-        name, content = path.relative_to(folder).as_posix(), path.read_bytes()
-        if not is_format_1 and digest(name, content) != checksums[name]:
-            raise ValueError("it does not match its checksum, so it is damaged or was changed")
-        return content
-
+    whole = partial(verified, folder, manifest)
     with reading(folder / BLUEPRINT) as path:
         blueprint = Blueprint.from_json(whole(path).decode())
     with reading(folder / READING) as path:
@@ -165,7 +175,10 @@ def run_files(folder: Path) -> list[Path]:
         return []
     names = MANIFEST, SPEC, BLUEPRINT, MODULE, READING, SPLITS, METRICS, WEIGHTS, CHECKPOINT
     below = (file for name in (FOLDS, EVENTS, REPLACEMENT) for file in folder.glob(f"{name}/**/*"))
-    return [*(folder / name for name in (*names, TABLE, CURVES)), *filter(Path.is_file, below)]
+    return [
+        *(folder / name for name in (*names, SEEN, TABLE, CURVES)),
+        *filter(Path.is_file, below),
+    ]
 
 
 def fold_files(count: int) -> list[str]:

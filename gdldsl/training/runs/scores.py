@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from gdldsl.data.splits.folds import Fold
+from gdldsl.diagnostics import listing
 from gdldsl.training.checkpoint import State
 from gdldsl.training.loop import describe
 from gdldsl.training.objectives import Metrics
 
 UNSEEN = "test_without_repeats"
+UNCOMPARED = "uncompared_runs"
 
 
 def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
@@ -26,6 +28,8 @@ def score_lines(metrics: State) -> list[str]:
     """The test score, labelled with what it is a score of."""
     count, repeats = len(metrics["folds"]), metrics.get("repeats", 0)
     title = f"test, mean of {count} folds" if count > 1 else "test"
+    if runs := metrics.get(UNCOMPARED):
+        title += f", which {listing(runs)} may have trained on"
     if not repeats:
         return [f"{title}: {describe(metrics['test'])}"]
     if not metrics[UNSEEN]:

@@ -34,12 +34,12 @@ class Session:
         self._logs: Logs | None = None
         self.kept = resumed["place"] if resumed else ""  # how far the checkpoint has come
 
-    def train(self, start: StartFold, folds: Sequence[Fold], seed: int) -> State:
-        """Returns the content of metrics.json."""
+    def train(self, start: StartFold, folds: Sequence[Fold], seed: int, remarks: State) -> State:
+        """Returns the content of metrics.json, which begins with the `remarks`."""
         try:
             self._train_folds(start, folds, seed)
             records = [{k: v for k, v in fold.items() if k != "weights"} for fold in self._done]
-            metrics = summary(records, folds)
+            metrics = remarks | summary(records, folds)
             with self._signals.put_off(), self._team.together():
                 if self._logs:
                     self._finish(self._logs, metrics)

@@ -10,9 +10,14 @@ from gdldsl.data.fields import Field
 from gdldsl.training.feed import Feed
 
 
+def offsets_name(output: str) -> str:
+    """The model's attribute for the `Offsets` of `output`."""
+    return f"_offsets_{output}"
+
+
 def offsets_of(model: nn.Module, output: Field) -> Any:
     """The model's `Offsets` for `output`, or None."""
-    return getattr(model, f"_offsets_{output.name}", None)
+    return getattr(model, offsets_name(output.name), None)
 
 
 def keep_float64(model: nn.Module) -> None:
@@ -28,7 +33,8 @@ def fit_offsets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
     """Moves the offsets by least squares, to take up what they can of the model's errors."""
     model.eval()
     for output in outputs:
-        if (offsets := offsets_of(model, output)) is not None:
+        offsets = offsets_of(model, output)
+        if offsets is not None and not getattr(offsets, "is_frozen", False):
             table = offsets.bits.view(torch.float64)
             counts, errors = _measure(model, feed, output)
             for channel, error in enumerate(errors.T):

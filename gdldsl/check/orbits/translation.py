@@ -1,0 +1,76 @@
+"""A data set's inputs as another spec would have read them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array, Ragged, Rows, values_of
+from gdldsl.data.counterparts import NEW, Values, category_values, counterparts, value_places
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field, input_fields
+
+
+class Incomparable(Exception):
+    """Why a data set cannot be compared with that of an earlier run."""
+
+
+class Translation:
+    """From data like `dataset` to the terms of `blueprint`, whose categories have `values`.
+
+    `rows` has the name in `blueprint` of each set that it has. Raises Incomparable.
+    """
+
+    def __init__(self, dataset: Dataset, blueprint: Blueprint, values: Values) -> None:
+        own, self.blueprint = dataset.blueprint, blueprint
+        wanted = {field.name: field for field in input_fields(blueprint)}
+        offered = {field.name: field for field in input_fields(own)}
+        read = {*blueprint.message_edges, *(field.rows for field in wanted.values())}
+        edges = [name for name in blueprint.edges if name in read]
+        self._sets = counterparts(blueprint.sets, own.sets)
+        self._grids = counterparts(blueprint.any_size_grids, own.any_size_grids)
+
+        def joins_the_same(name: str, other: str) -> bool:
+            return tuple(map(self._sets.get, blueprint.edges[name].ends)) == own.edges[other].ends
+
+        self._edges = counterparts(edges, own.edges, joins_the_same)
+        rows: dict[str | None, str | None] = {None: None, **self._sets, **self._edges}
+
+        def is_alike(name: str, other: str) -> bool:
+            a, b = wanted[name], offered[other]
+            return (rows.get(a.rows, ""), _kind(a)) == (b.rows, _kind(b))
+
+        self._inputs = counterparts(wanted, offered, is_alike)
+        self.rows = {new: old for old, new in rows.items()}
+        found = {**self._sets, **self._grids, **self._edges, **self._inputs}
+        for name in (*blueprint.sets, *blueprint.any_size_grids, *edges, *wanted):
+            if name not in found:
+                raise Incomparable(f"this spec has nothing like its `{name}`")
+        own_values, self._places = category_values(own, dataset.record), dict[str, Array]()
+        for name, other in self._inputs.items():
+            if name in values and own_values[other] != values[name]:
+                places = value_places(own_values[other], values[name])
+                if (places == NEW).all():
+                    raise Incomparable(f"`{other}` has none of the values of its `{name}`")
+                self._places[name] = np.where(places == NEW, len(values[name]), places)
+
+    def __call__(self, part: Dataset) -> Dataset:
+        """Numbers are rounded to float32, so that a run's precision does not matter."""
+        arrays: dict[str, Rows] = {
+            name: np.zeros((2, 0), np.int64) for name in self.blueprint.edges
+        }
+        arrays |= {name: part.arrays[other] for name, other in self._edges.items()}
+        for name, other in self._inputs.items():
+            array, values = part.arrays[other], values_of(part.arrays[other])
+            if name in self._places:
+                values = np.where(values < 0, values, self._places[name][values])
+            elif values.dtype == np.float64:
+                values = values.astype(np.float32)
+            arrays[name] = replace(array, values=values) if isinstance(array, Ragged) else values
+        parents = {name: part.parents[other] for name, other in self._sets.items()}
+        shapes = {name: part.shapes[other] for name, other in self._grids.items()}
+        return Dataset(part.path, self.blueprint, part.num_samples, arrays, parents, shapes)
+
+
+def _kind(field: Field) -> object:
+    return field.shape, field.any_size, bool(field.classes), bool(field.class_grid)

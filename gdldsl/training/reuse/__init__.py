@@ -1,0 +1,1 @@
+"""Starting a model from the weights of an earlier run."""

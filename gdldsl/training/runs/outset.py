@@ -1,0 +1,69 @@
+"""How a run begins: afresh, or from an earlier run, whose data is then no unseen test data."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from gdldsl.check.orbits.seen import Seen, without_seen
+from gdldsl.check.orbits.translation import Incomparable
+from gdldsl.data.record import Record
+from gdldsl.data.splits.folds import Fold
+from gdldsl.training.checkpoint import State
+from gdldsl.training.reuse.warm_start import WarmStart
+from gdldsl.training.runs.origin import Origin
+from gdldsl.training.runs.program import Blocks, ModelSource
+from gdldsl.training.runs.scores import UNCOMPARED
+
+
+@dataclass
+class Outset:
+    """`lineage` has all that will shape the first model, and `remarks` are for metrics.json."""
+
+    folds: list[Fold]
+    lineage: list[Seen]
+    notes: list[str] = field(default_factory=list)
+    remarks: State = field(default_factory=dict)
+    _starts: list[tuple[Record, WarmStart]] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        origin: Origin | None,
+        program: ModelSource,
+        blocks: Blocks | None,
+        folds: Sequence[Fold],
+        freeze: Collection[str],
+    ) -> "Outset":
+        """Raises GdlError."""
+        outset = cls(list(folds), [Seen.of(folds[0])])
+        if origin:
+            for fold in folds:
+                if not outset.warm_start(fold):  # folds differ only in their vocabularies
+                    record = fold.train.dataset.record
+                    warm, notes = origin.warm_start(program, blocks, record, freeze)
+                    outset._starts.append((record, warm))
+                    outset.notes = outset.notes or notes
+            for seen in origin.lineage:
+                outset._inherit(seen)
+        return outset
+
+    def warm_start(self, fold: Fold) -> WarmStart | None:
+        record = fold.train.dataset.record
+        return next((warm for other, warm in self._starts if other == record), None)
+
+    def _inherit(self, seen: Seen) -> None:
+        self.lineage.append(seen)
+        before = self._count("repeats")
+        try:
+            self.folds = without_seen(self.folds, seen)
+        except Incomparable as reason:
+            self.remarks.setdefault(UNCOMPARED, []).append(seen.name)
+            self.notes.append(f"the test data is not compared with that of `{seen.name}`: {reason}")
+        if repeats := self._count("repeats") - before:
+            noun = "samples" if self.folds[0].train.dataset.num_samples > 1 else "rows"
+            self.notes.append(
+                f"{repeats:,} of the {self._count('tested'):,} test {noun} repeat inputs that "
+                f"`{seen.name}` trained or validated on"
+            )
+
+    def _count(self, what: str) -> int:
+        return sum(fold.counts()[what] for fold in self.folds)
