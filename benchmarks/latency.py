@@ -23,6 +23,7 @@ from gdldsl.loading import model_class
 
 CPU, SPECS = torch.device("cpu"), Path(__file__).parents[1] / "specs"
 MODELS = ("policy", "quadruped", "tictactoe", "poker", "deep_set", "chess")
+_TURNS = 15
 Inputs = dict[str, Tensor]
 
 
@@ -61,8 +62,9 @@ def gradients_of(model: nn.Module, inputs: Inputs) -> list[Tensor]:
 def assert_agreement(models: dict[str, nn.Module], inputs: Inputs, learns: bool) -> None:
     work = gradients_of if learns else outputs_of
     for found, expected in zip(*(work(models[k], inputs) for k in ("fused", "plain")), strict=True):
-        size = float(expected.clamp(min=-99).abs().max()) if expected.numel() else 0
-        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * size + 1e-7)
+        # By the norm, since rounding can take a single number across an activation's kink.
+        error, size = (found - expected).norm(), expected.clamp(min=-99).norm()
+        assert error <= (1e-3 if learns else 1e-4) * size + 1e-6, f"{error=} of {size=}"
 
 
 def median_seconds(steps: dict[str, Step], budget: float) -> dict[str, float]:
@@ -75,9 +77,9 @@ def median_seconds(steps: dict[str, Step], budget: float) -> dict[str, float]:
     counts = {}
     for name, step in steps.items():
         repeated(step, 2)
-        counts[name] = max(1, round(budget / 7 / seconds(step, CPU)))
+        counts[name] = max(1, round(budget / _TURNS / seconds(step, CPU)))
     bursts = {name: functools.partial(repeated, step, counts[name]) for name, step in steps.items()}
-    return {k: median(x) / counts[k] for k, x in interleaved_seconds(bursts, 7, CPU).items()}
+    return {k: median(x) / counts[k] for k, x in interleaved_seconds(bursts, _TURNS, CPU).items()}
 
 
 def timed(
@@ -100,7 +102,7 @@ def timed(
         steps[name] = step if learns else call
     with torch.set_grad_enabled(learns):
         assert_agreement(models, inputs, learns)
-        return list(median_seconds(steps, 0.07).values())
+        return list(median_seconds(steps, 0.15).values())
 
 
 def main() -> None:
