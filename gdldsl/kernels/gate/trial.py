@@ -114,7 +114,8 @@ def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
             yield
     finally:
         for buffer, before in buffers:
-            buffer.data.copy_(before)
+            if not torch.equal(buffer, before):
+                buffer.data.copy_(before)
 
 
 def _same_draws(device: torch.device) -> contextlib.AbstractContextManager[None]:
