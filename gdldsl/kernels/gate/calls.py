@@ -65,7 +65,7 @@ def under(verdict: Verdict | None) -> Iterator[None]:
 
 
 def current() -> Verdict | None:
-    return _thread.call and _thread.call.verdict
+    return _thread.call.verdict if _thread.call else None
 
 
 def objection(device: torch.device) -> str:
