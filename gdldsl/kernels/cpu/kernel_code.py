@@ -57,8 +57,8 @@ class _Kernel:
             if node.op == "dense"
         }
         self.weights = sum(k * n for _, k, n in sizes)
-        # Matrices that no cache holds are read once for each block.
-        self.block = 96 if self.weights * target.itemsize > 2**19 else 24
+        # Small blocks stay in the first cache, but matrices that fit no cache are read for each.
+        self.block = 96 if self.weights * target.itemsize > 2**19 else 12 if sizes else 24
         self.slots, self.scratch = self.schedule.slots(self.block)
         self.packed = {
             (matrix, k, n): self._reserve(k * n)

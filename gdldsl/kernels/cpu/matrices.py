@@ -88,10 +88,10 @@ def _name(kind: str, matrices: tuple[Strided, ...], *sizes: int) -> str:
 
 
 def _tile_size(code: Code, n: int) -> tuple[int, int]:
-    """Rows and lanes. Three quarters of the registers hold the sums."""
+    """Rows, which divide a block, and lanes. Up to three quarters of the registers hold sums."""
     registers, lanes = code.target.registers, code.target.lanes
     across = min(-(-n // lanes), registers // 8)
-    return min(12, 3 * registers // 4 // across), across * lanes
+    return 12 if 3 * registers // 4 // across >= 12 else 6, across * lanes
 
 
 def _tile(
