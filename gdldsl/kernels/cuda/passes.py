@@ -5,7 +5,7 @@ from gdldsl.kernels.cuda.pieces import in_pieces
 from gdldsl.kernels.programs.program import OWN, WRITES, Program
 
 # Estimated seconds to build: past which a pass is worth halving, and the most for all of them.
-_QUICK, _LONGEST = 8, 60
+_QUICK, _LONGEST = 8, 90
 # A longer program is not even cut into pieces.
 _MOST_NODES = 10_000
 
