@@ -4,7 +4,6 @@ Each runs with its row-wise methods as kernels and as torch operations, beside a
 2 x 256 on as many samples. Outputs and gradients must first agree with those of the plain module.
 """
 
-import argparse
 import functools
 import os
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from benchmarks.report import machine, positive, print_table
+from benchmarks.report import Figure, machine, parser_for, positive, print_table, publish
 from benchmarks.timing import Step, interleaved_seconds, seconds
 from gdldsl.check.samples.draws import ORDINARY, draw_batch
 from gdldsl.compiler import Compiled, compile_file
@@ -106,12 +105,15 @@ def timed(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="names of example specs")
     parser.add_argument("--calls", type=positive, nargs="*", default=[1, 16, 256])
     parser.add_argument("--steps", type=positive, nargs="*", default=[32, 256])
     parser.add_argument("--threads", type=positive, default=1)
-    args, rows = parser.parse_args(), []
+    args, rows, figures = parser.parse_args(), [], []
+    if args.device != CPU:
+        print("Latency is measured on the CPU alone.")
+        return
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
     for name in args.models:
@@ -123,9 +125,12 @@ def main() -> None:
                 ratios = f"{unfused / fused:.1f}", f"{fused / network:.1f}"
                 shown = (f"{each * 1e6:,.0f} us" for each in times)
                 rows.append([name, work, str(samples), *shown, *ratios])
+                if (work, samples) == ("call", 1):
+                    figures.append(Figure(f"One call: {name}", fused, network, "2 x 256"))
     print(machine(CPU))
     header = ["Model", "Work", "Samples", "Fused", "Unfused", "2 x 256"]
     print_table([*header, "Times as fast as unfused", "Times the latency of 2 x 256"], rows)
+    publish(figures, args.figures)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,8 @@ def machine(device: torch.device) -> str:
 
 
 def milliseconds(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.0f} us"
     return f"{seconds * 1e3:,.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
 
 

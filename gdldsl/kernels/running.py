@@ -32,8 +32,11 @@ def _back_end(device: str) -> BackEnd | str:
     if device not in _BACK_ENDS:
         return f"no kernels are generated for {device}"
     try:
-        return pkgutil.resolve_name(_BACK_ENDS[device])
-    except (ImportError, OSError, ValueError, AttributeError) as failure:
+        found = pkgutil.resolve_name(_BACK_ENDS[device])
+        if device == "cpu":  # on other devices, the gate tries each kernel
+            found.probe()
+        return found
+    except (ImportError, OSError, RuntimeError, ValueError, AttributeError) as failure:
         return f"the code generator does not load: {failure}"
 
 

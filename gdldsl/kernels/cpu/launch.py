@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.cpu import jit
-from gdldsl.kernels.cpu.kernel_code import ARRAYS, Needs, kernel_text
+from gdldsl.kernels.cpu.kernel_code import kernel_text
 from gdldsl.kernels.cpu.pages import prefer_huge_pages
+from gdldsl.kernels.cpu.plan import ARRAYS, Needs
 from gdldsl.kernels.cpu.sorting import arranged
 from gdldsl.kernels.programs.program import OWN, WRITES, Program
 from gdldsl.kernels.programs.rows import Rows
+from gdldsl.runtime.segments import Segments
 from gdldsl.torch_internals import parallel_for_address
 
 _PARALLEL_FOR = parallel_for_address()
@@ -87,6 +89,11 @@ def kernel_of(program: Program, itemsize: int) -> Kernel:
     if key not in program.derived:
         program.derived[key] = Kernel(program, itemsize)
     return program.derived[key]
+
+
+def probe() -> None:
+    """Raises where machine code cannot be built or linked, as under a policy that forbids it."""
+    arranged(Rows(1, Segments(torch.zeros(1, dtype=torch.int64, device="cpu"), 1)), 1)
 
 
 def launch(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gdldsl.kernels.cpu import jit
 from gdldsl.kernels.cpu.assembly import Code, Module
-from gdldsl.kernels.cpu.kernel_code import AHEAD
+from gdldsl.kernels.cpu.plan import AHEAD
 from gdldsl.kernels.programs.rows import Rows
 
 
