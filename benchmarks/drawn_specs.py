@@ -13,10 +13,11 @@ from benchmarks.report import positive
 from gdldsl import GdlError
 from gdldsl.compiler import compile_text, model_of
 from gdldsl.verify import check_model
+from tests.kernels.drawn_specs import assert_kernels_change_nothing
 from tests.spec_drawing import wild_spec
 
 
-def outcome(text: str) -> tuple[str, str]:
+def outcome(text: str, compares: bool) -> tuple[str, str]:
     """What became of a spec, and why."""
     try:
         compiled = compile_text(text)
@@ -25,6 +26,9 @@ def outcome(text: str) -> tuple[str, str]:
         if all(each.span.line and each.remedy for each in failure.diagnostics):
             return f"refused with {first.code.value}", f"line {first.span.line}: {first.message}"
         raise
+    if compares:
+        taken = assert_kernels_change_nothing(compiled)
+        return "passed", f"{sum(path.by == 'generated' for path in taken)} calls of kernels"
     report = check_model(compiled.blueprint, compiled.model_class(), resize=model_of)
     if report.passed:
         return "passed", ""
@@ -37,6 +41,7 @@ def main() -> None:
     parser.add_argument("--count", type=positive, default=300)
     parser.add_argument("--first", type=int, default=0, help="the seed of the first spec")
     parser.add_argument("--seconds", type=float, default=0, help="give up a spec that takes more")
+    parser.add_argument("--kernels", action="store_true", help="only compare with the plain module")
     options = parser.parse_args()
     signal.signal(signal.SIGPROF, give_up)
     counts: Counter[str] = Counter()
@@ -44,7 +49,7 @@ def main() -> None:
         text, start = wild_spec(random.Random(seed)), time.process_time()
         signal.setitimer(signal.ITIMER_PROF, options.seconds)
         try:
-            verdict, reason = outcome(text)
+            verdict, reason = outcome(text, options.kernels)
         except OutOfTime:
             verdict, reason = "out of time", traceback.format_exc(-8)
         except Exception:

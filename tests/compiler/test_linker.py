@@ -34,7 +34,14 @@ def test_no_argument_hides_a_global_name():
 
 def test_only_what_is_reached_is_copied():
     definitions, imports = link(["segment_sum", "range"])
-    assert set(definitions) == {"Segments", "_per_row", "_summable", "segment_sum"}
+    assert set(definitions) == {
+        "Segments",
+        "_per_row",
+        "_summable",
+        "segment_sum",
+        "tuned",
+        "_Formula",
+    }
     assert set(imports) == {"NamedTuple", "Tensor", "torch"}
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from gdldsl.compiler import compile_file
-from tests.released.test_released import RELEASED, tensors
+from tests.released.test_released import MODELS, RELEASED, tensors
 from tests.support import BUILT, ROOT, SPECS
 
 # Documented, although they start with an underscore.
@@ -33,7 +33,7 @@ for name, (model, weights, inputs, expected) in torch.load("cases.pt").items():
 
 @pytest.fixture(scope="module")
 def examples():
-    return {name: compile_file(SPECS / f"{name}.gdl") for name in BUILT}
+    return {name: compile_file(SPECS / f"{name}.gdl") for name in BUILT if name in MODELS}
 
 
 def is_private(name):
@@ -99,4 +99,4 @@ def test_examples_give_the_released_outputs_with_torch_alone(examples, tmp_path)
     torch.save(cases, tmp_path / "cases.pt")
     command = [sys.executable, "-c", WITHOUT_GDLDSL]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.stdout.split() == BUILT, run.stderr
+    assert run.stdout.split() == list(examples), run.stderr

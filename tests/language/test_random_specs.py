@@ -1,31 +1,21 @@
 import json
 import random
 import re
-import sys
-from contextlib import ExitStack, suppress
-from unittest import mock
+from contextlib import suppress
 
 import pytest
-import torch
-from hypothesis import assume, given, note, reject, seed, settings
+from hypothesis import assume, given, note, seed, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from gdldsl import GdlError
-from gdldsl.algebra.permutations import order_on
 from gdldsl.analysis.registry import CALLS
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.check.harness import weights
-from gdldsl.check.harness.model_under_test import ModelUnderTest
-from gdldsl.check.samples import draws, sizes
-from gdldsl.check.symmetry.numerics import pulled_back
 from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.editor.reference import parameters_of
-from gdldsl.lowering.model import lower_program
-from gdldsl.lowering.program import Program
 from gdldsl.verify import check_model
-from tests.kernels.support import class_of
+from tests.kernels.drawn_specs import is_cheap
 from tests.spec_drawing import valid_spec, wild_spec
 from tests.support import SPECS
 
@@ -35,15 +25,6 @@ EXAMPLES = [path.read_text() for path in sorted(SPECS.glob("*.gdl"))]
 
 def tokens(text):
     return re.findall(r'"[^"\n]*"|\w+|\n|\S', re.sub(r"#.*", "", text))
-
-
-def is_cheap(compiled):
-    """Cells, pairs and the elements of the group each pay for every weight."""
-    program = Program(compiled.blueprint)
-    lower_program(program)
-    repeats = re.search(r"grid\(|order=2|average|external", compiled.text)
-    is_small = order_on(program.group.all_indices(), 120)
-    return is_small and program.weights <= (3_000 if repeats else 200_000)
 
 
 def failures(compiled):
@@ -72,44 +53,6 @@ def test_any_spec_is_exact_or_refused(rng):
     else:
         # A drawn output may well depend on nothing that varies.
         assert {finding.property for finding in failures(compiled)} <= {"non-constant output"}
-
-
-FROM_ANY_SIZE = dict.fromkeys(["_CHUNKS_FROM", "_SPARSE_PRODUCT_FROM", "_TILES_FROM_CELLS"], 1)
-FROM_ANY_SIZE |= {"_TILES_FROM_PRODUCTS": 0, "_BLOCK_NUMBERS": 32, "_RAY_CHUNK": 256}
-
-
-def assert_tuned_is_plain(compiled):
-    batch = draws.draw_batch(sizes.sized_blueprints(compiled.blueprint, {})[0], draws.ORDINARY, 3)
-
-    def step(kernels, constants):
-        torch.manual_seed(0)
-        build = class_of(compiled.code, compiled.blueprint.name, kernels)
-        model = weights.instantiate(build).double().eval()
-        with ExitStack() as patches:
-            for module in [m for name, m in sys.modules.items() if "gdldsl.kernels." in name]:
-                for name in constants.keys() & vars(module).keys():
-                    patches.enter_context(mock.patch.object(module, name, constants[name]))
-            results = list(ModelUnderTest(compiled.blueprint, model).differentiable(batch).values())
-            factors = [torch.arange(x.numel()).view(x.shape).double().cos() for x in results]
-            return results, pulled_back(results, list(model.parameters()), factors)
-
-    expected = step(False, {})
-    for chunk in (64, 1 << 60):
-        found = step(True, FROM_ANY_SIZE | {"_CHUNK_NUMBERS": chunk})
-        torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-7)
-
-
-@seed(0)
-@settings(max_examples=20)
-@given(RANDOM)
-def test_the_kernels_for_large_inputs_change_nothing(rng):
-    note(text := wild_spec(rng))
-    try:
-        compiled = compile_text(text)
-    except GdlError:
-        reject()
-    assume(is_cheap(compiled))
-    assert_tuned_is_plain(compiled)
 
 
 def uses(node):
