@@ -4,7 +4,6 @@ Each runs with its row-wise methods as kernels and as torch operations, beside a
 2 x 256 on as many samples. Outputs and gradients must first agree with those of the plain module.
 """
 
-import argparse
 import functools
 import os
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from benchmarks.report import machine, positive, print_table
+from benchmarks.report import Figure, machine, parser_for, positive, print_table, publish
 from benchmarks.timing import Step, interleaved_seconds, seconds
 from gdldsl.check.samples.draws import ORDINARY, draw_batch
 from gdldsl.compiler import Compiled, compile_file
@@ -23,6 +22,7 @@ from gdldsl.loading import model_class
 
 CPU, SPECS = torch.device("cpu"), Path(__file__).parents[1] / "specs"
 MODELS = ("policy", "quadruped", "tictactoe", "poker", "deep_set", "chess")
+_TURNS = 15
 Inputs = dict[str, Tensor]
 
 
@@ -61,8 +61,9 @@ def gradients_of(model: nn.Module, inputs: Inputs) -> list[Tensor]:
 def assert_agreement(models: dict[str, nn.Module], inputs: Inputs, learns: bool) -> None:
     work = gradients_of if learns else outputs_of
     for found, expected in zip(*(work(models[k], inputs) for k in ("fused", "plain")), strict=True):
-        size = float(expected.clamp(min=-99).abs().max()) if expected.numel() else 0
-        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * size + 1e-7)
+        # By the norm, since rounding can take a single number across an activation's kink.
+        error, size = (found - expected).norm(), expected.clamp(min=-99).norm()
+        assert error <= (1e-3 if learns else 1e-4) * size + 1e-6, f"{error=} of {size=}"
 
 
 def median_seconds(steps: dict[str, Step], budget: float) -> dict[str, float]:
@@ -75,9 +76,9 @@ def median_seconds(steps: dict[str, Step], budget: float) -> dict[str, float]:
     counts = {}
     for name, step in steps.items():
         repeated(step, 2)
-        counts[name] = max(1, round(budget / 7 / seconds(step, CPU)))
+        counts[name] = max(1, round(budget / _TURNS / seconds(step, CPU)))
     bursts = {name: functools.partial(repeated, step, counts[name]) for name, step in steps.items()}
-    return {k: median(x) / counts[k] for k, x in interleaved_seconds(bursts, 7, CPU).items()}
+    return {k: median(x) / counts[k] for k, x in interleaved_seconds(bursts, _TURNS, CPU).items()}
 
 
 def timed(
@@ -100,16 +101,19 @@ def timed(
         steps[name] = step if learns else call
     with torch.set_grad_enabled(learns):
         assert_agreement(models, inputs, learns)
-        return list(median_seconds(steps, 0.07).values())
+        return list(median_seconds(steps, 0.15).values())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="names of example specs")
     parser.add_argument("--calls", type=positive, nargs="*", default=[1, 16, 256])
     parser.add_argument("--steps", type=positive, nargs="*", default=[32, 256])
     parser.add_argument("--threads", type=positive, default=1)
-    args, rows = parser.parse_args(), []
+    args, rows, figures = parser.parse_args(), [], []
+    if args.device != CPU:
+        print("Latency is measured on the CPU alone.")
+        return
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
     for name in args.models:
@@ -121,9 +125,12 @@ def main() -> None:
                 ratios = f"{unfused / fused:.1f}", f"{fused / network:.1f}"
                 shown = (f"{each * 1e6:,.0f} us" for each in times)
                 rows.append([name, work, str(samples), *shown, *ratios])
+                if (work, samples) == ("call", 1):
+                    figures.append(Figure(f"One call: {name}", fused, network, "2 x 256"))
     print(machine(CPU))
     header = ["Model", "Work", "Samples", "Fused", "Unfused", "2 x 256"]
     print_table([*header, "Times as fast as unfused", "Times the latency of 2 x 256"], rows)
+    publish(figures, args.figures)
 
 
 if __name__ == "__main__":
