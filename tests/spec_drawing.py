@@ -152,6 +152,8 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     """A spec that parses, and may be refused."""
     drawing = _Drawing(rng, parts, is_reckless=rng.random() < 0.2)
     drawing.anything()
+    drawing.absences()
+    drawing.tables()
     return drawing.text()
 
 
@@ -190,6 +192,32 @@ class _Drawing:
             self.output(f"y{i}")
         if self.chance(0.2):
             self.derivatives()
+
+    def absences(self):
+        """Lets some inputs be absent, and some counted categories take their classes from data."""
+        for i, line in enumerate(self.lines):
+            if re.match(r"input x\d: scalar", line) and self.chance(0.1):
+                line = line.replace("scalar", "scalar(missing=true)", 1)
+            if re.match(r"input x\d: category", line) and self.chance(0.25):
+                line = line.replace(")", ", missing=true)", 1)
+            if re.match(r"\w+ [xy]\d: category\(3(\)|, missing)", line) and self.chance(0.25):
+                line = line.replace(")", ", other=true)", 1)
+            self.lines[i] = line
+
+    def tables(self):
+        """Related tables, where each field is on rows of theirs."""
+        fields = re.findall(r"(?m)^(?:in|out)put (\w+): .*?(?: on (\w+)|$)", "\n".join(self.lines))
+        if not all(rows in self.rows for _, rows in fields) or self.chance(0.5):
+            return
+        form = self.rng.choice(["", ", header=true", ', header=false, separator=";"'])
+        form += ', encoding="latin-1"' * self.chance(0.5)
+        sources = [f"{name} = {column}" for column, (name, _) in enumerate(fields, 2)]
+        for name, call in self.rows.items():
+            keys = "id=0" + ", parent=1" * ("within" in call)
+            keys = keys if call.startswith("set") else "source=0, target=1"
+            if not call.startswith("queries"):
+                sources.append(f'{name} = table("{name}.csv", {keys}{form})')
+        self.lines.append(f"data {{ {' '.join(sources)} }}")
 
     def safe(self):
         (site,) = self.fields[0].sites

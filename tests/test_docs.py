@@ -60,6 +60,7 @@ def rows(section):
         ("move", "Symmetries"),
         ("locality", "Localities"),
         ("operation", "Stages"),
+        ("source", "Sources"),
     ],
 )
 def test_the_references_tables_have_just_the_calls_and_parameters_that_exist(kind, section):

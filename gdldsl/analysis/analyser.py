@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.analysis import settings
+from gdldsl.analysis import absences, settings
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import Constants
 from gdldsl.analysis.derived import DerivedBlueprint
@@ -58,6 +58,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     symmetries = Symmetries(binder, model.symmetries, fields)
     for field in fields.values():
         with scope.recovering():
+            absences.check_options(field, fields, Domains(binder.domains))
             check_mask(field, fields, Domains(binder.domains), symmetries.moved)
             if len(fields) == len(scope.written("input", "output")):
                 check_sized(field, fields, Domains(binder.domains))
@@ -70,6 +71,10 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     outputs = _build_stages(builder, inputs, fields, localities)
     with scope.recovering():
         _check_whole(model, list(builder.stages.values()))
+
+    for stage in builder.stages.values():
+        with scope.recovering():
+            absences.check_readers(stage, fields.values(), builder.spans[stage.name])
 
     data = data_sources(model.data, binder, fields)
     train = settings.train_options(model.train, values, constants)

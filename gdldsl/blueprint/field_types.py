@@ -12,9 +12,14 @@ Frame = Annotated[Name, Takes(("space", "grid"))]
 
 
 class Scalar(Construct):
-    """A number. Unchanged by a symmetry, unless its field is named in `negate`."""
+    """A number. Unchanged by a symmetry, unless its field is named in `negate`.
 
+    An input with `missing=true` may be absent, as NaN, and the model is told.
+    """
+
+    positional: ClassVar[int] = 0
     call: Literal["scalar"] = "scalar"
+    missing: bool = False
 
 
 class Category(Construct):
@@ -22,12 +27,17 @@ class Category(Construct):
 
     With a domain, the value moves as the domain does. An output may add `extra` classes, which
     come last and stay put, and a `mask` input, whose zeros get the lowest logit.
+    An input with `missing=true` may be absent, as the position -1, and the model is told.
+    With `other=true`, the classes are the commonest values of the training data, and a last one
+    for all the rest.
     """
 
     call: Literal["category"] = "category"
     classes: Annotated[Count | tuple[Label, ...] | Name, Takes(("labels", "grid"), literal=True)]
     extra: tuple[Label, ...] = ()
     mask: Annotated[Name | None, Takes(("declared field",))] = None
+    missing: bool = False
+    other: bool = False
 
     @property
     def domain(self) -> str | None:
@@ -76,3 +86,7 @@ FieldType = Annotated[
     Scalar | Category | Point | Vector | Pseudovector | Pseudoscalar | Tensor,
     Field(discriminator="call"),
 ]
+
+
+def may_be_absent(kind: FieldType) -> bool:
+    return isinstance(kind, Scalar | Category) and kind.missing

@@ -59,7 +59,7 @@ class Input(Node):
 
     @property
     def part(self) -> Part:
-        return Part(site=self.site.canonical, contents=(self.typed,))
+        return Part(site=self.site.canonical, contents=(self.typed.as_read,))
 
 
 class Output(Node):

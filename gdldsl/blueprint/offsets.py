@@ -63,12 +63,13 @@ def kinds_of(
 
 
 def categories_on(blueprint: "Blueprint", rows: str) -> dict[str, tuple[Label, ...]]:
-    """The inputs that give each element one value which no symmetry moves, with their values."""
+    """The inputs that give each element one listed value which no symmetry moves, with those."""
     return {
         field.name: blueprint.lookup.classes(kind)
         for field in blueprint.inputs
         if field.site == Site(rows=rows) and not field.typed.channels
-        if isinstance(kind := field.typed.type, Category) and not kind.domain
+        if isinstance(kind := field.typed.type, Category)
+        if not (kind.domain or kind.missing or kind.other)
     }
 
 
@@ -85,7 +86,8 @@ def check_offsets(blueprint: "Blueprint") -> None:
         if wrong := [name for name in stage.operation.offsets if name not in offered]:
             raise Refusal(
                 Code.MISMATCH,
-                f"`{wrong[0]}` is no input that gives each of `{summed[stage.name]}` one category",
+                f"`{wrong[0]}` is no input that gives each of `{summed[stage.name]}` one category "
+                "with fixed classes",
                 f"name {listing(offered, 'or')}" if offered else "remove `offsets`",
                 stage.name,
             )

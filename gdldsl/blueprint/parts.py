@@ -52,6 +52,19 @@ class Typed(Node):
     channels: int | None = None
     flips: tuple[Flip, ...] = ()
 
+    @property
+    def as_read(self) -> "Typed":
+        """For the stages, the absence of a category is a last class, which stays put."""
+        kind = self.type
+        if not (isinstance(kind, Category) and kind.missing):
+            return self
+        if isinstance(kind.classes, str):
+            kind = Category(classes=kind.classes, extra=("absent",))
+        else:
+            count = kind.classes if isinstance(kind.classes, int) else len(kind.classes)
+            kind = Category.model_construct(classes=count + 1)
+        return self.model_copy(update={"type": kind})
+
     def __str__(self) -> str:
         return self.type.call + (f"[{self.channels}]" if self.channels else "")
 

@@ -1,14 +1,18 @@
 """The sources of a spec's `data` block: where each field, set and edges domain is in the data."""
 
+import re
 from collections.abc import Mapping
+from itertools import product
+from pathlib import PureWindowsPath
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
 from gdldsl.blueprint.base import Construct, Label
+from gdldsl.blueprint.domains import Domain, Edges, Set
 from gdldsl.blueprint.field_types import Tensor
 from gdldsl.blueprint.parts import Domains, Site, Typed
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.diagnostics import Code, Refusal, listing
 
 
 class Declared(NamedTuple):
@@ -53,7 +57,160 @@ class Virial(SourceCall):
             raise Refusal(Code.MISMATCH, message, "write the name of its source alone, in quotes")
 
 
-AnySourceCall = Annotated[Virial, Field(discriminator="call")]
+Column = Annotated[int, Field(ge=0)] | str
+_KEYS = ("id", "parent", "source", "target")
+_FORM = ("separator", "header", "encoding")
+
+
+class Table(SourceCall):
+    """A `file` in the data folder, with a row for each element or edge, and their fields' columns.
+
+    For a set, `id` is the column by which other rows name its elements, and `parent` has the ids of
+    a nested set's parents. For edges, `source` and `target` have the ids of their ends, and a row
+    with an empty one is no edge. A column is a name, or a number from 0.
+    `separator`, `header` and `encoding` state what would otherwise be assumed.
+    """
+
+    call: Literal["table"] = "table"
+    file: str
+    id: Column | None = None
+    parent: Column | None = None
+    source: Column | None = None
+    target: Column | None = None
+    separator: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+
+    @property
+    def names(self) -> tuple[Label, ...]:
+        return (self.file,)
+
+    @property
+    def key_columns(self) -> dict[str, Label]:
+        """The columns that hold ids, by parameter."""
+        return {key: column for key in _KEYS if (column := getattr(self, key)) is not None}
+
+    def check(self, name: str, declared: Declared) -> None:
+        tables = {n: each for n, each in declared.sources.items() if isinstance(each, Table)}
+        self._check_form(name, tables)
+        self._check_keys(name, declared)
+        if (
+            stated_together({n: t for n, t in tables.items() if t.file == self.file}).header
+            is False
+        ):
+            self._check_numbered(name, declared)
+        if name == next(iter(tables)):
+            _check_all_are_filled(tables, declared)
+
+    def _check_form(self, name: str, tables: Mapping[str, "Table"]) -> None:
+        if not is_inner_path(self.file):
+            message = f'"{self.file}" is not the name of a file within the data folder'
+            raise Refusal(Code.BAD_VALUE, message, "give the folder with `--data`", "file")
+        if self.separator is not None and not re.fullmatch(r'[^"\n\r\0]+', self.separator):
+            message = "a separator is at least one character, and no quote or line break"
+            raise Refusal(Code.BAD_VALUE, message, r'write one such as ";" or "\t"', "separator")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            message = f'there is no encoding "{self.encoding}"'
+            remedy = 'write one such as "cp1252", "latin-1" or "utf-16"'
+            raise Refusal(Code.BAD_VALUE, message, remedy, "encoding") from None
+        for (other, table), option in product(tables.items(), _FORM):
+            stated = {getattr(self, option), getattr(table, option)} - {None}
+            if table.file == self.file and len(stated) > 1:
+                message = f"`{name}` and `{other}` read one file, but differ in its `{option}`"
+                raise Refusal(Code.MISMATCH, message, "state it once", option)
+
+    def _check_keys(self, name: str, declared: Declared) -> None:
+        domains = declared.domains.by_name
+        domain, allowed = domains.get(name), ["id"]
+        if isinstance(domain, Edges):
+            needed = dict.fromkeys(["source", "target"], "for the ids of its ends")
+            allowed = []
+        elif isinstance(domain, Set):
+            needed = {"parent": f"for the ids of `{domain.within}`"} if domain.within else {}
+            if users := _naming(name, domains):
+                needed["id"] = f"by which `{users[0]}` names its elements"
+        else:
+            message = f"a table has the rows of a set or of `edges`, and `{name}` is neither"
+            remedy = "give it the name of its column, in quotes"
+            if domain:
+                remedy = "remove this line: `queries` are rows of their edges' table"
+            raise Refusal(Code.WRONG_KIND, message, remedy)
+        if wrong := [key for key in self.key_columns if key not in (*needed, *allowed)]:
+            message = f"the table of `{name}` has no use for `{wrong[0]}`"
+            remedy = f"it takes {listing(dict.fromkeys([*allowed, *needed]))}"
+            raise Refusal(Code.CALL_ARGUMENTS, message, remedy, wrong[0])
+        if lacking := [key for key in needed if key not in self.key_columns]:
+            message = f"the table of `{name}` needs `{lacking[0]}`, {needed[lacking[0]]}"
+            raise Refusal(Code.CALL_ARGUMENTS, message, f'add `{lacking[0]}="COLUMN"`')
+
+    def _check_numbered(self, name: str, declared: Declared) -> None:
+        own = (field for field, (site, _) in declared.fields.items() if site.rows == name)
+        columns = {
+            **self.key_columns,
+            **{field: declared.sources.get(field, field) for field in own},
+        }
+        for what, given in columns.items():
+            if not all(
+                isinstance(c, int) for c in (given if isinstance(given, tuple) else [given])
+            ):
+                message = f"`{self.file}` has no header, so its columns have no names"
+                remedy = f"give `{what}` a column's number, from 0"
+                raise Refusal(Code.MISMATCH, message, remedy, what)
+
+
+def stated_together(tables: Mapping[str, Table]) -> Table:
+    """How the one file of all these `tables` is written, which any of them may state."""
+    given = ((option, getattr(table, option)) for table in tables.values() for option in _FORM)
+    stated = {option: value for option, value in given if value is not None}
+    return next(iter(tables.values())).model_copy(update=stated)
+
+
+def is_inner_path(name: str) -> bool:
+    """Whether `name` stays within the folder that it is joined to, on any system."""
+    path = PureWindowsPath(name)
+    return bool(path.name) and not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def _naming(name: str, domains: Mapping[str, Domain]) -> list[str]:
+    """The edges and nested sets whose rows name elements of the set `name`."""
+    return [
+        other
+        for other, each in domains.items()
+        if (isinstance(each, Edges) and name in each.ends)
+        or (isinstance(each, Set) and each.within == name)
+    ]
+
+
+def _check_all_are_filled(tables: Mapping[str, Table], declared: Declared) -> None:
+    """A set with no table is the keys that edges name, and its inputs can read only those."""
+    domains = declared.domains.by_name
+    for name, domain in domains.items():
+        if name in tables or not isinstance(domain, Set | Edges):
+            continue
+        users = _naming(name, domains)
+        ends = [(tables.get(user), domains[user]) for user in users]
+        keys = {
+            table.key_columns.get(key)
+            for table, edges in ends
+            if table and isinstance(edges, Edges)
+            for key, end in zip(("source", "target"), edges.ends, strict=True)
+            if end == name
+        }
+        is_nested = any(isinstance(each, Set) for _, each in ends) or declared.domains.parent(name)
+        own = [field for field, (site, _) in declared.fields.items() if site.rows == name]
+        if not keys or is_nested or any(declared.sources.get(f, f) not in keys for f in own):
+            columns = 'id="COLUMN"' if isinstance(domain, Set) else 'source="A", target="B"'
+            message = f"the data is related tables, and `{name}` has none"
+            raise Refusal(Code.MISMATCH, message, f'add `{name} = table("FILE", {columns})`')
+    for name, (site, _) in declared.fields.items():
+        if site.rows is None:
+            message = f"related tables are one sample, with no row for `{name}`"
+            raise Refusal(Code.MISMATCH, message, "put it `on` the set whose table has its column")
+
+
+AnySourceCall = Annotated[Virial | Table, Field(discriminator="call")]
 
 DataSource = Label | tuple[Label, ...] | AnySourceCall
 """A name, a column number, several of these in the field's row-major order, or a call."""

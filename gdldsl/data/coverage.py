@@ -11,6 +11,7 @@ from gdldsl.blueprint.offsets import Kinds, offset_kinds
 from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import FEW, Counts, counted_kinds, independent, outside, sizes, terms
 from gdldsl.data.dataset import Subset
+from gdldsl.data.vocabularies import vocabularies_of
 from gdldsl.diagnostics import Code, Refusal
 
 
@@ -28,11 +29,17 @@ class Covered(BaseModel):
 
 
 class Coverage(BaseModel):
-    """Of one fold, by output. An empty one covers everything."""
+    """Of one fold, by output. An empty one covers everything.
+
+    `complete` has the inputs that may be absent, but never were. `vocabularies` has the classes of
+    each `category(n, other=true)`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     outputs: dict[str, Covered] = {}
+    complete: tuple[str, ...] = ()
+    vocabularies: dict[str, tuple[str, ...]] = {}
 
     @classmethod
     def of(cls, training: Subset, counts: Counts) -> "Coverage":
@@ -47,7 +54,10 @@ class Coverage(BaseModel):
             outputs[name] = Covered(
                 seen=np.asarray(seen).tolist(), alone=alone.tolist(), spanning=spanning.tolist()
             )
-        return cls(outputs=outputs)
+        optional = (field.name for field in training.dataset.inputs if field.is_optional)
+        complete = tuple(name for name in optional if not counts[name][samples].any())
+        vocabularies = vocabularies_of(training.dataset)
+        return cls(outputs=outputs, complete=complete, vocabularies=vocabularies)
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Gap:
 
 
 def unseen(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts) -> Gap | None:
-    """The samples with a kind that some fold never trained on. No output is known for them."""
+    """The samples with a kind or an absence that some fold never trained on, and so no output."""
     gaps = []
     for name, kinds in counted_kinds(blueprint).items():
         own = counts[name]
@@ -76,6 +86,9 @@ def unseen(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts) -> G
                 kind = int(strange[samples.argmax()].argmax())
                 how = " beside other atoms" if covered.seen[kind] else ""
                 gaps.append((samples, f"training never saw {_names(kinds)[kind]}{how}"))
+    for name in dict.fromkeys(name for fold in folds for name in fold.complete):
+        if (samples := counts[name].any(1)).any():
+            gaps.append((samples, f"`{name}` is absent, which training never saw"))
     if not gaps:
         return None
     cause = min(gaps, key=lambda gap: int(gap[0].argmax()))[1]

@@ -10,6 +10,7 @@ from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
+from gdldsl.data.lexicon import Coded
 from gdldsl.data.record import Record
 
 Selection = Mapping[str, Array]
@@ -48,6 +49,7 @@ class Dataset:
     outputs whose samples do not weigh the same in the loss, each sample's factor: [samples].
     `annotations` has what the `train` block's sources hold, by their option.
     `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
+    `coded` has each `category(n, other=true)` as it was read, to give it other classes.
     """
 
     path: str
@@ -63,6 +65,7 @@ class Dataset:
     weights: Mapping[str, Array] = field(default_factory=dict)
     annotations: Mapping[str, Annotation] = field(default_factory=dict)
     ids: Mapping[str | None, Array] = field(default_factory=dict)
+    coded: Mapping[str, Coded] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> list[Field]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
-from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.field_types import Category, may_be_absent
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.sources import SourceCall
+from gdldsl.data.lexicon import Lexicon
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 NO_CLASS = -1  # the position of a missing category
 LARGEST_NUMBER = 3e38  # models compute in float32
+ONLY_OPTIONAL = "only a target, or an input declared with `missing=true`, may be"
 
 Shape = tuple[int, ...]
 
@@ -40,11 +42,18 @@ class Field:
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
     is_precise: bool = False  # a target that stays float64 for any model
     is_wide: bool = False  # given to the model in float64
+    is_optional: bool = False  # an input with `missing=true`
+    has_other: bool = False  # a category whose classes come from the training data
+    lexicon: Lexicon | None = None  # while that is read, its values so far
     is_annotation: bool = False  # the source of a `train` option, whose name it has
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def may_be_missing(self) -> bool:
+        return self.is_target or self.is_optional
 
     @property
     def label_axes(self) -> int:
@@ -70,6 +79,8 @@ class Field:
     @property
     def stored_type(self) -> np.dtype[Any]:
         """The type to read it in. Numbers are narrowed afterwards, where that loses nothing."""
+        if self.lexicon:
+            return np.dtype(np.int32)
         if self.classes:
             return np.min_scalar_type(-len(self.classes))
         return np.dtype(np.float64)
@@ -140,4 +151,6 @@ def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
         grid_axes=domains.dimensions(grid) if grid else 0,
         any_size=domains.is_any_size(grid),
         class_grid=of_cells if domains.is_any_size(of_cells) else None,
+        is_optional=may_be_absent(typed.type),
+        has_other=isinstance(typed.type, Category) and typed.type.other,
     )

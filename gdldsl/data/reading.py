@@ -31,6 +31,7 @@ from gdldsl.data.precision import at_precision, with_precision
 from gdldsl.data.record import Record, Recorder
 from gdldsl.data.structure import check_structure
 from gdldsl.data.undirected import with_reverses
+from gdldsl.data.vocabularies import decoded, with_lexicons
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def _read(
     atoms: Sequence["Atoms"],
     options: Collection[str],
 ) -> Dataset:
-    fields = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
+    fields = with_lexicons(input_fields(blueprint) + (output_fields(blueprint) if targets else []))
     recorder = Recorder(record, bound, targets)
     try:
         is_npz = path.suffix.lower() == ".npz" and not (path.is_dir() or sourced_format(blueprint))
@@ -100,7 +101,7 @@ def _read(
         else:
             dataset = read_xyz(path, blueprint, fields + extra, files)
         dataset = with_reverses(annotated(dataset, extra), fields, recorder)
-        dataset = _recorded(dataset, fields, recorder)
+        dataset = decoded(_recorded(dataset, fields, recorder), fields, recorder.classes)
         _check_edges_stay_in_samples(dataset)
         check_structure(dataset)
     except Refusal as refusal:

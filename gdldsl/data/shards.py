@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -113,6 +113,21 @@ def selected_parts(subset: Subset) -> Iterator[Subset]:
     if isinstance(dataset, Shards):
         return (dataset.part(subset, index) for index in range(len(dataset.shards)))
     return iter([subset])
+
+
+def converted(dataset: Dataset, convert: Callable[[Dataset], Dataset]) -> Dataset:
+    """`convert(dataset)`; of shards, that of each one whenever it is read."""
+    if not isinstance(dataset, Shards):
+        return convert(dataset)
+    original, shards = dataset.read, []
+
+    def read(path: Path) -> Dataset:
+        return convert(original(path))
+
+    for shard in dataset.shards:
+        part = read(shard.path)
+        shards.append(replace(_summary(shard.path, part), stamp=shard.stamp))
+    return replace(dataset, shards=shards, read=read, record=part.record)
 
 
 def all_compositions(dataset: Dataset) -> Counts:

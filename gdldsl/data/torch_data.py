@@ -1,6 +1,6 @@
-"""Data sets from Python: PyTorch Geometric's, torch's, any iterable of samples, or a DataFrame.
+"""Data sets from Python: PyTorch Geometric's, torch's, any iterable of samples, or DataFrames.
 
-They are written to a temporary folder, as NPZ shards or as a table, so they get that format's
+They are written to a temporary folder, as NPZ shards or as tables, so they get that format's
 checks, and samples need not fit in memory. ASE's atoms go straight to the reader of frames.
 """
 
@@ -24,7 +24,7 @@ from gdldsl.data.formats.atoms.stresses import check_stresses
 from gdldsl.data.formats.npz.archive import write_arrays
 from gdldsl.data.formats.npz.positions import check_positions
 from gdldsl.data.formats.npz.samples import SampleReader, is_sample
-from gdldsl.data.formats.tables.data_frames import write_table
+from gdldsl.data.formats.tables.data_frames import are_tables, write_tables
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
 from gdldsl.data.shards import Shards, joined, read_for_training
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 SHARD_BYTES = 2**26
 ARRAY_BYTES = 256  # what numpy and Python add to each of a sample's arrays
-FORMS = "give a path, a DataFrame, or a data set of graphs, dicts, tuples or ASE's atoms"
+FORMS = "give a path, DataFrames, or a data set of graphs, dicts, tuples or ASE's atoms"
 
 
 class Stored(NamedTuple):
@@ -119,9 +119,8 @@ def stored(
     span = Span(f"<{role}>")
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
         try:
-            if isinstance(source, pd.DataFrame):
-                write_table(table := Path(folder, "table.csv"), source, blueprint)
-                yield Stored(table, blueprint, bound)
+            if are_tables(source):
+                yield Stored(*write_tables(Path(folder), source, blueprint), bound)
                 return
             rest = iter(_samples(source))
             head = list(itertools.islice(rest, 1))
@@ -139,7 +138,9 @@ def stored(
         except GdlError as failure:
             first, *others = failure.diagnostics
             if first.code is not Code.FILE and first.span.path.startswith(folder):
-                place = replace(first.span, path=span.path)
+                name = first.span.path.removeprefix(folder)
+                is_keyed = isinstance(source, Mapping) and are_tables(source)
+                place = replace(first.span, path=span.path + (name if is_keyed else ""))
                 raise type(failure)(replace(first, span=place), *others) from None
             raise
 

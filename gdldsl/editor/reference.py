@@ -115,8 +115,7 @@ def call_entry(name: str) -> Entry | None:
         else f"{each.name}={each.default}"
         for position, each in enumerate(parameters_of(name).values())
     ]
-    bare = not written and name in CALLS["type"]
-    return Entry(name if bare else f"{name}({', '.join(written)})", _doc(owner))
+    return Entry(f"{name}({', '.join(written)})", _doc(owner))
 
 
 def _doc(owner: type[BaseModel]) -> str:

@@ -51,7 +51,7 @@ def _faults(blueprint: Blueprint, given: Arguments) -> Iterator[Tensor]:
         if isinstance(kind := field.typed.type, Category):
             cells = sides.get(kind.domain or "")
             count = math.prod(cells) + len(kind.extra) if cells else domains.components(kind)[0]
-            yield (given[field.name] < 0) | (given[field.name] >= count)
+            yield (given[field.name] < (-1 if kind.missing else 0)) | (given[field.name] >= count)
     yield from (given[batch_argument(name)] < 0 for name in blueprint.sets)
     links = {name: edges.ends for name, edges in blueprint.edges.items()}
     for listed in neighbour_lists(blueprint):

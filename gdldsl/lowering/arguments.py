@@ -68,6 +68,9 @@ class Arguments:
         key = name, self.inputs[name].part.site
         if key not in self.module.values:
             x = self.rearranged(self._given[name], self.way_in(self.inputs[name]))
+            if isinstance(kind := self.inputs[name].typed.type, Category) and kind.missing:
+                (classes,) = self.domains.components(kind)
+                x = ir.runtime(apply("absent_as_last", name, x, classes), x.type)
             if name in self._tracked:
                 x = ir.runtime(apply(Attribute(ir.DERIVATIVES, "tracked"), x), x.type, 0)
             self.module.values[key] = self._open(name, x)
@@ -238,6 +241,8 @@ class Arguments:
         check = "check_numbers"
         if isinstance(field.typed.type, Category):
             check, expected = "check_positions", self.extent(classes_of(self.domains, field.typed))
+            if field.typed.type.missing:
+                expected = Name("None")  # `operand` checks the range
         stated = rows or (self._given["num_samples"] if on is None else None)
         term = apply(check, field.name, x, shape, expected, rows=stated)
         counted = self._open(f"num_{on or 'samples'}", ir.runtime(term, _count_of(on), checks=True))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from gdldsl import ir
-from gdldsl.blueprint.field_types import Category
+from gdldsl.blueprint.field_types import Category, may_be_absent
 from gdldsl.blueprint.localities import Locality, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import ChosenWidth, Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
@@ -85,6 +85,8 @@ def signature(program: Program) -> Iterator[str]:
             meaning = f"int64 positions below {program.domains.components(kind)[0]}"
             if program.domains.is_any_size(kind.domain):
                 meaning = f"int64 positions in {kind.domain}, row by row"
+        if may_be_absent(kind):
+            meaning += f"; {-1 if isinstance(kind, Category) else 'NaN'} where absent"
         yield f" {field.name}: {field_shape(program, field)}, {meaning}"
     for name, edges in blueprint.edges.items():
         is_two_way = edges.undirected and name not in blueprint.queries

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from gdldsl import ir
 from gdldsl.algebra.permutations import Cells
-from gdldsl.blueprint.field_types import Category, Point
+from gdldsl.blueprint.field_types import Category, Point, Scalar
 from gdldsl.blueprint.operation import Port
-from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.parts import Site, Typed
 from gdldsl.ir.terms import Attribute, Constant, Term, apply
 from gdldsl.lowering.maps.scalings import scaling, unshifted
 from gdldsl.lowering.program import site_name
@@ -111,6 +111,8 @@ class Operands:
             return self._on_orbits(piece, typed.type.space, content.channels)
         if typed is None:
             return [self._scaled(piece, unshifted(self.scaling, 1)) if content.summed else piece]
+        if typed.type == Scalar(missing=True):
+            return self._with_absences(piece, typed, content.channels)
         if not isinstance(typed.type, Category):
             return [self.standardized(piece, content.channels, self.centre)]
         classes = piece.layout.features // content.channels
@@ -125,6 +127,20 @@ class Operands:
         own, extra = (ir.flatten(ir.Slice(*each)(by_channel)) for each in ends)
         layout = Layout(piece.layout.axes, content.channels * content.extra)
         return [piece._replace(value=own), piece._replace(value=extra, layout=layout)]
+
+    def _with_absences(self, piece: Piece, typed: Typed, channels: int) -> list[Piece]:
+        """The standardized numbers with 0 for NaN, and indicators of that, which have no sign."""
+        scaled = self.standardized(piece, channels, self.centre)
+        site = Site(rows=piece.rows, axes=tuple(axis.name for axis in piece.layout.axes))
+        layout = self.program.group.layout(site, typed.model_copy(update={"flips": ()}))
+        known, absent = (
+            ir.like(scaled.value, apply(helper, scaled.value))
+            for helper in ("zero_if_absent", "is_absent")
+        )
+        return [
+            self.named(scaled._replace(value=known), "_known"),
+            self.named(Piece(f"{piece.name}_absent", absent, piece.rows, layout), ""),
+        ]
 
     def marked(self, piece: Piece, site: Site) -> Piece:
         """Where `site` has the grid, a category of its cells becomes a field that marks them."""

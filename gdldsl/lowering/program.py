@@ -38,7 +38,8 @@ class Program:
         self.weights = 0
         self.positions: dict[ir.Value, Positions] = {}  # of the indicators of large categories
         for field in blueprint.inputs:
-            content = ir.Content(self.group.layout(field.part.site, field.typed), field.typed)
+            typed = field.part.typed
+            content = ir.Content(self.group.layout(field.part.site, typed), typed)
             self.module.contents[field.name, field.part.site] = (content,)
 
     @cached_property

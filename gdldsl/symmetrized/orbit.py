@@ -89,9 +89,10 @@ class Orbit:
             expected = ", ".join(map(str, ["rows", *how.start]))
             raise ValueError(f"{field.name}: expected the shape [{expected}], got {list(x.shape)}")
         x = _rearranged(x, how)
-        x = F.one_hot(x, classes).to(torch.int8) if classes else x
+        # An absence, -1, has no indicator.
+        x = F.one_hot(x + 1, classes + 1)[..., 1:].to(torch.int8) if classes else x
         x = copies(x.reshape(-1, *copies.shape))
-        x = x.unflatten(-1, (-1, classes)).argmax(-1) if classes else x
+        x = F.pad(x.unflatten(-1, (-1, classes)), (1, 0)).argmax(-1) - 1 if classes else x
         return [_rearranged(c, way.inverse()) for c, way in zip(x.unbind(1), ways, strict=True)]
 
     def mean(self, field: Output, results: Sequence[Tensor]) -> Tensor:

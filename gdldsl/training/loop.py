@@ -23,6 +23,7 @@ from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.preflight.checks import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.preflight.signs import check_signs
 from gdldsl.training.pretrained import note_pretrained, start_training
+from gdldsl.training.rare_values import RareValues
 from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.scaling.calibration import calibrate, objectives_of
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
@@ -82,6 +83,7 @@ class Trainer:
         self.options, self.schedule = self.train.dataset.blueprint.train, Schedule.of(self.train)
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
+        self._rare_values = RareValues(fold.train, team.device)
         with team.together():
             model, dataset = build(), self.train.dataset
             note_pretrained(model, dataset.blueprint)
@@ -142,9 +144,8 @@ class Trainer:
             weight.grad = None
         with team.together(), reporting_failures(self._forward is not self.model):
             if len(share := samples[team.share(len(samples))]):
-                batches = list(
-                    map(train.batch, train.passes(share, self.schedule.elements_at_once))
-                )
+                passes = train.passes(share, self.schedule.elements_at_once)
+                batches = [self._rare_values(train.batch(each)) for each in passes]
                 weights, counts = self.options.weights, train.counts(samples)
                 loss += backpropagate(
                     self._forward, batches, self.objectives, weights, counts, team.autocast

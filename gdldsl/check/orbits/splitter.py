@@ -14,6 +14,7 @@ from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
+from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
 from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
 from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
 from gdldsl.data.splits.options import check_options, unused_rows
@@ -78,7 +79,8 @@ def split_data(
         notes += moved
     made, uncovered = within_coverage(made)
     made = [_with_unseen(fold, groups_of) for fold in made]
-    return made, [*told, *notes, *uncovered, *_repeats(made)]
+    made, worded = with_own_vocabularies(made)
+    return made, [*told, *notes, *uncovered, *_repeats(made), *worded]
 
 
 def find_groups(datasets: Sequence[Dataset]) -> tuple[list[Groups], list[str]]:

@@ -213,7 +213,8 @@ def _moved_values(step: Motion, field: Input | Output, first: int, values: Tenso
         extra = len(step.source) + torch.arange(len(kind.extra))
         source = torch.cat([step.source, extra])
         if isinstance(field, Input):
-            return source.argsort()[values]
+            moved = source.argsort()[values]
+            return moved.where(values >= 0, values) if kind.missing else moved
         return values.index_select(first, source)
     if isinstance(kind, Scalar) or kind.space != step.domain:
         return values

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.field_types import Category, Point, Vector
+from gdldsl.blueprint.field_types import Category, Point, Vector, may_be_absent
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.check.samples import families, geometry, spectra
 from gdldsl.check.samples.batches import Batch, concatenate
@@ -42,6 +42,7 @@ EMPTY = Style("an empty sample", sizes=(0, 0))
 LATTICE = Style("a sample on a lattice", sizes=(9, 12), arrangement="lattice")
 LINE = Style("a sample along one axis", arrangement="line")
 PAIRS = Style("a sample with coincident points", arrangement="pairs")
+ABSENT_SHARE = 0.3  # of an input that may be absent, in samples with ties
 WITH_LARGE = 4  # a mixture of fewer samples does without a large one
 
 
@@ -98,6 +99,12 @@ def with_values(batch: Batch, style: Style) -> Batch:
     """The sets and edges of `batch`, as they were drawn, with new fields."""
     fields = {field.name: _draw_field(batch, style, field) for field in batch.blueprint.inputs}
     for field in batch.blueprint.inputs:
+        if style.values == "ties" and may_be_absent(field.typed.type):
+            values = fields[field.name]
+            absence = torch.nan if values.is_floating_point() else -1
+            fields[field.name] = values.masked_fill(
+                torch.rand(values.shape) < ABSENT_SHARE, absence
+            )
         if (edges := batch.blueprint.lookup.edges(field.site.rows)) and edges.undirected:
             fields[field.name] = fields[field.name][::2].repeat_interleave(2, 0)
     return spectra.with_laplacians(batch.with_fields(fields))

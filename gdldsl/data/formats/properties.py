@@ -7,8 +7,8 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, first_true
-from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, how_to_bind, sources
-from gdldsl.data.formats.tables.values import UNKNOWN, spelling_among, to_positions
+from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, ONLY_OPTIONAL, Field, how_to_bind, sources
+from gdldsl.data.formats.tables.values import UNKNOWN, class_positions, spelling_among
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -30,15 +30,14 @@ class Properties:
                 f"`{field.name}` holds {field.size}",
                 f"change the type of `{field.name}`, or bind it to another source",
             )
-        is_missing = np.isnan(values) & field.is_target
+        is_missing = np.isnan(values) & field.may_be_missing
         read, is_bad = values, ~(np.abs(values) <= LARGEST_NUMBER)
-        remedy = "give finite numbers; only a target may be NaN"
+        remedy = f"give finite numbers; {ONLY_OPTIONAL} NaN"
         if field.classes:
             distinct, codes = np.unique(values, return_inverse=True)
-            read = to_positions(list(map(str, distinct)), field.classes)[codes].reshape(
-                values.shape
-            )
-            is_bad, remedy = read == UNKNOWN, f"the declared values are {listing(field.classes)}"
+            read = class_positions(list(map(str, distinct)), field)[codes].reshape(values.shape)
+            is_bad = (read == UNKNOWN) | np.isnan(values)
+            remedy = f"the declared values are {listing(field.classes)}"
             read[is_missing] = NO_CLASS
         if at := first_true(is_bad & ~is_missing):
             row, column = at

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.sources import SourceCall
+from gdldsl.blueprint.sources import SourceCall, Table
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.related.reader import is_related_table, read_related
 from gdldsl.data.record import Recorder
 
 Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
@@ -24,7 +25,9 @@ class SourcedFormat(NamedTuple):
     is_one_sample: bool = False
 
 
-FORMATS: dict[type[SourceCall], SourcedFormat] = {}
+FORMATS: dict[type[SourceCall], SourcedFormat] = {
+    Table: SourcedFormat(read_related, is_related_table, is_one_sample=True),
+}
 
 
 def sourced_format(blueprint: Blueprint) -> SourcedFormat | None:

@@ -172,7 +172,7 @@ def _jittered(batch: DeviceBatch, blueprint: Blueprint) -> DeviceBatch:
     for name, values in tensors.items():
         if values.is_floating_point() and values.numel() and name not in fixed:
             # A lattice vector of zero marks an open axis, and must stay so.
-            size = values if name in cells else float(values.std(correction=0)) or 1.0
+            size = values if name in cells else float(values.nan_to_num().std(correction=0)) or 1.0
             noise = torch.randn(values.shape, generator=random).to(values)
             tensors[name] = values + JITTER * size * noise
     return replace(batch, arguments=batch.arguments | tensors)

@@ -145,9 +145,11 @@ def _other_inputs(
         for field in feed.dataset.inputs:
             if field.name == cell or field.rows in blueprint.edges or field.grid:
                 continue
-            x = torch.tensor(batch.arguments[field.name]).reshape(-1, field.size)
+            x = torch.tensor(batch.arguments[field.name]).reshape(-1, field.size).nan_to_num()
             owners = owners_of(blueprint, batch.arguments, field.rows, len(x))
-            if classes := len(field.classes or ()):
+            if field.classes:
+                classes = len(field.classes) + field.is_optional
+                x = x % classes  # an absence is one more kind
                 slots = field.size * owners[:, None] + torch.arange(field.size)
                 found = (
                     (classes * slots + x).flatten().bincount(None, samples * field.size * classes)

@@ -19,6 +19,7 @@ from gdldsl.data.fields import input_fields
 from gdldsl.data.formats.atoms.frames import frame_of, periodic_cell, volume
 from gdldsl.data.formats.atoms.xyz import dataset_of
 from gdldsl.data.formats.atoms.xyz_fields import folded
+from gdldsl.data.vocabularies import decoded, with_lexicons
 from gdldsl.diagnostics import GdlError, Refusal, Span
 from gdldsl.training.devices import WITHOUT_FLOAT64
 from gdldsl.training.runs.potential import find_potential
@@ -96,16 +97,17 @@ class RunCalculator(Calculator):
 
     def _read(self, atoms: Atoms) -> Dataset:
         """`atoms` must come without their calculator, which may be this one."""
-        path = self._span.path
+        path, fields = self._span.path, with_lexicons(self._fields)
         try:
-            return dataset_of([frame_of(atoms, path)], path, self._blueprint, self._fields)
+            inputs = dataset_of([frame_of(atoms, path)], path, self._blueprint, fields)
         except Refusal as refusal:
             raise refusal.at(self._span) from None
+        return decoded(inputs, fields, self._run.record.classes)
 
     def _check_coverage(self, inputs: Dataset, properties: Sequence[str]) -> bool:
         """Whether the energy is determined. Raises GdlError if one of `properties` is not."""
         arrays = *inputs.parents.values(), *map(inputs.dense, inputs.arrays)
-        kinds = [array.tobytes() for array in arrays if array.dtype.kind != "f"]
+        kinds = [(np.isnan(x) if x.dtype.kind == "f" else x).tobytes() for x in arrays]
         if kinds == self._covered:
             return True
         arguments = self._blueprint, self._run.coverages, compositions(inputs)
@@ -131,7 +133,10 @@ class RunCalculator(Calculator):
         }
         arguments = {name: tensor.to(device) for name, tensor in arguments.items()}
         names, folds = [output.name for output in self._blueprint.outputs], []
-        for model in self._run.aligned():
+        for fold, model in enumerate(self._run.aligned()):
+            for name, coded in inputs.coded.items():
+                positions = coded.positions(self._run.coverages[fold].vocabularies[name])
+                arguments[name] = torch.tensor(positions, dtype=torch.int64, device=device)
             result = model(**arguments, num_samples=1)
             folds.append(dict(zip(names, [result] if len(names) == 1 else result, strict=True)))
         return {

@@ -9,6 +9,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.sources import DataSource
 from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.formats.atoms.xyz import check_atomic
+from gdldsl.data.lexicon import is_value
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -45,7 +46,7 @@ def find_potential(blueprint: Blueprint) -> Potential:
 def _are_elements(field: Field) -> bool:
     from ase.data import chemical_symbols
 
-    return all(label in chemical_symbols for label in field.classes or ())
+    return all(label in chemical_symbols for label in filter(is_value, field.classes or ()))
 
 
 def _positions(blueprint: Blueprint, fields: list[Field]) -> str:

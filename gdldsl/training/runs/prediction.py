@@ -21,6 +21,7 @@ from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
 from gdldsl.training.feed import Feed
+from gdldsl.training.runs.fold_mean import fold_mean
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.scaling.offsets import keep_float64
 
@@ -63,7 +64,7 @@ class Predictor:
         counts, span = compositions(dataset), Span(dataset.path)
         if gap := unseen(self.blueprint, self.run.coverages, counts):
             raise gap.refusal(f"sample {gap.samples.argmax()} (from 0)").at(span)
-        predictions = predict_dataset(self.run.aligned(), dataset, self.outputs)
+        predictions = fold_mean(predict_dataset, self.run, dataset, self.outputs)
         for name, gap in undetermined(self.blueprint, self.run.coverages, counts).items():
             if name in predictions:
                 place = f"sample {gap.samples.argmax()} (from 0)"

@@ -93,9 +93,13 @@ def set_scaling(module: Any, scale: Tensor, shift: Tensor | None, is_far: bool) 
 
 
 def fit_standardize(module: Any, x: Tensor) -> None:
-    """Gives `x` [rows, channels, entries] unit size. Indicators, of only 0 and 1, stay so."""
+    """Gives `x` [rows, channels, entries] unit size. Indicators, of only 0 and 1, stay so.
+
+    NaN is an absent value, and does not count.
+    """
     values, eps = x.cpu().double().transpose(0, 1), torch.finfo(x.dtype).eps
-    known, whole = torch.ones_like(values, dtype=torch.bool), Groups.whole(values.shape[2])
+    known, whole = ~values.isnan(), Groups.whole(values.shape[2])
+    values = values.masked_fill(~known, 0)
     is_indicator = ((values == 0) | (values == 1)).flatten(1).all(1, keepdim=True)
 
     def centred(groups: Groups, shifts: bool) -> tuple[Tensor, Tensor]:

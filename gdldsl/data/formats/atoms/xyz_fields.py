@@ -7,13 +7,14 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array, first_true
-from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
+from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, ONLY_OPTIONAL, Field
 from gdldsl.data.formats.atoms.comment_line import Unreadable, truth
 from gdldsl.data.formats.atoms.frames import Frame
 from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
     UNKNOWN,
+    class_positions,
     shown,
     spelling_among,
     to_positions,
@@ -51,7 +52,7 @@ def spellings(frames: Sequence[Frame], rows: str | None, name: str) -> list[str]
 
 
 def left_out(frame: Frame, field: Field) -> Array:
-    """The frame's rows of a target that it does not give."""
+    """The frame's rows of a field that it does not give."""
     shape = (len(frame.atoms) if field.rows else 1, *field.shape)
     return np.full(shape, NO_CLASS, field.stored_type) if field.classes else np.full(shape, np.nan)
 
@@ -61,9 +62,9 @@ def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
     offered, rows = frame.offered(field.rows), len(frame.atoms) if field.rows else 1
     dtype = field.stored_type if field.classes else np.dtype(np.float64)
     absent = [name for name in names if name not in offered]
-    if absent and not field.is_target:
+    if absent and not field.may_be_missing:
         message = f"this frame has no `{absent[0]}`, which the input `{field.name}` needs"
-        raise frame.fault(Code.DATA_MISSING, message, "add it; only a target may be missing")
+        raise frame.fault(Code.DATA_MISSING, message, f"add it; {ONLY_OPTIONAL} absent")
     if absent or not rows:
         return left_out(frame, field)
     read = _categories if field.classes else _finite
@@ -109,11 +110,11 @@ def numbers(frame: Frame, name: str, value: object) -> Array:
 
 def _finite(frame: Frame, field: Field, name: str, value: object, rows: int) -> Array:
     values = numbers(frame, name, value).reshape(rows, -1)
-    is_fine = (np.abs(values) <= LARGEST_NUMBER) | (np.isnan(values) & field.is_target)
+    is_fine = (np.abs(values) <= LARGEST_NUMBER) | (np.isnan(values) & field.may_be_missing)
     if at := first_true(~is_fine):
         row, column = at
         message = f"`{field.name}` needs a finite number, but finds {values[row, column]}"
-        remedy = "correct it; only a target may be NaN, which leaves it out"
+        remedy = f"correct it; {ONLY_OPTIONAL} NaN"
         raise frame.fault(Code.DATA_VALUE, message, remedy, int(row) if field.rows else -1)
     return values
 
@@ -125,11 +126,15 @@ def _categories(frame: Frame, field: Field, name: str, value: object, rows: int)
         if not value.is_flag or not any(truth(c) for c in classes if not str(c).isdecimal()):
             raise frame.fault(Code.DATA_VALUE, value.cause, value.remedy)
         value = True
-    if field.rows and name == "species" and all(isinstance(label, int) for label in classes):
+    is_numbered = not field.has_other and all(isinstance(label, int) for label in classes)
+    if field.rows and name == "species" and is_numbered:
         value = frame.atoms.numbers
     words = np.asarray(value).astype(str).reshape(rows, -1)
     distinct, codes = np.unique(words, return_inverse=True)
-    known = np.array([_position(str(word), classes, field.is_target) for word in distinct])
+    if field.has_other:
+        known = class_positions(distinct.tolist(), field)
+    else:
+        known = np.array([_position(str(word), classes, field.may_be_missing) for word in distinct])
     positions = known[codes].reshape(words.shape)
     if at := first_true(positions == UNKNOWN):
         row, column = at
@@ -142,7 +147,8 @@ def _categories(frame: Frame, field: Field, name: str, value: object, rows: int)
 def declares(field: Field, symbol: str, number: int) -> bool:
     """Whether the category `field` has this chemical element, by its symbol or atomic number."""
     classes = field.classes or ()
-    return any(_position(word, classes, False) != UNKNOWN for word in (symbol, str(number)))
+    words = symbol, str(number)
+    return field.has_other or any(_position(word, classes, False) != UNKNOWN for word in words)
 
 
 @lru_cache(maxsize=1024)

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field, Shape
-from gdldsl.data.formats.npz.archive import Archive, require_each, whole_below
+from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, ONLY_OPTIONAL, Field, Shape
+from gdldsl.data.formats.npz.archive import Archive, require, require_each, whole_below
 from gdldsl.data.formats.npz.grid_layouts import find_layout, misfit
 from gdldsl.data.formats.npz.positions import is_soft, soft_values
+from gdldsl.data.formats.tables.values import UNKNOWN, class_positions
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -26,8 +27,9 @@ class FieldReader:
         """[rows, *shape]: positions, or numbers no wider than the model's: uint8 stays small."""
         names = self.archive.sources(field.name)
         field = field.sized(self.shapes)
-        arrays = [self.archive.numbers(name) for name in names]
-        if len(arrays) == 1 and is_soft(arrays[0], field):
+        load = self.archive.values if field.has_other else self.archive.numbers
+        arrays = [load(name) for name in names]
+        if len(arrays) == 1 and not field.has_other and is_soft(arrays[0], field):
             raise soft_values(self.archive.blueprint, field)
         arrays = [_values(array, name, field) for array, name in zip(arrays, names, strict=True)]
         if len(names) > 1:
@@ -76,30 +78,46 @@ class FieldReader:
 
 def _values(array: Array, name: str, field: Field) -> Array:
     """Checked before any axis moves, so that a message gives the index in the file."""
+    if field.has_other:
+        return _codes(array, name, field)
     if field.classes:
         return _positions(array, name, field, len(field.classes))
 
     def is_fine(block: Array) -> Array:
-        return (np.abs(block) <= np.float32(LARGEST_NUMBER)) | (np.isnan(block) & field.is_target)
+        is_missing = np.isnan(block) & field.may_be_missing
+        return (np.abs(block) <= np.float32(LARGEST_NUMBER)) | is_missing
 
     if array.dtype.kind == "f":
-        remedy = "values must be finite in float32; only a target may be NaN, which leaves it out"
+        remedy = f"values must be finite in float32; {ONLY_OPTIONAL} NaN"
         require_each(is_fine, array, name, remedy)
     is_small = array.itemsize <= 4 and not field.is_precise
     return array if is_small else array.astype(field.stored_type, copy=False)
 
 
+def _codes(array: Array, name: str, field: Field) -> Array:
+    """A category with `other` is held as its values: text or numbers, with -1 or NaN for none."""
+    distinct, places = np.unique(array, return_inverse=True)
+    is_text = array.dtype.kind not in "biuf"
+    words = [
+        word.strip() if is_text or value >= 0 or value < NO_CLASS else ""
+        for value, word in zip(distinct.tolist(), distinct.astype(str).tolist(), strict=True)
+    ]
+    codes = class_positions(words, field).astype(field.stored_type)[places].reshape(array.shape)
+    require(codes != UNKNOWN, array, name, f"{ONLY_OPTIONAL} absent")
+    return codes
+
+
 def _positions(array: Array, name: str, field: Field, count: int) -> Array:
     def is_fine(block: Array) -> Array:
         missing = (block == NO_CLASS) | np.isnan(block)
-        return whole_below(block, count) | (missing & field.is_target)
+        return whole_below(block, count) | (missing & field.may_be_missing)
 
     remedy = (
         f"NPZ holds a category as its position, 0 to {count - 1}, among the declared values "
         + listing(field.classes or ())
     )
-    if field.is_target:
-        remedy += "; -1 leaves a target out"
+    if field.may_be_missing:
+        remedy += "; -1 leaves a target out" if field.is_target else "; -1 is an absence"
         if array.dtype.kind == "u":
             remedy += ", in a signed type"
     require_each(is_fine, array, name, remedy)

@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import Field, input_fields, output_fields, sources
+from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields, sources
 from gdldsl.data.formats.npz.positions import is_soft, soft_values
 from gdldsl.data.formats.npz.selectors import Form, find_selectors, merged
 from gdldsl.data.formats.tables.role_columns import Roles
@@ -151,7 +152,8 @@ class SampleReader:
                 raise Refusal(Code.DATA_SHAPE, message, "give [2, E], with the sources in row 0")
             sizes[name] = edges.shape[1]
         for field in (*self._inputs, *self._outputs):
-            parts = [_with_rows(_numbers(entries, key), field) for key in self.keys[field.name]]
+            read = _values if field.has_other else _numbers
+            parts = [_with_rows(read(entries, key), field) for key in self.keys[field.name]]
             for rows in (len(part) for part in parts):
                 if sizes.setdefault(field.rows, rows) != rows:
                     message = f"`{field.name}` has {rows} rows, not {sizes[field.rows]}"
@@ -210,7 +212,12 @@ class SampleReader:
     def _positions(self, values: Array, field: Field) -> Array:
         """PyTorch Geometric's data sets hold most categories one-hot."""
         count = len(field.classes or ())
-        if count < 2 or values.shape[1:] != (*field.shape, count) or field.any_size:
+        if (
+            count < 2
+            or field.has_other
+            or values.shape[1:] != (*field.shape, count)
+            or field.any_size
+        ):
             return values
         if is_soft(values, field):
             raise soft_values(self._blueprint, field)
@@ -274,6 +281,15 @@ def _array(value: Any) -> Array:
 
 def _text(value: Any) -> Array:
     return np.array("") if value is None else _array(value).astype(str)
+
+
+def _values(entries: Mapping[str, Any], key: str) -> Array:
+    """Of a category with `other`: as text, which is empty for None, NaN and the number -1."""
+    if key not in entries:
+        raise Refusal(Code.DATA_MISSING, f"it has no `{key}`", "give every sample one")
+    values = _array(entries[key])
+    is_absent = pd.isna(values) | (values.dtype.kind in "if" and values == NO_CLASS)
+    return np.where(is_absent, "", values.astype(str))
 
 
 def _numbers(entries: Mapping[str, Any], key: str) -> Array:

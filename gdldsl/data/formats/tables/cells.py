@@ -162,17 +162,21 @@ def read_bytes(path: Path) -> bytes:
         raise error(Code.DATA_FORMAT, message, Span(str(path)), "fetch or pack it again") from None
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    content = read_bytes(path)
-    remedy = "save it in UTF-8, or give the data as an NPZ file (`.npz`)"
+def read_text(
+    path: Path,
+    errors: str = "strict",
+    encoding: str = "UTF-8",
+    remedy: str = "save it in UTF-8, or give the data as an NPZ file (`.npz`)",
+) -> str:
+    content, message = read_bytes(path), f"this is not {encoding} text"
     try:
-        text = content.decode("utf-8-sig", errors)
-    except UnicodeDecodeError as failure:
-        span = Span(str(path), content.count(b"\n", 0, failure.start) + 1)
-        raise error(Code.DATA_FORMAT, "this is not UTF-8 text", span, remedy) from None
+        text = content.decode(encoding, errors).removeprefix("\ufeff")
+    except UnicodeError as failure:
+        span = Span(str(path), content.count(b"\n", 0, getattr(failure, "start", 0)) + 1)
+        raise error(Code.DATA_FORMAT, message, span, remedy) from None
     if "\0" in text:
         span = Span(str(path), text.count("\n", 0, text.index("\0")) + 1)
-        raise error(Code.DATA_FORMAT, "this is not UTF-8 text: it has a zero byte", span, remedy)
+        raise error(Code.DATA_FORMAT, f"{message}: it has a zero byte", span, remedy)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,17 +1,60 @@
-"""A pandas DataFrame as the text of a table, so that both are read by the same rules."""
+"""pandas' DataFrames as the text of tables, so that both are read by the same rules."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.sources import Table, is_inner_path
 from gdldsl.data.fields import input_fields, output_fields, sources
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.data.formats.folders import plain_name
+from gdldsl.diagnostics import Code, Refusal, Span
 from gdldsl.files import replacing
 
+ONLY_TABLE = "table.csv"
 
-def write_table(path: Path, frame: pd.DataFrame, blueprint: Blueprint) -> None:
+
+def are_tables(source: object) -> TypeGuard[pd.DataFrame | Mapping[object, pd.DataFrame]]:
+    frames = list(source.values()) if isinstance(source, Mapping) else [source]
+    return bool(frames) and all(isinstance(frame, pd.DataFrame) for frame in frames)
+
+
+def write_tables(
+    folder: Path, frames: pd.DataFrame | Mapping[object, pd.DataFrame], blueprint: Blueprint
+) -> tuple[Path, Blueprint]:
+    """Where to read the `frames`, and the spec with the form in which they are written.
+
+    A key is the name of a file, with or without its suffix.
+    """
+    tables = {name: each for name, each in blueprint.data.items() if isinstance(each, Table)}
+    form = {"separator": ",", "header": True, "encoding": None}
+    data = blueprint.data | {name: each.model_copy(update=form) for name, each in tables.items()}
+    blueprint = blueprint.model_copy(update={"data": data})
+    if isinstance(frames, pd.DataFrame):
+        write_table(folder / ONLY_TABLE, frames, blueprint, has_header=bool(tables))
+        return folder / ONLY_TABLE, blueprint
+    files = {plain_name(Path(t.file)).stem: t.file for t in tables.values()}
+    files |= {table.file.lower(): table.file for table in tables.values()}
+    for key, frame in frames.items():
+        name = files.get(str(key).lower(), str(key))
+        if not is_inner_path(name):
+            message = f"the key `{key}` is not the name of a file"
+            raise Refusal(Code.DATA_FORMAT, message, 'call each DataFrame as in "users.csv"')
+        if not tables or name in files.values():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                write_table(folder / name, frame, blueprint, has_header=bool(tables))
+            except Refusal as refusal:
+                raise refusal.at(Span(str(folder / name))) from None
+        else:
+            (folder / Path(name).name).touch()  # for the message on a misspelt key
+    return folder, blueprint
+
+
+def write_table(path: Path, frame: pd.DataFrame, blueprint: Blueprint, *, has_header: bool) -> None:
     """Columns keep their numbers, and a named index follows them."""
     if frame.columns.nlevels > 1:
         remedy = 'join them, as with `df.columns = df.columns.map("_".join)`'
@@ -29,6 +72,6 @@ def write_table(path: Path, frame: pd.DataFrame, blueprint: Blueprint) -> None:
         frame = frame.astype(dict.fromkeys(frame.select_dtypes(["bool", "boolean"]), "Int8"))
     # Labels such as 0, 1, 2 would be taken for a row.
     is_named = all(isinstance(s, str) for s in sources(blueprint, fields[0].name))
-    has_header = is_named or any(isinstance(label, str) for label in frame.columns)
+    has_header |= is_named or any(isinstance(label, str) for label in frame.columns)
     with replacing(path) as file:
         frame.to_csv(file, index=False, header=has_header, lineterminator="\n")

@@ -47,7 +47,7 @@ def header_with_all(cells: TextCells, names: Sequence[str]) -> int | None:
 def check_titles(cells: TextCells, header: int, columns: ColumnsOf) -> None:
     """Refuses data above the row `header`, where sorting a file leaves it."""
     for row in range(header):
-        if _kinds(cells.row(row), columns)[0].all():
+        if (fits := _kinds(cells.row(row), columns)[0]).size and fits.all():
             message = f"row {cells.line_numbers[row]} reads as data, but stands above the header"
             remedy = f"move the header, row {cells.line_numbers[header]}, to the top"
             raise error(Code.DATA_FORMAT, message, cells.span(row), remedy)
@@ -181,9 +181,10 @@ def _kinds(words: Sequence[str], columns: ColumnsOf) -> Array:
     """bool [4, cells that are read]: a value; other text; empty; a target that is left out."""
     kinds = []
     for field, given in columns.items():
-        if field.is_annotation:  # which may hold any text
-            continue
         own = [words[column] for column in given]
+        # These may hold any text, so only a field's own name tells of a header.
+        if field.is_annotation or (field.has_other and fold(own[0]) != fold(field.name)):
+            continue
         is_number = _numbers(own)
         if not field.classes:
             fits = is_number
@@ -192,7 +193,9 @@ def _kinds(words: Sequence[str], columns: ColumnsOf) -> Array:
         else:
             fits = to_positions(own, field.classes) != UNKNOWN
         is_empty = np.array([not word for word in own])
-        is_missing = np.array([field.is_target and fold(word) in MISSING_WORDS for word in own])
+        is_missing = np.array(
+            [field.may_be_missing and fold(word) in MISSING_WORDS for word in own]
+        )
         kinds.append([fits, ~(fits | is_number | is_empty | is_missing), is_empty, is_missing])
     return np.hstack([np.zeros((4, 0), dtype=bool), *kinds])
 

@@ -1,14 +1,11 @@
 """A column of text that fills a field of categories, with a character for each."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array, Ragged, Rows, first_true
 from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.data.formats.tables.cells import TextCells
-from gdldsl.data.formats.tables.values import MISSING_WORDS, UNKNOWN, Block, shown, to_positions
+from gdldsl.data.formats.tables.values import UNKNOWN, Block, class_positions, shown, to_positions
 from gdldsl.diagnostics import listing
 
 
@@ -69,14 +66,13 @@ def read_spelled(cells: TextCells, column: int, field: Field, lengths: Array, wh
 def _alphabet(words: Array, field: Field) -> tuple[Array, set[str]]:
     """The position of each character by its code point, and the characters that have none."""
     characters = sorted(set("".join(words)))
-    classes: Sequence[Label] = field.classes or ()
     table = np.full(ord(max(characters, default=" ")) + 1, NO_CLASS, dtype=field.stored_type)
     unknown = set()
-    for character, position in zip(characters, to_positions(characters, classes), strict=True):
-        if position != UNKNOWN:
-            table[ord(character)] = position
-        elif not (field.is_target and character in MISSING_WORDS):
+    for character, position in zip(characters, class_positions(characters, field), strict=True):
+        if position == UNKNOWN:
             unknown.add(character)
+        else:
+            table[ord(character)] = position
     return table, unknown
 
 

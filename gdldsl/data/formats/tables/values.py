@@ -4,17 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import compress
 from unicodedata import normalize
 
 import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, Field
+from gdldsl.data.fields import LARGEST_NUMBER, NO_CLASS, ONLY_OPTIONAL, Field
 from gdldsl.data.formats.tables.cells import TextCells
+from gdldsl.data.lexicon import ABSENT_WORDS
 from gdldsl.diagnostics import listing
 
-MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "?"])
+MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "\\n", "?"])
 SHOWN_CHARACTERS = 40
 UNKNOWN = -2  # the position of a text that is no declared value
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -59,10 +61,33 @@ def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Arra
     return positions
 
 
+def class_positions(words: Sequence[str] | Array, field: Field) -> Array:
+    """int64 [len(words)]: positions in a category, NO_CLASS where it is missing, or UNKNOWN."""
+    if field.lexicon is None:
+        positions = to_positions(words, field.classes or ())
+        for index in np.flatnonzero((positions == UNKNOWN) & field.may_be_missing):
+            if words[index].casefold() in MISSING_WORDS:
+                positions[index] = NO_CLASS
+        return positions
+    absent = ABSENT_WORDS if field.may_be_missing else {""}
+    is_value = np.array([word not in absent for word in words], dtype=bool)
+    positions = np.full(len(words), NO_CLASS if field.may_be_missing else UNKNOWN)
+    positions[is_value] = field.lexicon.codes(compress(words, is_value))
+    return positions
+
+
+def values_remedy(field: Field, word: str) -> str:
+    """For a `word` that is no value of a category."""
+    if word.casefold() not in MISSING_WORDS:
+        return f"its values are {listing(field.classes or ())}"
+    values = "" if field.has_other else f"its values are {listing(field.classes or ())}; "
+    return f"{values}{ONLY_OPTIONAL} absent"
+
+
 def read_field(cells: TextCells, columns: Sequence[int], field: Field) -> Array:
     """[rows, *field.shape], from `columns` in row-major order."""
     block = Block(cells, columns)
-    values = _categories(block, field, field.classes) if field.classes else _numbers(block, field)
+    values = _categories(block, field) if field.classes else _numbers(block, field)
     return values.astype(field.stored_type)[block.codes].reshape(len(cells), *field.shape)
 
 
@@ -117,8 +142,8 @@ class Block:
         return np.array([bool(test(word)) for word in self.words], dtype=bool)
 
     def missing(self, among: Array, field: Field) -> Array:
-        """Which of the words `among` those unread stand for a target that is left out."""
-        missing = among & field.is_target
+        """Which of the words `among` those unread stand for a value that is left out."""
+        missing = among & field.may_be_missing
         missing[missing] = [word.casefold() in MISSING_WORDS for word in self.words[missing]]
         return missing
 
@@ -136,19 +161,20 @@ def _numbers(block: Block, field: Field) -> Array:
     block.refuse(
         unread & ~block.missing(unread, field),
         lambda word: f"`{field.name}` needs a finite number, but finds {shown(word)}",
-        "write a plain number, with no unit or thousands separator; only a target may be empty",
+        f"write a plain number, with no unit or thousands separator; {ONLY_OPTIONAL} empty",
     )
     return numbers
 
 
-def _categories(block: Block, field: Field, classes: Sequence[Label]) -> Array:
-    positions = to_positions(block.words, classes)
-    positions[block.missing(positions == UNKNOWN, field)] = NO_CLASS
-    block.refuse(
-        positions == UNKNOWN,
-        lambda word: f"{shown(word)} is not a value of `{field.name}`",
-        f"its values are {listing(classes)}",
-    )
+def _categories(block: Block, field: Field) -> Array:
+    positions = class_positions(block.words, field)
+    if (is_unknown := positions == UNKNOWN).any():
+        first = block.words[block.codes.flat[is_unknown[block.codes].argmax()]]
+        block.refuse(
+            is_unknown,
+            lambda word: f"{shown(word)} is not a value of `{field.name}`",
+            values_remedy(field, first),
+        )
     return positions
 
 

@@ -13,7 +13,7 @@ from gdldsl.diagnostics import listing
 
 def is_numbered(field: Field, columns: Sequence[int]) -> bool:
     """Whether `field` has only numbers for its classes, and a column for each of its values."""
-    classes = field.classes or ()
+    classes = () if field.has_other else field.classes or ()
     return bool(classes) and classes == tuple(range(len(classes))) and len(columns) == field.size
 
 

@@ -1,0 +1,1 @@
+"""Related tables with ids and foreign keys, as `table(...)` names them."""

@@ -1,0 +1,98 @@
+"""Each fold's classes for a `category(n, other=true)`: the commonest values that it trains on."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gdldsl.data.arrays import Array
+from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.lexicon import commonest
+from gdldsl.data.shards import converted, selected_parts
+from gdldsl.data.splits.folds import Fold
+from gdldsl.data.vocabularies import with_vocabularies
+from gdldsl.diagnostics import counted
+
+Marked = dict[str | None, Array]
+"""Some rows of each set, each edges domain and the samples (None): bool [rows]."""
+
+
+def with_own_vocabularies(folds: Sequence[Fold]) -> tuple[list[Fold], list[str]]:
+    """The folds, each on data with its own classes, and notes on those of the first."""
+    data = folds[0].train.dataset
+    fields = [field for field in (*data.inputs, *data.outputs) if field.has_other]
+    if not fields:
+        return list(folds), []
+    made, notes = [], []
+    for fold in folds:
+        counts = _training_counts(fold)
+        classes = {f.name: commonest(counts[f.name], len(f.classes or ())) for f in fields}
+        subsets = {role: own for role, own in vars(fold).items() if isinstance(own, Subset)}
+        datasets = {id(subset.dataset): subset.dataset for subset in subsets.values()}
+        convert = partial(with_vocabularies, vocabularies=classes)
+        datasets = {key: converted(dataset, convert) for key, dataset in datasets.items()}
+        moved = {r: replace(own, dataset=datasets[id(own.dataset)]) for r, own in subsets.items()}
+        made.append(replace(fold, **moved))
+        if fold is folds[0]:
+            notes = [_described(name, counts[name], own) for name, own in classes.items()]
+    return made, notes
+
+
+def _described(name: str, counts: Counter[str], classes: Sequence[str]) -> str:
+    rest = counts.keys() - set(classes)
+    if not rest:
+        return f"`{name}` has a class for each of the {counted(len(counts), 'value')} in training"
+    share = sum(counts[word] for word in rest) / counts.total()
+    return (
+        f"`{name}` has classes for the {len(counts) - len(rest):,} commonest of the "
+        f"{len(counts):,} values in training; the rest, {share:.1%} of it, are `{classes[-1]}`"
+    )
+
+
+def _training_counts(fold: Fold) -> dict[str, Counter[str]]:
+    """In one graph, the rows that lie nearest to held-out targets alone do not count."""
+    data = fold.train.dataset
+    counts = {field.name: Counter[str]() for field in (*data.inputs, *data.outputs)}
+    others = [subset for subset in (fold.valid, fold.test) if subset.dataset is data]
+    held = {
+        name: np.any([np.zeros_like(rows), *(subset.selection[name] for subset in others)], 0)
+        for name, rows in fold.train.selection.items()
+    }
+    parts = zip(selected_parts(fold.train), selected_parts(Subset(data, held)), strict=True)
+    for training, held_out in parts:
+        part, near, near_held = training.dataset, _nearest(training), _nearest(held_out)
+        for field in (f for f in (*part.inputs, *part.outputs) if f.has_other):
+            rows = near[None][part.sample_of[field.rows]]
+            rows &= near[field.rows] | ~near_held[field.rows]
+            rows = training.selection.get(field.name, rows)
+            counts[field.name].update(part.coded[field.name].counts(rows))
+    return counts
+
+
+def _nearest(subset: Subset) -> Marked:
+    """The selected rows, and in each other domain those that the fewest steps lead to from them."""
+    data = subset.dataset
+    empty = {domain: np.zeros(len(rows), bool) for domain, rows in data.sample_of.items()}
+    marked: Marked = {}
+    for output in data.outputs:
+        marked[output.rows] = marked.get(output.rows, False) | subset.selection[output.name]
+    while found := list(_steps(data, marked)):
+        for domain, rows in found:
+            marked.setdefault(domain, empty[domain])[rows] = True
+    samples = np.isin(np.arange(data.num_samples), subset.samples())
+    return empty | marked | {None: samples}
+
+
+def _steps(data: Dataset, marked: Mapping[str | None, Array]) -> Iterator[tuple[str | None, Array]]:
+    """From an edge to its ends, from an element to its parent, and back."""
+    sets, edges = data.blueprint.sets, data.blueprint.edges
+    pointers = [(name, own.within, data.parents[name]) for name, own in sets.items() if own.within]
+    for name, own in edges.items():
+        pointers += [(name, *each) for each in zip(own.ends, data.dense(name), strict=True)]
+    for domain, into, indices in pointers:
+        if domain in marked and into not in marked:
+            yield into, indices[marked[domain]]
+        elif into in marked and domain not in marked:
+            yield domain, marked[into][indices]
