@@ -14,6 +14,7 @@ from gdldsl.diagnostics import Code, Refusal, Span, error
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import Calculator
+    from pandas import DataFrame
     from torch import nn
     from torch.utils.data import Dataset
 
@@ -87,16 +88,38 @@ class Run:
     _stored: StoredRun = field(repr=False)
 
     def predict(
-        self, data: Data, *, bind: Bindings = None, outputs: Sequence[str] | None = None
+        self,
+        data: Data,
+        *,
+        bind: Bindings = None,
+        outputs: Sequence[str] | None = None,
+        stages: Sequence[str] = (),
     ) -> dict[str, Any]:
         """Each output for all rows of `data`, in order, with probabilities in place of logits.
 
         It is the mean over `models`, as one tensor, or as a list of its rows where their grids
-        differ in size. `outputs` names those that are wanted.
+        differ in size. `outputs` names those that are wanted. The features of the `stages` are
+        those of `model`.
         """
         from gdldsl.training.runs.prediction import Predictor
 
-        return Predictor(self._stored, _assignments(bind), outputs).tensors(data)
+        return Predictor(self._stored, _assignments(bind), outputs, stages).tensors(data)
+
+    def table(
+        self,
+        data: Data,
+        *,
+        bind: Bindings = None,
+        outputs: Sequence[str] | None = None,
+        stages: Sequence[str] = (),
+    ) -> DataFrame:
+        """The same as the table that `gdlc predict` writes, with ids and declared values."""
+        from gdldsl.training.runs.prediction import Predictor
+
+        predictor = Predictor(self._stored, _assignments(bind), outputs, stages)
+        if not outputs:
+            predictor.keep_to_the_stages_rows()
+        return predictor.table(data)
 
 
 def open_run(folder: Place, *, blocks: Mapping[str, nn.Module] | None = None) -> Run:

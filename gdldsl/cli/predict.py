@@ -7,7 +7,7 @@ import typer
 
 from gdldsl.cli.common import Bindings
 from gdldsl.cli.options import Data, Device, Overwrite
-from gdldsl.diagnostics import print_notes
+from gdldsl.diagnostics import listing, print_notes
 
 
 def predict(
@@ -16,6 +16,10 @@ def predict(
     out: Annotated[
         Path, typer.Option("-o", "--out", help="A .npz, .csv or .tsv; for shards, also a folder.")
     ],
+    stages: Annotated[
+        list[str] | None,
+        typer.Option("--stage", metavar="NAME", help="Also this stage's features."),
+    ] = None,
     overwrite: Overwrite = False,
     bindings: Bindings = None,
     device: Device = None,
@@ -23,35 +27,43 @@ def predict(
     """Predict each output for the rows of a data set, which needs no targets."""
     from gdldsl.data.arrays import Rows
     from gdldsl.data.footprint import writer_beside
-    from gdldsl.data.predictions import checked_kind, write_predictions
+    from gdldsl.data.prediction_table import Ids
+    from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
+    from gdldsl.data.row_ids import row_ids
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
     from gdldsl.training.devices import check_device, choose_device
     from gdldsl.training.runs.prediction import Predictor
     from gdldsl.training.runs.run import StoredRun, run_files
 
-    predictor = Predictor(StoredRun.open(run), bindings or [])
+    predictor = Predictor(StoredRun.open(run), bindings or [], stages=stages or [])
+    if out.suffix.lower() in SEPARATORS and (left_out := predictor.keep_to_the_stages_rows()):
+        print_notes(out, f"this has the rows of `--stage`, and so leaves out {listing(left_out)}")
     chosen = choose_device(device)
     check_device(chosen, predictor.run.model, predictor.blueprint)
     predictor.run.model.to(chosen)
-    outputs, shards = predictor.outputs, shard_files(data, predictor.blueprint)
+    outputs, shards = predictor.fields, shard_files(data, predictor.blueprint)
     writer = writer_beside([data], predictor.blueprint, run_files(run), overwrite)
 
-    def predicted(path: Path) -> dict[str, Rows]:
+    def predicted(path: Path) -> tuple[dict[str, Rows], Ids]:
         dataset = predictor.read(path)
         if path in (data, *shards[:1]):
             print_notes(path, *dataset.notes)
         predictions = predictor(dataset)
         if predictor.refusals and len(outputs) == 1:
             raise predictor.refusals[0]
-        return predictions
+        return predictions, row_ids(dataset, outputs[0].rows)
 
     if shards:
         write_shard_predictions(out, outputs, shards, predicted, writer)
     else:
         writer.check(out, checked_kind(out, outputs))
-        write_predictions(out, outputs, predicted(data), writer)
+        values, ids = predicted(data)
+        write_predictions(out, outputs, values, writer, ids)
     if predictor.refusals:
         raise predictor.refusal(f"`{out}` has NaN there, and all other values")
     count = len(predictor.run.models)
-    typer.echo(f"wrote {out}" + (f", the mean of {count} folds' models" if count > 1 else ""))
+    whose = f", the mean of {count} folds' models" + (
+        ", and the first's features" if stages else ""
+    )
+    typer.echo(f"wrote {out}{whose if count > 1 else ''}")

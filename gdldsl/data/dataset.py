@@ -49,6 +49,7 @@ class Dataset:
     outputs whose samples do not weigh the same in the loss, each sample's factor: [samples].
     `annotations` has what the `train` block's sources hold, by their option.
     `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
+    `added` counts the last rows of a domain that reading made up, as the reverses of edges.
     `coded` has each `category(n, other=true)` as it was read, to give it other classes.
     """
 
@@ -65,6 +66,7 @@ class Dataset:
     weights: Mapping[str, Array] = field(default_factory=dict)
     annotations: Mapping[str, Annotation] = field(default_factory=dict)
     ids: Mapping[str | None, Array] = field(default_factory=dict)
+    added: Mapping[str | None, int] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)
 
     @cached_property

@@ -154,7 +154,8 @@ def _recorded(dataset: Dataset, fields: Sequence[Field], recorder: Recorder) -> 
     if not recorder.given and len(blueprint.sets) == 1:
         edges = {n: dataset.dense(n) for n in blueprint.edges if n not in recorder.directions}
         recorder.directions |= directions_of(blueprint, edges)
-    return replace(dataset, notes=notes, record=recorder.record(dataset.record))
+    record = recorder.record(dataset.record)
+    return replace(dataset, notes=notes, record=record, added=recorder.added)
 
 
 def _check_edges_stay_in_samples(dataset: Dataset) -> None:

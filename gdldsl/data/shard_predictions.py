@@ -12,6 +12,7 @@ from numpy.lib import format as npy
 
 from gdldsl.data.arrays import Rows
 from gdldsl.data.fields import Field
+from gdldsl.data.prediction_table import Ids
 from gdldsl.data.predictions import checked_kind, dump_predictions, write_predictions
 from gdldsl.diagnostics import Code, Refusal, Span
 from gdldsl.files import Writer
@@ -27,7 +28,7 @@ def write_shard_predictions(
     path: Path,
     outputs: Sequence[Field],
     shards: Sequence[Path],
-    predict: Callable[[Path], Mapping[str, Rows]],
+    predict: Callable[[Path], tuple[Mapping[str, Rows], Ids]],
     writer: Writer,
 ) -> None:
     """One file with the shards' rows in turn; or, for a `path` with no suffix, a file for each."""
@@ -36,7 +37,8 @@ def write_shard_predictions(
         for each in files:
             writer.check(each, checked_kind(each, outputs))
         for each, shard in files.items():
-            write_predictions(each, outputs, predict(shard), writer)
+            values, ids = predict(shard)
+            write_predictions(each, outputs, values, writer, ids)
         return
     join = _join_arrays if path.suffix.lower() == ".npz" else _join_tables
     with (
@@ -46,7 +48,7 @@ def write_shard_predictions(
         parts = [Path(scratch, str(index)) for index in range(len(shards))]
         for part, shard in zip(parts, shards, strict=True):
             with part.open("wb") as written:
-                dump_predictions(written, path.suffix, outputs, predict(shard))
+                dump_predictions(written, path.suffix, outputs, *predict(shard))
         if not join(parts, file):
             raise SIZES_DIFFER.at(Span(str(path)))
 

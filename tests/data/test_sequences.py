@@ -113,7 +113,12 @@ def test_predictions_for_each_character(tmp_path):
     chances = [[0.75, 0.0, 0.625], [0.25, 1.0, 0.375]]
     values = Ragged(np.array(chances), np.array([1, 2]))
     table, arrays = written(tmp_path, 'category(["H", "E"]) on g', values)
-    assert table == [
+    assert [row[-2:] for row in table] == [
+        ["y[0].probability[E]", "y[1].probability[E]"],
+        ["0.25", ""],
+        ["1.0", "0.375"],
+    ]
+    assert [row[:4] for row in table] == [
         ["y[0]", "y[1]", "y[0].probability", "y[1].probability"],
         ["H", "", "0.75", ""],
         ["E", "H", "1.0", "0.625"],

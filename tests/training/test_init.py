@@ -126,7 +126,9 @@ def first(tmp_path_factory):
 
 
 def stage(run, name):
-    return {k: v for k, v in load_file(run.folder / "weights.safetensors").items() if k.startswith(name)}
+    return {
+        k: v for k, v in load_file(run.folder / "weights.safetensors").items() if k.startswith(name)
+    }
 
 
 def is_same(one, other):

@@ -1,9 +1,10 @@
 """A run's results for a whole data set, read as its training data was."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -13,16 +14,19 @@ from gdldsl.data.compositions import compositions
 from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
+from gdldsl.data.prediction_table import Ids, prediction_table
 from gdldsl.data.reading import read_dataset
+from gdldsl.data.row_ids import first_rows, row_ids, rows_read
 from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
-from gdldsl.diagnostics import Code, GdlError, Span, error, suggest
+from gdldsl.diagnostics import Code, GdlError, Span, error, listing, suggest
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
 from gdldsl.training.feed import Feed
 from gdldsl.training.runs.fold_mean import fold_mean
 from gdldsl.training.runs.run import StoredRun
+from gdldsl.training.runs.stage_features import StageFeatures
 from gdldsl.training.scaling.offsets import keep_float64
 
 
@@ -33,7 +37,11 @@ class Predictor:
     """
 
     def __init__(
-        self, run: StoredRun, bindings: Sequence[str] = (), outputs: Sequence[str] | None = None
+        self,
+        run: StoredRun,
+        bindings: Sequence[str] = (),
+        outputs: Sequence[str] | None = None,
+        stages: Sequence[str] = (),
     ) -> None:
         self.run, self.blueprint = run, rebind(run.blueprint, bindings)
         self.bound = {binding.partition("=")[0].strip() for binding in bindings}
@@ -43,7 +51,21 @@ class Predictor:
             message = f"there is no output `{unknown[0]}`"
             raise error(Code.UNKNOWN_NAME, message, Span("outputs"), suggest(unknown[0], fields))
         self.outputs = [fields[name] for name in wanted]
+        self.features = StageFeatures(
+            self.blueprint, [stages] if isinstance(stages, str) else stages
+        )
         self.refusals: list[GdlError] = []
+
+    @property
+    def fields(self) -> list[Field]:
+        return [*self.outputs, *self.features.fields]
+
+    def keep_to_the_stages_rows(self) -> list[str]:
+        """For a table, which has one kind of row. Returns the outputs that it leaves out."""
+        rows = {field.rows for field in self.features.fields}
+        others = [output for output in self.outputs if rows and output.rows not in rows]
+        self.outputs = [output for output in self.outputs if output not in others]
+        return [output.name for output in others]
 
     def read(self, path: Path, files: Stored | None = None) -> Dataset:
         """The inputs at `path`, which may be one of the `files` of a Python data set."""
@@ -72,28 +94,55 @@ class Predictor:
                     place += f" and {others:,} more"
                 self.refusals.append(gap.refusal(place).at(span))
                 predictions[name][np.flatnonzero(gap.samples)] = np.array(np.nan)
+        predictions |= self.features(self.run.model, dataset)
+        for field in self.fields:
+            # The reverse of a directed edge is another edge, with a prediction of its own.
+            if (edges := self.blueprint.edges.get(field.rows or "")) and edges.undirected:
+                count = rows_read(dataset, field.rows)
+                predictions[field.name] = first_rows(predictions[field.name], count)
         return predictions
 
     def tensors(self, data: object) -> dict[str, Tensor | list[Tensor]]:
         """For a path or a Python data set. Raises GdlError rather than give a refused value."""
-        parts, owners, first = [], [], 0  # of each file, the outputs and the sample of each row
+        parts = [(values, places) for values, places, _ in self._parts(data)]
+        tensors = {}
+        for field in self.fields:
+            blocks = [values[field.name] for values, _ in parts]
+            places = [own[field.rows][: len(values[field.name])] for values, own in parts]
+            tensors[field.name] = _joined(blocks, np.concatenate(places).argsort(kind="stable"))
+        return tensors
+
+    def table(self, data: object) -> pd.DataFrame:
+        """Likewise."""
+        rows, *others = {field.rows for field in self.fields}
+        if others:
+            message = f"{listing(field.name for field in self.fields)} have different rows"
+            raise error(Code.ARGUMENT, message, Span("outputs"), "ask for those of one domain")
+        frames = []
+        for values, places, ids in self._parts(data):
+            frame = prediction_table(self.fields, values, ids)
+            frames.append(frame.set_axis(places[rows][: len(frame)]))
+        widest = max(frames, key=lambda frame: frame.shape[1]).columns
+        table = pd.concat(frames).sort_index(kind="stable", ignore_index=True)
+        return table[widest.union(table.columns, sort=False)]
+
+    def _parts(
+        self, data: object
+    ) -> Iterator[tuple[dict[str, Rows], dict[str | None, Array], Ids]]:
+        """Of each file: the predictions, the place in `data` of each row's sample, and the ids."""
+        first = 0
         with stored(
             data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
         ) as files:
             for file in shard_files(files.path, self.blueprint) or [files.path]:
                 dataset = self.read(file, files)
-                parts.append(self(dataset))
+                values, order = self(dataset), files.order
                 if self.refusals:
                     raise self.refusal("`outputs=[...]` asks for the other outputs alone")
-                owners.append({o.rows: first + dataset.sample_of[o.rows] for o in self.outputs})
+                owners = {f.rows: first + dataset.sample_of[f.rows] for f in self.fields}
+                places = {r: 0 * own if order is None else order[own] for r, own in owners.items()}
+                yield values, places, row_ids(dataset, self.fields[0].rows, order is not None)
                 first += dataset.num_samples
-        tensors = {}
-        for output in self.outputs:
-            samples = np.concatenate([each[output.rows] for each in owners])
-            places = np.zeros_like(samples) if files.order is None else files.order[samples]
-            blocks = [part[output.name] for part in parts]
-            tensors[output.name] = _joined(blocks, places.argsort(kind="stable"))
-        return tensors
 
     def refusal(self, about_others: str) -> GdlError:
         """The first of `refusals`, with a word `about_others` if there are other outputs."""

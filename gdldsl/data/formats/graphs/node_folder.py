@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.arrays import first_true
+from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, only_set, sources
 from gdldsl.data.formats.folders import at_most_one, files_in, name_words, plain_name, tables_called
@@ -71,7 +71,10 @@ def read_node_folder(
     }
     parents = {nodes: np.zeros(len(ids.names), dtype=np.int64)}
     notes = list(dict.fromkeys(notes + told))
-    return Dataset(str(folder), blueprint, 1, arrays, parents, masks=masks, notes=tuple(notes))
+    named: dict[str | None, Array] = {nodes: np.array(ids.names, object)} if keys else {}
+    return Dataset(
+        str(folder), blueprint, 1, arrays, parents, masks=masks, notes=tuple(notes), ids=named
+    )
 
 
 def _refuse_lists_by_role(files: Sequence[Path], blueprint: Blueprint) -> None:

@@ -53,7 +53,10 @@ def read_tu(
         arrays[field.name] = _field(paths, field, level, rows)
         recorder.sources[field.name] = tuple(map(str, sources(blueprint, field.name)))
     notes = tuple(f"the data has no `{name}`" for name in blueprint.edges if not arrays[name].size)
-    return Dataset(str(folder), blueprint, num_samples, arrays, {nodes: graph_of}, notes=notes)
+    dataset = Dataset(str(folder), blueprint, num_samples, arrays, {nodes: graph_of}, notes=notes)
+    if recorder.targets:
+        return dataset
+    return replace(dataset, ids={nodes: np.arange(1, len(graph_of) + 1).astype(str).astype(object)})
 
 
 def _files(folder: Path) -> dict[str, Path]:

@@ -68,7 +68,8 @@ def read_meshes(
     arrays |= {f.name: np.concatenate([sample[f.name] for sample in samples]) for f in own}
     arrays |= {name: joined_edges(sizes, [s[name] for s in samples]) for name in blueprint.edges}
     parents = {vertices: np.arange(len(sizes)).repeat(sizes)}
-    dataset = Dataset(str(path), blueprint, len(sizes), arrays, parents)
+    names = np.array([file.name for file in files], object)
+    dataset = Dataset(str(path), blueprint, len(sizes), arrays, parents, ids={None: names})
     roles = {}
     for output in (field for field in fields if field.is_target):
         of_meshes = {

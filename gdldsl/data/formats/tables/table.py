@@ -8,6 +8,7 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.tables.accounts import unused_rows
@@ -54,7 +55,16 @@ def read_table(
     precedent.keep(body, columns, roles=roles.columns)
     shapes = {grid: own[:, None] for grid, own in lengths.items()}
     notes = list(dict.fromkeys([*notes, *unused_rows(cells, body), *told]))
-    return Dataset(str(path), blueprint, len(body), arrays, {}, shapes, masks, tuple(notes))
+    ids = sample_ids(body)
+    return Dataset(
+        str(path), blueprint, len(body), arrays, {}, shapes, masks, tuple(notes), ids=ids
+    )
+
+
+def sample_ids(body: TextCells) -> dict[str | None, Array]:
+    """`Dataset.ids` of a table with a sample in each row: its column `id`, if it has one."""
+    header = list(map(fold, body.header[: body.codes.shape[1]]))
+    return {None: body.words[body.codes[:, header.index("id")]]} if "id" in header else {}
 
 
 def _cells(path: Path, precedent: Precedent, fields: Sequence[Field]) -> TextCells:
