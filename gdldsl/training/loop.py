@@ -95,7 +95,7 @@ class Trainer:
             if warm:
                 warm.freeze(self.model)
             if warm and not resumed:
-                warm.load(self.model)
+                self.notes += warm.load(self.model)
                 calibrate(self.model, self.train, self._random)  # fresh stages may read the others
         self.train.repeats |= self.schedule.repeats_passes(self.train.elements_per_sample)
         self.valid.repeats = True

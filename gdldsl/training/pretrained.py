@@ -31,8 +31,7 @@ def unscaled(model: nn.Module, blueprint: Blueprint) -> list[nn.Module]:
 
     A pretrained block gets the data as it is, and a frozen last layer gives its result as it is.
     """
-    taken = (stage for stage in model.children() if getattr(stage, "is_taken", False))
-    kept = [module for stage in taken for module in stage.modules()]
+    kept = [module for module in model.modules() if getattr(module, "is_taken", False)]
     for stage in _external_stages(model, blueprint):
         block, children = stage.block, dict(stage.named_children())
         weights = list(block.parameters())

@@ -3,6 +3,7 @@
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -138,7 +139,7 @@ def is_same(one, other):
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_a_frozen_stage_stays_through_decay_and_a_stop(first, optimizer, monkeypatch):
     settings = {"optimizer": optimizer, "weight_decay": 0.1, "penalty": 0.1}
-    job = {"spec": TABLE, "data": rows(2, shift=5), "settings": settings, "checkpoint_every": 0}
+    job = {"spec": TABLE, "data": rows(2, shift=1), "settings": settings, "checkpoint_every": 0}
     whole = gdldsl.train(**job, out="whole", init=first, freeze="h")
     assert is_same(stage(whole, "h."), stage(first, "h."))
     assert is_same(stage(whole, "y.rescale"), stage(first, "y.rescale"))
@@ -162,7 +163,10 @@ def test_it_says_what_it_takes_and_fits_the_rest(first, capsys):
     said = capsys.readouterr().err
     assert "from this run: `h`\n" in said and "`y` starts fresh, since `embed_h.bias`" in said
     assert is_same(stage(run, "h.standardize"), stage(first, "h.standardize"))
-    assert 95 < stage(run, "y.rescale")["y.rescale.shift"] < 105
+    assert 95 < run.model.y.rescale.shift < 105
+    run = gdldsl.train(TABLE, rows(2, shift=50), "far", init=first)
+    assert "`y` gets a new scale" in capsys.readouterr().err
+    assert 95 < run.model.y.rescale.shift < 105
 
 
 @pytest.mark.parametrize(
@@ -211,6 +215,33 @@ def test_in_one_graph_only_the_rows_with_training_targets_are_repeats():
     first = gdldsl.train(spec, [graph | {"test_mask": place < 10}], "first")
     run = gdldsl.train(spec, [graph | {"test_mask": place < 14}], "run", init=first)
     assert (run.metrics["repeats"], run.metrics["tested"]) == (4, 14)
+
+
+WORDS = """model W {
+  input word: category(5, other=true, missing=true)
+  input x: scalar
+  stage vectors = linear(word, width=3)
+  output y: scalar = linear(vectors, x)
+  train { epochs = 1 }
+}"""
+
+
+def test_a_vocabulary_keeps_the_words_that_few_samples_lack():
+    def table(words, seed):
+        x = np.random.default_rng(seed).normal(size=len(words) * 10)
+        return pd.DataFrame({"word": words * 10, "x": x, "y": x})
+
+    old = table(["a", "a", "a", "b", "b", "c", "c", "d", None], 0)
+    first = gdldsl.train(WORDS, old, "first", test=table(["a"], 1))
+    few, test, still = table(["new", "d"], 2), old[:4], {"learning_rate": 1e-12}
+    run = gdldsl.train(WORDS, few, "run", test=test, init=first, settings=still)
+    assert run.metrics["repeats"] == 4
+    kept = pd.DataFrame({"word": ["a", "d", "never"], "x": 0.0})
+    torch.testing.assert_close(run.predict(kept)["y"], first.predict(kept)["y"])
+    before, after = (each.model.vectors.from_word.weight for each in (first, run))
+    assert torch.allclose(after[:, -1], before[:, -1]) and not torch.allclose(after, before)
+    frozen = gdldsl.train(WORDS, few, "frozen", init=first, freeze="vectors")
+    assert is_same(stage(frozen, "vectors."), stage(first, "vectors."))
 
 
 def test_a_released_run_serves_and_its_data_is_said_to_be_unknown(gdlc):

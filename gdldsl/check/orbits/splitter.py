@@ -12,6 +12,7 @@ from gdldsl.check.orbits.row_copies import row_groups, twin_groups
 from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Dataset, Selection, Subset
+from gdldsl.data.heritage import Heritage
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
@@ -35,6 +36,7 @@ def split_data(
     splits: Path | None = None,
     seed: int = 0,
     as_format_1: bool = False,
+    heritage: Heritage | None = None,
 ) -> tuple[list[Fold], list[str]]:
     """`make_folds` with copies, images and twin edges on one side. Raises GdlError.
 
@@ -79,7 +81,7 @@ def split_data(
         notes += moved
     made, uncovered = within_coverage(made)
     made = [_with_unseen(fold, groups_of) for fold in made]
-    made, worded = with_own_vocabularies(made)
+    made, worded = with_own_vocabularies(made, heritage or Heritage())
     return made, [*told, *notes, *uncovered, *_repeats(made), *worded]
 
 

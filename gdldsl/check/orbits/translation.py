@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.data.arrays import Array, Ragged, Rows, values_of
+from gdldsl.data.arrays import Ragged, Rows, values_of
 from gdldsl.data.counterparts import NEW, Values, category_values, counterparts, value_places
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field, input_fields
+from gdldsl.data.fields import NO_CLASS, Field, input_fields
+from gdldsl.data.lexicon import OTHER
 
 
 class Incomparable(Exception):
@@ -46,13 +47,13 @@ class Translation:
         for name in (*blueprint.sets, *blueprint.any_size_grids, *edges, *wanted):
             if name not in found:
                 raise Incomparable(f"this spec has nothing like its `{name}`")
-        own_values, self._places = category_values(own, dataset.record), dict[str, Array]()
+        self._values, self._own_values = values, category_values(own, dataset.record)
         for name, other in self._inputs.items():
-            if name in values and own_values[other] != values[name]:
-                places = value_places(own_values[other], values[name])
-                if (places == NEW).all():
-                    raise Incomparable(f"`{other}` has none of the values of its `{name}`")
-                self._places[name] = np.where(places == NEW, len(values[name]), places)
+            if (
+                name in values
+                and (value_places(self._own_values[other], values[name]) == NEW).all()
+            ):
+                raise Incomparable(f"`{other}` has none of the values of its `{name}`")
 
     def __call__(self, part: Dataset) -> Dataset:
         """Numbers are rounded to float32, so that a run's precision does not matter."""
@@ -61,9 +62,14 @@ class Translation:
         }
         arrays |= {name: part.arrays[other] for name, other in self._edges.items()}
         for name, other in self._inputs.items():
-            array, values = part.arrays[other], values_of(part.arrays[other])
-            if name in self._places:
-                values = np.where(values < 0, values, self._places[name][values])
+            array, words = part.arrays[other], self._own_values.get(other, ())
+            if coded := part.coded.get(other):
+                array, words = coded.codes, tuple(coded.words)
+            values = values_of(array)
+            if words != (classes := self._values.get(name, ())):
+                places = value_places(words, classes)
+                places[places == NEW] = len(classes) - (classes[-1] == OTHER)
+                values = np.append(places, NO_CLASS)[values]
             elif values.dtype == np.float64:
                 values = values.astype(np.float32)
             arrays[name] = replace(array, values=values) if isinstance(array, Ragged) else values

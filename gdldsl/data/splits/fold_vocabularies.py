@@ -9,7 +9,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.lexicon import commonest
+from gdldsl.data.heritage import Heritage
 from gdldsl.data.shards import converted, selected_parts
 from gdldsl.data.splits.folds import Fold
 from gdldsl.data.vocabularies import with_vocabularies
@@ -19,7 +19,9 @@ Marked = dict[str | None, Array]
 """Some rows of each set, each edges domain and the samples (None): bool [rows]."""
 
 
-def with_own_vocabularies(folds: Sequence[Fold]) -> tuple[list[Fold], list[str]]:
+def with_own_vocabularies(
+    folds: Sequence[Fold], heritage: Heritage
+) -> tuple[list[Fold], list[str]]:
     """The folds, each on data with its own classes, and notes on those of the first."""
     data = folds[0].train.dataset
     fields = [field for field in (*data.inputs, *data.outputs) if field.has_other]
@@ -28,7 +30,9 @@ def with_own_vocabularies(folds: Sequence[Fold]) -> tuple[list[Fold], list[str]]
     made, notes = [], []
     for fold in folds:
         counts = _training_counts(fold)
-        classes = {f.name: commonest(counts[f.name], len(f.classes or ())) for f in fields}
+        classes = {
+            f.name: heritage.classes(f.name, counts[f.name], len(f.classes or ())) for f in fields
+        }
         subsets = {role: own for role, own in vars(fold).items() if isinstance(own, Subset)}
         datasets = {id(subset.dataset): subset.dataset for subset in subsets.values()}
         convert = partial(with_vocabularies, vocabularies=classes)
@@ -36,17 +40,21 @@ def with_own_vocabularies(folds: Sequence[Fold]) -> tuple[list[Fold], list[str]]
         moved = {r: replace(own, dataset=datasets[id(own.dataset)]) for r, own in subsets.items()}
         made.append(replace(fold, **moved))
         if fold is folds[0]:
-            notes = [_described(name, counts[name], own) for name, own in classes.items()]
+            notes = [
+                _described(name, counts[name], own, name in heritage.fixed)
+                for name, own in classes.items()
+            ]
     return made, notes
 
 
-def _described(name: str, counts: Counter[str], classes: Sequence[str]) -> str:
+def _described(name: str, counts: Counter[str], classes: Sequence[str], is_fixed: bool) -> str:
     rest = counts.keys() - set(classes)
     if not rest:
         return f"`{name}` has a class for each of the {counted(len(counts), 'value')} in training"
     share = sum(counts[word] for word in rest) / counts.total()
+    kept = f"{len(counts) - len(rest):,}"
     return (
-        f"`{name}` has classes for the {len(counts) - len(rest):,} commonest of the "
+        f"`{name}` has classes for {kept if is_fixed else f'the {kept} commonest'} of the "
         f"{len(counts):,} values in training; the rest, {share:.1%} of it, are `{classes[-1]}`"
     )
 

@@ -40,7 +40,9 @@ class ColumnFlow:
         self._stages = {stage.name: stage for stage in blueprint.stages}
         for field in blueprint.inputs:
             if x := module.values.get((field.name, field.part.site)):
-                self._sources[x] = (Stretch(field.name, _width(x), self._classes(field.typed)),)
+                self._sources[x] = (
+                    Stretch(field.name, _width(x), self._classes(field.part.typed)),
+                )
         for stage in blueprint.stages:
             if isinstance(stage.operation, Network):
                 self._add_results(stage)

@@ -14,6 +14,7 @@ from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.offsets import offset_kinds
 from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import NEW, Values, counterparts, value_places
+from gdldsl.data.lexicon import is_value
 from gdldsl.diagnostics import listing
 from gdldsl.lowering import lower
 from gdldsl.runtime.layouts import Index
@@ -64,6 +65,10 @@ class Side:
             rows = tuple(Stretch(name, len(own), len(own)) for name, own in kinds.classes.items())
             layers = self.layers[offsets_name(output)]
             layers[""] = layers[""]._replace(reads=rows, is_table=True)
+
+    def classes(self, stretch: Stretch) -> tuple[str, ...]:
+        """A category that may be missing has one more."""
+        return (*self.values[stretch.field], "<absent>")[: stretch.classes]
 
     def _layer(self, member: ir.Member, weights: dict[str, Tensor]) -> Layer:
         if not (mapped := member.map):
@@ -173,9 +178,10 @@ class _Pairing:
     def _moved(self, stretch: Stretch, stored: Stretch, start: int) -> Array:
         if not stretch.classes:
             return start + np.arange(stretch.size)
-        values = self.new.values[stretch.field]
-        places = value_places(values, self.old.values[stored.field])
-        self.new_values[stretch.field] = [values[i] for i in np.flatnonzero(places == NEW)]
+        values = self.new.classes(stretch)
+        places = value_places(values, self.old.classes(stored))
+        lacking = (values[place] for place in np.flatnonzero(places == NEW))
+        self.new_values[stretch.field] = list(filter(is_value, lacking))
         channels = np.arange(start, start + stored.size, stored.classes)[:, None]
         return np.where(places == NEW, NEW, channels + places).ravel()
 

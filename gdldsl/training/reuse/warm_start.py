@@ -1,13 +1,18 @@
 """Putting an earlier run's weights into a new model, and freezing stages of it."""
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import NEW
+
+OTHER_SCALE = 10  # the factor between two scales of an output from which they are in other units
+OTHER_LEVEL = 4  # likewise between its shifts, in its scale
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,23 @@ class WarmStart:
     weights: Mapping[str, Mapping[str, Taken]]
     frozen: Collection[str] = ()
 
-    def load(self, model: nn.Module) -> None:
-        """Calibration leaves the scalings of these stages alone from here on."""
+    def load(self, model: nn.Module) -> list[str]:
+        """Into a calibrated model. Calibration then leaves what was taken alone. Returns notes."""
+        notes = []
         for name, weights in self.weights.items():
-            load_taken(module := model.get_submodule(name), weights)
-            vars(module)["is_taken"] = True
+            stage = model.get_submodule(name)
+            rescale = getattr(stage, "rescale", None)
+            fitted = deepcopy(rescale)
+            load_taken(stage, weights)
+            for module in stage.modules():
+                vars(module)["is_taken"] = True
+            if rescale and name not in self.frozen and _are_far_apart(rescale, fitted):
+                rescale.load_state_dict(cast(nn.Module, fitted).state_dict())
+                rescale.is_taken = False
+                notes.append(
+                    f"the targets are far from those of the run, so `{name}` gets a new scale"
+                )
+        return notes
 
     def freeze(self, model: nn.Module) -> None:
         """No optimizer gets these weights, and no offsets among them are fitted again."""
@@ -52,3 +69,12 @@ def load_taken(module: nn.Module, weights: Mapping[str, Taken]) -> None:
     module.load_state_dict(
         {key: t.over(fresh[key]) if t.places else t.values for key, t in weights.items()}
     )
+
+
+def _are_far_apart(stored: Any, fitted: Any) -> bool:
+    """Whether the weights would spend their training on a change of units."""
+    before, after = (each.scale.abs().mean(1) for each in (stored, fitted))
+    is_far = (after > OTHER_SCALE * before) | (before > OTHER_SCALE * after)
+    if stored.shift is not None and fitted.shift is not None:
+        is_far |= (stored.shift.mean(1) - fitted.shift.mean(1)).abs() > OTHER_LEVEL * before
+    return bool(is_far.any())

@@ -13,6 +13,7 @@ import torch
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.data.coverage import Coverage
+from gdldsl.data.heritage import Heritage
 from gdldsl.data.shards import all_compositions
 from gdldsl.data.splits.folds import Fold
 from gdldsl.data.splits.role_reading import read_roles
@@ -118,7 +119,8 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         if stored:
             program = program.with_widths_of(Blueprint.from_json(stored))
         with team.together():
-            folds, rows = _folds(program.blueprint, job, team, held, as_format_1)
+            heritage = origin.heritage(program.blueprint, job.freeze) if origin else Heritage()
+            folds, rows = _folds(program.blueprint, job, team, held, as_format_1, heritage)
             outset = Outset.of(origin, program, job.blocks, folds, job.freeze)
         folds = outset.folds
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
@@ -152,7 +154,12 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
 
 
 def _folds(
-    blueprint: Blueprint, job: Job, team: Team, held: ExitStack, as_format_1: bool
+    blueprint: Blueprint,
+    job: Job,
+    team: Team,
+    held: ExitStack,
+    as_format_1: bool,
+    heritage: Heritage,
 ) -> tuple[list[Fold], bytes]:
     """The folds, and their rows as the run stores them."""
     sources = {"data": job.data, "valid": job.valid, "test": job.test}
@@ -169,7 +176,12 @@ def _folds(
     for place, note in notes:
         _tell(team, place, note)
     folds, told = split_data(
-        **datasets, folds=job.folds, splits=job.splits, seed=job.seed, as_format_1=as_format_1
+        **datasets,
+        folds=job.folds,
+        splits=job.splits,
+        seed=job.seed,
+        as_format_1=as_format_1,
+        heritage=heritage,
     )
     _tell(team, datasets["data"].path, *told)
     return folds, split_rows(folds, orders)

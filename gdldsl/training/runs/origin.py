@@ -15,9 +15,12 @@ from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.offsets import offset_kinds
 from gdldsl.check.orbits.seen import Seen
-from gdldsl.data.counterparts import Values, category_values
+from gdldsl.data.counterparts import Values, category_values, counterparts
+from gdldsl.data.heritage import Heritage
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error, listing, suggest
+from gdldsl.lowering import lower
+from gdldsl.training.reuse.columns import ColumnFlow
 from gdldsl.training.reuse.matching import Match, Side, match
 from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.runs import run
@@ -64,6 +67,19 @@ class Origin:
                 changed = ModelSource.of(blueprint.model_copy(update={"widths": widths}))
                 return replace(changed, text=program.text)
         return program
+
+    def heritage(self, blueprint: Blueprint, freeze: Collection[str]) -> Heritage:
+        """Its words, for the categories of `blueprint` that a stage of the same name has."""
+        new, old = (
+            ColumnFlow(each, lower(each)).categories for each in (blueprint, self.blueprint)
+        )
+        values, words, fixed = category_values(self.blueprint, self.record), {}, set[str]()
+        for stage in (stage for stage in blueprint.stages if stage.name in new.keys() & old.keys()):
+            pairs = counterparts(sorted(new[stage.name]), sorted(old[stage.name]))
+            words |= {name: values[other] for name, other in pairs.items()}
+            if any(_is_part_of(stage, name) for name in freeze):
+                fixed.update(pairs)
+        return Heritage(words, fixed)
 
     def warm_start(
         self, program: ModelSource, blocks: Blocks | None, record: Record, freeze: Collection[str]
