@@ -94,16 +94,19 @@ class Run:
         bind: Bindings = None,
         outputs: Sequence[str] | None = None,
         stages: Sequence[str] = (),
+        queries: Data | None = None,
     ) -> dict[str, Any]:
         """Each output for all rows of `data`, in order, with probabilities in place of logits.
 
         It is the mean over `models`, as one tensor, or as a list of its rows where their grids
         differ in size. `outputs` names those that are wanted. The features of the `stages` are
-        those of `model`.
+        those of `model`. `queries` lists the pairs to score.
         """
+        from gdldsl.training.runs.link_prediction import Question
         from gdldsl.training.runs.prediction import Predictor
 
-        return Predictor(self._stored, _assignments(bind), outputs, stages).tensors(data)
+        question = Question(queries)
+        return Predictor(self._stored, _assignments(bind), outputs, stages, question).tensors(data)
 
     def table(
         self,
@@ -112,11 +115,15 @@ class Run:
         bind: Bindings = None,
         outputs: Sequence[str] | None = None,
         stages: Sequence[str] = (),
+        queries: Data | None = None,
+        top: int | None = None,
     ) -> DataFrame:
         """The same as the table that `gdlc predict` writes, with ids and declared values."""
+        from gdldsl.training.runs.link_prediction import Question
         from gdldsl.training.runs.prediction import Predictor
 
-        predictor = Predictor(self._stored, _assignments(bind), outputs, stages)
+        question = Question(queries, top)
+        predictor = Predictor(self._stored, _assignments(bind), outputs, stages, question)
         if not outputs:
             predictor.keep_to_the_stages_rows()
         return predictor.table(data)

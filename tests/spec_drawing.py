@@ -192,6 +192,8 @@ class _Drawing:
             self.output(f"y{i}")
         if self.chance(0.2):
             self.derivatives()
+        if (edges := [name for name in EDGES if name in self.rows]) and self.chance(0.3):
+            self.queries(self.rng.choice(edges))
 
     def absences(self):
         """Lets some inputs be absent, and some counted categories take their classes from data."""
@@ -475,6 +477,17 @@ class _Drawing:
                 self.lines.append(f"input legal_{name}: scalar{_on([*site, domain])}")
                 options += f", mask=legal_{name}"
         return kind.replace(")", options + ")"), site
+
+    def queries(self, edges):
+        h = self.local(*self.broadcast_to(self.fields[0]))
+        source, target = (f"{end}(ends, asked)" for end in ("source", "target"))
+        decoders = [f"local({source}, width=4)", "ends"]
+        decoders += [f"dot({source}, {target})", f"local({source}, {target}, width=4)"] * (
+            edges == "e"
+        )
+        site = ("asked", *self.fields[0].sites[0][1:])
+        self.lines += [f"domain asked = queries({edges})", f"stage ends = {h.code}"]
+        self.lines.append(f"output linked: category(2){_on(site)} = {self.rng.choice(decoders)}")
 
     def derivatives(self):
         space = next(iter(self.spaces), None)

@@ -21,6 +21,7 @@ class TrainOptions(Node):
 
     `weight_decay` shrinks the weights beside each step; `penalty` adds that multiple of half their
     squares to the loss. `weights` has those of outputs in the loss, written as `OUTPUT_weight`.
+    On `queries`, a step draws so many `negatives`, 1, for each edge that it scores.
     Rows with the same `split_by` stay on one side of every split. The end of `order_by` goes to
     validation and test. `hold_out="smallest"` leaves the largest groups to training. A drawn split
     has the `test_share` of the data, 0.2, and the `valid_share` of the rest, 0.1.
@@ -32,6 +33,7 @@ class TrainOptions(Node):
     optimizer: Literal["adam", "soap"] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     penalty: Annotated[float, Field(ge=0)] = 0.0
+    negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
     split_by: Columns | None = None
     order_by: Columns | None = None
     hold_out: Literal["random", "smallest"] = "random"

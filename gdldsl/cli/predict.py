@@ -7,7 +7,7 @@ import typer
 
 from gdldsl.cli.common import Bindings
 from gdldsl.cli.options import Data, Device, Overwrite
-from gdldsl.diagnostics import listing, print_notes
+from gdldsl.diagnostics import Code, Span, error, listing, print_notes
 
 
 def predict(
@@ -19,6 +19,13 @@ def predict(
     stages: Annotated[
         list[str] | None,
         typer.Option("--stage", metavar="NAME", help="Also this stage's features."),
+    ] = None,
+    queries: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The pairs to score, for a run with `queries`."),
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="K", help="Find the best new targets of each source.")
     ] = None,
     overwrite: Overwrite = False,
     bindings: Bindings = None,
@@ -33,23 +40,28 @@ def predict(
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
     from gdldsl.training.devices import check_device, choose_device
+    from gdldsl.training.runs.link_prediction import Question
     from gdldsl.training.runs.prediction import Predictor
     from gdldsl.training.runs.run import StoredRun, run_files
 
-    predictor = Predictor(StoredRun.open(run), bindings or [], stages=stages or [])
+    question = Question(queries, top)
+    if top and out.suffix.lower() not in SEPARATORS:
+        message = "`--top` writes a table, with the ids of the pairs that it finds"
+        raise error(Code.ARGUMENT, message, Span(str(out)), "end the name in `.csv` or `.tsv`")
+    predictor = Predictor(StoredRun.open(run), bindings or [], None, stages or [], question)
     if out.suffix.lower() in SEPARATORS and (left_out := predictor.keep_to_the_stages_rows()):
         print_notes(out, f"this has the rows of `--stage`, and so leaves out {listing(left_out)}")
     chosen = choose_device(device)
     check_device(chosen, predictor.run.model, predictor.blueprint)
     predictor.run.model.to(chosen)
     outputs, shards = predictor.fields, shard_files(data, predictor.blueprint)
-    writer = writer_beside([data], predictor.blueprint, run_files(run), overwrite)
+    writer = writer_beside([data, queries], predictor.blueprint, run_files(run), overwrite)
 
     def predicted(path: Path) -> tuple[dict[str, Rows], Ids]:
         dataset = predictor.read(path)
         if path in (data, *shards[:1]):
             print_notes(path, *dataset.notes)
-        predictions = predictor(dataset)
+        dataset, predictions = question.answer(predictor, dataset, outputs)
         if predictor.refusals and len(outputs) == 1:
             raise predictor.refusals[0]
         return predictions, row_ids(dataset, outputs[0].rows)

@@ -1,6 +1,6 @@
 """Choosing the reader for a path, and the checks that hold for every format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -26,6 +26,7 @@ from gdldsl.data.formats.sourced import Reader, sourced_format
 from gdldsl.data.formats.tables.accounts import missing_targets
 from gdldsl.data.formats.tables.table import read_table
 from gdldsl.data.formats.unknown import check_readable, unknown_folder
+from gdldsl.data.links.listed import as_listed, may_be_drawn, with_edge_targets, with_queries
 from gdldsl.data.overlap import check_overlap
 from gdldsl.data.precision import at_precision, with_precision
 from gdldsl.data.record import Record, Recorder
@@ -57,6 +58,8 @@ def read_dataset(
     `files` are those to read of a folder of XYZ files. With `atoms`, `path` is only their name.
     """
     read = partial(_read, path, blueprint, targets, bound, wide, record, files, atoms)
+    if targets and (open_outputs := may_be_drawn(blueprint)):
+        return _with_drawn(partial(read, list(blueprint.train.annotations)), open_outputs)
     options = list(blueprint.train.annotations) if targets else []
     # Held-out data may lack the sources of the `train` block.
     for count in range(len(options) if record else 0, 0, -1):
@@ -69,9 +72,21 @@ def read_dataset(
     return read(() if record else options)
 
 
+def _with_drawn(read: Callable[[Collection[str]], Dataset], outputs: Sequence[str]) -> Dataset:
+    """Reads as many of these `outputs` as the data has. For the others, pairs will be drawn."""
+    for count in range(len(outputs)):
+        for drawn in combinations(outputs, count):
+            try:
+                return read(drawn)
+            except GdlError as failure:
+                if failure.diagnostics[0].code not in (Code.DATA_MISSING, Code.DATA_FORMAT):
+                    raise
+    return read(outputs)
+
+
 def _read(
     path: Path,
-    blueprint: Blueprint,
+    whole: Blueprint,
     targets: bool,
     bound: Collection[str],
     wide: bool,
@@ -79,8 +94,12 @@ def _read(
     files: Sequence[Path],
     atoms: Sequence["Atoms"],
     options: Collection[str],
+    drawn: Collection[str] = (),
 ) -> Dataset:
-    fields = with_lexicons(input_fields(blueprint) + (output_fields(blueprint) if targets else []))
+    named = [name for name in may_be_drawn(whole) if targets and name not in drawn]
+    blueprint, bound = as_listed(whole, named), {*bound, *named}
+    declared = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
+    fields = with_lexicons([field for field in declared if field.name not in drawn])
     recorder = Recorder(record, bound, targets)
     try:
         is_npz = path.suffix.lower() == ".npz" and not (path.is_dir() or sourced_format(blueprint))
@@ -95,14 +114,16 @@ def _read(
         if reader:
             dataset = reader(path, blueprint, fields + extra, recorder)
         elif is_npz:
-            dataset = read_npz(path, blueprint, fields + extra, bound, record)
+            dataset = read_npz(path, blueprint, fields + extra, bound, record, targets)
         elif atoms:
             dataset = read_atoms(atoms, str(path), blueprint, fields + extra)
         else:
             dataset = read_xyz(path, blueprint, fields + extra, files)
-        dataset = with_reverses(annotated(dataset, extra), fields, recorder)
-        dataset = decoded(_recorded(dataset, fields, recorder), fields, recorder.classes)
+        dataset = with_edge_targets(annotated(dataset, extra), drawn, recorder)
+        dataset = with_reverses(dataset, declared, recorder)
         _check_edges_stay_in_samples(dataset)
+        dataset = with_queries(_recorded(dataset, fields, recorder), whole, drawn, recorder)
+        dataset = decoded(dataset, fields, recorder.classes)
         check_structure(dataset)
     except Refusal as refusal:
         raise refusal.at(Span(str(path))) from None

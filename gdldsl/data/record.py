@@ -30,6 +30,7 @@ class Record(BaseModel):
     classes of a `category(n)` stand for. `sources` has the arrays, files or properties that filled
     each field, in formats without columns. `keys` has those of a Python sample, and `unread_keys`
     the ones that filled no field.
+    `drawn` has the outputs on queries that no column fills, which say whether a pair is an edge.
     `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
     by its own content.
     """
@@ -42,6 +43,7 @@ class Record(BaseModel):
     sources: dict[str, tuple[str, ...]] = {}
     keys: dict[str, tuple[str, ...]] = {}
     unread_keys: tuple[str, ...] = ()
+    drawn: tuple[str, ...] = ()
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:

@@ -25,6 +25,7 @@ from gdldsl.data.formats.npz.archive import write_arrays
 from gdldsl.data.formats.npz.positions import check_positions
 from gdldsl.data.formats.npz.samples import SampleReader, is_sample
 from gdldsl.data.formats.tables.data_frames import are_tables, write_tables
+from gdldsl.data.links.listed import as_listed
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
 from gdldsl.data.shards import Shards, joined, read_for_training
@@ -131,7 +132,8 @@ def stored(
             if targets:
                 check_stresses(blueprint, output_fields(blueprint), are_frames=False)
             reader = SampleReader(blueprint, bound, targets, record)
-            order = _write_shards(Path(folder), map(reader.read, samples), blueprint, keep_order)
+            arrays = map(reader.read, samples)
+            order = _write_shards(Path(folder), arrays, as_listed(blueprint), keep_order)
             yield Stored(Path(folder), blueprint.model_copy(update={"data": {}}), (), order, reader)
         except Refusal as refusal:
             raise refusal.at(span) from None

@@ -19,6 +19,7 @@ from gdldsl.training.compiling import compiled, reporting_failures
 from gdldsl.training.devices import check_device
 from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
 from gdldsl.training.feed import Feed
+from gdldsl.training.links import LinkTask
 from gdldsl.training.objectives import Metrics, Objective, Regression
 from gdldsl.training.preflight.checks import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.preflight.signs import check_signs
@@ -73,14 +74,20 @@ class Trainer:
         warm: WarmStart | None = None,
     ) -> None:
         self.team, self.step, self.choice = team, 0, EpochChoice()
+        self.fold, self._links = fold, None
+        if fold.train.dataset.blueprint.queries:
+            with team.together():
+                self._links = LinkTask(fold.train, seed)
+                fold = self._links.posed(fold)
+        self._unseen = fold.unseen
         self.train, self.valid, self.test = (
             feed_of(subset, team.device, team.dtype)
             for subset in (fold.train, fold.valid, fold.test)
         )
-        self.fold = fold
         self.notes: list[str] = []
         self.valid.cache = self.test.cache = self.train.cache
-        self.options, self.schedule = self.train.dataset.blueprint.train, Schedule.of(self.train)
+        self.options = self.train.dataset.blueprint.train
+        self.schedule = self._links.schedule if self._links else Schedule.of(self.train)
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
         self._rare_values = RareValues(fold.train, team.device)
@@ -130,7 +137,10 @@ class Trainer:
             start_training(self.model, self.train.dataset.blueprint)
             # A batch of all samples keeps one order, so that it can be kept.
             random = self._random if schedule.steps_per_epoch > 1 else np.random.default_rng(0)
-            order = self.train.shuffled(random, schedule.batch_size)
+            if self._links:
+                order = self._links.shuffled(self._random)
+            else:
+                order = self.train.shuffled(random, schedule.batch_size)
             self._batches = np.array_split(order, schedule.steps_per_epoch)
         rate = schedule.learning_rate * schedule.rate(self.step)
         self.descend(self._batches[self.step % schedule.steps_per_epoch], rate)
@@ -138,8 +148,11 @@ class Trainer:
         return None if self.step % schedule.steps_per_epoch else self._end_epoch(rate)
 
     def descend(self, samples: Array, rate: float) -> None:
-        """Nothing here waits for the device."""
+        """On `queries`, the `samples` are links. Nothing here waits for the device."""
         team, train, loss = self.team, self.train, torch.zeros_like(self._total)
+        if self._links:
+            train = Feed(self._links.step(samples, self.step), team.device, team.dtype)
+            samples = train.samples
         for weight in self._weights:
             weight.grad = None
         with team.together(), reporting_failures(self._forward is not self.model):
@@ -171,7 +184,7 @@ class Trainer:
         with self.team.together():
             fit_offsets(self.model, self.train, self.train.dataset.outputs)
         unseen: dict[str, Metrics] = {}
-        if (subset := self.fold.unseen) and len(subset.samples()):
+        if (subset := self._unseen) and len(subset.samples()):
             feed = feed_of(subset, self.team.device, self.team.dtype)
             unseen = evaluate(self.model, feed, self.objectives, self.team).metrics
         return Trained(

@@ -167,7 +167,7 @@ class _Check:
 
     def _leaks(self) -> list[DataFinding]:
         dataset = self.dataset
-        if dataset.num_samples == 1:
+        if dataset.num_samples == 1 or dataset.blueprint.queries:  # no samples are held out
             return []
         try:
             (fold,), _ = split_data(dataset, seed=self.seed)

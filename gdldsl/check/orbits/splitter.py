@@ -13,6 +13,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.heritage import Heritage
+from gdldsl.data.links.splitting import split_links
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
@@ -42,6 +43,21 @@ def split_data(
 
     A run of format 1 stores no rows, so to resume it they are drawn again `as_format_1` did.
     """
+    split = partial(_split, valid, test, folds, splits, seed, as_format_1)
+    made, notes = split_links(data, split) if data.blueprint.queries else split(data)
+    made, worded = with_own_vocabularies(made, heritage or Heritage())
+    return made, [*notes, *worded]
+
+
+def _split(
+    valid: Dataset | None,
+    test: Dataset | None,
+    folds: int | None,
+    splits: Path | None,
+    seed: int,
+    as_format_1: bool,
+    data: Dataset,
+) -> tuple[list[Fold], list[str]]:
     if as_format_1 and folds:
         data = _without_test_role(data)
     datasets = [dataset for dataset in (data, valid, test) if dataset is not None]
@@ -81,8 +97,7 @@ def split_data(
         notes += moved
     made, uncovered = within_coverage(made)
     made = [_with_unseen(fold, groups_of) for fold in made]
-    made, worded = with_own_vocabularies(made, heritage or Heritage())
-    return made, [*told, *notes, *uncovered, *_repeats(made), *worded]
+    return made, [*told, *notes, *uncovered, *_repeats(made)]
 
 
 def find_groups(datasets: Sequence[Dataset]) -> tuple[list[Groups], list[str]]:

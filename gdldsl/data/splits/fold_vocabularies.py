@@ -10,6 +10,7 @@ import numpy as np
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.heritage import Heritage
+from gdldsl.data.links.splitting import shown_rows
 from gdldsl.data.shards import converted, selected_parts
 from gdldsl.data.splits.folds import Fold
 from gdldsl.data.vocabularies import with_vocabularies
@@ -68,12 +69,15 @@ def _training_counts(fold: Fold) -> dict[str, Counter[str]]:
         name: np.any([np.zeros_like(rows), *(subset.selection[name] for subset in others)], 0)
         for name, rows in fold.train.selection.items()
     }
+    shown = shown_rows(fold.train) if data.blueprint.queries else {}
     parts = zip(selected_parts(fold.train), selected_parts(Subset(data, held)), strict=True)
     for training, held_out in parts:
         part, near, near_held = training.dataset, _nearest(training), _nearest(held_out)
         for field in (f for f in (*part.inputs, *part.outputs) if f.has_other):
             rows = near[None][part.sample_of[field.rows]]
             rows &= near[field.rows] | ~near_held[field.rows]
+            if field.rows in shown:
+                rows = shown[field.rows]
             rows = training.selection.get(field.name, rows)
             counts[field.name].update(part.coded[field.name].counts(rows))
     return counts

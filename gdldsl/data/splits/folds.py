@@ -165,6 +165,8 @@ def _check_classes(training: Subset, where: str) -> None:
     data = training.dataset
     for output, declared in zip(data.outputs, data.blueprint.outputs, strict=True):
         kind = declared.typed.type
+        if output.name in data.record.drawn:
+            continue  # each step draws the other class
         # One class is enough where a symmetry moves it: the right choice may always come first.
         if isinstance(kind, Category) and not (kind.domain and data.blueprint.symmetries):
             targets, rows = data.targets[output.name], training.selection[output.name]

@@ -31,8 +31,8 @@ def check_pairs_are_hidden(judged: Subset) -> list[str]:
                 f"the targets of `{output}` say whether a pair is in `{edges}`, along which "
                 "messages run, so the model would be shown the answers that it is tested on",
                 Span(judged.dataset.path),
-                f"give the pairs their roles with masks, and leave those for validation and test "
-                f"out of `{edges}`, in both directions",
+                f"use `queries({edges})`, which hides what is asked; or state roles "
+                f"with masks, and leave held-out pairs out of `{edges}`, in both directions",
             )
         if shown:
             notes.append(
@@ -46,6 +46,8 @@ def check_pairs_are_hidden(judged: Subset) -> list[str]:
 def _candidates(blueprint: Blueprint) -> Iterator[tuple[str, str]]:
     """Each output on edges, with the other edges between the same sets that carry messages."""
     for output in blueprint.outputs:
+        if output.site.rows in blueprint.queries:
+            continue  # training hides them
         if pairs := blueprint.edges.get(output.site.rows or ""):
             for name, edges in blueprint.edges.items():
                 is_other = name != output.site.rows and sorted(edges.ends) == sorted(pairs.ends)

@@ -10,6 +10,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.formats.atoms.xyz import is_xyz
 from gdldsl.data.formats.folders import files_in
+from gdldsl.data.links.pair_files import with_held_out
 from gdldsl.data.record import Record
 from gdldsl.data.shards import shard_files
 from gdldsl.data.splits.folds import states
@@ -61,6 +62,11 @@ def read_roles(
         elif source is not None or role == "data":
             entries = None
         else:
+            continue
+        if blueprint.queries and role != "data":
+            for pairs in entries or [source]:
+                datasets["data"], told = with_held_out(datasets["data"], pairs, role)
+                notes += [(_path(pairs) or f"<{role}>", note) for note in told]
             continue
         reader = opened(
             source,

@@ -41,12 +41,17 @@ def mean_of_orders(y: Tensor) -> Tensor:
 
 def mean_with_reverse(y: Tensor, graph: Graph, *fields: Tensor) -> Tensor:
     """(y[e] + y[reverse of e]) / 2. Parallel edges are told apart by their `fields`."""
-    source, target, nodes = graph.source.index, graph.target.index, graph.target.total
-    order = torch.arange(source.shape[0], device=source.device)
+    source, target, count = graph.source.index, graph.target.index, y.shape[0]
+    places = torch.arange(count, device=y.device)
     if fields:
         values = torch.cat([x.detach().unsqueeze(-1).flatten(1).to(y.dtype) for x in fields], 1)
         irregular = torch.arange(values.shape[1], device=y.device).to(y.dtype).cos()
-        order = (values * irregular).sum(1).argsort()
-    forth = order[(source * nodes + target)[order].argsort(stable=True)]
-    back = order[(target * nodes + source)[order].argsort(stable=True)]
+        places = (values * irregular).sum(1).argsort().argsort()
+    # Numbering the pairs keeps the keys below in int64. ONNX has no stable sort to use instead.
+    keys, order = (source.minimum(target) * graph.target.total + source.maximum(target)).sort()
+    pairs = (keys != keys.roll(1)).cumsum(0)[order.argsort()]
+    forth, back = (
+        ((2 * pairs + way.long()) * count + places).argsort()
+        for way in (source < target, source > target)
+    )
     return (y + y.index_select(0, back[forth.argsort()])) / 2

@@ -59,6 +59,10 @@ class Study:
         self, compiled: Compiled, twin: Twin, data: Dataset, test: Dataset | None, plan: StudyPlan
     ) -> None:
         self.compiled, self.twin, self.plan, self.notes = compiled, twin, plan, list(twin.notes)
+        if data.blueprint.queries:
+            message = "a study divides samples, and `queries` divides the edges within them"
+            remedy = "compare two runs of `gdlc train`, with and without the symmetry"
+            raise error(Code.DATA_SPLIT, message, Span(data.path), remedy)
         if data.num_samples == 1 or isinstance(data, Shards) or isinstance(test, Shards):
             message = "a study divides samples that are in memory, not one sample or shards"
             remedy = "give one file with many samples"

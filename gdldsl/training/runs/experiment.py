@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.networks import Network
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.data.coverage import Coverage
 from gdldsl.data.heritage import Heritage
@@ -87,7 +88,7 @@ def program_of(compiled: "Compiled", job: Job, spec: Span) -> ModelSource:
     """Raises GdlError for a model that cannot be built, or has nothing to improve."""
     blueprint = compiled.blueprint
     check_blocks(blueprint, job.blocks, spec)
-    if not any(stage.projects_to for stage in blueprint.stages):
+    if not any(stage.built and isinstance(stage.operation, Network) for stage in blueprint.stages):
         message = "this model has no weights to train"
         raise error(Code.TRAINING, message, spec, "compute an output with `local` or `linear`")
     if job.epochs:

@@ -1,6 +1,7 @@
 """A run's results for a whole data set, read as its training data was."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
 from gdldsl.training.feed import Feed
 from gdldsl.training.runs.fold_mean import fold_mean
+from gdldsl.training.runs.link_prediction import Question, predict_hidden
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.runs.stage_features import StageFeatures
 from gdldsl.training.scaling.offsets import keep_float64
@@ -42,6 +44,7 @@ class Predictor:
         bindings: Sequence[str] = (),
         outputs: Sequence[str] | None = None,
         stages: Sequence[str] = (),
+        question: Question | None = None,
     ) -> None:
         self.run, self.blueprint = run, rebind(run.blueprint, bindings)
         self.bound = {binding.partition("=")[0].strip() for binding in bindings}
@@ -50,10 +53,12 @@ class Predictor:
         if unknown := [name for name in wanted if name not in fields]:
             message = f"there is no output `{unknown[0]}`"
             raise error(Code.UNKNOWN_NAME, message, Span("outputs"), suggest(unknown[0], fields))
-        self.outputs = [fields[name] for name in wanted]
+        self.question = question or Question()
+        self.outputs = self.question.outputs([fields[name] for name in wanted], self.blueprint)
         self.features = StageFeatures(
             self.blueprint, [stages] if isinstance(stages, str) else stages
         )
+        self.question.check_stages(self.features.fields, self.blueprint)
         self.refusals: list[GdlError] = []
 
     @property
@@ -86,7 +91,10 @@ class Predictor:
         counts, span = compositions(dataset), Span(dataset.path)
         if gap := unseen(self.blueprint, self.run.coverages, counts):
             raise gap.refusal(f"sample {gap.samples.argmax()} (from 0)").at(span)
-        predictions = fold_mean(predict_dataset, self.run, dataset, self.outputs)
+        predict = (
+            partial(predict_hidden, predict_dataset) if self.blueprint.queries else predict_dataset
+        )
+        predictions = fold_mean(predict, self.run, dataset, self.outputs)
         for name, gap in undetermined(self.blueprint, self.run.coverages, counts).items():
             if name in predictions:
                 place = f"sample {gap.samples.argmax()} (from 0)"
@@ -135,8 +143,8 @@ class Predictor:
             data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
         ) as files:
             for file in shard_files(files.path, self.blueprint) or [files.path]:
-                dataset = self.read(file, files)
-                values, order = self(dataset), files.order
+                dataset, values = self.question.answer(self, self.read(file, files), self.fields)
+                order = files.order
                 if self.refusals:
                     raise self.refusal("`outputs=[...]` asks for the other outputs alone")
                 owners = {f.rows: first + dataset.sample_of[f.rows] for f in self.fields}

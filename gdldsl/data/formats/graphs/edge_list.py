@@ -56,14 +56,14 @@ def read_edge_list(
 ) -> EdgeList:
     job = TableJob(f"edges {name}", blueprint, name, recorder, [*END_NAMES[0], *END_NAMES[1]])
     text = read_text(path)
-    table, ids = _table(path, text, ids, job)
+    table, ids = edge_table(path, text, ids, job)
     body, fields = table.body, [field for field in fields if field.rows == name]
     if not len(body):
         empty = table.read(fields) | {name: np.zeros((2, 0), np.int64)}
         return EdgeList(empty, {}, [*table.told, f"the data has no `{name}`"])
-    ends = _ends(table, ids)
+    ends = end_columns(table, ids)
     arrays = table.read(fields, ends)
-    outputs = [field for field in fields if field.is_target]
+    outputs = [field for field in job.declared if field.is_target and recorder.targets]
     if recorder.targets and not outputs and table.role_columns(ends):
         table.notes.append(f"the roles are not used, since no output is on `{name}`")
     notes = table.told
@@ -103,7 +103,8 @@ def _remarks(text: str, body: TextCells) -> list[str]:
     return filled[:-1] if is_named else filled
 
 
-def _table(path: Path, text: str, ids: Ids, job: TableJob) -> tuple[Columns, Ids]:
+def edge_table(path: Path, text: str, ids: Ids, job: TableJob) -> tuple[Columns, Ids]:
+    """The table of edges in `text`, and the `ids` as it numbers them."""
     if has_attributes(text):
         cells = attribute_cells(path, text, ids.known)
         return Columns(job, cells, headed_by(cells, 0)), ids
@@ -147,7 +148,7 @@ def _is_pandas_header(body: TextCells, ids: Ids, job: TableJob) -> bool:
     return False
 
 
-def _ends(table: Columns, ids: Ids) -> list[int]:
+def end_columns(table: Columns, ids: Ids) -> list[int]:
     """The columns of the sources and of the targets."""
     body = table.body
     ends = [end for end in map(table.called, END_NAMES) if end is not None]

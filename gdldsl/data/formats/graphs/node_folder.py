@@ -51,7 +51,12 @@ def read_node_folder(
     arrays = table.read(fields, keys)
     rest = [file for file in files if file != path and file not in lists.values()]
     outputs = [field for field in fields if field.is_target and field.rows == nodes]
-    if not recorder.is_format_1 and any(f.is_target and f.rows != nodes for f in fields):
+    if blueprint.queries and recorder.targets:
+        table.notes += [
+            f"`{file.name}` beside it counts only if `--valid` or `--test` names it"
+            for file in _lists_by_role(rest, blueprint)
+        ]
+    elif not recorder.is_format_1 and any(f.is_target and f.rows != nodes for f in fields):
         _refuse_lists_by_role(rest, blueprint)
     if recorder.targets and not outputs and (table.role_columns(keys) or any(map(is_index, rest))):
         table.notes.append(f"the roles are not used, since no output is on `{nodes}`")
@@ -65,8 +70,9 @@ def read_node_folder(
         edges = read_edge_list(file, ids, blueprint, name, fields, recorder)
         arrays, roles, notes = arrays | edges.arrays, roles | edges.roles, notes + edges.notes
     masks, told = as_masks(roles)
+    added = {output.name: recorder.added.get(output.site.rows, 0) for output in blueprint.outputs}
     masks = {  # Added reverses have no role.
-        role: {name: np.pad(rows, (0, len(arrays[name]) - len(rows))) for name, rows in own.items()}
+        role: {name: np.pad(rows, (0, added[name])) for name, rows in own.items()}
         for role, own in masks.items()
     }
     parents = {nodes: np.zeros(len(ids.names), dtype=np.int64)}
@@ -77,9 +83,12 @@ def read_node_folder(
     )
 
 
+def _lists_by_role(files: Sequence[Path], blueprint: Blueprint) -> list[Path]:
+    return tables_called(filter(is_index, files), [*EDGE_WORDS, *map(str.lower, blueprint.edges)])
+
+
 def _refuse_lists_by_role(files: Sequence[Path], blueprint: Blueprint) -> None:
-    words = [*EDGE_WORDS, *map(str.lower, blueprint.edges)]
-    if lists := tables_called(filter(is_index, files), words):
+    if lists := _lists_by_role(files, blueprint):
         raise Refusal(
             Code.DATA_SPLIT,
             f"`{lists[0].name}` gives edges a role, but each domain is read from one edge list",

@@ -24,6 +24,8 @@ def read_masks(
         own = [s for s in stated if s.scope and s.scope in (output.name, output.rows)]
         replaced = {role for s in own for role in ([s.role] if s.role else ROLES)}
         common = [s for s in stated if not s.scope and s.role not in replaced]
+        if output.rows in dataset.blueprint.queries.values():
+            common = [s for s in common if s.fits(stated[s], len(dataset.sample_of[output.rows]))]
         found = [(s, _roles(s, stated[s], dataset, output, stated)) for s in (*common, *own)]
         taken |= {selector.name for selector, _ in found}
         if archive.roles:

@@ -31,18 +31,18 @@ def read_npz(
     fields: Sequence[Field],
     bound: Collection[str],
     record: Record | None,
+    targets: bool,
 ) -> Dataset:
     options = [field.name for field in fields if field.is_annotation]
     fields = [field for field in fields if not field.is_annotation]
     with path.open("rb") as file:
-        targets = any(field.is_target for field in fields)
         is_format_1 = record is not None and not record.is_kept
         archive = PartedArchive(file, blueprint, bound, targets and not is_format_1, options)
         reader = FieldReader(archive)
         # A category of cells is read last, once its grid has a size.
         in_order = sorted(fields, key=lambda field: bool(field.class_grid))
         arrays = {field.name: reader.read(field) for field in in_order}
-        arrays |= {name: _edges(archive, name) for name in blueprint.edges}
+        arrays |= {name: edges_in(archive, name) for name in blueprint.edges}
         batches = {
             name: _batch(archive, batch_argument(name))
             for name in blueprint.sets
@@ -76,7 +76,7 @@ def read_npz(
         return replace(dataset, masks=masks, notes=tuple(notes), record=Record(sources=held))
 
 
-def _edges(archive: Archive, name: str) -> Array:
+def edges_in(archive: Archive, name: str) -> Array:
     """[2, E], from one array or from one for each end."""
     parts = [archive.numbers(source) for source in archive.sources(name)]
     is_pair = len(parts) == 2 and parts[0].shape == parts[1].shape

@@ -14,6 +14,7 @@ from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields, sou
 from gdldsl.data.formats.npz.positions import is_soft, soft_values
 from gdldsl.data.formats.npz.selectors import Form, find_selectors, merged
 from gdldsl.data.formats.tables.role_columns import Roles
+from gdldsl.data.links.listed import as_listed, may_be_drawn
 from gdldsl.data.overlap import check_overlap
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
@@ -32,9 +33,11 @@ class SampleReader:
     def __init__(
         self, blueprint: Blueprint, bound: Collection[str], targets: bool, record: Record | None
     ) -> None:
+        self._may_be_drawn, blueprint = may_be_drawn(blueprint), as_listed(blueprint)
         self._blueprint, self._bound, self._record = blueprint, bound, record or Record()
         self._inputs = input_fields(blueprint)
         self._outputs = output_fields(blueprint) if targets else []
+        self._with_roles = self._outputs
         self._options = list(blueprint.train.annotations) if targets else []
         self._is_later = record is not None
         self._count = 0
@@ -47,6 +50,11 @@ class SampleReader:
         try:
             entries = self._entries(sample)
             if not self._count:
+                self._outputs = [
+                    o
+                    for o in self._outputs
+                    if o.name not in self._may_be_drawn or _key(entries, o.rows, o.name)
+                ]
                 self.keys = {name: tuple(keys) for name, keys in self._find_keys(entries).items()}
                 self.unread_keys = tuple(key for key in entries if key not in self._taken)
                 if self._record.is_kept:
@@ -231,7 +239,7 @@ class SampleReader:
         self, entries: Mapping[str, Any], sizes: Mapping[str | None, int]
     ) -> dict[str, Array]:
         masks: dict[str, Array] = {}
-        for output in self._outputs:
+        for output in self._with_roles:
             roles = self._roles(entries, output, sizes[output.rows])
             masks |= {f"{output.name}_{role}_mask": rows for role, rows in roles.items()}
         if not self._count:
@@ -250,10 +258,13 @@ class SampleReader:
         keys = {k.removeprefix(prefix): k for k in entries if k.startswith(prefix) or "." not in k}
         taken = self._taken
         fields = frozenset(name for name, key in keys.items() if key in taken)
-        scopes = tuple(name for each in self._outputs for name in (each.name, each.rows) if name)
+        scopes = tuple(name for each in self._with_roles for name in (each.name, each.rows) if name)
         stated = []
         for selector in find_selectors(tuple(keys), fields, scopes, not self._record.is_kept):
-            array = _array(entries[keys[selector.name]])
+            array = as_array(entries[keys[selector.name]])
+            is_asked = output.rows in self._blueprint.queries.values()
+            if is_asked and not (selector.scope or selector.fits(array, rows)):
+                continue
             if selector.scope in (None, output.name, output.rows) and not selector.states_nothing(
                 array
             ):
@@ -269,7 +280,7 @@ def _key(entries: Mapping[str, Any], domain: str | None, name: str) -> str | Non
     return next((key for key in (f"{domain}.{name}", name) if key in entries), None)
 
 
-def _array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which numpy lacks
         value = value.float()
     try:
@@ -280,14 +291,14 @@ def _array(value: Any) -> Array:
 
 
 def _text(value: Any) -> Array:
-    return np.array("") if value is None else _array(value).astype(str)
+    return np.array("") if value is None else as_array(value).astype(str)
 
 
 def _values(entries: Mapping[str, Any], key: str) -> Array:
     """Of a category with `other`: as text, which is empty for None, NaN and the number -1."""
     if key not in entries:
         raise Refusal(Code.DATA_MISSING, f"it has no `{key}`", "give every sample one")
-    values = _array(entries[key])
+    values = as_array(entries[key])
     is_absent = pd.isna(values) | (values.dtype.kind in "if" and values == NO_CLASS)
     return np.where(is_absent, "", values.astype(str))
 
@@ -295,7 +306,7 @@ def _values(entries: Mapping[str, Any], key: str) -> Array:
 def _numbers(entries: Mapping[str, Any], key: str) -> Array:
     if key not in entries:
         raise Refusal(Code.DATA_MISSING, f"it has no `{key}`", "give every sample one")
-    array = _array(entries[key])
+    array = as_array(entries[key])
     if array.dtype.kind not in "biuf":
         remedy = "give a dense tensor or array, with categories as positions in the declared list"
         raise Refusal(Code.DATA_VALUE, f"`{key}` is not an array of numbers", remedy)

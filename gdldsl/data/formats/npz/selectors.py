@@ -54,6 +54,10 @@ class Selector(NamedTuple):
             return False
         return array.size <= 2 or not np.isin(array, (0, 1)).all()
 
+    def fits(self, array: Array, size: int) -> bool:
+        """Whether `array` has a value for each of `size` edges. Else it is about their ends."""
+        return array.size == size and not self.counts_rows(array)
+
     def states_nothing(self, array: Array) -> bool:
         """As an array `fold` of proteins' folds."""
         if self.form is not Form.MAYBE_SPLIT:
