@@ -7,6 +7,7 @@ from gdldsl.diagnostics import Code, Span, error
 MODULES = {
     "atoms": ("ase",),
     "lsp": ("pygls",),
+    "molecules": ("rdkit",),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
 }
 

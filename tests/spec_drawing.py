@@ -154,6 +154,7 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     drawing.anything()
     drawing.absences()
     drawing.tables()
+    drawing.files()
     return drawing.text()
 
 
@@ -220,6 +221,20 @@ class _Drawing:
             if not call.startswith("queries"):
                 sources.append(f'{name} = table("{name}.csv", {keys}{form})')
         self.lines.append(f"data {{ {' '.join(sources)} }}")
+
+    def files(self):
+        """A table of SMILES or folders of pictures, where they can fill the domains."""
+        calls = " ".join(self.domains.values())
+        if "dims" in calls or "queries" in calls or "data {" in "".join(self.lines):
+            return
+        if list(self.rows) == ["a", "e"]:
+            self.lines.append('data { a = smiles("smiles") }')
+        elif not self.rows and re.match(r"grid\(\d, \d(\)|, wrap)", self.domains.get("G", "")):
+            self.lines += [
+                "input photo: scalar on G  output region: category(2) on G = linear(photo)",
+                'data { photo = images("image", resize=true)',
+                '  region = images("label", resize=false, unlabelled=255) }',
+            ]
 
     def safe(self):
         (site,) = self.fields[0].sites

@@ -37,9 +37,10 @@ def data_sources(
     sources = {name: bound.value for name, bound in given.items()}
     if len(written) == len(fields) + len(domains) and len(given) == len(block):
         typed = {name: (field.site, field.typed) for name, field in fields.items()}
+        outputs = [each.name.text for each in scope.written("output")]
         for name, bound in given.items():
             with scope.recovering(), bound.locating():
-                _check_source(name, Declared(Domains(domains), typed, sources))
+                _check_source(name, Declared(Domains(domains), typed, sources, outputs))
     return sources
 
 
@@ -48,6 +49,7 @@ def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
     fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
     typed = {each.name: (each.site, each.typed) for each in fields}
     listed = [name for name in blueprint.edges if name not in blueprint.queries]
+    outputs = [each.name for each in blueprint.outputs]
     sources, spans = dict(blueprint.data), {}
     for binding in bindings:
         name, _, text = (piece.strip() for piece in binding.partition("="))
@@ -58,7 +60,7 @@ def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
         sources[name] = _bound_source(text, span)
     for name in dict.fromkeys([*spans, *sources]) if spans else ():
         try:
-            _check_source(name, Declared(blueprint.lookup, typed, sources))
+            _check_source(name, Declared(blueprint.lookup, typed, sources, outputs))
         except Refusal as refusal:
             raise refusal.at(spans.get(name, Span("--bind"))) from None
     return blueprint.model_copy(update={"data": sources})

@@ -1,16 +1,16 @@
 """The sources of a spec's `data` block: where each field, set and edges domain is in the data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
-from pathlib import PureWindowsPath
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
 from gdldsl.blueprint.base import Construct, Label
-from gdldsl.blueprint.domains import Domain, Edges, Set
-from gdldsl.blueprint.field_types import Tensor
+from gdldsl.blueprint.domains import Domain, Edges, Queries, Set
+from gdldsl.blueprint.field_types import Category, Scalar, Tensor
 from gdldsl.blueprint.parts import Domains, Site, Typed
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -21,6 +21,7 @@ class Declared(NamedTuple):
     domains: Domains
     fields: Mapping[str, tuple[Site, Typed]]
     sources: Mapping[str, "DataSource"]
+    outputs: Collection[str]
 
 
 class SourceCall(Construct):
@@ -210,7 +211,101 @@ def _check_all_are_filled(tables: Mapping[str, Table], declared: Declared) -> No
             raise Refusal(Code.MISMATCH, message, "put it `on` the set whose table has its column")
 
 
-AnySourceCall = Annotated[Virial | Table, Field(discriminator="call")]
+class Smiles(SourceCall):
+    """For a set: the atoms of the molecule in this `column` of a table. Its edges are the bonds.
+
+    The set offers `element`, `atomic_number`, `charge`, `hydrogens`, `degree`, `aromatic`,
+    `in_ring` and `chirality`; its edges `order`, `conjugated` and `in_ring`; the sample `scaffold`
+    and the table's columns.
+    """
+
+    call: Literal["smiles"] = "smiles"
+    column: str
+
+    @property
+    def names(self) -> tuple[Label, ...]:
+        return (self.column,)
+
+    def check(self, name: str, declared: Declared) -> None:
+        domains = declared.domains.by_name
+        if domains.get(name) != Set():
+            message = f"`smiles` gives a molecule's atoms, and `{name}` is no set of the sample"
+            raise Refusal(Code.WRONG_KIND, message, "make it the source of a `set()`")
+        for other, domain in domains.items():
+            cause, remedy = "", f"remove `{other}`, or give the data in another format"
+            if isinstance(domain, Set) and not isinstance(declared.sources.get(other), Smiles):
+                cause, remedy = "is a set with no column", "give each set a `smiles` of its own"
+            elif isinstance(domain, Edges) and len(set(domain.ends)) > 1:
+                cause = "joins two sets, which no bond does"
+            elif isinstance(domain, Edges) and other in declared.sources:
+                cause, remedy = "has a source, but is the bonds", "remove that source"
+            elif isinstance(domain, Queries):
+                cause = "hides bonds, which the atoms' hydrogens and rings would give away"
+            elif declared.domains.is_any_size(other):
+                cause = "has any size, which a molecule does not tell"
+            if cause:
+                raise Refusal(Code.MISMATCH, f"beside `smiles`, `{other}` {cause}", remedy)
+
+
+class Images(SourceCall):
+    """For a field on a grid: the pictures in this `folder` of the data, paired with others by stem.
+
+    `"."` is the data's folder itself. `resize=true` scales them to the grid. For a category they
+    are masks, whose pixels of the value `unlabelled` are no targets.
+    """
+
+    call: Literal["images"] = "images"
+    folder: str
+    resize: bool = False
+    unlabelled: Label | None = None
+
+    @property
+    def names(self) -> tuple[Label, ...]:
+        return (self.folder,)
+
+    def check(self, name: str, declared: Declared) -> None:
+        domains, (site, typed) = declared.domains, declared.fields.get(name, (Site(), None))
+        grid = domains.grid_of(site)
+        if not (typed and grid and site.domains == (grid,) and domains.dimensions(grid) == 2):
+            message = f"`images` fills a field on a grid of two axes, and `{name}` is none"
+            remedy = (
+                'put it on a `grid(dims=2)` alone; a class by subfolder has the source "folder"'
+            )
+            raise Refusal(Code.WRONG_KIND, message, remedy)
+        is_mask = isinstance(kind := typed.type, Category) and not (kind.domain or kind.other)
+        if (typed.channels or 1) > (1 if is_mask else 4 if isinstance(kind, Scalar) else 0):
+            message = f"a picture cannot fill `{name}`, which is a {typed}"
+            remedy = "declare `scalar` for grey, `scalar[3]` for colour, or a mask's own classes"
+            raise Refusal(Code.MISMATCH, message, remedy)
+        if PurePosixPath(self.folder).is_absolute() or ".." in PurePosixPath(self.folder).parts:
+            message = f"`{self.folder}` is not within the data's folder"
+            raise Refusal(Code.BAD_VALUE, message, 'name a subfolder, or write "."', "folder")
+        if self.resize and domains.is_any_size(grid):
+            message = f"`{grid}` has no size to scale the pictures to"
+            raise Refusal(Code.MISMATCH, message, "give it one, as in `grid(64, 64)`", "resize")
+        if self.unlabelled is not None and not (is_mask and name in declared.outputs):
+            message = (
+                f"only an output that is a category has unlabelled pixels, and `{name}` is none"
+            )
+            raise Refusal(Code.MISMATCH, message, "remove `unlabelled`", "unlabelled")
+        _check_pictures_suffice(declared)
+
+
+def _check_pictures_suffice(declared: Declared) -> None:
+    """Raises Refusal unless pictures give the samples, and the size of every grid."""
+    pictured = [name for name, source in declared.sources.items() if isinstance(source, Images)]
+    inputs = [name for name in declared.fields if name in pictured and name not in declared.outputs]
+    if not inputs:
+        message = "the pictures of an input are the samples, and no input has any"
+        raise Refusal(Code.MISMATCH, message, "give an input the source `images` too")
+    sized = {declared.domains.grid_of(declared.fields[name][0]) for name in inputs}
+    for name, domain in declared.domains.by_name.items():
+        if isinstance(domain, Set) or (declared.domains.is_any_size(name) and name not in sized):
+            message = f"no picture of an input tells the size of `{name}`"
+            raise Refusal(Code.MISMATCH, message, "remove it, or give the data as an NPZ file")
+
+
+AnySourceCall = Annotated[Virial | Table | Smiles | Images, Field(discriminator="call")]
 
 DataSource = Label | tuple[Label, ...] | AnySourceCall
 """A name, a column number, several of these in the field's row-major order, or a call."""

@@ -62,7 +62,7 @@ def predict(
         if path in (data, *shards[:1]):
             print_notes(path, *dataset.notes)
         dataset, predictions = question.answer(predictor, dataset, outputs)
-        if predictor.refusals and len(outputs) == 1:
+        if predictor.refusals and len(outputs) == 1 and not dataset.unreadable:
             raise predictor.refusals[0]
         return predictions, row_ids(dataset, outputs[0].rows)
 

@@ -12,6 +12,7 @@ from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
 from gdldsl.data.lexicon import Coded
 from gdldsl.data.record import Record
+from gdldsl.diagnostics import GdlError
 
 Selection = Mapping[str, Array]
 """For each output, which of its rows count: bool [rows]."""
@@ -50,6 +51,7 @@ class Dataset:
     `annotations` has what the `train` block's sources hold, by their option.
     `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
     `added` counts the last rows of a domain that reading made up, as the reverses of edges.
+    `unreadable` tells why a sample has no inputs. Such a one only keeps its place.
     `coded` has each `category(n, other=true)` as it was read, to give it other classes.
     """
 
@@ -68,6 +70,7 @@ class Dataset:
     ids: Mapping[str | None, Array] = field(default_factory=dict)
     added: Mapping[str | None, int] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)
+    unreadable: Mapping[int, GdlError] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> list[Field]:

@@ -25,6 +25,19 @@ class TableLayout(BaseModel):
     decimal_mark: str = ""  # empty where no number had one
 
 
+class PictureFormat(BaseModel):
+    """The pictures of one field: their `depth`, or for masks the pixel value of each class.
+
+    Masks with a `palette`, which has the colour of each index, were read by index.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    depth: str = ""
+    values: tuple[str, ...] = ()
+    palette: dict[int, str] = {}
+
+
 class Record(BaseModel):
     """`layouts` has each table by its job, such as `nodes`, and `classes` the words that the
     classes of a `category(n)` stand for. `sources` has the arrays, files or properties that filled
@@ -44,6 +57,7 @@ class Record(BaseModel):
     keys: dict[str, tuple[str, ...]] = {}
     unread_keys: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()
+    pictures: dict[str, PictureFormat] = {}
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:

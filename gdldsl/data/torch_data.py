@@ -21,6 +21,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import output_fields
 from gdldsl.data.formats.atoms.stresses import check_stresses
+from gdldsl.data.formats.molecules.reader import smiles_as_table
 from gdldsl.data.formats.npz.archive import write_arrays
 from gdldsl.data.formats.npz.positions import check_positions
 from gdldsl.data.formats.npz.samples import SampleReader, is_sample
@@ -120,6 +121,7 @@ def stored(
     span = Span(f"<{role}>")
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
         try:
+            source = smiles_as_table(source, blueprint)
             if are_tables(source):
                 yield Stored(*write_tables(Path(folder), source, blueprint), bound)
                 return

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.sources import SourceCall, Table
+from gdldsl.blueprint.sources import Images, Smiles, SourceCall, Table
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.images.reader import is_picture_data, read_images
+from gdldsl.data.formats.molecules.reader import is_molecule_table, read_molecules
 from gdldsl.data.formats.related.reader import is_related_table, read_related
 from gdldsl.data.record import Recorder
 
@@ -17,15 +19,19 @@ Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
 class SourcedFormat(NamedTuple):
     """`reads` tells whether a file in the data folder is, or would be, a part of the data.
 
-    Data that `is_one_sample` has its `split_by` and the like on the outputs' rows.
+    Data that `is_one_sample` has its `split_by` and the like on the outputs' rows. A format
+    that `is_one_table` may have several in a folder, as `train.csv` and `test.csv`.
     """
 
     read: Reader
     reads: Callable[[Blueprint, Path], bool]
     is_one_sample: bool = False
+    is_one_table: bool = False
 
 
 FORMATS: dict[type[SourceCall], SourcedFormat] = {
+    Smiles: SourcedFormat(read_molecules, is_molecule_table, is_one_table=True),
+    Images: SourcedFormat(read_images, is_picture_data),
     Table: SourcedFormat(read_related, is_related_table, is_one_sample=True),
 }
 

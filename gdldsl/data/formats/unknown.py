@@ -10,8 +10,10 @@ from gdldsl.diagnostics import Code, Refusal, counted, listing
 
 SAMPLED_FOLDERS = 1000
 _PACK = "load them in Python, and give `gdldsl.train` a torch data set, or save an NPZ file"
+_PICTURES = """name their folder in the spec's `data` block, as in `FIELD = images(".")`"""
 _KINDS = {
-    "image": ("png jpg jpeg tif tiff bmp gif webp pgm ppm dcm nii", _PACK),
+    "image": ("png jpg jpeg tif tiff bmp gif webp pgm ppm", _PICTURES),
+    "medical scan": ("dcm nii", _PACK),
     "sound file": ("wav flac mp3 ogg", _PACK),
     "saved array": ("npy pt pth pkl pickle h5 hdf5 mat", _PACK),
     "spreadsheet": ("xlsx xls ods", "save the sheet as CSV"),
@@ -25,7 +27,8 @@ _KIND_OF = {f".{suffix}": kind for kind, (own, _) in _KINDS.items() for suffix i
 
 def check_readable(file: Path) -> None:
     if (kind := _KIND_OF.get(plain_name(file).suffix)) and file.exists():
-        message = f"gdlc reads no {kind}, which this is by its name"
+        reader = "this spec" if kind == "image" else "gdlc"
+        message = f"{reader} reads no {kind}, which this is by its name"
         raise Refusal(Code.DATA_FORMAT, message, _KINDS[kind][1])
 
 

@@ -10,6 +10,7 @@ from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
 from gdldsl.data.formats.meshes.reader import is_mesh
+from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.role_columns import ROLE_OF
 from gdldsl.data.shards import in_natural_order, shard_files
 from gdldsl.diagnostics import Code, Span, error, listing
@@ -31,9 +32,11 @@ def files_by_role(path: Path, blueprint: Blueprint) -> dict[str, list[Path]]:
     files = files_in(path)
     shards = shard_files(path, blueprint)
     is_whole = any(is_tu(file) or is_mesh(file) for file in files)
-    if is_whole or (not shards and blueprint.sets and is_node_folder(path, blueprint)):
+    is_whole = is_whole or bool(not shards and blueprint.sets and is_node_folder(path, blueprint))
+    sourced = sourced_format(blueprint)
+    if not sourced.is_one_table if sourced else is_whole:
         return {}  # such formats state roles in their own way
-    joined = shards or list(filter(is_xyz, files))
+    joined = [] if sourced else shards or list(filter(is_xyz, files))
     named = [file for file in files if _holds_samples(file, blueprint) and _roles(file)]
     folders = [each for each in path.iterdir() if each.name.lower() in _ROLE_OF_NAME]
     folders = [each for each in folders if each.is_dir() and _may_be_data(each, blueprint, joined)]
@@ -69,14 +72,20 @@ def _may_be_data(folder: Path, blueprint: Blueprint, beside: list[Path]) -> bool
 
 def _tables_in(entry: Path, blueprint: Blueprint) -> list[Path]:
     """Those of a subfolder, where each holds samples."""
-    if blueprint.sets or not entry.is_dir() or shard_files(entry, blueprint):
+    if not _reads_tables(blueprint) or not entry.is_dir() or shard_files(entry, blueprint):
         return []
     return in_natural_order([f for f in files_in(entry) if plain_name(f).suffix in _CSV_SUFFIXES])
 
 
 def _holds_samples(file: Path, blueprint: Blueprint) -> bool:
-    """With a set, a table is a part of some other format, such as the index of a graph's nodes."""
-    return is_graph6(file) or (not blueprint.sets and plain_name(file).suffix in TABLE_SUFFIXES)
+    is_table = plain_name(file).suffix in TABLE_SUFFIXES
+    return is_graph6(file) or (is_table and _reads_tables(blueprint))
+
+
+def _reads_tables(blueprint: Blueprint) -> bool:
+    """With a set, a table is mostly a part of another format, as the index of a graph's nodes."""
+    sourced = sourced_format(blueprint)
+    return sourced.is_one_table if sourced else not blueprint.sets
 
 
 def _roles(path: Path) -> list[str]:

@@ -35,7 +35,8 @@ from gdldsl.training.scaling.offsets import keep_float64
 class Predictor:
     """The mean of a run's models, on the device that its first model is on.
 
-    `refusals` tells of the values that training left undetermined, which are NaN.
+    `refusals` tells of the values that training left undetermined, and of unreadable rows. Both
+    are NaN.
     """
 
     def __init__(
@@ -103,12 +104,24 @@ class Predictor:
                 self.refusals.append(gap.refusal(place).at(span))
                 predictions[name][np.flatnonzero(gap.samples)] = np.array(np.nan)
         predictions |= self.features(self.run.model, dataset)
+        self._blank_unreadable(dataset, predictions)
         for field in self.fields:
             # The reverse of a directed edge is another edge, with a prediction of its own.
             if (edges := self.blueprint.edges.get(field.rows or "")) and edges.undirected:
                 count = rows_read(dataset, field.rows)
                 predictions[field.name] = first_rows(predictions[field.name], count)
         return predictions
+
+    def _blank_unreadable(self, dataset: Dataset, predictions: dict[str, Rows]) -> None:
+        if samples := list(dataset.unreadable):
+            (first,) = dataset.unreadable[samples[0]].diagnostics
+            others = f"; {len(samples):,} rows in all have no answer" if samples[1:] else ""
+            self.refusals.append(
+                error(first.code, first.message + others, first.span, first.remedy)
+            )
+            for field in self.fields:
+                rows = np.flatnonzero(np.isin(dataset.sample_of[field.rows], samples))
+                predictions[field.name][rows] = np.array(np.nan)
 
     def tensors(self, data: object) -> dict[str, Tensor | list[Tensor]]:
         """For a path or a Python data set. Raises GdlError rather than give a refused value."""
