@@ -7,10 +7,11 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gdldsl.diagnostics import Code, Refusal, Span, error
+from gdldsl.diagnostics import Code, Refusal, Span, error, print_notes
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import Calculator
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
     from gdldsl.blueprint.model import Blueprint
     from gdldsl.compiler import Compiled
+    from gdldsl.training.hooks import Transform
+    from gdldsl.training.objectives import LossFunction
     from gdldsl.training.runs.run import StoredRun
 
 Place: TypeAlias = str | os.PathLike[str]
@@ -78,14 +81,20 @@ def symmetrize(module: nn.Module, spec: Spec, settings: Settings = None) -> nn.M
 class Run:
     """A run folder, opened. `metrics` is its metrics.json; an unfinished run has none.
 
-    `models` has one for each fold, and `model` is the first.
+    `models` has one for each fold, or each member of an ensemble.
     """
 
     folder: Path
-    model: nn.Module = field(repr=False)
     models: Sequence[nn.Module] = field(repr=False)
     metrics: dict[str, Any] = field(repr=False)
     _stored: StoredRun = field(repr=False)
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """The first of `models`. If there are several, a note says so."""
+        if (count := len(self.models)) > 1:
+            print_notes(self.folder, f"`model` is the first of {count}; `predict` gives their mean")
+        return self.models[0]
 
     def predict(
         self,
@@ -137,7 +146,7 @@ def open_run(folder: Place, *, blocks: Mapping[str, nn.Module] | None = None) ->
     from gdldsl.training.runs.run import StoredRun
 
     stored = StoredRun.open(Path(folder), blocks)
-    return Run(stored.folder, stored.model, stored.models, stored.metrics, stored)
+    return Run(stored.folder, stored.models, stored.metrics, stored)
 
 
 def train(
@@ -161,13 +170,17 @@ def train(
     settings: Settings = None,
     bind: Bindings = None,
     blocks: Mapping[str, nn.Module] | None = None,
+    losses: Mapping[str, LossFunction] | None = None,
+    transform: Transform | None = None,
     init: Run | Place | None = None,
     freeze: str | Sequence[str] = (),
 ) -> Run:
     """`gdlc train`, also on a PyTorch Geometric or torch data set, and with `external` `blocks`.
 
-    Copies of the blocks are trained, and are part of the run's model.
+    Copies of the blocks are trained, and are part of the run's model. `losses` has a function
+    of results and targets for some outputs. `transform` maps the dict of each training batch.
     """
+    from gdldsl.training.hooks import Hooks
     from gdldsl.training.launch import assemble
     from gdldsl.training.runs.experiment import Job, program_of, train_run
     from gdldsl.training.runs.folder import began_in_format_1
@@ -188,6 +201,7 @@ def train(
         overwrite=overwrite,
         checkpoint_every=checkpoint_every,
         blocks=blocks,
+        hooks=Hooks(losses or {}, transform),
         init=init.folder if isinstance(init, Run) else Path(init) if init else None,
         freeze=[freeze] if isinstance(freeze, str) else list(freeze),
     )

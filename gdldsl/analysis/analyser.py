@@ -17,6 +17,7 @@ from gdldsl.analysis.fields import (
 )
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.analysis.localities import Localities
+from gdldsl.analysis.objectives import as_rate
 from gdldsl.analysis.projection import OutputProjection
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.analysis.sources import data_sources
@@ -68,7 +69,9 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     for each in inputs:
         builder.add_input(each.name, each.part)
     localities = Localities(binder, symmetries, builder.context)
-    outputs = _build_stages(builder, inputs, fields, localities)
+    train = settings.train_options(model.train, values, constants, fields, builder.context.domains)
+    counts = [name for name, loss in train.losses.items() if loss == "poisson"]
+    outputs = _build_stages(builder, inputs, fields, localities, counts)
     with scope.recovering():
         _check_whole(model, list(builder.stages.values()))
 
@@ -77,7 +80,6 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
             absences.check_readers(stage, fields.values(), builder.spans[stage.name])
 
     data = data_sources(model.data, binder, fields)
-    train = settings.train_options(model.train, values, constants)
     scope.stop_on_errors()
 
     needed = needed_sites(builder.context, list(builder.stages.values()), outputs)
@@ -107,6 +109,7 @@ def _build_stages(
     inputs: list[Input],
     fields: dict[str, DeclaredField],
     localities: Localities,
+    counts: Sequence[str],
 ) -> list[Output]:
     scope = builder.scope
     projection = OutputProjection(builder, {each.name: each.part for each in inputs})
@@ -135,6 +138,8 @@ def _build_stages(
             result = projection.anchored(
                 result, target, builder.context.is_affine(field.typed), span
             )
+            if name in counts:
+                result = as_rate(builder, result, span, is_derived=value is None)
             source = builder.finish(result)
             outputs[name] = Output(name=name, site=field.site, typed=field.typed, source=source)
     return [outputs[name] for name in fields if name in outputs]

@@ -1,24 +1,24 @@
 """The `train` block, and the override `--set`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from gdldsl.analysis.calls import validated
-from gdldsl.analysis.constants import Constants, show
-from gdldsl.analysis.scope import Scope, check_once
-from gdldsl.blueprint.settings import OPTIONS, TrainOptions
+from gdldsl.analysis.constants import Constants
+from gdldsl.analysis.fields import DeclaredField
+from gdldsl.analysis.objectives import check_balance, check_loss, check_monitor
+from gdldsl.analysis.scope import Scope, check_once, defined
+from gdldsl.blueprint.parts import Domains
+from gdldsl.blueprint.settings import OPTIONS, OutputOptions, TrainOptions
 from gdldsl.diagnostics import Code, Span, error, suggest
 from gdldsl.syntax import tree
 from gdldsl.syntax.parser import parse_setting
 from gdldsl.syntax.source import Source
 
 
-def _weight_options(scope: Scope) -> dict[str, str]:
-    """The outputs, by the option that weighs each in the loss."""
-    return {f"{output.name.text}_weight": output.name.text for output in scope.written("output")}
-
-
 def _options(scope: Scope) -> list[str]:
-    return [*OPTIONS, *_weight_options(scope)]
+    outputs = [output.name.text for output in scope.written("output")]
+    return [*OPTIONS, *(f"{n}_{option}" for n in outputs for option in OutputOptions.model_fields)]
 
 
 def read_settings(settings: Sequence[str], scope: Scope) -> dict[str, tree.Expression]:
@@ -48,7 +48,11 @@ def by_name(block: Sequence[tree.Declaration], scope: Scope) -> dict[str, tree.D
 
 
 def train_options(
-    block: Sequence[tree.Declaration], overrides: dict[str, tree.Expression], constants: Constants
+    block: Sequence[tree.Declaration],
+    overrides: dict[str, tree.Expression],
+    constants: Constants,
+    fields: Mapping[str, DeclaredField],
+    domains: Domains,
 ) -> TrainOptions:
     scope, known = constants.scope, _options(constants.scope)
     expressions = {}
@@ -63,15 +67,32 @@ def train_options(
     with scope.recovering():
         values = {name: constants.evaluate(value) for name, value in expressions.items()}
         spans = {name: value.span for name, value in expressions.items()}
-        weights = {
-            output: _weight(name, values.pop(name), spans[name])
-            for name, output in _weight_options(scope).items()
-            if name in values
+        own = {
+            name: _output_options(name, values, spans)
+            for name in (output.name.text for output in scope.written("output"))
         }
-        options = validated(TrainOptions, values | {"weights": weights}, spans, Span("train"))
+        general: dict[str, Any] = {name: value for name, value in values.items() if name in OPTIONS}
+        general["weights"] = {n: o.weight for n, o in own.items() if "weight" in o.model_fields_set}
+        general["losses"] = {name: each.loss for name, each in own.items() if each.loss}
+        general["balanced"] = tuple(name for name, each in own.items() if each.balance)
+        options = validated(TrainOptions, general, spans, Span("train"))
+        outputs = {name: defined(fields, name) for name in own}
+        for name, loss in options.losses.items():
+            check_loss(outputs[name], loss, spans[f"{name}_loss"])
+        for name in options.balanced:
+            check_balance(outputs[name], domains, spans[f"{name}_balance"])
+        if options.monitor is not None:
+            check_monitor(options.monitor, outputs, domains, spans["monitor"])
         _check_split(options, spans, scope)
         return options
     return TrainOptions()
+
+
+def _output_options(output: str, values: dict[str, Any], spans: dict[str, Span]) -> OutputOptions:
+    written = {o: f"{output}_{o}" for o in OutputOptions.model_fields if f"{output}_{o}" in values}
+    given = {option: values[name] for option, name in written.items()}
+    located = {option: spans[name] for option, name in written.items()}
+    return validated(OutputOptions, given, located, Span("train"))
 
 
 def _check_split(options: TrainOptions, spans: dict[str, Span], scope: Scope) -> None:
@@ -85,10 +106,3 @@ def _check_split(options: TrainOptions, spans: dict[str, Span], scope: Scope) ->
     if options.hold_out == "smallest" and options.order_by is not None:
         message = "`hold_out` and `order_by` both say what is held out"
         raise error(Code.MISMATCH, message, spans["hold_out"], "keep one of them")
-
-
-def _weight(name: str, value: object, span: Span) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e30:
-        message = f"`{name}` must be a number from 0 to 1e30, not {show(value)}"
-        raise error(Code.BAD_VALUE, message, span, "write such a number; the default is 1")
-    return float(value)

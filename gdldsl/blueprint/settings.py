@@ -12,7 +12,9 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Column = Annotated[int, Field(ge=0)] | str
 Columns = Column | Annotated[tuple[Column, ...], Field(min_length=1)]
 
-ANNOTATIONS = ("split_by", "order_by")
+Loss = Literal["squared", "absolute", "huber", "relative", "poisson", "cross_entropy"]
+
+ANNOTATIONS = ("split_by", "order_by", "weight_by")
 """The options that name a source. The blueprint's `data` has it too, under the option's name."""
 
 
@@ -20,11 +22,14 @@ class TrainOptions(Node):
     """Training derives an option that is None from the data and the outputs.
 
     `weight_decay` shrinks the weights beside each step; `penalty` adds that multiple of half their
-    squares to the loss. `weights` has those of outputs in the loss, written as `OUTPUT_weight`.
+    squares to the loss. `weights`, `losses` and `balanced` have the `OutputOptions`.
     On `queries`, a step draws so many `negatives`, 1, for each edge that it scores.
     Rows with the same `split_by` stay on one side of every split. The end of `order_by` goes to
     validation and test. `hold_out="smallest"` leaves the largest groups to training. A drawn split
     has the `test_share` of the data, 0.2, and the `valid_share` of the rest, 0.1.
+    `weight_by` holds each sample's weight in the loss. `monitor`, as "OUTPUT/METRIC", chooses the
+    epoch. Training stops after `patience` epochs without gain. `ensemble` trains so many models on
+    one split, and predicts their mean.
     """
 
     epochs: Count | None = None
@@ -39,7 +44,13 @@ class TrainOptions(Node):
     hold_out: Literal["random", "smallest"] = "random"
     test_share: Share | None = None
     valid_share: Share | None = None
+    weight_by: Column | None = None
+    monitor: str | None = None
+    patience: Count | None = None
+    ensemble: Annotated[int, Field(ge=1, le=1000)] = 1
     weights: dict[Name, Weight] = Field(default_factory=dict)
+    losses: dict[Name, Loss] = Field(default_factory=dict)
+    balanced: tuple[Name, ...] = ()
 
     @property
     def annotations(self) -> dict[str, Label | tuple[Label, ...]]:
@@ -47,5 +58,17 @@ class TrainOptions(Node):
         return {n: source for n in ANNOTATIONS if (source := getattr(self, n)) is not None}
 
 
-OPTIONS = [name for name in TrainOptions.model_fields if name != "weights"]
+class OutputOptions(Node):
+    """What a spec writes as `OUTPUT_NAME`.
+
+    `weight` is the factor of the output in the loss. `loss` compares it with its targets; the
+    default follows its type. With `balance`, each class weighs the same in the loss.
+    """
+
+    weight: Annotated[float, Field(ge=0, le=1e30)] = 1.0
+    loss: Loss | None = None
+    balance: bool = False
+
+
+OPTIONS = [n for n in TrainOptions.model_fields if n not in ("weights", "losses", "balanced")]
 """Those that a spec writes under their own name."""

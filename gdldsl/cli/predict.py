@@ -75,7 +75,8 @@ def predict(
     if predictor.refusals:
         raise predictor.refusal(f"`{out}` has NaN there, and all other values")
     count = len(predictor.run.models)
-    whose = f", the mean of {count} folds' models" + (
+    owners = "" if predictor.blueprint.train.ensemble > 1 else "folds' "
+    whose = f", the mean of {count} {owners}models" + (
         ", and the first's features" if stages else ""
     )
     typer.echo(f"wrote {out}{whose if count > 1 else ''}")

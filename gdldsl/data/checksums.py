@@ -19,6 +19,7 @@ def data_checksum(dataset: Dataset) -> str:
         values.append(array.astype(np.float32) if is_rounded else array)
     values += [parents for _, parents in sorted(dataset.parents.items())]
     values += [annotation.values for _, annotation in sorted(dataset.annotations.items())]
+    values += [chances for _, chances in sorted(dataset.probabilities.items())]
     return checksum([*values, *(weights for _, weights in sorted(dataset.weights.items()))])
 
 

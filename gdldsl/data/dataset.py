@@ -49,6 +49,7 @@ class Dataset:
     the fields that reach the model in float64, `is_precise` targets aside. `weights` has, for the
     outputs whose samples do not weigh the same in the loss, each sample's factor: [samples].
     `annotations` has what the `train` block's sources hold, by their option.
+    `probabilities` has those of the categories whose targets are such, laid out as logits are.
     `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
     `added` counts the last rows of a domain that reading made up, as the reverses of edges.
     `unreadable` tells why a sample has no inputs. Such a one only keeps its place.
@@ -67,6 +68,7 @@ class Dataset:
     record: Record = field(default_factory=Record)
     weights: Mapping[str, Array] = field(default_factory=dict)
     annotations: Mapping[str, Annotation] = field(default_factory=dict)
+    probabilities: Mapping[str, Array] = field(default_factory=dict)
     ids: Mapping[str | None, Array] = field(default_factory=dict)
     added: Mapping[str | None, int] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)

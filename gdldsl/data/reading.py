@@ -29,6 +29,7 @@ from gdldsl.data.formats.unknown import check_readable, unknown_folder
 from gdldsl.data.links.listed import as_listed, may_be_drawn, with_edge_targets, with_queries
 from gdldsl.data.overlap import check_overlap
 from gdldsl.data.precision import at_precision, with_precision
+from gdldsl.data.probabilities import as_numbers, has_class_columns, with_probabilities
 from gdldsl.data.record import Record, Recorder
 from gdldsl.data.structure import check_structure
 from gdldsl.data.undirected import with_reverses
@@ -111,15 +112,17 @@ def _read(
         sourced = sourced_format(blueprint)
         is_one_sample = sourced.is_one_sample if sourced else reader is read_node_folder
         extra = annotation_fields(blueprint, options, is_one_sample=is_one_sample)
+        asked = [as_numbers(f) if has_class_columns(blueprint, f) else f for f in fields] + extra
         if reader:
-            dataset = reader(path, blueprint, fields + extra, recorder)
+            dataset = reader(path, blueprint, asked, recorder)
         elif is_npz:
             dataset = read_npz(path, blueprint, fields + extra, bound, record, targets)
         elif atoms:
-            dataset = read_atoms(atoms, str(path), blueprint, fields + extra)
+            dataset = read_atoms(atoms, str(path), blueprint, asked)
         else:
-            dataset = read_xyz(path, blueprint, fields + extra, files)
-        dataset = with_edge_targets(annotated(dataset, extra), drawn, recorder)
+            dataset = read_xyz(path, blueprint, asked, files)
+        dataset = with_probabilities(annotated(dataset, extra), fields, whole)
+        dataset = with_edge_targets(dataset, drawn, recorder)
         dataset = with_reverses(dataset, declared, recorder)
         _check_edges_stay_in_samples(dataset)
         dataset = with_queries(_recorded(dataset, fields, recorder), whole, drawn, recorder)

@@ -49,6 +49,7 @@ class Shard:
     wanted: Mapping[str, int]  # the targets of each output, known or not
     notes: tuple[str, ...]
     annotations: Mapping[str, Array]
+    soft: frozenset[str]  # the outputs whose targets are probabilities
 
 
 @dataclass(frozen=True)
@@ -215,6 +216,7 @@ def read_for_training(
             name: Annotation(None, np.concatenate([s.annotations[name] for s in shards]))
             for name in first.annotations.keys() - {"weight_by"}
         },
+        probabilities={name: np.zeros(0) for shard in shards for name in sorted(shard.soft)},
         shards=shards,
         read=read,
     )
@@ -260,7 +262,10 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
     return Shard(
         path=path,
         stamp=_stamp(path),
-        size=sum(values_of(each).nbytes for each in dataset.arrays.values())
+        size=sum(
+            values_of(each).nbytes
+            for each in (*dataset.arrays.values(), *dataset.probabilities.values())
+        )
         + INDEX_BYTES * sum(rows.values()),
         fingerprint=fingerprint(dataset),
         rows=rows,
@@ -276,6 +281,7 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
         wanted=target_counts(dataset, {}),
         notes=tuple(note for note in dataset.notes if note not in missing_targets(dataset, {})),
         annotations={name: each.values for name, each in dataset.annotations.items()},
+        soft=frozenset(dataset.probabilities),
     )
 
 

@@ -45,7 +45,17 @@ def with_reverses(dataset: Dataset, fields: Sequence[Field], recorder: Recorder)
                 annotations[option] = replace(
                     each, values=np.vstack([each.values, each.values[lone]])
                 )
-        dataset = replace(dataset, arrays=arrays, masks=masks, annotations=annotations)
+        probabilities = {
+            output: np.concatenate([chances, chances[lone]]) if output in padding else chances
+            for output, chances in dataset.probabilities.items()
+        }
+        dataset = replace(
+            dataset,
+            arrays=arrays,
+            masks=masks,
+            annotations=annotations,
+            probabilities=probabilities,
+        )
     return dataset
 
 

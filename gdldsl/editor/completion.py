@@ -108,7 +108,7 @@ def _values_of(outline: Outline, parameter: Parameter) -> Iterator[Suggestion]:
 
 
 def _setting(outline: Outline, place: Place, at_name: bool) -> Iterator[Suggestion]:
-    options = reference.train_options() if place.keyword == "train" else {}
+    options = reference.train_options(outline.named("output")) if place.keyword == "train" else {}
     if not at_name:
         option = options.get(place.before[-2].text) if place.previous == "=" else None
         yield from _values_of(outline, option) if option else _constants(outline)
@@ -116,9 +116,6 @@ def _setting(outline: Outline, place: Place, at_name: bool) -> Iterator[Suggesti
             yield from _calls("source")
     elif place.keyword == "train":
         yield from (Suggestion(name, "parameter", each.entry()) for name, each in options.items())
-        for name in outline.named("output"):
-            entry = Entry(f"{name}_weight = 1", f"The factor of `{name}` in the loss.")
-            yield Suggestion(f"{name}_weight", "parameter", entry)
     else:
         yield from _references(outline, ["declared field", "set", "edges"])
 

@@ -39,7 +39,8 @@ def hover(document: Document, place: Place) -> Entry | None:
         group = document.derived.group if keyword in ("model", "symmetry") else ""
         return Entry(FORMS[keyword], KEYWORDS[keyword] + f"\n\nSymmetry: {group}." * bool(group))
     if _is_option(place):
-        known = parameters_of(place.call.name) if place.call else train_options()
+        outputs = document.outline.named("output")
+        known = parameters_of(place.call.name) if place.call else train_options(outputs)
         return known[word.text].entry() if word.text in known else None
     return call_entry(word.text) if _is_call(place) else None
 

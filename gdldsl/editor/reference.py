@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from gdldsl.analysis.registry import CALLS, a, kind_of, marker, parameters
 from gdldsl.blueprint.base import Construct, Takes, Variadic
-from gdldsl.blueprint.settings import OPTIONS, TrainOptions
+from gdldsl.blueprint.settings import OPTIONS, OutputOptions, TrainOptions
 
 KEYWORDS = {
     "model": "The one model of this file. Its name becomes the generated class's.",
@@ -99,8 +99,10 @@ def parameters_of(call: str) -> dict[str, Parameter]:
     return {name: Parameter(owner, name) for name in parameters(owner)} if owner else {}
 
 
-def train_options() -> dict[str, Parameter]:
-    return {name: Parameter(TrainOptions, name) for name in OPTIONS}
+def train_options(outputs: Iterable[str]) -> dict[str, Parameter]:
+    options = {name: Parameter(TrainOptions, name) for name in OPTIONS}
+    own = {name: Parameter(OutputOptions, name) for name in OutputOptions.model_fields}
+    return options | {f"{output}_{name}": own[name] for output in outputs for name in own}
 
 
 def call_entry(name: str) -> Entry | None:

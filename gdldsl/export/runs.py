@@ -80,6 +80,7 @@ def export_run(
         raise refusal.at(spans.get(refusal.about, Span(str(folder)))) from refusal.__cause__
     writer.write(path, exported.content)
     if (folds := len(stored.models)) > 1:
-        note = f"this is the first fold's model; `gdlc predict` gives the mean of all {folds}"
+        first = "the first model" if blueprint.train.ensemble > 1 else "the first fold's model"
+        note = f"this is {first}; `gdlc predict` gives the mean of all {folds}"
         print(f"{path}: note: {note}", file=sys.stderr)
     return blueprint, exported

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gdldsl.data.arrays import Array
@@ -15,6 +17,16 @@ BATCH_BYTES = 2**13  # for Python's objects
 
 
 @dataclass(frozen=True)
+class Owners:
+    index: Tensor  # each row's sample
+    total: int
+
+    def totals(self, x: Tensor) -> Tensor:
+        """[rows, ...] -> [samples, ...]"""
+        return x.new_zeros(self.total, *x.shape[1:]).index_add(0, self.index, x)
+
+
+@dataclass(frozen=True)
 class DeviceBatch:
     arguments: dict[str, Tensor | int]
     targets: dict[str, Tensor]
@@ -23,6 +35,8 @@ class DeviceBatch:
     place: str  # in the file, where its samples differ from others in size
     terms: dict[str, Tensor] = field(default_factory=dict)  # of outputs judged for each element
     weights: dict[str, Tensor] = field(default_factory=dict)  # of each row, where they differ
+    probabilities: dict[str, Tensor] = field(default_factory=dict)  # see `losses.soft_target`
+    samples: dict[str, Array] = field(default_factory=dict)  # that of each of the `rows`
     # If it is to come again, how many sources and targets each edges domain has.
     ends: dict[str, list[int]] = field(default_factory=dict)
     graphs: dict[tuple[type, str], object] = field(default_factory=dict)
@@ -31,13 +45,10 @@ class DeviceBatch:
     def tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in self.arguments.items() if isinstance(x, Tensor)}
 
-    def compared(self, name: str, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The `values` of an output and its targets, as the loss sees them."""
-        target = self.targets[name]
-        if name not in self.terms:
-            return values, target
-        terms = self.terms[name].view(-1, *[1] * (target.dim() - 1))
-        return values / terms, target / terms
+    def owners(self, name: str, device: torch.device) -> Owners:
+        """The samples of an output's rows, counted within the batch."""
+        distinct, index = np.unique(self.samples[name], return_inverse=True)
+        return Owners(torch.from_numpy(index).to(device, non_blocking=True), len(distinct))
 
     def weighed(self, name: str, losses: Tensor) -> Tensor:
         """The `losses` of an output's targets, each times the weight of its sample."""
@@ -86,7 +97,8 @@ class BatchCache:
     def put(self, keys: Iterable[Hashable], batch: DeviceBatch, *, is_free: bool) -> None:
         inputs, size = batch.tensors, 0
         if not is_free:
-            size = BATCH_BYTES + sum(x.nbytes for x in (*inputs.values(), *batch.targets.values()))
+            held = (*inputs.values(), *batch.targets.values(), *batch.probabilities.values())
+            size = BATCH_BYTES + sum(x.nbytes for x in held)
             size += EDGE_BYTES * sum(inputs[name].shape[1] for name in batch.ends)
         if size <= self._room:
             self._batches |= dict.fromkeys(keys, batch)

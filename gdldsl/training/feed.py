@@ -31,6 +31,8 @@ class Loaded:
     rows: dict[str, Array]
     terms: dict[str, Array]
     weights: dict[str, Array]
+    probabilities: dict[str, Array]
+    samples: dict[str, Array]
 
 
 class Feed:
@@ -73,8 +75,13 @@ class Feed:
         }
 
     def counts(self, samples: Array) -> dict[str, int]:
-        """How many targets of each output a batch of `samples` holds."""
-        return {name: int(counts[samples].sum()) for name, counts in self._counts.items()}
+        """How many targets of each output a batch of `samples` holds, as its loss counts them."""
+        counts = {name: int(own[samples].sum()) for name, own in self._counts.items()}
+        for name, loss in self.dataset.blueprint.train.losses.items():
+            if loss == "relative":
+                labelled = samples[self._counts[name][samples] > 0]
+                counts[name] = len(np.unique(labelled))
+        return counts
 
     @property
     def targets_per_sample(self) -> float:
@@ -89,12 +96,24 @@ class Feed:
         gathered = self._gather(samples)
         rows = {output.name: gathered.rows[output.rows] for output in self.dataset.outputs}
         terms = {name: counts[samples] for name, counts in self._terms.items()}
-        weights = {
-            o.name: self.dataset.weights[o.name][self.dataset.sample_of[o.rows][rows[o.name]]]
-            for o in self.dataset.outputs
-            if o.name in self.dataset.weights
+        chances = {name: own[rows[name]] for name, own in self.dataset.probabilities.items()}
+        owners = {
+            o.name: self.dataset.sample_of[o.rows][rows[o.name]] for o in self.dataset.outputs
         }
-        return Loaded(gathered.arguments, self._targets(rows), rows, terms, weights)
+        targets, weights = self._targets(rows), self._weights(rows, owners)
+        return Loaded(gathered.arguments, targets, rows, terms, weights, chances, owners)
+
+    def _weights(self, rows: dict[str, Array], owners: dict[str, Array]) -> dict[str, Array]:
+        """Of those `rows`, for the outputs whose rows do not weigh the same."""
+        data, weights = self.dataset, {}
+        for output in data.outputs:
+            own, samples = rows[output.name], owners[output.name]
+            factors = [data.weights[output.name][samples]] if output.name in data.weights else []
+            if stated := data.annotations.get("weight_by"):
+                factors.append(stated.values[own if stated.rows else samples, 0])
+            if factors:
+                weights[output.name] = np.prod(factors, 0)
+        return weights
 
     def _targets(self, rows: dict[str, Array]) -> dict[str, Array]:
         subset, outputs = self.subset, self.dataset.outputs
@@ -126,7 +145,15 @@ class Feed:
         place = f"sample {samples[0]} (from 0)" if self._sizes_differ else ""
         targets, terms, weights = map(self._tensors, (loaded.targets, loaded.terms, loaded.weights))
         return DeviceBatch(
-            arguments, targets, loaded.rows, self.dataset.path, place, terms, weights
+            arguments,
+            targets,
+            loaded.rows,
+            self.dataset.path,
+            place,
+            terms,
+            weights,
+            probabilities=self._tensors(loaded.probabilities),
+            samples=loaded.samples,
         )
 
     def passes(self, samples: Array, elements: float) -> list[Array]:

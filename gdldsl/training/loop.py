@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -14,25 +15,32 @@ from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.torch_internals import add_each
 from gdldsl.training.adam import Adam
+from gdldsl.training.answers import Constant, mean_results
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
 from gdldsl.training.devices import check_device
-from gdldsl.training.evaluation import EpochChoice, Evaluation, evaluate
+from gdldsl.training.evaluation import Answer, EpochChoice, Evaluation, answer_of, judge, monitored
 from gdldsl.training.feed import Feed
+from gdldsl.training.hooks import Hooks
 from gdldsl.training.links import LinkTask
-from gdldsl.training.objectives import Metrics, Objective, Regression
+from gdldsl.training.losses import target_count
+from gdldsl.training.metrics import Metrics, without_channels
+from gdldsl.training.objectives import Objective, Regression
 from gdldsl.training.preflight.checks import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.preflight.signs import check_signs
+from gdldsl.training.preflight.targets import check_targets
 from gdldsl.training.pretrained import note_pretrained, start_training
 from gdldsl.training.rare_values import RareValues
 from gdldsl.training.reuse.warm_start import WarmStart
-from gdldsl.training.scaling.calibration import calibrate, objectives_of
+from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate, trainable
 from gdldsl.training.streaming import feed_of
 from gdldsl.training.team import Team
+from gdldsl.training.weighting import objectives_of, weighted, weighting_of
 
 GRADIENT_NORM = 1.0
 
@@ -47,13 +55,18 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class Trained:
-    weights: dict[str, Tensor]
-    schedule: Schedule
-    epoch: int  # the chosen one, from 1
+class Scores:
     valid: dict[str, Metrics]
     test: dict[str, Metrics]
     unseen: dict[str, Metrics]  # the test without its repeats, if it has any
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: dict[str, Tensor]
+    epoch: int  # the chosen one, from 1
+    scores: Scores
+    baseline: dict[str, Metrics]  # the test scores of the best constant answer
 
 
 class Trainer:
@@ -72,6 +85,7 @@ class Trainer:
         team: Team,
         compile: bool = False,
         warm: WarmStart | None = None,
+        hooks: Hooks | None = None,
     ) -> None:
         self.team, self.step, self.choice = team, 0, EpochChoice()
         self.fold, self._links = fold, None
@@ -84,6 +98,7 @@ class Trainer:
             feed_of(subset, team.device, team.dtype)
             for subset in (fold.train, fold.valid, fold.test)
         )
+        self._build, self._hooks = build, hooks or Hooks()
         self.notes: list[str] = []
         self.valid.cache = self.test.cache = self.train.cache
         self.options = self.train.dataset.blueprint.train
@@ -98,7 +113,7 @@ class Trainer:
             self.model = model.to(team.device, team.dtype)
             keep_float64(self.model)
             shape_lazy_blocks(self.model, self.train)
-            self.objectives = [] if resumed else self._calibrated()
+            self.objectives = [] if resumed else self._hooks.applied(self._calibrated())
             if warm:
                 warm.freeze(self.model)
             if warm and not resumed:
@@ -122,6 +137,8 @@ class Trainer:
             check_sizes(self.model, feed)
         objectives = calibrate(self.model, self.train, self._random)
         check_signs(self.train)
+        for feed in (self.train, self.valid, self.test):
+            check_targets(objectives, feed)
         self.notes = check_calibrated(self.model, self.train, self.valid, self.test)
         return objectives
 
@@ -129,6 +146,13 @@ class Trainer:
     def epoch(self) -> int:
         """That of the latest step, from 1."""
         return -(-self.step // self.schedule.steps_per_epoch)
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the schedule has ended, or the patience."""
+        epochs, patience = self.step // self.schedule.steps_per_epoch, self.options.patience
+        is_stalled = patience is not None and epochs - self.choice.gained >= patience
+        return is_stalled or self.step >= self.schedule.steps
 
     def advance(self) -> Epoch | None:
         """Takes one step. After an epoch's last, it validates and tells how the epoch went."""
@@ -155,46 +179,88 @@ class Trainer:
             samples = train.samples
         for weight in self._weights:
             weight.grad = None
+        share, counts = samples[team.share(len(samples))], train.counts(samples)
+        passes = train.passes(share, self.schedule.elements_at_once) if len(share) else []
+        batches: Iterable[DeviceBatch] = map(self._rare_values, map(train.batch, passes))
+        if self._hooks.transform:
+            batches, counts = self._transformed(batches)
         with team.together(), reporting_failures(self._forward is not self.model):
-            if len(share := samples[team.share(len(samples))]):
-                passes = train.passes(share, self.schedule.elements_at_once)
-                batches = [self._rare_values(train.batch(each)) for each in passes]
-                weights, counts = self.options.weights, train.counts(samples)
+            if own := list(batches):
                 loss += backpropagate(
-                    self._forward, batches, self.objectives, weights, counts, team.autocast
+                    self._forward, own, self.objectives, self.options.weights, counts, team.autocast
                 )
         team.all_reduce([loss, *_gradients(self._weights)])
         self._total += loss
         update(self._optimizer, self._weights, rate, self.options.penalty)
 
+    def _transformed(
+        self, batches: Iterable[DeviceBatch]
+    ) -> tuple[list[DeviceBatch], dict[str, int]]:
+        """And the targets of all processes, which are counted anew, since a crop has fewer."""
+        with self.team.together():
+            edges = self.train.dataset.blueprint.edges
+            found = [self._hooks.transformed(batch, self.objectives, edges) for batch in batches]
+        own = {o.output.name: sum(int(target_count(b, o)) for b in found) for o in self.objectives}
+        shares = self.team.all_gather(own)
+        return found, {name: sum(share[name] for share in shares) for name in own}
+
     def _end_epoch(self, rate: float) -> Epoch:
         self._require_finite([self._total], f"the training loss in epoch {self.epoch}")
         if self.team.size > 1:  # a block's running statistics have seen only one share
             self.model.load_state_dict(self.team.broadcast(on_host(self.model.state_dict())))
-        judged = self._judged(self.valid, f"the validation error in epoch {self.epoch}")
-        self.choice.offer(self.epoch, self.model, judged.errors)
+        answer, monitor = answer_of(self.model), self.options.monitor or ""
+        what = f"the validation error in epoch {self.epoch}"
+        judged = self._judged(answer, self.valid, what, channels="[" in monitor)
+        self.choice.offer(self.epoch, self.model, self._deciding(judged))
         loss = self._total.item() / self.schedule.steps_per_epoch
         self._total.zero_()
         self._shuffler, self._batches = self._random.bit_generator.state, []
-        return Epoch(self.epoch, self.step, rate, loss, judged.metrics)
+        valid = {
+            output: {n: x for n, x in own.items() if "[" not in n or f"{output}/{n}" == monitor}
+            for output, own in judged.metrics.items()
+        }
+        return Epoch(self.epoch, self.step, rate, loss, valid)
+
+    def _deciding(self, judged: Evaluation) -> dict[str, Tensor]:
+        """The errors that choose the epoch."""
+        if not (monitor := self.options.monitor):
+            return judged.errors
+        with self.team.together():
+            if (errors := monitored(judged, monitor)) is None:
+                raise error(
+                    Code.TRAINING,
+                    f"`{monitor}` is not defined on the validation data, whose targets are all "
+                    "alike or missing",
+                    Span(self.valid.dataset.path),
+                    "give more validation data, as with `valid_share`, or monitor another metric",
+                )
+        return errors
 
     def finish(self) -> Trained:
         self.model.load_state_dict(self.choice.weights)
         # A constant has no derivative, so training on forces leaves it the least settled.
         with self.team.together():
             fit_offsets(self.model, self.train, self.train.dataset.outputs)
+            constant = Constant(self.objectives, self.train)
+        baseline = judge(constant, self.test, constant.objectives, self.team, channels=True)
+        weights, scores = on_host(self.model.state_dict()), self._scores(answer_of(self.model))
+        return Trained(weights, self.choice.epoch, scores, baseline.metrics)
+
+    def scores_of_mean(self, members: Sequence[dict[str, Tensor]]) -> Scores:
+        """Those of an ensemble with these weights."""
+        models = [self._build().to(self.team.device, self.team.dtype).eval() for _ in members]
+        for model, weights in zip(models, members, strict=True):
+            keep_float64(model)
+            model.load_state_dict(weights)
+        return self._scores(partial(mean_results, models, self.train.dataset.outputs))
+
+    def _scores(self, answer: Answer) -> Scores:
         unseen: dict[str, Metrics] = {}
         if (subset := self._unseen) and len(subset.samples()):
             feed = feed_of(subset, self.team.device, self.team.dtype)
-            unseen = evaluate(self.model, feed, self.objectives, self.team).metrics
-        return Trained(
-            weights=on_host(self.model.state_dict()),
-            schedule=self.schedule,
-            epoch=self.choice.epoch,
-            valid=evaluate(self.model, self.valid, self.objectives, self.team).metrics,
-            test=self._judged(self.test, "the test error").metrics,
-            unseen=unseen,
-        )
+            unseen = self._judged(answer, feed, "the test error").metrics
+        valid = self._judged(answer, self.valid, "the validation error").metrics
+        return Scores(valid, self._judged(answer, self.test, "the test error").metrics, unseen)
 
     def state(self) -> State:
         """All that it takes to go on from here. Raises GdlError where that would be no use."""
@@ -210,6 +276,7 @@ class Trainer:
             "total": self._total,
             "weights": self.model.state_dict(),
             "units": units,
+            "weighting": weighting_of(self.objectives),
             "optimizer": self._optimizer.state(),
             "choice": vars(self.choice),
             "shuffler": self._shuffler,
@@ -221,7 +288,9 @@ class Trainer:
         self.step, self._shuffler = state["step"], state["shuffler"]
         self._total.copy_(state["total"])
         self.model.load_state_dict(state["weights"])
-        self.objectives = objectives_of(self.train, state["units"])
+        objectives = objectives_of(self.train, state["units"])
+        objectives = weighted(objectives, state.get("weighting", {}), self.train)
+        self.objectives = self._hooks.applied(objectives)
         self._optimizer.restore(state["optimizer"])
         vars(self.choice).update(state["choice"])
         self._random.bit_generator.state = self._shuffler
@@ -230,8 +299,8 @@ class Trainer:
             if (device := self.team.device).type in generators.keys() - {"cpu"}:
                 torch.get_device_module(device).set_rng_state(generators[device.type], device)
 
-    def _judged(self, feed: Feed, what: str) -> Evaluation:
-        evaluation = evaluate(self.model, feed, self.objectives, self.team)
+    def _judged(self, answer: Answer, feed: Feed, what: str, channels: bool = True) -> Evaluation:
+        evaluation = judge(answer, feed, self.objectives, self.team, channels=channels)
         self._require_finite(evaluation.errors.values(), what, feed)
         return evaluation
 
@@ -278,6 +347,7 @@ def status_of(epoch: Epoch) -> str:
 
 def describe(metrics: dict[str, Metrics]) -> str:
     return "; ".join(
-        f"{output} " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+        f"{output} "
+        + ", ".join(f"{name} {value:.4g}" for name, value in without_channels(figures).items())
         for output, figures in metrics.items()
     )

@@ -1,120 +1,115 @@
-"""The loss and the metrics of an output, which follow from its type."""
+"""The loss of each target of an output. One that is missing has the loss 0."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from gdldsl.data.fields import NO_CLASS, Field
-
-Metrics = dict[str, float]
+from gdldsl.training.batch import Owners
 
 KNEE = 0.003  # in units; an error below this counts by its square
 
-
-@dataclass(frozen=True)
-class MetricSums:
-    """What the metrics need of one batch, which is far less than its logits."""
-
-    sums: Tensor
-    margins: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # by channel, then class
-
-
-def by_channel(x: Tensor, output: Field) -> Tensor:
-    """Values or positions in the layout of `output` -> [channels, all their entries]."""
-    if output.channel_axis is None:
-        return x.reshape(1, -1)
-    return x.movedim(output.channel_axis, 0).flatten(1)
+LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Classification:
-    """Cross-entropy. Logits have the layout of the targets, plus the axis of classes."""
+class _Objective:
+    """`factor` multiplies the samples' weights. A user's `function` replaces the loss."""
 
     output: Field
+    _: KW_ONLY
+    factor: float = 1.0
+    function: LossFunction | None = None
+
+
+@dataclass(frozen=True)
+class Classification(_Objective):
+    """Cross-entropy. Logits have the layout of the targets, plus the axis of classes.
+
+    A target is a position, or probabilities laid out as the logits are. `balance` has the weight
+    of each class: [channels, classes].
+    """
+
+    balance: Tensor | None = None
 
     def known(self, target: Tensor) -> Tensor:
+        if target.is_floating_point():
+            return ~target.isnan().any(self.output.class_axis)
         return target != NO_CLASS
 
     def in_units(self, difference: Tensor) -> Tensor:
         return difference
 
     def total(self, logits: Tensor, target: Tensor) -> Tensor:
-        """The sum of the known targets' losses."""
+        """The sum of the losses."""
+        if target.is_floating_point() or self.balance is not None:
+            return self.losses(logits, target).sum()
         flat = logits.movedim(self.output.class_axis, -1).flatten(0, -2)
         return functional.cross_entropy(
             flat, target.flatten(), ignore_index=NO_CLASS, reduction="sum"
         )
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
-        """That of each target; 0 for a missing one."""
-        logits = logits.movedim(self.output.class_axis, 1)
-        return functional.cross_entropy(logits, target, ignore_index=NO_CLASS, reduction="none")
+        axis = self.output.class_axis
+        surprises = -logits.log_softmax(axis)
+        if self.balance is None:
+            return self._expected(surprises, target)
+        return self._expected(surprises, target, self._weights(logits))
 
     def errors(self, logits: Tensor, target: Tensor) -> Tensor:
-        """The Brier score of each target; 0 for a missing one.
+        """The Brier score of each target.
 
         Unlike cross-entropy it is bounded, so one confident mistake cannot choose the epoch.
         """
         axis = self.output.class_axis
         chances = logits.softmax(axis)
-        right = chances.gather(axis, target.clamp(min=0).unsqueeze(axis)).squeeze(axis)
-        return torch.where(self.known(target), chances.square().sum(axis) - 2 * right + 1, 0)
+        scores = chances.square().sum(axis, keepdim=True) - 2 * chances + 1
+        if self.balance is None:
+            return self._expected(scores, target)
+        return self._expected(scores, target, self._weights(logits))
 
-    def tally(self, logits: Tensor, target: Tensor) -> MetricSums:
-        """`sums` counts the hits, the targets and the predictions of each class."""
-        known, axis = self.known(target), self.output.class_axis
-        wanted, chosen = target[known], logits.argmax(axis)[known]
-        counted = (wanted[wanted == chosen], wanted, chosen)
-        sums = torch.stack([x.bincount(minlength=logits.shape[axis]) for x in counted])
-        tally = MetricSums(sums if self.output.grid else sums.sum(1, keepdim=True))
-        if logits.shape[axis] == 2 and not self.output.class_grid:
-            margin = logits.diff(dim=axis).squeeze(axis)
-            pairs = zip(*(by_channel(x, self.output) for x in (margin, target)), strict=True)
-            tally.margins.extend((m[t == 0], m[t == 1]) for m, t in pairs)
-        return tally
+    def _expected(self, by_class: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The mean of `by_class` times `weights`, over the classes that a target may be."""
+        axis = self.output.class_axis
+        if target.is_floating_point():
+            # A masked class has no chance, and a loss that any weight would make infinite.
+            terms = target.nan_to_num().to(by_class.dtype) * by_class
+            return (terms if weights is None else terms * weights).sum(axis)
+        at = target.clamp(min=0).unsqueeze(axis)
+        terms = torch.where(self.known(target), by_class.gather(axis, at).squeeze(axis), 0)
+        if weights is None:
+            return terms
+        return terms * weights.expand_as(by_class).gather(axis, at).squeeze(axis)
 
-    def metrics(self, tallies: Sequence[MetricSums]) -> Metrics:
-        hits, wanted, chosen = _sums(tallies)
-        metrics = {"accuracy": (hits.sum() / wanted.sum()).item()}
-        if self.output.grid:
-            metrics["iou"] = (hits / (wanted + chosen - hits)).nanmean().item()
-        areas = []
-        for channel in zip(*(tally.margins for tally in tallies), strict=True):
-            negatives, positives = map(torch.cat, zip(*channel, strict=True))
-            if len(negatives) and len(positives):
-                areas.append(_auc(positives, negatives))
-        if areas:
-            metrics["auc"] = sum(areas) / len(areas)
-        return metrics
+    def _weights(self, logits: Tensor) -> Tensor:
+        assert self.balance is not None
+        return self.balance.to(logits).view(*self.balance.shape, *[1] * self.output.grid_axes)
 
 
 @dataclass(frozen=True)
-class Regression:
+class Regression(_Objective):
     """Squared error in the `unit` of each channel, [channels, 1], so that all weigh alike.
 
     Where orbits differ in size, it has the unit of each entry instead: [1, *shape].
     """
 
-    output: Field
     unit: Tensor
 
     def known(self, target: Tensor) -> Tensor:
         return ~target.isnan()
 
     def total(self, values: Tensor, target: Tensor) -> Tensor:
-        """The sum of the known targets' losses."""
+        """The sum of the losses."""
         return self.errors(values, target).sum()
 
     def losses(self, values: Tensor, target: Tensor) -> Tensor:
         return self.errors(values, target)
 
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
-        """The scaled squared error of each target; 0 for a missing one."""
-        # Missing targets drop out before the square, whose gradient would carry their NaN back.
-        return self.in_units(torch.where(target.isnan(), 0, values - target)).square()
+        return self.in_units(_difference(values, target)).square()
 
     def in_units(self, difference: Tensor) -> Tensor:
         unit = self.unit.to(difference.device)
@@ -122,40 +117,98 @@ class Regression:
             unit = unit.view(-1, *[1] * (difference.dim() - 1 - (self.output.channel_axis or 0)))
         return difference.to(unit.dtype) / unit
 
-    def tally(self, values: Tensor, target: Tensor) -> MetricSums:
-        sizes = (values.double() - target.double())[self.known(target)].abs()
-        return MetricSums(torch.stack([sizes.pow(power).sum() for power in range(3)]))
 
-    def metrics(self, tallies: Sequence[MetricSums]) -> Metrics:
-        count, sizes, squares = _sums(tallies)
-        return {"mae": (sizes / count).item(), "rmse": (squares / count).sqrt().item()}
+@dataclass(frozen=True)
+class _OfLength(Regression):
+    """A function of the root mean square error of a vector or tensor, which no rotation changes.
+
+    Each known component gets it.
+    """
+
+    def errors(self, values: Tensor, target: Tensor) -> Tensor:
+        squares, known = super().errors(values, target), self.known(target)
+        if axes := tuple(range(self.output.class_axis, target.dim() - self.output.grid_axes)):
+            squares = squares.sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp(min=1)
+        return self.of_square(squares) * known
+
+    def of_square(self, squares: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Distance(Regression):
+class Distance(_OfLength):
     """The length of each value's error, rounded off near 0, for derivatives and their scalar.
 
     Unlike a square, it lets a few large forces not drown the rest, and pulls on as errors shrink.
     """
 
+    def of_square(self, squares: Tensor) -> Tensor:
+        return (squares + KNEE**2).sqrt() - KNEE
+
+
+@dataclass(frozen=True)
+class Absolute(_OfLength):
+    """|e|, in units."""
+
+    def of_square(self, squares: Tensor) -> Tensor:
+        return _root(squares)
+
+
+@dataclass(frozen=True)
+class Huber(_OfLength):
+    """e^2 / 2 up to one unit, and |e| - 1/2 beyond."""
+
+    def of_square(self, squares: Tensor) -> Tensor:
+        return torch.where(squares < 1, squares / 2, _root(squares) - 0.5)
+
+
+@dataclass(frozen=True)
+class Poisson(Regression):
+    """Half the deviance of a count y from the mean m: m - y + y log(y / m)."""
+
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
-        """Each known component gets the root mean square error of its vector or tensor."""
-        squares, known = super().errors(values, target), self.known(target)
-        if axes := tuple(range(self.output.class_axis, target.dim() - self.output.grid_axes)):
-            squares = squares.sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp(min=1)
-        return ((squares + KNEE**2).sqrt() - KNEE) * known
+        counts = target.nan_to_num().to(values.dtype)
+        logarithms = values.clamp(min=torch.finfo(values.dtype).tiny ** 0.5).log()
+        deviances = values - counts + counts.xlogy(counts) - counts * logarithms
+        return torch.where(self.known(target), deviances, 0)
+
+
+@dataclass(frozen=True)
+class Relative(Regression):
+    """The norm of a sample's error over that of its target. A sample counts as one target."""
+
+    def shared(self, values: Tensor, target: Tensor, owners: Owners) -> tuple[Tensor, Tensor]:
+        """Each target's part of its sample's loss, and of its sample: 1 / their number."""
+
+        def of_sample(x: Tensor) -> Tensor:
+            sums = owners.totals(x.unsqueeze(-1).flatten(1).sum(1))
+            return sums[owners.index].view(-1, *[1] * (x.dim() - 1))
+
+        known, unit = self.known(target), self.unit.mean().to(values.device)
+        errors, norms = (
+            _root(of_sample((x / unit).to(values.dtype).square()))
+            for x in (_difference(values, target), target.nan_to_num())
+        )
+        shares = known * (norms > 0) / of_sample(known.to(values.dtype)).clamp(min=1)
+        return shares * errors / torch.where(norms > 0, norms, 1), shares
 
 
 Objective = Classification | Regression
 
+REGRESSIONS: dict[str, type[Regression]] = {
+    "squared": Regression,
+    "absolute": Absolute,
+    "huber": Huber,
+    "relative": Relative,
+    "poisson": Poisson,
+}
 
-def _sums(tallies: Sequence[MetricSums]) -> Tensor:
-    return torch.stack([tally.sums for tally in tallies]).sum(0).double()
+
+def _difference(values: Tensor, target: Tensor) -> Tensor:
+    """Missing targets drop out before any square, whose gradient would carry their NaN back."""
+    return torch.where(target.isnan(), 0, values - target)
 
 
-def _auc(positives: Tensor, negatives: Tensor) -> float:
-    """The chance that a positive scores above a negative, with ties counting half."""
-    ordered = negatives.sort().values
-    below = torch.searchsorted(ordered, positives)
-    not_above = torch.searchsorted(ordered, positives, right=True)
-    return (below + not_above).double().mean().item() / (2 * len(ordered))
+def _root(squares: Tensor) -> Tensor:
+    """With the gradient 0 at 0."""
+    return torch.where(squares == 0, 0, torch.where(squares == 0, 1, squares).sqrt())

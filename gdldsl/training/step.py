@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.training.batch import DeviceBatch
+from gdldsl.training.losses import target_count, total_loss
 from gdldsl.training.objectives import Objective
 
 
@@ -33,14 +34,14 @@ def backpropagate(
         if counts:
             shares.append(weight / max(counts[name], 1))
         else:
-            count = torch.stack([objective.known(b.targets[name]).sum() for b in batches]).sum()
+            count = torch.stack([target_count(batch, objective) for batch in batches]).sum()
             shares.append(weight / count.clamp(min=1).to(parameters[0].dtype))
     totals = []
     for batch in batches:
         with autocast():
             results = batch.results(model)
         losses = [
-            _total(batch, o, _widened(results[o.output.name])) * share
+            total_loss(batch, o, _widened(results[o.output.name])) * share
             for o, share in zip(objectives, shares, strict=True)
         ]
         loss = sum(losses[1:], losses[0])
@@ -48,14 +49,6 @@ def backpropagate(
         loss.backward(inputs=parameters)
         totals.append(loss.detach())
     return sum(totals[1:], totals[0])
-
-
-def _total(batch: DeviceBatch, objective: Objective, values: Tensor) -> Tensor:
-    name = objective.output.name
-    compared = batch.compared(name, values)
-    if name in batch.weights:
-        return batch.weighed(name, objective.losses(*compared)).sum()
-    return objective.total(*compared)
 
 
 def _widened(values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.dataset import Subset
+from gdldsl.data.probabilities import one_hot
 from gdldsl.data.shards import Shards, joined
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed, Loaded
@@ -63,6 +64,8 @@ class ShardFeed(Feed):
             _stacked([part.rows for part in parts]),
             _stacked([part.terms for part in parts]),
             _stacked([part.weights for part in parts]),
+            _stacked([part.probabilities for part in parts]),
+            _stacked([part.samples for part in parts]),
         )
 
     def _piece(self, index: int, samples: Array) -> Loaded:
@@ -74,6 +77,12 @@ class ShardFeed(Feed):
         loaded = feed.load(samples - firsts[None][index])
         for output in self.dataset.outputs:
             loaded.rows[output.name] = loaded.rows[output.name] + firsts[output.rows][index]
+            loaded.samples[output.name] = loaded.samples[output.name] + firsts[None][index]
+            if output.name in self.dataset.probabilities.keys() - loaded.probabilities.keys():
+                sized = output.sized(
+                    {g: tuple(s[samples[0]]) for g, s in self.dataset.shapes.items()}
+                )
+                loaded.probabilities[output.name] = one_hot(loaded.targets[output.name], sized)
         return loaded
 
 

@@ -83,6 +83,15 @@ def cases():
     numbers = [(x, x * x) for x in np.linspace(-2, 2, 24)]
     return {
         "uneven": {"spec": GRAPHS, "data": graphs(24), "folds": 2},
+        "own losses": {
+            "spec": GRAPHS,
+            "data": [each | {"w": 1 + n % 3} for n, each in enumerate(graphs(12))],
+            "settings": {"weight_by": "w", "side_balance": True, "ensemble": 2, "epochs": 1},
+            "losses": {"total": lambda found, wanted: (found - wanted).abs()},
+            "transform": lambda batch: (
+                batch | {"side": batch["side"].where(batch["x"][:, 0] > -1, -1)}
+            ),
+        },
         "empty shares": {"spec": GRAPHS, "data": graphs(12), "settings": {"batch_size": 1}},
         "one graph": {"spec": one_output, "data": graphs(1, nodes=(40, 41))},
         "unused weights": {"spec": BLOCK, "data": numbers, "blocks": {"mine": Branches()}},

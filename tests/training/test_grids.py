@@ -78,7 +78,7 @@ def test_sequences_of_many_lengths(gdlc):
     Path("spec.gdl").write_text(SEQUENCES)
     Path("data.csv").write_text("seq,where,is_a\n" + "".join(",".join(r) + "\n" for r in rows))
     gdlc("train spec.gdl --data data.csv --out run --epochs 10 --device cpu")
-    assert json.loads(Path("run/metrics.json").read_text())["test"]["where"] == {"accuracy": 1}
+    assert json.loads(Path("run/metrics.json").read_text())["test"]["where"]["accuracy"] == 1
     gdlc("predict run --data data.csv -o out.csv")
     found = csv.DictReader(Path("out.csv").read_text().splitlines())
     for (_, where, is_a), row in zip(rows, found, strict=True):

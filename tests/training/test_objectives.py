@@ -6,7 +6,9 @@ import torch
 from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.compiler import analyse_text
 from gdldsl.data.fields import output_fields
+from gdldsl.training.batch import Owners
 from gdldsl.training.evaluation import EpochChoice
+from gdldsl.training.metrics import class_metrics, class_sums, number_metrics, number_sums
 from gdldsl.training.objectives import Classification, Regression
 from gdldsl.training.schedule import Schedule
 
@@ -25,7 +27,11 @@ def output(declaration):
 
 def metrics(objective, values, target):
     """From batches of one row, as a batch must make no difference."""
-    return objective.metrics(list(map(objective.tally, values.split(1), target.split(1))))
+    field, rows = objective.output, zip(values.split(1), target.split(1), strict=True)
+    if field.classes:
+        return class_metrics(field, [class_sums(field, *row) for row in rows], False)
+    owners = Owners(torch.tensor([0]), 1)
+    return number_metrics(field, [number_sums(field, *row, owners) for row in rows], False)
 
 
 def test_classes_stand_after_labels_and_channels_and_before_the_grid():
@@ -48,7 +54,7 @@ def test_iou_is_the_mean_over_the_classes_that_occur():
     chosen = torch.tensor([[0, 0, 0, 1, 1, 0, 2, 2, 2], [0, 0, 0, 0, 0, 0, 0, 0, 1]])
     logits = torch.eye(3)[chosen].mT.unflatten(2, (3, 3))
     found = metrics(Classification(output("category(3) on board")), logits, target.view(2, 3, 3))
-    assert found == pytest.approx({"accuracy": 13 / 15, "iou": (11 / 13 + 2 / 4) / 2})
+    assert [found["accuracy"], found["iou"]] == pytest.approx([13 / 15, (11 / 13 + 2 / 4) / 2])
 
 
 def test_auc_counts_ordered_pairs_and_half_of_ties():
@@ -74,9 +80,8 @@ def test_missing_numbers_leave_loss_gradient_and_metrics():
     loss.backward()
     assert loss.item() == (9 + 16) / 2
     assert values.grad.flatten().tolist() == pytest.approx([-3, 0, 0, -0.04])
-    assert metrics(objective, values, target) == pytest.approx(
-        {"mae": 201.5, "rmse": math.sqrt((9 + 160_000) / 2)}
-    )
+    found = metrics(objective, values, target)
+    assert [found["mae"], found["rmse"]] == pytest.approx([201.5, math.sqrt((9 + 160_000) / 2)])
     assert objective.total(values, torch.full((2, 2), torch.nan)).item() == 0
 
 

@@ -168,7 +168,7 @@ def test_offsets_scale_and_weights_come_from_the_data_and_the_spec(folder):
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("pul_weight=1", "did you mean `pull_weight`"), ("pull_weight=-1", "must be a number from 0")],
+    [("pul_weight=1", "did you mean `pull_weight`"), ("pull_weight=-1", "must be at least 0")],
 )
 def test_a_bad_weight_is_refused(folder, setting, message):
     with pytest.raises(GdlError, match=message):

@@ -168,6 +168,8 @@ def _check_classes(training: Subset, where: str) -> None:
         if output.name in data.record.drawn:
             continue  # each step draws the other class
         # One class is enough where a symmetry moves it: the right choice may always come first.
+        if output.name in data.probabilities:
+            continue
         if isinstance(kind, Category) and not (kind.domain and data.blueprint.symmetries):
             targets, rows = data.targets[output.name], training.selection[output.name]
             highest = int(targets.maxima[rows].max())

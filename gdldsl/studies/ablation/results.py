@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
 from gdldsl.studies.ablation.bound import ErrorBound
-from gdldsl.training.objectives import Metrics
+from gdldsl.training.metrics import Metrics
 from gdldsl.wording import as_json, table
 
 VARIANTS = ("model", "twin", "augmented", "averaged")

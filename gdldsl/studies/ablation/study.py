@@ -67,6 +67,11 @@ class Study:
             message = "a study divides samples that are in memory, not one sample or shards"
             remedy = "give one file with many samples"
             raise error(Code.DATA_SPLIT, message, Span(data.path), remedy)
+        if soft := [*data.probabilities, *(test.probabilities if test else ())]:
+            message = (
+                f"a study bounds the share of wrong classes, and `{soft[0]}` has probabilities"
+            )
+            raise error(Code.DATA_VALUE, message, Span(data.path), "give the likeliest class")
         (self.orbit_of,), _ = sample_groups([data])
         orbits = len(np.unique(self.orbit_of))
         self.notes.append(f"{data.num_samples:,} samples lie in {orbits:,} orbits")

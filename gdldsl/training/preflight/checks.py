@@ -60,5 +60,8 @@ def check_masked_targets(model: nn.Module, feed: Feed) -> None:
 def _ruled_out(batch: DeviceBatch, output: Field, logits: Tensor) -> list[int]:
     target = batch.targets[output.name].unsqueeze(output.class_axis)
     lowest = logits.gather(output.class_axis, target.clamp(min=0)) == torch.finfo(logits.dtype).min
+    if (chances := batch.probabilities.get(output.name)) is not None:
+        is_masked = logits == torch.finfo(logits.dtype).min
+        lowest = (is_masked & (chances > 0)).any(output.class_axis, keepdim=True)
     rows = (lowest & (target != NO_CLASS)).flatten(1).any(1)
     return batch.rows[output.name][np.flatnonzero(rows.cpu().numpy())].tolist()

@@ -14,11 +14,15 @@ from gdldsl.training.runs.logs import Row
 from gdldsl.training.runs.run import CURVES
 
 COLUMNS = 3
+DRAWN = ("/accuracy", "/iou", "/auc", "/mae", "/rmse")
 
 
-def draw_curves(folder: Path, history: Sequence[Row], chosen: Sequence[int]) -> None:
-    """A panel for the loss and for each metric. `chosen` has each finished fold's epoch."""
-    names = ["loss", *dict.fromkeys(n for row in history for n in row if n.startswith("valid/"))]
+def draw_curves(
+    folder: Path, history: Sequence[Row], chosen: Sequence[int], noun: str, monitor: str | None
+) -> None:
+    """A panel for the loss and for each main metric. `chosen` has each finished fold's epoch."""
+    logged = dict.fromkeys(name for row in history for name in row)
+    names = ["loss", *(n for n in logged if n.endswith(DRAWN) or n == f"valid/{monitor}")]
     folds = sorted({int(row["fold"]) for row in history})
     columns = 2 if len(names) == 4 else min(len(names), COLUMNS)
     rows = math.ceil(len(names) / columns)
@@ -27,7 +31,7 @@ def draw_curves(folder: Path, history: Sequence[Row], chosen: Sequence[int]) -> 
         axes = figure.add_subplot(rows, columns, place, xlabel="epoch")
         for fold in folds:
             curve = {r["epoch"]: r[name] for r in history if r["fold"] == fold and name in r}
-            colour, label = f"C{fold - 1}", f"fold {fold}" if len(folds) > 1 else None
+            colour, label = f"C{fold - 1}", f"{noun} {fold}" if len(folds) > 1 else None
             axes.plot(list(curve), list(curve.values()), color=colour, linewidth=1, label=label)
             for epoch in (epoch for epoch in chosen[fold - 1 : fold] if epoch in curve):
                 axes.plot(epoch, curve[epoch], "o", color=colour, mec="black", zorder=3)

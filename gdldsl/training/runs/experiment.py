@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -21,6 +21,7 @@ from gdldsl.data.splits.role_reading import read_roles
 from gdldsl.data.splits.split_rows import split_rows
 from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
 from gdldsl.training.checkpoint import Pace, State
+from gdldsl.training.hooks import Hooks
 from gdldsl.training.loop import Trainer
 from gdldsl.training.runs.folder import (
     RunFolder,
@@ -62,6 +63,7 @@ class Job:
     overwrite: bool = False
     checkpoint_every: float | None = None
     blocks: Blocks | None = None
+    hooks: Hooks = field(default_factory=Hooks)
     init: Path | None = None
     freeze: Collection[str] = ()
 
@@ -88,6 +90,7 @@ def program_of(compiled: "Compiled", job: Job, spec: Span) -> ModelSource:
     """Raises GdlError for a model that cannot be built, or has nothing to improve."""
     blueprint = compiled.blueprint
     check_blocks(blueprint, job.blocks, spec)
+    job.hooks.check(blueprint)
     if not any(stage.built and isinstance(stage.operation, Network) for stage in blueprint.stages):
         message = "this model has no weights to train"
         raise error(Code.TRAINING, message, spec, "compute an output with `local` or `linear`")
@@ -125,6 +128,7 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
             outset = Outset.of(origin, program, job.blocks, folds, job.freeze)
         folds = outset.folds
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
+        recipe = replace(recipe, facts={**recipe.facts, **job.hooks.names()})
         if origin:
             recipe = recipe.starting_from(origin.checksum, set(job.freeze))
         _check_agreement(recipe, team)
@@ -147,7 +151,9 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
 
         def start(fold: Fold, seed: int, state: State | None) -> Trainer:
             warm = outset.warm_start(fold)
-            return Trainer(build, fold, seed, state, team=team, compile=job.compile, warm=warm)
+            return Trainer(
+                build, fold, seed, state, team=team, compile=job.compile, warm=warm, hooks=job.hooks
+            )
 
         session = Session(folder, team, signals, Pace(job.checkpoint_every), resumed)
         with _saying_what_is_kept(session, folder):
@@ -191,7 +197,8 @@ def _folds(
 def _reading(folds: Sequence[Fold]) -> Reading:
     data = folds[0].train.dataset
     counts = all_compositions(data)
-    coverages = tuple(Coverage.of(fold.train, counts) for fold in folds)
+    of_folds = [Coverage.of(fold.train, counts) for fold in folds]
+    coverages = tuple(each for each in of_folds for _ in range(data.blueprint.train.ensemble))
     return Reading(record=data.record, coverages=coverages)
 
 

@@ -22,15 +22,17 @@ def fold_mean(
     models, vocabularies = run.aligned(), [fold.vocabularies for fold in run.coverages]
     if all(own == vocabularies[0] for own in vocabularies):
         return predict(models, dataset, outputs)
-    means = predict(models[:1], dataset, outputs)
-    for count, (model, own) in enumerate(zip(models[1:], vocabularies[1:], strict=True), 2):
-        found = predict([model], with_vocabularies(dataset, own), outputs)
+    size = run.blueprint.train.ensemble  # a spread is then the mean of those of the folds
+    means = predict(models[:size], dataset, outputs)
+    for first in range(size, len(models), size):
+        members, own = models[first : first + size], vocabularies[first]
+        found = predict(members, with_vocabularies(dataset, own), outputs)
         for output in outputs:
             mean, values = values_of(means[output.name]), values_of(found[output.name])
             if output.has_other:
                 axis = output.class_axis - isinstance(found[output.name], Ragged)
                 values = _regrouped(values, axis, own[output.name], vocabularies[0][output.name])
-            mean += (values - mean) / count
+            mean += (values - mean) / ((first + len(members)) / len(members))
     return means
 
 

@@ -28,6 +28,7 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.runs.fold_mean import fold_mean
 from gdldsl.training.runs.link_prediction import Question, predict_hidden
 from gdldsl.training.runs.run import StoredRun
+from gdldsl.training.runs.spreads import SPREAD, spread_of, with_spreads
 from gdldsl.training.runs.stage_features import StageFeatures
 from gdldsl.training.scaling.offsets import keep_float64
 
@@ -64,7 +65,11 @@ class Predictor:
 
     @property
     def fields(self) -> list[Field]:
-        return [*self.outputs, *self.features.fields]
+        return [*self._of_models, *self.features.fields]
+
+    @property
+    def _of_models(self) -> list[Field]:
+        return with_spreads(self.outputs) if self.blueprint.train.ensemble > 1 else self.outputs
 
     def keep_to_the_stages_rows(self) -> list[str]:
         """For a table, which has one kind of row. Returns the outputs that it leaves out."""
@@ -95,14 +100,15 @@ class Predictor:
         predict = (
             partial(predict_hidden, predict_dataset) if self.blueprint.queries else predict_dataset
         )
-        predictions = fold_mean(predict, self.run, dataset, self.outputs)
+        predictions = fold_mean(predict, self.run, dataset, self._of_models)
         for name, gap in undetermined(self.blueprint, self.run.coverages, counts).items():
             if name in predictions:
                 place = f"sample {gap.samples.argmax()} (from 0)"
                 if others := int(gap.samples.sum()) - 1:
                     place += f" and {others:,} more"
                 self.refusals.append(gap.refusal(place).at(span))
-                predictions[name][np.flatnonzero(gap.samples)] = np.array(np.nan)
+                for each in predictions.keys() & {name, name + SPREAD}:
+                    predictions[each][np.flatnonzero(gap.samples)] = np.array(np.nan)
         predictions |= self.features(self.run.model, dataset)
         self._blank_unreadable(dataset, predictions)
         for field in self.fields:
@@ -176,21 +182,25 @@ class Predictor:
 def predict_dataset(
     models: Sequence[nn.Module], dataset: Dataset, outputs: Sequence[Field]
 ) -> dict[str, Rows]:
-    """The mean of `models`. Where a mask allows no class, the probabilities are NaN."""
+    """The mean of `models`, or their spread. Where a mask allows no class, that is NaN."""
     like = next(models[0].parameters(), torch.zeros(()))
     check_device(like.device, models[0], dataset.blueprint, dataset)
     for model in models:
         keep_float64(model.eval())
     predictions: dict[str, Rows] = {}
+    declared = {output.name: output for output in dataset.outputs}
     with float32_arithmetic():
         for batch in Feed(dataset, like.device, like.dtype).in_order():
             results = [batch.results(model) for model in models]
             for output in outputs:
-                blocks = [_values(each[output.name], output, batch) for each in results]
-                block = np.mean(blocks, 0, np.float64).astype(np.result_type(*blocks))
+                own = declared[output.name.removesuffix(SPREAD)]
+                blocks = [_values(each[own.name], own, batch) for each in results]
+                is_mean = own.name == output.name
+                block = np.mean(blocks, 0, np.float64) if is_mean else spread_of(blocks, own)
+                block = block.astype(np.result_type(*blocks))
                 if output.name not in predictions:
                     predictions[output.name] = _room(dataset, output, block)
-                predictions[output.name][batch.rows[output.name]] = block
+                predictions[output.name][batch.rows[own.name]] = block
     return predictions
 
 

@@ -7,16 +7,19 @@ from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import listing
 from gdldsl.training.checkpoint import State
 from gdldsl.training.loop import describe
-from gdldsl.training.objectives import Metrics
+from gdldsl.training.metrics import Metrics
 
 UNSEEN = "test_without_repeats"
+MEAN = "ensemble"  # the scores of an ensemble, in the record of its last member
 UNCOMPARED = "uncompared_runs"
 
 
 def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
-    """`records` has each fold's metrics."""
-    records = [record | fold.counts() for record, fold in zip(records, folds, strict=True)]
-    found: State = {role: _means([each[role] for each in records]) for role in ("test", "valid")}
+    """`records` has each model's metrics, fold by fold."""
+    size = len(records) // len(folds)
+    records = [_of_fold(records[n * size :][:size]) | fold.counts() for n, fold in enumerate(folds)]
+    parts = "test", "valid", "baseline"
+    found: State = {part: _means([each.get(part, {}) for each in records]) for part in parts}
     found |= {name: sum(each[name] for each in records) for name in ("tested", "repeats")}
     if found["repeats"]:
         own = (each.get(UNSEEN, {}) if each["repeats"] else each["test"] for each in records)
@@ -24,10 +27,25 @@ def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
     return {**found, "folds": records}
 
 
+def _of_fold(members: Sequence[State]) -> State:
+    if len(members) == 1:
+        return members[0]
+    own = [{k: v for k, v in each.items() if k not in (MEAN, "baseline")} for each in members]
+    return {**members[0], **members[-1][MEAN], "members": own}
+
+
 def score_lines(metrics: State) -> list[str]:
-    """The test score, labelled with what it is a score of."""
+    """The test score, labelled with what it is a score of, and that of the constant answer."""
+    baseline = metrics.get("baseline")
+    constant = [f"baseline, a constant answer: {describe(baseline)}"] if baseline else []
+    return [*_test_lines(metrics), *constant]
+
+
+def _test_lines(metrics: State) -> list[str]:
     count, repeats = len(metrics["folds"]), metrics.get("repeats", 0)
     title = f"test, mean of {count} folds" if count > 1 else "test"
+    if members := metrics["folds"][0].get("members"):
+        title += f", ensemble of {len(members)}"
     if runs := metrics.get(UNCOMPARED):
         title += f", which {listing(runs)} may have trained on"
     if not repeats:

@@ -11,10 +11,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import GdlError, print_notes
 from gdldsl.training.checkpoint import Pace, State
-from gdldsl.training.loop import Trainer, status_of
+from gdldsl.training.loop import Scores, Trainer, status_of
 from gdldsl.training.runs.folder import RunFolder
 from gdldsl.training.runs.logs import Logs
-from gdldsl.training.runs.scores import UNSEEN, summary
+from gdldsl.training.runs.scores import MEAN, UNSEEN, summary
 from gdldsl.training.runs.stopping import Stopped, StopSignals
 from gdldsl.training.team import Team
 
@@ -32,13 +32,15 @@ class Session:
         self._resumed = resumed
         self._done: list[State] = resumed["folds"] if resumed else []
         self._logs: Logs | None = None
+        self._noun = "fold"  # for what each of `_done` is
+        self._monitor: str | None = None
         self.kept = resumed["place"] if resumed else ""  # how far the checkpoint has come
 
     def train(self, start: StartFold, folds: Sequence[Fold], seed: int, remarks: State) -> State:
         """Returns the content of metrics.json, which begins with the `remarks`."""
         try:
             self._train_folds(start, folds, seed)
-            records = [{k: v for k, v in fold.items() if k != "weights"} for fold in self._done]
+            records = [{k: v for k, v in each.items() if k != "weights"} for each in self._done]
             metrics = remarks | summary(records, folds)
             with self._signals.put_off(), self._team.together():
                 if self._logs:
@@ -61,6 +63,10 @@ class Session:
             self._draw()
 
     def _train_folds(self, start: StartFold, folds: Sequence[Fold], seed: int) -> None:
+        options = folds[0].train.dataset.blueprint.train
+        members, self._monitor = options.ensemble, options.monitor
+        self._noun = "model" if members > 1 else "fold"
+        folds = [fold for fold in folds for _ in range(members)]
         seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
         state = None
         if self._resumed:
@@ -69,7 +75,7 @@ class Session:
         with _progress_bar(self._team.is_main) as bar:
             task = bar.add_task("training", total=len(folds), completed=len(self._done), status="")
             for done in range(len(self._done), len(folds)):
-                name = f"fold {done + 1} of {len(folds)}" if len(folds) > 1 else ""
+                name = f"{self._noun} {done + 1} of {len(folds)}" if len(folds) > 1 else ""
                 bar.update(task, description=name or "training")
                 trainer, state = start(folds[done], seeds[done], state), None
                 if not self.kept:
@@ -78,11 +84,14 @@ class Session:
                     self._open_logs()
                     self._save(trainer, name)
                 with self._signals.put_off():
-                    while trainer.step < trainer.schedule.steps:
+                    while not trainer.is_done:
                         if status := self._advance(trainer, name):
                             bar.update(task, status=status)
                         bar.update(task, completed=done + trainer.step / trainer.schedule.steps)
                 self._done.append(_record(trainer))
+                if members > 1 and len(self._done) % members == 0:
+                    scores = trainer.scores_of_mean([m["weights"] for m in self._done[-members:]])
+                    self._done[-1][MEAN] = _by_role(scores, trainer.fold)
                 self._save(None, name)
 
     def _advance(self, trainer: Trainer, name: str) -> str:
@@ -129,20 +138,24 @@ class Session:
             from gdldsl.training.runs.curves import draw_curves  # slow to import
 
             chosen = [fold["epoch"] for fold in self._done]
-            draw_curves(self._logs.folder, self._logs.history, chosen)
+            draw_curves(self._logs.folder, self._logs.history, chosen, self._noun, self._monitor)
 
 
 def _record(trainer: Trainer) -> State:
     result = trainer.finish()
     return {
-        "test": result.test,
-        **({UNSEEN: result.unseen} if trainer.fold.unseen else {}),
-        "valid": result.valid,
+        **_by_role(result.scores, trainer.fold),
+        "baseline": result.baseline,
         "epoch": result.epoch,
-        "epochs": result.schedule.epochs,
-        "batch_size": result.schedule.batch_size,
+        "epochs": trainer.epoch,
+        "batch_size": trainer.schedule.batch_size,
         "weights": result.weights,
     }
+
+
+def _by_role(scores: Scores, fold: Fold) -> State:
+    unseen = {UNSEEN: scores.unseen} if fold.unseen else {}
+    return {"test": scores.test, **unseen, "valid": scores.valid}
 
 
 def _progress_bar(is_shown: bool) -> Progress:

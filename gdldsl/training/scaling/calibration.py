@@ -1,6 +1,6 @@
 """Fitting a model's fixed scalings to the training data, before any weight is trained."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, cast
@@ -19,12 +19,14 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
-from gdldsl.training.objectives import Classification, Distance, Objective, Regression, by_channel
+from gdldsl.training.metrics import by_channel
+from gdldsl.training.objectives import Objective
 from gdldsl.training.pretrained import unscaled
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_of
 from gdldsl.training.scaling.output_scales import fit_output
 from gdldsl.training.scaling.spreads import as_entries, fit_standardize
 from gdldsl.training.scaling.terms import sources_of
+from gdldsl.training.weighting import fit_weighting, objectives_of, weighted
 
 SAMPLED_ELEMENTS = 2**17
 FEWEST_SAMPLES = 32  # however large they are; one image says little about the next
@@ -104,21 +106,7 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
         fit_offsets(model, feed, [output])  # less what the untrained weights add
     objectives = objectives_of(feed, units)
     _note_wide_inputs(model, inputs.first(), blueprint, objectives)
-    return objectives
-
-
-def objectives_of(feed: Feed, units: Mapping[str, Tensor]) -> list[Objective]:
-    """`units` has the size of each output that is a number, as a `Regression` takes it."""
-    derived = derived_outputs(feed.dataset.blueprint)
-    by_distance = {name for each in derived for name in (each.name, each.of)}
-    return [
-        Classification(output)
-        if output.classes
-        else (Distance if output.name in by_distance else Regression)(
-            output, units[output.name].to(feed.dtype).to(feed.device)
-        )
-        for output in feed.dataset.outputs
-    ]
+    return weighted(objectives, fit_weighting(objectives, feed), feed)
 
 
 def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tensor:

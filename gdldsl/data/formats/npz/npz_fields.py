@@ -11,6 +11,7 @@ from gdldsl.data.formats.npz.archive import Archive, require, require_each, whol
 from gdldsl.data.formats.npz.grid_layouts import find_layout, misfit
 from gdldsl.data.formats.npz.positions import is_soft, soft_values
 from gdldsl.data.formats.tables.values import UNKNOWN, class_positions
+from gdldsl.data.probabilities import as_numbers, has_class_columns, has_logit_layout
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -29,6 +30,10 @@ class FieldReader:
         field = field.sized(self.shapes)
         load = self.archive.values if field.has_other else self.archive.numbers
         arrays = [load(name) for name in names]
+        if len(arrays) == 1 and has_logit_layout(arrays[0], field):
+            return arrays[0]
+        if len(arrays) > 1 and has_class_columns(self.archive.blueprint, field):
+            field = as_numbers(field)
         if len(arrays) == 1 and not field.has_other and is_soft(arrays[0], field):
             raise soft_values(self.archive.blueprint, field)
         arrays = [_values(array, name, field) for array, name in zip(arrays, names, strict=True)]

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from gdldsl.blueprint.domains import Grid
-from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
 from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.data.probabilities import (
+    declaration_of_numbers,
+    has_class_columns,
+    has_logit_layout,
+    logit_shape,
+)
 from gdldsl.diagnostics import Code, Refusal, Span, listing
 
 
@@ -40,21 +44,26 @@ def check_positions(
             or not (is_training or NO_CLASS in values)
         ):
             continue
-        held = _numbers_held(archives, blueprint, bound, field.name)
+        held = _numbers_held(archives, blueprint, bound, field)
         doubtful = [n for n in sorted(held & values) if n == NO_CLASS or classes[n] != n]
         if held - {NO_CLASS} <= values and doubtful and (is_training or NO_CLASS in held):
             raise _ambiguous(field, sorted(held), doubtful[0]).at(span)
 
 
 def _numbers_held(
-    files: Sequence[Path], blueprint: Blueprint, bound: Collection[str], name: str
+    files: Sequence[Path], blueprint: Blueprint, bound: Collection[str], field: Field
 ) -> set[int]:
     held: set[int] = set()
     for path in files:
         with path.open("rb") as file:
             archive = PartedArchive(file, blueprint, bound, targets=True)
-            for source in archive.sources(name):
-                for _, block in in_blocks(np.atleast_1d(archive.numbers(source))):
+            names = archive.sources(field.name)
+            if len(names) > 1 and has_class_columns(blueprint, field):
+                continue
+            for array in map(archive.numbers, names):
+                if has_logit_layout(array, field):
+                    continue
+                for _, block in in_blocks(np.atleast_1d(array)):
                     held.update(np.unique(block[~np.isnan(block)]).astype(int).tolist())
     return held
 
@@ -89,25 +98,10 @@ def is_soft(array: Array, field: Field) -> bool:
 
 
 def soft_values(blueprint: Blueprint, field: Field) -> Refusal:
-    """The type that holds a number for each class. That of a domain must go on moving with it."""
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    declared = next(f for f in fields if f.name == field.name)
-    category, channels = declared.typed.type, declared.typed.channels
-    assert isinstance(category, Category)
-    grids = [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]
-    domains, rest = list(declared.site.domains), ""
-    if category.domain:
-        domains.append(category.domain)
-        rest = f", which moves as `{category.domain}` does"
-        if category.extra:
-            rest += f", with another field `scalar[{len(category.extra)}]` for the extra classes"
-    else:
-        channels = (channels or 1) * len(field.classes or ())
-    kind = f"scalar[{channels}]" if channels else "scalar"
-    if domains:
-        kind += f" on {', '.join(domains)}"
-    remedy = "store only the position of the highest number"
-    if sum(name in grids for name in domains) < 2:  # no field is on two
-        remedy = f"declare it as `{kind}`{rest}; or {remedy}"
+    remedy = (
+        f"{declaration_of_numbers(blueprint, field)}store only the position of the highest number"
+    )
+    if field.is_target and not field.any_size:
+        remedy = f"lay each row out as its logits are, {list(logit_shape(field))}; or {remedy}"
     message = f"`{field.name}` has a number for each class, but is not one-hot"
     return Refusal(Code.DATA_VALUE, message, remedy)

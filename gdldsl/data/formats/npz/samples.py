@@ -16,6 +16,7 @@ from gdldsl.data.formats.npz.selectors import Form, find_selectors, merged
 from gdldsl.data.formats.tables.role_columns import Roles
 from gdldsl.data.links.listed import as_listed, may_be_drawn
 from gdldsl.data.overlap import check_overlap
+from gdldsl.data.probabilities import has_logit_layout
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
@@ -220,6 +221,8 @@ class SampleReader:
     def _positions(self, values: Array, field: Field) -> Array:
         """PyTorch Geometric's data sets hold most categories one-hot."""
         count = len(field.classes or ())
+        if has_logit_layout(values, field):
+            return values
         if (
             count < 2
             or field.has_other
