@@ -101,6 +101,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     used = {name for name, meant in builder.meaning.items() if meant in needed}
     warnings = (*symmetries.idle(), *_warnings(blueprint, scope, used))
     spans = {"": model.name.span} | builder.spans | spans
+    spans |= settings.option_spans(model.train, values)
     return Analysed(blueprint, spans, warnings, builder.mentions, builder.anchors)
 
 

@@ -95,6 +95,14 @@ def _output_options(output: str, values: dict[str, Any], spans: dict[str, Span])
     return validated(OutputOptions, given, located, Span("train"))
 
 
+def option_spans(
+    block: Sequence[tree.Declaration], overrides: dict[str, tree.Expression]
+) -> dict[str, Span]:
+    """Where each option is set, under `train.NAME`."""
+    values = {setting.name.text: setting.value for setting in block} | overrides
+    return {f"train.{name}": value.span for name, value in values.items() if value}
+
+
 def _check_split(options: TrainOptions, spans: dict[str, Span], scope: Scope) -> None:
     for name in options.annotations:
         if name in scope.declarations and scope.declarations[name].keyword != "const":

@@ -11,6 +11,7 @@ Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Column = Annotated[int, Field(ge=0)] | str
 Columns = Column | Annotated[tuple[Column, ...], Field(min_length=1)]
+Fanout = Count | Literal["all"]
 
 Loss = Literal["squared", "absolute", "huber", "relative", "poisson", "cross_entropy"]
 
@@ -30,6 +31,8 @@ class TrainOptions(Node):
     `weight_by` holds each sample's weight in the loss. `monitor`, as "OUTPUT/METRIC", chooses the
     epoch. Training stops after `patience` epochs without gain. `ensemble` trains so many models on
     one split, and predicts their mean.
+    `split` chooses one of several that a file states, from 0. With a `fanout`, `batch_size` counts
+    targets, and a step reads so many neighbours of each element at each hop, or "all".
     """
 
     epochs: Count | None = None
@@ -48,9 +51,17 @@ class TrainOptions(Node):
     monitor: str | None = None
     patience: Count | None = None
     ensemble: Annotated[int, Field(ge=1, le=1000)] = 1
+    split: Annotated[int, Field(ge=0)] | None = None
+    fanout: Fanout | Annotated[tuple[Fanout, ...], Field(min_length=1)] | None = None
     weights: dict[Name, Weight] = Field(default_factory=dict)
     losses: dict[Name, Loss] = Field(default_factory=dict)
     balanced: tuple[Name, ...] = ()
+
+    @property
+    def drawn(self) -> tuple[int | None, ...]:
+        """The entries of `fanout`, with None for "all"."""
+        entries = self.fanout if isinstance(self.fanout, tuple) else filter(None, [self.fanout])
+        return tuple(None if entry == "all" else entry for entry in entries)
 
     @property
     def annotations(self) -> dict[str, Label | tuple[Label, ...]]:

@@ -107,6 +107,12 @@ def _sparse(op: ir.Op, x: Value, *others: Value) -> Term:
             return apply(f"segment_{by}", x, *others)
         case ir.SegmentSoftmax():
             return apply("segment_softmax", x, *others)
+        case ir.Hop():
+            return apply("hop_of", x)
+        case ir.InHop(rows):
+            return apply("in_hop", x, *others, rows)
+        case ir.ToFullDegree():
+            return apply("to_full_degree", x, *others)
     return NotImplemented
 
 

@@ -24,6 +24,7 @@ from gdldsl.ir.dense import (
     subtract,
 )
 from gdldsl.ir.derivatives import Derivative
+from gdldsl.ir.drawn import Hop, InHop, ToFullDegree
 from gdldsl.ir.fused import AddScaled, ConvolveTogether, Messages, Neighbours
 from gdldsl.ir.module import DERIVATIVES, Argument, Content, Module, Rewrite, State
 from gdldsl.ir.products import Interaction, Product, Route

@@ -77,6 +77,7 @@ class Module:
     outputs: dict[str, str] = field(default_factory=dict)  # each one's shape, in words
     opening: set[Value] = field(default_factory=set)
     takes_derivatives: bool = False
+    fanout: tuple[int | None, ...] = ()  # as the `train` block has it
     blocks: dict[str, tuple[int, int]] = field(default_factory=dict)
     listed: dict[Index, Term] = field(default_factory=dict)
     contents: dict[tuple[str, Site], tuple[Content, ...]] = field(default_factory=dict)

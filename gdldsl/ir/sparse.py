@@ -111,12 +111,14 @@ class Filter(Op):
     """The sum over k <= degree of map_k(f_k(L) x), for `x` and the Laplacian L.
 
     Each degree takes `steps` products with L: one for a polynomial, or else those of a solve.
+    `weights` names the input that weighs L's edges.
     """
 
     member: Member
     degree: int
     is_rational: bool
     steps: Size = 1
+    weights: str | None = None
 
     def type(self, *operands: Type) -> Type:
         x, laplacian = operands

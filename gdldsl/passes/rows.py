@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from gdldsl import ir
 from gdldsl.ir import Value
+from gdldsl.passes.hops import extents
 
 
 def rows_of(value: Value) -> ir.Size | None:
@@ -75,10 +76,11 @@ class Rows:
                 ends_region = operand in self.rowwise and value not in self.rowwise
                 later[operand] = max(later[operand], later[value] + ends_region)
         regions, needed = defaultdict(list), set(ir.in_order(self.function.results))
+        extent = extents(self.function)
         for value in filter(needed.__contains__, self.rowwise):
             # The results of one call cannot be parted.
             whole = value.operands[0] if isinstance(value.op, ir.Item) else value
-            regions[later[whole], self.rowwise[value]].append(value)
+            regions[later[whole], self.rowwise[value], extent[value]].append(value)
         return [regions[key] for key in sorted(regions, key=lambda key: -key[0])]
 
 

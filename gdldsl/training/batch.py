@@ -1,6 +1,6 @@
 """A batch on the device, and the cache of those that come again."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +40,8 @@ class DeviceBatch:
     # If it is to come again, how many sources and targets each edges domain has.
     ends: dict[str, list[int]] = field(default_factory=dict)
     graphs: dict[tuple[type, str], object] = field(default_factory=dict)
+    # What gives its results, where that takes more than a call of the model.
+    run: Callable[["DeviceBatch", nn.Module], dict[str, Tensor]] | None = None
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -57,6 +59,8 @@ class DeviceBatch:
         return losses * self.weights[name].to(losses).view(-1, *[1] * (losses.dim() - 1))
 
     def results(self, model: nn.Module) -> dict[str, Tensor]:
+        if self.run:
+            return self.run(self, model)
         try:
             result = model(**self.arguments | self._prepared(model))
         except ValueError as failure:  # how a generated module refuses its arguments

@@ -1,7 +1,7 @@
 """Serves a data set's samples as batches on a device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -13,7 +13,7 @@ from torch import Tensor
 from gdldsl.blueprint.derived import summed_sets
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array, alike
-from gdldsl.data.batches import Gatherer
+from gdldsl.data.batches import Gathered, Gatherer
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.training.batch import BatchCache, DeviceBatch
 from gdldsl.training.devices import WITHOUT_FLOAT64
@@ -51,9 +51,10 @@ class Feed:
         self.samples = self.subset.samples() if self.subset else np.arange(self.dataset.num_samples)
         self._sizes_differ = bool(self.dataset.size_of.any())
         self.cache, self.repeats = BatchCache(), bool(self.subset) and len(self.samples) == 1
+        self.chance = 0  # decides a batch that is drawn; the trainer sets it for each step
 
     @cached_property
-    def _gather(self) -> Gatherer:
+    def _gather(self) -> Callable[[Array], Gathered]:
         return Gatherer(self.dataset)
 
     @cached_property
@@ -74,13 +75,17 @@ class Feed:
             for o in data.outputs
         }
 
+    def samples_of(self, items: Array) -> Array:
+        """The data set's sample that holds each of these of its own `samples`."""
+        return items
+
     def counts(self, samples: Array) -> dict[str, int]:
         """How many targets of each output a batch of `samples` holds, as its loss counts them."""
         counts = {name: int(own[samples].sum()) for name, own in self._counts.items()}
         for name, loss in self.dataset.blueprint.train.losses.items():
             if loss == "relative":
                 labelled = samples[self._counts[name][samples] > 0]
-                counts[name] = len(np.unique(labelled))
+                counts[name] = len(np.unique(self.samples_of(labelled)))
         return counts
 
     @property

@@ -38,7 +38,7 @@ from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
 from gdldsl.training.soap import Soap
 from gdldsl.training.step import backpropagate, trainable
-from gdldsl.training.streaming import feed_of
+from gdldsl.training.streaming import feed_of, training_feed
 from gdldsl.training.team import Team
 from gdldsl.training.weighting import objectives_of, weighted, weighting_of
 
@@ -94,11 +94,12 @@ class Trainer:
                 self._links = LinkTask(fold.train, seed)
                 fold = self._links.posed(fold)
         self._unseen = fold.unseen
-        self.train, self.valid, self.test = (
-            feed_of(subset, team.device, team.dtype)
-            for subset in (fold.train, fold.valid, fold.test)
+        self.train = training_feed(fold.train, team.device, team.dtype)
+        self.valid, self.test = (
+            feed_of(s, team.device, team.dtype) for s in (fold.valid, fold.test)
         )
         self._build, self._hooks = build, hooks or Hooks()
+        self._seed = seed
         self.notes: list[str] = []
         self.valid.cache = self.test.cache = self.train.cache
         self.options = self.train.dataset.blueprint.train
@@ -167,6 +168,7 @@ class Trainer:
                 order = self.train.shuffled(random, schedule.batch_size)
             self._batches = np.array_split(order, schedule.steps_per_epoch)
         rate = schedule.learning_rate * schedule.rate(self.step)
+        self.train.chance = self._seed << 32 | self.step
         self.descend(self._batches[self.step % schedule.steps_per_epoch], rate)
         self.step += 1
         return None if self.step % schedule.steps_per_epoch else self._end_epoch(rate)

@@ -28,6 +28,8 @@ class Defaults:
 PLAIN = Defaults()
 # Each sample gives many exact targets, so many small and bold steps go furthest.
 WITH_DERIVATIVES = Defaults(200, 100_000, 4, 32, 1024, 0.01, "soap")
+# A batch counts targets, whose neighbourhoods overlap the more, the more there are.
+WITH_FANOUT = Defaults(smallest_batch=512, largest_batch=512)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Schedule:
         """For training on `feed`, as its spec says."""
         blueprint = feed.dataset.blueprint
         defaults = WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN
+        defaults = WITH_FANOUT if blueprint.train.fanout else defaults
         sizes = len(feed.samples), feed.elements_per_sample, feed.targets_per_sample
         return cls.plan(blueprint.train, *sizes, defaults)
 

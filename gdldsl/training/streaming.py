@@ -6,18 +6,30 @@ import numpy as np
 import torch
 
 from gdldsl.data.arrays import Array, alike
-from gdldsl.data.dataset import Subset
+from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.probabilities import one_hot
 from gdldsl.data.shards import Shards, joined
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed, Loaded
+from gdldsl.training.sampling.feeds import LayerwiseFeed, NeighbourFeed, is_too_large
 
 WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
 PASS_BYTES = 2**25  # a count of elements does not tell how wide they are
 
 
-def feed_of(source: Subset, device: torch.device, dtype: torch.dtype = torch.float32) -> Feed:
-    return (ShardFeed if isinstance(source.dataset, Shards) else Feed)(source, device, dtype)
+def feed_of(
+    source: Subset | Dataset, device: torch.device, dtype: torch.dtype = torch.float32
+) -> Feed:
+    """One whose results are exact."""
+    if isinstance(source, Subset) and isinstance(source.dataset, Shards):
+        return ShardFeed(source, device, dtype)
+    dataset = source.dataset if isinstance(source, Subset) else source
+    return (LayerwiseFeed if is_too_large(dataset) else Feed)(source, device, dtype)
+
+
+def training_feed(source: Subset, device: torch.device, dtype: torch.dtype) -> Feed:
+    is_drawn = source.dataset.blueprint.train.fanout
+    return NeighbourFeed(source, device, dtype) if is_drawn else feed_of(source, device, dtype)
 
 
 class ShardFeed(Feed):

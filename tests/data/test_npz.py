@@ -138,7 +138,7 @@ def test_an_outputs_own_mask_overrides_the_common_one(read):
         ({"kind": np.array([0, 3, 0])}, r"(?s)`kind\[1\]` is 3.*`a`, `b` and `c`"),
         ({"kind": np.array([0, -1, 0])}, r"`kind\[1\]` is -1"),
         ({"kind": np.array([0, 0, 0.5])}, r"`kind\[2\]` is 0.5"),
-        ({"links": np.zeros((3, 2), int)}, "transpose"),
+        ({"links": np.zeros((3, 3), int)}, "sources in row 0"),
         ({"links": np.array([[0, 1, 5], [2, 3, 0]])}, r"`links\[0\]\[2\]` is 5"),
         ({"links": np.array([[0, 1, 4], [2, 3, 1]])}, "edge 2 of `links` joins sample 1 to"),
         ({"nodes_batch": None}, "3 samples, but no array `nodes_batch`"),

@@ -75,7 +75,7 @@ def test_arrays_for_each_role_are_joined(bind):
 @pytest.mark.parametrize(
     ("split", "cause"),
     [
-        ({"train_masks": np.tile(~IS_TEST, (10, 1))}, r"several splits(.|\n)*train_masks\[0\]"),
+        ({"train_masks": np.tile(~IS_TEST, (10, 1))}, r"several splits(.|\n)*split=0"),
         ({"test_idx": ROWS[-3:] + 1}, r"`test_idx\[2\]` is 30"),
         ({"train_idx": ROWS[:9], "test_idx": ROWS[8:]}, "row 8 of `y` is in the train set too"),
         ({"split": ROWS % 3}, "`split` states a split, but holds `0`"),

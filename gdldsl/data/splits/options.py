@@ -16,6 +16,9 @@ def check_options(
     if folds and options.hold_out == "smallest":
         message = '`--folds` tests every group, and `hold_out = "smallest"` only the smallest'
         raise error(Code.DATA_SPLIT, message, span, "leave one of them out")
+    if options.split is not None and not data.masks:
+        message = "`split` chooses among the splits that the data states, and it states none"
+        raise error(Code.DATA_SPLIT, message, span, "remove it; `--seed` draws another split")
     parts = 1 + draws_test + draws_valid
     pool = training_rows(data)
     if "split_by" in data.annotations:

@@ -41,7 +41,7 @@ def filter_of(name: str, where: Filter, maps: Tied, gain: float, smooths: bool =
     else:
         scope.note("A polynomial is Clenshaw's recurrence: one sparse product a degree.")
     member = scope.member(name, constructor, described)
-    operation = ir.Filter(member, spectrum.degree, is_rational, steps)
+    operation = ir.Filter(member, spectrum.degree, is_rational, steps, spectrum.weights)
     return lambda x: operation(x, scope.arguments.laplacian(where))
 
 

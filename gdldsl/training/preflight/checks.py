@@ -25,7 +25,8 @@ def check_sizes(model: nn.Module, feed: Feed) -> None:
     """Tries one sample of each size, which the model may refuse."""
     model.eval()
     if feed.dataset.shapes:
-        _, firsts = np.unique(feed.dataset.size_of[feed.samples], return_index=True)
+        sizes = feed.dataset.size_of[feed.samples_of(feed.samples)]
+        _, firsts = np.unique(sizes, return_index=True)
         for first in np.sort(firsts):
             feed.batch(feed.samples[first : first + 1]).results(model)
 

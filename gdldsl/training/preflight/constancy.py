@@ -159,7 +159,7 @@ def _with_fewer_edges(batch: DeviceBatch, blueprint: Blueprint) -> DeviceBatch:
         kept = tensors[name].sum(0) % 3 > 0
         tensors[name] = tensors[name][:, kept]
         tensors |= {f.name: tensors[f.name][kept] for f in blueprint.inputs if f.site.rows == name}
-    return replace(batch, arguments=batch.arguments | tensors)
+    return replace(batch, arguments=batch.arguments | tensors, run=None)
 
 
 def _jittered(batch: DeviceBatch, blueprint: Blueprint) -> DeviceBatch:

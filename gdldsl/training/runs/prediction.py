@@ -24,13 +24,13 @@ from gdldsl.diagnostics import Code, GdlError, Span, error, listing, suggest
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
-from gdldsl.training.feed import Feed
 from gdldsl.training.runs.fold_mean import fold_mean
 from gdldsl.training.runs.link_prediction import Question, predict_hidden
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.runs.spreads import SPREAD, spread_of, with_spreads
 from gdldsl.training.runs.stage_features import StageFeatures
 from gdldsl.training.scaling.offsets import keep_float64
+from gdldsl.training.streaming import feed_of
 
 
 class Predictor:
@@ -190,7 +190,7 @@ def predict_dataset(
     predictions: dict[str, Rows] = {}
     declared = {output.name: output for output in dataset.outputs}
     with float32_arithmetic():
-        for batch in Feed(dataset, like.device, like.dtype).in_order():
+        for batch in feed_of(dataset, like.device, like.dtype).in_order():
             results = [batch.results(model) for model in models]
             for output in outputs:
                 own = declared[output.name.removesuffix(SPREAD)]

@@ -44,7 +44,7 @@ class _Sample:
         chosen = random.permutation(samples)[: int(count)]
         self.feed, self._random = feed, random
         self._passes = feed.passes(chosen, SAMPLED_ELEMENTS)
-        self._elements = feed.dataset.elements[chosen].sum()
+        self._elements = feed.dataset.elements[feed.samples_of(chosen)].sum()
         # Gathering again would read every shard again.
         self._kept = list(map(feed.batch, self._passes)) if len(self._passes) <= 2 else None
 
@@ -57,7 +57,7 @@ class _Sample:
         batches = self._kept or map(self.feed.batch, self._passes)
         for samples, batch in zip(self._passes, batches, strict=True):
             entries = read(batch)
-            share = self.feed.dataset.elements[samples].sum() / self._elements
+            share = self.feed.dataset.elements[self.feed.samples_of(samples)].sum() / self._elements
             share /= entries.shape[-1] if entries.dim() > 2 else 1
             if len(entries) > (most := int(KEPT_ELEMENTS * share) + 1):
                 entries = entries[self._random.choice(len(entries), most, replace=False)]

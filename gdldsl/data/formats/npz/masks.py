@@ -18,7 +18,12 @@ def read_masks(
     taken = frozenset([*taken, *archive.part_names])
     scopes = (*(output.name for output in dataset.outputs), *filter(None, dataset.sample_of))
     selectors = find_selectors(tuple(archive.names), taken, scopes, is_format_1)
-    stated = dict(_stated(archive, selectors))
+    split = dataset.blueprint.train.split
+    given = dict(_stated(archive, selectors))
+    stated = {selector: selector.one_split(array, split) for selector, array in given.items()}
+    if split and given and all(stated[selector] is array for selector, array in given.items()):
+        message = f"this file states one split, and so no split {split}"
+        raise Refusal(Code.DATA_SPLIT, message, "remove `split` from the `train` block")
     masks: dict[str, dict[str, Array]] = {role: {} for role in ROLES}
     for output in dataset.outputs:
         own = [s for s in stated if s.scope and s.scope in (output.name, output.rows)]

@@ -77,16 +77,18 @@ def read_npz(
 
 
 def edges_in(archive: Archive, name: str) -> Array:
-    """[2, E], from one array or from one for each end."""
+    """[2, E], from such an array, from one for each end, or from a list of pairs [E, 2]."""
     parts = [archive.numbers(source) for source in archive.sources(name)]
     is_pair = len(parts) == 2 and parts[0].shape == parts[1].shape
     edges = np.stack(parts) if is_pair else parts[0]
+    if len(parts) == 1 and edges.ndim == 2 and len(edges) != 2 == edges.shape[1]:
+        edges = edges.T
     if edges.ndim != 2 or len(edges) != 2 or not (is_pair or len(parts) == 1):
         shapes = " and ".join(str(list(part.shape)) for part in parts)
         raise Refusal(
             Code.DATA_SHAPE,
-            f"the edges `{name}` have the shape {shapes}, but need [2, E]",
-            "put the sources in row 0 and the targets in row 1; transpose a list of pairs",
+            f"the edges `{name}` have the shape {shapes}, but need [2, E] or [E, 2]",
+            "put the sources in row 0 and the targets in row 1",
         )
     return edges
 

@@ -64,16 +64,26 @@ class Selector(NamedTuple):
             return False
         return array.dtype.kind not in "SU" or ROLE_OF.keys().isdisjoint(_words(array)[0])
 
-    def roles(self, array: Array, size: int, each: str) -> Roles:
-        """For `size` rows, of which one is `each`, such as "sample"."""
-        if sum(side > 1 for side in array.shape) > 1:
-            axis = ":, 0" if array.shape[0] > array.shape[1] else "0"
+    def one_split(self, array: Array, split: int | None) -> Array:
+        """Of several, which lie along the shorter of two axes, the one that `split` chooses."""
+        if sum(side > 1 for side in array.shape) < 2:
+            return array
+        count, shape = min(array.shape), f"`{self.name}` has the shape {list(array.shape)}"
+        if array.ndim > 2 or count == max(array.shape):
+            message = f"{shape}, which does not tell its splits from its rows"
+            raise Refusal(Code.DATA_SPLIT, message, "keep one split, with a value for each row")
+        if split is None or split >= count:
             raise Refusal(
                 Code.DATA_SPLIT,
-                f"`{self.name}` has the shape {list(array.shape)}, as if it held several splits",
-                f"keep one, such as `{self.name}[{axis}]`; to use all, move them to a JSON file "
-                "for `--splits`",
+                f"{shape}, as if it held several splits"
+                if split is None
+                else f"{shape}, and so no split {split}",
+                f"choose one from 0 to {count - 1} in the `train` block, or as `--set split=0`",
             )
+        return array.take(split, array.shape.index(count))
+
+    def roles(self, array: Array, size: int, each: str) -> Roles:
+        """For `size` rows, of which one is `each`, such as "sample"."""
         array = array.ravel()
         if self.role and array.dtype.kind not in "biuf":
             message = f"`{self.name}` holds neither truth values nor indices"

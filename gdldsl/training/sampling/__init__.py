@@ -1,0 +1,1 @@
+"""Neighbour sampling: steps on the neighbourhoods of some targets, and exact evaluation."""

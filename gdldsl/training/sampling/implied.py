@@ -1,0 +1,37 @@
+"""On one big graph, `batch_size` counts targets even where no `fanout` is given."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gdldsl.data.dataset import Subset
+from gdldsl.data.shards import Shards
+from gdldsl.data.splits.folds import Fold
+from gdldsl.diagnostics import Refusal
+from gdldsl.training.runs.program import ModelSource
+
+
+def with_implied_fanout(
+    program: ModelSource, folds: Sequence[Fold]
+) -> tuple[ModelSource, list[Fold], list[str]]:
+    """The same with `fanout = "all"`, if a batch is a part of one sample's targets; and notes."""
+    blueprint, train = program.blueprint, folds[0].train
+    options, data = blueprint.train, train.dataset
+    is_one = data.num_samples == 1 and not isinstance(data, Shards) and not blueprint.queries
+    if options.fanout or not is_one or (options.batch_size or train.size()) >= train.size():
+        return program, list(folds), []
+    blueprint = blueprint.model_copy(update={"train": options.model_copy(update={"fanout": "all"})})
+    try:
+        program = replace(ModelSource.of(blueprint), text=program.text)
+    except Refusal as refusal:
+        note = f"`batch_size` is not used, and each step takes all targets, since {refusal.message}"
+        return program, list(folds), [note]
+    subsets = (subset for fold in folds for subset in fold.roles.values())
+    datasets = {id(s.dataset): replace(s.dataset, blueprint=blueprint) for s in subsets}
+
+    def changed(fold: Fold) -> Fold:
+        own = {name: each for name, each in vars(fold).items() if isinstance(each, Subset)}
+        return replace(
+            fold, **{name: replace(s, dataset=datasets[id(s.dataset)]) for name, s in own.items()}
+        )
+
+    return program, list(map(changed, folds)), []
