@@ -79,6 +79,11 @@ class Hooks:
                     known, target.argmax(output.class_axis), NO_CLASS
                 )
         arguments = {name: found[name] for name in batch.arguments}
+        for name, before in batch.tensors.items() if batch.run else ():
+            after = torch.as_tensor(arguments[name])
+            if after.shape != before.shape or (name in edges and not torch.equal(after, before)):
+                message = f"the transform changes the rows of `{name}`, which `fanout` has drawn"
+                raise _fault("transform", message, "change only the values of fields")
         return replace(
             batch, arguments=arguments, targets=targets, probabilities=probabilities, ends={}
         )
