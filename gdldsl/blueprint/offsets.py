@@ -11,6 +11,7 @@ from gdldsl.blueprint.field_types import Category, Point, Scalar
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.scales import Pool
+from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Code, Refusal, listing
 
 if TYPE_CHECKING:
@@ -93,12 +94,21 @@ def check_offsets(blueprint: "Blueprint") -> None:
             )
 
 
+def _is_of_functions(blueprint: "Blueprint", name: str) -> bool:
+    """Whether the field comes from a function, with no network added that could shift it."""
+    stages = {stage.name: stage for stage in blueprint.stages}
+    operation = stages[name].operation if name in stages else None
+    terms = operation.operands if isinstance(operation, Combination) else ()
+    is_free = any(term in stages and stages[term].projects_to for term in terms)
+    return not is_free and follows(blueprint.stages, name, Function)
+
+
 def _summed(blueprint: "Blueprint", output: "Output") -> tuple[Pool, str] | None:
     pool = next((s.operation for s in blueprint.stages if s.name == output.source), None)
     is_invariant = output.typed.type == Scalar() and not output.typed.flips
     if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
         return None
-    if pool.offsets is None and follows(blueprint.stages, pool.x, Function):
+    if pool.offsets is None and _is_of_functions(blueprint, pool.x):
         return None  # a fitted constant could make a sum of positive terms negative
     rows = pool.arrivals(blueprint.context(), output.site)[0].site.rows
     types = (field.typed.type for field in blueprint.inputs if field.site == Site(rows=rows))

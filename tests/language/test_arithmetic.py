@@ -191,7 +191,8 @@ def test_training_starts_near_the_targets_and_a_function_keeps_its_range(tmp_pat
 
 def test_a_sum_of_positive_terms_gets_no_offsets():
     body = "domain a = set()  domain s = space(2)  input p: point(s) on a  output y: scalar = "
-    assert hasattr(build(f"{body} pool(local(p, width=4), over=a)"), "_offsets_y")
+    each = "output each: scalar on a = local(p, width=4) - exp(norm(p))"
+    assert hasattr(build(f"{body} pool(each, over=a)  {each}"), "_offsets_y")
     assert not hasattr(build(f"{body} pool(softplus(local(p, width=4)), over=a)"), "_offsets_y")
 
 
