@@ -1,6 +1,7 @@
 """What a model's kernels cost before the first step: built anew, and loaded from the cache.
 
-Each figure is a process's first training step, less its third.
+Each figure is a process's first training step, less its third. The plain module takes a step
+before, since torch has costs of its own at first.
 """
 
 import argparse
@@ -18,22 +19,25 @@ from benchmarks.report import machine, print_table
 from benchmarks.timing import seconds
 from gdldsl.compiler import compile_text
 from gdldsl.export.trials import growing_trials
+from tests.kernels.support import class_of
 
 CPU = torch.device("cpu")
 
 
 def first_step(spec: Path) -> float:
     compiled = compile_text(spec.read_text())
-    model, trial = compiled.model_class()(), next(growing_trials(compiled.blueprint))
+    model, plain = (class_of(compiled.code, compiled.blueprint.name, on)() for on in (True, False))
+    trial = next(growing_trials(compiled.blueprint))
     # A trial also has the neighbour lists that an exported model takes.
     taken = inspect.signature(model.forward).parameters
     inputs = {name: x for name, x in trial.arguments.items() if name in taken}
 
-    def step() -> None:
+    def step(model: torch.nn.Module = model) -> None:
         result = model(**inputs)
         outputs = [result] if isinstance(result, torch.Tensor) else result
         torch.stack([each.square().mean() for each in outputs]).sum().backward()
 
+    step(plain)
     first, _, third = (seconds(step, CPU) for _ in range(3))
     return first - third
 

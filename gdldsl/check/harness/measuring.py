@@ -56,7 +56,7 @@ class Meter(Watcher):
             usage.multiplications += args[-2].numel() * args[-1].shape[-1]
         elif func.overloadpacket is aten.convolution:
             # In float64, it copies the weights, and writes out the window of every cell.
-            image, weight, stride, padding, dilation = args[0], args[1], *args[3:6]
+            image, weight, _, stride, padding, dilation = args[:6]
             sides = zip(image.shape[2:], weight.shape[2:], stride, padding, dilation, strict=False)
             cells = torch.Size((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in sides)
             cells_in_all = len(image) * (image.shape[2:] if args[6] else cells).numel()

@@ -129,7 +129,7 @@ class OpenShifts:
             return self._on(rounded, settle)
 
     def _on(self, canvases: list[Canvas], settle: Settle) -> list[Finding]:
-        findings = []
+        findings: list[Finding] = []
         for canvas in canvases:
             where = self._spelling(canvas)
             if self._exceeds(canvas, *LIMITS):

@@ -85,8 +85,8 @@ class _Share:
         code, plan, results = self.code, self.plan, self.program.results
         following = code.integer("add", self.part, 1)
         (first, started), (last, _) = self._boundary(self.part), self._boundary(following)
-        for (matrix, k, n), start in plan.packed.items():
-            packed = Strided(code.at(self.blocks.scratch, start), n)
+        for (matrix, k, n), place in plan.packed.items():
+            packed = Strided(code.at(self.blocks.scratch, place), n)
             matrices.pack(
                 code, packed, self.blocks.strided(self.blocks.operand(matrix.array), matrix), k, n
             )

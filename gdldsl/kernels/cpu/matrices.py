@@ -75,9 +75,9 @@ def pack(code: Code, packed: Strided, b: Strided, k: int, n: int) -> None:
                     for r, x in enumerate(_transposed(code, xs)):
                         code.store(code.at(there, r * to.down), x)
                     continue
-                with code.loop(0, height) as r:
-                    x = code.load(code.row(here, r, b.down), width, b.across)
-                    code.store(code.row(there, r, to.down), x)
+                with code.loop(0, height) as row:
+                    x = code.load(code.row(here, row, b.down), width, b.across)
+                    code.store(code.row(there, row, to.down), x)
 
     name = code.module.function(_name("pack", (packed, b), k, n), "pp", write)
     code.call(name, "pp", packed.pointer, b.pointer)

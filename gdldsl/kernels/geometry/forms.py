@@ -49,7 +49,7 @@ _DESCRIBED = WeakKeyDictionary[Any, Described]()
 
 def described(contract: Any) -> Described:
     if contract not in _DESCRIBED:
-        routes = tuple((*ends, Coupling(*coupling)) for *ends, coupling in contract.routes)
+        routes = tuple((a, b, c, Coupling(*coupling)) for a, b, c, coupling in contract.routes)
         numbers = tuple(contract.shares), tuple(contract.sizes), contract.channels, contract.signs
         _DESCRIBED[contract] = _described(Form(routes, *numbers))
     return _DESCRIBED[contract]

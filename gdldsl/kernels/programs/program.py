@@ -40,7 +40,7 @@ class Array(NamedTuple):
     """
 
     shape: tuple[int, ...]
-    index: int = OWN
+    index: int = OWN  # type: ignore[assignment]  # hides tuple.index, which has no use here
     start: float = 0.0
 
     @property
