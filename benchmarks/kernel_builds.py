@@ -60,7 +60,7 @@ def main() -> None:
             count = len(list(Path(cache).iterdir()))
         rows.append([spec.stem, str(count), *(f"{float(each):.2f} s" for each in runs)])
     print(machine(CPU))
-    print_table(["Spec", "Kernels", "Built", "From the cache"], rows)
+    print_table(["Spec", "Files", "Built", "From the cache"], rows)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,6 @@ def workloads(with_variants: bool) -> Iterator[Work]:
         "degree 1": ("degree=2", "degree=1"),
         "degree 3": ("degree=2", "degree=3"),
         "no mirror": ("symmetry mirror(world)", ""),
-        "one axis of rotation": ("rotate(world)", "rotate(world, plane=[0, 1])"),
         "attention": ("degree=2", 'degree=2, message="attention"'),
     }
     for name, change in changes.items():
