@@ -59,10 +59,15 @@ def is_bare(layer: nn.Module) -> bool:
     return is_unaltered(layer, "Dense") and type(layer).forward is nn.Linear.forward
 
 
+def is_hooked(layer: nn.Module) -> bool:
+    """Whether it or a module within it has a hook, which a kernel in its place would skip."""
+    return any(map(has_hooks, layer.modules()))
+
+
 def is_unaltered(layer: nn.Module, name: str) -> bool:
     """Whether it is still of the class `name`, with no hook and no `forward` of its own."""
     is_same = type(layer).__name__.lstrip("_") == name
-    return is_same and not has_hooks(layer) and "forward" not in vars(layer)
+    return is_same and not is_hooked(layer) and "forward" not in vars(layer)
 
 
 def needs_plain_gradients(grad: Tensor) -> bool:

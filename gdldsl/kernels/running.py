@@ -1,9 +1,9 @@
 """Runs a program on tensors, as the one autograd function behind all generated kernels."""
 
 import functools
-import pkgutil
+import importlib
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -32,10 +32,10 @@ def _back_end(device: str) -> BackEnd | str:
     if device not in _BACK_ENDS:
         return f"no kernels are generated for {device}"
     try:
-        found = pkgutil.resolve_name(_BACK_ENDS[device])
+        found = importlib.import_module(_BACK_ENDS[device])
         if device == "cpu":  # on other devices, the gate tries each kernel
             found.probe()
-        return found
+        return cast(BackEnd, found)
     except (ImportError, OSError, RuntimeError, ValueError, AttributeError) as failure:
         return f"the code generator does not load: {failure}"
 

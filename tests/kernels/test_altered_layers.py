@@ -1,6 +1,7 @@
 """A layer that a user hooks, prunes or replaces is not fused away, at any size."""
 
 import copy
+import sys
 
 import pytest
 import torch
@@ -8,6 +9,9 @@ from torch import nn
 from torch.nn.utils import prune
 
 import gdldsl
+from gdldsl.kernels import running
+from gdldsl.kernels.cpu import launch
+from gdldsl.kernels.programs.reference import evaluate
 
 SPEC = """model M {{ domain n = set() domain e = edges(n)
   input x: scalar[5] on n  input w: scalar[3] on e
@@ -72,3 +76,28 @@ def test_a_pruned_map_of_the_edges_trains(model, inputs):
     for _ in range(2):
         model(*inputs).sum().backward()
     assert torch.equal(layer.weight_orig.grad != 0, layer.weight_mask.bool())
+
+
+INNER = """model M { domain n = set() domain s = space(2) domain l = labels(2)
+  symmetry translate(s) symmetry rotate(s) symmetry cycle(l, [0, 1])
+  input at: point(s) on n  input x: scalar on n, l
+  output y: scalar on n = local(x, within=radius(at, 9), depth=1, width=4, degree=2) }"""
+
+
+@pytest.mark.parametrize("ending", ["basis", "contract.matrix", "couplings.0"])
+def test_a_hook_on_an_innermost_module_runs(ending, monkeypatch):
+    monkeypatch.setattr(launch, "launch", evaluate)  # what is built does not matter here
+    model, called = gdldsl.load(INNER)().eval(), set()
+    chosen = {each for name, each in model.named_modules() if name.endswith(ending)}
+    for each in chosen:
+        each.register_forward_hook(lambda module, *_: called.add(module))
+    model(at=torch.randn(3, 2), x=torch.randn(3, 2))
+    assert called == chosen != set()
+
+
+def test_the_reason_names_a_code_generator_that_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    for name in ("launch", "jit"):
+        monkeypatch.delitem(sys.modules, f"gdldsl.kernels.cpu.{name}")
+        monkeypatch.delattr(f"gdldsl.kernels.cpu.{name}")
+    assert "llvmlite" in running._back_end.__wrapped__("cpu")

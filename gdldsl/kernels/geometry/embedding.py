@@ -3,7 +3,7 @@
 import functools
 import math
 
-from gdldsl.kernels.dispatch import Formula
+from gdldsl.kernels.dispatch import Formula, is_hooked
 from gdldsl.kernels.geometry.forms import coupled, read_feature, write_feature
 from gdldsl.kernels.programs.builder import Builder, total_of
 from gdldsl.kernels.programs.program import Place, Program
@@ -17,7 +17,10 @@ from gdldsl.runtime.geometry.products import Coupling
 def embed(
     formula: Formula[EdgeEmbedding], self: EdgeEmbedder, near: Neighbourhood
 ) -> EdgeEmbedding:
-    if not is_generated("edge embedding", obstacle(near.steps, near.fade)):
+    reason = obstacle(near.steps, near.fade)
+    if not reason and is_hooked(self.couplings):
+        reason = "a coupling has hooks"
+    if not is_generated("edge embedding", reason):
         return formula(self, near)
     edges = edges_of(near.graph)
     (totals,) = run(_totals_program(), [near.fade], edges)

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from gdldsl.kernels.dispatch import Formula, is_tunable
+from gdldsl.kernels.dispatch import Formula, is_hooked, is_tunable
+from gdldsl.torch_internals import is_traced
 
 _ROWS: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
 _KEPT: WeakKeyDictionary[Any, tuple[object, Tensor, Tensor]] = WeakKeyDictionary()
@@ -36,6 +37,8 @@ def tied_matrices(formula: Formula[Tensor], self: Any, coordinates: Tensor) -> T
     A tensor's version would miss a change through `.data`. Comparing would wait for a GPU.
     """
     basis = self.basis
+    if not is_traced() and is_hooked(basis):
+        return formula(self, coordinates)
     if basis.squares == 1 and (isinstance(basis, nn.Identity) or _is_gather(basis)):
         return coordinates.reshape(-1, self.outputs)
     if not is_tunable(coordinates):
