@@ -33,15 +33,8 @@ def test_no_argument_hides_a_global_name():
 
 
 def test_only_what_is_reached_is_copied():
-    definitions, imports = link(["segment_sum", "range"])
-    assert set(definitions) == {
-        "Segments",
-        "_per_row",
-        "_summable",
-        "segment_sum",
-        "tuned",
-        "_Formula",
-    }
+    definitions, imports = link(["gather", "range"])
+    assert set(definitions) == {"Segments", "_selected", "gather"}
     assert set(imports) == {"NamedTuple", "Tensor", "torch"}
 
 
