@@ -5,11 +5,9 @@ Each runs with its row-wise methods as kernels and as torch operations, beside a
 """
 
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +17,7 @@ from benchmarks.timing import Step, interleaved_seconds, seconds
 from gdldsl.check.samples.draws import ORDINARY, draw_batch
 from gdldsl.compiler import Compiled, compile_file
 from gdldsl.loading import model_class
+from tests.kernels.support import class_of
 
 CPU, SPECS = torch.device("cpu"), Path(__file__).parents[1] / "specs"
 MODELS = ("policy", "quadruped", "tictactoe", "poker", "deep_set", "chess")
@@ -31,8 +30,7 @@ def variants(compiled: Compiled) -> dict[str, nn.Module]:
     name, code = compiled.blueprint.name, compiled.code
     unmarked = code.replace("    @rowwise\n", "")
     models = {"fused": model_class(code, name)(), "torch": model_class(unmarked, name)()}
-    with mock.patch.dict(os.environ, GDLC_KERNELS="0"):
-        models["plain"] = model_class(f"{code}\n", name)()
+    models["plain"] = class_of(code, name, kernels=False)()
     for model in models.values():
         model.load_state_dict(models["plain"].state_dict())
     return models

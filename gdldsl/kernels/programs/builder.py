@@ -13,6 +13,7 @@ from gdldsl.kernels.programs.program import (
     Place,
     Program,
     Tied,
+    needed,
     renumbered,
 )
 
@@ -208,11 +209,7 @@ class Builder:
     def finish(self, surrogate: Program | None = None, on_demand: int = 0) -> Program:
         """The nodes that the writes need. The first `on_demand` wait until they are needed."""
         nodes = [value.node for value in self.values]
-        live = [node.op in WRITES for node in nodes]
-        for number in reversed(range(len(nodes))):
-            if live[number]:
-                for arg in nodes[number].args:
-                    live[arg] = True
+        live = needed(nodes, range(len(self.results)))
         order: dict[int, None] = {}
         for number in range(on_demand, len(nodes)):
             pending = [number] if live[number] and nodes[number].op not in _LATE else []

@@ -21,6 +21,7 @@ alone, and is the key under which its machine code is kept.
 
 import hashlib
 import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -115,16 +116,22 @@ class Program:
 
     def only(self, results: set[int]) -> "Program":
         """The same arrays, with just the nodes that these `results` need."""
-        live = [node.op in WRITES and node.data.array in results for node in self.nodes]
-        for number in reversed(range(len(live))):
-            if live[number]:
-                for arg in self.nodes[number].args:
-                    live[arg] = True
+        live = needed(self.nodes, results)
         kept = [number for number, is_live in enumerate(live) if is_live]
         return Program(self.operands, self.results, renumbered(self.nodes, kept))
 
 
-def renumbered(nodes: tuple[Node, ...] | list[Node], order: list[int]) -> tuple[Node, ...]:
+def needed(nodes: Sequence[Node], results: Container[int]) -> list[bool]:
+    """For each node, whether it writes one of `results`, or such a write depends on it."""
+    live = [node.op in WRITES and node.data.array in results for node in nodes]
+    for number in reversed(range(len(live))):
+        if live[number]:
+            for arg in nodes[number].args:
+                live[arg] = True
+    return live
+
+
+def renumbered(nodes: Sequence[Node], order: list[int]) -> tuple[Node, ...]:
     numbers = {old: new for new, old in enumerate(order)}
     return tuple(
         Node(op, tuple([numbers[arg] for arg in args]), width, data)
