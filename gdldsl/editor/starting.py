@@ -11,7 +11,7 @@ from gdldsl.syntax.source import Source
 
 STARTERS = {path.stem: path for path in sorted(Path(__file__).with_name("starters").glob("*.gdl"))}
 # So that each domain's own name is a kind too.
-ALIASES = {"edges": "graph", "grid": "image", "space": "points"}
+ALIASES = {"edges": "graph", "queries": "links", "grid": "image", "space": "points"}
 
 
 def starter(kind: str) -> str:
