@@ -22,6 +22,7 @@ SPACE_DIMENSIONS = 16
 FIELD_NUMBERS = 2**24  # numbers in one row of a field or a state
 MOVED_ELEMENTS = 20_000  # labels under a move, other than a plain `permute`; cells in a table
 WINDOW_CELLS = 4_096
+MODES = 2**16  # of a spectrum on a grid, with both signs on each axis
 COARSENING = 4_096  # the product of a field's factors
 TURN_ORDER = 360
 APPROXIMATE_ORDER = 32

@@ -338,6 +338,11 @@ class _Drawing:
                 found += [
                     f"window({name}, {self.rng.choice([1, 3, 3, 3, 3 - self.is_reckless])})"
                 ] * 4
+                found += (
+                    [f"spectrum({name}, modes={self.rng.choice([1, 2, 3])})"]
+                    * 2
+                    * (self.is_reckless or self.has_modes(name))
+                )
             if self.domains[name] == "labels(4)":
                 found += [f"along({name}, {RING})"] * 2
         if set(domains) & set(self.rows):
@@ -349,6 +354,12 @@ class _Drawing:
                 found += [f"radius(at{space}, 2)"] * 2 + [f"nearest(at{space}, 2)"]
                 found.append(f"radius(at{space}, 1.5, cell=cell)")
         return self.rng.choice(found) if found else None
+
+    def has_modes(self, grid):
+        """Whether a spectrum can keep its moves."""
+        moves = "".join(move for move in self.moves if f"({grid}" in move)
+        is_torus = "wrap=true" in self.domains[grid]
+        return "approx(rotate" not in moves and (is_torus or "shift" not in moves)
 
     def within(self, domains):
         found = [self.locality(domains) for _ in range(self.rng.choice([0, 1, 1, 1, 2]))]

@@ -69,12 +69,14 @@ def test_the_references_tables_have_just_the_calls_and_parameters_that_exist(kin
         for call, arguments in re.findall(r"`(\w+)(\([^`]*\)|(?=`))", first):
             named = re.findall(r"`(\w+)(?:=[^`]*)?`", " ".join(others))
             written.setdefault(call, set()).update(re.findall(r"(\w+)=", arguments), named)
-            assert set(re.findall(r"(\w+)=", arguments)) <= set(parameters(CALLS[kind][call]))
+            given = set(re.findall(r"(\w+)=", arguments))
+            assert any(given <= set(parameters(form)) for form in CALLS[kind][call])
     assert written.keys() == CALLS[kind].keys()
     written.get("local", set()).update(row[0].strip("`") for row in rows("Options of `local`"))
-    for call, construct in CALLS[kind].items():
-        keywords = set(parameters(construct)[construct.positional :])
-        assert keywords - {construct.trailing} - written[call] <= {"extra", "mask"}, call
+    for call, forms in CALLS[kind].items():
+        for form in forms:
+            keywords = set(parameters(form)[form.positional :])
+            assert keywords - {form.trailing} - written[call] <= {"extra", "mask"}, call
 
 
 def test_the_stated_defaults_of_local_are_what_a_spec_gets_without_them():

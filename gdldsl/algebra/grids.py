@@ -8,7 +8,7 @@ from gdldsl import limits
 from gdldsl.algebra import generators, matrices, permutations
 from gdldsl.algebra.generators import Generator, Permutation
 from gdldsl.blueprint.domains import Grid
-from gdldsl.blueprint.localities import Window
+from gdldsl.blueprint.localities import GridSpectrum, Window
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Negate, Shift, Symmetry, unwrapped
 from gdldsl.blueprint.networks import Wired
@@ -92,7 +92,7 @@ def side_multiple(blueprint: Blueprint, grid: ConvolvedGrid) -> int:
 def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
     operations = (stage.operation for stage in blueprint.stages if stage.built)
     localities = (where for each in operations if isinstance(each, Wired) for where in each.within)
-    windowed = {where.domain for where in localities if isinstance(where, Window)}
+    windowed = {where.domain for where in localities if isinstance(where, Window | GridSpectrum)}
     rough = [move for move in blueprint.moves if isinstance(move, Approx)]
     found = {}
     for name, grid in blueprint.domains.items():

@@ -98,9 +98,9 @@ class Group:
         size = 2 * self.grids[grid].cycle
         return Index(f"{grid}_phases", size, self._images(grid, size))
 
-    def alike_cells(self, windows: Collection[str]) -> list[str]:
-        """The grids on which a cell sees no direction, since they shift and have no window."""
-        return [n for n, grid in self.grids.items() if grid.is_homogeneous and n not in windows]
+    def alike_cells(self, convolved: Collection[str]) -> list[str]:
+        """The grids on which a cell sees no direction, since they shift and are not `convolved`."""
+        return [n for n, grid in self.grids.items() if grid.is_homogeneous and n not in convolved]
 
     def axes(self, site: Site) -> tuple[Index, ...]:
         return tuple(map(self.axis, site.axes))

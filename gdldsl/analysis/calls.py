@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from gdldsl.analysis.constants import Constants, show
-from gdldsl.analysis.registry import CALLS, a, kind_of, marker, parameters
+from gdldsl.analysis.registry import CALLS, a, first_kinds, forms_of, kind_of, marker, parameters
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.blueprint.base import Construct, Takes, Variadic
 from gdldsl.blueprint.domains import Domain
@@ -66,12 +66,25 @@ class Binder:
             raise error(Code.WRONG_KIND, f"expected {a(kind)}", expression.span, remedy)
         name, span = expression.function
         if name in choices:
-            return choices[name]
+            return self._form(expression, choices[name])
         if other := kind_of(name):
             message = f"expected {a(kind)}, but `{name}` is {a(other)}"
             raise error(Code.WRONG_KIND, message, span, suggest("", choices))
         remedy = suggest(name, choices)
         raise error(Code.UNKNOWN_CALL, f"there is no {kind} `{name}`", span, remedy)
+
+    def _form(self, call: tree.Call, forms: Sequence[type[Construct]]) -> type[Construct]:
+        """The one that takes the call's domain, or else the one that has its keywords."""
+        keywords = {keyword.text for keyword, _ in call.arguments if keyword}
+        first = next((value for _, value in call.arguments), None)
+        domain = self.domains.get(first.text) if isinstance(first, tree.Name) else None
+        return max(
+            forms,
+            key=lambda form: (
+                domain is not None and domain.call in first_kinds(form),
+                len(keywords.intersection(parameters(form))),
+            ),
+        )
 
     def arguments(
         self, call: tree.Call, construct: type[Construct]
@@ -96,6 +109,8 @@ class Binder:
                 raise error(Code.CALL_ARGUMENTS, message, span, remedy)
             if name not in names:
                 message = f"`{function}` has no parameter `{name}`"
+                if any(name in parameters(form) for form in forms_of(function)):
+                    message += f" on {a(first_kinds(construct)[0])}"
                 remedy = suggest(name, names)
                 raise error(Code.CALL_ARGUMENTS, message, span, remedy)
             if name in given and (keyword or not marker(construct, name, Variadic)):

@@ -41,7 +41,7 @@ class Factors:
 
     def _function(self, call: tree.Expression, build: Callable[[tree.Expression], str]) -> str:
         assert isinstance(call, tree.Call)
-        function, x = CALLS["operation"][call.function.text], self.builder.operand_of(call)
+        (function,), x = CALLS["operation"][call.function.text], self.builder.operand_of(call)
         operation = function.model_validate({"x": build(x)})
         return self.builder.add(Bound(operation, call.span, {"x": x.span}))
 

@@ -4,12 +4,14 @@ from gdldsl import limits
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.moves import check_labels
 from gdldsl.analysis.scope import AlreadyReported, defined
+from gdldsl.analysis.spectra import check_modes
 from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.field_types import Scalar
 from gdldsl.blueprint.inputs import check_cell, input_of, points_of
 from gdldsl.blueprint.localities import (
     Along,
     Everywhere,
+    GridSpectrum,
     Locality,
     Nearest,
     Radius,
@@ -49,6 +51,8 @@ class Localities:
                     self._check_search(locality)
                 case Spectrum():
                     self._check_spectrum(locality)
+                case GridSpectrum():
+                    check_modes(locality, self.symmetries)
                 case Along():
                     _check_along(locality, domains)
                     if locality.pairs:

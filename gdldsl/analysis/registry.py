@@ -5,7 +5,7 @@ from typing import TypeVar, get_args
 from pydantic import BaseModel
 
 from gdldsl.blueprint.arithmetic import Logits, Product
-from gdldsl.blueprint.base import Construct
+from gdldsl.blueprint.base import Construct, Takes
 from gdldsl.blueprint.domains import Domain
 from gdldsl.blueprint.field_types import FieldType
 from gdldsl.blueprint.localities import Locality
@@ -21,12 +21,16 @@ IMPLIED = (Anchor, Combination, Logits, Product, Readout)
 Marker = TypeVar("Marker")
 
 
-def _members(union: object) -> dict[str, type[Construct]]:
-    classes = get_args(get_args(union)[0]) or get_args(union)[:1]
-    return {c.model_fields["call"].default: c for c in classes if c not in IMPLIED}
+def _members(union: object) -> dict[str, list[type[Construct]]]:
+    found: dict[str, list[type[Construct]]] = {}
+    for each in get_args(get_args(union)[0]) or get_args(union)[:1]:
+        if each not in IMPLIED:
+            found.setdefault(each.model_fields["call"].default, []).append(each)
+    return found
 
 
-CALLS: dict[str, dict[str, type[Construct]]] = {
+# Each call's forms. Where it has several, they take different kinds of domain first.
+CALLS: dict[str, dict[str, list[type[Construct]]]] = {
     "domain": _members(Domain),
     "type": _members(FieldType),
     "move": _members(Move),
@@ -38,6 +42,17 @@ CALLS: dict[str, dict[str, type[Construct]]] = {
 
 def kind_of(call: str) -> str | None:
     return next((kind for kind in CALLS if call in CALLS[kind]), None)
+
+
+def forms_of(call: str) -> list[type[Construct]]:
+    kind = kind_of(call)
+    return CALLS[kind][call] if kind else []
+
+
+def first_kinds(construct: type[Construct]) -> tuple[str, ...]:
+    """What its first argument may name."""
+    takes = (marker(construct, name, Takes) for name in parameters(construct)[:1])
+    return next((each.kinds for each in takes if each), ())
 
 
 def parameters(construct: type[Construct]) -> list[str]:

@@ -40,7 +40,7 @@ class Mention(NamedTuple):
 def calls(expression: tree.Expression, kind: type) -> bool:
     """Whether `expression` is a call of an operation of this kind."""
     name = expression.function.text if isinstance(expression, tree.Call) else ""
-    return issubclass(CALLS["operation"].get(name, object), kind)
+    return any(issubclass(form, kind) for form in CALLS["operation"].get(name, ()))
 
 
 class StageBuilder:
@@ -185,7 +185,7 @@ class StageBuilder:
 
     def operand_of(self, call: tree.Call) -> tree.Expression:
         """The argument `x` of an operation that has one."""
-        return self.binder.arguments(call, CALLS["operation"][call.function.text])["x"][0]
+        return self.binder.arguments(call, CALLS["operation"][call.function.text][0])["x"][0]
 
     def is_product(self, expression: tree.Expression) -> bool:
         """Whether it multiplies two fields."""

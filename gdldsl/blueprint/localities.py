@@ -9,6 +9,8 @@ from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
 from gdldsl.blueprint.parts import Domains
 
+ModeCount = Annotated[int, Field(ge=1, le=limits.MODES)]
+
 
 class Direction(NamedTuple):
     """Messages on `edges`, from their sources to their targets or else `backwards`."""
@@ -131,7 +133,29 @@ class Spectrum(BaseLocality):
         return tuple(filter(None, (self.weights, self.mass)))
 
 
+class GridSpectrum(BaseLocality):
+    """A learned filter of a grid's lowest Fourier modes, which means the same at any resolution.
+
+    It has a map for each mode whose frequency is below `modes` along every axis. A list gives
+    `modes` for each axis.
+    """
+
+    positional: ClassVar[int] = 2
+    call: Literal["spectrum"] = "spectrum"
+    domain: Annotated[Name, Takes(("grid",))]
+    modes: ModeCount | tuple[ModeCount, ...]
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return (self.domain,)
+
+    def by_axis(self, dimensions: int) -> tuple[int, ...]:
+        return (self.modes,) * dimensions if isinstance(self.modes, int) else self.modes
+
+
 Search = Radius | Nearest
+# The two forms of `spectrum` share their `call`, and are told apart by their other fields.
 Locality = Annotated[
-    Everywhere | Along | Window | Radius | Nearest | Spectrum, Field(discriminator="call")
+    Everywhere | Along | Window | Radius | Nearest | Spectrum | GridSpectrum,
+    Field(union_mode="left_to_right"),
 ]

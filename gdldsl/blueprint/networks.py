@@ -188,7 +188,7 @@ class Local(Wired):
             raise Refusal(Code.BAD_DOMAINS, message, remedy, about="order")
 
     def reaches_elements(self, context: Context, site: Site) -> bool:
-        on_pairs = any(site.axes.count(grid) > 1 for grid in self.wiring(context).windows)
+        on_pairs = any(site.axes.count(grid) > 1 for grid in self.wiring(context).convolved)
         return not on_pairs and self.reaches(context, site)
 
     def reads(self, context: Context, wanted: Collection[Part]) -> list[Port]:

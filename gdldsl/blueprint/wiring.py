@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from gdldsl.blueprint.localities import Along, Everywhere, Locality, Search, Spectrum, Window
+from gdldsl.blueprint.localities import (
+    Along,
+    Everywhere,
+    GridSpectrum,
+    Locality,
+    Search,
+    Spectrum,
+    Window,
+)
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
 
@@ -63,6 +71,11 @@ class Wiring:
         for where in within:
             if isinstance(where, Window):
                 self.windows[where.domain] = max(where.size, self.windows.get(where.domain, 1))
+        self.modes: dict[str, tuple[int, ...]] = {}  # the most along each axis of a grid
+        for where in within:
+            if isinstance(where, GridSpectrum):
+                own = where.by_axis(self.domains.dimensions(where.domain))
+                self.modes[where.domain] = tuple(map(max, own, self.modes.get(where.domain, own)))
         directions = dict.fromkeys(d for where in within for d in where.directions(self.domains))
         self.relations = [self._relation(*direction) for direction in directions]
 
@@ -80,7 +93,7 @@ class Wiring:
         touched += [name for each in self.filters for name in (each.rows, each.spectrum.edges)]
         for where in self.on_elements:
             touched += [self.at_scale(name) for name in where.domains]
-        for name in (*touched, *self.windows):
+        for name in (*touched, *self.convolved):
             if not any(name in site.domains for site in sites):
                 sites.append(Site(axes=(name,)) if self.domains.is_axis(name) else Site(rows=name))
         self.sites = list(dict.fromkeys([*sites, *also]))
@@ -148,6 +161,11 @@ class Wiring:
         along_edges = [relation.sender for relation in self.relations_into(site)]
         along_edges += [each.rows for each in self.filters_into(site)]
         return along_edges + [link.sender for link in self.broadcasts_into(site)]
+
+    @property
+    def convolved(self) -> list[str]:
+        """The grids on which a cell reads others by their step from it."""
+        return list(dict.fromkeys([*self.windows, *self.modes]))
 
     @property
     def whole_axes(self) -> frozenset[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gdldsl.analysis.registry import CALLS
+from gdldsl.blueprint.base import Construct
 from gdldsl.editor import reference
 from gdldsl.editor.hover import written
 from gdldsl.editor.outline import DECLARATIONS, OpenCall, Outline, Place, Statement
@@ -46,8 +47,7 @@ def _at(outline: Outline, place: Place) -> Iterator[Suggestion]:
     elif place.in_block and not place.brackets:
         yield from _setting(outline, place, after_value or previous in "{,")
     elif previous in "{}" or (after_value and (count > 2 or keyword == "symmetry")):
-        texts = {word.text for word in place.before[2:]}
-        if keyword in ("input", "output") and not place.brackets and not texts & {"on", "="}:
+        if keyword in ("input", "output") and not place.brackets and _ends_with_type(place):
             yield Suggestion("on", "keyword", Entry("on DOMAIN, ..."))
         yield from _keywords(word for word in FORMS if word != "model")
     elif previous == ":":
@@ -56,6 +56,15 @@ def _at(outline: Outline, place: Place) -> Iterator[Suggestion]:
         yield from _references(outline, FIELD_DOMAINS)
     elif count > 2 or keyword == "symmetry":
         yield from _value(outline, place)
+
+
+def _ends_with_type(place: Place) -> bool:
+    depth = 0
+    for word in place.before[2:]:
+        depth += (word.text == "(") - (word.text == ")")
+        if not depth and word.text in ("on", "="):
+            return False
+    return True
 
 
 def _value(outline: Outline, place: Place) -> Iterator[Suggestion]:
@@ -73,8 +82,18 @@ def _bracketed(outline: Outline, place: Place) -> Iterator[Suggestion]:
 def _argument(outline: Outline, place: Place) -> Iterator[Suggestion]:
     call = place.call
     assert call
-    known, owner = reference.parameters_of(call.name), reference.construct(call.name)
-    slots = list(known.values())[: owner.positional] if owner else []
+    first = outline.declared.get(call.first)
+    if call.name == "range":
+        yield from _names(outline.named("const"))
+    for form in reference.forms(call.name, first.call if first else ""):
+        yield from _argument_of(outline, place, call, form)
+
+
+def _argument_of(
+    outline: Outline, place: Place, call: OpenCall, form: type[Construct]
+) -> Iterator[Suggestion]:
+    known = reference.parameters_of(form)
+    slots = list(known.values())[: form.positional]
     parameter = known.get(call.keyword) if call.keyword else _positional(call, slots)
     if parameter:
         yield from _values_of(outline, parameter)
@@ -82,7 +101,7 @@ def _argument(outline: Outline, place: Place) -> Iterator[Suggestion]:
         if labelled and labelled.call == "labels" and not place.brackets[-1].name:
             strings = (word.text for word in labelled.words if word.kind == "string")
             yield from (Suggestion(text, "value", Entry(written(labelled))) for text in strings)
-    if call.name == "range" or (parameter and parameter.takes and place.previous in "*/"):
+    if parameter and parameter.takes and place.previous in "*/":
         yield from _names(outline.named("const"))
     if place.brackets[-1] is call and place.previous in "(,":
         filled = slots[: call.position - len(call.given)]

@@ -9,7 +9,7 @@ from gdldsl.blueprint.model import Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.editor.document import Document
 from gdldsl.editor.outline import Outline, Place, Statement
-from gdldsl.editor.reference import KEYWORDS, Entry, call_entry, parameters_of, train_options
+from gdldsl.editor.reference import KEYWORDS, Entry, call_entry, forms, parameters_of, train_options
 from gdldsl.lowering.descriptions import field_shape, part_shape
 from gdldsl.lowering.program import Program
 from gdldsl.syntax.errors import FORMS
@@ -40,7 +40,7 @@ def hover(document: Document, place: Place) -> Entry | None:
         return Entry(FORMS[keyword], KEYWORDS[keyword] + f"\n\nSymmetry: {group}." * bool(group))
     if _is_option(place):
         outputs = document.outline.named("output")
-        known = parameters_of(place.call.name) if place.call else train_options(outputs)
+        known = parameters_of(*forms(place.call.name)) if place.call else train_options(outputs)
         return known[word.text].entry() if word.text in known else None
     return call_entry(word.text) if _is_call(place) else None
 

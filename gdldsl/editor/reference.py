@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from gdldsl.analysis.registry import CALLS, a, kind_of, marker, parameters
+from gdldsl.analysis.registry import a, first_kinds, forms_of, marker, parameters
 from gdldsl.blueprint.base import Construct, Takes, Variadic
 from gdldsl.blueprint.settings import OPTIONS, OutputOptions, TrainOptions
 
@@ -89,14 +89,13 @@ class Parameter(NamedTuple):
         return ", ".join([" or ".join(kinds), *_bounds(found)])
 
 
-def construct(name: str) -> type[Construct] | None:
-    kind = kind_of(name)
-    return CALLS[kind][name] if kind else None
+def forms(call: str, first: str = "") -> list[type[Construct]]:
+    """Those that take a domain of the kind `first`, if that tells them apart."""
+    return [form for form in forms_of(call) if first in first_kinds(form)] or forms_of(call)
 
 
-def parameters_of(call: str) -> dict[str, Parameter]:
-    owner = construct(call)
-    return {name: Parameter(owner, name) for name in parameters(owner)} if owner else {}
+def parameters_of(*owners: type[Construct]) -> dict[str, Parameter]:
+    return {name: Parameter(owner, name) for owner in owners for name in parameters(owner)}
 
 
 def train_options(outputs: Iterable[str]) -> dict[str, Parameter]:
@@ -106,18 +105,22 @@ def train_options(outputs: Iterable[str]) -> dict[str, Parameter]:
 
 
 def call_entry(name: str) -> Entry | None:
-    owner = construct(name)
-    if owner is None:
+    if not (owners := forms(name)):
         return RANGE if name == "range" else None
+    signatures = (_signature(name, owner) for owner in owners)
+    return Entry("\n".join(signatures), "\n\n".join(map(_doc, owners)))
+
+
+def _signature(name: str, owner: type[Construct]) -> str:
     written = [
         f"{each.name}..."
         if each.is_variadic
         else each.name
         if each.field.is_required() and position < owner.positional
         else f"{each.name}={each.default}"
-        for position, each in enumerate(parameters_of(name).values())
+        for position, each in enumerate(parameters_of(owner).values())
     ]
-    return Entry(f"{name}({', '.join(written)})", _doc(owner))
+    return f"{name}({', '.join(written)})"
 
 
 def _doc(owner: type[BaseModel]) -> str:

@@ -201,7 +201,7 @@ def _wired(context: Context, operation: Wired, part: Part) -> Steps:
 
 def _one_layer(context: Context, wiring: Wiring, site: Site) -> Steps:
     relations = wiring.relations_into(site)
-    steps = _all_of(axis for axis in site.axes if axis in wiring.whole_axes)
+    steps = _all_of(axis for axis in site.axes if axis in {*wiring.whole_axes, *wiring.modes})
     edge_fields = (port.site for each in relations for port in wiring.edge_fields(each))
     for other in (*wiring.senders(site), *edge_fields):
         steps |= _lacked(other, site)

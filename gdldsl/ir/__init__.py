@@ -8,6 +8,7 @@ from gdldsl.ir.dense import (
     Concatenate,
     Convolve,
     Embed,
+    FilterModes,
     Linear,
     Multiply,
     Norm,

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -144,6 +145,24 @@ class Convolve(Linear):
         cells = product(sizes_of(shape, "Shape"))
         require(self.leading(real(x))[-1:] == (cells,), f"{x} is not on the cells of {shape}")
         return super().type(x)
+
+
+@dataclass(frozen=True)
+class FilterModes(Convolve):
+    """A convolution as a transform of the cells, a map of each mode, and the transform back.
+
+    Each transform takes `transform` multiply-adds for one feature. Between them lie so many
+    products with one mode's matrix as `matrices` says.
+    """
+
+    transform: Size = 0
+    matrices: int = 0
+
+    def cost(self, result: Type, *operands: Type) -> Cost:
+        sides = self.map.source, self.map.target
+        numbers = sum(math.prod(index.size for index in side.indices) for side in sides)
+        each = self.transform * numbers + self.matrices * (self.map.products // self.map.taps)
+        return Cost(product(self.leading(tensor(operands[0]))[:-1]) * each)
 
 
 @dataclass(frozen=True)

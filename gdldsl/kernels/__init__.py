@@ -56,6 +56,7 @@ KERNELS = {
     "Convolution.convolve": "grid.convolution:convolved",
     "Convolution.forward": "grid.convolution:with_residual",
     "convolve_together": "grid.convolution:together",
+    "Fourier.forward": "grid.fourier:filtered",
     "Blocks.mean": "grid.resampling:block_means",
     "Blocks.max": "grid.resampling:block_maxima",
     "Blocks.members": "grid.resampling:block_members",

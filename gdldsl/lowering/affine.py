@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gdldsl import ir
 from gdldsl.algebra.grids import ConvolvedGrid, window_taps
 from gdldsl.algebra.invariants import has_maps
+from gdldsl.algebra.modes import mode_counts, mode_orbits, offset_counts
 from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, Linear, working_site
@@ -21,6 +22,7 @@ from gdldsl.lowering.local import spectra, streams
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import Reach, Tied
+from gdldsl.lowering.maps.spectral import filtered, is_filtered
 from gdldsl.lowering.network import NetworkStage, Result
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.scope import Scope
@@ -110,6 +112,9 @@ class AffineStage(NetworkStage):
         scale, remedy = self.scope.scale(name), "use `local`"
         span = (width - 1) * grid.sampling(scale).dilation + 1
         fits = min((n if grid.grid.wrap else 2 * n - 1 for n in grid.shape(scale)), default=span)
+        if name in self.reach.modes:
+            self._check_filter(grid, span)
+            return
         if grid.is_placed:
             return
         if grid.cycle:
@@ -126,8 +131,33 @@ class AffineStage(NetworkStage):
         message = f"`linear` cannot have one weight for each equivariant map on `{name}`, {reason}"
         raise Refusal(Code.BAD_DOMAINS, message, remedy)
 
+    def _check_filter(self, grid: ConvolvedGrid, span: int) -> None:
+        """Within a spectrum it is a filter, whose maps no other locality may repeat."""
+        name, scale = grid.name, self.scope.scale(grid.name)
+        counts, offsets = (
+            mode_counts(grid, scale, self.reach.modes[name]),
+            offset_counts(grid, scale),
+        )
+        # A sum of so many waves can vanish at all steps but these.
+        overlaps = offsets and all(c + span > n for c, n in zip(counts, offsets, strict=True))
+        if name in self.reach.whole or (name in self.reach.windows and overlaps):
+            message = (
+                f"`linear` has one weight for each map, and on `{name}` its spectrum and its "
+                "other locality have some in common"
+            )
+            raise Refusal(Code.BAD_LOCALITY, message, "remove one of them, or use `local`")
+
     def _connects(self, source: Layout, target: Layout) -> bool:
         """Under shifts, a cell reads the taps of its window, or else only what all have alike."""
+        if is_filtered(source, target, self.reach):
+            name = grids_of(source)[0]
+            counts = mode_counts(
+                self.group.grids[name], self.scope.scale(name), self.reach.modes[name]
+            )
+            modes, read = mode_orbits(counts, self.group.turns(name)), without_cells(source)
+            is_connected = has_maps(read._replace(axes=(modes, *read.axes)), without_cells(target))
+            if is_connected or name not in self.reach.windows:
+                return is_connected
         taps = []
         for name in grids_of(source):
             grid = self.group.grids[name]
@@ -187,7 +217,7 @@ class AffineStage(NetworkStage):
         """A filter takes cells as a batch, and so needs each to have the same map of itself."""
         source, x = term.piece.layout, term.piece.value
         for grid in (*grids_of(source), *grids_of(target)):
-            is_batch = grids_of(source) == grids_of(target) and grid not in self.reach.windows
+            is_batch = grids_of(source) == grids_of(target) and grid not in self.reach.convolved
             if not is_batch or self.group.grids[grid].is_placed:
                 message = (
                     f"a `linear` with a `spectrum` treats each cell of `{grid}` alone and alike"
@@ -203,6 +233,29 @@ class AffineStage(NetworkStage):
             return filter_(x)
         return ir.moved(filter_(ir.moved(x, read, 1)), 1, written)
 
+    def _mapped(self, term: Term, target: Layout, gain: float, bias: bool) -> ir.Value:
+        """A spectrum takes the place of a cell's own map, and a window adds to it."""
+        given, found = (term.piece.layout, target, self.reach), []
+        if has_filter := is_filtered(*given):
+            found.append(filtered(self.scope, f"filter_{term.piece.name}", *given, gain))
+        if not has_filter or grids_of(target)[0] in self.reach.windows:
+            options = {"placed": self.is_complete, "bias": bias}
+            found.append(linear(self.scope, term.name, *given, gain, **options))
+        x = self.operands.named(term.piece).value if len(found) > 1 else term.piece.value
+        return ir.add(*(each(x) for each in found))
+
+    def _position(self, part: Part, target: Layout) -> list[ir.Value]:
+        """A filter is the same at every cell, so its bias tells them apart where they differ."""
+        grids = (a for a in target.axes if isinstance(a, Cells) and a.name in self.reach.modes)
+        pieces = (
+            p for cells in grids for p in positions.features(self.scope, cells, part.site.rows)
+        )
+        return [
+            linear(self.scope, p.name, p.layout, target, gain=positions.GAIN)(p.value)
+            for p in pieces
+            if has_maps(without_cells(p.layout), without_cells(target))
+        ]
+
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> ir.Value:
         values, bias, grids, reach = [], self.affine.bias, self.group.grids, self.reach
         if self.group.continuous:
@@ -215,12 +268,9 @@ class AffineStage(NetworkStage):
             if term.filter:
                 values.append(self._filtered(term, term.filter, target, gain))
                 continue
-            has_bias = bias and term.is_own and not placed
-            source, is_placed = term.piece.layout, self.is_complete
-            mapped = linear(
-                self.scope, term.name, source, target, reach, gain, placed=is_placed, bias=has_bias
-            )
-            x = mapped(term.piece.value)
+            is_own = term.is_own and not is_filtered(term.piece.layout, target, reach)
+            has_bias = bias and is_own and not placed
+            x = self._mapped(term, target, gain, has_bias)
             values.append(ir.into_targets("sum", x, term.into) if term.into else x)
             bias = bias and not has_bias
         if bias:
@@ -228,6 +278,8 @@ class AffineStage(NetworkStage):
             gain = positions.GAIN if placed else 1
             constant = linear(self.scope, "bias", ones.layout, target, gain=gain, placed=placed)
             values.append(constant(ones.value))
+        if self.affine.bias and not placed:
+            values += self._position(part, target)
         if not values:
             message = f"without a bias, this map has nothing to read on {part.site}"
             raise Refusal(Code.FORCED_ZERO, message, "give it a field there, or a neighbour's")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gdldsl import ir
 from gdldsl.blueprint.field_types import Category, may_be_absent
-from gdldsl.blueprint.localities import Locality, Radius, Search, Spectrum, Window
+from gdldsl.blueprint.localities import GridSpectrum, Locality, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import ChosenWidth, Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
@@ -48,6 +48,9 @@ def _locality(where: Locality) -> str:
         return f"within={where.call}({where.points}, {extent})"
     if isinstance(where, Spectrum):
         return f"within=spectrum({where.edges}, {where.filter}, degree={where.degree})"
+    if isinstance(where, GridSpectrum):
+        modes = where.modes if isinstance(where.modes, int) else list(where.modes)
+        return f"within=spectrum({where.domain}, modes={modes})"
     size = [str(where.size)] if isinstance(where, Window) else []
     return f"within={where.call}({', '.join([*where.domains, *size])})"
 
@@ -61,7 +64,7 @@ def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
         arguments += [f"width={chosen.width} in place of {chosen.usual}"]
     if isinstance(operation, Local):
         arguments += [f"depth={operation.depth}"]
-        sends = not all(isinstance(where, Window | Spectrum) for where in operation.within)
+        sends = any(where.call not in ("window", "spectrum") for where in operation.within)
         if operation.message != "mlp" or (sends and not operation.lipschitz):
             arguments += [f"message={operation.message}"]
         if operation.order == 2:

@@ -33,10 +33,10 @@ def check_projection(program: Program, stage: Stage) -> None:
         read.setdefault(port.name, []).extend(program.layouts(port))
     remedy = "give this stage a field that the move changes; `local` before `pool` keeps that"
     operation = stage.operation
-    windows = operation.wiring(program.context).windows if isinstance(operation, Wired) else {}
-    alike = [] if part.by_element else program.group.alike_cells(windows)
+    grids = operation.wiring(program.context).convolved if isinstance(operation, Wired) else []
+    alike = [] if part.by_element else program.group.alike_cells(grids)
     if any(axis.name in alike for each in read.values() for one in each for axis in one.axes):
-        remedy = "a cell sees directions only through a `window`: declare such a locality"
+        remedy = "a cell sees directions only through a `window` or a `spectrum`: declare one"
     _check(program, stage.projects_to, part.site, part.typed, read, remedy, alike)
 
 

@@ -71,7 +71,7 @@ class NetworkStage:
             # Products of vectors can change sign as an output does, though no input does so.
             fibres = (index for each in self.group.output_layouts() for index in each.fibre)
             states += [Layout((), 1, (index,)) for index in fibres if index.name == "sign"]
-        alike = self.group.alike_cells(self.reach.windows)
+        alike = self.group.alike_cells(self.reach.convolved)
         layouts = [without_cells(layout, alike) for layout in (*self.read, *states)]
         return hidden.generated_fibre(self.group, layouts, self.reach.whole - set(self.group.grids))
 
@@ -83,7 +83,7 @@ class NetworkStage:
         if self.is_added or not reads_rows:
             read = [layout for layout in read if any(index.free for index in layout.fibre)]
         fibre = hidden.free_copies(read, axes) + self.generated_fibre
-        convolved = not self.is_added and any(name in self.reach.windows for name in site.axes)
+        convolved = not self.is_added and any(name in self.reach.convolved for name in site.axes)
         layout = learned(axes, fibre, hidden.channels(width, fibre, convolved))
         self.program.check_size(layout)
         return layout

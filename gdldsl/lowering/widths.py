@@ -5,7 +5,7 @@ the IR. The choice goes into the blueprint, so a stored model does not depend on
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -168,28 +168,36 @@ class _Search:
 
     def _cost(self, module: ir.Module, name: str) -> LayerCost:
         """That of the stage's costliest layer."""
-        scales = self.blueprint.context().scales(self.stages[name].operation.operands)
+        operation, context = self.stages[name].operation, self.blueprint.context()
+        assert isinstance(operation, Wired)
+        scales, modes = context.scales(operation.operands), operation.wiring(context).modes
+        # A filter's cost is shared among the cells, of which it needs two for each mode.
+        sides = {grid: tuple(2 * k for k in each) for grid, each in modes.items()}
+
+        def cells(grid: str) -> int:
+            fixed = self.group.grids[grid].shape(scales.get(grid, ()))
+            return math.prod(fixed or sides.get(grid, ()))
+
         elements = max(
-            math.prod(
-                math.prod(self.group.grids[axis.name].shape(scales.get(axis.name, ())))
-                if isinstance(axis, Cells)
-                else axis.size
-                for axis in layouts[0].axes
-            )
+            math.prod(cells(a.name) if isinstance(a, Cells) else a.size for a in layouts[0].axes)
             for layouts in module.states[name].layouts.values()
         )
         stages = (member.callee for member in module.model.members if member.callee)
         *layers, _ = next(function for function in stages if function.stage == name).functions()
-        costs = (_layer_cost(layer, elements) for layer in layers)
+        costs = (_layer_cost(layer, elements, sides) for layer in layers)
         return max(costs, key=lambda cost: cost.excess, default=LayerCost(0, 0, 0))
 
 
-def _layer_cost(layer: ir.Function, elements: int) -> LayerCost:
-    """Each size that comes with the data counts as 1: one row, one edge, one cell."""
+def _layer_cost(layer: ir.Function, elements: int, sides: Mapping[str, Sequence[int]]) -> LayerCost:
+    """Each size that comes with the data counts as 1, unless it is one of the `sides` of a grid."""
+
+    def size(symbol: ir.Symbol) -> int:
+        return sides[symbol.name][symbol.axis] if symbol.name in sides else 1
+
     maps = [member.map for member in layer.members if member.map]
     products = ir.summed(value.cost for value in layer.values()).multiply_adds
     return LayerCost(
         sum(map(parameters_of, maps)),
         sum(map(parameters_of, filter(tells_labels_apart, maps))),
-        round(ir.evaluate(products, lambda _: 1) / elements),
+        round(ir.evaluate(products, size) / elements),
     )

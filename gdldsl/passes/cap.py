@@ -10,7 +10,12 @@ from gdldsl.ir import Value
 from gdldsl.ir.terms import Attribute, Infix, Name, Term, apply
 from gdldsl.passes.rewriting import Found, Uses, is_same, rewrite, summands
 
-NORMS = {"Dense": "dense_norm", "EquivariantLinear": "tied_norm", "Convolution": "kernel_norm"}
+NORMS = {
+    "Dense": "dense_norm",
+    "EquivariantLinear": "tied_norm",
+    "Convolution": "kernel_norm",
+    "ModeFilter": "filter_norm",
+}
 
 Chain = list[Term]  # the factors of one path's bound
 

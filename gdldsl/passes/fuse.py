@@ -18,7 +18,8 @@ def _residual(value: Value, uses: Uses) -> Found | None:
     """x + convolve(x)"""
     match value:
         case Value(ir.Add(False), (x, Value(ir.Convolve(member, None), (read, _)) as change)):
-            if read is x and uses[change] == 1 and isinstance(built := member.constructor, Apply):
+            is_own = read is x and uses[change] == 1 and type(change.op) is ir.Convolve
+            if is_own and isinstance(built := member.constructor, Apply):
                 member.constructor = replace(built, keywords=(*built.keywords, ("residual", True)))
                 return Found(change, "The residual is part of the convolution's kernel.")
     return None
@@ -28,7 +29,7 @@ def _convolutions(value: Value, uses: Uses) -> Found | None:
     """A sum of convolutions is one, of their operands side by side."""
     terms, joint, members = summands(value, uses), list[Value](), list[ir.Member]()
     for term in terms:
-        if isinstance(op := term.op, ir.Convolve) and uses[term] == 1 and _is_one_matrix(op):
+        if type(op := term.op) is ir.Convolve and uses[term] == 1 and _is_one_matrix(op):
             first = joint[0] if joint else term
             if first.shape == term.shape and is_same(first.operands[1], term.operands[1]):
                 joint.append(term)

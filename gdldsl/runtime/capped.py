@@ -13,6 +13,7 @@ from gdldsl.runtime.grid.convolution import Convolution
 from gdldsl.runtime.linear.tying import _TiedLayer
 from gdldsl.runtime.scaling import Rescale, Standardize
 from gdldsl.runtime.segments import Segments, _per_row, _segment_sizes, segment_sum
+from gdldsl.runtime.spectral.modes import ModeFilter
 
 
 def _largest_norm(matrices: Tensor) -> Tensor:
@@ -59,6 +60,12 @@ def kernel_norm(layer: Convolution) -> Tensor:
     kernels = layer.tying(layer.weight).view(layer.tying.terms, *layer.kernel_shape).unbind()
     stacked = [kernel.transpose(0, 1).flatten(1, 2) for kernel in kernels]
     return math.sqrt(layer.kernel_shape[0]) * _over_terms(layer.tying, stacked)
+
+
+def filter_norm(layer: ModeFilter) -> Tensor:
+    """The modes are orthogonal, so it is the largest among their maps."""
+    kernels = layer.tying(layer.weight).view(layer.tying.terms, *layer.kernel_shape).unbind()
+    return _over_terms(layer.tying, [layer.transform.responses(kernel) for kernel in kernels])
 
 
 def within_cap(cap: Tensor | float, *norms: Tensor) -> Tensor:

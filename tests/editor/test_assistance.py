@@ -172,7 +172,8 @@ def test_the_reference_comes_from_the_registry():
     assert "above 0" in shown(spec("train { learning_|rate = 1 }"))
     chess = (SPECS / "chess.gdl").read_text()
     assert compile_text(chess).group in shown(chess.replace("symmetry", "sym|metry"))
-    for name, construct in (pair for calls in CALLS.values() for pair in calls.items()):
+    for name, forms in (pair for calls in CALLS.values() for pair in calls.items()):
         code, prose = call_entry(name)
-        assert prose and all(each in code for each in parameters(construct))
-        assert all(re.match(r"Takes [\w`]", p.entry().prose) for p in parameters_of(name).values())
+        assert prose and all(each in code for form in forms for each in parameters(form))
+        entries = (each.entry() for each in parameters_of(*forms).values())
+        assert all(re.match(r"Takes [\w`]", entry.prose) for entry in entries)

@@ -70,9 +70,9 @@ def uses(node):
 
 def test_the_drawing_has_every_call_parameter_and_choice_of_the_language():
     missing = set()
-    for call in (call for calls in CALLS.values() for call in calls):
+    for call, forms in (each for calls in CALLS.values() for each in calls.items()):
         missing.add((call,))
-        for name, parameter in parameters_of(call).items():
+        for name, parameter in parameters_of(*forms).items():
             missing |= {(call, name), *((call, name, word) for word in parameter.choices)}
     rng, drawn, accepted = random.Random(0), 0, 0
     while missing and drawn < 1000:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gdldsl.blueprint.derivatives import Derivative
-from gdldsl.blueprint.localities import Window
+from gdldsl.blueprint.localities import GridSpectrum, Window
 from gdldsl.blueprint.model import Blueprint, Stage
 from gdldsl.blueprint.moves import Shift, unwrapped
 from gdldsl.blueprint.networks import Wired
@@ -43,6 +43,13 @@ def window(stage: Stage, grid: str) -> int:
     """The width of the stage's widest window on `grid`; 1 if it has none."""
     within = stage.operation.within if isinstance(stage.operation, Wired) else ()
     return max((w.size for w in within if isinstance(w, Window) and w.domain == grid), default=1)
+
+
+def modes(stage: Stage, grid: str) -> int:
+    """The most that a spectrum of the stage has along an axis of `grid`; 0 if it has none."""
+    within = stage.operation.within if isinstance(stage.operation, Wired) else ()
+    spectra = (w for w in within if isinstance(w, GridSpectrum) and w.domain == grid)
+    return max((k for where in spectra for k in where.by_axis(1)), default=0)
 
 
 def radius(blueprint: Blueprint, grid: str) -> int:

@@ -111,8 +111,11 @@ def _shapes(blueprint: Blueprint, name: str, longest: float) -> list[Shape]:
     grid, factor = blueprint.lookup.grid(name), reach.coarsening(blueprint, name)
     axes = range(grid.dimensions)
     unit = side_unit(blueprint, name)
-    # Every weight of a window has to meet a cell, and the coarsest grid needs two a side.
-    spans = (reach.window(stage, name) * reach.scale(stage, name) for stage in blueprint.stages)
+    # Each tap of a window has to meet a cell. Each mode, and the coarsest grid, needs two a side.
+    spans = (
+        max(reach.window(stage, name), 2 * reach.modes(stage, name)) * reach.scale(stage, name)
+        for stage in blueprint.stages
+    )
     least, most = SIDES[grid.dimensions]
     side = min(max(least, 2 * factor, *spans), most, longest)
     # A hand-written module may have strides that its spec does not show, hence the 4.

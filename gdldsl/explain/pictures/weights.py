@@ -49,7 +49,7 @@ class TiedMap(NamedTuple):
 
 def tied_maps(built: Built, stage: str) -> Iterator[TiedMap]:
     for path, _, member in built.members[stage]:
-        if member.map:
+        if member.map and member.map.kind != "ModeFilter":
             # A filter, and a window with a kernel for each cell, hold their maps one level down.
             for name, module in built.modules[stage].get_submodule(path).named_modules(prefix=path):
                 if hasattr(module, "tying") and not hasattr(module, "classes"):  # no lookups

@@ -16,7 +16,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.ir.terms import Attribute, Infix, Term, apply
 from gdldsl.lowering.links import receive
-from gdldsl.lowering.local import heads, spectra
+from gdldsl.lowering.local import heads, mixing, spectra
 from gdldsl.lowering.local.embedding import Embedding
 from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.local.uncappable import check_cap, is_discrete
@@ -50,6 +50,7 @@ class _Receiver(NamedTuple):
     def mix(self, reach: Reach) -> None:
         update = self.update
         update.add(update.linear("own", bias=True, reach=reach)(update.own))
+        mixing.add_filter(update, reach)
         for sender in update.wiring.across_axes(update.site):
             x, layout = update.states[sender], update.layouts[sender]
             if sender != update.site:

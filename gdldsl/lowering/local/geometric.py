@@ -67,7 +67,7 @@ class GeometricRecipe:
             inputs = embedding.inputs(site)
             stage.hold(site, embedding.from_ends(site, inputs))
             self._start_streams(site, inputs, self._streams_from_ends(site))
-            self._layers([site], last, 1, "edge_layer", stage.reach._replace(windows={}))
+            self._layers([site], last, 1, "edge_layer", stage.reach.without_grids())
         return [heads.result(stage, p) if stage.averaging else self._result(p) for p in stage.parts]
 
     def _degrees(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from gdldsl.lowering.local.update import Update
 from gdldsl.lowering.maps.cells import grids_of, without_cells
 from gdldsl.lowering.maps.linear import window
 from gdldsl.lowering.maps.modules import Reach, pairs_constant
+from gdldsl.lowering.maps.spectral import filtered, is_filtered
 from gdldsl.runtime.layouts import Layout
 
 MIXED_NUMBERS = 600  # a wider matrix across the axes goes through fewer channels
@@ -25,6 +26,7 @@ def mix(update: Update, reach: Reach) -> None:
     if site in update.states and not is_covered:
         within = Reach(windows=reach.windows, frames=reach.frames)
         update.add(update.linear("own", bias=True, reach=within)(update.own))
+    add_filter(update, reach)
     for sender in senders:
         _across(update, sender, reach)
     if not update.is_linear and (local.message == "attention" or local.aggregate == "max"):
@@ -36,6 +38,14 @@ def mix(update: Update, reach: Reach) -> None:
                 _among_all_cells(update, grid)
             elif grid in reach.windows:
                 _within_window(update, grid, reach.windows[grid])
+
+
+def add_filter(update: Update, reach: Reach) -> None:
+    """Adds what a spectrum on its grid makes of the state."""
+    layout, name = update.layout, f"{update.prefix}modes"
+    if update.site in update.states and is_filtered(layout, layout, reach):
+        within = Reach(modes=reach.modes, frames=reach.frames)
+        update.add(filtered(update.scope, name, layout, layout, within, shared=True)(update.own))
 
 
 def _narrowed(layout: Layout, reach: Reach) -> Layout:

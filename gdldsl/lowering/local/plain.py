@@ -54,7 +54,7 @@ class PlainRecipe:
         self._layers(self.stacked, stage.local.depth - 1, "layers", stage.reach)
         for site in stage.on_edges:
             stage.hold(site, embedding.from_ends(site, embedding.inputs(site)))
-            self._layers([site], 1, "edge_layers", stage.reach._replace(windows={}))
+            self._layers([site], 1, "edge_layers", stage.reach.without_grids())
         return [heads.result(stage, part, self.stacked) for part in stage.parts]
 
     def _first_state(self, site: Site) -> ir.Value:

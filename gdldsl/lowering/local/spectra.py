@@ -79,7 +79,7 @@ def add_filtered(update: Update, where: Filter, sender: Site) -> None:
 
 
 def is_stack(wiring: Wiring, site: Site) -> bool:
-    others = wiring.relations or wiring.on_elements or wiring.windows
+    others = wiring.relations or wiring.on_elements or wiring.convolved
     return not others and len(wiring.filters_into(site)) == 1 and wiring.senders(site) == [site]
 
 

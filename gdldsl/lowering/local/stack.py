@@ -24,7 +24,13 @@ FIRST_GAIN = math.sqrt(2)
 def sites(local: Local, wiring: Wiring, among: Sequence[Site]) -> list[Site]:
     """Those whose layers are such a stack."""
     others = wiring.relations or wiring.filters or wiring.on_elements or local.method == "average"
-    if others or local.order == 2 or local.message == "attention" or local.aggregate == "max":
+    if (
+        others
+        or wiring.modes
+        or local.order == 2
+        or local.message == "attention"
+        or local.aggregate == "max"
+    ):
         return []
     return [site for site in among if set(site.axes) & set(wiring.windows)]
 

@@ -104,6 +104,8 @@ class Update:
         has_out = self.local.message != "linear" or not self.wiring.senders(self.site)
         fades = has_out and not keeps_all and bool(self.wiring.relations_into(self.site))
         if has_out:
-            hidden = self.linear("out", bias=True, gain=1 if fades else OUT_GAIN)(hidden)
+            # Whatever reads the state has a bias too, and a head of vectors would not see this one.
+            bias = not self.wiring.modes
+            hidden = self.linear("out", bias=bias, gain=1 if fades else OUT_GAIN)(hidden)
         kept = ir.scale(_kept_share(self.local.depth) if fades else 1, self.own)
         return self.let("updated", ir.add(kept, dropout(hidden)))

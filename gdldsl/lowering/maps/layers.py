@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gdldsl.algebra.couplings import only_map
 from gdldsl.algebra.permutations import has_continuous_action, unmoved
+from gdldsl.ir.sizes import Size
 from gdldsl.ir.terms import Constant, Keyed, Name, Term, apply
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.sharing import Sharing
@@ -13,6 +14,11 @@ CONVOLUTIONS = {
     "EquivariantLinear": "Convolution",
     "AxisLinear": "AxisConvolution",
     "FreeLinear": "FreeConvolution",
+}
+FILTERS = {
+    "EquivariantLinear": "ModeFilter",
+    "AxisLinear": "AxisModeFilter",
+    "FreeLinear": "FreeModeFilter",
 }
 ORBITS, UNITS = Name("OrbitBasis"), Name("UnitBasis")
 
@@ -30,8 +36,19 @@ class Window(NamedTuple):
         return int(self.width**self.vectors.size)
 
 
+class Transform(NamedTuple):
+    """That of a filter, whose `taps` are modes. Its cost is as `ir.FilterModes` takes it."""
+
+    constructor: Term
+    vectors: Index
+    taps: int
+    products: Size
+    matrices: int
+    placed: tuple[int, ...] = ()
+
+
 def tied_layer(
-    sharing: Sharing, graphs: Mapping[str, Term], window: Window | None, bias: bool
+    sharing: Sharing, graphs: Mapping[str, Term], window: Window | Transform | None, bias: bool
 ) -> tuple[str, tuple[Term, ...], Term]:
     """The class, its positional arguments, and its `solve` or None for the class's default."""
     sides = source, target = sharing.reads.layout, sharing.writes.layout
@@ -49,17 +66,20 @@ def tied_layer(
         solve = None
     if window is None:
         return layer, sides, solve
+    if isinstance(window, Transform):
+        return FILTERS[layer], (*sides, window.constructor), solve
     if window.placed:
         return "PlacedWindow", (*sides, window.constant, window.placed, Name(layer)), solve
     return CONVOLUTIONS[layer], (*sides, window.constant), solve
 
 
 def _solver(
-    source: Layout, target: Layout, graphs: Mapping[str, Term], window: Window | None
+    source: Layout, target: Layout, graphs: Mapping[str, Term], window: Window | Transform | None
 ) -> Term:
     """The last step of the solver that the map needs."""
     indices = *source.indices, *target.indices, *([window.vectors] if window else [])
-    steered = window if window and window.vectors.matrices and not window.placed else None
+    box = window if isinstance(window, Window) else None
+    steered = box if box and box.vectors.matrices and not box.placed else None
     solve: Term = UNITS
     if has_continuous_action(source, target):
         solve = Name("lie_basis")

@@ -10,7 +10,7 @@ from gdldsl.algebra.permutations import Cells, has_continuous_action
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Constant, Term, apply
-from gdldsl.lowering.maps.layers import Window, tied_layer
+from gdldsl.lowering.maps.layers import Transform, Window, tied_layer
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout
 from gdldsl.runtime.sharing import Sharing, equality_patterns
@@ -28,6 +28,14 @@ class Reach(NamedTuple):
     graphs: Mapping[str, Pairs] = {}
     windows: Mapping[str, int] = {}
     frames: Term = None
+    modes: Mapping[str, tuple[int, ...]] = {}
+
+    @property
+    def convolved(self) -> set[str]:
+        return {*self.windows, *self.modes}
+
+    def without_grids(self) -> "Reach":
+        return self._replace(windows={}, modes={})
 
     @classmethod
     def of(cls, wiring: Wiring) -> "Reach":
@@ -38,7 +46,7 @@ class Reach(NamedTuple):
             if name not in wiring.whole_axes:
                 pairs = tuple((position[a], position[b]) for a, b in along.pairs or ())
                 graphs[name] = graphs.get(name, ()) + pairs
-        return cls(wiring.whole_axes, graphs, wiring.windows)
+        return cls(wiring.whole_axes, graphs, wiring.windows, modes=wiring.modes)
 
 
 ITSELF = Reach()
@@ -84,9 +92,9 @@ class Tied:
         )
 
     def of_kind(
-        self, kind: str, window: Window | None = None, *, bias: bool, gain: float
+        self, kind: str, window: Window | Transform | None = None, *, bias: bool, gain: float
     ) -> tuple[Term, ir.LinearMap]:
-        """An `EquivariantLinear`, or with a `window` a `Convolution` or `PlacedWindow`."""
+        """An `EquivariantLinear`, or else a `Convolution`, `PlacedWindow` or `ModeFilter`."""
         source, target, across = self.source, self.target, (*self.across, *self.graphs)
         sharing = Sharing(source, target, across, self.shared)
         taps, places = (window.taps, math.prod(window.placed)) if window else (1, 1)
@@ -100,8 +108,8 @@ class Tied:
             solve=solve,
             across=across or None,
             shared=True if self.shared and source.axes else None,
-            # A window with a kernel for each cell never has a bias, and takes no such option.
-            **_options(bias or kind == "PlacedWindow", gain),
+            # These never have a bias, and take no such option.
+            **_options(bias or kind in ("PlacedWindow", "ModeFilter"), gain),
         )
         # A pattern multiplies once for each value of the free indices that it keeps.
         free = sharing.reads.free

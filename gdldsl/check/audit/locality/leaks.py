@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gdldsl.blueprint.localities import Everywhere, GridSpectrum
 from gdldsl.blueprint.model import Blueprint, Input, Stage
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Site
@@ -246,7 +247,8 @@ def _one_element(batch: Batch, changed: Input) -> Tensor:
 def _is_limited(stage: Stage) -> bool:
     operation = stage.operation
     within = operation.within if isinstance(operation, Wired) and stage.built else ()
-    return getattr(operation, "order", 1) == 1 and any(w.call != "everywhere" for w in within)
+    is_limited = any(not isinstance(where, Everywhere | GridSpectrum) for where in within)
+    return getattr(operation, "order", 1) == 1 and is_limited
 
 
 def _is_stated(stage: Stage) -> bool:

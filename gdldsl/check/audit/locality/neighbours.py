@@ -14,6 +14,7 @@ from torch import Tensor
 from gdldsl.blueprint.localities import (
     Along,
     Everywhere,
+    GridSpectrum,
     Locality,
     Nearest,
     Radius,
@@ -32,7 +33,7 @@ TIE = 2e-4  # `nearest` takes in what is this much farther than the last neighbo
 
 def hops(where: Locality) -> int:
     """How many edges far one layer reaches, so that a test graph can be made longer than that."""
-    if isinstance(where, Everywhere | Window):
+    if isinstance(where, Everywhere | Window | GridSpectrum):
         return 0
     return where.degree if isinstance(where, Spectrum) else 1
 
@@ -98,7 +99,7 @@ class LayerReach:
                 yield from self._searched(where, place)
             case Spectrum():
                 yield from self._filtered(where, place)
-            case Window():
+            case Window() | GridSpectrum():
                 pass
             case _:
                 assert_never(where)
@@ -106,7 +107,7 @@ class LayerReach:
     def _spread(self, where: Locality, mask: Mask) -> Mask:
         """Along the labels and the grid of one row."""
         match where:
-            case Everywhere():
+            case Everywhere() | GridSpectrum():
                 return self.masks.mixed(mask, where.domains)
             case Along():
                 return self.masks.along_labels(mask, where)

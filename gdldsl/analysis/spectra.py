@@ -1,0 +1,43 @@
+"""Refuses a `spectrum` on a grid that could not keep the declared symmetries."""
+
+import math
+
+from gdldsl import limits
+from gdldsl.analysis.symmetries import Symmetries
+from gdldsl.blueprint.localities import GridSpectrum
+from gdldsl.blueprint.moves import Shift, unwrapped
+from gdldsl.diagnostics import Code, Refusal, counted
+
+
+def check_modes(where: GridSpectrum, symmetries: Symmetries) -> None:
+    name, grid = where.domain, symmetries.domains.grid(where.domain)
+    modes = where.by_axis(grid.dimensions)
+    if len(modes) != grid.dimensions:
+        message = (
+            f"`{name}` has {grid.dimensions} axes, and `modes` has {counted(len(modes), 'number')}"
+        )
+        raise Refusal(
+            Code.CALL_ARGUMENTS, message, "give one for each axis, or one for all", "modes"
+        )
+    if math.prod(2 * k - 1 for k in modes) > limits.MODES:
+        message = f"a spectrum has at most {limits.MODES:,} modes, with 2 `modes` - 1 on each axis"
+        raise Refusal(Code.LIMIT, message, "keep fewer, and add a `window` for detail", "modes")
+    moves = (unwrapped(move) for line in symmetries.lines for move in line.moves)
+    if not grid.wrap and any(isinstance(move, Shift) and move.domain == name for move in moves):
+        raise Refusal(
+            Code.BROKEN_SYMMETRY,
+            f"through a spectrum every cell reads the border of `{name}`, so no shift would hold",
+            "write `wrap=true`, or remove the shift, or use a `window`",
+        )
+    for turn in (g.matrices[name] for g in symmetries.generators if name in g.matrices):
+        entries = [(i, j, x) for i, row in enumerate(turn) for j, x in enumerate(row) if x]
+        if len(entries) > grid.dimensions:
+            raise Refusal(
+                Code.BROKEN_SYMMETRY,
+                f"an approximate turn of `{name}` takes its Fourier modes to waves that do not "
+                "fit the grid",
+                f"declare the exact `rotate({name})`, or use a `window`",
+            )
+        if any(modes[i] != modes[j] for i, j, _ in entries):
+            message = f"a move of `{name}` swaps axes that have different numbers of modes"
+            raise Refusal(Code.BROKEN_SYMMETRY, message, "give them the same number", "modes")

@@ -1,0 +1,65 @@
+"""Adds to a function a filter of a grid's lowest modes."""
+
+import math
+
+from gdldsl import ir
+from gdldsl.algebra.modes import mode_counts, wraps
+from gdldsl.algebra.permutations import unmoved
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.ir.terms import Lookup, apply
+from gdldsl.lowering.maps.cells import cell_axis, grids_of, listed, without_cells
+from gdldsl.lowering.maps.layers import Transform
+from gdldsl.lowering.maps.linear import Map
+from gdldsl.lowering.maps.modules import Reach, Tied
+from gdldsl.lowering.scope import Scope
+from gdldsl.runtime.layouts import Index, Layout
+
+
+def is_filtered(source: Layout, target: Layout, reach: Reach) -> bool:
+    """Whether both lie on a grid that has a spectrum."""
+    return any(grid in reach.modes and grid in grids_of(target) for grid in grids_of(source))
+
+
+def filtered(
+    scope: Scope,
+    name: str,
+    source: Layout,
+    target: Layout,
+    reach: Reach,
+    gain: float = 1.0,
+    *,
+    shared: bool = False,
+) -> Map:
+    """Along labels it reads what `linear` would. It has no bias."""
+    if len(grids_of(source)) > 1 or len(grids_of(target)) > 1:
+        message = "a spectrum works on one grid, and these logits need two"
+        raise Refusal(Code.BAD_DOMAINS, message, "give this stage to a further `local`")
+    (grid,), read, written = grids_of(source), cell_axis(source), cell_axis(target)
+    assert read and written
+    (cells,) = (axis for axis in source.axes if axis.name == grid)
+    turned = scope.program.group.components(grid)
+    vectors = turned if cells.images else unmoved(turned)
+    sides = (without_cells(listed(scope, side)) for side in (source, target))
+    tied = Tied(scope, next(sides), next(sides), reach, shared)
+    transform = _fourier(scope, grid, vectors, reach.modes[grid])
+    member = scope.member(name, *tied.of_kind("ModeFilter", transform, bias=False, gain=gain))
+    frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
+    operation = ir.FilterModes(member, frames, transform.products, transform.matrices)
+    before, after = (-2 - len(side.axes) for side in (tied.source, tied.target))
+    return lambda x: ir.moved(
+        operation(ir.moved(x, read, before), scope.shape(grid)), after, written
+    )
+
+
+def _fourier(scope: Scope, name: str, vectors: Index, modes: tuple[int, ...]) -> Transform:
+    grid, sides = scope.program.group.grids[name], ir.sizes_of(scope.shape(name).type, "Shape")
+    counts = mode_counts(grid, scope.scale(name), modes)
+    scope.note("A spectrum computes only the modes that it keeps: a matrix product for each axis.")
+    # Along the first axis, real numbers give half the modes. Further products are complex.
+    computed = counts[0] // 2 + 1
+    products = 2 * computed * ir.product(sides)
+    for axis, count in enumerate(counts[1:], 1):
+        computed *= count | 1
+        products += 4 * computed * ir.product(sides[axis:])
+    constructor = apply("Fourier", vectors, counts, wraps(grid))
+    return Transform(constructor, vectors, math.prod(counts), products, 4 * computed)
