@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -59,5 +60,5 @@ def test_a_stored_checkpoint_is_resumed_to_the_stored_run(tmp_path):
     run = gdldsl.train(spec, data, tmp_path / "run", device="cpu", precision=64, resume=True)
     expected = load_file(folder / "run" / "weights.safetensors")
     torch.testing.assert_close(dict(run.model.state_dict()), expected, rtol=0, atol=1e-7)
-    kept = (folder / "unfinished" / "log.csv").read_text()
-    assert (run.folder / "log.csv").read_text().startswith(kept)  # with its clock, so not redone
+    kept, log = (pd.read_csv(each / "log.csv") for each in (folder / "unfinished", run.folder))
+    assert kept.equals(log[kept.columns][: len(kept)])  # with its clock, so not redone

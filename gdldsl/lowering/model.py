@@ -12,7 +12,7 @@ from gdldsl.blueprint.networks import Affine, External, Local
 from gdldsl.blueprint.parts import Part
 from gdldsl.blueprint.scales import Anchor, Transport
 from gdldsl.blueprint.sums import Combination
-from gdldsl.diagnostics import Code, Refusal
+from gdldsl.diagnostics import Refusal
 from gdldsl.ir.terms import apply
 from gdldsl.lowering import descriptions
 from gdldsl.lowering.affine import AffineStage
@@ -34,11 +34,6 @@ from gdldsl.lowering.unused import unused_ports
 def lower_program(program: Program) -> ir.Module:
     """Leaves in `program` what was derived on the way, also where it is refused."""
     blueprint, module = program.blueprint, program.module
-    if blueprint.train.fanout and blueprint.queries:
-        message = (
-            "a step on `queries` hides its edges from the whole graph, which `fanout` does not"
-        )
-        raise Refusal(Code.NOT_SUPPORTED, message, "remove `fanout`", "train.fanout")
     for output in blueprint.outputs:
         check_output(program, output)
     scope = Scope(program, module.model)

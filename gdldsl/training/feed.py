@@ -79,6 +79,10 @@ class Feed:
         """The data set's sample that holds each of these of its own `samples`."""
         return items
 
+    def labelled(self, output: str) -> Array:
+        """Those of its `samples` that have a target of `output`."""
+        return self.samples[self._counts[output][self.samples] > 0]
+
     def counts(self, samples: Array) -> dict[str, int]:
         """How many targets of each output a batch of `samples` holds, as its loss counts them."""
         counts = {name: int(own[samples].sum()) for name, own in self._counts.items()}

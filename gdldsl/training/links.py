@@ -15,7 +15,7 @@ from gdldsl.data.links.splitting import held_out_links, links_of
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
-from gdldsl.training.schedule import PLAIN, Schedule
+from gdldsl.training.schedule import PLAIN, WITH_FANOUT, Schedule
 
 FEWEST_UNSHOWN = 4096  # links in a step, of many that the model does not read
 MOST_HIDDEN = 0.5  # of the training links, in one step
@@ -61,7 +61,9 @@ class LinkTask:
         data, count = self._data, len(self._links)
         options, size = data.blueprint.train, math.ceil(STEP_SHARE * count)
         shown = [name for name in self._twins.hidden if is_read(data.blueprint, name)]
-        if data.num_samples > PLAIN.smallest_batch:
+        if options.fanout:
+            size = min(size, WITH_FANOUT.largest_batch)
+        elif data.num_samples > PLAIN.smallest_batch:
             size = math.ceil(size * PLAIN.smallest_batch / data.num_samples)
         elif not shown:  # a step then costs what its pairs and the elements do
             size = min(size, max(FEWEST_UNSHOWN, *map(len, data.parents.values())))

@@ -3,29 +3,26 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.data.arrays import Array
 from gdldsl.data.splits.folds import Fold
-from gdldsl.diagnostics import Code, Span, error
-from gdldsl.torch_internals import add_each
-from gdldsl.training.adam import Adam
 from gdldsl.training.answers import Constant, mean_results
 from gdldsl.training.batch import DeviceBatch
+from gdldsl.training.batching import Batching, LinkBatching
 from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
 from gdldsl.training.devices import check_device
-from gdldsl.training.evaluation import Answer, EpochChoice, Evaluation, answer_of, judge, monitored
+from gdldsl.training.evaluation import EpochChoice, answer_of, judge
 from gdldsl.training.feed import Feed
+from gdldsl.training.held_out import HeldOut, Scores
 from gdldsl.training.hooks import Hooks
 from gdldsl.training.links import LinkTask
 from gdldsl.training.losses import target_count
-from gdldsl.training.metrics import Metrics, without_channels
+from gdldsl.training.metrics import Metrics
 from gdldsl.training.objectives import Objective, Regression
 from gdldsl.training.preflight.checks import check_calibrated, check_sizes, shape_lazy_blocks
 from gdldsl.training.preflight.signs import check_signs
@@ -36,13 +33,10 @@ from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
-from gdldsl.training.soap import Soap
-from gdldsl.training.step import backpropagate, trainable
-from gdldsl.training.streaming import feed_of, training_feed
+from gdldsl.training.step import backpropagate, gradients_of, optimizer_for, trainable, update
+from gdldsl.training.streaming import training_feed
 from gdldsl.training.team import Team
 from gdldsl.training.weighting import objectives_of, weighted, weighting_of
-
-GRADIENT_NORM = 1.0
 
 
 @dataclass(frozen=True)
@@ -52,13 +46,6 @@ class Epoch:
     learning_rate: float
     loss: float
     valid: dict[str, Metrics]
-
-
-@dataclass(frozen=True)
-class Scores:
-    valid: dict[str, Metrics]
-    test: dict[str, Metrics]
-    unseen: dict[str, Metrics]  # the test without its repeats, if it has any
 
 
 @dataclass(frozen=True)
@@ -88,22 +75,19 @@ class Trainer:
         hooks: Hooks | None = None,
     ) -> None:
         self.team, self.step, self.choice = team, 0, EpochChoice()
-        self.fold, self._links = fold, None
+        self.fold, self.options, links = fold, fold.train.dataset.blueprint.train, None
         if fold.train.dataset.blueprint.queries:
             with team.together():
-                self._links = LinkTask(fold.train, seed)
-                fold = self._links.posed(fold)
-        self._unseen = fold.unseen
-        self.train = training_feed(fold.train, team.device, team.dtype)
-        self.valid, self.test = (
-            feed_of(s, team.device, team.dtype) for s in (fold.valid, fold.test)
+                links = LinkTask(fold.train, seed)
+                fold = links.posed(fold)
+        self.train = train = training_feed(fold.train, team.device, team.dtype)
+        self.schedule = links.schedule if links else Schedule.of(train)
+        self._batching = (
+            LinkBatching(train, links, seed) if links else Batching(train, self.schedule, seed)
         )
+        self.held_out = HeldOut(fold, train, team, self.schedule.learning_rate)
         self._build, self._hooks = build, hooks or Hooks()
-        self._seed = seed
         self.notes: list[str] = []
-        self.valid.cache = self.test.cache = self.train.cache
-        self.options = self.train.dataset.blueprint.train
-        self.schedule = self._links.schedule if self._links else Schedule.of(self.train)
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
         self._rare_values = RareValues(fold.train, team.device)
@@ -121,7 +105,6 @@ class Trainer:
                 self.notes += warm.load(self.model)
                 calibrate(self.model, self.train, self._random)  # fresh stages may read the others
         self.train.repeats |= self.schedule.repeats_passes(self.train.elements_per_sample)
-        self.valid.repeats = True
         self._weights = trainable(self.model)
         self._optimizer = optimizer_for(self._weights, self.schedule, self.options)
         self._forward = compiled(self.model) if compile else self.model
@@ -134,13 +117,14 @@ class Trainer:
             self._restore(resumed or team.broadcast(self.state()))
 
     def _calibrated(self) -> list[Objective]:
-        for feed in (self.train, self.valid, self.test):
+        feeds = self.train, self.held_out.valid, self.held_out.test
+        for feed in feeds:
             check_sizes(self.model, feed)
         objectives = calibrate(self.model, self.train, self._random)
         check_signs(self.train)
-        for feed in (self.train, self.valid, self.test):
+        for feed in feeds:
             check_targets(objectives, feed)
-        self.notes = check_calibrated(self.model, self.train, self.valid, self.test)
+        self.notes = check_calibrated(self.model, *feeds)
         return objectives
 
     @property
@@ -160,25 +144,15 @@ class Trainer:
         schedule = self.schedule
         if not self._batches:
             start_training(self.model, self.train.dataset.blueprint)
-            # A batch of all samples keeps one order, so that it can be kept.
-            random = self._random if schedule.steps_per_epoch > 1 else np.random.default_rng(0)
-            if self._links:
-                order = self._links.shuffled(self._random)
-            else:
-                order = self.train.shuffled(random, schedule.batch_size)
-            self._batches = np.array_split(order, schedule.steps_per_epoch)
+            self._batches = self._batching.epoch(self._random)
         rate = schedule.learning_rate * schedule.rate(self.step)
-        self.train.chance = self._seed << 32 | self.step
-        self.descend(self._batches[self.step % schedule.steps_per_epoch], rate)
+        self.descend(*self._batching.step(self._batches, self.step), rate)
         self.step += 1
         return None if self.step % schedule.steps_per_epoch else self._end_epoch(rate)
 
-    def descend(self, samples: Array, rate: float) -> None:
-        """On `queries`, the `samples` are links. Nothing here waits for the device."""
-        team, train, loss = self.team, self.train, torch.zeros_like(self._total)
-        if self._links:
-            train = Feed(self._links.step(samples, self.step), team.device, team.dtype)
-            samples = train.samples
+    def descend(self, train: Feed, samples: Array, rate: float) -> None:
+        """Nothing here waits for the device."""
+        team, loss = self.team, torch.zeros_like(self._total)
         for weight in self._weights:
             weight.grad = None
         share, counts = samples[team.share(len(samples))], train.counts(samples)
@@ -191,7 +165,7 @@ class Trainer:
                 loss += backpropagate(
                     self._forward, own, self.objectives, self.options.weights, counts, team.autocast
                 )
-        team.all_reduce([loss, *_gradients(self._weights)])
+        team.all_reduce([loss, *gradients_of(self._weights)])
         self._total += loss
         update(self._optimizer, self._weights, rate, self.options.penalty)
 
@@ -207,36 +181,16 @@ class Trainer:
         return found, {name: sum(share[name] for share in shares) for name in own}
 
     def _end_epoch(self, rate: float) -> Epoch:
-        self._require_finite([self._total], f"the training loss in epoch {self.epoch}")
+        self._require_finite([self._total])
         if self.team.size > 1:  # a block's running statistics have seen only one share
             self.model.load_state_dict(self.team.broadcast(on_host(self.model.state_dict())))
-        answer, monitor = answer_of(self.model), self.options.monitor or ""
-        what = f"the validation error in epoch {self.epoch}"
-        judged = self._judged(answer, self.valid, what, channels="[" in monitor)
-        self.choice.offer(self.epoch, self.model, self._deciding(judged))
+        answer = answer_of(self.model)
+        valid, errors = self.held_out.validated(answer, self.objectives, self.epoch)
+        self.choice.offer(self.epoch, self.model, errors)
         loss = self._total.item() / self.schedule.steps_per_epoch
         self._total.zero_()
         self._shuffler, self._batches = self._random.bit_generator.state, []
-        valid = {
-            output: {n: x for n, x in own.items() if "[" not in n or f"{output}/{n}" == monitor}
-            for output, own in judged.metrics.items()
-        }
         return Epoch(self.epoch, self.step, rate, loss, valid)
-
-    def _deciding(self, judged: Evaluation) -> dict[str, Tensor]:
-        """The errors that choose the epoch."""
-        if not (monitor := self.options.monitor):
-            return judged.errors
-        with self.team.together():
-            if (errors := monitored(judged, monitor)) is None:
-                raise error(
-                    Code.TRAINING,
-                    f"`{monitor}` is not defined on the validation data, whose targets are all "
-                    "alike or missing",
-                    Span(self.valid.dataset.path),
-                    "give more validation data, as with `valid_share`, or monitor another metric",
-                )
-        return errors
 
     def finish(self) -> Trained:
         self.model.load_state_dict(self.choice.weights)
@@ -244,9 +198,12 @@ class Trainer:
         with self.team.together():
             fit_offsets(self.model, self.train, self.train.dataset.outputs)
             constant = Constant(self.objectives, self.train)
-        baseline = judge(constant, self.test, constant.objectives, self.team, channels=True)
-        weights, scores = on_host(self.model.state_dict()), self._scores(answer_of(self.model))
-        return Trained(weights, self.choice.epoch, scores, baseline.metrics)
+        test = self.held_out.test
+        baseline = judge(constant, test, constant.objectives, self.team, channels=True)
+        scores = self.held_out.scores(answer_of(self.model), self.objectives)
+        return Trained(
+            on_host(self.model.state_dict()), self.choice.epoch, scores, baseline.metrics
+        )
 
     def scores_of_mean(self, members: Sequence[dict[str, Tensor]]) -> Scores:
         """Those of an ensemble with these weights."""
@@ -254,21 +211,12 @@ class Trainer:
         for model, weights in zip(models, members, strict=True):
             keep_float64(model)
             model.load_state_dict(weights)
-        return self._scores(partial(mean_results, models, self.train.dataset.outputs))
-
-    def _scores(self, answer: Answer) -> Scores:
-        unseen: dict[str, Metrics] = {}
-        if (subset := self._unseen) and len(subset.samples()):
-            feed = feed_of(subset, self.team.device, self.team.dtype)
-            unseen = self._judged(answer, feed, "the test error").metrics
-        valid = self._judged(answer, self.valid, "the validation error").metrics
-        return Scores(valid, self._judged(answer, self.test, "the test error").metrics, unseen)
+        mean = partial(mean_results, models, self.train.dataset.outputs)
+        return self.held_out.scores(mean, self.objectives)
 
     def state(self) -> State:
         """All that it takes to go on from here. Raises GdlError where that would be no use."""
-        self._require_finite(
-            [self._total, *self._weights], f"the training loss in epoch {self.epoch}"
-        )
+        self._require_finite([self._total, *self._weights])
         units = {o.output.name: o.unit for o in self.objectives if isinstance(o, Regression)}
         generators = {"cpu": torch.get_rng_state()}
         if (device := self.team.device).type != "cpu":
@@ -301,55 +249,6 @@ class Trainer:
             if (device := self.team.device).type in generators.keys() - {"cpu"}:
                 torch.get_device_module(device).set_rng_state(generators[device.type], device)
 
-    def _judged(self, answer: Answer, feed: Feed, what: str, channels: bool = True) -> Evaluation:
-        evaluation = judge(answer, feed, self.objectives, self.team, channels=channels)
-        self._require_finite(evaluation.errors.values(), what, feed)
-        return evaluation
-
-    def _require_finite(
-        self, tensors: Iterable[Tensor], what: str, feed: Feed | None = None
-    ) -> None:
-        with self.team.together():
-            if not all(tensor.isfinite().all() for tensor in tensors):
-                rate = self.schedule.learning_rate / 10
-                raise error(
-                    Code.TRAINING,
-                    f"{what} is not finite, so training stopped",
-                    Span((feed or self.train).dataset.path),
-                    "look for extreme values in the data, or lower the learning rate, as with "
-                    f"`--overwrite --set learning_rate={rate:g}`",
-                )
-
-
-def optimizer_for(
-    weights: Sequence[Tensor], schedule: Schedule, options: TrainOptions
-) -> Adam | Soap:
-    return (Soap if schedule.optimizer == "soap" else Adam)(weights, options.weight_decay)
-
-
-def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penalty: float) -> None:
-    """Clips the gradients, adds that of the `penalty`, and takes the optimizer's step."""
-    gradients = _gradients(weights)
-    nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
-    if penalty:
-        add_each(gradients, [weight.detach() for weight in weights], alpha=penalty)
-    optimizer.step(rate)
-
-
-def _gradients(weights: Sequence[Tensor]) -> list[Tensor]:
-    """Which weights a share reaches must not matter, so the others get a gradient of 0."""
-    for weight in (weight for weight in weights if weight.grad is None):
-        weight.grad = torch.zeros_like(weight)
-    return [cast(Tensor, weight.grad) for weight in weights]
-
-
-def status_of(epoch: Epoch) -> str:
-    return f"loss {epoch.loss:.3g}, {describe(epoch.valid)}"
-
-
-def describe(metrics: dict[str, Metrics]) -> str:
-    return "; ".join(
-        f"{output} "
-        + ", ".join(f"{name} {value:.4g}" for name, value in without_channels(figures).items())
-        for output, figures in metrics.items()
-    )
+    def _require_finite(self, tensors: Iterable[Tensor]) -> None:
+        what = f"the training loss in epoch {self.epoch}"
+        self.held_out.require_finite(tensors, what, self.train)

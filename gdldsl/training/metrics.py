@@ -116,6 +116,14 @@ def without_channels(metrics: Metrics) -> Metrics:
     return {name: value for name, value in metrics.items() if "[" not in name}
 
 
+def describe(metrics: dict[str, Metrics]) -> str:
+    return "; ".join(
+        f"{output} "
+        + ", ".join(f"{name} {value:.4g}" for name, value in without_channels(figures).items())
+        for output, figures in metrics.items()
+    )
+
+
 def by_entry(x: Tensor, output: Field) -> Tensor:
     """[rows, *shape] -> [rows, channels, entries, cells]"""
     x = x[:, None] if output.channel_axis is None else x.movedim(output.channel_axis, 1)

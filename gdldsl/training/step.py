@@ -1,14 +1,22 @@
-"""The loss of a step, and its gradient."""
+"""The loss of a step, its gradient, and the update of the weights."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.settings import TrainOptions
+from gdldsl.torch_internals import add_each
+from gdldsl.training.adam import Adam
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.losses import target_count, total_loss
 from gdldsl.training.objectives import Objective
+from gdldsl.training.schedule import Schedule
+from gdldsl.training.soap import Soap
+
+GRADIENT_NORM = 1.0
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
@@ -53,3 +61,25 @@ def backpropagate(
 
 def _widened(values: Tensor) -> Tensor:
     return values.float() if values.dtype == torch.bfloat16 else values
+
+
+def optimizer_for(
+    weights: Sequence[Tensor], schedule: Schedule, options: TrainOptions
+) -> Adam | Soap:
+    return (Soap if schedule.optimizer == "soap" else Adam)(weights, options.weight_decay)
+
+
+def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penalty: float) -> None:
+    """Clips the gradients, adds that of the `penalty`, and takes the optimizer's step."""
+    gradients = gradients_of(weights)
+    nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
+    if penalty:
+        add_each(gradients, [weight.detach() for weight in weights], alpha=penalty)
+    optimizer.step(rate)
+
+
+def gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
+    """Which weights a share reaches must not matter, so the others get a gradient of 0."""
+    for weight in (weight for weight in weights if weight.grad is None):
+        weight.grad = torch.zeros_like(weight)
+    return [cast(Tensor, weight.grad) for weight in weights]

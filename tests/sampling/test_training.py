@@ -7,7 +7,9 @@ from gdldsl import GdlError
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
 from gdldsl.training.loop import Trainer
+from gdldsl.training.runs.session import Session
 from gdldsl.training.sampling import layerwise
+from tests.links.graphs import watched
 
 SPEC = """
 model M {
@@ -24,6 +26,7 @@ ROLES = np.stack([np.arange(60) % 3, np.arange(60) // 20])  # of two splits
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     monkeypatch.setenv("GDLC_KERNELS", "0")
+    monkeypatch.setattr(Session, "_draw", lambda _: None)
     random = np.random.default_rng(0)
     masks = {f"{role}_masks": k == ROLES for k, role in enumerate(["train", "val", "test"])}
     x, y = random.random((2, 60), np.float32)
@@ -73,3 +76,24 @@ def test_batch_size_alone_counts_targets_where_the_model_allows(data, tmp_path, 
     assert steps(SPEC, "local") == 2
     assert steps(SPEC.replace("along(links)", "[along(links), everywhere(nodes)]"), "global") == 1
     assert "`batch_size` is not used" in capsys.readouterr().err
+
+
+def test_the_scale_of_an_output_is_that_of_all_its_targets(data, tmp_path):
+    rescale = gdldsl.train(SPEC, data, tmp_path / "run", settings={"fanout": 2}).model.y.rescale
+    targets = np.load(data)["y"][:20]
+    assert rescale.shift.item() == pytest.approx(targets.mean())
+    assert rescale.scale.item() == pytest.approx(targets.std())
+
+
+def test_the_features_of_stages_are_computed_in_pieces(data, tmp_path, monkeypatch):
+    stages = """stage h = linear(x, within=along(links), width=3)
+      stage step = target(h, links) - source(h, links)
+      output y: scalar on nodes = local(h, step, within"""
+    spec = SPEC.replace("output y: scalar on nodes = local(x, within", stages)
+    run = gdldsl.train(spec, data, tmp_path / "run", settings={"fanout": [2, 2]})
+    expected = run.predict(data, stages=["h", "step"])
+    monkeypatch.setattr(layerwise, "PIECE_ELEMENTS", 100)
+    with watched() as batches:
+        torch.testing.assert_close(run.predict(data, stages=["h", "step"]), expected)
+    sizes = [batch.arguments["links"].shape[1] for batch in batches if batch.arguments]
+    assert max(sizes) < read_dataset(data, analyse_text(SPEC)).dense("links").shape[1]

@@ -80,6 +80,7 @@ def molecules(count):
 
 def cases():
     one_output = GRAPHS.replace("output total: scalar = pool(h, over=nodes)", "")
+    one_graph = {"spec": one_output, "data": graphs(1, nodes=(40, 41))}
     numbers = [(x, x * x) for x in np.linspace(-2, 2, 24)]
     return {
         "uneven": {"spec": GRAPHS, "data": graphs(24), "folds": 2},
@@ -93,7 +94,8 @@ def cases():
             ),
         },
         "empty shares": {"spec": GRAPHS, "data": graphs(12), "settings": {"batch_size": 1}},
-        "one graph": {"spec": one_output, "data": graphs(1, nodes=(40, 41))},
+        "one graph": one_graph | {"settings": {"batch_size": 40}},
+        "drawn neighbours": one_graph | {"settings": {"batch_size": 9, "fanout": 1, "epochs": 1}},
         "unused weights": {"spec": BLOCK, "data": numbers, "blocks": {"mine": Branches()}},
         "forces": {"spec": FORCES, "data": molecules(20), "settings": {"optimizer": "adam"}},
         "forces by soap": {"spec": FORCES, "data": molecules(20)},

@@ -33,11 +33,22 @@ def after(calls):
     return lambda _, path: "killed" in path and next(counter) == calls
 
 
+def after_a_checkpoint(calls):
+    is_due, written = after(calls), []
+
+    def is_the_moment(event, path):
+        if event == "os.rename" and "checkpoint" in path:
+            written.append(path)
+        return bool(written) and is_due(event, path)
+
+    return is_the_moment
+
+
 def main():
     folder, draw = Path(sys.argv[1]), random.Random(0)
     train(folder / "unbroken")
-    moments = [after(6), after(20), after(45)]  # the first checkpoint takes about 35 calls
-    moments += [after(draw.randrange(25, 45)) for _ in range(6)]
+    moments = [after(6), after(20), after(45)]
+    moments += [after_a_checkpoint(draw.randrange(1, 10)) for _ in range(6)]
     moments.append(lambda event, path: event == "os.rename" and "metrics.json" in path)
     for moment in moments:
         if not (child := os.fork()):

@@ -130,7 +130,7 @@ def test_a_batch_that_comes_again_is_prepared_once(data, batch_size, expected, m
 
 def test_the_roles_of_one_graph_share_all_but_their_targets():
     trainer = trainer_for(ON_NODES, cases.graphs(1, nodes=(40, 41)))
-    train, valid = (each.batch(each.samples) for each in (trainer.train, trainer.valid))
+    train, valid = (each.batch(each.samples) for each in (trainer.train, trainer.held_out.valid))
     assert train.arguments["x"] is valid.arguments["x"]
     assert train.graphs is valid.graphs
     known = [batch.targets["side"] >= 0 for batch in (train, valid)]

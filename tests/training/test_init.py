@@ -161,7 +161,7 @@ def test_it_says_what_it_takes_and_fits_the_rest(first, capsys):
     spec = TABLE.replace("local(h, width=8", "local(h, width=4")
     run = gdldsl.train(spec, rows(2, shift=50), "run", init=first)
     said = capsys.readouterr().err
-    assert "from this run: `h`\n" in said and "`y` starts fresh, since `embed_h.bias`" in said
+    assert "from this run: `h`\n" in said and "`y` starts fresh, since `embed_h.weight`" in said
     assert is_same(stage(run, "h.standardize"), stage(first, "h.standardize"))
     assert 95 < run.model.y.rescale.shift < 105
     run = gdldsl.train(TABLE, rows(2, shift=50), "far", init=first)

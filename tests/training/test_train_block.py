@@ -110,5 +110,6 @@ def test_probabilities_in_columns_and_in_shards_are_learned(train, tmp_path):
     (shards := tmp_path / "shards").mkdir()
     np.savez(shards / "0.npz", x=X[::2], y=np.zeros(20, int))
     np.savez(shards / "1.npz", x=X[1::2], y=np.tile([0.6, 0.4], (20, 1)))
-    found = train("sharded", shards, valid=shards, **options).predict(TABLE)["y"]
-    assert found[:, 1].mean() == pytest.approx(0.2, abs=0.05)
+    options["epochs"] = 80
+    run = train("sharded", shards, valid=shards, test=TABLE[:2].assign(x=[3, 4], y=1), **options)
+    assert run.predict(TABLE)["y"][:, 1].mean() == pytest.approx(0.2, abs=0.02)

@@ -33,7 +33,7 @@ from gdldsl.studies.ablation.variants import (
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.evaluation import evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import describe
+from gdldsl.training.metrics import describe
 from gdldsl.training.objectives import Objective
 from gdldsl.training.preflight.checks import check_masked_targets, check_sizes
 from gdldsl.training.scaling.calibration import calibrate

@@ -12,10 +12,9 @@ from torch import nn
 from gdldsl.data.arrays import Array
 from gdldsl.training.evaluation import EpochChoice, evaluate
 from gdldsl.training.feed import Feed
-from gdldsl.training.loop import optimizer_for, update
 from gdldsl.training.objectives import Objective
 from gdldsl.training.schedule import WARM_UP_SHARE, Schedule
-from gdldsl.training.step import backpropagate, trainable
+from gdldsl.training.step import backpropagate, optimizer_for, trainable, update
 
 CHECKS = 4  # times that the validation set may choose the weights
 

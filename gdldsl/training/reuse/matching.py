@@ -51,7 +51,7 @@ class Side:
         self.blueprint, self.values, self.flow = blueprint, values, ColumnFlow(blueprint, module)
         members = {path: member for path, _, member in module.members() if not member.callee}
         held: dict[str, dict[str, Tensor]] = {path: {} for path in members}
-        for key, weight in state.items():
+        for key, weight in sorted(state.items(), reverse=True):  # a file's come in any order
             path = key
             while path and path not in members:
                 path = path.rpartition(".")[0]

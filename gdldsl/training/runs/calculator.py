@@ -22,6 +22,7 @@ from gdldsl.data.formats.atoms.xyz_fields import folded
 from gdldsl.data.vocabularies import decoded, with_lexicons
 from gdldsl.diagnostics import GdlError, Refusal, Span
 from gdldsl.training.devices import WITHOUT_FLOAT64
+from gdldsl.training.preflight.logarithms import checking_logarithms
 from gdldsl.training.runs.potential import find_potential
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.scaling.offsets import keep_float64
@@ -137,7 +138,8 @@ class RunCalculator(Calculator):
             for name, coded in inputs.coded.items():
                 positions = coded.positions(self._run.coverages[fold].vocabularies[name])
                 arguments[name] = torch.tensor(positions, dtype=torch.int64, device=device)
-            result = model(**arguments, num_samples=1)
+            with checking_logarithms([model], self._blueprint, inputs.path):
+                result = model(**arguments, num_samples=1)
             folds.append(dict(zip(names, [result] if len(names) == 1 else result, strict=True)))
         return {
             key: factor * np.mean([fold[name].cpu().double().numpy() for fold in folds], 0)

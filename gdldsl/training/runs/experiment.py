@@ -37,7 +37,7 @@ from gdldsl.training.runs.run import SEEN, SPLITS, Reading
 from gdldsl.training.runs.seen_file import packed_seen
 from gdldsl.training.runs.session import Session
 from gdldsl.training.runs.stopping import Stopped, StopSignals
-from gdldsl.training.sampling.implied import with_implied_fanout
+from gdldsl.training.sampling.implied import UNTRACEABLE, with_implied_fanout
 from gdldsl.training.team import Team
 
 if TYPE_CHECKING:
@@ -96,8 +96,7 @@ def program_of(compiled: "Compiled", job: Job, spec: Span) -> ModelSource:
         message = "this model has no weights to train"
         raise error(Code.TRAINING, message, spec, "compute an output with `local` or `linear`")
     if job.compile and blueprint.train.fanout:
-        message = "with a `fanout`, each layer is given a graph of its own, which no trace holds"
-        raise error(Code.NOT_SUPPORTED, message, Span("--compile"), "leave `--compile` out")
+        raise error(Code.NOT_SUPPORTED, UNTRACEABLE, Span("--compile"), "leave `--compile` out")
     if job.epochs:
         options = blueprint.train.model_copy(update={"epochs": job.epochs})
         blueprint = blueprint.model_copy(update={"train": options})
@@ -129,8 +128,8 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         with team.together():
             heritage = origin.heritage(program.blueprint, job.freeze) if origin else Heritage()
             folds, rows = _folds(program.blueprint, job, team, held, as_format_1, heritage)
-            if not (as_format_1 or job.compile):
-                program, folds, notes = with_implied_fanout(program, folds)
+            if not as_format_1:
+                program, folds, notes = with_implied_fanout(program, folds, compile=job.compile)
                 _tell(team, folds[0].train.dataset.path, *notes)
             outset = Outset.of(origin, program, job.blocks, folds, job.freeze)
         folds = outset.folds
@@ -152,11 +151,8 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         _tell(team, job.init, *outset.notes)
         if resumed:
             _tell(team, job.out, f"resuming from {resumed['place']}")
-        if (
-            team.size > 1
-            and len(folds[0].train.samples()) == 1
-            and not program.blueprint.train.fanout
-        ):
+        is_whole = not program.blueprint.train.fanout
+        if team.size > 1 and is_whole and len(folds[0].train.samples()) == 1:
             _tell(team, job.out, "the data is one sample, so only one process has work")
         build = partial(program.build, job.blocks)
 

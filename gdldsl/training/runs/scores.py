@@ -6,8 +6,7 @@ from statistics import fmean
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import listing
 from gdldsl.training.checkpoint import State
-from gdldsl.training.loop import describe
-from gdldsl.training.metrics import Metrics
+from gdldsl.training.metrics import Metrics, describe
 
 UNSEEN = "test_without_repeats"
 MEAN = "ensemble"  # the scores of an ensemble, in the record of its last member

@@ -11,7 +11,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import GdlError, print_notes
 from gdldsl.training.checkpoint import Pace, State
-from gdldsl.training.loop import Scores, Trainer, status_of
+from gdldsl.training.held_out import Scores
+from gdldsl.training.loop import Trainer
+from gdldsl.training.metrics import describe
 from gdldsl.training.runs.folder import RunFolder
 from gdldsl.training.runs.logs import Logs
 from gdldsl.training.runs.scores import MEAN, UNSEEN, summary
@@ -106,7 +108,7 @@ class Session:
             self._save(trainer, name)
         if caught:
             raise Stopped(caught)
-        return status_of(epoch) if epoch else ""
+        return f"loss {epoch.loss:.3g}, {describe(epoch.valid)}" if epoch else ""
 
     def _open_logs(self) -> None:
         with self._team.together():

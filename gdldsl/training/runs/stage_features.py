@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -24,9 +25,13 @@ from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program, site_name
 from gdldsl.lowering.scope import Scope
 from gdldsl.passes import optimized
+from gdldsl.passes.hops import plan_of
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
+from gdldsl.training.preflight.logarithms import checking_logarithms
 from gdldsl.training.runs.program import ModelSource
+from gdldsl.training.sampling.feeds import LayerwiseFeed
+from gdldsl.training.streaming import feed_of
 
 
 class StageFeatures:
@@ -72,15 +77,22 @@ class StageFeatures:
         if not self.fields:
             return {}
         like, twin = next(model.parameters()), self._twin_of(model)
+        feed = feed_of(dataset, like.device, like.dtype)
+        with float32_arithmetic(), checking_logarithms([twin], self._blueprint, dataset.path):
+            if isinstance(feed, LayerwiseFeed):
+                found = feed.results(twin, plan_of(self._module), self.fields)
+                return {name: x.numpy() for name, x in found.items()}
+            return self._in_passes(twin, feed)
+
+    def _in_passes(self, twin: nn.Module, feed: Feed) -> dict[str, Rows]:
         blocks: dict[str, list[tuple[Array, Array]]] = {field.name: [] for field in self.fields}
-        feed, gather = Feed(dataset, like.device, like.dtype), Gatherer(dataset)
-        with float32_arithmetic():
-            for samples in feed.passes(feed.samples, EVALUATED_ELEMENTS):
-                rows = gather(samples).rows
-                own = {field.name: rows[field.rows] for field in self.fields}
-                for name, x in replace(feed.batch(samples), rows=own).results(twin).items():
-                    # Undirected queries run in both orders, the given one first.
-                    blocks[name].append((own[name], x[: len(own[name])].cpu().numpy()))
+        gather = Gatherer(feed.dataset)
+        for samples in feed.passes(feed.samples, EVALUATED_ELEMENTS):
+            rows = gather(samples).rows
+            own = {field.name: rows[field.rows] for field in self.fields}
+            for name, x in replace(feed.batch(samples), rows=own).results(twin).items():
+                # Undirected queries run in both orders, the given one first.
+                blocks[name].append((own[name], x[: len(own[name])].cpu().numpy()))
         return {name: _in_order(own) for name, own in blocks.items()}
 
     def _twin_of(self, model: nn.Module) -> nn.Module:
@@ -93,11 +105,12 @@ class StageFeatures:
                 if isinstance(stage.operation, External) and stage.built
             }
             with torch.random.fork_rng([]):
-                twin = ModelSource("", blueprint, emit(optimized(self._module()))).build(blocks)
+                twin = ModelSource("", blueprint, emit(self._module)).build(blocks)
             twin.to(like.device, like.dtype).eval().load_state_dict(model.state_dict())
             self._twin = twin
         return self._twin
 
+    @cached_property
     def _module(self) -> ir.Module:
         program = Program(with_widths(self._blueprint))
         module = lower_program(program)
@@ -111,7 +124,7 @@ class StageFeatures:
             results.append(ir.like(x, apply(Attribute(x, "detach")), 0))
         module.model.results = results
         module.outputs = {f"features_{number}": "" for number in range(len(results))}
-        return module
+        return optimized(module)
 
 
 def _in_order(blocks: Sequence[tuple[Array, Array]]) -> Rows:

@@ -1,6 +1,6 @@
 """Feeds whose items are the targets of big graphs, and not whole samples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from weakref import WeakValueDictionary
@@ -13,6 +13,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.batches import Gathered
 from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.fields import Field
 from gdldsl.data.shards import Shards
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.lowering import lower
@@ -21,7 +22,7 @@ from gdldsl.passes.hops import Filter, Plan, plan_of
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 from gdldsl.training.sampling import layers, layerwise
-from gdldsl.training.sampling.pieces import Neighbourhoods, Piece
+from gdldsl.training.sampling.pieces import Chosen, Neighbourhoods, Piece
 
 TARGET_ELEMENTS = 128  # what a target counts as, so that a default batch has 512
 
@@ -100,24 +101,34 @@ class LayerwiseFeed(Feed):
 
     def batch(self, samples: Array) -> DeviceBatch:
         batch = replace(self._sent(samples), arguments={})
-
-        def run(model: nn.Module, piece: Piece) -> dict[str, Tensor]:
-            return self._at_targets(piece, self._around(batch, piece), model)
-
-        exact = layerwise.Layerwise(
-            self._whole, self._plan, self._targets_of(samples), run, self.device
-        )
+        exact = self._exact(batch, self._plan, self.dataset.outputs, self._targets_of(samples))
         return replace(batch, run=lambda _, model: exact.results(model))
+
+    def results(self, model: nn.Module, plan: Plan, fields: Sequence[Field]) -> dict[str, Tensor]:
+        """For all rows, of a model with the same arguments that returns other `fields`."""
+        rows = {field.rows: np.arange(len(self.dataset.sample_of[field.rows])) for field in fields}
+        batch = DeviceBatch({}, {}, {f.name: rows[f.rows] for f in fields}, self.dataset.path, "")
+        return self._exact(batch, plan, fields, rows).results(model)
+
+    def _exact(
+        self, batch: DeviceBatch, plan: Plan, fields: Sequence[Field], targets: Chosen
+    ) -> layerwise.Layerwise:
+        def run(model: nn.Module, piece: Piece) -> dict[str, Tensor]:
+            return self._at_targets(piece, self._around(batch, piece), model, fields)
+
+        return layerwise.Layerwise(self._whole, plan, targets, run, self.device)
 
     def _around(self, batch: DeviceBatch, piece: Piece) -> DeviceBatch:
         arguments: dict[str, Tensor | int] = {**self._tensors(piece.arguments)}
         return replace(batch, arguments=arguments | {"num_samples": len(piece.rows[None])})
 
-    def _at_targets(self, piece: Piece, batch: DeviceBatch, model: nn.Module) -> dict[str, Tensor]:
+    def _at_targets(
+        self, piece: Piece, batch: DeviceBatch, model: nn.Module, fields: Sequence[Field]
+    ) -> dict[str, Tensor]:
         results = replace(batch, run=None).results(model)
-        for output in self.dataset.outputs:
-            y = results[output.name]
-            results[output.name] = y[self._tensor(piece.targets[output.rows]).to(y.device)]
+        for field in fields:
+            y = results[field.name]
+            results[field.name] = y[self._tensor(piece.targets[field.rows]).to(y.device)]
         return results
 
 
@@ -157,4 +168,4 @@ class NeighbourFeed(LayerwiseFeed):
             for where in layer.filters:
                 forwards[where.path] = partial(layers.filtered, partial(product, where))
         with layers.replaced(model, forwards):
-            return self._at_targets(piece, batch, model)
+            return self._at_targets(piece, batch, model, self.dataset.outputs)

@@ -9,9 +9,12 @@ from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Refusal
 from gdldsl.training.runs.program import ModelSource
 
+UNTRACEABLE = "with a `fanout`, each layer gets a graph of its own, which `--compile` cannot trace"
+UNUSED = "`batch_size` is not used, and each step takes all targets, since {}"
+
 
 def with_implied_fanout(
-    program: ModelSource, folds: Sequence[Fold]
+    program: ModelSource, folds: Sequence[Fold], *, compile: bool
 ) -> tuple[ModelSource, list[Fold], list[str]]:
     """The same with `fanout = "all"`, if a batch is a part of one sample's targets; and notes."""
     blueprint, train = program.blueprint, folds[0].train
@@ -19,12 +22,13 @@ def with_implied_fanout(
     is_one = data.num_samples == 1 and not isinstance(data, Shards) and not blueprint.queries
     if options.fanout or not is_one or (options.batch_size or train.size()) >= train.size():
         return program, list(folds), []
+    if compile:
+        return program, list(folds), [UNUSED.format(UNTRACEABLE)]
     blueprint = blueprint.model_copy(update={"train": options.model_copy(update={"fanout": "all"})})
     try:
         program = replace(ModelSource.of(blueprint), text=program.text)
     except Refusal as refusal:
-        note = f"`batch_size` is not used, and each step takes all targets, since {refusal.message}"
-        return program, list(folds), [note]
+        return program, list(folds), [UNUSED.format(refusal.message)]
     subsets = (subset for fold in folds for subset in fold.roles.values())
     datasets = {id(s.dataset): replace(s.dataset, blueprint=blueprint) for s in subsets}
 

@@ -72,7 +72,6 @@ class _Reached(Exception):
 @torch.no_grad()
 def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list[Objective]:
     """Sets the model's `Standardize`, `Rescale` and `Offsets`; returns each output's objective."""
-    assert feed.subset
     model.eval()
     keep_float64(model)
     inputs = _Sample(feed, feed.samples, random)
@@ -92,7 +91,7 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
                 for rescale in rescales:
                     rescale.scale.zero_()  # the scale is to fit what the offsets leave
                 fit_offsets(model, feed, [output])
-            sample = _Sample(feed, feed.subset.samples(output), random)
+            sample = _Sample(feed, feed.labelled(output.name), random)
             by_orbit = all(each.of != output.name for each in derived)
             units[output.name] = fit_output(
                 model, blueprint, sample.collect, output, sources, by_orbit
@@ -111,8 +110,7 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
 
 def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tensor:
     """The root mean square of the training targets, [channels, 1]."""
-    assert feed.subset
-    sample = _Sample(feed, feed.subset.samples(output), random)
+    sample = _Sample(feed, feed.labelled(output.name), random)
     target = sample.collect(lambda batch: by_channel(batch.targets[output.name], output).T.cpu()).T
     return _unit(target)
 

@@ -1,0 +1,90 @@
+"""Judging a model on a fold's validation and test data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from gdldsl.data.splits.folds import Fold
+from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.evaluation import Answer, Evaluation, judge, monitored
+from gdldsl.training.feed import Feed
+from gdldsl.training.metrics import Metrics
+from gdldsl.training.objectives import Objective
+from gdldsl.training.streaming import feed_of
+from gdldsl.training.team import Team
+
+
+@dataclass(frozen=True)
+class Scores:
+    valid: dict[str, Metrics]
+    test: dict[str, Metrics]
+    unseen: dict[str, Metrics]  # the test without its repeats, if it has any
+
+
+class HeldOut:
+    """Raises GdlError for an error that is not finite, and names a tenth of the `learning_rate`."""
+
+    def __init__(self, fold: Fold, train: Feed, team: Team, learning_rate: float) -> None:
+        self.valid, self.test = (
+            feed_of(subset, team.device, team.dtype) for subset in (fold.valid, fold.test)
+        )
+        self.valid.cache = self.test.cache = train.cache
+        self._unseen, self._team, self._learning_rate = fold.unseen, team, learning_rate
+
+    def validated(
+        self, answer: Answer, objectives: Sequence[Objective], epoch: int
+    ) -> tuple[dict[str, Metrics], dict[str, Tensor]]:
+        """The metrics that are logged, and the errors that choose the epoch."""
+        self.valid.repeats = True
+        monitor = self.valid.dataset.blueprint.train.monitor or ""
+        what = f"the validation error in epoch {epoch}"
+        judged = self._judged(answer, objectives, self.valid, what, channels="[" in monitor)
+        logged = {
+            output: {n: x for n, x in own.items() if "[" not in n or f"{output}/{n}" == monitor}
+            for output, own in judged.metrics.items()
+        }
+        if not monitor:
+            return logged, judged.errors
+        with self._team.together():
+            if (errors := monitored(judged, monitor)) is None:
+                raise error(
+                    Code.TRAINING,
+                    f"`{monitor}` is not defined on the validation data, whose targets are all "
+                    "alike or missing",
+                    Span(self.valid.dataset.path),
+                    "give more validation data, as with `valid_share`, or monitor another metric",
+                )
+        return logged, errors
+
+    def scores(self, answer: Answer, objectives: Sequence[Objective]) -> Scores:
+        def metrics(feed: Feed, role: str) -> dict[str, Metrics]:
+            return self._judged(answer, objectives, feed, f"the {role} error").metrics
+
+        unseen: dict[str, Metrics] = {}
+        if (subset := self._unseen) and len(subset.samples()):
+            unseen = metrics(feed_of(subset, self._team.device, self._team.dtype), "test")
+        return Scores(metrics(self.valid, "validation"), metrics(self.test, "test"), unseen)
+
+    def require_finite(self, tensors: Iterable[Tensor], what: str, feed: Feed) -> None:
+        with self._team.together():
+            if not all(tensor.isfinite().all() for tensor in tensors):
+                raise error(
+                    Code.TRAINING,
+                    f"{what} is not finite, so training stopped",
+                    Span(feed.dataset.path),
+                    "look for extreme values in the data, or lower the learning rate, as with "
+                    f"`--overwrite --set learning_rate={self._learning_rate / 10:g}`",
+                )
+
+    def _judged(
+        self,
+        answer: Answer,
+        objectives: Sequence[Objective],
+        feed: Feed,
+        what: str,
+        channels: bool = True,
+    ) -> Evaluation:
+        evaluation = judge(answer, feed, objectives, self._team, channels=channels)
+        self.require_finite(evaluation.errors.values(), what, feed)
+        return evaluation
