@@ -201,7 +201,8 @@ def _check_all_are_filled(tables: Mapping[str, Table], declared: Declared) -> No
         }
         is_nested = any(isinstance(each, Set) for _, each in ends) or declared.domains.parent(name)
         own = [field for field, (site, _) in declared.fields.items() if site.rows == name]
-        if not keys or is_nested or any(declared.sources.get(f, f) not in keys for f in own):
+        are_keys = all(declared.sources.get(f, f) in keys for f in own)
+        if not keys or is_nested or not are_keys or not set(own).isdisjoint(declared.outputs):
             columns = 'id="COLUMN"' if isinstance(domain, Set) else 'source="A", target="B"'
             message = f"the data is related tables, and `{name}` has none"
             raise Refusal(Code.MISMATCH, message, f'add `{name} = table("FILE", {columns})`')

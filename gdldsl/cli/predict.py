@@ -61,7 +61,7 @@ def predict(
         dataset = predictor.read(path)
         if path in (data, *shards[:1]):
             print_notes(path, *dataset.notes)
-        dataset, predictions = question.answer(predictor, dataset, outputs)
+        dataset, predictions = predictor.answer(dataset)
         if predictor.refusals and len(outputs) == 1 and not dataset.unreadable:
             raise predictor.refusals[0]
         return predictions, row_ids(dataset, outputs[0].rows)

@@ -28,8 +28,8 @@ def plain_word(word: str) -> str:
 class Lexicon:
     """Numbers the distinct values of a field from 0, as a reader meets them."""
 
-    def __init__(self) -> None:
-        self._codes: dict[str, int] = {}
+    def __init__(self, words: Iterable[str] = ()) -> None:
+        self._codes = {word: code for code, word in enumerate(words)}
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -47,12 +47,12 @@ class Coded:
     words: Sequence[str]
     codes: Rows
 
-    def counts(self, rows: Array | None = None) -> dict[str, int]:
-        """How often each word occurs in the `rows`, bool [rows]; by default in all."""
+    def counts(self, times: Array | None = None) -> dict[str, int]:
+        """How often each word occurs, where each row counts so many `times` [rows], or once."""
         totals = np.zeros(len(self.words) + 1, np.int64)
         for places, block in in_blocks(self.codes):
-            own = block if rows is None else block[rows[places]]
-            totals += np.bincount(own.ravel() + 1, minlength=len(totals))
+            weights = None if times is None else times[places].repeat(block[:1].size)
+            totals += np.bincount(block.ravel() + 1, weights, len(totals)).astype(np.int64)
         return {w: n for w, n in zip(self.words, totals[1:].tolist(), strict=True) if n}
 
     def positions(self, classes: Sequence[str]) -> Rows:

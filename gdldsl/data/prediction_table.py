@@ -122,6 +122,11 @@ def _inert(label: Label) -> Label:
     return label
 
 
+def without_apostrophe(text: str) -> str:
+    """What a cell of such a table stands for."""
+    return text[1:] if _inert(text[1:]) == text else text
+
+
 def _inert_ids(ids: Array) -> Array:
     """A negative number is no formula, and has to match the data's own id."""
     if ids.dtype != object:

@@ -44,6 +44,7 @@ class Record(BaseModel):
     each field, in formats without columns. `keys` has those of a Python sample, and `unread_keys`
     the ones that filled no field.
     `drawn` has the outputs on queries that no column fills, which say whether a pair is an edge.
+    `copies` has the edges that list the links of others again, and are hidden with those.
     `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
     by its own content.
     """
@@ -57,6 +58,7 @@ class Record(BaseModel):
     keys: dict[str, tuple[str, ...]] = {}
     unread_keys: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()
+    copies: dict[str, str] = {}
     pictures: dict[str, PictureFormat] = {}
     is_kept: bool = True
 

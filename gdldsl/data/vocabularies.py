@@ -17,6 +17,12 @@ def with_lexicons(fields: Sequence[Field]) -> list[Field]:
     return [replace(f, lexicon=Lexicon()) if f.has_other else f for f in fields]
 
 
+def continued(dataset: Dataset, fields: Sequence[Field]) -> list[Field]:
+    """Likewise, to read further rows of `dataset`."""
+    coded = dataset.coded
+    return [replace(f, lexicon=Lexicon(coded[f.name].words)) if f.has_other else f for f in fields]
+
+
 def decoded(dataset: Dataset, fields: Sequence[Field], known: Vocabularies) -> Dataset:
     """What a reader made of `fields`, with the `known` classes of the training data.
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 from gdldsl import ir
 from gdldsl.blueprint.arithmetic import Product
+from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import External
 from gdldsl.blueprint.sums import Combination
@@ -151,6 +152,8 @@ def _definition(stage: Stage) -> str:
         return " + ".join(terms).replace("+ -", "- ")
     if isinstance(operation, Product):
         return " * ".join(operation.operands)
+    if isinstance(operation, AtEnd):
+        return f"{operation.call}({operation.x}, {operation.edges})"
     text = stage_summary(stage).removeprefix(f"{stage.name} = ")
     if isinstance(operation, External):
         return text.replace("(", f'("{operation.block}", ', 1)

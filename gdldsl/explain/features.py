@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gdldsl.algebra import permutations
 from gdldsl.algebra.naming import identify
-from gdldsl.blueprint.field_types import Category, Tensor
+from gdldsl.blueprint.field_types import Category, Tensor, may_be_absent
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import working_site
 from gdldsl.blueprint.parts import Part, Typed
@@ -30,7 +30,9 @@ class Features:
 
 def features_of(program: Program, name: str, part: Part) -> Features:
     contents = program.module.contents[name, part.site]
-    types = (_type(c) if isinstance(c, Typed) else "learned features" for c in part.contents)
+    declared = [field.typed for field in program.blueprint.inputs if field.name == name]
+    held = declared or part.contents
+    types = (_type(each) if isinstance(each, Typed) else "learned features" for each in held)
     words = _representation(program, contents)
     shape = part_shape(program, part, contents)
     return Features(
@@ -55,8 +57,10 @@ def _type(typed: Typed) -> str:
     if isinstance(kind, Category):
         classes = kind.classes
         arguments = [str(len(classes) if isinstance(classes, tuple) else classes)]
+        arguments += ["other=true"] * kind.other
     elif kind.call != "scalar":
         arguments = [kind.space, *([str(kind.rank)] if isinstance(kind, Tensor) else [])]
+    arguments += ["missing=true"] * may_be_absent(kind)
     channels = f"[{typed.channels}]" if typed.channels else ""
     return (f"{kind.call}({', '.join(arguments)})" if arguments else kind.call) + channels
 

@@ -14,6 +14,7 @@ from gdldsl.diagnostics import GdlError
 from gdldsl.training.feed import Feed
 from gdldsl.training.rare_values import RareValues
 from gdldsl.verify import check_model
+from tests.editor.pages import gdlc
 from tests.support import build, spec
 
 NAN = float("nan")
@@ -55,6 +56,12 @@ def test_absences_keep_the_symmetry_and_the_checker_tries_them():
 
     assert check_model(compiled.blueprint, compiled.model_class(), resize=model_of).passed
     assert not check_model(compiled.blueprint, Filled).passed
+
+
+def test_explain_gives_the_declared_types(tmp_path):
+    (tmp_path / "a.gdl").write_text(spec(PLAIN + " = linear(x, kind, word)"))
+    status, text = gdlc(f"gdlc explain {tmp_path / 'a.gdl'}")
+    assert status == 0 and "category(3, other=true, missing=true)" in text
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,13 @@ def test_a_target_that_is_a_key_is_refused(read):
         read(body=SHOP.replace("data {", 'data { late = "Buyer"'))
 
 
+def test_a_key_that_is_asked_about_must_not_be_an_input_too(read):
+    body = SHOP + "domain asked = queries(boss) output leads: category(2) on asked"
+    assert read(body=body.replace("data {", 'data { town = "Id"')).record.drawn == ("leads",)
+    with pytest.raises(GdlError, match="asks about, and the input `town` both read column `Boss`"):
+        read(body=body.replace("data {", 'data { town = "Boss"'))
+
+
 def test_a_set_with_no_table_is_its_keys_and_a_doubtful_header_must_be_stated(read):
     files = {"r.dat": "0 1  2\n5 1 4\n0 9 3\n"}
     with pytest.raises(GdlError, match="row 1 may be a header, or data"):

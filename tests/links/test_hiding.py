@@ -107,6 +107,18 @@ def test_other_edges_that_list_the_same_links_are_hidden_too():
     assert any("`back` lists pairs of `rated`" in note for note in notes)
 
 
+def test_a_copy_is_hidden_where_only_the_test_file_has_its_links():
+    ratings = random_ratings()
+    body = (
+        RATINGS.replace("along(rated)", "along(rated, back)") + "domain back = edges(films, users)"
+    )
+    early, late = (
+        {n: ratings[n][..., part] for n in ("rated", "stars")} for part in np.s_[:70, 70:]
+    )
+    fold, task, _ = task_of(body, ratings | early | {"back": ratings["rated"][::-1]}, test=late)
+    assert pairs(task.posed(fold).test.dataset.dense("back")[::-1]) == pairs(rows_of(fold.train))
+
+
 @pytest.mark.parametrize("form", ["file", "frame", "array"])
 def test_a_test_file_lists_further_rows_which_are_hidden_where_the_data_has_them(form, tmp_path):
     graph = random_graph()

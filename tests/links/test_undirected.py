@@ -26,6 +26,14 @@ def test_an_output_is_the_mean_over_both_orders_also_of_parallel_edges():
     torch.testing.assert_close(build(BODY)(**given), ((forth + back) / 2).repeat(2))
 
 
+def test_parallel_edges_find_their_reverses_also_where_an_input_is_absent():
+    body = BODY.replace("w: scalar", "w: scalar(missing=true)[2]")
+    w = torch.tensor([[torch.nan, 1], [torch.nan, 2]], dtype=torch.float64)[[0, 1, 1, 0]]
+    given = {"x": randn(2, 2), "w": w, "links": undirected([[0, 1], [0, 1]])}
+    ordered = build(body.replace(", undirected=true", ""))(**given)
+    torch.testing.assert_close(build(body)(**given), (ordered + ordered.flip(0)) / 2)
+
+
 def test_forward_refuses_an_edge_without_its_reverse():
     ring = torch.tensor([[0, 1, 2], [1, 2, 0]])
     with pytest.raises(ValueError, match=r"links: .* both directions"):

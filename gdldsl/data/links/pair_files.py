@@ -4,12 +4,15 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.annotations import annotated, annotation_fields
 from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.dataset import Annotation, Dataset
 from gdldsl.data.fields import Field
@@ -18,58 +21,65 @@ from gdldsl.data.formats.npz.archive import Archive, indices, write_arrays
 from gdldsl.data.formats.npz.npz_fields import FieldReader
 from gdldsl.data.formats.npz.reader import edges_in
 from gdldsl.data.formats.npz.samples import as_array
+from gdldsl.data.formats.related.pairs import ENDS, Pairs, read_further_rows
+from gdldsl.data.formats.related.reader import tables_of
 from gdldsl.data.formats.tables.cells import read_text
 from gdldsl.data.formats.tables.columns import TableJob
+from gdldsl.data.formats.tables.data_frames import FRAME_FORM, write_table
 from gdldsl.data.formats.tables.ids import Ids
-from gdldsl.data.formats.tables.values import fold
+from gdldsl.data.formats.tables.values import to_numbers
+from gdldsl.data.lexicon import Coded
 from gdldsl.data.links.listed import as_listed
 from gdldsl.data.links.splitting import check_held_whole
 from gdldsl.data.record import Recorder
 from gdldsl.data.splits.folds import training_rows
+from gdldsl.data.vocabularies import continued, with_vocabularies
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, listing
 from gdldsl.files import replacing
 
 FORM = "give a table with the ids of a source and a target in each row, or an NPZ file"
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """`arrays` has the queries [2, P] under their name, and the targets that were asked for."""
+def with_pairs(
+    data: Dataset,
+    spec: Blueprint,
+    source: object,
+    name: str,
+    role: str,
+    fields: Sequence[Field] = (),
+) -> tuple[Dataset, list[str]]:
+    """`data` with those of `source` after its queries `name`, and their `fields`; and notes.
 
-    arrays: dict[str, Array]
-    notes: list[str]
-
-
-def read_pairs(
-    source: object, data: Dataset, name: str, role: str, outputs: Sequence[Field] = ()
-) -> Pairs:
-    """Queries `name` between the elements of `data`, from a path or a Python object.
-
-    That is a DataFrame, an array [2, P], or a mapping with the arrays of an NPZ file.
+    That is a path, a DataFrame, an array [2, P], or a mapping with the arrays of an NPZ file. It is
+    read by the sources of `spec`, since `data` has those of the form in which it came.
     """
-    with _as_file(source, name, role) as (path, span):
-        try:
-            if path.is_dir():
-                message = f"`--{role}` lists pairs of the elements of `--data`, but is a folder"
-                raise Refusal(Code.DATA_FORMAT, message, FORM)
-            pairs = (_from_npz if path.suffix.lower() == ".npz" else _from_table)(
-                path, data, name, outputs
-            )
-            _check_pairs(data, name, pairs.arrays[name])
-        except Refusal as refusal:
-            raise refusal.at(span) from None
-        except OSError as failure:
-            raise error(
-                Code.FILE, f"cannot read the pairs: {failure.strerror}", span, FORM
-            ) from None
-        except GdlError as failure:  # a temporary file's name would tell the user nothing
-            first, *others = failure.diagnostics
-            place = replace(first.span, path=span.path)
-            raise GdlError(replace(first, span=place), *others) from None
-    return pairs
+    edges, tables = spec.queries[name], tables_of(spec)
+    asked = [replace(field, rows=edges) for field in fields]
+    if edges in tables:
+        implied = set(spec.edges[edges].ends) - tables.keys()
+        asked += [field for field in data.inputs if field.rows in implied]
+    asked = continued(data, asked)
+    with _located(source, role), _as_file(source, spec, name) as path:
+        if path.is_dir():
+            message = f"`--{role}` lists pairs of the elements of `--data`, but is a folder"
+            raise Refusal(Code.DATA_FORMAT, message, FORM)
+        if path.suffix.lower() == ".npz":
+            pairs = _from_npz(path, data, spec, name, asked)
+        elif edges in tables:
+            form = FRAME_FORM if isinstance(source, pd.DataFrame) else {}
+            pairs = read_further_rows(path, data, spec, edges, asked, form)
+        else:
+            pairs = _from_edge_list(path, data, spec, edges, asked)
+        if not pairs.ends.size:
+            raise Refusal(Code.DATA_MISSING, "the file lists no pairs", FORM)
+        data = _extended(data, name, pairs, asked)
+        _check_pairs(data, name, pairs.ends)
+    return data, pairs.notes
 
 
-def with_held_out(data: Dataset, source: object, role: str) -> tuple[Dataset, list[str]]:
+def with_held_out(
+    data: Dataset, spec: Blueprint, source: object, role: str
+) -> tuple[Dataset, list[str]]:
     """`data` with the rows of `source` as further queries, which alone have this `role`."""
     check_held_whole(data)
     name, *others = dict.fromkeys(output.rows for output in data.outputs)
@@ -78,94 +88,128 @@ def with_held_out(data: Dataset, source: object, role: str) -> tuple[Dataset, li
         raise error(Code.ARGUMENT, message, Span(f"--{role}"), "state the roles in the data")
     assert name is not None
     valued = [output for output in data.outputs if output.name not in data.record.drawn]
-    if worded := [output.name for output in valued if output.has_other]:
-        message = f"the classes of {listing(worded)} are found in the rows of `--data` alone"
-        raise error(
-            Code.ARGUMENT, message, Span(f"--{role}"), "list all rows there, with their roles"
-        )
-    pairs = read_pairs(source, data, name, role, valued)
-    count = pairs.arrays[name].shape[1]
-    arrays = {**data.arrays, name: np.hstack([data.dense(name), pairs.arrays[name]])}
-    for output in data.outputs:
-        values = pairs.arrays.get(output.name, np.ones(count, np.int8))
-        arrays[output.name] = np.concatenate([data.dense(output.name), values])
+    read = partial(with_pairs, data, spec, source, name, role)
+    stated = [option for option, own in data.annotations.items() if own.rows == name]
+    weights = annotation_fields(spec, {"weight_by"}.intersection(stated), is_one_sample=True)
+    try:
+        joined, notes = read([*valued, *weights])
+    except GdlError as failure:  # Held-out data may lack the weights.
+        if not weights or failure.diagnostics[0].code is not Code.DATA_MISSING:
+            raise
+        joined, notes = read(valued)
+    is_new = np.arange(joined.dense(name).shape[1]) >= data.dense(name).shape[1]
+    padding = 0, int(is_new.sum())
+    drawn = {o: np.pad(data.dense(o), padding, constant_values=1) for o in data.record.drawn}
     # The data's own rows of this role stay out of training.
-    stated = {**data.masks, "train": training_rows(data)}
-    masks = {r: {o: np.pad(rows, (0, count)) for o, rows in by.items()} for r, by in stated.items()}
-    is_new = np.arange(arrays[name].shape[1]) >= data.dense(name).shape[1]
+    roles = {**data.masks, "train": training_rows(data)}
+    masks = {r: {o: np.pad(rows, padding) for o, rows in by.items()} for r, by in roles.items()}
     masks[role] = {output.name: is_new for output in data.outputs}
-    annotations = {option: _padded(option, own, count) for option, own in data.annotations.items()}
-    return replace(data, arrays=arrays, masks=masks, annotations=annotations), pairs.notes
+    annotations = dict(joined.annotations)
+    for option in (option for option in stated if len(annotations[option].values) < len(is_new)):
+        # They weigh 1, come after all others, and are a group of their own.
+        values = annotations[option].values
+        value = 1 if option == "weight_by" else values.max(initial=0) + 1
+        values = np.pad(values, (padding, (0, 0)), constant_values=value)
+        annotations[option] = Annotation(name, values)
+    arrays = {**joined.arrays, **drawn}
+    return replace(joined, arrays=arrays, masks=masks, annotations=annotations), notes
 
 
-def _padded(option: str, stated: Annotation, count: int) -> Annotation:
-    """The further rows weigh 1. They come after all others, and are a group of their own."""
-    if stated.rows is None:
-        return stated
-    value = 1 if option == "weight_by" else stated.values.max(initial=0) + 1
-    return replace(
-        stated, values=np.pad(stated.values, ((0, count), (0, 0)), constant_values=value)
-    )
+def _extended(data: Dataset, name: str, pairs: Pairs, fields: Sequence[Field]) -> Dataset:
+    arrays = {**data.arrays, name: np.hstack([data.dense(name), pairs.ends])}
+    coded, annotations = dict(data.coded), dict(data.annotations)
+    for field in (field for field in fields if field.name in pairs.values):
+        new = pairs.values[field.name]
+        if field.is_annotation:
+            values = np.vstack([annotations[field.name].values, new])
+            annotations[field.name] = Annotation(name, values)
+        elif field.lexicon:
+            codes = np.concatenate([np.asarray(coded[field.name].codes), new])
+            coded[field.name] = Coded(field.lexicon.words, codes)
+        else:
+            kind = field.stored_type if field.classes else field.model_type
+            arrays[field.name] = np.concatenate([data.dense(field.name), new]).astype(kind)
+    parents = {end: np.zeros(len(ids), np.int64) for end, ids in pairs.ids.items()}
+    data = replace(data, arrays=arrays, coded=coded, annotations=annotations)
+    data = replace(data, parents={**data.parents, **parents}, ids={**data.ids, **pairs.ids})
+    return with_vocabularies(annotated(data, ()), data.record.classes)
 
 
 @contextmanager
-def _as_file(source: object, name: str, role: str) -> Iterator[tuple[Path, Span]]:
+def _located(source: object, role: str) -> Iterator[None]:
+    span = Span(os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{role}>")
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.at(span) from None
+    except OSError as failure:
+        raise error(Code.FILE, f"cannot read the pairs: {failure.strerror}", span, FORM) from None
+    except GdlError as failure:  # a temporary file's name would tell the user nothing
+        first, *others = failure.diagnostics
+        raise GdlError(replace(first, span=replace(first.span, path=span.path)), *others) from None
+
+
+@contextmanager
+def _as_file(source: object, spec: Blueprint, name: str) -> Iterator[Path]:
     if isinstance(source, str | os.PathLike):
-        yield Path(source), Span(os.fspath(source))
+        yield Path(source)
         return
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
-        path = Path(folder, "pairs.csv" if isinstance(source, pd.DataFrame) else "pairs.npz")
-        with replacing(path) as file:
-            if isinstance(source, pd.DataFrame):
-                is_named = any(isinstance(label, str) for label in source.columns)
-                source.to_csv(file, index=False, header=is_named, lineterminator="\n")
-            else:
-                given = source if isinstance(source, Mapping) else {name: source}
-                arrays = {str(key): as_array(value) for key, value in given.items()}
+        if isinstance(source, pd.DataFrame):
+            if not tables_of(spec):
+                source = source.rename(columns=dict(enumerate(ENDS)))
+            write_table(path := Path(folder, "pairs.csv"), source, spec, has_header=True)
+        else:
+            given = source if isinstance(source, Mapping) else {name: source}
+            arrays = {str(key): as_array(value) for key, value in given.items()}
+            with replacing(path := Path(folder, "pairs.npz")) as file:
                 write_arrays(file, {k: v for k, v in arrays.items() if not v.dtype.hasobject})
-        yield path, Span(f"<{role}>")
+        yield path
 
 
-def _from_npz(path: Path, data: Dataset, name: str, outputs: Sequence[Field]) -> Pairs:
+def _from_npz(
+    path: Path, data: Dataset, spec: Blueprint, name: str, fields: Sequence[Field]
+) -> Pairs:
     """The pairs count the elements from 0. They go by the name of the queries, or of the edges."""
-    blueprint = data.blueprint
+    edges, sets = spec.queries[name], spec.edges[name].ends
+    for end in (end for end in sets if end in data.ids):
+        numbers = to_numbers(data.ids[end])
+        if (np.abs(numbers - np.arange(len(numbers))) > 0).any():
+            message = f"the numbers of an array may be positions in `{end}`, or its ids"
+            raise Refusal(Code.DATA_FORMAT, message, "list the ids in a table or a DataFrame")
+    plain = {key: source for key, source in spec.data.items() if key not in tables_of(spec)}
     with path.open("rb") as file:
-        archive = Archive(file, blueprint, ())
-        held = name if name in archive.names else blueprint.queries[name]
+        archive = Archive(file, spec.model_copy(update={"data": plain}), ())
+        held = name if name in archive.names else edges
         ends = [
             indices(row, held, len(data.sample_of[end]), f"elements of `{end}`")
-            for row, end in zip(edges_in(archive, held), blueprint.edges[name].ends, strict=True)
+            for row, end in zip(edges_in(archive, held), sets, strict=True)
         ]
-        arrays = {output.name: FieldReader(archive).read(output) for output in outputs}
-    if wrong := [output for output, values in arrays.items() if len(values) != len(ends[0])]:
+        values = {f.name: FieldReader(archive).read(f) for f in fields if f.rows == edges}
+    if wrong := [field for field, own in values.items() if len(own) != len(ends[0])]:
         message = f"{listing(wrong)} must have a row for each of the {len(ends[0]):,} pairs"
         raise Refusal(Code.DATA_SHAPE, message, "give the pairs as [2, P], and P targets")
-    return Pairs(arrays | {name: np.stack(ends)}, [])
+    return Pairs(np.stack(ends), values, [])
 
 
-def _from_table(path: Path, data: Dataset, name: str, outputs: Sequence[Field]) -> Pairs:
-    edges, blueprint = data.blueprint.queries[name], as_listed(data.blueprint)
-    ids = [_ids(data, end) for end in blueprint.edges[edges].ends]
-    stated = [getattr(blueprint.data.get(edges), end, None) for end in ("source", "target")]
-    names = [*END_NAMES[0], *END_NAMES[1], *(end for end in stated if isinstance(end, str))]
-    recorder = Recorder(data.record, (), targets=bool(outputs))
-    job = TableJob(f"edges {edges}", blueprint, edges, recorder, names)
+def _from_edge_list(
+    path: Path, data: Dataset, spec: Blueprint, edges: str, fields: Sequence[Field]
+) -> Pairs:
+    ids = [_ids(data, end) for end in spec.edges[edges].ends]
+    recorder = Recorder(data.record, (), targets=bool(fields))
+    names = [*END_NAMES[0], *END_NAMES[1]]
+    job = TableJob(f"edges {edges}", as_listed(spec), edges, recorder, names)
     either = ids[0] if ids[0].table == ids[1].table else Ids("", [*ids[0].names, *ids[1].names])
     table, renumbered = edge_table(path, read_text(path), either, job)
     if not len(table.body):
-        raise Refusal(Code.DATA_MISSING, "the file lists no pairs", FORM)
-    found = [table.called([fold(end)]) if isinstance(end, str) else None for end in stated]
-    if None in map(table.called, END_NAMES) and all(isinstance(end, int) for end in stated):
-        found = [end for end in stated if end is not None and end < table.width]
-    columns = [column for column in found if column is not None]
-    columns = columns if len(columns) == 2 else end_columns(table, renumbered)
-    fields = [replace(output, rows=edges) for output in outputs]
-    arrays = table.read(fields, columns) if fields else {}
+        return Pairs(np.zeros((2, 0), np.int64), {}, [])
+    columns = end_columns(table, renumbered)
+    values = table.read(fields, columns) if fields else {}
     table.body.check_widths(1 + max(columns), table.width)
     if either is ids[0]:  # Matrix Market counts from 1
         ids = [renumbered, renumbered]
     ends = [own.rows(table.body, [column])[:, 0] for own, column in zip(ids, columns, strict=True)]
-    return Pairs(arrays | {name: np.stack(ends)}, table.told)
+    return Pairs(np.stack(ends), values, table.told)
 
 
 def _ids(data: Dataset, rows: str) -> Ids:

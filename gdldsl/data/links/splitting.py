@@ -7,7 +7,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import ROLES, Dataset, Selection, Subset
-from gdldsl.data.links.twins import Twins
+from gdldsl.data.links.twins import Twins, with_copies
 from gdldsl.data.shards import Shards
 from gdldsl.data.splits.folds import Fold, checked, training_rows
 from gdldsl.diagnostics import Code, Span, counted, error
@@ -19,7 +19,7 @@ Split = tuple[list[Fold], list[str]]
 def split_links(data: Dataset, split: Callable[[Dataset], Split]) -> Split:
     """The folds that `split` makes of the rows of all samples together, and notes."""
     check_held_whole(data)
-    twins = Twins(data)
+    twins = Twins(data := with_copies(data))
     _check_other_outputs(twins)
     stated = {**data.masks, "train": training_rows(data)}
     masks = _kept_apart(twins, stated)
@@ -34,7 +34,7 @@ def split_links(data: Dataset, split: Callable[[Dataset], Split]) -> Split:
         )
     notes += [
         f"`{copy}` lists pairs of `{original}`, so they are hidden there too"
-        for copy, original in twins.copies.items()
+        for copy, original in data.record.copies.items()
     ]
     made = [
         Fold(

@@ -30,35 +30,44 @@ def is_read(blueprint: Blueprint, edges: str) -> bool:
     return edges in blueprint.message_edges or any(site.rows == edges for site in sites_read)
 
 
+def with_copies(data: Dataset) -> Dataset:
+    """Records which edges list the links of asked ones again, as reversed ratings would."""
+    blueprint, copies = data.blueprint, {}
+    asked = blueprint.queries
+    for name in (n for n in blueprint.edges if n not in {*asked, *asked.values()}):
+        keys = pair_keys(data, name, data.dense(name))
+        for queries, edges in asked.items():
+            if _sets_of(blueprint, edges) == _sets_of(blueprint, name):
+                # A held-out file adds queries, and no edges.
+                links = pair_keys(data, edges, np.hstack([data.dense(edges), data.dense(queries)]))
+                if np.isin(keys, links).sum() >= COPIED_SHARE * len(keys) > 0:
+                    copies[name] = edges
+    return replace(data, record=data.record.model_copy(update={"copies": copies}))
+
+
+def _sets_of(blueprint: Blueprint, edges: str) -> tuple[str, ...]:
+    return tuple(sorted(blueprint.edges[edges].ends))
+
+
 class Twins:
     """Numbers the links: the pairs of elements that some query or edge joins, in either order.
 
     `link_of` has each row's link, for the queries and for the edges that are `hidden` with them.
-    Those are the ones that are asked about, and the `copies` of these: other edges that list the
-    same links again, as the reversed ratings from films to users would.
+    Those are the ones that are asked about, and the record's copies of these.
     """
 
     def __init__(self, data: Dataset) -> None:
         self.data, blueprint = data, data.blueprint
-        asked = list(dict.fromkeys(blueprint.queries.values()))
-        between = {name: tuple(sorted(edges.ends)) for name, edges in blueprint.edges.items()}
+        self.hidden = [*dict.fromkeys(blueprint.queries.values()), *data.record.copies]
+        between = {name: _sets_of(blueprint, name) for name in (*self.hidden, *blueprint.queries)}
         self.link_of: dict[str, Array] = {}
-        self.copies: dict[str, str] = {}
         self.count = 0
-        for sets in dict.fromkeys(between[name] for name in asked):
+        for sets in dict.fromkeys(between.values()):
             keys = {n: pair_keys(data, n, data.dense(n)) for n in between if between[n] == sets}
-            for name in [n for n in keys if n not in asked and n not in blueprint.queries]:
-                shares = {e: np.isin(keys[name], keys[e]).sum() for e in asked if e in keys}
-                original = max(shares, key=shares.__getitem__)
-                if shares[original] >= COPIED_SHARE * len(keys[name]) > 0:
-                    self.copies[name] = original
-                else:
-                    del keys[name]
             distinct, links = np.unique(np.concatenate(list(keys.values())), return_inverse=True)
             ends = np.cumsum([len(each) for each in keys.values()])
             self.link_of |= zip(keys, np.split(self.count + links, ends[:-1]), strict=True)
             self.count += len(distinct)
-        self.hidden = [*asked, *self.copies]
 
     def among(self, rows: Mapping[str, Array | slice]) -> Array:
         """bool [links]: those of the given `rows` of each domain."""

@@ -79,8 +79,21 @@ def _training_counts(fold: Fold) -> dict[str, Counter[str]]:
             if field.rows in shown:
                 rows = shown[field.rows]
             rows = training.selection.get(field.name, rows)
-            counts[field.name].update(part.coded[field.name].counts(rows))
+            times = rows * _uses(training, field.rows).clip(1)
+            counts[field.name].update(part.coded[field.name].counts(times))
     return counts
+
+
+def _uses(training: Subset, rows: str | None) -> Array:
+    """Of how many targets on edges each row is an end: every id occurs once among its own set."""
+    data = training.dataset
+    uses = np.zeros(len(data.sample_of[rows]), np.int64)
+    for output in data.outputs:
+        if edges := data.blueprint.edges.get(output.rows or ""):
+            for end, places in zip(edges.ends, data.dense(str(output.rows)), strict=True):
+                if end == rows:
+                    np.add.at(uses, places[training.selection[output.name]], 1)
+    return uses
 
 
 def _nearest(subset: Subset) -> Marked:

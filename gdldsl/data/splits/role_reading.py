@@ -65,7 +65,7 @@ def read_roles(
             continue
         if blueprint.queries and role != "data":
             for pairs in entries or [source]:
-                datasets["data"], told = with_held_out(datasets["data"], pairs, role)
+                datasets["data"], told = with_held_out(datasets["data"], blueprint, pairs, role)
                 notes += [(_path(pairs) or f"<{role}>", note) for note in told]
             continue
         reader = opened(

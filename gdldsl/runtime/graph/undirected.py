@@ -44,8 +44,10 @@ def mean_with_reverse(y: Tensor, graph: Graph, *fields: Tensor) -> Tensor:
     source, target, count = graph.source.index, graph.target.index, y.shape[0]
     places = torch.arange(count, device=y.device)
     if fields:
-        values = torch.cat([x.detach().unsqueeze(-1).flatten(1).to(y.dtype) for x in fields], 1)
-        irregular = torch.arange(values.shape[1], device=y.device).to(y.dtype).cos()
+        blocks = (x.detach().unsqueeze(-1).flatten(1) for x in fields)
+        values = torch.cat([x.to(torch.promote_types(x.dtype, torch.float32)) for x in blocks], 1)
+        values = values.masked_fill(values.isnan(), -torch.e)  # an absence is a value too
+        irregular = torch.arange(values.shape[1], device=y.device).to(values.dtype).cos()
         places = (values * irregular).sum(1).argsort().argsort()
     # Numbering the pairs keeps the keys below in int64. ONNX has no stable sort to use instead.
     keys, order = (source.minimum(target) * graph.target.total + source.maximum(target)).sort()

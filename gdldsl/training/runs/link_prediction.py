@@ -13,10 +13,11 @@ from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.links.non_edges import NonEdges
-from gdldsl.data.links.pair_files import read_pairs
+from gdldsl.data.links.pair_files import with_pairs
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
 from gdldsl.diagnostics import Code, Span, error, listing, print_notes
 from gdldsl.training.runs.fold_mean import Predict as PredictWith
+from gdldsl.training.runs.spreads import SPREAD
 
 Predict = Callable[[Dataset], dict[str, Rows]]
 
@@ -83,6 +84,7 @@ def _best_targets(
 
 def _ranking(outputs: Sequence[Field], data: Dataset) -> Field:
     """The output that says whether a pair is an edge; else the first whose values have an order."""
+    outputs = [output for output in outputs if not output.name.endswith(SPREAD)]
     ordered = [
         output
         for output in outputs
@@ -149,7 +151,7 @@ class Question:
             raise error(Code.ARGUMENT, message, Span("--stage"), "name a stage on their ends")
 
     def answer(
-        self, predict: Predict, data: Dataset, fields: Sequence[Field]
+        self, predict: Predict, data: Dataset, fields: Sequence[Field], spec: Blueprint
     ) -> tuple[Dataset, dict[str, Rows]]:
         """The data with the pairs that were scored as its queries, and the `fields` there."""
         if not self.option:
@@ -159,7 +161,6 @@ class Question:
         graph = replace(data, arrays={**data.arrays, **none})
         if self.top:
             return _best_targets(predict, graph, name, fields, self.top)
-        pairs = read_pairs(self.queries, data, name, "queries")
-        print_notes(data.path, *pairs.notes)
-        asked = _asking(graph, name, pairs.arrays[name])
+        asked, notes = with_pairs(graph, spec, self.queries, name, "queries")
+        print_notes(data.path, *notes)
         return asked, predict(asked)

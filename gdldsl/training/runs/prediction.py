@@ -1,5 +1,6 @@
 """A run's results for a whole data set, read as its training data was."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from gdldsl.data.reading import read_dataset
 from gdldsl.data.row_ids import first_rows, row_ids, rows_read
 from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
-from gdldsl.diagnostics import Code, GdlError, Span, error, listing, suggest
+from gdldsl.diagnostics import Code, GdlError, Span, error, listing, print_notes, suggest
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
@@ -118,6 +119,10 @@ class Predictor:
                 predictions[field.name] = first_rows(predictions[field.name], count)
         return predictions
 
+    def answer(self, dataset: Dataset) -> tuple[Dataset, dict[str, Rows]]:
+        """The data with the pairs that the question is about, and the predictions there."""
+        return self.question.answer(self, dataset, self.fields, self.blueprint)
+
     def _blank_unreadable(self, dataset: Dataset, predictions: dict[str, Rows]) -> None:
         if samples := list(dataset.unreadable):
             (first,) = dataset.unreadable[samples[0]].diagnostics
@@ -162,7 +167,11 @@ class Predictor:
             data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
         ) as files:
             for file in shard_files(files.path, self.blueprint) or [files.path]:
-                dataset, values = self.question.answer(self, self.read(file, files), self.fields)
+                dataset = self.read(file, files)
+                if not (first or files.reader):  # They tell of rows that get no answer.
+                    is_path = isinstance(data, str | os.PathLike)
+                    print_notes(data if is_path else "<data>", *dataset.notes)
+                dataset, values = self.answer(dataset)
                 order = files.order
                 if self.refusals:
                     raise self.refusal("`outputs=[...]` asks for the other outputs alone")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.sources import Table
 from gdldsl.data.formats.folders import files_in, plain_name
 from gdldsl.data.formats.tables.cells import QUOTED, TextCells, cells_of, read_text
@@ -11,7 +12,7 @@ from gdldsl.data.formats.tables.counting import counts_columns
 from gdldsl.data.formats.tables.header import below_header, headed_by, header_by_names
 from gdldsl.data.formats.tables.precedent import Precedent
 from gdldsl.data.formats.tables.values import MISSING_WORDS, fold, to_numbers
-from gdldsl.diagnostics import Code, Refusal, error, listing, suggest
+from gdldsl.diagnostics import Code, Refusal, Span, error, listing, suggest
 
 UNIT_SEPARATOR = "\x1f"  # stands in for one of several characters
 SAMPLED_ROWS = 50
@@ -41,13 +42,17 @@ def find_file(data: Path, name: str, all_names: Collection[str]) -> Path:
 def read_table_cells(path: Path, table: Table) -> TextCells:
     remedy = 'state its encoding, as in `table(..., encoding="cp1252")`, or save it in UTF-8'
     text = read_text(path, encoding=table.encoding or "UTF-8", remedy=remedy)
-    separator = table.separator
+    separator = table.separator or ""
     if separator == " ":
         text = re.sub(rf"(?m)({QUOTED.pattern})|^[ \t]+|[ \t]+$", r"\1", text)
         text = re.sub(rf"({QUOTED.pattern})|[ \t]+", lambda found: found[1] or " ", text)
-    elif separator and len(separator.encode()) > 1:
+    elif len(separator.encode()) > 1:
         text, separator = text.replace(separator, UNIT_SEPARATOR), UNIT_SEPARATOR
-    return cells_of(path, text, separator or "")
+    cells = cells_of(path, text, separator)
+    if not len(cells):
+        remedy = "give it a header, even if it has no rows"
+        raise error(Code.DATA_MISSING, "this table is empty", Span(str(path)), remedy)
+    return cells
 
 
 def body_of(
@@ -57,7 +62,7 @@ def body_of(
 
     With numbers alone, a first row that has one of `ids` is data.
     """
-    if not len(cells) or table.header is False:
+    if table.header is False:
         return cells
     if table.header or names:
         return headed_by(cells, header_by_names(cells, [*names, *before.names()]))
@@ -77,6 +82,46 @@ def body_of(
     message = f"row {cells.line_numbers[row]} may be a header, or data"
     remedy = "say which with `header=true` or `header=false` in its `table(...)`"
     raise error(Code.DATA_FORMAT, message, cells.span(row), remedy)
+
+
+def column_of(cells: TextCells, body: TextCells, column: Label, meaning: str, remedy: str) -> int:
+    """The place of a `column` that is given by its name or number. Raises GdlError."""
+    header, width = list(body.header), width_of(body)
+    found = [c for c, name in enumerate(header) if name == column]
+    found = found or [c for c, name in enumerate(header) if fold(name) == fold(str(column))]
+    if isinstance(column, int):
+        found = [column] if column < width else []
+    if len(found) == 1:
+        return found[0]
+    present = list(filter(None, header))
+    held = listing(present) or f"the columns 0 to {width - 1}"
+    what = "there are several columns" if found else "there is no column"
+    raise error(
+        Code.DATA_FORMAT if found else Code.DATA_MISSING,
+        f"{what} `{column}` for {meaning}; the table has {held}",
+        cells.span(max(len(cells) - len(body) - 1, 0)),
+        remedy if found or width == 1 else suggest(str(column), present, remedy),
+    )
+
+
+def width_of(body: TextCells) -> int:
+    return len(body.header) or body.usual_width
+
+
+def moved_keys(
+    cells: TextCells, body: TextCells, before: Precedent, keys: Sequence[int]
+) -> list[int] | None:
+    """Where training's columns `keys` are, since a later file may have lost a target's."""
+    moved, width = before.find(body, keys), width_of(body)
+    if before.layout and not moved and len(body) and width != before.layout.width:
+        raise error(
+            Code.DATA_SHAPE,
+            f"this table has {width} columns, and that of training had {before.layout.width}; "
+            "with no names to go by, its keys cannot be found",
+            cells.span(max(len(cells) - len(body) - 1, 0)),
+            "give it the same columns; a target's cells may be empty",
+        )
+    return moved
 
 
 def _has_numbers(body: TextCells) -> bool:

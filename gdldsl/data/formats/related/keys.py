@@ -1,6 +1,6 @@
 """The ids of a set's elements, and the keys by which other rows name them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
@@ -37,6 +37,14 @@ class Elements:
             remedy = f"give each of `{name}` one row, or name a column whose values all differ"
             raise body.fault(row, column, cause, remedy)
         return cls(name, file, ids)
+
+    def with_keys(self, body: TextCells, column: int) -> tuple["Elements", TextCells]:
+        """With the new keys in `column`, for a set with no table; and the first row of each."""
+        block = Block(body, [column])
+        words = pd.Index(list(map(plain_word, block.words)), dtype=object)[block.codes[:, 0]]
+        is_new = ~(words.duplicated() | words.isin(self.ids) | words.isin(list(EMPTY_KEYS)))
+        ids = np.concatenate([self.ids, words[is_new].to_numpy()])
+        return Elements(self.name, self.file, ids), body.rows(is_new)
 
     def named(self, body: TextCells, column: int, notes: list[str]) -> Array:
         """The element that each row's key names, or EMPTY. Raises GdlError for a dangling one."""
@@ -75,6 +83,20 @@ class Elements:
                 if _number(other) == number:
                     return f"ids are text: write it as {shown(other)}, if it means that one"
         return f"add it to `{self.file}`, correct the key, or leave the key empty"
+
+
+def read_ends(
+    name: str, ends: Sequence[tuple[Elements, int]], body: TextCells, notes: list[str]
+) -> tuple[Array, TextCells]:
+    """The edges `name` [2, E], from the columns of their `ends`; and the rows that are one."""
+    pairs = np.stack([elements.named(body, column, notes) for elements, column in ends])
+    is_edge = np.all(pairs != EMPTY, axis=0)
+    if not is_edge.all():
+        notes.append(
+            f"`{name}` has no edge for {counted(int((~is_edge).sum()), 'row')} with an empty "
+            f"key, from row {body.line_numbers[is_edge.argmin()]} on"
+        )
+    return pairs[:, is_edge], body.rows(is_edge)
 
 
 def _number(word: str) -> Decimal | None:

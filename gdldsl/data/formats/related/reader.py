@@ -12,8 +12,7 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.folders import plain_name
 from gdldsl.data.formats.related.files import find_file
-from gdldsl.data.formats.related.implied import implied_set
-from gdldsl.data.formats.related.keys import EMPTY, Elements
+from gdldsl.data.formats.related.keys import EMPTY, Elements, read_ends
 from gdldsl.data.formats.related.table_file import TableFile
 from gdldsl.data.formats.tables.accounts import in_file
 from gdldsl.data.formats.tables.cells import TextCells
@@ -90,6 +89,7 @@ class _Reading:
         self._add_fields(name, file, body)
 
     def add_implied_set(self, name: str) -> None:
+        """One with no table has the keys that edges name, which also fill its inputs."""
         keys = [
             (self._file(domain), self._file(domain).keys[domain, key])
             for domain, edges in self.blueprint.edges.items()
@@ -98,9 +98,13 @@ class _Reading:
             if end == name
         ]
         fields = [field for field in self.fields if field.rows == name]
-        self.elements[name], arrays = implied_set(name, keys, fields)
-        self.arrays |= arrays
-        self.parents[name] = np.zeros(len(self.elements[name].ids), np.int64)
+        elements, parts = Elements(name, keys[0][0].name, np.zeros(0, object)), []
+        for file, column in keys:
+            elements, firsts = elements.with_keys(file.body, column)
+            parts.append(file.read({field: [column] for field in fields}, firsts))
+        for field in fields:
+            self.arrays[field.name] = np.concatenate([np.asarray(p[field.name]) for p in parts])
+        self.elements[name], self.parents[name] = elements, np.zeros(len(elements.ids), np.int64)
         self.notes.append(
             f"`{name}` has no table, so its elements are the "
             f"{counted(len(self.parents[name]), 'key')} that edges name"
@@ -109,17 +113,9 @@ class _Reading:
     def add_edges(self, name: str) -> None:
         file = self._file(name)
         ends = zip(("source", "target"), self.blueprint.edges[name].ends, strict=True)
-        pairs = np.stack(
-            [self.elements[end].named(file.body, file.keys[name, k], file.notes) for k, end in ends]
-        )
-        is_edge = np.all(pairs != EMPTY, axis=0)
-        if not is_edge.all():
-            file.notes.append(
-                f"`{name}` has no edge for {counted(int((~is_edge).sum()), 'row')} with an empty "
-                f"key, from row {file.body.line_numbers[is_edge.argmin()]} on"
-            )
-        self.arrays[name] = pairs[:, is_edge]
-        self._add_fields(name, file, file.rows(is_edge))
+        columns = [(self.elements[end], file.keys[name, key]) for key, end in ends]
+        self.arrays[name], body = read_ends(name, columns, file.body, file.notes)
+        self._add_fields(name, file, body)
 
     def _add_fields(self, name: str, file: TableFile, body: TextCells) -> None:
         columns = {field: own for field, own in file.columns.items() if field.rows == name}

@@ -1,7 +1,6 @@
 """One file of related tables, with the columns of all the sets and edges that it serves."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +8,30 @@ import numpy as np
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.sources import Table, stated_together
-from gdldsl.data.arrays import Array, Rows
-from gdldsl.data.fields import Field, input_fields, output_fields, sources
-from gdldsl.data.formats.related.files import body_of, read_table_cells
+from gdldsl.data.arrays import Rows
+from gdldsl.data.fields import Field, input_fields, sources
+from gdldsl.data.formats.related.files import (
+    body_of,
+    column_of,
+    moved_keys,
+    read_table_cells,
+    width_of,
+)
 from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.precedent import Precedent
 from gdldsl.data.formats.tables.role_columns import RoleColumns, Roles
 from gdldsl.data.formats.tables.table import check_range, named_columns
 from gdldsl.data.formats.tables.table_fields import check_counts, read_fields
-from gdldsl.data.formats.tables.values import Block, fold
+from gdldsl.data.formats.tables.values import Block
 from gdldsl.data.formats.tables.vocabulary import is_numbered, learn_words, worded
 from gdldsl.data.record import Recorder
-from gdldsl.diagnostics import Code, Refusal, Span, error, listing, suggest
+from gdldsl.diagnostics import Code, Refusal
+
+
+def job_of(tables: Mapping[str, Table]) -> str:
+    """What the record calls the one file of these `tables`."""
+    return f"table {next(iter(tables))}"
 
 
 class TableFile:
@@ -42,26 +52,19 @@ class TableFile:
         self.tables, self.blueprint, self.recorder = tables, blueprint, recorder
         stated = stated_together(tables)
         self.name, self.cells = stated.file, read_table_cells(path, stated)
-        self._precedent = Precedent(recorder, f"table {next(iter(tables))}", blueprint)
-        declared = [*input_fields(blueprint), *output_fields(blueprint), *fields]
+        self._precedent = Precedent(recorder, job_of(tables), blueprint)
+        # An output that is not read need not be a column, so its name says nothing of a header.
+        declared = [*input_fields(blueprint), *fields]
         given = [s for f in declared if f.rows in tables for s in sources(blueprint, f.name)]
         given += [column for table in tables.values() for column in table.key_columns.values()]
         names = [name for name in given if isinstance(name, str)]
-        if not len(self.cells):
-            remedy = "give it a header, even if it has no rows"
-            raise error(Code.DATA_MISSING, "this table is empty", Span(str(path)), remedy)
         self.body = body_of(self.cells, stated, names, ids, self._precedent)
         self.notes = unused_rows(self.cells, self.body)
         self._above = max(len(self.cells) - len(self.body) - 1, 0)
-        self._width = len(self.body.header) or self.body.usual_width
+        self._width = width_of(self.body)
         self.keys = self._key_columns()
         self.columns = {field: self._columns(field) for field in fields if field.rows in tables}
         self._check()
-
-    def rows(self, chosen: Array) -> TextCells:
-        body = self.body
-        codes, lines, widths = (x[chosen] for x in (body.codes, body.line_numbers, body.widths))
-        return replace(body, codes=codes, line_numbers=lines, widths=widths)
 
     def read(self, columns: Mapping[Field, Sequence[int]], body: TextCells) -> dict[str, Rows]:
         """The fields in these `columns` of some rows of the table."""
@@ -88,41 +91,17 @@ class TableFile:
         layout, moved = self._precedent.layout, None
         by_number = any(isinstance(column, int) for column in given.values())
         if layout and by_number and set(self.tables).isdisjoint(self.recorder.bound):
-            # A later file may have lost a target's column, before those of the keys.
-            moved = self._precedent.find(self.body, layout.keys)
-            if not moved and len(self.body) and self._width != layout.width:
-                raise error(
-                    Code.DATA_SHAPE,
-                    f"this table has {self._width} columns, and that of training had "
-                    f"{layout.width}; with no names to go by, its keys cannot be found",
-                    self.cells.span(self._above),
-                    "give it the same columns; a target's cells may be empty",
-                )
+            moved = moved_keys(self.cells, self.body, self._precedent, layout.keys)
         return {
             key: moved[index] if moved and isinstance(column, int) else self._key(*key, column)
             for index, (key, column) in enumerate(given.items())
         }
 
     def _key(self, domain: str, parameter: str, column: Label) -> int:
-        header = list(self.body.header)
-        found = [c for c, name in enumerate(header) if name == column]
-        found = found or [c for c, name in enumerate(header) if fold(name) == fold(str(column))]
-        if isinstance(column, int):
-            found = [column] if column < self._width else []
-        if len(found) == 1:
-            return found[0]
-        present = list(filter(None, header))
-        held = listing(present) or f"the columns 0 to {self._width - 1}"
-        what = "there are several columns" if found else "there is no column"
         remedy = f"give `{parameter}=` the column's name, or its number from 0"
         if self._width == 1:
             remedy = 'state what stands between the cells, as in `table(..., separator=" ")`'
-        raise error(
-            Code.DATA_FORMAT if found else Code.DATA_MISSING,
-            f"{what} `{column}` for the `{parameter}` of `{domain}`; the table has {held}",
-            self.cells.span(self._above),
-            remedy if found or self._width == 1 else suggest(str(column), present, remedy),
-        )
+        return column_of(self.cells, self.body, column, f"the `{parameter}` of `{domain}`", remedy)
 
     def _columns(self, field: Field) -> list[int]:
         given = sources(self.blueprint, field.name)
@@ -133,6 +112,7 @@ class TableFile:
         check_counts(self.columns)
         check_range(self.cells, self.columns, self._width)
         self._check_targets_are_hidden()
+        self._check_links_are_hidden()
         if len(self.body):
             read = [*self.keys.values(), *map(max, self.columns.values())]
             self.body.check_widths(1 + max(read, default=0), self._width)
@@ -149,10 +129,28 @@ class TableFile:
             told = given | {c: f"the input `{f.name}`" for f in others for c in self.columns[f]}
             for column in self.columns[target]:
                 if column in told:
-                    heading = "".join(self.body.header[column : column + 1]) or column
-                    raise Refusal(
-                        Code.DATA_SPLIT,
-                        f"the target `{target.name}` and {told[column]} both read column "
-                        f"`{heading}` of `{self.name}`, so the model would be given its answer",
-                        "remove one of them; to predict which pairs are linked, use `queries`",
-                    )
+                    remedy = "remove one of them; to predict which pairs are linked, use `queries`"
+                    raise self._leak(f"the target `{target.name}`", told[column], column, remedy)
+
+    def _check_links_are_hidden(self) -> None:
+        """Hiding a foreign key's edge hides nothing if its row holds the key in another way."""
+        ids = {column for (_, key), column in self.keys.items() if key == "id"}
+        told = {c: f"the `parent` of `{n}`" for (n, key), c in self.keys.items() if key == "parent"}
+        for field in self.blueprint.inputs:
+            if field.site.rows in self.blueprint.sets:
+                own = (c for f in self.columns if f.name == field.name for c in self.columns[f])
+                told |= dict.fromkeys(own, f"the input `{field.name}`")
+        for asked, edges in self.blueprint.queries.items():
+            ends = {column for (name, _), column in self.keys.items() if name == edges}
+            if ends & ids and (shown := (ends - ids) & told.keys()):
+                column, what = min(shown), f"`{edges}`, which `{asked}` asks about,"
+                remedy = f"let only `{edges}` read that column"
+                raise self._leak(what, told[column], column, remedy)
+
+    def _leak(self, asked: str, given: str, column: int, remedy: str) -> Refusal:
+        heading = "".join(self.body.header[column : column + 1]) or column
+        message = (
+            f"{asked} and {given} both read column `{heading}` of `{self.name}`, so the model "
+            "would be given its answer"
+        )
+        return Refusal(Code.DATA_SPLIT, message, remedy)

@@ -58,6 +58,10 @@ class TextCells:
             header=header,
         )
 
+    def rows(self, chosen: Array) -> "TextCells":
+        codes, lines, widths = (x[chosen] for x in (self.codes, self.line_numbers, self.widths))
+        return replace(self, codes=codes, line_numbers=lines, widths=widths)
+
     def check_widths(self, needed: int, allowed: int) -> None:
         """Refuses a row that has lost or gained a cell, which would shift the others."""
         filled = (self.words != "")[self.codes]

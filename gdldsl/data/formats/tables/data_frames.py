@@ -15,6 +15,7 @@ from gdldsl.diagnostics import Code, Refusal, Span
 from gdldsl.files import replacing
 
 ONLY_TABLE = "table.csv"
+FRAME_FORM = {"separator": ",", "header": True, "encoding": None}  # for a spec's `table(...)`
 
 
 def are_tables(source: object) -> TypeGuard[pd.DataFrame | Mapping[object, pd.DataFrame]]:
@@ -30,8 +31,9 @@ def write_tables(
     A key is the name of a file, with or without its suffix.
     """
     tables = {name: each for name, each in blueprint.data.items() if isinstance(each, Table)}
-    form = {"separator": ",", "header": True, "encoding": None}
-    data = blueprint.data | {name: each.model_copy(update=form) for name, each in tables.items()}
+    data = blueprint.data | {
+        name: each.model_copy(update=FRAME_FORM) for name, each in tables.items()
+    }
     blueprint = blueprint.model_copy(update={"data": data})
     if isinstance(frames, pd.DataFrame):
         write_table(folder / ONLY_TABLE, frames, blueprint, has_header=bool(tables))

@@ -101,7 +101,8 @@ class Precedent:
         inputs = {field.name for field in self.blueprint.inputs}
         read = {c for name, own in layout.fields.items() if name in inputs for c in own}
         targets = {c for own in layout.fields.values() for c in own} - read
-        needed = {*read, *layout.keys, *(targets if self.recorder.targets else ())}
+        outputs = [output.name for output in self.blueprint.outputs if self.recorder.targets]
+        needed = {*read, *layout.keys, *(c for o in outputs for c in layout.fields.get(o, ()))}
         losses = [
             set(range(width, layout.width)),
             targets,
