@@ -8,7 +8,16 @@ from pathlib import Path
 
 from benchmarks.report import Figure, machine, parser_for, publish
 
-PARTS = ("potentials", "interactions", "graphs", "latency", "grids", "proteins", "scaling")
+PARTS = (
+    "potentials",
+    "interactions",
+    "graphs",
+    "latency",
+    "grids",
+    "fourier",
+    "proteins",
+    "scaling",
+)
 
 
 def main() -> None:

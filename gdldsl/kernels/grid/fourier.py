@@ -13,7 +13,7 @@ from gdldsl.runtime.grid.cells import Shape
 from gdldsl.runtime.spectral.fourier import _fourier_matrices, _frequencies, _resolved
 
 # The modes along an axis from which an FFT is faster than a matrix product.
-MANY_MODES = 256
+MANY_MODES = 192
 
 
 @functools.lru_cache(maxsize=32)

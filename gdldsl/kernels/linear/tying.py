@@ -39,7 +39,8 @@ def tied_matrices(formula: Formula[Tensor], self: Any, coordinates: Tensor) -> T
     basis = self.basis
     if not is_traced() and is_hooked(basis):
         return formula(self, coordinates)
-    if basis.squares == 1 and (isinstance(basis, nn.Identity) or _is_gather(basis)):
+    is_untied = basis.dimension == basis.squares and math.prod(self.sizes[:4]) == 1
+    if is_untied and (isinstance(basis, nn.Identity) or _is_gather(basis)):
         return coordinates.reshape(-1, self.outputs)
     if not is_tunable(coordinates):
         return formula(self, coordinates)

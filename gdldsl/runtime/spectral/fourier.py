@@ -79,26 +79,31 @@ class Fourier(nn.Module):
         self.pairs = nn.Buffer(pairs.to(torch.get_default_device()), persistent=False)
 
     def paired(self, kernel: Tensor) -> Tensor:
-        """K(m) and K(-m) for each m that is computed: [modes, 2, groups, inputs, outputs]."""
-        return _selected(kernel, 0, self.pairs).unflatten(0, (-1, 2))
+        """K(m) above K(-m), for each m that is computed: [modes * groups, 2 * inputs, outputs]."""
+        pairs = _selected(kernel, 0, self.pairs).unflatten(0, (-1, 2)).transpose(1, 2)
+        return pairs.reshape(-1, 2 * kernel.shape[2], kernel.shape[3])
 
     def mapped(self, z: Tensor, kernel: Tensor) -> Tensor:
         """z (K(m) + i K(-m)): [N, modes, 2, groups, inputs] -> [N, modes, 2, groups, outputs]."""
-        real, imaginary = z.unbind(2)
-        both = torch.stack([real, -imaginary, imaginary, real], 2).unflatten(2, (2, 2))
-        return torch.einsum("nmpsgi,msgio->nmpgo", both, self.paired(kernel))
+        pairs, (count, modes, _, groups, _) = self.paired(kernel), z.shape
+        real, imaginary = z.permute(2, 1, 3, 0, 4).unbind()
+        both = torch.cat([real, -imaginary, imaginary, real], -1)
+        y = both.reshape(modes * groups, 2 * count, pairs.shape[1]).bmm(pairs)
+        return y.view(modes, groups, count, 2, pairs.shape[2]).permute(2, 0, 3, 1, 4)
 
     def through(
         self, x: Tensor, shape: Shape, kernel: Tensor, matrices: Sequence[tuple[Tensor, Tensor]]
     ) -> Tensor:
+        def along(axis: int, matrix: Tensor, z: Tensor, features: int) -> Tensor:
+            z = z.reshape(-1, matrix.shape[1], math.prod(shape[axis + 1 :]) * groups * features)
+            return matrix.expand(z.shape[0], -1, -1).bmm(z)
+
         z, (_, groups, inputs, outputs) = x, kernel.shape
         for axis, (analysis, _) in enumerate(matrices):
-            later = math.prod(shape[axis + 1 :])
-            z = analysis @ z.reshape(-1, analysis.shape[1], later * groups * inputs)
+            z = along(axis, analysis, z, inputs)
         z = self.mapped(z.reshape(-1, len(self.pairs) // 2, 2, groups, inputs), kernel)
         for axis, (_, synthesis) in reversed(list(enumerate(matrices))):
-            later = math.prod(shape[axis + 1 :])
-            z = synthesis @ z.reshape(-1, synthesis.shape[1], later * groups * outputs)
+            z = along(axis, synthesis, z, outputs)
         return z.reshape(*x.shape[:-1], groups * outputs)
 
     @tuned
@@ -109,5 +114,5 @@ class Fourier(nn.Module):
 
     def responses(self, kernel: Tensor) -> Tensor:
         """Real matrices [n, 2 * inputs, 2 * outputs], the largest norm of which is the filter's."""
-        a, b = (self.paired(kernel) * math.sqrt(0.5)).transpose(1, 2).flatten(0, 1).unbind(1)
+        a, b = (self.paired(kernel) * math.sqrt(0.5)).chunk(2, 1)
         return torch.cat([torch.cat([a, b], 2), torch.cat([-b, a], 2)], 1)
