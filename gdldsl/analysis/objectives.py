@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from gdldsl.analysis.fields import DeclaredField
 from gdldsl.analysis.stages import StageBuilder
 from gdldsl.blueprint import signs
-from gdldsl.blueprint.arithmetic import Exp, Sigmoid, Softplus
+from gdldsl.blueprint.arithmetic import Exp
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.metrics import metric_names
-from gdldsl.blueprint.origins import follows
+from gdldsl.blueprint.origins import may_be_negative
 from gdldsl.blueprint.parts import Domains
 from gdldsl.diagnostics import Code, Span, error, listing, suggest
 
@@ -55,7 +55,9 @@ def as_rate(builder: StageBuilder, result: str, span: Span, *, is_derived: bool)
     """The positive mean that "poisson" needs. A derived output gets the usual link, `exp`."""
     if is_derived:
         return builder.derive(Exp(x=result), span)
-    if not any(follows(builder.stages.values(), result, f) for f in (Exp, Softplus, Sigmoid)):
-        message = f'the loss "poisson" needs a positive mean, and `{builder.statement}` is not one'
+    if may_be_negative(builder.stages.values(), result):
+        message = (
+            f'the loss "poisson" needs a positive mean, and `{builder.statement}` may be negative'
+        )
         raise error(Code.MISMATCH, message, span, "put it within `exp(...)` or `softplus(...)`")
     return result

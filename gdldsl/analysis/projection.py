@@ -4,11 +4,13 @@ from collections import Counter
 
 from gdldsl.analysis.factors import Factors
 from gdldsl.analysis.stages import StageBuilder, Target, calls
-from gdldsl.blueprint.arithmetic import Arithmetic, Function, Logits
+from gdldsl.blueprint.arithmetic import Arithmetic, Function, Logits, Sigmoid
 from gdldsl.blueprint.derivatives import Derivative
+from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.field_types import Category, Scalar, Tensor
 from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout, missing_part
-from gdldsl.blueprint.origins import follows
+from gdldsl.blueprint.operation import Operation
+from gdldsl.blueprint.origins import follows, origins
 from gdldsl.blueprint.parts import Part, Site, Typed, as_linear
 from gdldsl.blueprint.scales import Anchor, Pool, Transport
 from gdldsl.blueprint.sums import Combination, Term
@@ -74,8 +76,11 @@ class OutputProjection:
             return False
         return self.context.domains.components(kind) == (2,)
 
-    def _is_arithmetic(self, expression: tree.Expression) -> bool:
-        """Whether arithmetic on fields is among its last steps."""
+    def _is_arithmetic(self, expression: tree.Expression, at_ends: bool = False) -> bool:
+        """Whether arithmetic on fields is among its last steps, and gives a number.
+
+        A bare scalar counts only `at_ends` of edges. Elsewhere it gets a readout.
+        """
         builder = self.builder
         if isinstance(expression, tree.Name):
             name = builder.build(expression)
@@ -84,16 +89,29 @@ class OutputProjection:
                 for part in self.context.parts[name]
                 for content in part.contents
             )
-            return is_scalar and self._follows(name, Arithmetic)
+            return is_scalar and (
+                at_ends or any(map(_computes, origins(builder.stages.values(), name)))
+            )
         if builder.is_sum(expression):
-            return any(self._is_arithmetic(term) for _, term in builder.terms(expression))
+            terms = builder.terms(expression)
+            is_shifted = len(terms) < len(builder.summands(expression))
+            return is_shifted or any(self._is_arithmetic(term, at_ends) for _, term in terms)
         if isinstance(expression, tree.Call) and calls(expression, Transport):
-            return self._is_arithmetic(builder.operand_of(expression))
+            at_ends |= calls(expression, AtEnd)
+            return self._is_arithmetic(builder.operand_of(expression), at_ends)
         return builder.is_product(expression) or calls(expression, Arithmetic)
 
     def _logits(self, expression: tree.Expression, target: Target) -> str:
         number = Typed(type=Scalar(), channels=target.typed.channels)
         name = self.project(expression, target._replace(typed=number))
+        if (stage := self.builder.stages.get(name)) and isinstance(stage.operation, Sigmoid):
+            raise error(
+                Code.MISMATCH,
+                f"one number for `{target.name}` is the logit of its second class, which would "
+                "always win, since a `sigmoid` is positive",
+                expression.span,
+                "remove `sigmoid`; predictions have the probabilities",
+            )
         return self.builder.derive(Logits(x=name, of=target.typed), expression.span)
 
     def _follows(self, name: str, kind: type) -> bool:
@@ -230,6 +248,11 @@ class OutputProjection:
         if self._has(name, target):
             return name
         return self.builder.derive(Anchor(x=name, site=site, channels=channels), span)
+
+
+def _computes(operation: Operation) -> bool:
+    is_shifted = isinstance(operation, Combination) and bool(operation.constant)
+    return is_shifted or isinstance(operation, Arithmetic | AtEnd)
 
 
 def _has_categories(part: Part) -> bool:

@@ -211,7 +211,7 @@ class StageBuilder:
         found = self.terms(expression)
         names = self.aligned([build(term) for _, term in found], expression.span)
         terms = (Term(coefficient=c, field=n) for (c, _), n in zip(found, names, strict=True))
-        constants, summands = self.binder.constants, self._summands(expression, 1.0)
+        constants, summands = self.binder.constants, self.summands(expression)
         constant = sum((c * constants.number(e) for c, e in summands if constants.holds(e)), 0.0)
         return self.derive(Combination(terms=tuple(terms), constant=constant), expression.span)
 
@@ -223,11 +223,12 @@ class StageBuilder:
             raise error(
                 Code.WRONG_KIND, "expected a field, not a constant", expression.span, remedy
             )
-        return [(c, term) for c, term in self._summands(expression, 1.0) if not holds(term)]
+        return [(c, term) for c, term in self.summands(expression) if not holds(term)]
 
-    def _summands(
-        self, expression: tree.Expression, coefficient: float
+    def summands(
+        self, expression: tree.Expression, coefficient: float = 1.0
     ) -> list[tuple[float, tree.Expression]]:
+        """Likewise, with its constants."""
         constants = self.binder.constants
         if abs(coefficient) > limits.NUMBER:
             message = f"a factor is at most {limits.NUMBER:g}"
@@ -238,7 +239,7 @@ class StageBuilder:
         left, symbol, right, span = expression
         if symbol in "+-":
             sign = 1 if symbol == "+" else -1
-            return self._summands(left, coefficient) + self._summands(right, sign * coefficient)
+            return self.summands(left, coefficient) + self.summands(right, sign * coefficient)
         if symbol == "*" and constants.holds(left):
             left, right = right, left
         if not constants.holds(right):
@@ -250,4 +251,4 @@ class StageBuilder:
         factor = constants.number(right)
         if symbol == "/" and factor == 0:
             raise error(Code.BAD_VALUE, "division by zero", right.span, "change this value")
-        return self._summands(left, coefficient * factor if symbol == "*" else coefficient / factor)
+        return self.summands(left, coefficient * factor if symbol == "*" else coefficient / factor)

@@ -168,8 +168,8 @@ class Poisson(Regression):
 
     def errors(self, values: Tensor, target: Tensor) -> Tensor:
         counts = target.nan_to_num().to(values.dtype)
-        logarithms = values.clamp(min=torch.finfo(values.dtype).tiny ** 0.5).log()
-        deviances = values - counts + counts.xlogy(counts) - counts * logarithms
+        means = values.clamp(min=torch.finfo(values.dtype).tiny ** 0.5)
+        deviances = means - counts + counts.xlogy(counts) - counts * means.log()
         return torch.where(self.known(target), deviances, 0)
 
 

@@ -1,14 +1,18 @@
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+import gdldsl
 from gdldsl import GdlError
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
 from gdldsl.training.feed import Feed
-from gdldsl.training.preflight.logarithms import check_logarithms
+from gdldsl.training.runs.session import Session
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.verify import check_model
 from tests.support import build, parameters, randn, spec
@@ -47,6 +51,10 @@ def test_each_operation_is_its_formula():
         "scalar[2] on a = softplus(30 * x)": (1 + (30 * x).exp()).log(),
         "scalar[2] on a = sigmoid(x)": 1 / (1 + (-x).exp()),
         "category(2) on a = dot(x, x) - g": torch.stack([0 * handed, (x**2).sum(1) - g[batch]], 1),
+        "category(2) = g - 1": torch.stack([0 * g, g - 1], 1),
+        "category(2)[2] on e = source(x, e) - target(x, e)": torch.stack(
+            [0 * x[e[0]], x[e[0]] - x[e[1]]], 2
+        ),
     }
     model = build(FIELDS + "\n".join(f"output y{i}: {text}" for i, text in enumerate(expected)))
     assert parameters(model) == 0
@@ -142,6 +150,11 @@ def test_refusals(fields, value, code, words):
     assert words in f"{found.message} {found.remedy}"
 
 
+def test_a_probability_is_no_logit():
+    with pytest.raises(GdlError, match="remove `sigmoid`"):
+        compile_text(spec("input x: scalar  output y: category(2) = sigmoid(local(x))"))
+
+
 def test_no_readout_follows_a_function():
     with pytest.raises(GdlError, match="no weights follow a function"):
         compile_text(spec("input x: scalar  stage r = softplus(local(x))  output y: scalar[2] = r"))
@@ -196,8 +209,12 @@ def test_a_sum_of_positive_terms_gets_no_offsets():
     assert not hasattr(build(f"{body} pool(softplus(local(p, width=4)), over=a)"), "_offsets_y")
 
 
-def test_training_refuses_the_logarithm_of_a_negative_number(tmp_path):
-    body, x = "input x: scalar  output y: scalar = linear(log(x))", np.arange(20.0)
-    check_logarithms(*calibrated(tmp_path, body, x=x, y=x))
-    with pytest.raises(GdlError, match="`log` is taken of `x`, which is -2 in this data"):
-        check_logarithms(*calibrated(tmp_path, body, x=x - 2, y=x))
+def test_the_logarithm_of_a_negative_number_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Session, "_draw", lambda _: None)
+    text = spec("input x: scalar  stage h = log(x)  output y: scalar = linear(h)")
+    good, bad = (pd.DataFrame({"x": np.arange(20.0) - shift, "y": range(20)}) for shift in (0, 2))
+    run = gdldsl.train(text, good, tmp_path / "run", epochs=1)
+    assert run.predict(good)["y"].isfinite().all()
+    for job in (partial(gdldsl.train, text, out=tmp_path / "other"), run.predict):
+        with pytest.raises(GdlError, match="`log` is taken of `x`, which is -2 in this data"):
+            job(bad)

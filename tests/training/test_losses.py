@@ -174,6 +174,8 @@ def test_targets_that_a_loss_cannot_take(judged):
         ("scalar", 'y_loss = "l1"', '"absolute"'),
         ("vector(e)", 'y_loss = "poisson"', "is for counts"),
         ("scalar on s = local(x)", 'y_loss = "poisson"', "positive mean"),
+        ("scalar on s = exp(local(x)) - 1", 'y_loss = "poisson"', "positive mean"),
+        ("scalar on s = exp(local(x)) + local(x)", 'y_loss = "poisson"', "positive mean"),
         ("scalar", "y_balance = true", "no fixed classes"),
         ("category(3)", 'monitor = "y/auc"', "no metric `auc`"),
         ("scalar[2]", 'monitor = "y/mae[2]"', "no metric"),

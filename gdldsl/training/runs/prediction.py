@@ -25,6 +25,7 @@ from gdldsl.diagnostics import Code, GdlError, Span, error, listing, print_notes
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
+from gdldsl.training.preflight.logarithms import checking_logarithms
 from gdldsl.training.runs.fold_mean import fold_mean
 from gdldsl.training.runs.link_prediction import Question, predict_hidden
 from gdldsl.training.runs.run import StoredRun
@@ -198,7 +199,7 @@ def predict_dataset(
         keep_float64(model.eval())
     predictions: dict[str, Rows] = {}
     declared = {output.name: output for output in dataset.outputs}
-    with float32_arithmetic():
+    with float32_arithmetic(), checking_logarithms(models, dataset.blueprint, dataset.path):
         for batch in feed_of(dataset, like.device, like.dtype).in_order():
             results = [batch.results(model) for model in models]
             for output in outputs:

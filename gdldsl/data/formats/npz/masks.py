@@ -21,9 +21,8 @@ def read_masks(
     split = dataset.blueprint.train.split
     given = dict(_stated(archive, selectors))
     stated = {selector: selector.one_split(array, split) for selector, array in given.items()}
-    if split and given and all(stated[selector] is array for selector, array in given.items()):
-        message = f"this file states one split, and so no split {split}"
-        raise Refusal(Code.DATA_SPLIT, message, "remove `split` from the `train` block")
+    if (given or archive.roles) and all(stated[each] is array for each, array in given.items()):
+        check_only_split(split)
     masks: dict[str, dict[str, Array]] = {role: {} for role in ROLES}
     for output in dataset.outputs:
         own = [s for s in stated if s.scope and s.scope in (output.name, output.rows)]
@@ -40,6 +39,12 @@ def read_masks(
     unread = [name for name in archive.names if name not in taken and has_role_word(name)]
     notes = [f"the split takes nothing from {listing(unread)}"] if unread else []
     return {role: selection for role, selection in masks.items() if selection}, notes
+
+
+def check_only_split(split: int | None) -> None:
+    if split:
+        message = f"this data states one split, and so no split {split}"
+        raise Refusal(Code.DATA_SPLIT, message, "remove `split` from the `train` block")
 
 
 def _stated(
