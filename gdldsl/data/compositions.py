@@ -15,11 +15,11 @@ from gdldsl.blueprint.offsets import Kinds, kinds_of, offset_kinds
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.dataset import Dataset, Selection
-from gdldsl.data.fields import NO_CLASS
+from gdldsl.data.fields import NO_CLASS, Field
 
 Counts = Mapping[str, Array]
 """For each output that depends on the composition: int [samples, kinds].
-For each input that may be absent, how often it is: int [samples, 1]."""
+For each input that may be absent, in how many rows it is: int [samples, 1]."""
 
 FEW = 8  # a draw that holds out 30 % takes all of this many samples once in 15,000 times
 ROUNDS = 4
@@ -49,11 +49,17 @@ def compositions(dataset: Dataset) -> dict[str, Array]:
         )
         found[name] = counts.astype(np.int32).reshape(-1, kinds.count)
     for field in (field for field in dataset.inputs if field.is_optional):
-        found[field.name] = absences = np.zeros((dataset.num_samples, 1), np.int64)
-        for rows, block in in_blocks(dataset.arrays[field.name]):
-            is_absent = block == NO_CLASS if field.classes else np.isnan(block)
-            own = is_absent.reshape(len(rows), -1).sum(1)
-            np.add.at(absences[:, 0], dataset.sample_of[field.rows][rows], own)
+        owners = dataset.sample_of[field.rows][lacking_rows(dataset, field)]
+        found[field.name] = np.bincount(owners, minlength=dataset.num_samples)[:, None]
+    return found
+
+
+def lacking_rows(dataset: Dataset, field: Field) -> Array:
+    """bool [rows]: those in which a value of the input `field` is absent."""
+    found = np.zeros(len(dataset.sample_of[field.rows]), bool)
+    for rows, block in in_blocks(dataset.arrays[field.name]):
+        is_absent = block == NO_CLASS if field.classes else np.isnan(block)
+        found[rows] = is_absent.reshape(len(rows), -1).any(1)
     return found
 
 

@@ -9,8 +9,17 @@ from pydantic import BaseModel, ConfigDict
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.offsets import Kinds, offset_kinds
 from gdldsl.data.arrays import Array
-from gdldsl.data.compositions import FEW, Counts, counted_kinds, independent, outside, sizes, terms
-from gdldsl.data.dataset import Subset
+from gdldsl.data.compositions import (
+    FEW,
+    Counts,
+    counted_kinds,
+    independent,
+    lacking_rows,
+    outside,
+    sizes,
+    terms,
+)
+from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.vocabularies import vocabularies_of
 from gdldsl.diagnostics import Code, Refusal
 
@@ -67,6 +76,16 @@ class Gap:
     samples: Array
     cause: str
     remedy: str
+    absent: str = ""  # the input that the first lacks, if that is the cause
+
+    def place(self, dataset: Dataset) -> str:
+        """Of the first. In one big sample, that is the row which lacks a value."""
+        for field in dataset.inputs if dataset.num_samples == 1 else ():
+            if field.name == self.absent and field.rows:
+                row, ids = lacking_rows(dataset, field).argmax(), dataset.ids.get(field.rows)
+                named = "" if ids is None else f", with the id `{ids[row]}`"
+                return f"row {row} of `{field.rows}` (from 0){named}"
+        return f"sample {self.samples.argmax()} (from 0)"
 
     def refusal(self, place: str = "") -> Refusal:
         """`place` says which sample the first one is."""
@@ -85,15 +104,18 @@ def unseen(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts) -> G
             if (samples := strange.any(1)).any():
                 kind = int(strange[samples.argmax()].argmax())
                 how = " beside other atoms" if covered.seen[kind] else ""
-                gaps.append((samples, f"training never saw {_names(kinds)[kind]}{how}"))
+                gaps.append((samples, f"training never saw {_names(kinds)[kind]}{how}", ""))
     for name in dict.fromkeys(name for fold in folds for name in fold.complete):
         if (samples := counts[name].any(1)).any():
-            gaps.append((samples, f"`{name}` is absent, which training never saw"))
+            gaps.append((samples, f"`{name}` is absent, which training never saw", name))
     if not gaps:
         return None
-    cause = min(gaps, key=lambda gap: int(gap[0].argmax()))[1]
-    samples = np.any([samples for samples, _ in gaps], axis=0)
-    return Gap(samples, cause, "train on data that has it, or leave such samples out")
+    _, cause, absent = min(gaps, key=lambda gap: int(gap[0].argmax()))
+    samples = np.any([gap[0] for gap in gaps], axis=0)
+    remedy = "train on data that has it, or leave such samples out"
+    return Gap(
+        samples, cause, "fill it in, or train on data with such gaps" if absent else remedy, absent
+    )
 
 
 def undetermined(blueprint: Blueprint, folds: Sequence[Coverage], counts: Counts) -> dict[str, Gap]:

@@ -22,11 +22,14 @@ def first_rows(values: Rows, count: int) -> Rows:
 def row_ids(dataset: Dataset, rows: str | None, by_sample: bool = False) -> dict[str, Array]:
     """`id`, if the files have one; for edges `source` and `target`. Each is [rows read].
 
+    An element without an id has that of its sample, as an atom has its molecule's.
     An end without an id is its position from 0: in the data, or `by_sample` in its own sample.
     """
     edges = dataset.blueprint.edges.get(rows or "")
     if not (rows and edges):
-        return {"id": dataset.ids[rows]} if rows in dataset.ids else {}
+        if rows in dataset.ids or None not in dataset.ids:
+            return {"id": dataset.ids[rows]} if rows in dataset.ids else {}
+        return {"id": dataset.ids[None][dataset.sample_of[rows]]}
     found, ends = {}, dataset.dense(rows)[:, : rows_read(dataset, rows)]
     for column, name, places in zip(ID_COLUMNS[1:], edges.ends, ends, strict=True):
         if name in dataset.ids:

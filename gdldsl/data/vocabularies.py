@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.tables.values import fold, shown
 from gdldsl.data.lexicon import Coded, Lexicon, commonest
 from gdldsl.diagnostics import counted
 
@@ -34,6 +35,7 @@ def decoded(dataset: Dataset, fields: Sequence[Field], known: Vocabularies) -> D
             continue
         own = coded[field.name] = Coded(field.lexicon.words, dataset.arrays[field.name])
         counts = own.counts()
+        notes += _spellings(field.name, [*classes.get(field.name, ()), *counts])
         if field.name not in classes:
             classes[field.name] = commonest(counts, len(field.classes or ()))
         elif not any(f.is_target for f in fields):
@@ -48,6 +50,17 @@ def decoded(dataset: Dataset, fields: Sequence[Field], known: Vocabularies) -> D
     return with_vocabularies(replace(dataset, coded=coded, notes=tuple(notes)), classes)
 
 
+def _spellings(name: str, words: Sequence[str]) -> list[str]:
+    """Such a pair may be cobalt and carbon monoxide, or a slip."""
+    firsts: dict[str, str] = {}
+    for word in words:
+        if (first := firsts.setdefault(fold(word), word)) != word:
+            return [
+                f"`{name}` takes spellings such as {shown(first)} and {shown(word)} as two values"
+            ]
+    return []
+
+
 def with_vocabularies(dataset: Dataset, vocabularies: Vocabularies) -> Dataset:
     """Of a data set in memory."""
     arrays = {name: own.positions(vocabularies[name]) for name, own in dataset.coded.items()}
@@ -58,4 +71,4 @@ def with_vocabularies(dataset: Dataset, vocabularies: Vocabularies) -> Dataset:
 
 def vocabularies_of(dataset: Dataset) -> dict[str, tuple[str, ...]]:
     fields = (*dataset.inputs, *dataset.outputs)
-    return {f.name: dataset.record.classes[f.name] for f in fields if f.has_other}
+    return {f.name: tuple(map(str, f.classes or ())) for f in fields if f.has_other}

@@ -55,7 +55,11 @@ class LinkTask:
         """The pairs that are no row of these `links`, among the edges or in a held-out file."""
         data, link_of = self._data, self._twins.link_of
         both = (data.dense(n)[:, links[link_of[n]]] for n in (name, data.blueprint.queries[name]))
-        return NonEdges(data, name, np.hstack(list(both)))
+        if not (non_edges := NonEdges(data, name, np.hstack(list(both)))).count:
+            message = f"every pair is in `{data.blueprint.queries[name]}`, so none is negative"
+            remedy = "give the output a column of the edges to predict"
+            raise error(Code.DATA_SPLIT, message, Span(data.path), remedy)
+        return non_edges
 
     def _planned(self) -> Schedule:
         data, count = self._data, len(self._links)
@@ -132,22 +136,24 @@ class LinkTask:
         negatives: int,
         random: np.random.Generator,
     ) -> Subset:
-        """The queries are the `rows`, followed by `negatives` non-edges for each."""
+        """The queries are the `rows`, followed by `negatives` non-edges for each.
+
+        A row is listed once for each, so that training has the even odds of validation and test.
+        """
         data, selection = self._data, dict(subset.selection)
         arrays: dict[str, Rows] = {}
         annotations = dict(data.annotations)
         for name, own in rows.items():
+            own = own.repeat(negatives if name in non_edges else 1)
             pairs, outputs = data.dense(name)[:, own], [o for o in data.outputs if o.rows == name]
             origins = own[:0]  # of each negative, the row that it is drawn for
             if name in non_edges:
                 drawn = [o.name for o in outputs if o.name in data.record.drawn]
-                origins = own[np.any([subset.selection[o][own] for o in drawn], 0)].repeat(
-                    negatives
+                origins = own[np.any([subset.selection[o][own] for o in drawn], 0)]
+                found, has_any = non_edges[name].drawn(
+                    data.dense(name)[0, origins], self._keeps_sources(name), random
                 )
-                origins = origins[self._has_non_edges(name, non_edges[name], origins)]
-                pairs = np.hstack(
-                    [pairs, non_edges[name].drawn(data.sample_of[name][origins], random)]
-                )
+                pairs, origins = np.hstack([pairs, found]), origins[has_any]
             arrays[name], both = pairs, np.concatenate([own, origins])
             for output in outputs:
                 values = subset.targets(output, both)
@@ -163,11 +169,11 @@ class LinkTask:
             replace(self._twins.posed(hidden, arrays), annotations=annotations), selection
         )
 
-    def _has_non_edges(self, name: str, non_edges: NonEdges, rows: Array) -> Array:
-        if not non_edges.counts.any():
-            message = (
-                f"every pair is in `{self._data.blueprint.queries[name]}`, so none is negative"
-            )
-            remedy = "give the output a column of the edges to predict"
-            raise error(Code.DATA_SPLIT, message, Span(self._data.path), remedy)
-        return non_edges.counts[self._data.sample_of[name][rows]] > 0
+    def _keeps_sources(self, name: str) -> bool:
+        """Whether a negative has the source of the edge that it is drawn for.
+
+        Else a source's lack of edges would tell the answer: where it has just the one that is
+        hidden, as a foreign key does, or where a split holds out all of its edges.
+        """
+        is_stated = not {"split_by", "order_by"}.isdisjoint(self._data.annotations)
+        return is_stated or not self._data.blueprint.edges[name].undirected

@@ -87,6 +87,8 @@ def test_a_table_has_absences_only_where_they_are_declared(tmp_path):
     np.testing.assert_array_equal(data.arrays["x"], [NAN, 2, NAN, 4, 5, 6])
     assert data.arrays["kind"].tolist() == [0, -1, 1, -1, 0, 0]
     assert words_of(data) == ["Na", "<other>", None, "7", "7", "Na"]
+    later = read(tmp_path, text.replace("Na,", "na,"), record=data.record)
+    assert "`Na` and `na` as two values" in later.notes[0] and not data.notes
     for field in ("scalar(", '"b"], ', "other=true, "):
         with pytest.raises(GdlError, match="declared with `missing=true`"):
             read(tmp_path, text, PLAIN.replace(field + "missing=true", field + "missing=false"))

@@ -162,14 +162,24 @@ def test_classes_of_a_parent_leave_out_those_of_held_out_rows(read):
     assert fold.train.dataset.record.classes["town"] == ("Rye", "Hay", "<other>")
 
 
+def test_the_train_block_finds_its_column_in_the_tables_that_the_rows_name(read):
+    groups = read(body=SHOP + 'train { split_by = "town" }').annotations["split_by"].values
+    assert pd.factorize(groups[:, 0])[0].tolist() == [0, 1, 1, 1, 2]
+    with pytest.raises(GdlError, match=r"orders.csv:1.*no column `day` for `order_by`"):
+        read(body=SHOP + 'train { order_by = "day" }')
+
+
 def test_a_dict_of_data_frames_is_read_as_the_files_are(tmp_path):
     people = pd.DataFrame({"Id": range(8), "Town": list("aabbccdd"), "Boss": [None, *range(7)]})
     orders = pd.DataFrame({"Buyer": [*range(8)] * 2, "Price": np.arange(16) / 4})
     frames = {"people.csv": people, "orders": orders.assign(Late=["no", "yes"] * 8)}
     text = spec(SHOP.replace('id="Id"', 'id="Id", separator=";"'))
+    text = text.replace("other=true", "other=true, missing=true")
     run = gdldsl.train(text, frames, tmp_path / "run", epochs=1)
     people.to_csv(tmp_path / "people.csv", sep=";", index=False)
     orders.to_csv(tmp_path / "orders.csv", index=False)
     assert run.predict(frames)["late"].equal(run.predict(tmp_path)["late"])
+    with pytest.raises(GdlError, match=r"row 4 of `people` .* id `4`: `town` is absent"):
+        run.predict(frames | {"people.csv": people.replace({"Town": {"c": None}})})
     with pytest.raises(GdlError, match=r"<data>.orders.csv:3:1: .*`8` is not an id"):
         run.predict(frames | {"orders": orders.replace({"Buyer": {1: 8}})})

@@ -168,3 +168,4 @@ def test_a_run_answers_for_any_spelling_and_for_no_broken_row(tmp_path, monkeypa
     assert answers == pytest.approx([np.nan, first], rel=1e-5, nan_ok=True)
     with pytest.raises(GdlError, match=r"new.csv:2:1.*`C\(` is no molecule"):
         run.predict(path)
+    assert run.table(["CO", "N"], stages="features")["id"].tolist() == ["CO", "CO", "N"]

@@ -285,3 +285,15 @@ def test_bad_arguments(arguments, message, tmp_path):
 def test_a_folder_is_no_destination(small_run, tmp_path):
     with pytest.raises(GdlError, match="would replace this folder"):
         gdlc(small_run, "-o", tmp_path, "--format", "pt2")
+
+
+def test_onnx_takes_absences_and_undirected_edges_and_gives_nan_for_a_lone_one():
+    body = """domain n = set() domain e = edges(n, undirected=true)
+    input x: scalar on n input w: scalar(missing=true) on e
+    output y: scalar on e = linear(source(x, e), w)"""
+    model, (content, *_) = exported(body, "onnx")
+    given = {"x": torch.arange(3.0), "w": torch.tensor([torch.nan, 1]).repeat(2)}
+    given |= {"e": undirected([[0, 1], [1, 2]]), "n_batch": torch.zeros(3, dtype=torch.int64)}
+    close(run("onnx", content, **given, num_samples=1)["y"], model(**given))
+    lone = given | {"e": torch.tensor([[0, 1, 1, 2], [1, 2, 0, 0]])}
+    assert run("onnx", content, **lone, num_samples=1)["y"].isnan().all()

@@ -50,7 +50,8 @@ def test_negatives_avoid_the_training_edges_alone_and_held_out_ones_all(body):
     fold, task, _ = task_of(body + "train { negatives = 20 }", graph)
     ways = either_way if body is LINKS else pairs
     steps = steps_of(task)
-    assert all(rows_of(s, 0).shape[1] == 20 * rows_of(s, 1).shape[1] for s in steps)
+    assert all(rows_of(step, 0).shape == rows_of(step, 1).shape for step in steps)
+    assert sum(rows_of(step, 0).size for step in steps) == 20 * rows_of(fold.train).size
     others = set(itertools.permutations(range(16), 2))
     drawn = ways(np.hstack([rows_of(step, 0) for step in steps]))
     assert drawn == others - ways(rows_of(fold.train))
@@ -60,6 +61,13 @@ def test_negatives_avoid_the_training_edges_alone_and_held_out_ones_all(body):
     assert rows_of(test, 0).shape == rows_of(test, 1).shape == rows_of(fold.test).shape
     assert pairs(rows_of(test, 0)) <= others - ways(graph["links"])
     assert (rows_of(test) == rows_of(again)).all()
+
+
+def test_a_negative_has_its_edges_source_so_that_a_hidden_key_does_not_show():
+    graph = random_graph() | {"links": np.stack([np.arange(1, 30), np.arange(29) // 4])}
+    fold, task, _ = task_of(DIRECTED, graph)
+    for subset in (*steps_of(task), task.posed(fold).test):
+        assert rows_of(subset, 0)[0].tolist() == rows_of(subset, 1)[0].tolist()
 
 
 def test_training_gives_the_model_no_held_out_rating_and_none_shapes_a_weight(tmp_path):

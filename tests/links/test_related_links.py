@@ -120,3 +120,16 @@ def test_python_tells_of_rows_that_get_no_answer(run, folder, capsys):
     frames["r"] = pd.DataFrame([["al", "7"], ["al", None], ["bo", "a"]])
     assert len(run.predict(frames)["stars"]) == 2
     assert "no edge for 1 row" in capsys.readouterr().err
+
+
+def test_an_ensembles_spread_ranks_no_pairs(folder, tmp_path):
+    body = WORDED.replace("on asked", "on asked = local(user, year, depth=1, width=4)")
+    run = gdldsl.train(spec(body + "train { ensemble = 2 }"), folder, tmp_path / "run", epochs=1)
+    with pytest.raises(GdlError, match="no order to rank pairs by"):
+        run.table(folder, top=1)
+
+
+def test_a_set_with_no_table_has_no_targets(folder):
+    body = BODY.replace("data {", "output who: scalar on users = linear(user) data { who = 0")
+    with pytest.raises(GdlError, match="`users` has none"):
+        task_of(body, folder)

@@ -38,12 +38,23 @@ class NonEdges:
             edges = np.hstack([edges, np.tile(self._sources.order, (2, 1))])
         self._taken = np.unique(self._first_keys(edges[0]) + self._targets.place[edges[1]])
         self._gaps = self._taken - np.arange(len(self._taken))  # the non-edges before each edge
-        self._firsts = self._before(self._offsets)
-        self.counts = np.diff(self._firsts)
+        self.count = int(self._before(self._offsets[-1]))
 
-    def drawn(self, samples: Array, random: np.random.Generator) -> Array:
-        """[2, N]: one from each of `samples`, uniformly. Their `counts` must not be 0."""
-        return self._pairs(self._firsts[samples] + random.integers(self.counts[samples]))
+    def drawn(
+        self, sources: Array, keeps: bool, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """One pair for each of `sources`, uniformly: with it if it `keeps` them, or in its sample.
+
+        Returns the pairs [2, P], and which of the `sources` have one to draw: bool.
+        """
+        samples = self._sources.sample_of[sources]
+        first, end = self._offsets[samples], self._offsets[samples + 1]
+        if keeps:
+            first = self._first_keys(sources)
+            end = first + self._targets.counts[samples]
+        first, end = self._before(first), self._before(end)
+        has_any = first < end
+        return self._pairs(random.integers(first[has_any], end[has_any])), has_any
 
     def in_blocks(self, size: int) -> Iterator[Array]:
         """All of them, in blocks [2, P] of whole sources, with about `size` pairs each."""

@@ -51,7 +51,7 @@ def mean_with_reverse(y: Tensor, graph: Graph, *fields: Tensor) -> Tensor:
         places = (values * irregular).sum(1).argsort().argsort()
     # Numbering the pairs keeps the keys below in int64. ONNX has no stable sort to use instead.
     keys, order = (source.minimum(target) * graph.target.total + source.maximum(target)).sort()
-    pairs = (keys != keys.roll(1)).cumsum(0)[order.argsort()]
+    pairs = (keys != torch.cat([keys[:1], keys[:-1]])).cumsum(0)[order.argsort()]
     forth, back = (
         ((2 * pairs + way.long()) * count + places).argsort()
         for way in (source < target, source > target)

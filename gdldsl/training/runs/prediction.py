@@ -98,14 +98,14 @@ class Predictor:
         """Each output in the row order of the file, with probabilities in place of logits."""
         counts, span = compositions(dataset), Span(dataset.path)
         if gap := unseen(self.blueprint, self.run.coverages, counts):
-            raise gap.refusal(f"sample {gap.samples.argmax()} (from 0)").at(span)
+            raise gap.refusal(gap.place(dataset)).at(span)
         predict = (
             partial(predict_hidden, predict_dataset) if self.blueprint.queries else predict_dataset
         )
         predictions = fold_mean(predict, self.run, dataset, self._of_models)
         for name, gap in undetermined(self.blueprint, self.run.coverages, counts).items():
             if name in predictions:
-                place = f"sample {gap.samples.argmax()} (from 0)"
+                place = gap.place(dataset)
                 if others := int(gap.samples.sum()) - 1:
                     place += f" and {others:,} more"
                 self.refusals.append(gap.refusal(place).at(span))

@@ -1,6 +1,7 @@
 """On drawn specs, a sample and its image under the checker's own moves must be joined."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from gdldsl.check.samples.generators import generators, random_product
 from gdldsl.check.samples.periodic import Redescription
 from gdldsl.compiler import analyse_text
 from gdldsl.data.dataset import Dataset
+from gdldsl.data.lexicon import Coded
 from tests.check.orbits.support import find_orbits
 from tests.spec_drawing import CONTINUOUS_PARTS, FINITE_PARTS, GRID_PARTS, wild_spec
 
@@ -42,7 +44,10 @@ def with_images(blueprint, count):
     arrays = {n: (x if is_class[n] else x.float()).numpy() for n, x in both.fields.items()}
     arrays |= {name: edges.numpy() for name, edges in both.edges.items()}
     parents = {name: owners.numpy() for name, owners in both.parents.items()}
-    return Dataset("drawn", blueprint, 2 * count, arrays, parents)
+    data = Dataset("drawn", blueprint, 2 * count, arrays, parents)
+    worded = (field for field in (*data.inputs, *data.outputs) if field.has_other)
+    coded = {f.name: Coded(list(map(str, f.classes)), arrays[f.name]) for f in worded}
+    return replace(data, coded=coded)
 
 
 @pytest.mark.parametrize("seed", range(1, 5))

@@ -42,6 +42,8 @@ def read_related(
         reading.add_implied_set(name)
     for name in (name for name in blueprint.edges if name in reading.tables):
         reading.add_edges(name)
+    for field in (field for field in fields if field.name not in reading.arrays):
+        reading.add_annotation(field)
     masks, told = as_masks(reading.roles)
     notes = [note for name, file in reading.files.items() for note in in_file(name, file.notes)]
     return Dataset(
@@ -116,6 +118,22 @@ class _Reading:
         columns = [(self.elements[end], file.keys[name, key]) for key, end in ends]
         self.arrays[name], body = read_ends(name, columns, file.body, file.notes)
         self._add_fields(name, file, body)
+
+    def add_annotation(self, field: Field) -> None:
+        """One that its rows' table lacks is in the nearest that they name, as an order's date."""
+        own = str(field.rows)
+        found: list[tuple[str, Array | slice]] = [(own, slice(None))]
+        for name, rows in found:
+            if name in self.tables and (file := self._file(name)).has(field):
+                values = file.read({field: file.columns_of(field)}, file.body)[field.name]
+                self.arrays[field.name] = np.asarray(values)[rows]
+                self.notes.append(f"`{field.name}` is read from `{file.name}`")
+                return
+            if edges := self.blueprint.edges.get(name):
+                found += zip(edges.ends, np.asarray(self.arrays[name]), strict=True)
+            elif within := self.blueprint.sets[name].within:
+                found.append((within, self.parents[name][rows]))
+        self._file(own).columns_of(field)  # raises, with the columns that there are
 
     def _add_fields(self, name: str, file: TableFile, body: TextCells) -> None:
         columns = {field: own for field, own in file.columns.items() if field.rows == name}

@@ -23,7 +23,7 @@ from gdldsl.data.formats.tables.precedent import Precedent
 from gdldsl.data.formats.tables.role_columns import RoleColumns, Roles
 from gdldsl.data.formats.tables.table import check_range, named_columns
 from gdldsl.data.formats.tables.table_fields import check_counts, read_fields
-from gdldsl.data.formats.tables.values import Block
+from gdldsl.data.formats.tables.values import Block, fold
 from gdldsl.data.formats.tables.vocabulary import is_numbered, learn_words, worded
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import Code, Refusal
@@ -53,8 +53,8 @@ class TableFile:
         stated = stated_together(tables)
         self.name, self.cells = stated.file, read_table_cells(path, stated)
         self._precedent = Precedent(recorder, job_of(tables), blueprint)
-        # An output that is not read need not be a column, so its name says nothing of a header.
-        declared = [*input_fields(blueprint), *fields]
+        # Only a name that must be in this file says that it has a header.
+        declared = [*input_fields(blueprint), *(f for f in fields if not f.is_annotation)]
         given = [s for f in declared if f.rows in tables for s in sources(blueprint, f.name)]
         given += [column for table in tables.values() for column in table.key_columns.values()]
         names = [name for name in given if isinstance(name, str)]
@@ -63,8 +63,14 @@ class TableFile:
         self._above = max(len(self.cells) - len(self.body) - 1, 0)
         self._width = width_of(self.body)
         self.keys = self._key_columns()
-        self.columns = {field: self._columns(field) for field in fields if field.rows in tables}
+        own = (f for f in fields if f.rows in tables and (not f.is_annotation or self.has(f)))
+        self.columns = {field: self.columns_of(field) for field in own}
         self._check()
+
+    def has(self, field: Field) -> bool:
+        """Whether the header has the names in the source of `field`."""
+        names = (name for name in sources(self.blueprint, field.name) if isinstance(name, str))
+        return set(map(fold, names)) <= set(map(fold, self.body.header))
 
     def read(self, columns: Mapping[Field, Sequence[int]], body: TextCells) -> dict[str, Rows]:
         """The fields in these `columns` of some rows of the table."""
@@ -103,7 +109,7 @@ class TableFile:
             remedy = 'state what stands between the cells, as in `table(..., separator=" ")`'
         return column_of(self.cells, self.body, column, f"the `{parameter}` of `{domain}`", remedy)
 
-    def _columns(self, field: Field) -> list[int]:
+    def columns_of(self, field: Field) -> list[int]:
         given = sources(self.blueprint, field.name)
         recorded = self._precedent.columns(self.cells, self.body, field)
         return recorded or named_columns(self.cells, self._above, field, given)
