@@ -54,6 +54,7 @@ class Code(Enum):
     UNUSED = "W001"
     UNUSED_INPUT = "W002"
     DILATED = "W003"
+    NOT_CAUSAL = "W004"
 
 
 @dataclass(frozen=True)

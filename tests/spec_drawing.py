@@ -47,7 +47,7 @@ LABELS = {
         ["cycle(D, [0, 1, 2])", "cycle(D, range(1, 6))"],
     ],
 }
-ON_LINES = [[], ["shift(D)"], ["shift(D, by=2)"], ["mirror(D)"], ["shift(D)", "mirror(D)"]]
+ON_LINES = [[], [], ["shift(D)"], ["shift(D, by=2)"], ["mirror(D)"], ["shift(D)", "mirror(D)"]]
 ON_RECTANGLES = [
     [],
     ["*shift(D)"],
@@ -65,6 +65,14 @@ ON_SQUARES = [
     ["*shift(D)", "*approx(rotate(D, order=8))"],
     ["*approx(rotate(D, order=6))"],
 ]
+ON_CHANNELS = [
+    ["shift(D, axis=1)"],
+    ["shift(D, axis=1, by=2)", "mirror(D, axis=0)"],
+    ["shift(D, axis=0)", "mirror(D)"],
+    ["*shift(D)"],
+    ["*approx(shift(D, axis=-1))", "mirror(D)"],
+    ["shift(D, axis=1) & mirror(D, axis=0)"],
+]
 GRIDS = {
     "grid(5)": ON_LINES,
     "grid(12, wrap=true)": ON_LINES,
@@ -76,7 +84,9 @@ GRIDS = {
     "grid(4, 4, wrap=true)": ON_SQUARES,
     "grid(dims=2)": ON_SQUARES,
     "grid(2, 3, 3)": [["rotate(D, plane=[1, 2])"], ["transpose(D)", "mirror(D, axis=0)"]],
-    "grid(dims=3)": [["*rotate(D)"]],
+    "grid(dims=3)": [["*rotate(D)"], ["rotate(D, plane=[1, 2])", "shift(D, axis=0)"]],
+    "grid(5, 4, wrap=[false, true])": ON_CHANNELS,
+    "grid(dims=2, wrap=[false, true])": ON_CHANNELS[:-1],
 }
 RIGID = ["*rotate(D)", "*translate(D)"]
 SPACES = {
@@ -338,6 +348,7 @@ class _Drawing:
                 found += [
                     f"window({name}, {self.rng.choice([1, 3, 3, 3, 3 - self.is_reckless])})"
                 ] * 4
+                found += [self.box(name)] * 2 + self.pasts(name)
                 found += (
                     [f"spectrum({name}, modes={self.rng.choice([1, 2, 3])})"]
                     * 2
@@ -358,11 +369,44 @@ class _Drawing:
     def has_modes(self, grid):
         """Whether a spectrum can keep its moves."""
         moves = "".join(move for move in self.moves if f"({grid}" in move)
-        is_torus = "wrap=true" in self.domains[grid]
+        is_torus = "wrap=true" in self.domains[grid] or f"shift({grid}, axis=1" in moves
         return "approx(rotate" not in moves and (is_torus or "shift" not in moves)
+
+    def by_axis(self, grid, choices):
+        """One of them for each axis. Axes that the moves turn into each other get the same."""
+        sides = re.match(r"grid\((?:dims=(\d)|([\d, ]*\d))", self.domains[grid])
+        values = [self.rng.choice(choices) for _ in range(int(sides[1] or sides[2].count(",") + 1))]
+        moves = "".join(move for move in self.moves if f"({grid}" in move)
+        if re.search("rotate|transpose", moves) and not self.is_reckless:
+            alike = 2 if re.search("plane|transpose", moves) else len(values)
+            values[-alike:] = values[-1:] * alike
+        return values
+
+    def box(self, grid):
+        return (
+            f"window({grid}, {self.by_axis(grid, [1, 3])}, dilation={self.by_axis(grid, [1, 2])})"
+        )
+
+    def pasts(self, grid):
+        """Along the first axis, where that is open and stays put."""
+        moves = "".join(move for move in self.moves if f"({grid}" in move)
+        is_line = len(self.by_axis(grid, [1])) == 1
+        turns = re.search(r"mirror\(., axis=0|transpose|rotate\(.(\)|, order)", moves)
+        is_moved = turns or (is_line and "mirror" in moves)
+        if not self.is_reckless and (is_moved or "wrap=true" in self.domains[grid]):
+            return []
+        found = [f"past({grid}, 2)", f"past({grid}, 3, axis=0, dilation=2)"] * 2
+        if self.is_reckless or not re.search(r"shift\(.(\)|, by|, axis=0)", moves):
+            found += [f"past({grid})"] * 4
+        return found
 
     def within(self, domains):
         found = [self.locality(domains) for _ in range(self.rng.choice([0, 1, 1, 1, 2]))]
+        text = " ".join(filter(None, found))
+        is_crossed = text.count("window") > 1 or text.count("past") > 1
+        is_unhidden = "past" in text and re.search(r"(everywhere|spectrum)\([^)]*[GH]", text)
+        if (is_crossed or is_unhidden) and not self.is_reckless:
+            found = found[:1]
         return [f"within=[{', '.join(found)}]"] if any(found) else []
 
     def local(self, *operands, without=()):
@@ -377,6 +421,8 @@ class _Drawing:
         if not self.is_reckless:
             if "lipschitz" in options:
                 options = {name: options[name] for name in options if name not in UNCAPPED}
+            if re.search(r"past\(.\)", words[1]):
+                options = {n: options[n] for n in options if n not in ("aggregate", "lipschitz")}
             if "spectrum" in words[1] or "f" in self.rows:
                 options.pop("order", None)
         words += [f"{name}={given}" for name, given in options.items()]
@@ -413,6 +459,9 @@ class _Drawing:
     def rescaled(self, x):
         """Down a scale, and perhaps back."""
         ways = [f"by={self.rng.choice([2, 2, 3])}"] * bool(set(x.domains) & set(self.grids))
+        for grid in (name for name in x.domains if name in self.grids):
+            by = self.by_axis(grid, [1, 2, 3])
+            ways += [f"by={by}"] * (max(by) > 1)
         ways += ["to=p"] * ("p" in self.rows and "a" in x.domains)
         if not ways:
             return self.local(x)

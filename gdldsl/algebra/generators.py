@@ -62,7 +62,10 @@ def commute(one: Move, other: Move, domains: Domains) -> bool:
     """Whether two single moves of one domain do."""
     assert not isinstance(one, moves.Negate)
     if isinstance(domains.by_name[one.domain], Grid) and moves.Shift in (type(one), type(other)):
-        return type(one) is type(other)
+        shift, move = (one, other) if isinstance(one, moves.Shift) else (other, one)
+        assert isinstance(shift, moves.Shift)
+        axes = shift.axes(domains.dimensions(shift.domain))
+        return all(m[a][a] == 1 for m in of_move(move, domains)[0].matrices.values() for a in axes)
     for step, turn in ((one, other), (other, one)):
         if isinstance(step, moves.Translate) and step.by:
             linear = of_move(turn, domains)[0].matrices.values()
@@ -82,7 +85,7 @@ def of_move(move: Move, domains: Domains, listed: Collection[str] = ()) -> list[
         return [Generator({}, {})]
     name, domain = move.domain, domains.by_name[move.domain]
     if isinstance(move, moves.Shift) and isinstance(domain, Grid) and name not in listed:
-        return [Generator({}, {})] * domain.dimensions
+        return [Generator({}, {})] * len(move.axes(domain.dimensions))
     if isinstance(move, moves.Permute | moves.Cycle | moves.Shift):
         if not domains.is_axis(name):
             return []
@@ -114,7 +117,7 @@ def _permutations(
         stride //= length
         along = ((cell, cell // stride % length) for cell in range(size))
         shifts.append(tuple(cell + ((i + move.by) % length - i) * stride for cell, i in along))
-    return shifts
+    return [shifts[axis] for axis in move.axes(len(shifts))]
 
 
 def _matrices(move: Move, size: int) -> list[Matrix]:

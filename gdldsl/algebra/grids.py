@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import floordiv
 from typing import NamedTuple
 
 from gdldsl import limits
 from gdldsl.algebra import generators, matrices, permutations
 from gdldsl.algebra.generators import Generator, Permutation
+from gdldsl.blueprint.axes import Scale, factors
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.localities import GridSpectrum, Window
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Negate, Shift, Symmetry, unwrapped
 from gdldsl.blueprint.networks import Wired
+from gdldsl.blueprint.stencils import Stencil
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.runtime.layouts import Index
 
 
 class Sampling(NamedTuple):
-    """At one scale, the cells held are `stride` of the finest apart, and neighbours `dilation`."""
+    """At one scale, held cells are `strides` of the finest apart, and neighbours `dilations`."""
 
-    stride: int
-    dilation: int
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
 
 
 class ConvolvedGrid(NamedTuple):
@@ -28,10 +31,20 @@ class ConvolvedGrid(NamedTuple):
 
     name: str
     grid: Grid
-    is_shifted: bool
+    shifted: tuple[int, ...]  # the axes that shift
+    causal: tuple[int, ...]  # those with a `past`, on which everything counts from the first cell
     is_rough: bool  # it turns by angles that do not take cells to cells
-    period: int  # a stride must divide this; 0 allows any
+    periods: tuple[int, ...]  # a stride must divide that of its axis; 0 allows any
     cycle: int  # after so many cells, the moves joined to a shift repeat; 0 if there are none
+    joined: int  # the axis of that shift
+
+    @property
+    def is_shifted(self) -> bool:
+        return bool(self.shifted)
+
+    @property
+    def is_partly_shifted(self) -> bool:
+        return 0 < len(self.shifted) < self.grid.dimensions
 
     @property
     def is_placed(self) -> bool:
@@ -41,16 +54,17 @@ class ConvolvedGrid(NamedTuple):
     @property
     def is_homogeneous(self) -> bool:
         """Whether nothing may tell one cell from another."""
-        return self.is_shifted and not self.cycle
+        return len(self.shifted) == self.grid.dimensions and not self.cycle
 
-    def sampling(self, scale: Sequence[int]) -> Sampling:
-        factor = math.prod(scale)
-        stride = math.gcd(self.period, factor)
-        return Sampling(stride, factor // stride)
+    def sampling(self, scale: Scale) -> Sampling:
+        coarser = factors(scale, self.grid.dimensions)
+        strides = tuple(map(math.gcd, self.periods, coarser))
+        return Sampling(strides, tuple(map(floordiv, coarser, strides)))
 
-    def shape(self, scale: Sequence[int], sides: Sequence[int] = ()) -> tuple[int, ...]:
+    def shape(self, scale: Scale, sides: Sequence[int] = ()) -> tuple[int, ...]:
         """That of the cells held at a scale. A grid of any size needs its `sides`."""
-        return tuple(-(-size // self.sampling(scale).stride) for size in sides or self.grid.shape)
+        axes = zip(sides or self.grid.shape, self.sampling(scale).strides, strict=False)
+        return tuple(-(-size // stride) for size, stride in axes)
 
     def phases(self, generator: Generator, line: Symmetry) -> Permutation:
         """How a generator moves a cell's step from the centre, in half cells modulo the cycle.
@@ -58,8 +72,9 @@ class ConvolvedGrid(NamedTuple):
         Shifting the cells and their phases together changes nothing. So a convolution that reads
         the phases respects a joined shift, and neither of its parts alone.
         """
-        step = 2 * sum(shift.by for shift in _shifts(line, self.name))
-        sign = round(generator.matrices.get(self.name, ((1,),))[0][0])
+        axis, turn = self.joined, generator.matrices.get(self.name)
+        along = (s for s in _shifts(line, self.name) if axis in s.axes(self.grid.dimensions))
+        step, sign = 2 * sum(shift.by for shift in along), round(turn[axis][axis]) if turn else 1
         return tuple((sign * phase + step) % (2 * self.cycle) for phase in range(2 * self.cycle))
 
 
@@ -68,25 +83,32 @@ def _shifts(line: Symmetry, name: str) -> list[Shift]:
     return [move for move in exact if isinstance(move, Shift) and move.domain == name]
 
 
-def scales(blueprint: Blueprint, name: str) -> Iterator[tuple[int, ...]]:
+def scales(blueprint: Blueprint, name: str) -> Iterator[Scale]:
     """Those of all parts on the grid that are built."""
     for stage in blueprint.stages:
         yield from (part.scale for part in stage.built_parts if name in part.site.axes)
 
 
-def block(blueprint: Blueprint, name: str) -> int:
-    """Every coarsening of the grid fits sides that are multiples of this."""
-    return math.lcm(*map(math.prod, scales(blueprint, name)))
+def sides_name(sides: Sequence[int]) -> str:
+    """For a generated name: `3`, or `3x5` where they differ."""
+    return str(sides[0]) if len(set(sides)) == 1 else "x".join(map(str, sides))
 
 
-def common_stride(blueprint: Blueprint, grid: ConvolvedGrid) -> int:
-    """The least shift that commutes with all of the model's subsampling."""
-    return math.lcm(*(grid.sampling(scale).stride for scale in scales(blueprint, grid.name)))
+def block(blueprint: Blueprint, name: str) -> tuple[int, ...]:
+    """Every coarsening of the grid fits sides that are multiples of these."""
+    dimensions = blueprint.lookup.dimensions(name)
+    return tuple(map(math.lcm, *(factors(s, dimensions) for s in ((), *scales(blueprint, name)))))
 
 
-def side_multiple(blueprint: Blueprint, grid: ConvolvedGrid) -> int:
+def common_stride(blueprint: Blueprint, grid: ConvolvedGrid) -> tuple[int, ...]:
+    """Along each axis, the least shift that commutes with all of the model's subsampling."""
+    return tuple(map(math.gcd, grid.periods, block(blueprint, grid.name)))
+
+
+def side_multiples(blueprint: Blueprint, grid: ConvolvedGrid) -> tuple[int, ...]:
     """Round a torus, subsampling commutes with shifts only if the blocks close up."""
-    return common_stride(blueprint, grid) if grid.grid.wrap and grid.period else 1
+    axes = zip(common_stride(blueprint, grid), grid.grid.wraps, grid.periods, strict=True)
+    return tuple(stride if wraps and period else 1 for stride, wraps, period in axes)
 
 
 def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
@@ -97,35 +119,41 @@ def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
     found = {}
     for name, grid in blueprint.domains.items():
         if isinstance(grid, Grid):
-            is_shifted = any(_shifts(line, name) for line in blueprint.symmetries)
-            own = [move.move for move in rough if move.domain == name]
+            shifts = (shift for line in blueprint.symmetries for shift in _shifts(line, name))
+            shifted = tuple(sorted({a for shift in shifts for a in shift.axes(grid.dimensions)}))
+            own, causal = [m.move for m in rough if m.domain == name], blueprint.causal_axes(name)
             is_unlisted = not grid.shape or grid.size > limits.MOVED_ELEMENTS
-            is_local = name in windowed or any(scales(blueprint, name))
-            if is_unlisted or is_local or own or (is_shifted and not grid.wrap):
+            is_local = name in windowed or causal or any(scales(blueprint, name))
+            if is_unlisted or is_local or own or not all(grid.wraps[axis] for axis in shifted):
                 is_rough = not all(isinstance(move, Shift) for move in own)
-                period, cycle = _periods(blueprint, name, grid)
-                found[name] = ConvolvedGrid(name, grid, is_shifted, is_rough, period, cycle)
+                periods = _periods(blueprint, name, grid)
+                found[name] = ConvolvedGrid(name, grid, shifted, causal, is_rough, *periods)
     return found
 
 
-def _periods(blueprint: Blueprint, name: str, grid: Grid) -> tuple[int, int]:
-    period, cycle = 0, 0
+def _periods(blueprint: Blueprint, name: str, grid: Grid) -> tuple[tuple[int, ...], int, int]:
+    """The last three fields of a `ConvolvedGrid`. The shifts of a line are along the same axes."""
+    periods, cycle, joined = [0] * grid.dimensions, 0, 0
     for line in blueprint.symmetries:
-        if step := sum(shift.by for shift in _shifts(line, name)):
-            period = math.gcd(period, *(grid.shape if grid.wrap else ()))
-            if not isinstance(line.moves[0], Approx) or len(line.moves) > 1:
-                period = math.gcd(period, step)
+        if shifts := _shifts(line, name):
+            step, axes = sum(shift.by for shift in shifts), shifts[0].axes(grid.dimensions)
+            rings = [grid.shape[axis] for axis in axes if grid.shape and grid.wraps[axis]]
+            is_exact = not isinstance(line.moves[0], Approx) or len(line.moves) > 1
+            for axis in axes:
+                own = rings if grid.wraps[axis] else []
+                periods[axis] = math.gcd(periods[axis], step if is_exact else 0, *own)
             if len(line.moves) > 1:
                 cycle = math.lcm(cycle or 1, step * order_beside_steps(blueprint, line))
-    if cycle and grid.wrap:
+                (joined,) = axes
+    if cycle and grid.wraps[joined]:
         if not grid.shape:
             message = f"a shift joined to another move depends on the length of the ring `{name}`"
             raise Refusal(Code.BROKEN_SYMMETRY, message, "give the grid its size")
-        cycle = math.gcd(cycle, grid.size)
+        cycle = math.gcd(cycle, grid.shape[joined])
     if 2 * cycle > limits.MOVED_ELEMENTS:
         message = f"moves joined to a shift repeat within {limits.MOVED_ELEMENTS // 2:,} cells"
         raise Refusal(Code.LIMIT, message, "shift by fewer cells")
-    return period, cycle
+    return tuple(periods), cycle, joined
 
 
 def order_beside_steps(blueprint: Blueprint, line: Symmetry) -> int:
@@ -140,8 +168,7 @@ def order_beside_steps(blueprint: Blueprint, line: Symmetry) -> int:
     return math.lcm(order, 2 if negations else 1)
 
 
-def window_taps(width: int, turns: Sequence[matrices.Matrix]) -> Index:
+def window_taps(stencil: Stencil, turns: Sequence[matrices.Matrix]) -> Index:
     """How signed permutations of the axes permute the cells of a window."""
-    size = len(turns[0]) if turns else 1
-    box = Grid(shape=(width,) * size)
+    box = Grid(shape=tuple(map(len, stencil)))
     return Index("_taps", box.size, tuple(generators.cells(box, turn) for turn in turns))

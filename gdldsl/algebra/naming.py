@@ -76,11 +76,20 @@ def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:
     rough = [m.move for m in blueprint.moves if isinstance(m, Approx) and m.domain == grid.name]
     if grid.is_rough:
         yield f"its turns of `{grid.name}` are exact only where they take cells to cells"
+    along = f"shifts of `{grid.name}`"
+    if grid.is_partly_shifted:
+        along += f" along axis {' and '.join(map(str, grid.shifted))}"
     if any(isinstance(move, Shift) for move in rough):
-        yield f"shifts of `{grid.name}`, exact by {common_stride(blueprint, grid)}"
+        yield f"{along}, exact by {shift_words(grid, common_stride(blueprint, grid))}"
     elif grid.is_shifted:
-        step = f" by {grid.period}" if grid.period > 1 else ""
-        yield f"shifts of `{grid.name}`{step}" + (", joined to other moves" if grid.cycle else "")
+        step = f" by {shift_words(grid, grid.periods)}" if max(grid.periods) > 1 else ""
+        yield along + step + (", joined to other moves" if grid.cycle else "")
+
+
+def shift_words(grid: ConvolvedGrid, steps: Sequence[int]) -> str:
+    """Those of the axes that shift: one number, if they are alike."""
+    own = [str(steps[axis]) for axis in grid.shifted]
+    return own[0] if len(set(own)) == 1 else " and ".join(own)
 
 
 def identify(generators: Sequence[Permutation]) -> tuple[str, int | None]:

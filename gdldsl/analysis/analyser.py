@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.analysis import absences, settings
+from gdldsl.analysis import absences, axes, settings
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import Constants
 from gdldsl.analysis.derived import DerivedBlueprint
@@ -78,6 +78,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     for stage in builder.stages.values():
         with scope.recovering():
             absences.check_readers(stage, fields.values(), builder.spans[stage.name])
+            axes.check_blocks(stage, symmetries, builder.spans[stage.name])
 
     data = data_sources(model.data, binder, fields)
     scope.stop_on_errors()
@@ -100,6 +101,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     spans = {name: field.declaration.name.span for name, field in fields.items()}
     used = {name for name, meant in builder.meaning.items() if meant in needed}
     warnings = (*symmetries.idle(), *_warnings(blueprint, scope, used))
+    warnings += tuple(axes.later_cells_read(blueprint, builder.spans))
     spans = {"": model.name.span} | builder.spans | spans
     spans |= settings.option_spans(model.train, values)
     return Analysed(blueprint, spans, warnings, builder.mentions, builder.anchors)

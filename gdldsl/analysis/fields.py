@@ -9,6 +9,7 @@ from gdldsl import limits
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import show
 from gdldsl.analysis.scope import defined
+from gdldsl.blueprint.axes import check_per_axis
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Edges, Grid, Labels, Set, Space
 from gdldsl.blueprint.field_types import Category, Scalar
@@ -51,6 +52,9 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     if isinstance(domain, Grid) and bool(domain.shape) == bool(domain.dims):
         remedy = "write `grid(28, 28)` for a fixed size, or `grid(dims=2)` for any"
         raise error(Code.CALL_ARGUMENTS, "a grid takes its sizes or `dims`", bound.span, remedy)
+    if isinstance(domain, Grid):
+        with bound.locating():
+            check_per_axis(domain.wrap, domain.dimensions, "wrap")
     if isinstance(domain, Grid) and domain.size > limits.CHANNELS:
         message = f"a grid has at most {limits.CHANNELS:,} cells"
         raise error(Code.LIMIT, message, bound.span, "`grid(dims=)` takes any size")

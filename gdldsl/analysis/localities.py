@@ -1,6 +1,6 @@
 """Checks localities, whether declared or written in place."""
 
-from gdldsl import limits
+from gdldsl.analysis.axes import check_window, checked_past
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.moves import check_labels
 from gdldsl.analysis.scope import AlreadyReported, defined
@@ -14,6 +14,7 @@ from gdldsl.blueprint.localities import (
     GridSpectrum,
     Locality,
     Nearest,
+    Past,
     Radius,
     Search,
     Spectrum,
@@ -46,7 +47,9 @@ class Localities:
                 case Everywhere():
                     _check_everywhere(locality, domains)
                 case Window():
-                    self._check_window(locality, domains)
+                    check_window(bound, self.symmetries)
+                case Past():
+                    locality = checked_past(bound, self.symmetries)
                 case Radius() | Nearest():
                     self._check_search(locality)
                 case Spectrum():
@@ -104,21 +107,6 @@ class Localities:
             message = f"`{where.points}` is negated, and so cannot place neighbours"
             raise Refusal(
                 Code.BAD_LOCALITY, message, f"use `mirror({space})` or `matrix`", "points"
-            )
-
-    def _check_window(self, where: Window, domains: Domains) -> None:
-        name, size = where.domain, where.size
-        if size ** domains.dimensions(name) > limits.WINDOW_CELLS:
-            message = f"a window holds at most {limits.WINDOW_CELLS:,} cells"
-            raise Refusal(Code.LIMIT, message, "reach further with `coarsen`", "size")
-        turns = (g.matrices[name] for g in self.symmetries.generators if name in g.matrices)
-        if size % 2 == 0 and any(value < 0 for turn in turns for row in turn for value in row):
-            raise Refusal(
-                Code.BROKEN_SYMMETRY,
-                f"a window of the even width {size} has no centre cell, so a turn or mirror of "
-                f"`{name}` would move it by one cell",
-                f"use the width {size - 1} or {size + 1}",
-                "size",
             )
 
 

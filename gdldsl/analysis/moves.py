@@ -39,6 +39,7 @@ def _approximate(bound: Bound, move: Move, domains: Domains) -> list[Move]:
     if isinstance(move, moves.Shift | moves.Rotate):
         grid = domains.by_name[move.domain]
         if isinstance(grid, Grid) and isinstance(move, moves.Shift):
+            checked_moves(bound._replace(value=move), domains)
             return [bound.value]
         if isinstance(grid, Grid) and isinstance(move, moves.Rotate) and 4 % (move.order or 4):
             assert move.order
@@ -111,13 +112,16 @@ def _check(move: Move, domains: Domains) -> None:
                     message = f"{show(label)} stands twice in this permutation"
                     remedy = "list each label once; a second permutation gets its own line"
                     raise Refusal(Code.BAD_MOVE, message, remedy, "cycles")
-        case moves.Mirror(domain=name, axis=axis):
-            _check_axes([axis], name, domains, "axis", negative=True)
+        case moves.Shift(domain=name, axis=int()) if isinstance(domains.by_name[name], Labels):
+            message = f"`{name}` is labels, which have no axes"
+            raise Refusal(Code.BAD_MOVE, message, "remove `axis`", "axis")
+        case moves.Mirror(domain=name, axis=axis) | moves.Shift(domain=name, axis=int(axis)):
+            check_axes([axis], name, domains, "axis", negative=True)
         case moves.Rotate(domain=name, plane=plane):
             if domains.dimensions(name) < 2 or (plane and plane[0] == plane[1]):
                 remedy = f"name two axes; along one, `mirror({name})` is the only move"
                 raise Refusal(Code.BAD_MOVE, "a turn needs two different axes", remedy, "plane")
-            _check_axes(plane or (), name, domains, "plane")
+            check_axes(plane or (), name, domains, "plane")
         case moves.Transpose(domain=name):
             grid = domains.by_name[name]
             assert isinstance(grid, Grid)
@@ -151,7 +155,7 @@ def _check_signs(move: Move, space: Space) -> None:
             raise Refusal(Code.BAD_MOVE, message, remedy, "plane")
 
 
-def _check_axes(
+def check_axes(
     axes: Iterable[int], name: str, domains: Domains, about: str, negative: bool = False
 ) -> None:
     size = domains.dimensions(name)

@@ -5,7 +5,6 @@ import math
 from gdldsl import limits
 from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.localities import GridSpectrum
-from gdldsl.blueprint.moves import Shift, unwrapped
 from gdldsl.diagnostics import Code, Refusal, counted
 
 
@@ -22,12 +21,12 @@ def check_modes(where: GridSpectrum, symmetries: Symmetries) -> None:
     if math.prod(2 * k - 1 for k in modes) > limits.MODES:
         message = f"a spectrum has at most {limits.MODES:,} modes, with 2 `modes` - 1 on each axis"
         raise Refusal(Code.LIMIT, message, "keep fewer, and add a `window` for detail", "modes")
-    moves = (unwrapped(move) for line in symmetries.lines for move in line.moves)
-    if not grid.wrap and any(isinstance(move, Shift) and move.domain == name for move in moves):
+    shifted = (axis for shift, _ in symmetries.shifts(name) for axis in shift.axes(len(modes)))
+    if not all(grid.wraps[axis] for axis in shifted):
         raise Refusal(
             Code.BROKEN_SYMMETRY,
             f"through a spectrum every cell reads the border of `{name}`, so no shift would hold",
-            "write `wrap=true`, or remove the shift, or use a `window`",
+            "let each axis that shifts wrap, or remove the shift, or use a `window`",
         )
     for turn in (g.matrices[name] for g in symmetries.generators if name in g.matrices):
         entries = [(i, j, x) for i, row in enumerate(turn) for j, x in enumerate(row) if x]

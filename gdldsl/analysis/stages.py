@@ -9,6 +9,7 @@ from gdldsl.analysis.calls import Binder, Bound
 from gdldsl.analysis.registry import CALLS
 from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.arithmetic import Function
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.model import AnyOperation, Stage
@@ -176,7 +177,7 @@ class StageBuilder:
             return name
         return self.derive(Refine(x=name, to=site.rows), span)
 
-    def at_scales(self, name: str, scales: Mapping[str, tuple[int, ...]], span: Span) -> str:
+    def at_scales(self, name: str, scales: Mapping[str, Scale], span: Span) -> str:
         """Refines a field until it is on each of these grids at the given scale."""
         for grid, scale in scales.items():
             while len(self.context.scales([name]).get(grid, ())) > len(scale):

@@ -52,6 +52,9 @@ class Symmetries:
             if isinstance(domain, Space):
                 with binder.scope.recovering():
                     self._check_space(name, domain.dimensions)
+            if isinstance(domain, Grid):
+                with binder.scope.recovering():
+                    self._check_grid(name, domain)
 
     @property
     def moved(self) -> set[str]:
@@ -196,6 +199,52 @@ class Symmetries:
                     self.spans[field.typed.flips[0].line],
                     f"`mirror({name})` or `matrix` reflects all points of the space",
                 )
+
+    def turns(self, grid: str) -> Iterator[tuple[matrices.Matrix, Span]]:
+        """What the generators do to its axes, each with its line."""
+        turning = (each for each in self.generators if grid in each.matrices)
+        return ((each.matrices[grid], self.spans[each.line]) for each in turning)
+
+    def shifts(self, grid: str) -> Iterator[tuple[Shift, Span]]:
+        """Exact or not, each with its line."""
+        for line, span in zip(self.lines, self.spans, strict=True):
+            moves = map(unwrapped, line.moves)
+            yield from ((m, span) for m in moves if isinstance(m, Shift) and m.domain == grid)
+
+    def check_alike(
+        self, grid: str, values: Sequence[object], what: str, remedy: str, at: Span | None = None
+    ) -> None:
+        """No move may turn an axis into one with another of the `values`, which are `what`."""
+        for turn, line in self.turns(grid):
+            for a, b in itertools.permutations(range(len(values)), 2):
+                if abs(turn[a][b]) > 1e-9 and values[a] != values[b]:
+                    message = (
+                        f"a symmetry turns the axes {min(a, b)} and {max(a, b)} of `{grid}` into "
+                        f"each other, and they differ in {what}"
+                    )
+                    notes = ((line, "this symmetry"),) if at else ()
+                    raise GdlError(
+                        Diagnostic(Code.BROKEN_SYMMETRY, message, at or line, remedy, notes)
+                    )
+
+    def _check_grid(self, name: str, grid: Grid) -> None:
+        """The moves must preserve which axes wrap, and how each of them shifts."""
+        remedy = "let both wrap or neither, or remove this move"
+        self.check_alike(name, grid.wraps, "`wrap`", remedy)
+        shifts, joined = [set[object]() for _ in grid.wraps], set[int]()
+        for line, span in zip(self.lines, self.spans, strict=True):
+            is_joined = len(line.moves) > 1
+            for move in line.moves:
+                if isinstance(shift := unwrapped(move), Shift) and shift.domain == name:
+                    for axis in shift.axes(grid.dimensions):
+                        shifts[axis].add((shift.by, move.call, is_joined))
+                        joined |= {axis} if is_joined else set()
+            if len(joined) > 1:
+                message = f"`&` can join the shifts of `{name}` along one axis only"
+                remedy = "give the shift along the other axis a line of its own"
+                raise error(Code.NOT_SUPPORTED, message, span, remedy)
+        remedy = "shift both axes alike, or remove this move"
+        self.check_alike(name, shifts, "their shifts", remedy)
 
     def check_preserved(self, bound: Bound) -> None:
         """The group must take the pairs of a fixed graph to pairs of it."""

@@ -1,11 +1,13 @@
 """Domains: what fields live on."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from gdldsl import limits
+from gdldsl.blueprint.axes import per_axis
 from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
 
 Count = Annotated[int, Field(ge=1, le=limits.CHANNELS)]
@@ -64,13 +66,24 @@ class Labels(Construct):
 class Grid(Construct):
     """A lattice of 1 to 3 axes: of the given `shape`, or of any size with `dims` axes.
 
-    `wrap=true` makes it a torus.
+    `wrap=true` makes it a torus, and a list such as `[false, true]` says which axes wrap.
     """
 
     call: Literal["grid"] = "grid"
     shape: Annotated[tuple[Count, ...], Field(max_length=3), Variadic()] = ()
     dims: Annotated[int, Field(ge=1, le=3)] | None = None
-    wrap: bool = False
+    wrap: bool | tuple[bool, ...] = False
+
+    @property
+    def wraps(self) -> tuple[bool, ...]:
+        return per_axis(self.wrap, self.dimensions)
+
+    @property
+    def cyclic_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, wraps in enumerate(self.wraps) if wraps)
+
+    def sized(self, shape: Sequence[int]) -> Self:
+        return self.model_copy(update={"shape": tuple(shape), "dims": None})
 
     @property
     def extent(self) -> tuple[int, ...]:

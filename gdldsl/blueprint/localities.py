@@ -9,6 +9,7 @@ from gdldsl import limits
 from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
 from gdldsl.blueprint.parts import Domains
 
+Extent = Annotated[int, Field(ge=1)]
 ModeCount = Annotated[int, Field(ge=1, le=limits.MODES)]
 
 
@@ -62,12 +63,35 @@ class Along(BaseLocality):
 
 
 class Window(BaseLocality):
-    """The box around a cell that is `size` cells wide, at the scale that the field is on."""
+    """The box around a cell that is `size` cells wide, at the scale that the field is on.
+
+    Its cells lie `dilation` apart. A list gives `size` or `dilation` for each axis.
+    """
 
     positional: ClassVar[int] = 2
     call: Literal["window"] = "window"
     domain: Annotated[Name, Takes(("grid",))]
-    size: Annotated[int, Field(ge=1)]
+    size: Extent | tuple[Extent, ...]
+    dilation: Extent | tuple[Extent, ...] = 1
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return (self.domain,)
+
+
+class Past(BaseLocality):
+    """A cell and the `k` - 1 before it along `axis`; without `k`, attention over all before it.
+
+    The `k` cells lie `dilation` apart. With a `window` in one list, the two form one box. Along
+    `axis`, positions and blocks count from the first cell, so a prefix gives a prefix.
+    """
+
+    positional: ClassVar[int] = 2
+    call: Literal["past"] = "past"
+    domain: Annotated[Name, Takes(("grid",))]
+    k: Extent | None = None
+    axis: int = 0
+    dilation: Extent = 1
 
     @property
     def domains(self) -> tuple[str, ...]:
@@ -156,6 +180,6 @@ class GridSpectrum(BaseLocality):
 Search = Radius | Nearest
 # The two forms of `spectrum` share their `call`, and are told apart by their other fields.
 Locality = Annotated[
-    Everywhere | Along | Window | Radius | Nearest | Spectrum | GridSpectrum,
+    Everywhere | Along | Window | Past | Radius | Nearest | Spectrum | GridSpectrum,
     Field(union_mode="left_to_right"),
 ]

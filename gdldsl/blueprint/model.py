@@ -11,7 +11,7 @@ from gdldsl.blueprint.base import Name, Node
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Queries, Set
 from gdldsl.blueprint.ends import Source, Target
-from gdldsl.blueprint.localities import Locality, Search, Spectrum
+from gdldsl.blueprint.localities import Locality, Past, Search, Spectrum
 from gdldsl.blueprint.migration import from_version_1, with_usual_widths
 from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Width, Wired
@@ -170,6 +170,12 @@ class Blueprint(Node):
     def spectra(self) -> list[Spectrum]:
         return [where for where in self.localities if isinstance(where, Spectrum)]
 
+    def causal_axes(self, grid: str) -> tuple[int, ...]:
+        """Those along which some stage that is built reads the `past`."""
+        built = (stage.operation for stage in self.stages if stage.built)
+        within = (where for each in built if isinstance(each, Wired) for where in each.within)
+        return tuple(sorted({w.axis for w in within if isinstance(w, Past) and w.domain == grid}))
+
     @property
     def has_derivatives(self) -> bool:
         return any(isinstance(stage.operation, Derivative) for stage in self.stages)
@@ -195,10 +201,7 @@ class Blueprint(Node):
 
     def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
         """The same model with these shapes for its grids."""
-        grids = {
-            name: Grid(shape=tuple(shape), wrap=self.lookup.grid(name).wrap)
-            for name, shape in shapes.items()
-        }
+        grids = {name: self.lookup.grid(name).sized(shape) for name, shape in shapes.items()}
         return self.model_copy(update={"domains": self.domains | grids})
 
     def context(self) -> Context:

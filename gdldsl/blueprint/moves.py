@@ -27,11 +27,18 @@ class Cycle(Construct):
 
 
 class Shift(Construct):
-    """`i -> i + by` on labels, or along each axis of a grid. It is cyclic but on an open grid."""
+    """`i -> i + by` on labels, or along each axis of a grid; with `axis`, along that one alone.
+
+    It is cyclic on labels, and along an axis that wraps.
+    """
 
     call: Literal["shift"] = "shift"
     domain: Annotated[Name, Takes(("labels", "grid"))]
     by: Annotated[int, Field(ge=1)] = 1
+    axis: int | None = None
+
+    def axes(self, dimensions: int) -> tuple[int, ...]:
+        return tuple(range(dimensions)) if self.axis is None else (self.axis % dimensions,)
 
 
 class Rotate(Construct):

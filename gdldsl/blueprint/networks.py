@@ -154,6 +154,10 @@ class Local(Wired):
                 about="aggregate",
             )
         wiring = self.wiring(context)
+        if self.aggregate and wiring.attended and len(self.within) == 1:
+            message = "`past` without `k` is attention, so `aggregate` has no meaning here"
+            remedy = "remove `aggregate`, or give `past` a `k`"
+            raise Refusal(Code.CALL_ARGUMENTS, message, remedy, about="aggregate")
         for relation in (each for each in wiring.relations if each.search):
             if wiring.at_scale(relation.sender) != relation.sender:
                 message = f"these fields were coarsened, and only `{relation.sender}` has points"
@@ -253,6 +257,10 @@ class Linear(Affine):
             call = searches[0].call
             message = f"the neighbours of `{call}` depend on the points, so this is not linear"
             raise Refusal(Code.BAD_LOCALITY, message, "use `local`", about="within")
+        for grid in self.wiring(context).attended:
+            message = "`past` without `k` is attention, which is not linear"
+            remedy = f"write `past({grid}, k)` for the last `k` cells, or use `local`"
+            raise Refusal(Code.BAD_LOCALITY, message, remedy, about="within")
         for port in context.ports(self.fields):
             if any(map(context.is_affine, port.part.contents)):
                 raise Refusal(

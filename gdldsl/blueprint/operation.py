@@ -7,6 +7,7 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.parts import Domains, Hidden, Part, Site, Typed
@@ -33,16 +34,16 @@ class Context:
     def ports(self, names: Iterable[str]) -> list[Port]:
         return [Port(name, part) for name in dict.fromkeys(names) for part in self.parts[name]]
 
-    def scales(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    def scales(self, names: Iterable[str]) -> dict[str, Scale]:
         """For each grid that these fields are on, the finest scale that they all came from."""
-        found: dict[str, tuple[int, ...]] = {}
+        found: dict[str, Scale] = {}
         for port in self.ports(names):
             if grid := self.domains.grid_of(port.site):
                 pairs = zip(found.get(grid, port.part.scale), port.part.scale, strict=False)
                 found[grid] = tuple(a for a, _ in takewhile(lambda pair: eq(*pair), pairs))
         return found
 
-    def scale(self, names: Iterable[str], site: Site) -> tuple[int, ...]:
+    def scale(self, names: Iterable[str], site: Site) -> Scale:
         """The scale at which a stage of these fields works on `site`."""
         return self.scales(names).get(self.domains.grid_of(site) or "", ())
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TypeVar
 
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.base import Label, Name, Node
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Queries, Set, Space
 from gdldsl.blueprint.field_types import (
@@ -84,7 +85,7 @@ class Part(Node):
     site: Site
     contents: tuple[Typed | Hidden, ...]
     finer: tuple[Name, ...] = ()  # the sets that it was pooled from, the finest first
-    scale: tuple[int, ...] = ()  # the factors that its grid was coarsened by, the first first
+    scale: Scale = ()  # of its grid
     from_ends: bool = False  # on edges, and holding nothing but what their two ends hold
     by_element: bool = False  # logits of `category(D)` that are read off the elements of `D`
 

@@ -1,6 +1,5 @@
 """The operations that move values between scales."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal
@@ -8,6 +7,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from gdldsl import limits
+from gdldsl.blueprint.axes import Scale, check_per_axis, factors
 from gdldsl.blueprint.base import Name, Takes
 from gdldsl.blueprint.domains import Set
 from gdldsl.blueprint.operation import Context, Operation, Port
@@ -25,7 +25,7 @@ class Transport(Operation):
     def destination(self, context: Context, part: Part) -> tuple[Site, tuple[str, ...]] | None:
         """Where `part` goes and the sets that are finer than that; None if it is dropped."""
 
-    def scale(self, context: Context, part: Part) -> tuple[int, ...]:
+    def scale(self, context: Context, part: Part) -> Scale:
         """The scale at which a part on a grid arrives."""
         return part.scale
 
@@ -138,13 +138,14 @@ class Pool(Transport):
 class Coarsen(Transport):
     """Down one scale: to the elements of the set `to`, or to blocks of a grid `by` cells wide.
 
-    Other parts stay, and a locality then applies at the new scale. Blocks lie symmetrically about
-    the grid's centre, whatever its size, so turns and mirrors take blocks to blocks.
+    A list gives `by` for each axis. Other parts stay, and a locality then applies at the new scale.
+    Blocks lie symmetrically about the grid's centre, whatever its size, so turns and mirrors take
+    blocks to blocks. Along an axis with `past` they count from the first cell.
     """
 
     call: Literal["coarsen"] = "coarsen"
     to: Annotated[Name | None, Takes(("set",))] = None
-    by: Annotated[int, Field(ge=2)] | None = None
+    by: Annotated[int, Field(ge=2)] | tuple[Annotated[int, Field(ge=1)], ...] | None = None
     aggregate: Literal["sum", "mean", "max", "attention"] = "mean"
 
     @property
@@ -155,7 +156,9 @@ class Coarsen(Transport):
         lineage = [name for name in context.domains.lineage(rows) if name]
         return lineage[: lineage.index(self.to)] if self.to and self.to in lineage else []
 
-    def scale(self, context: Context, part: Part) -> tuple[int, ...]:
+    def scale(self, context: Context, part: Part) -> Scale:
+        if isinstance(self.by, tuple) and len(set(self.by)) == 1:
+            return (*part.scale, self.by[0])  # the scale that this number gives
         return (*part.scale, self.by) if self.by else part.scale
 
     def _check_blocks(self, context: Context) -> None:
@@ -165,7 +168,12 @@ class Coarsen(Transport):
             raise Refusal(Code.NO_PART, "nothing in this field is on a grid", remedy, about="by")
         for part in moving:
             _check_aggregate(context, part, (), self.aggregate)
-            if math.prod(self.scale(context, part)) > limits.COARSENING:
+            dimensions = context.domains.dimensions(context.domains.grid_of(part.site) or "")
+            check_per_axis(self.by, dimensions, "by")
+            if self.by == (1,) * dimensions:
+                message = "blocks of one cell coarsen nothing"
+                raise Refusal(Code.BAD_VALUE, message, "give some axis 2 or more", about="by")
+            if max(factors(self.scale(context, part), dimensions)) > limits.COARSENING:
                 message = f"a field is coarsened by at most {limits.COARSENING:,} in all"
                 raise Refusal(Code.LIMIT, message, "`pool` removes the whole grid", about="by")
 
@@ -178,7 +186,7 @@ class Coarsen(Transport):
         if (self.by is None) == (self.to is None):
             remedy = "write `by=2` for a grid, or `to=parent` for a set within another"
             raise Refusal(Code.CALL_ARGUMENTS, "`coarsen` needs either `by` or `to`", remedy)
-        if self.by:
+        if self.by is not None:
             self._check_blocks(context)
             return super().parts(context)
         moving = [p for p in context.parts[self.x] if self.removed_rows(context, p.site.rows)]
@@ -208,7 +216,7 @@ class Refine(Transport):
         scales = context.scales([self.x])
         return [grid for grid, scale in scales.items() if scale and self.to in (None, grid)]
 
-    def scale(self, context: Context, part: Part) -> tuple[int, ...]:
+    def scale(self, context: Context, part: Part) -> Scale:
         refined = context.domains.grid_of(part.site) in self._grids(context)
         return part.scale[:-1] if refined else part.scale
 

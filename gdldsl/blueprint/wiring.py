@@ -11,10 +11,10 @@ from gdldsl.blueprint.localities import (
     Locality,
     Search,
     Spectrum,
-    Window,
 )
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.stencils import attended_axes, stencils
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,7 @@ class Wiring:
         alongs = [where for where in within if isinstance(where, Along)]
         self.label_graphs = [where for where in alongs if where.pairs is not None]
         self.on_elements: list[Everywhere | Along] = [*self.everywhere, *self.label_graphs]
-        self.windows: dict[str, int] = {}  # the widest on each grid, which holds the others
-        for where in within:
-            if isinstance(where, Window):
-                self.windows[where.domain] = max(where.size, self.windows.get(where.domain, 1))
+        self.windows, self.attended = stencils(within, self.domains), attended_axes(within)
         self.modes: dict[str, tuple[int, ...]] = {}  # the most along each axis of a grid
         for where in within:
             if isinstance(where, GridSpectrum):
@@ -165,7 +162,7 @@ class Wiring:
     @property
     def convolved(self) -> list[str]:
         """The grids on which a cell reads others by their step from it."""
-        return list(dict.fromkeys([*self.windows, *self.modes]))
+        return list(dict.fromkeys([*self.windows, *self.modes, *self.attended]))
 
     @property
     def whole_axes(self) -> frozenset[str]:

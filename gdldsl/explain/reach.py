@@ -7,12 +7,13 @@ from typing import Literal
 
 from gdldsl import ir
 from gdldsl.blueprint.derivatives import Derivative, Stress
-from gdldsl.blueprint.localities import Along, Everywhere, Radius, Search, Spectrum, Window
+from gdldsl.blueprint.localities import Along, Everywhere, Past, Radius, Search, Spectrum, Window
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, Wired, working_site
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Pool, Transport
+from gdldsl.blueprint.stencils import spans
 from gdldsl.blueprint.sums import Combination
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import counted, listing
@@ -22,7 +23,7 @@ from gdldsl.explain.spans import Spans
 from gdldsl.explain.words import box
 
 Kind = Literal[
-    "all", "within", "connected", "hops", "degrees", "distance", "nearest", "ends", "window"
+    "all", "within", "connected", "hops", "degrees", "distance", "nearest", "ends", "window", "past"
 ]
 Steps = Counter[tuple[Kind, tuple[str, ...]]]
 """How far a signal can go in each manner. Stages in a row add up; operands take the larger."""
@@ -43,6 +44,7 @@ class Step:
         hops = counted(int(amount or 0), "hop")
         return {
             "all": f"all of {names}",
+            "past": f"all earlier cells of {names}",
             "connected": f"all that {names} connects",
             "degrees": f"the degrees in {names} of those that it reaches",
             "ends": f"both ends of {names}",
@@ -94,9 +96,9 @@ class Reaches:
             own = before
         self.total[stage.name, part.site] = before + own
         self.own[stage.name] = self.own.get(stage.name, Counter()) | own
-        self.spans.add(
-            port, operation, read, {g: n for (k, (g, *_)), n in own.items() if k == "window"}
-        )
+        windows = operation.wiring(self.context).windows if isinstance(operation, Wired) else {}
+        layers = {grid: [each] * own["window", (grid,)] for grid, each in windows.items()}
+        self.spans.add(port, operation, read, layers)
 
     def _summands(self, total: Port) -> Iterator[Port]:
         """The parts of which `total` is a weighted sum."""
@@ -113,9 +115,12 @@ class Reaches:
         """Windows count in the cells of the stage's own scale."""
         if isinstance(stage.operation, Derivative):
             return self.of_inputs(stage)
-        own = self.own[stage.name]
-        windows = {g: 1 + n for (kind, (g, *_)), n in own.items() if kind == "window"}
-        sides = {g: (n,) * self.domains.dimensions(g) for g, n in windows.items()}
+        own, operation = self.own[stage.name], stage.operation
+        windows = operation.wiring(self.context).windows if isinstance(operation, Wired) else {}
+        sides = {
+            grid: tuple(1 + own["window", (grid,)] * (side - 1) for side in spans(stencil))
+            for grid, stencil in windows.items()
+        }
         return self._listed(own, sides | self.spans.blocks(stage))
 
     def of_inputs(self, stage: Stage) -> tuple[Step, ...]:
@@ -126,7 +131,9 @@ class Reaches:
 
     def _listed(self, steps: Steps, sides: dict[str, tuple[int, ...]]) -> tuple[Step, ...]:
         whole = {names[0] for kind, names in steps if kind == "all"}
-        found = [Step("window", (g,), n) for g, n in sides.items() if max(n) > 1]
+        # On a line, all earlier cells hold any box of them.
+        lines = {n[0] for kind, n in steps if kind == "past" and len(sides.get(n[0], ())) == 1}
+        found = [Step("window", (g,), n) for g, n in sides.items() if max(n) > 1 and g not in lines]
         for (kind, names), amount in steps.items():
             if kind != "window":
                 has_amount = kind in ("hops", "distance", "nearest")
@@ -190,7 +197,7 @@ def _wired(context: Context, operation: Wired, part: Part) -> Steps:
     for where in operation.within:
         # Any other locality is made of relations, or else may reach all of its domains.
         if not isinstance(where, Search) and not any(where.directions(context.domains)):
-            is_known = isinstance(where, Everywhere | Along | Window | Spectrum)
+            is_known = isinstance(where, Everywhere | Along | Window | Past | Spectrum)
             steps |= _all_of(() if is_known else where.domains)
     if isinstance(operation, Local) and operation.lipschitz:
         # A capped sum over neighbours divides by the degrees at both ends of each edge.
@@ -224,7 +231,9 @@ def _one_layer(context: Context, wiring: Wiring, site: Site) -> Steps:
             steps["degrees", (spectrum.edges,)] = 1
     for axis in site.axes:
         if axis in wiring.windows:
-            steps["window", (axis,)] = wiring.windows[axis] - 1
+            steps["window", (axis,)] = 1
+        if axis in wiring.attended:
+            steps["past", (axis,)] = 1
         if any(axis in graph.domains for graph in wiring.label_graphs):
             steps["hops", (axis,)] = 1
     return steps

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gdldsl import ir, limits
 from gdldsl.algebra.grids import ConvolvedGrid, block
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
@@ -31,7 +32,7 @@ class Sizes:
             return self.samples
         return math.prod(self.grids[name]) if name in self.grids else self.rows[name]
 
-    def held(self, grid: ConvolvedGrid, scale: tuple[int, ...]) -> tuple[int, ...]:
+    def held(self, grid: ConvolvedGrid, scale: Scale) -> tuple[int, ...]:
         """The sides of the cells that the model holds at a scale."""
         return grid.shape(scale, self.grids[grid.name])
 
@@ -67,7 +68,7 @@ def sides(blueprint: Blueprint, least: Mapping[int, int]) -> dict[str, tuple[int
     grids = {n: grid for n, grid in blueprint.domains.items() if isinstance(grid, Grid)}
     found = {}
     for name, grid in grids.items():
-        step = block(blueprint, name)
+        step = math.lcm(*block(blueprint, name))
         side = max(-(-least[grid.dimensions] // step), 2) * step
         found[name] = grid.shape or (side,) * grid.dimensions
     return found

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from gdldsl import limits
 from gdldsl.algebra.grids import ConvolvedGrid
+from gdldsl.blueprint.axes import per_axis
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.model import Stage
-from gdldsl.blueprint.networks import Local, Wired, working_site
+from gdldsl.blueprint.networks import Wired, working_site
 from gdldsl.blueprint.operation import Operation, Port
 from gdldsl.blueprint.parts import Domains, Site
 from gdldsl.blueprint.scales import Coarsen
+from gdldsl.blueprint.stencils import Stencil
 from gdldsl.explain.sizes import Sizes
 
 Cells = NDArray[np.int64]
@@ -25,12 +27,12 @@ Interval = tuple[Cells, Cells]  # the first and the last, each [axes, places]
 
 
 class Link(NamedTuple):
-    """A part on a grid, what it reads there, and by how many cells its windows widen a box."""
+    """A part on a grid, what it reads there, and the window of each layer that widens a box."""
 
     port: Port
     operation: Operation
     read: list[Port]
-    widening: int
+    windows: list[Stencil]
 
 
 class Spans:
@@ -40,12 +42,16 @@ class Spans:
         self.widths: dict[tuple[str, Site, str], Cells] = {}
 
     def add(
-        self, port: Port, operation: Operation, read: list[Port], widening: Mapping[str, int]
+        self,
+        port: Port,
+        operation: Operation,
+        read: list[Port],
+        windows: Mapping[str, list[Stencil]],
     ) -> None:
         """Parts come in an order in which they can run."""
         for name in self.grids.keys() & working_site(port.part).axes:
             on_grid = [each for each in read if name in working_site(each.part).axes]
-            self.links[name].append(Link(port, operation, on_grid, widening.get(name, 0)))
+            self.links[name].append(Link(port, operation, on_grid, windows.get(name, [])))
             self.widths[port.name, port.site, name] = self._width(self.grids[name])
 
     def widest(self, stage: Stage) -> dict[str, tuple[int, ...]]:
@@ -60,13 +66,15 @@ class Spans:
         operation = stage.operation
         if not isinstance(operation, Coarsen) or not operation.by:
             return {}
-        return {grid: (operation.by,) * len(sides) for grid, sides in self.widest(stage).items()}
+        return {
+            grid: per_axis(operation.by, len(sides)) for grid, sides in self.widest(stage).items()
+        }
 
     def _width(self, grid: ConvolvedGrid) -> Cells:
         """That of the part which was added last."""
         links = self.links[grid.name]
-        strides = [grid.sampling(link.port.part.scale).stride for link in links]
-        places = np.arange(np.lcm.reduce(strides) // strides[-1])[: limits.COARSENING]
+        strides = np.array([grid.sampling(link.port.part.scale).strides for link in links])
+        places = np.arange((np.lcm.reduce(strides) // strides[-1]).max())[: limits.COARSENING]
         cells = np.tile(places, (grid.grid.dimensions, 1))
         needed: dict[tuple[str, Site], Interval] = {}
 
@@ -97,19 +105,21 @@ class Spans:
             margin = self.widths.get((port.name, port.site, grid.name), np.ones(1, int))[:, None]
             return first - margin + 1, last + margin - 1
         if isinstance(operation, Wired):
-            # An even window reaches one cell further forwards than backwards.
-            layers = operation.depth if isinstance(operation, Local) else 1
-            before = link.widening // layers // 2 * layers
-            apart = grid.sampling(scale).dilation
-            return first - before * apart, last + (link.widening - before) * apart
+            apart = np.array(grid.sampling(scale).dilations)[:, None]
+            for stencil in link.windows:
+                first = first + apart * [[offsets[0]] for offsets in stencil]
+                last = last + apart * [[offsets[-1]] for offsets in stencil]
+            return first, last
         if port.part.scale == scale:
             return first, last
         finer, coarser = sorted((port.part.scale, scale), key=len)
-        fine = grid.sampling(finer)
-        stride = grid.sampling(coarser).stride // fine.stride
+        fine, dimensions = grid.sampling(finer), grid.grid.dimensions
+        stride = (np.array(grid.sampling(coarser).strides) // fine.strides)[:, None]
         overhang = -np.array(self.sizes.held(grid, finer))[:, None] % stride
-        if scale == finer:
-            return (first + overhang // 2) // stride, (last + (overhang + 1) // 2) // stride
-        width = coarser[-1] * fine.dilation
-        overhang += width - stride
-        return first * stride - (overhang + 1) // 2, last * stride + width - 1 - overhang // 2
+        is_causal = np.isin(np.arange(dimensions), grid.causal)[:, None]
+        if scale == finer:  # along a causal axis, a cell gets the last block that has ended
+            lead = np.where(is_causal, 2 * (1 - stride), overhang)
+            return (first + lead // 2) // stride, (last + (lead + 1) // 2) // stride
+        width = (np.array(per_axis(coarser[-1], dimensions)) * fine.dilations)[:, None]
+        lead = width - stride + np.where(is_causal, width - stride, overhang)
+        return first * stride - (lead + 1) // 2, last * stride + width - 1 - lead // 2

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from gdldsl.algebra import permutations
 from gdldsl.algebra.grids import ConvolvedGrid
-from gdldsl.algebra.naming import identify
+from gdldsl.algebra.naming import identify, shift_words
+from gdldsl.blueprint import causality
 from gdldsl.check.samples.generators import line_name
-from gdldsl.diagnostics import counted
+from gdldsl.diagnostics import counted, listing
 from gdldsl.explain.built import Built
 
 
@@ -56,6 +57,7 @@ def _factors(built: Built) -> Iterator[Factor]:
         )
     for grid in group.grids.values():
         yield from _on_grid(grid)
+        yield from (_causality(built, grid.name, axis) for axis in grid.causal)
     for name, motions in group.continuous.items():
         mirrors = ", with its mirrors" if -1 in group.kind(name, 1).orientations else ""
         yield Factor(
@@ -74,9 +76,12 @@ def _factors(built: Built) -> Iterator[Factor]:
 def _on_grid(grid: ConvolvedGrid) -> Iterator[Factor]:
     if grid.is_shifted:
         means = "Every cell runs the same kernels."
-        if grid.period:
-            means += f" A stride divides {grid.period}; beyond that, windows are dilated instead."
-        if not grid.grid.wrap:
+        if grid.is_partly_shifted:
+            means += " Its position enters along the other axes."
+        if any(grid.periods):
+            period = shift_words(grid, grid.periods)
+            means += f" A stride divides {period}; beyond that, windows are dilated instead."
+        if not all(grid.grid.wraps[axis] for axis in grid.shifted):
             means += " It holds for content that is a receptive field away from the border."
         yield Factor(f"shifts of `{grid.name}`", means)
     if grid.is_rough:
@@ -84,3 +89,15 @@ def _on_grid(grid: ConvolvedGrid) -> Iterator[Factor]:
             f"approximate turns of `{grid.name}`",
             "Kernels are band-limited, so they nearly turn where cells do not go to cells.",
         )
+
+
+def _causality(built: Built, grid: str, axis: int) -> Factor:
+    means = ["Positions and blocks count from the first cell."]
+    read = causality.sources(built.blueprint, grid, axis)
+    for output in built.blueprint.outputs:
+        inputs = {name: stage for name, stage in read[output.name].items() if name}
+        if hidden := [name for name, stage in inputs.items() if not stage]:
+            means.append(f"`{output.name}` reads no later cell of {listing(hidden, 'or')}.")
+        if seen := [name for name, stage in inputs.items() if stage]:
+            means.append(f"`{output.name}` is not causal in {listing(seen, 'or')}.")
+    return Factor(f"the past of `{grid}`, along axis {axis}", " ".join(means))

@@ -93,6 +93,6 @@ def _cell_counts(built: Built, stage: Stage) -> set[ir.Size]:
     for name, grid in program.group.grids.items():
         if any(name in working_site(part).axes for part in parts):
             scale = scales.get(name, ())
-            stride = grid.sampling(scale).stride
-            counts.add(ir.product(grid.shape(scale) or sides_of(program.domains, name, stride)))
+            strides = grid.sampling(scale).strides
+            counts.add(ir.product(grid.shape(scale) or sides_of(program.domains, name, strides)))
     return counts

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from gdldsl.algebra.grids import convolved_grids, side_multiple
+from gdldsl.algebra.grids import convolved_grids, side_multiples
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Radius, Search
 from gdldsl.blueprint.model import Blueprint, Input, Output
@@ -71,8 +71,8 @@ def neighbour_lists(blueprint: Blueprint) -> list[NeighbourList]:
 
 def grid_sides(blueprint: Blueprint, name: str) -> tuple[Size, ...]:
     grid = convolved_grids(blueprint)[name]
-    unit = side_multiple(blueprint, grid)
-    return tuple(Size(f"{name}_{axis}", 1, unit) for axis in range(grid.grid.dimensions))
+    units = enumerate(side_multiples(blueprint, grid))
+    return tuple(Size(f"{name}_{axis}", 1, unit) for axis, unit in units)
 
 
 def _rows(name: str | None) -> Size:

@@ -37,6 +37,7 @@ KERNELS = {
     "attention_messages": "graph.messages:attention_messages",
     "attend_at_once": "graph.attention:attend",
     "attend_by_tiles": "graph.attention:attend",
+    "attend_causally": "graph.attention:attend_causally",
     "size_classes": "graph.pairs:size_classes",
     # spectral
     "Sparse.times": "spectral.sparse:times",

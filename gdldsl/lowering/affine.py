@@ -14,6 +14,7 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, Linear, working_site
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.stencils import Stencil, dilated, spans
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation, Wiring
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering import positions
@@ -93,6 +94,11 @@ class _Terms:
         return [piece for port in ports for piece in self.network.operands.pieces(port)]
 
 
+def _fits(offsets: range, side: int, wraps: bool) -> bool:
+    """Whether each offset joins two cells, and no two join the same."""
+    return (offsets[-1] - offsets[0] if wraps else max(offsets[-1], -offsets[0])) < side
+
+
 class AffineStage(NetworkStage):
     def __init__(self, scope: Scope, stage: Stage, affine: Affine) -> None:
         wiring = affine.wiring(scope.program.context)
@@ -108,12 +114,11 @@ class AffineStage(NetworkStage):
 
     def _check_complete(self, grid: ConvolvedGrid) -> None:
         """On a grid that is not placed, it is a convolution, which must be all that there is."""
-        name, width = grid.name, self.reach.windows.get(grid.name, 1)
-        scale, remedy = self.scope.scale(name), "use `local`"
-        span = (width - 1) * grid.sampling(scale).dilation + 1
-        fits = min((n if grid.grid.wrap else 2 * n - 1 for n in grid.shape(scale)), default=span)
+        name, scale, remedy = grid.name, self.scope.scale(grid.name), "use `local`"
+        window = self.reach.windows.get(name, ())
+        stencil = tuple(map(dilated, window, grid.sampling(scale).dilations))
         if name in self.reach.modes:
-            self._check_filter(grid, span)
+            self._check_filter(grid, stencil)
             return
         if grid.is_placed:
             return
@@ -122,16 +127,18 @@ class AffineStage(NetworkStage):
         elif not grid.is_shifted:
             reason = "which has neither a shift, nor a fixed size with exact moves"
             remedy += f", or declare `shift({name})`"
+        elif grid.is_partly_shifted:
+            reason = "which shifts along some of its axes only"
         elif name in self.reach.whole:
             reason, remedy = "if each cell reads all others", "use `local`, or a `window`"
-        elif span > fits:
+        elif not all(map(_fits, stencil, grid.shape(scale), grid.grid.wraps)):
             reason, remedy = "with a window wider than the grid", "use a narrower window"
         else:
             return
         message = f"`linear` cannot have one weight for each equivariant map on `{name}`, {reason}"
         raise Refusal(Code.BAD_DOMAINS, message, remedy)
 
-    def _check_filter(self, grid: ConvolvedGrid, span: int) -> None:
+    def _check_filter(self, grid: ConvolvedGrid, stencil: Stencil) -> None:
         """Within a spectrum it is a filter, whose maps no other locality may repeat."""
         name, scale = grid.name, self.scope.scale(grid.name)
         counts, offsets = (
@@ -139,7 +146,8 @@ class AffineStage(NetworkStage):
             offset_counts(grid, scale),
         )
         # A sum of so many waves can vanish at all steps but these.
-        overlaps = offsets and all(c + span > n for c, n in zip(counts, offsets, strict=True))
+        axes = zip(counts, spans(stencil), offsets, strict=False)
+        overlaps = offsets and all(count + span > n for count, span, n in axes)
         if name in self.reach.whole or (name in self.reach.windows and overlaps):
             message = (
                 f"`linear` has one weight for each map, and on `{name}` its spectrum and its "

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Hashable, Mapping
 
 from gdldsl import ir
-from gdldsl.algebra.grids import ConvolvedGrid, side_multiple
+from gdldsl.algebra.grids import ConvolvedGrid, scales, side_multiples, sides_name
+from gdldsl.blueprint.axes import Scale
+from gdldsl.blueprint.causality import prefix_axes
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.inputs import unsized
@@ -36,6 +38,19 @@ class Arguments:
         for name in blueprint.sets:
             self._declare(batch_argument(name), Name("Tensor"), optional=True)
         self._declare("num_samples", Name("int"), optional=True)
+        self.prefixes = {
+            grid: axis
+            for grid, axis in prefix_axes(blueprint).items()
+            if not self.domains.is_any_size(grid)
+            and any(grid in f.site.axes for f in blueprint.inputs)
+        }
+        for field in blueprint.inputs:
+            if prefix := self._prefix(field):
+                x = self._given[field.name]
+                term = apply("continued", field.name, x, *prefix)
+                self._given[field.name] = self._open(
+                    f"whole_{field.name}", ir.runtime(term, x.type, 0)
+                )
         derivatives = (stage.operation for stage in blueprint.stages if stage.built)
         self._tracked = {
             n for d in derivatives if isinstance(d, Derivative) for n in d.operands[1:]
@@ -76,6 +91,13 @@ class Arguments:
             self.module.values[key] = self._open(name, x)
         return self.module.values[key]
 
+    def cropped(self, y: ir.Value, output: Output) -> ir.Value:
+        """As long as the inputs were, where those may be a prefix."""
+        if prefix := self._prefix(output):
+            axis, length, _ = prefix
+            return ir.like(y, apply(Attribute(y, "narrow"), axis, 0, length), 0)
+        return y
+
     def extent(self, size: ir.Size) -> int | ir.Value:
         """A size that is made of the sides of grids, as the model finds it."""
         if isinstance(size, int):
@@ -83,15 +105,15 @@ class Arguments:
         sums: list[Term] = []
         for symbols, factor in reversed(size.terms):
             factors: list[Term] = [] if symbols and factor == 1 else [factor]
-            factors += [Lookup(self._sides(s.name, s.stride), s.axis) for s in symbols]
+            factors += map(self._side, symbols)
             sums.append(functools.reduce(functools.partial(Infix, "*"), factors))
         return ir.integer(size, functools.reduce(functools.partial(Infix, "+"), sums))
 
-    def shape(self, name: str, scale: tuple[int, ...]) -> ir.Value:
+    def shape(self, name: str, scale: Scale) -> ir.Value:
         grid = self.grids[name]
         if grid.grid.shape:
             return ir.runtime(grid.shape(scale), ir.Structure("Shape", grid.shape(scale)))
-        return self._sides(name, grid.sampling(scale).stride)
+        return self._sides(name, grid.sampling(scale).strides)
 
     def count(self, rows: str | None) -> ir.Value:
         def counted() -> ir.Value:
@@ -199,30 +221,54 @@ class Arguments:
         term = apply("pairs_within", rows, self.owners(rows, None))
         return self._once(gives, f"pairs_of_{rows}", lambda: ir.runtime(term, gives))
 
+    def _prefix(self, field: Input | Output) -> tuple[int, ir.Value, int] | None:
+        """The axis of the field along which it may be shorter, its length, and the grid's side."""
+        name = self.domains.grid_of(field.site)
+        if name is None or name not in self.prefixes:
+            return None
+        shape = self.domains.grid(name).shape
+        axis, side = self.prefixes[name] - len(shape), shape[self.prefixes[name]]
+
+        def measured() -> ir.Value:
+            term = apply("prefix_length", self._given[field.name], axis, side)
+            return ir.runtime(term, ir.Structure("int", (side,)))
+
+        return axis, self._once((name, axis), f"{name}_length", measured), side
+
     def _edges(self, name: str) -> ir.Value:
         return self.graph(Relation(name, *self.blueprint.edges[name].ends, backwards=False))
 
-    def _sides(self, grid: str, stride: int) -> ir.Value:
-        gives = ir.Structure("Shape", sides_of(self.domains, grid, stride))
+    def _side(self, side: ir.Symbol) -> Term:
+        held = (
+            self.grids[side.name].sampling(s).strides for s in scales(self.blueprint, side.name)
+        )
+        strides = next(s for s in held if s[side.axis] == side.stride) if side.stride > 1 else ()
+        return Lookup(self._sides(side.name, strides), side.axis)
+
+    def _sides(self, grid: str, strides: tuple[int, ...] = ()) -> ir.Value:
+        gives = ir.Structure("Shape", sides_of(self.domains, grid, strides))
+        is_coarse = max(strides, default=1) > 1
 
         def measured() -> ir.Value:
-            if stride > 1:
-                return ir.runtime(apply("coarser", self._sides(grid, 1), stride), gives)
+            if is_coarse:
+                return ir.runtime(apply("coarser", self._sides(grid), strides), gives)
             field = next((f for f in self.inputs.values() if grid in f.site.axes), None)
             if field is None:
                 raise unsized(grid)
-            multiple = side_multiple(self.blueprint, self.grids[grid])
+            multiples = side_multiples(self.blueprint, self.grids[grid])
             term = apply(
                 "grid_shape",
                 field.name,
                 self._given[field.name],
                 axes=len(self._given[field.name].shape),
                 dims=self.domains.dimensions(grid),
-                multiple=multiple if multiple > 1 else None,
+                multiples=multiples if max(multiples) > 1 else None,
             )
             return ir.runtime(term, gives, checks=True)
 
-        return self._once(gives, f"{grid}_shape" + (f"_{stride}" if stride > 1 else ""), measured)
+        return self._once(
+            gives, f"{grid}_shape" + (f"_{sides_name(strides)}" if is_coarse else ""), measured
+        )
 
     def _input(self, field: Input) -> ir.Value:
         shape = (ir.rows_of(field.site.rows), *self.way_in(field).start)

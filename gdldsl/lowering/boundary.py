@@ -28,10 +28,10 @@ class Rearrangement(NamedTuple, Generic[S]):
         return Rearrangement(self.end, after, order, self.start)
 
 
-def sides_of(domains: Domains, grid: str, stride: int = 1) -> tuple[ir.Size, ...]:
+def sides_of(domains: Domains, grid: str, strides: tuple[int, ...] = ()) -> tuple[ir.Size, ...]:
     """Those of a grid of any size."""
-    axes = range(domains.dimensions(grid))
-    return tuple(ir.unknown(ir.Symbol("side", grid, axis, stride)) for axis in axes)
+    axes = enumerate(strides or (1,) * domains.dimensions(grid))
+    return tuple(ir.unknown(ir.Symbol("side", grid, axis, stride)) for axis, stride in axes)
 
 
 def classes_of(domains: Domains, typed: Typed) -> ir.Size:

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from gdldsl import ir
 from gdldsl.blueprint.field_types import Category, may_be_absent
-from gdldsl.blueprint.localities import GridSpectrum, Locality, Radius, Search, Spectrum, Window
+from gdldsl.blueprint.localities import (
+    GridSpectrum,
+    Locality,
+    Past,
+    Radius,
+    Search,
+    Spectrum,
+    Window,
+)
 from gdldsl.blueprint.model import ChosenWidth, Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
@@ -42,6 +50,10 @@ def part_shape(program: Program, part: Part, contents: tuple[ir.Content, ...]) -
     return shape(part.site, [*map(size, part.site.axes), features])
 
 
+def _per_axis(given: int | tuple[int, ...]) -> str:
+    return str(given if isinstance(given, int) else list(given))
+
+
 def _locality(where: Locality) -> str:
     if isinstance(where, Search):
         extent = where.r if isinstance(where, Radius) else where.k
@@ -51,7 +63,11 @@ def _locality(where: Locality) -> str:
     if isinstance(where, GridSpectrum):
         modes = where.modes if isinstance(where.modes, int) else list(where.modes)
         return f"within=spectrum({where.domain}, modes={modes})"
-    size = [str(where.size)] if isinstance(where, Window) else []
+    size = [_per_axis(where.size)] if isinstance(where, Window) else []
+    if isinstance(where, Past):
+        size = [str(where.k)] * bool(where.k) + [f"axis={where.axis}"] * bool(where.axis)
+    if isinstance(where, Window | Past) and where.dilation != 1:
+        size.append(f"dilation={_per_axis(where.dilation)}")
     return f"within={where.call}({', '.join([*where.domains, *size])})"
 
 
@@ -64,7 +80,7 @@ def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
         arguments += [f"width={chosen.width} in place of {chosen.usual}"]
     if isinstance(operation, Local):
         arguments += [f"depth={operation.depth}"]
-        sends = any(where.call not in ("window", "spectrum") for where in operation.within)
+        sends = any(where.call not in ("window", "past", "spectrum") for where in operation.within)
         if operation.message != "mlp" or (sends and not operation.lipschitz):
             arguments += [f"message={operation.message}"]
         if operation.order == 2:
@@ -74,7 +90,7 @@ def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
     if isinstance(operation, Pool):
         arguments += [f"over=[{', '.join(operation.over)}]", f"by={operation.by}"]
     if isinstance(operation, Coarsen) and operation.by:
-        arguments += [f"by={operation.by}", f"aggregate={operation.aggregate}"]
+        arguments += [f"by={_per_axis(operation.by)}", f"aggregate={operation.aggregate}"]
     return f"{stage.name} = {operation.call}({', '.join(arguments)})"
 
 
@@ -91,6 +107,8 @@ def signature(program: Program) -> Iterator[str]:
         if may_be_absent(kind):
             meaning += f"; {-1 if isinstance(kind, Category) else 'NaN'} where absent"
         yield f" {field.name}: {field_shape(program, field)}, {meaning}"
+    for grid, axis in program.arguments.prefixes.items():
+        yield f" Along axis {axis}, the fields on {grid} may be shorter, and the results then are."
     for name, edges in blueprint.edges.items():
         is_two_way = edges.undirected and name not in blueprint.queries
         ends = f"from {' to '.join(edges.ends)}" + ", each both ways" * is_two_way

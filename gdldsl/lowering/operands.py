@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gdldsl import ir
 from gdldsl.algebra.permutations import Cells
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.field_types import Category, Point, Scalar
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site, Typed
@@ -51,7 +52,7 @@ def broadcast(
     piece: Piece,
     axes: Sequence[Index],
     positions: Sequence[int],
-    scale: tuple[int, ...] | None = None,
+    scale: Scale | None = None,
 ) -> Piece:
     """Repeats a piece along those of `axes` that are not at `positions`; cells at `scale`."""
     if len(positions) == len(axes):

@@ -4,7 +4,7 @@ import math
 
 from gdldsl import ir
 from gdldsl.algebra.permutations import Cells, is_moved
-from gdldsl.ir.terms import apply
+from gdldsl.ir.terms import Term, apply
 from gdldsl.lowering.maps.cells import grids_of
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.operands import Piece
@@ -28,22 +28,65 @@ def learned_bias(scope: Scope, name: str, layout: Layout) -> ir.Value:
     return bias(scope.ones(1))
 
 
+def bias_across_shifts(scope: Scope, name: str, layout: Layout) -> ir.Value | None:
+    """The same for a fixed grid that shifts along some axes, along which it is constant."""
+    grids = [scope.program.group.grids[name] for name in grids_of(layout)]
+    if len(grids) != 1 or not (grid := grids[0]).is_partly_shifted or grid.cycle:
+        return None
+    shape = grid.shape(scope.scale(grid.name))
+    held = tuple(1 if axis in grid.shifted else side for axis, side in enumerate(shape))
+    if not shape or math.prod(held) > LEARNED_CELLS:
+        return None
+    axes = [scope.program.listed_cells(a, held) if isinstance(a, Cells) else a for a in layout.axes]
+    x = learned_bias(scope, name, layout._replace(axes=tuple(axes)))
+    at = 1 + [axis.name for axis in axes].index(grid.name)
+    gives = ir.TensorType((*x.shape[:at], math.prod(shape), *x.shape[at + 1 :]))
+    return ir.runtime(apply("repeated_cells", x, at, held, shape), gives, 0)
+
+
 def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
     """Fields [1, cells, features] that each declared move maps to themselves, and no other."""
     group, name = scope.program.group, cells.name
-    grid = group.grids[name]
-    if grid.is_homogeneous:
-        return []
-    index, hint, constructor = group.components(name), "coordinates", apply("Coordinates")
+    grid, pieces = group.grids[name], []
+    if axes := tuple(a for a in range(grid.grid.dimensions) if a not in grid.shifted):
+        index, constructor = group.components(name), apply("Coordinates")
+        if grid.shifted or grid.causal:
+            causal = tuple(axis for axis in grid.causal if axis in axes)
+            index = _along(index, axes)
+            constructor = apply("AxisCoordinates", axes, causal=causal or None)
+        pieces.append(_feature(scope, cells, rows, "coordinates", constructor, index))
+        if pieces[0].layout.fibre:
+            # A first layer cannot map a vector to an invariant, such as its length.
+            distance = ir.Reduce("sum", (-1,), keepdim=True)(
+                ir.Pointwise("square")(pieces[0].value)
+            )
+            pieces.append(Piece("distance", distance, rows, Layout((cells,), 1)))
     if grid.cycle:
-        index, hint = group.phases(name), "phases"
-        constructor = apply("Phases", index.size, grid.sampling(scope.scale(name)).stride)
+        index, axis = group.phases(name), grid.joined
+        stride = grid.sampling(scope.scale(name)).strides[axis]
+        options = {"axis": axis or None, "causal": axis in grid.causal or None}
+        constructor = apply("Phases", index.size, stride, **options)
+        pieces.append(_feature(scope, cells, rows, "phases", constructor, index))
+    return pieces
+
+
+def _along(vectors: Index, axes: tuple[int, ...]) -> Index:
+    """The components along these axes, which the group takes to each other."""
+    if len(axes) == vectors.size:
+        return vectors
+    images = tuple(tuple(axes.index(image[axis]) for axis in axes) for image in vectors.images)
+    signs = tuple(tuple(each[axis] for axis in axes) for each in vectors.signs)
+    is_permuted = any(image != tuple(range(len(axes))) for image in images)
+    is_signed = any(-1 in each for each in signs)
+    name = f"{vectors.name}_{'_'.join(map(str, axes))}"
+    return Index(name, len(axes), images if is_permuted else (), signs if is_signed else ())
+
+
+def _feature(
+    scope: Scope, cells: Cells, rows: str | None, hint: str, constructor: Term, index: Index
+) -> Piece:
+    name = cells.name
     term = apply(scope.member(f"{name}_{hint}", constructor), scope.shape(name))
     x = scope.let(hint, ir.runtime(term, ir.TensorType((1, scope.cells(name), index.size))))
     fibre: tuple[Index, ...] = (index,) if is_moved(index) else ()
-    pieces = [Piece(hint, x, rows, Layout((cells,), 1 if fibre else index.size, fibre))]
-    if fibre and not grid.cycle:
-        # A first layer cannot map a vector to an invariant, such as its length.
-        distance = ir.Reduce("sum", (-1,), keepdim=True)(ir.Pointwise("square")(x))
-        pieces.append(Piece("distance", distance, rows, Layout((cells,), 1)))
-    return pieces
+    return Piece(hint, x, rows, Layout((cells,), 1 if fibre else index.size, fibre))

@@ -86,8 +86,10 @@ class Program:
         """An index for each cell of a convolved grid. Only the model works out its images."""
         index = Index(cells.name, math.prod(shape), cells.images)
         if index.images:
-            vectors = self.group.components(index.name)
-            self.module.listed[index] = apply("cell_index", index.name, shape, vectors)
+            built = apply("cell_index", index.name, shape, self.group.components(index.name))
+            # Another shape may have as many cells, so a further fixed point tells the two apart.
+            while self.module.listed.setdefault(index, built) != built:
+                index = index._replace(images=tuple((*each, len(each)) for each in index.images))
         return index
 
 

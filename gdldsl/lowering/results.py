@@ -27,6 +27,7 @@ def returned(scope: Scope, output: Output) -> ir.Value:
         classes = arguments.extent(classes_of(program.domains, output.typed))
         y = ir.like(y, apply("mask_logits", y, mask, classes))
     y = arguments.rearranged(_with_offsets(scope, output, y), arguments.way_in(output).inverse())
+    y = arguments.cropped(y, output)
     if program.module.takes_derivatives:
         return ir.like(y, apply(Attribute(ir.DERIVATIVES, "result"), y), 0)
     return y

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gdldsl import ir
 from gdldsl.algebra.permutations import Cells
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.operation import Port
 from gdldsl.ir.terms import Attribute, Term, apply
 from gdldsl.lowering.boundary import classes_of
@@ -32,13 +33,13 @@ class Scope:
         """Logs a choice that `gdlc explain` should tell."""
         self.program.module.note("lower", self.function.stage, text)
 
-    def scale(self, grid: str) -> tuple[int, ...]:
+    def scale(self, grid: str) -> Scale:
         return self._scales.get(grid, ())
 
-    def shape(self, grid: str, scale: tuple[int, ...] | None = None) -> ir.Value:
+    def shape(self, grid: str, scale: Scale | None = None) -> ir.Value:
         return self.arguments.shape(grid, self.scale(grid) if scale is None else scale)
 
-    def cells(self, grid: str, scale: tuple[int, ...] | None = None) -> ir.Size:
+    def cells(self, grid: str, scale: Scale | None = None) -> ir.Size:
         """The number of cells that are held."""
         return ir.product(ir.sizes_of(self.shape(grid, scale).type, "Shape"))
 

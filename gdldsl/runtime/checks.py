@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gdldsl.runtime.dispatch import _index_outside, _is_eager_cpu, _read_size
 from gdldsl.runtime.graph.edges import Graph
+from gdldsl.runtime.grid.cells import Shape
 from gdldsl.runtime.segments import Segments
 
 
@@ -16,7 +17,7 @@ def _check_shape(field: str, x: Tensor, shape: tuple[int, ...], rows: int | None
         raise ValueError(f"{field}: expected the shape [{expected}], got {list(x.shape)}")
 
 
-def grid_shape(field: str, x: Tensor, axes: int, dims: int, multiple: int = 1) -> tuple[int, ...]:
+def grid_shape(field: str, x: Tensor, axes: int, dims: int, multiples: Shape = ()) -> Shape:
     """The size of a grid of `dims` axes, which are the last of the `axes` that `x` has."""
     if not isinstance(x, Tensor):
         raise ValueError(f"{field}: expected a tensor, got {type(x).__name__}")
@@ -24,7 +25,7 @@ def grid_shape(field: str, x: Tensor, axes: int, dims: int, multiple: int = 1) -
         raise ValueError(
             f"{field}: expected {axes} axes, the last {dims} for the grid, got {list(x.shape)}"
         )
-    for size in x.shape[-dims:]:
+    for size, multiple in zip(x.shape[-dims:], multiples or (1,) * dims, strict=True):
         if size == 0:
             raise ValueError(f"{field}: expected a grid with cells, got the shape {list(x.shape)}")
         if size % multiple != 0:

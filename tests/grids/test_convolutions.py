@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from gdldsl.kernels.grid import convolution, tiles
-from gdldsl.runtime.grid.windows import Window, round_torus
+from gdldsl.runtime.grid.windows import Torus, Window
 from gdldsl.runtime.layouts import Index, Layout
 from tests.kernels.support import linked
 from tests.support import build, parameters, randn
@@ -87,28 +87,31 @@ def test_a_board_without_shifts_has_a_weight_for_each_orbit_of_neighbours():
 
 
 @pytest.mark.parametrize("shape", [(9,), (5, 6), (3, 4, 5)])
-@pytest.mark.parametrize(("width", "dilation"), [(3, 1), (3, 2), (2, 1), (2, 2), (1, 1)])
-@pytest.mark.parametrize("wrap", [None, round_torus])
-def test_a_convolution_is_a_sum_over_its_taps(shape, width, dilation, wrap):
+@pytest.mark.parametrize(
+    "first", [range(-1, 2), range(-2, 3, 2), range(2), range(-6, 1, 3)], ids=str
+)
+@pytest.mark.parametrize("wrap", ["no", "all", "last"])
+def test_a_convolution_is_a_sum_over_its_taps(shape, first, wrap):
     torch.manual_seed(0)
-    dims, window = len(shape), Window(Index("v", len(shape)), width, dilation, wrap)
+    dims, offsets = len(shape), (first, range(0, 3, 2), range(1))[: len(shape)]
+    cyclic = {"no": [], "all": range(dims), "last": [dims - 1]}[wrap]
+    window = Window(Index("v", dims), offsets, Torus(*cyclic) if cyclic else None)
     layer, plain = (untied(2, 2, window, kernels, residual=True) for kernels in (True, False))
     plain.load_state_dict(layer.state_dict())
     x = randn(3, *shape, 2)
-    margin = 0 if wrap else width * dilation
-    canvas, axes = F.pad(x, (0, 0, *[margin] * 2 * dims)), tuple(range(1, dims + 1))
-    steps = itertools.product(range(-((width - 1) // 2), width // 2 + 1), repeat=dims)
+    margins = [0 if axis in cyclic else 6 for axis in reversed(range(dims)) for _ in range(2)]
+    canvas, axes = F.pad(x, (0, 0, *margins)), tuple(range(1, dims + 1))
     total = sum(
-        canvas.roll([-dilation * step for step in offset], axes) @ matrix
-        for offset, matrix in zip(steps, layer.weight[0], strict=True)
+        canvas.roll([-step for step in offset], axes) @ matrix
+        for offset, matrix in zip(itertools.product(*offsets), layer.weight[0], strict=True)
     )
-    expected = x + F.pad(total, (0, 0, *[-margin] * 2 * dims)) + layer.bias.flatten()
+    expected = x + F.pad(total, (0, 0, *(-n for n in margins))) + layer.bias.flatten()
     for each in (layer, plain):
         torch.testing.assert_close(each(x.flatten(1, -2), shape), expected.flatten(1, -2))
 
 
 def test_convolutions_together_give_the_sum_of_each():
-    window = Window(Index("v", 2), 3)
+    window = Window(Index("v", 2), (range(-1, 2),) * 2)
     layers = [untied(n, 4, window, bias=n == 2) for n in (1, 2)]
     xs = [randn(2, 12, 1), randn(2, 12, 2)]
     expected = layers[0](xs[0], (3, 4)) + layers[1](xs[1], (3, 4))
@@ -149,13 +152,13 @@ def test_many_classes_are_looked_up_before_the_window():
     assert model(torch.randint(5000, (2, 7))).shape == (2, 7)
 
 
-@pytest.mark.parametrize("wrap", [None, round_torus])
+@pytest.mark.parametrize("wrap", [None, Torus(0, 1)])
 @pytest.mark.parametrize("shape", [(8, 12), (9, 6), (1, 3), (2, 30)])
 def test_tiles_give_the_convolution_and_its_derivatives(monkeypatch, shape, wrap):
     monkeypatch.setattr(convolution, "_TILES_FROM_CELLS", 0)
     monkeypatch.setattr(convolution, "_TILES_FROM_PRODUCTS", 0)
     monkeypatch.setattr(tiles, "_BAND_TILES", 5)
-    window = Window(Index("", 2), 3, wrap=wrap)
+    window = Window(Index("", 2), (range(-1, 2),) * 2, wrap)
     layer = untied(3, 5, window)
     x = randn(4, shape[0] * shape[1], 3).requires_grad_()
     image = F.pad(x.mT.unflatten(2, shape), (1,) * 4, "circular" if wrap else "constant")

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from gdldsl import GdlError
 from gdldsl.compiler import compile_file, compile_text
-from gdldsl.runtime.grid.resampling import Blocks, coarser, refine_cells
+from gdldsl.runtime.grid.resampling import Blocks, CausalBlocks, coarser, refine_cells
 from tests.kernels.support import linked
 from tests.support import SPECS, build, randn, spec
 
@@ -37,18 +37,18 @@ def test_a_u_net_turns_and_mirrors_exactly_on_every_size(segment, size):
 
 def test_on_whole_blocks_it_is_ordinary_pooling():
     x = randn(2, 3, 6, 9)
-    cells = x.flatten(2).mT
-    torch.testing.assert_close(Blocks(3, 3).mean(cells, (6, 9)), F.avg_pool2d(x, 3).flatten(2).mT)
-    torch.testing.assert_close(Blocks(3, 3).max(cells, (6, 9)), F.max_pool2d(x, 3).flatten(2).mT)
+    cells, blocks = x.flatten(2).mT, Blocks((2, 3), (2, 3))
+    torch.testing.assert_close(blocks.mean(cells, (6, 9)), F.avg_pool2d(x, (2, 3)).flatten(2).mT)
+    torch.testing.assert_close(blocks.max(cells, (6, 9)), F.max_pool2d(x, (2, 3)).flatten(2).mT)
 
 
 def test_on_an_odd_size_blocks_end_within_cells():
     x = column(4, 8, 0, 16, 12)
     # The blocks are centred on the cells 0, 2 and 4, and the border is repeated.
-    torch.testing.assert_close(Blocks(2, 2).mean(x, (5,)), column(5, 6, 13))
-    torch.testing.assert_close(Blocks(2, 2, wrap=True).mean(x, (5,)), column(7, 6, 11))
-    torch.testing.assert_close(Blocks(2, 2).max(x, (5,)), column(8, 16, 16))
-    torch.testing.assert_close(refine_cells(column(2, 4, 10), (5,), 2), column(2, 3, 4, 7, 10))
+    torch.testing.assert_close(Blocks((2,), (2,)).mean(x, (5,)), column(5, 6, 13))
+    torch.testing.assert_close(Blocks((2,), (2,), wrap=(0,)).mean(x, (5,)), column(7, 6, 11))
+    torch.testing.assert_close(Blocks((2,), (2,)).max(x, (5,)), column(8, 16, 16))
+    torch.testing.assert_close(refine_cells(column(2, 4, 10), (5,), (2,)), column(2, 3, 4, 7, 10))
 
 
 @pytest.mark.parametrize("stride", [2, 3, 4, 7])
@@ -56,24 +56,39 @@ def test_each_step_commutes_with_a_mirror(stride):
     for size in range(1, 3 * stride):
         x, y, blocks = (
             randn(1, size, 1),
-            randn(1, *coarser((size,), stride), 1),
-            Blocks(stride, stride),
+            randn(1, *coarser((size,), (stride,)), 1),
+            Blocks((stride,), (stride,)),
         )
         for method in (blocks.mean, blocks.max):
             torch.testing.assert_close(method(x.flip(1), (size,)), method(x, (size,)).flip(1))
-        fine = refine_cells(y, (size,), stride)
-        torch.testing.assert_close(refine_cells(y.flip(1), (size,), stride), fine.flip(1))
+        fine = refine_cells(y, (size,), (stride,))
+        torch.testing.assert_close(refine_cells(y.flip(1), (size,), (stride,)), fine.flip(1))
 
 
-@pytest.mark.parametrize("blocks", [(2, 2), (3, 3, True), (4, 2), (2, 1, True)], ids=str)
+@pytest.mark.parametrize(
+    ("widths", "strides", "causal", "wrap"),
+    [
+        ((2, 2, 2), (2, 2, 2), (), ()),
+        ((3, 1, 2), (3, 1, 2), (), (0, 2)),
+        ((4, 4, 3), (2, 2, 3), (0,), ()),
+        ((2, 3, 2), (1, 3, 1), (1,), (0,)),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("shape", [(7,), (6, 5), (2, 3, 4)], ids=str)
-def test_the_kernels_for_known_sizes_give_the_formulas(blocks, shape):
-    tuned, x = linked("Blocks", "refine_cells"), randn(2, *shape, 3).flatten(1, -2)
+def test_the_kernels_for_known_sizes_give_the_formulas(widths, strides, causal, wrap, shape):
+    tuned = linked("CausalBlocks", "refine_cells")
+    x, widths, strides = (
+        randn(2, *shape, 3).flatten(1, -2),
+        widths[: len(shape)],
+        strides[: len(shape)],
+    )
+    both = [kind(widths, strides, causal, wrap) for kind in (tuned.CausalBlocks, CausalBlocks)]
     for method in ("members", "max", "mean"):
-        found, y = (getattr(kind(*blocks), method)(x, shape) for kind in (tuned.Blocks, Blocks))
+        found, y = (getattr(blocks, method)(x, shape) for blocks in both)
         torch.testing.assert_close(found, y)
-    stride = blocks[1]
-    torch.testing.assert_close(tuned.refine_cells(y, shape, stride), refine_cells(y, shape, stride))
+    expected = refine_cells(y, shape, strides)
+    torch.testing.assert_close(tuned.refine_cells(y, shape, strides), expected)
 
 
 def test_a_maximum_of_vectors_keeps_the_longest_and_averages_ties():

@@ -184,7 +184,7 @@ def _values(batch: Batch) -> Iterator[Candidate]:
 
 def _unshifted(blueprint: Blueprint) -> list[str]:
     on = {name for field in blueprint.inputs for name in field.site.axes}
-    return [g for g in grid_names(blueprint) if g in on and not reach.is_shifted(blueprint, g)]
+    return [g for g in grid_names(blueprint) if g in on and not reach.shifted_axes(blueprint, g)]
 
 
 def _ignores_position(probe: Probe, batch: Batch, grid: str) -> bool:

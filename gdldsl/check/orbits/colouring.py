@@ -67,11 +67,10 @@ class Things(Tables):
 
     def first_colours(self) -> Array:
         colours = mixed(self.domain_of)
-        for name, step in self.factors.rings.items():
+        for name, steps in self.factors.rings.items():
             shape = self.shape(name)
-            phases = [
-                at % math.gcd(step, n) for at, n in zip(np.indices(shape), shape, strict=True)
-            ]
+            periods = map(math.gcd, steps, shape)
+            phases = [at % n for at, n in zip(np.indices(shape), periods, strict=True)]
             self.of(name, colours)[:] += mixed(*phases).ravel()
         return colours
 

@@ -26,6 +26,8 @@ MOST_LISTED_ON_LABELS = 24
 MOST_TANGLED_LABELS = 512
 MOST_SIGNED_LABELS = 4  # under `permute` and `negate(at=)`, whose group has 2^n n! elements
 
+Steps = tuple[int, ...]  # along each axis; 0 where it does not shift
+
 
 class Tangle:
     """A large group of permutations of the labels of `domains`, laid end to end."""
@@ -70,8 +72,8 @@ class Factors:
         self.blueprint = blueprint
         lines = blueprint.symmetries if lines is None else lines
         self.free: list[str] = []  # labels under every permutation
-        self.rings: dict[str, int] = {}  # the step of each cyclic shift
-        self.slides: dict[str, int] = {}  # and of each open grid's
+        self.rings: dict[str, Steps] = {}  # of the cyclic shifts
+        self.slides: dict[str, Steps] = {}  # of those along open axes
         self.tangles: list[Tangle] = []
         self.unsearched: dict[Symmetry, str] = {}  # lines that are left out, and why
         spaces = (name for name, domain in blueprint.domains.items() if isinstance(domain, Space))
@@ -97,8 +99,9 @@ class Factors:
         """Gives the line to the factor that it generates, if there is one."""
         move, domains = unwrapped(line.moves[0]), self.blueprint.domains
         if len(line.moves) > 1 or isinstance(move, Negate):
-            shifted = (domains[m.domain] for m in line.moves if isinstance(m, Shift))
-            if any(isinstance(grid, Grid) and not (grid.wrap and grid.shape) for grid in shifted):
+            shifts = ((domains[m.domain], m) for m in line.moves if isinstance(m, Shift))
+            grids = ((grid, shift) for grid, shift in shifts if isinstance(grid, Grid))
+            if not all(g.shape and g.wraps[shift.axis or 0] for g, shift in grids):
                 self.unsearched[line] = "a joined shift is searched only on a torus of fixed size"
             return line in self.unsearched
         name, domain = move.domain, domains[move.domain]
@@ -115,8 +118,12 @@ class Factors:
             )
             if isinstance(domain, Labels) and (is_signed or not alone):
                 return False
-            steps = self.slides if isinstance(domain, Grid) and not domain.wrap else self.rings
-            steps[name] = math.gcd(steps.get(name, 0), move.by * exact_power(self.blueprint, line))
+            wraps = domain.wraps if isinstance(domain, Grid) else (True,)
+            by = move.by * exact_power(self.blueprint, line)
+            for axis in move.axes(len(wraps)):
+                steps = self.rings if wraps[axis] else self.slides
+                known = enumerate(steps.get(name, (0,) * len(wraps)))
+                steps[name] = tuple(math.gcd(step, by * (a == axis)) for a, step in known)
         return isinstance(move, Permute | Shift | Translate) or is_flow(move, domains)
 
     def _generators(self, lines: Sequence[Symmetry]) -> list[Action]:

@@ -53,8 +53,8 @@ class Tables:
         self.owners = {rows: batch.sample_of(rows).numpy() for rows in batch.row_domains}
         self.tables = tables_of(batch, samples)
         self.origins: dict[str, Array] = {}  # what was subtracted: [samples, axes]
-        for name, step in factors.slides.items():
-            self._slide(name, step)
+        for name, steps in factors.slides.items():
+            self._slide(name, np.array(steps))
         for name, motions in factors.spaces.items():
             if motions.is_translated:
                 self._centre(name, factors)
@@ -75,8 +75,8 @@ class Tables:
         link = Table(f"{role} of {rows}", rows, self.owners[rows], (None, None), values, None, into)
         self.tables.append(link)
 
-    def _slide(self, grid: str, step: int) -> None:
-        """Moves content on a uniform background to the first corner, by multiples of `step`."""
+    def _slide(self, grid: str, steps: Array) -> None:
+        """Moves content on a uniform background to the first corner, by multiples of `steps`."""
         shape = self.domains.grid(grid).shape
         content = np.zeros((self.count, math.prod(shape)), bool)
         for table in self.tables:
@@ -84,10 +84,10 @@ class Tables:
                 differs = (table.values != table.values[..., :1, :]).any(-1)
                 content |= table.sums(differs, self.count) > 0
         places = np.indices(shape).reshape(len(shape), -1)
-        on_border = ((places == 0) | (places == np.array(shape)[:, None] - 1)).any(0)
+        on_border = ((places == 0) | (places == np.array(shape)[:, None] - 1))[steps > 0].any(0)
         moves = content.any(1) & ~content[:, on_border].any(1)
         firsts = np.stack([np.where(content, along, len(along)).min(1) for along in places], 1)
-        self.origins[grid] = by = firsts // step * step * np.reshape(moves, (-1, 1))
+        self.origins[grid] = by = firsts // steps.clip(1) * steps * np.reshape(moves, (-1, 1))
         sources = shifted(shape, by)
         for index, table in enumerate(self.tables):
             values = table.values

@@ -69,13 +69,14 @@ class CellMotion:
         matrix[list(self.flips)] *= -1
         return matrix
 
-    def on_cells(self, values: Tensor, first: int, stride: int = 1) -> Tensor:
-        """Moves the grid whose axes start at `first`, and which has every `stride`-th cell."""
+    def on_cells(self, values: Tensor, first: int, strides: tuple[int, ...] = ()) -> Tensor:
+        """Moves the grid whose axes start at `first`, and whose cells are `strides` apart."""
         axes = tuple(range(first, first + len(self.order)))
         values = values.movedim(tuple(axes[axis] for axis in self.order), axes)
         if self.flips:
             values = values.flip([axes[axis] for axis in self.flips])
-        return values.roll([by // stride for by in self.by], axes) if self.by else values
+        by = [by // stride for by, stride in zip(self.by, strides, strict=False)] or self.by
+        return values.roll(by, axes) if by else values
 
 
 Step = Rows | Reversal | Motion | CellMotion | Negate | Redescription
@@ -138,17 +139,26 @@ class Action:
             blueprint = reshaped(blueprint, step)
         return values
 
-    def on_cells(self, grid: str, values: Tensor, first: int, stride: int = 1) -> Tensor:
+    def on_cells(
+        self, grid: str, values: Tensor, first: int, strides: tuple[int, ...] = ()
+    ) -> Tensor:
         for step in self.cell_motions(grid):
-            values = step.on_cells(values, first, stride)
+            values = step.on_cells(values, first, strides)
         return values
 
     def cell_motions(self, grid: str) -> list[CellMotion]:
         return [s for s in self.steps if isinstance(s, CellMotion) and s.domain == grid]
 
-    def travel(self, grid: str) -> int:
-        """How many cells it shifts `grid` by in all."""
-        return sum(sum(step.by) for step in self.cell_motions(grid))
+    def travel(self, blueprint: Blueprint, grid: str) -> int:
+        """How many cells it shifts `grid` by in all, along the axes that do not wrap."""
+        wraps = blueprint.lookup.grid(grid).wraps
+        steps = self.cell_motions(grid)
+        return sum(abs(by) for step in steps for axis, by in enumerate(step.by) if not wraps[axis])
+
+    def slides(self, blueprint: Blueprint) -> bool:
+        """Whether it shifts any grid along an axis that does not wrap."""
+        grids = {step.domain for step in self.steps if isinstance(step, CellMotion)}
+        return any(self.travel(blueprint, grid) for grid in grids)
 
 
 def reshaped(blueprint: Blueprint, step: Step) -> Blueprint:

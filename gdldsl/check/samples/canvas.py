@@ -24,6 +24,7 @@ class Margin:
     radius: int  # of the receptive field: the border affects the results this far in
     travel: int  # the farthest that the content moves
     axes: tuple[int, ...]  # those with background at both ends; the content fills the others
+    kept: tuple[int, ...] = ()  # those that wrap or do not shift, and so keep their size
 
     @property
     def margin(self) -> int:
@@ -47,12 +48,13 @@ class Canvas:
     def is_whole(self) -> bool:
         """Whether the background surrounds the content, so that it may be turned as well."""
         domains = self.blueprint.lookup
-        return all(len(f.axes) == domains.dimensions(grid) for grid, f in self.frames.items())
+        frames = self.frames.items()
+        return all(len(f.axes + f.kept) == domains.dimensions(grid) for grid, f in frames)
 
     def permits(self, action: Action) -> bool:
         steps = (s for s in action.steps if isinstance(s, CellMotion) and s.domain in self.frames)
         return all(
-            axis in self.frames[step.domain].axes
+            axis in self.frames[step.domain].axes + self.frames[step.domain].kept
             for step in steps
             for axis, distance in enumerate(step.by)
             if distance
@@ -78,13 +80,16 @@ class Canvas:
                 fields[field.name] = values
         return batch.with_fields(fields)
 
-    def cells(self, action: Action, grid: str, shape: tuple[int, ...], stride: int = 1) -> Tensor:
+    def cells(
+        self, action: Action, grid: str, shape: tuple[int, ...], strides: tuple[int, ...] = ()
+    ) -> Tensor:
         """A mask of the cells that the border affects neither before `action` nor after it."""
         frame = self.frames[grid]
         # A coarse cell's place is known only to within one of them. Half the travel keeps out the
         # cells that come round the end, whose phase under a joined shift is another.
-        distance = math.ceil(max(frame.radius, frame.travel / 2) / stride) + (stride > 1)
-        moved = action.on_cells(grid, frame.within(shape, distance), 0, stride)
+        apart = [strides[axis] for axis in frame.axes] if strides else [1]
+        distance = math.ceil(max(frame.radius, frame.travel / 2) / min(apart)) + (max(apart) > 1)
+        moved = action.on_cells(grid, frame.within(shape, distance), 0, strides)
         return moved & frame.within(tuple(moved.shape), distance)
 
     def compared(self, action: Action, output: Output) -> Tensor:
@@ -112,10 +117,15 @@ def lay_out(
         if not grid.shape:
             sides = [n + offset + axis for axis, n in enumerate(sides)]
             shapes[name] = [multiple * math.ceil(n / multiple) for n in sides]
-        elif min(grid.shape) < 2 * frame.margin + LEAST_CONTENT:
+        elif (
+            min(n for a, n in enumerate(grid.shape) if a not in frame.kept)
+            < 2 * frame.margin + LEAST_CONTENT
+        ):
             # With the declared sides' remainders, the blocks of a coarsening lie the same way.
             period = math.lcm(2, factor, multiple)
             shapes[name] = [
                 n + (own - n) % period for n, own in zip(sides, grid.shape, strict=True)
             ]
+        for axis in frame.kept if name in shapes else ():
+            shapes[name][axis] = sized.lookup.grid(name).shape[axis]
     return Canvas(sized.sized(shapes), frames)

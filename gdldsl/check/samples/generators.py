@@ -23,7 +23,7 @@ PRODUCT_STRETCH = 5.0  # boosts and flows add up, and rounding grows with the sq
 def generators(batch: Batch) -> list[Action]:
     """A shuffle of each set and edge list, and elements that generate each `symmetry` line.
 
-    Lines that shift an open grid hold only on a canvas, and are left to `open_shifts`.
+    Shifts along an open axis hold only on a canvas, and are left to `open_shifts`.
     """
     blueprint = batch.blueprint
     actions = [Action(f"permute({name})", (_shuffle(batch, name),)) for name in blueprint.sets]
@@ -32,15 +32,15 @@ def generators(batch: Batch) -> list[Action]:
         if edges.undirected and any(output.site.rows == name for output in blueprint.outputs):
             actions.append(Action(f"reversal of {name}", (Reversal(name),)))
     for line in blueprint.symmetries:
-        if not _shifts_open_grid(blueprint, line):
-            actions += _titled_actions(blueprint, line)
+        actions += (each for each in _titled_actions(blueprint, line) if not each.slides(blueprint))
     return actions + [Action(step.name, (step,)) for step in periodic.redescriptions(blueprint)]
 
 
 def open_shifts(blueprint: Blueprint) -> list[list[Action]]:
-    """The generators of each line that shifts an open grid."""
-    lines = (line for line in blueprint.symmetries if _shifts_open_grid(blueprint, line))
-    return [_titled_actions(blueprint, line) for line in lines]
+    """Of each line that has any, the generators that shift a grid along an open axis."""
+    shifting = (line for line in blueprint.symmetries if _has_shift(line))
+    lines = (_titled_actions(blueprint, line) for line in shifting)
+    return [own for actions in lines if (own := [a for a in actions if a.slides(blueprint)])]
 
 
 def random_product(actions: Sequence[Action], once: Sequence[Action] = ()) -> Action:
@@ -106,7 +106,9 @@ def exact_power(blueprint: Blueprint, line: Symmetry) -> int:
     powers = []
     for move in (approx.move for approx in line.moves if isinstance(approx, Approx)):
         if isinstance(move, moves.Shift):
-            powers.append(math.lcm(reach.coarsening(blueprint, move.domain), move.by) // move.by)
+            axes = move.axes(blueprint.lookup.dimensions(move.domain))
+            block = reach.coarsening(blueprint, move.domain, axes)
+            powers.append(math.lcm(block, move.by) // move.by)
         else:
             assert isinstance(move, moves.Rotate) and move.order
             powers.append(math.lcm(move.order, 4) // 4)
@@ -134,16 +136,14 @@ def _titled_actions(blueprint: Blueprint, line: Symmetry) -> list[Action]:
     return [Action(name, action.steps) for action in actions]
 
 
-def _shifts_open_grid(blueprint: Blueprint, line: Symmetry) -> bool:
-    plain = map(unwrapped, line.moves)
-    shifted = (blueprint.domains[m.domain] for m in plain if isinstance(m, moves.Shift))
-    return any(isinstance(domain, Grid) and not domain.wrap for domain in shifted)
+def _has_shift(line: Symmetry) -> bool:
+    return any(isinstance(unwrapped(move), moves.Shift) for move in line.moves)
 
 
 def _rough_steps(blueprint: Blueprint, approx: Approx, power: int) -> list[list[Step]]:
     move = approx.move
     if isinstance(move, moves.Shift):
-        longer = moves.Shift(domain=move.domain, by=move.by * power)
+        longer = move.model_copy(update={"by": move.by * power})
         return [[step] for step in _motions(blueprint, longer)]
     assert isinstance(move, moves.Rotate) and move.order
     quarters, rest = divmod(4 * power, move.order)
@@ -219,7 +219,8 @@ def _on_grid(name: str, n: int, move: Move) -> list[CellMotion]:
         return tuple({i: j, j: i}.get(axis, axis) for axis in same)
 
     if isinstance(move, moves.Shift):
-        return [CellMotion(name, same, by=tuple(move.by * (a == b) for a in same)) for b in same]
+        axes = same if move.axis is None else (move.axis % n,)
+        return [CellMotion(name, same, by=tuple(move.by * (a == b) for a in same)) for b in axes]
     if isinstance(move, moves.Mirror):
         return [CellMotion(name, same, (move.axis % n,))]
     if isinstance(move, moves.Transpose):

@@ -75,7 +75,7 @@ def fits_windows(sized: Blueprint) -> bool:
     """Whether each weight of a window joins two cells, and the coarsest grid has two a side."""
     return all(
         min(sized.lookup.grid(name).shape)
-        > max(reach.window(stage, name) // 2, 1) * reach.scale(stage, name)
+        > max(reach.window(sized, stage, name) // 2, 1) * reach.scale(stage, name)
         for name in grid_names(sized)
         for stage in sized.stages
     )
@@ -83,8 +83,8 @@ def fits_windows(sized: Blueprint) -> bool:
 
 def side_unit(blueprint: Blueprint, name: str) -> int:
     """Subsampling a torus keeps its shifts only if the stride divides each side."""
-    is_shifted = blueprint.lookup.grid(name).wrap and reach.is_shifted(blueprint, name)
-    return reach.stride(blueprint, name) if is_shifted else 1
+    rings = (a for a in reach.shifted_axes(blueprint, name) if blueprint.lookup.grid(name).wraps[a])
+    return math.lcm(*(reach.stride(blueprint, name, axis) for axis in rings))
 
 
 def spelling(sized: Blueprint, grids: Iterable[str]) -> str:
@@ -113,7 +113,8 @@ def _shapes(blueprint: Blueprint, name: str, longest: float) -> list[Shape]:
     unit = side_unit(blueprint, name)
     # Each tap of a window has to meet a cell. Each mode, and the coarsest grid, needs two a side.
     spans = (
-        max(reach.window(stage, name), 2 * reach.modes(stage, name)) * reach.scale(stage, name)
+        max(reach.window(blueprint, stage, name), 2 * reach.modes(stage, name))
+        * reach.scale(stage, name)
         for stage in blueprint.stages
     )
     least, most = SIDES[grid.dimensions]

@@ -54,7 +54,7 @@ def _measured(
     actions = line_actions(declared, line)
     grids = [move.domain for move in line.moves if isinstance(move, Approx)]
     canvas = None
-    if any(action.travel(grid) for action in actions for grid in shifts.frames):
+    if any(action.slides(declared) for action in actions):
         if not shifts.used:
             raise NoCanvas("its exact shifts were not seen to hold")
         canvas = shifts.used[0]

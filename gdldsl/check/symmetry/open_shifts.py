@@ -45,13 +45,13 @@ class OpenShifts:
     def __init__(self, model: ModelUnderTest, resize: Resize | None) -> None:
         self.model, self.resize, self.declared = model, resize, model.blueprint
         self.lines = open_shifts(self.declared)
-        opened = (g for g in grid_names(self.declared) if not self.declared.lookup.grid(g).wrap)
         self.frames: dict[str, Margin] = {}
-        for grid in opened:
-            if travel := sum(max(action.travel(grid) for action in line) for line in self.lines):
-                radius = reach.radius(self.declared, grid) or (0 if resize else UNSTATED_RADIUS)
-                axes = tuple(range(self.declared.lookup.dimensions(grid)))
-                self.frames[grid] = Margin(radius, travel, axes)
+        for grid in grid_names(declared := self.declared):
+            if axes := reach.sliding_axes(declared, grid):
+                travel = sum(max(a.travel(declared, grid) for a in line) for line in self.lines)
+                radius = reach.radius(declared, grid, axes) or (0 if resize else UNSTATED_RADIUS)
+                kept = tuple(a for a in range(declared.lookup.dimensions(grid)) if a not in axes)
+                self.frames[grid] = Margin(radius, travel, axes, kept)
         self.copies: dict[tuple[Grid, ...], ModelUnderTest] = {}
         self.suspects: set[str | None] = set()  # the outputs that failed on some canvas
         self.used: list[Canvas] = []
@@ -79,7 +79,8 @@ class OpenShifts:
         if not (changed and self.resize):
             return self.model
         if not canvas.is_whole:  # a fixed grid that turns cannot be narrow
-            changed = {name: Grid(dims=grid.dimensions) for name, grid in changed.items()}
+            loose = [name for name in changed if not canvas.frames[name].kept]
+            changed |= {name: Grid(dims=changed[name].dimensions) for name in loose}
         key = tuple(changed.values())
         try:
             if key not in self.copies:
@@ -200,7 +201,7 @@ class OpenShifts:
 
 def _strip(frames: Mapping[str, Margin], axis: int) -> dict[str, Margin]:
     """Background along one axis only. Zero padding on the others does not notice that shift."""
-    return {g: replace(f, axes=(min(axis, len(f.axes) - 1),)) for g, f in frames.items()}
+    return {g: replace(f, axes=(f.axes[min(axis, len(f.axes) - 1)],)) for g, f in frames.items()}
 
 
 def _widened(frames: Mapping[str, Margin]) -> dict[str, Margin]:

@@ -115,9 +115,9 @@ def _strips_work(model: ModelUnderTest, sized: Blueprint) -> float:
     work = 0.0
     for name in grid_names(sized):
         grid = sized.lookup.grid(name)
-        if reach.is_shifted(sized, name) and not grid.wrap:
-            strip = (4 * reach.radius(sized, name) + 8, *[6] * (grid.dimensions - 1))
-            work += grid.dimensions * model.cost.of_sample(sized.sized({name: strip}))
+        if axes := reach.sliding_axes(sized, name):
+            strip = (4 * reach.radius(sized, name, axes) + 8, *[6] * (grid.dimensions - 1))
+            work += len(axes) * model.cost.of_sample(sized.sized({name: strip}))
     return work
 
 

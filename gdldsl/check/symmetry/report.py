@@ -14,6 +14,7 @@ Property = Literal[
     "history independence",
     "symmetry",
     "symmetry in distribution",
+    "causality",
     "symmetric tensor",
     "batch independence",
     "supercell",

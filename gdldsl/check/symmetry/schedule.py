@@ -21,6 +21,7 @@ from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.generators import generators_and_product, two_products
 from gdldsl.check.symmetry import crashes
 from gdldsl.check.symmetry.approximation import approximations
+from gdldsl.check.symmetry.causality import CausalityTrial, causal_axes
 from gdldsl.check.symmetry.distribution import symmetry_in_distribution
 from gdldsl.check.symmetry.open_shifts import Attempt, OpenShifts
 from gdldsl.check.symmetry.rebuilding import Resize
@@ -33,7 +34,7 @@ LARGEST_ROUNDING = 1e-4  # a greater error is never put down to the weights
 
 # The work that each step may do in one mode.
 FIRST_SIZE, OTHER_SIZES, SHIFTS, NOISE = 4 * SECOND, SECOND, 2 * SECOND, 2 * SECOND
-MEASURES = SECOND
+MEASURES, CAUSALITY = SECOND, 2 * SECOND
 
 WORK = 1e8  # for the ordinary samples of one call
 MIXTURE_WORK = 1.5e9  # for a call on every kind of sample
@@ -89,6 +90,15 @@ class TrialSchedule:
         if self.first is None:
             return findings
         self.ordinary = sized = self.first.blueprint
+        for grid, axis in causal_axes(sized):
+            with self.budget.step(f"causality {mode}", CAUSALITY):
+                trial = CausalityTrial(self.model, sized, grid, axis, self.is_generated)
+                try:
+                    for finding in trial.findings(self.has_other_noise):
+                        findings.append(replace(finding, size=self._spelling(sized) or None))
+                except CallFailed as failure:
+                    findings.append(crashes.crash(self.model, sized, failure))
+                self.notes += trial.notes
         if self.shifts.frames and not self.has_other_noise:
             with self.budget.step(f"shifts on a canvas {mode}", SHIFTS):
                 findings += self.shifts.run(sized, self.settled)

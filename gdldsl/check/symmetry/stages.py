@@ -1,10 +1,13 @@
 """Finds the first stage that breaks, by watching the submodules that stand for stages."""
 
+from operator import mod
+
 import torch
 from torch import Tensor
 
 from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Scalar
-from gdldsl.blueprint.parts import Domains, Part, Typed
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.parts import Part, Typed
 from gdldsl.check import measures
 from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.harness.recording import watch_stages
@@ -50,7 +53,7 @@ def first_broken(
             continue  # only an output is the mean over both orders
         if canvas and _has_logits_of(canvas, part):
             continue
-        moved = _moved_elements(batch.blueprint.lookup, action, part, values, canvas)
+        moved = _moved_elements(batch.blueprint, action, part, values, canvas)
         if moved is None:
             return stage
         found, (expected, mask) = after[key], moved
@@ -82,17 +85,17 @@ def _parts(
     model: ModelUnderTest, batch: Batch, bare: bool = False
 ) -> dict[tuple[str, Part], Tensor]:
     """The stages' results, but for those whose cells are no subsampling of their grid."""
-    domains, states, found = batch.blueprint.lookup, watch_stages(model, batch, bare)[0], {}
+    sized, states, found = batch.blueprint, watch_stages(model, batch, bare)[0], {}
     for stage in (stage for stage in model.blueprint.stages if stage.name in states):
         for site, values in zip(stage.built, states[stage.name], strict=True):
             part = next(part for part in stage.parts if part.site == site)
-            if not domains.grid_of(site) or reach.strides(domains, part, values.shape):
+            if not sized.lookup.grid_of(site) or reach.strides(sized, part, values.shape):
                 found[stage.name, part] = measures.hide_masked(values, *part.contents)
     return found
 
 
 def _moved_elements(
-    domains: Domains, action: Action, part: Part, values: Tensor, canvas: Canvas | None
+    sized: Blueprint, action: Action, part: Part, values: Tensor, canvas: Canvas | None
 ) -> tuple[Tensor, Tensor] | None:
     """Moves each element to its new place, and leaves its features as they are.
 
@@ -104,18 +107,18 @@ def _moved_elements(
             for dim, name in enumerate(part.site.axes, start=1):
                 if name == step.domain:
                     values = values.index_select(dim, step.source)
-    mask = torch.tensor(True)
+    mask, domains = torch.tensor(True), sized.lookup
     for dim, grid in enumerate(part.site.axes, start=1):
         if grid != domains.grid_of(part.site):
             continue
-        stride = reach.strides(domains, part, values.shape)[0]
-        if any(by % stride for step in action.cell_motions(grid) for by in step.by):
+        strides = reach.strides(sized, part, values.shape)
+        if any(any(map(mod, step.by, strides)) for step in action.cell_motions(grid)):
             return None
-        shape = reach.subsampled(domains.grid(grid).shape, stride)
-        values = action.on_cells(grid, values.unflatten(dim, shape), dim, stride)
+        shape = reach.subsampled(domains.grid(grid).shape, strides)
+        values = action.on_cells(grid, values.unflatten(dim, shape), dim, strides)
         values = values.flatten(dim, dim + len(shape) - 1)
         if canvas and grid in canvas.frames:
-            cells = canvas.cells(action, grid, shape, stride)
+            cells = canvas.cells(action, grid, shape, strides)
             mask = mask & cells.reshape(-1, *[1] * (values.ndim - dim - 1))
     return values, mask
 

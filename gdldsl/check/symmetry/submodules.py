@@ -172,14 +172,15 @@ class _Judge:
             sides = blueprint.lookup.grid(grid).shape
             n = len(sides)
             for first in {before.ndim - n, 1} if before.ndim > n and before.numel() else ():
-                stride = max(round(sides[0] / before.shape[first]), 1)
-                moved = self.action.on_cells(grid, before, first, stride)
+                held = zip(sides, before.shape[first:], strict=False)
+                strides = tuple(max(round(side / cells), 1) for side, cells in held)
+                moved = self.action.on_cells(grid, before, first, strides)
                 if moved.shape != after.shape:
                     continue
                 cells = torch.ones(moved.shape[first : first + n], dtype=torch.bool)
                 if self.canvas and grid in self.canvas.frames:
                     shape = tuple(before.shape[first : first + n])
-                    cells = self.canvas.cells(self.action, grid, shape, stride)
+                    cells = self.canvas.cells(self.action, grid, shape, strides)
                 axes = tuple(range(first, first + n)), tuple(range(n))
                 old, new = (values.movedim(*axes)[cells].flatten(0, 1) for values in (moved, after))
                 if len(old):

@@ -67,7 +67,7 @@ def _units(layout: Layout) -> Tensor:
 
 def window_shape(each: TiedMap) -> tuple[int, ...]:
     window = each.module.window if each.is_convolution else None
-    return (window.width,) * window.vectors.size if window else ()
+    return tuple(map(len, window.offsets)) if window else ()
 
 
 def is_drawable(each: TiedMap) -> bool:
@@ -82,13 +82,16 @@ def responses(each: TiedMap, weight: Tensor, units: Tensor) -> Tensor:
     sizes = [*(axis.size for axis in source.axes), source.features]
     x = weight.new_zeros(len(units), math.prod(shape), math.prod(sizes))
     # An impulse at this cell reaches just the cells of one window, which see the kernel reversed.
-    cell = sum(side // 2 * side**axis for axis, side in enumerate(shape))
+    cell = 0
+    if shape:
+        offsets = tuple(range(o[0] // o.step, o[-1] // o.step + 1) for o in module.window.offsets)
+        module.window, module.residual = module.window._replace(offsets=offsets), False
+        for along in offsets:
+            cell = cell * len(along) + along[-1]
     x[torch.arange(len(units)), cell, units] = 1
     given = {"weight": weight}
     if module.bias is not None:
         given["bias"] = torch.zeros_like(module.bias, dtype=weight.dtype)
-    if shape:
-        module.window, module.residual = module.window._replace(dilation=1), False
     x = x.unflatten(2, sizes)
     y = functional_call(module, given, (x, shape) if shape else x)
     y = y.reshape(len(units), math.prod(shape), -1).flip(1).permute(2, 0, 1)

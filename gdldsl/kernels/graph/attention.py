@@ -1,4 +1,4 @@
-"""Attention within each set of a batch, by torch's fused kernel on sets of like size."""
+"""Attention by torch's fused kernel: within sets of like size, and over earlier cells."""
 
 from typing import Any
 
@@ -16,15 +16,16 @@ class _TwiceDifferentiable(torch.autograd.Function):
     """Passes on the result of fused attention, whose own gradient cannot be differentiated."""
 
     @staticmethod
-    def forward(ctx: Any, fused: Tensor, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, formula: Formula[Tensor], fused: Tensor, *inputs: Tensor) -> Tensor:
+        ctx.formula = formula
         ctx.save_for_backward(*inputs)
         return fused.view_as(fused)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if needs_plain_gradients(grad):
-            return None, *plain_gradients(_attend_densely, ctx.saved_tensors, grad)
-        return grad, None, None, None, None
+            return None, None, *plain_gradients(ctx.formula, ctx.saved_tensors, grad)
+        return None, grad, *[None] * (len(ctx.needs_input_grad) - 2)
 
 
 def _padded_sets(segments: Segments, groups: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -75,7 +76,7 @@ def _attend_by_size(
         strict=True,
     ):
         fused = F.scaled_dot_product_attention(q, k, v, None if allowed.all() else allowed)
-        result = _TwiceDifferentiable.apply(fused, q, k, v, allowed)
+        result = _TwiceDifferentiable.apply(_attend_densely, fused, q, k, v, allowed)
         results.append(result.transpose(1, 2).flatten(0, 1))
     kept = torch.cat([mask.flatten() for mask in real_queries]).nonzero()[:, 0]
     found = torch.cat(results).index_select(0, kept)
@@ -95,4 +96,13 @@ def attend(
     if result is None:
         return formula(*given)
     note("attention within sets", "torch")
+    return result
+
+
+def attend_causally(formula: Formula[Tensor], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if not is_tunable(query):
+        return formula(query, key, value)
+    note("attention over the past", "torch")
+    fused = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+    result: Tensor = _TwiceDifferentiable.apply(formula, fused, query, key, value)
     return result

@@ -9,7 +9,9 @@ from gdldsl.runtime.accumulation import _selected
 from gdldsl.runtime.grid.cells import Shape, _as_image, _extended
 
 
-def padded_image(x: Tensor, shape: Shape, before: Shape, after: Shape, wrap: bool) -> Tensor:
+def padded_image(
+    x: Tensor, shape: Shape, before: Shape, after: Shape, wrap: tuple[int, ...]
+) -> Tensor:
     """`_as_image`, grown as `_extended` says."""
     if any(before) or any(after):
         cells = torch.arange(math.prod(shape), device=x.device).view(shape)

@@ -23,8 +23,13 @@ _TILES_FROM_PRODUCTS = 20
 def _suits_tiles(window: Window, sizes: Sequence[int], used: float = 1) -> bool:
     """`sizes` are a tap's groups, inputs and outputs. `used` of the tiles lies on the grid."""
     groups, inputs, outputs = sizes
-    is_square = (window.vectors.size, window.width, window.dilation, groups) == (2, 3, 1, 1)
-    return is_square and used * inputs * outputs >= _TILES_FROM_PRODUCTS * (inputs + outputs)
+    is_square = (window.offsets, groups) == ((range(-1, 2),) * 2, 1)
+    is_alike = window.wrap is None or len(window.wrap.axes) == 2
+    return (
+        is_square
+        and is_alike
+        and used * inputs * outputs >= _TILES_FROM_PRODUCTS * (inputs + outputs)
+    )
 
 
 def _directly(
@@ -32,18 +37,20 @@ def _directly(
 ) -> Tensor:
     """Leaves the zeros around an open grid to the library, which needs no copy for them."""
     (before, after), dims, groups = _margins(window), len(shape), kernel.shape[1]
-    weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), (window.width,) * dims)
-    if window.wrap is not None:
-        image, padding = padded_image(x, shape, (before,) * dims, (after,) * dims, True), [0] * dims
-    else:
-        image, padding = _as_image(x, shape), [before] * dims
-        image = image if before == after else F.pad(image, (0, window.dilation) * dims)
+    weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), tuple(map(len, window.offsets)))
+    steps, wrap = [o.step for o in window.offsets], () if window.wrap is None else window.wrap.axes
+    first, last = (tuple([n * (a in wrap) for a, n in enumerate(each)]) for each in (before, after))
+    image = padded_image(x, shape, first, last, wrap)
+    ends = [(0, 0) if axis in wrap else (before[axis], after[axis]) for axis in range(dims)]
+    padding = [min(each) for each in ends]
+    if any(uneven := [n - min(each) for each in ends[::-1] for n in each]):
+        image = F.pad(image.movedim(1, -1), [0, 0, *uneven]).movedim(-1, 1)
     if dims == 1:
         # conv1d would copy its input to put the channels first.
         image, weight = (each.mT.unsqueeze(1).movedim(-1, 1) for each in (image, weight))
-        padding = [0, *padding]
+        padding, steps = [0, *padding], [1, *steps]
     convolve = F.conv3d if dims == 3 else F.conv2d
-    return _from_image(convolve(image, weight, bias, 1, padding, window.dilation, groups), x)
+    return _from_image(convolve(image, weight, bias, 1, padding, steps, groups), x)
 
 
 def convolved(
@@ -71,11 +78,12 @@ def convolved(
 
 
 def whole_kernel(layer: Any) -> Tensor:
-    """[taps, 1, in, out] for a layer with no axes. Its residual is the identity at the centre."""
+    """[taps, 1, in, out] for a layer with no axes. Its residual is the identity at offset 0."""
     kernel: Tensor = layer.tying(layer.weight).view(layer.kernel_shape)
     if layer.residual:
-        kernel, width = kernel.clone(), layer.window.width
-        centre = sum((width - 1) // 2 * width**axis for axis in range(layer.window.vectors.size))
+        kernel, centre = kernel.clone(), 0
+        for each in layer.window.offsets:
+            centre = centre * len(each) - each[0] // each.step
         kernel[centre, 0].diagonal().add_(1)
     return kernel
 

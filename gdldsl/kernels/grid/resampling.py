@@ -35,9 +35,12 @@ def _applies(shape: Shape) -> bool:
 
 def _touched(blocks: Any, x: Tensor, shape: Shape) -> tuple[Tensor, list[int]]:
     """The image grown to all cells that a block touches, and which axes have halved cells."""
-    overhangs = blocks._overhangs(shape)
-    ends = tuple([(overhang + 1) // 2 for overhang in overhangs])
-    return padded_image(x, shape, ends, ends, blocks.wrap), [each % 2 for each in overhangs]
+    extents = blocks._extents(shape)
+    before = tuple([(lead + 1) // 2 for _, lead in extents])
+    after = tuple(
+        [length - n - lead // 2 for n, (length, lead) in zip(shape, extents, strict=True)]
+    )
+    return padded_image(x, shape, before, after, blocks.wrap), [lead % 2 for _, lead in extents]
 
 
 def block_means(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -> Tensor:
@@ -46,9 +49,9 @@ def block_means(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) ->
     (image, halved), axes = _touched(self, x, shape), range(len(shape))
     image = _box_means(image, [1 + half for half in halved], [1] * len(shape))
     # Blocks that overlap are cheaper one axis at a time.
-    for pooled in [list(axes)] if self.width == self.stride else [[axis] for axis in axes]:
-        widths = [self.width if axis in pooled else 1 for axis in axes]
-        image = _box_means(image, widths, [min(width, self.stride) for width in widths])
+    for pooled in [list(axes)] if self.widths == self.strides else [[axis] for axis in axes]:
+        widths = [self.widths[axis] if axis in pooled else 1 for axis in axes]
+        image = _box_means(image, widths, [min(widths[axis], self.strides[axis]) for axis in axes])
     return _from_image(image, x)
 
 
@@ -57,25 +60,27 @@ def block_maxima(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -
         return formula(self, x, shape)
     image, halved = _touched(self, x, shape)
     pool = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(shape) - 1]
-    return _from_image(pool(image, [self.width + half for half in halved], self.stride), x)
+    widths = [width + half for width, half in zip(self.widths, halved, strict=True)]
+    return _from_image(pool(image, widths, self.strides), x)
 
 
 def block_members(formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape) -> Tensor:
     if not _applies(shape):
         return formula(self, x, shape)
     image, halved = _touched(self, x, shape)
-    for axis, half in enumerate(halved, 2):
-        image = image.unfold(axis, self.width + half, self.stride)
+    for axis, half in enumerate(halved):
+        image = image.unfold(axis + 2, self.widths[axis] + half, self.strides[axis])
     return _by_block(image, x, len(shape))
 
 
-def refined(formula: Formula[Tensor], x: Tensor, shape: Shape, stride: int) -> Tensor:
+def refined(formula: Formula[Tensor], x: Tensor, shape: Shape, strides: Shape) -> Tensor:
     if not _applies(shape):
-        return formula(x, shape, stride)
-    coarse = coarser(shape, stride)
+        return formula(x, shape, strides)
+    coarse = coarser(shape, strides)
     # The first has the faster gradient, but can round to the wrong block for other strides.
-    mode = "nearest" if stride == 2 else "nearest-exact"
-    image = F.interpolate(_as_image(x, coarse), [n * stride for n in coarse], mode=mode)
+    mode = "nearest" if max(strides) == 2 else "nearest-exact"
+    sides = [n * stride for n, stride in zip(coarse, strides, strict=True)]
+    image = F.interpolate(_as_image(x, coarse), sides, mode=mode)
     overhangs = [grown - size for grown, size in zip(image.shape[2:], shape, strict=True)]
     for axis, (size, overhang) in enumerate(zip(shape, overhangs, strict=True), 2):
         if overhang > 1:

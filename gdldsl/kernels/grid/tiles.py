@@ -83,7 +83,7 @@ def tile_bands(images: int, shape: Shape, wrap: bool, dtype: torch.dtype) -> lis
     covered = F.pad(cells, (0, beside, 0, below), value=-1)
     read = F.pad(covered, (1, 1, 1, 1), value=-1)
     if wrap:
-        read = cells[:, :1, :1] + _extended(cells[0], (1, 1), (1 + below, 1 + beside), wrap)
+        read = cells[:, :1, :1] + _extended(cells[0], (1, 1), (1 + below, 1 + beside), (0, 1))
     # [side, side, rows of tiles, tiles in a row]
     read, covered = (
         each.unfold(1, side, 4).unfold(2, side, 4).flatten(0, 1).permute(2, 3, 0, 1)

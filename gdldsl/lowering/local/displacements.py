@@ -11,6 +11,7 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation, Wiring
+from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.operands import Operands, Piece, broadcast, placements, slices, tiled
 
 
@@ -40,6 +41,7 @@ class Displacements:
                 self._central(on, space) for on in (relation.sender, relation.receiver)
             )
             if source and target:
+                source, target = self._aligned(source, target)
                 graph, name = self.scope.arguments.graph(relation), relation.edges
                 end = Piece(name, ir.at_end(target.value, graph, "target"), name, source.layout)
                 yield self._step(end, ir.at_end(source.value, graph, "source"), space)
@@ -72,13 +74,30 @@ class Displacements:
         return self.operands.standardized(step, self._channels(point, space), centre=False)
 
     def _central(self, rows: str, space: str) -> Piece | None:
-        """One point for each of `rows`: the first that they have, averaged over its axes."""
+        """One point for each of `rows`: the first that they have, averaged over its axes.
+
+        A grid with `past` stays, since its mean would hold later cells.
+        """
         for site in self.wiring.on_rows(rows):
             if points := self._points(site, space):
-                point, axes = self._first_channel(points[0], space), range(1, 1 + len(site.axes))
+                point, causal = (
+                    self._first_channel(points[0], space),
+                    self.program.blueprint.causal_axes,
+                )
+                kept = tuple(axis for axis in point.layout.axes if causal(axis.name))
+                axes = [i for i, axis in enumerate(point.layout.axes, 1) if axis not in kept]
                 value = ir.mean(point.value, *axes) if axes else point.value
-                return point._replace(value=value, layout=point.layout._replace(axes=()))
+                return point._replace(value=value, layout=point.layout._replace(axes=kept))
         return None
+
+    def _aligned(self, *ends: Piece) -> Iterator[Piece]:
+        """Each on the grid that one of them has kept."""
+        axes = max((end.layout.axes for end in ends), key=len)
+        for end in ends:
+            if (positions := next(placements(end.layout.axes, axes), None)) is None:
+                message = "the points at the two ends of these edges lie on different grids"
+                raise Refusal(Code.BAD_DOMAINS, message, "pass one of them through `local` first")
+            yield broadcast(self.scope, end, axes, positions)
 
     def _centres(self, site: Site, points: ir.Value) -> Iterator[ir.Value]:
         if whole := [i for i, axis in enumerate(site.axes, 1) if axis in self.wiring.whole_axes]:

@@ -97,8 +97,11 @@ class Embedding:
     def position(self, site: Site) -> list[ir.Value]:
         """The terms by which the cells of a convolved grid differ."""
         stage, layout = self.stage, self.stage.layouts[site]
+        name = f"{stage.prefix(site)}position"
         if not stage.averaging and positions.has_own_weights(self.scope, layout):
-            return [positions.learned_bias(self.scope, f"{stage.prefix(site)}position", layout)]
+            return [positions.learned_bias(self.scope, name, layout)]
+        if not stage.averaging and (bias := positions.bias_across_shifts(self.scope, name, layout)):
+            return [bias]
         grids = (axis for axis in dict.fromkeys(stage.group.axes(site)) if isinstance(axis, Cells))
         pieces = (p for cells in grids for p in positions.features(self.scope, cells, site.rows))
         return [self.mapped(piece, site, gain=0.5) for piece in map(stage.seen, pieces)]

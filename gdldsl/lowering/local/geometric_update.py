@@ -13,7 +13,7 @@ from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.ir.terms import apply
-from gdldsl.lowering.local import messages, mixing, pairs, searches, spectra, streams
+from gdldsl.lowering.local import messages, mixing, pairs, past, searches, spectra, streams
 from gdldsl.lowering.local.routes import Routes
 from gdldsl.lowering.local.update import OUT_GAIN, Update
 from gdldsl.lowering.maps.modules import Reach
@@ -47,6 +47,8 @@ class GeometricUpdate:
     def mix(self, reach: Reach) -> None:
         for update in (self.scalars, *self.updates.values()):
             mixing.mix(update, reach)
+        for update in self._held(self.site).values():
+            past.attend(update, self.scalars, reach)
 
     def along(self, relation: Relation) -> None:
         found = self.edges(relation)

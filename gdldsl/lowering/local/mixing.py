@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from gdldsl import ir, limits
 from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.stencils import Stencil
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Attribute, Term, apply
-from gdldsl.lowering.local import messages
+from gdldsl.lowering.local import messages, past
 from gdldsl.lowering.local.update import Update
 from gdldsl.lowering.maps.cells import grids_of, without_cells
 from gdldsl.lowering.maps.linear import window
@@ -27,6 +28,8 @@ def mix(update: Update, reach: Reach) -> None:
         within = Reach(windows=reach.windows, frames=reach.frames)
         update.add(update.linear("own", bias=True, reach=within)(update.own))
     add_filter(update, reach)
+    if not update.is_linear:
+        past.attend(update, update, reach)
     for sender in senders:
         _across(update, sender, reach)
     if not update.is_linear and (local.message == "attention" or local.aggregate == "max"):
@@ -98,10 +101,10 @@ def _among_labels(update: Update, reach: Reach) -> None:
     update.add_mapped("near_heard", found if cells == first else ir.MoveAxes(first, cells)(found))
 
 
-def _within_window(update: Update, grid: str, width: int) -> None:
+def _within_window(update: Update, grid: str, stencil: Stencil) -> None:
     scope, cells = update.scope, _position(update, update.site.axes.index(grid))
-    (box, vectors), count = window(scope, update.layout, width), scope.cells(grid)
-    gives = ir.Structure("Graph", (width**vectors.size * count, count, count))
+    (box, _), count = window(scope, update.layout, stencil), scope.cells(grid)
+    gives = ir.Structure("Graph", (math.prod(map(len, stencil)) * count, count, count))
     graph = ir.runtime(apply("window_graph", box, scope.shape(grid), update.own), gives)
     found = _over_graph(
         update, "window_", update.let("window", graph), lambda x: _moved(x, cells, 0)

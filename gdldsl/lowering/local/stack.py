@@ -27,6 +27,7 @@ def sites(local: Local, wiring: Wiring, among: Sequence[Site]) -> list[Site]:
     if (
         others
         or wiring.modes
+        or wiring.attended
         or local.order == 2
         or local.message == "attention"
         or local.aggregate == "max"

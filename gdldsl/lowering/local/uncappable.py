@@ -28,6 +28,8 @@ def check_cap(context: Context, local: Local, wiring: Wiring, sites: Sequence[Si
 def _in_options(local: Local, wiring: Wiring) -> Iterator[_Obstacle]:
     if local.message == "attention":
         yield "attention multiplies features with each other", "remove `message`"
+    for grid in wiring.attended:
+        yield "`past` without `k` is attention", f"write `past({grid}, k)`"
     if local.order == 2:
         yield "states on pairs are multiplied with each other", "remove `order`"
     if local.method == "average":

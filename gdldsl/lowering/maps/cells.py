@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from gdldsl.algebra.permutations import Cells
+from gdldsl.blueprint.axes import Scale
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.program import Program
 from gdldsl.lowering.scope import Scope
@@ -28,19 +29,19 @@ def without_cells(layout: Layout, grids: Collection[str] | None = None) -> Layou
 def check_poolable(program: Program, name: str) -> None:
     """Under a joined shift, what a background gives varies along the grid, and so at its ends."""
     grid = program.group.grids.get(name)
-    if grid and grid.cycle and not grid.grid.wrap:
+    if grid and grid.cycle and not grid.grid.wraps[grid.joined]:
         raise Refusal(
             Code.BROKEN_SYMMETRY,
             f"under a shift that is joined to another move, an aggregate over all of `{name}` "
             "would depend on where the grid ends",
-            "give the grid a size and `wrap=true`, or keep the result on its cells",
+            "give the grid a size and let that axis wrap, or keep the result on its cells",
         )
 
 
 def listed(scope: Scope, layout: Layout, grids: Collection[str] = ()) -> Layout:
     """`layout` with an entry for each cell of `grids`, and of any grid whose cells are classes."""
 
-    def entries(index: Index, scale: tuple[int, ...]) -> Index:
+    def entries(index: Index, scale: Scale) -> Index:
         grid = scope.program.group.grids[index.name]
         if not grid.is_placed:
             raise Refusal(

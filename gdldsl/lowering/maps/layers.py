@@ -1,10 +1,12 @@
 """The runtime's class and solver for a tied map. A module holds only the steps that it names."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from gdldsl.algebra.couplings import only_map
 from gdldsl.algebra.permutations import has_continuous_action, unmoved
+from gdldsl.blueprint.stencils import Stencil
 from gdldsl.ir.sizes import Size
 from gdldsl.ir.terms import Constant, Keyed, Name, Term, apply
 from gdldsl.runtime.layouts import Index, Layout
@@ -28,12 +30,12 @@ class Window(NamedTuple):
 
     constant: Constant
     vectors: Index
-    width: int
+    stencil: Stencil
     placed: tuple[int, ...] = ()
 
     @property
     def taps(self) -> int:
-        return int(self.width**self.vectors.size)
+        return math.prod(map(len, self.stencil))
 
 
 class Transform(NamedTuple):

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from gdldsl import ir
-from gdldsl.algebra.grids import window_taps
+from gdldsl.algebra.grids import sides_name, window_taps
 from gdldsl.algebra.permutations import unmoved
+from gdldsl.blueprint.stencils import Stencil, dilated
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Lookup, Name, Term, apply
+from gdldsl.ir.terms import Constant, Infix, Lookup, Term, apply
 from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
 from gdldsl.lowering.maps.layers import Window
 from gdldsl.lowering.maps.lookups import applied, before_rows, positions_of
@@ -18,21 +19,26 @@ from gdldsl.runtime.layouts import Index, Layout
 Map = Callable[[ir.Value], ir.Value]
 
 
-def window(scope: Scope, layout: Layout, width: int) -> tuple[Constant, Index]:
+def window(scope: Scope, layout: Layout, stencil: Stencil) -> tuple[Constant, Index]:
     """The window on the cells of `layout`, and how the group moves its axes."""
     (name,), group = grids_of(layout), scope.program.group
     (cells,) = (axis for axis in layout.axes if axis.name == name)
     vectors = group.components(name) if cells.images else unmoved(group.components(name))
-    apart = group.grids[name].sampling(scope.scale(name)).dilation
-    if apart > 1:
+    grid = group.grids[name]
+    if max(apart := grid.sampling(scope.scale(name)).dilations) > 1:
         scope.note("Windows are dilated, since subsampling would break the declared shifts.")
-    options: dict[str, Term] = {
-        "dilation": apart if apart > 1 else None,
-        "wrap": Name("round_torus") if group.grids[name].grid.wrap else None,
-    }
+    offsets = tuple(
+        apply("range", each[0], each[-1] + 1, *([each.step] if each.step > 1 else []))
+        for each in map(dilated, stencil, apart)
+    )
+    is_cube = len(offsets) > 1 and len(set(offsets)) == 1
+    written = Infix("*", offsets[:1], len(offsets)) if is_cube else offsets
+    cyclic = grid.grid.cyclic_axes
+    options: dict[str, Term] = {"wrap": apply("Torus", *cyclic) if cyclic else None}
     if vectors.images or vectors.signs:
-        options["images"] = window_taps(width, group.turns(name)).images
-    return Constant(f"{name}_window_{width}", apply("Window", vectors, width, **options)), vectors
+        options["images"] = window_taps(stencil, group.turns(name)).images
+    hint = f"{name}_window_{sides_name([len(each) for each in stencil])}"
+    return Constant(hint, apply("Window", vectors, written, **options)), vectors
 
 
 def linear(
@@ -135,21 +141,21 @@ def _convolution(
     name: str, tied: Tied, source: Layout, reach: Reach, bias: bool, gain: float
 ) -> Map:
     scope, (grid,) = tied.scope, grids_of(source)
-    width, shape = reach.windows[grid], scope.shape(grid)
-    constant, vectors = window(scope, source, width)
+    stencil, shape = reach.windows[grid], scope.shape(grid)
+    constant, vectors = window(scope, source, stencil)
     if vectors.matrices:
-        kernels = sum(2 * ring + 3 for ring in range(1, width // 2 + 1)) + 1
+        kernels = sum(2 * ring + 3 for ring in range(1, len(stencil[0]) // 2 + 1)) + 1
         check_block(tied.source, tied.target, kernels)
-    built = tied.of_kind("Convolution", Window(constant, vectors, width), bias=bias, gain=gain)
+    built = tied.of_kind("Convolution", Window(constant, vectors, stencil), bias=bias, gain=gain)
     member, turned = scope.member(name, *built), scope.program.group.components(grid)
     frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
     return lambda x: applied(scope, ir.Convolve(member, frames), x, shape)
 
 
-def _placed_window(name: str, tied: Tied, source: Layout, width: int, gain: float) -> Map:
+def _placed_window(name: str, tied: Tied, source: Layout, stencil: Stencil, gain: float) -> Map:
     scope, (grid,) = tied.scope, grids_of(source)
-    constant, vectors = window(scope, source, width)
+    constant, vectors = window(scope, source, stencil)
     shape = scope.program.group.grids[grid].shape(scope.scale(grid))
-    placed = Window(constant, vectors, width, shape)
+    placed = Window(constant, vectors, stencil, shape)
     built = tied.of_kind("PlacedWindow", placed, bias=False, gain=gain)
     return partial(applied, scope, ir.Linear(scope.member(name, *built)))

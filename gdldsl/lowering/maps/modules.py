@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gdldsl import ir, limits
 from gdldsl.algebra.permutations import Cells, has_continuous_action
+from gdldsl.blueprint.stencils import Stencil
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Constant, Term, apply
@@ -26,16 +27,17 @@ class Reach(NamedTuple):
 
     whole: frozenset[str] = frozenset()
     graphs: Mapping[str, Pairs] = {}
-    windows: Mapping[str, int] = {}
+    windows: Mapping[str, Stencil] = {}
     frames: Term = None
     modes: Mapping[str, tuple[int, ...]] = {}
+    attended: Mapping[str, int] = {}  # the axis of a grid along which it attends to all before
 
     @property
     def convolved(self) -> set[str]:
         return {*self.windows, *self.modes}
 
     def without_grids(self) -> "Reach":
-        return self._replace(windows={}, modes={})
+        return self._replace(windows={}, modes={}, attended={})
 
     @classmethod
     def of(cls, wiring: Wiring) -> "Reach":
@@ -46,7 +48,7 @@ class Reach(NamedTuple):
             if name not in wiring.whole_axes:
                 pairs = tuple((position[a], position[b]) for a, b in along.pairs or ())
                 graphs[name] = graphs.get(name, ()) + pairs
-        return cls(wiring.whole_axes, graphs, wiring.windows, modes=wiring.modes)
+        return cls(wiring.whole_axes, graphs, wiring.windows, None, wiring.modes, wiring.attended)
 
 
 ITSELF = Reach()

@@ -3,7 +3,7 @@
 import math
 
 from gdldsl import ir
-from gdldsl.algebra.modes import mode_counts, wraps
+from gdldsl.algebra.modes import mode_counts
 from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Lookup, apply
@@ -61,5 +61,5 @@ def _fourier(scope: Scope, name: str, vectors: Index, modes: tuple[int, ...]) ->
     for axis, count in enumerate(counts[1:], 1):
         computed *= count | 1
         products += 4 * computed * ir.product(sides[axis:])
-    constructor = apply("Fourier", vectors, counts, wraps(grid))
+    constructor = apply("Fourier", vectors, counts, grid.grid.wraps)
     return Transform(constructor, vectors, math.prod(counts), products, 4 * computed)

@@ -34,11 +34,11 @@ def cell_index(name: str, shape: Shape, vectors: Index) -> Index:
     return Index(name, math.prod(shape), images)
 
 
-def _extended(cells: Tensor, before: Shape, after: Shape, wrap: bool) -> Tensor:
-    """An array, grown along each axis: round a torus, or else by repeating its border."""
+def _extended(cells: Tensor, before: Shape, after: Shape, wrap: tuple[int, ...]) -> Tensor:
+    """An array, grown: round each axis in `wrap`, and along the others by repeating its border."""
     for axis, size in enumerate(cells.shape):
         steps = torch.arange(-before[axis], size + after[axis], device=cells.device)
-        cells = cells.index_select(axis, steps % size if wrap else steps.clamp(0, size - 1))
+        cells = cells.index_select(axis, steps % size if axis in wrap else steps.clamp(0, size - 1))
     return cells
 
 
@@ -75,20 +75,54 @@ class Coordinates(nn.Module):
         return halves.view(1, -1, len(shape)).to(self.like.dtype) / longest
 
 
-class Phases(nn.Module):
-    """Each cell's step from the centre of a row, in half cells modulo `count`: [1, cells, count].
+class AxisCoordinates(Coordinates):
+    """Those along some `axes` alone: [1, cells, len(axes)].
 
-    The cells are `stride` of the finest cells apart, and the steps come as indicators.
+    Along a `causal` one, cell t has (t - 32) / (t + 32), which no length of the grid changes.
+    """
+
+    def __init__(self, axes: tuple[int, ...], causal: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.axes, self.causal = axes, causal
+
+    def forward(self, shape: Shape) -> Tensor:
+        steps = [torch.arange(size, device=self.like.device).to(self.like) for size in shape]
+        places = torch.meshgrid(*steps, indexing="ij")
+        centred = [shape[axis] for axis in self.axes if axis not in self.causal]
+        longest = functools.reduce(torch.sym_max, centred, 1)
+        columns = [
+            (places[axis] - 32) / (places[axis] + 32)
+            if axis in self.causal
+            else (2 * places[axis] + 1 - shape[axis]) / longest
+            for axis in self.axes
+        ]
+        return torch.stack(columns, -1).view(1, -1, len(columns))
+
+
+def repeated_cells(x: Tensor, axis: int, held: Shape, shape: Shape) -> Tensor:
+    """From the cells of `held` along `axis` to those of `shape`, where `held` has sides of 1."""
+    x = x.unflatten(axis, held)
+    x = x.expand(*x.shape[:axis], *shape, *x.shape[axis + len(shape) :])
+    return x.flatten(axis, axis + len(shape) - 1)
+
+
+class Phases(nn.Module):
+    """Each cell's step along `axis`, in half cells modulo `count`: [1, cells, count].
+
+    The cells are `stride` of the finest cells apart. The steps count from the centre, or along a
+    `causal` axis from the first cell, and come as indicators.
     """
 
     like: Tensor
 
-    def __init__(self, count: int, stride: int) -> None:
+    def __init__(self, count: int, stride: int, axis: int = 0, causal: bool = False) -> None:
         super().__init__()
-        self.count, self.stride = count, stride
+        self.count, self.stride, self.axis, self.causal = count, stride, axis, causal
         self.register_buffer("like", torch.zeros(0), persistent=False)
 
     def forward(self, shape: Shape) -> Tensor:
-        halves = self.stride * torch.arange(1 - shape[0], shape[0], 2, device=self.like.device)
+        steps = [torch.arange(size, device=self.like.device) for size in shape]
+        places = torch.meshgrid(*steps, indexing="ij")[self.axis].reshape(1, -1, 1)
+        halves = self.stride * (2 * places - (0 if self.causal else shape[self.axis] - 1))
         phases = torch.arange(self.count, device=self.like.device)
-        return (halves[None, :, None] % self.count == phases).to(self.like.dtype)
+        return (halves % self.count == phases).to(self.like.dtype)

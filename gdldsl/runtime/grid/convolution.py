@@ -18,7 +18,7 @@ from gdldsl.runtime.grid.cells import (
     _turned_cells,
     cell_index,
 )
-from gdldsl.runtime.grid.windows import Window, _neighbours
+from gdldsl.runtime.grid.windows import Window, _window_cells
 from gdldsl.runtime.layouts import Index, Layout
 from gdldsl.runtime.linear.axes import AxisTying, _AxisLayer
 from gdldsl.runtime.linear.partitions import FreeTying
@@ -34,7 +34,7 @@ class Convolution(EquivariantLinear):
     def __init__(
         self, source: Layout, target: Layout, window: Window, residual: bool = False, **options: Any
     ) -> None:
-        taps = Index("taps", window.width**window.vectors.size, window.images)
+        taps = Index("taps", math.prod(map(len, window.offsets)), window.images)
         super().__init__(source, target, taps=[taps], **options)
         self.window, self.residual = window, residual
         self.kernel_shape = taps.size, -1, self.tying.inputs, self.tying.outputs
@@ -42,12 +42,12 @@ class Convolution(EquivariantLinear):
     @tuned
     def convolve(self, x: Tensor, shape: Shape, kernel: Tensor, bias: Tensor | None) -> Tensor:
         """By `kernel` [taps, groups, inputs, outputs]. Around an open grid lie zeros."""
-        _, width, dilation, wrap, _ = self.window
-        weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), (width,) * len(shape))
-        image, ends = _as_image(x, shape), ((width - 1) // 2 * dilation, width // 2 * dilation)
-        image = F.pad(image, ends * len(shape)) if wrap is None else wrap(image, *ends)
+        _, offsets, wrap, _ = self.window
+        weight = _as_image(kernel.permute(1, 3, 0, 2).flatten(0, 1), tuple(map(len, offsets)))
+        ends, steps = [n for o in offsets[::-1] for n in (-o[0], o[-1])], [o.step for o in offsets]
+        image = (F.pad if wrap is None else wrap)(_as_image(x, shape), ends)
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(shape) - 1]
-        return _from_image(convolve(image, weight, bias, 1, 0, dilation, kernel.shape[1]), x)
+        return _from_image(convolve(image, weight, bias, 1, 0, steps, kernel.shape[1]), x)
 
     @tuned
     def forward(self, x: Tensor, shape: Shape) -> Tensor:  # type: ignore[override]
@@ -120,8 +120,8 @@ class PlacedWindow(nn.Module):
         super().__init__()
         cells = cell_index("", shape, window.vectors)
         with torch.device("cpu"):
-            neighbours, centres = _neighbours(window, shape, torch.device("cpu"))
-            codes = (neighbours * cells.size + centres).unique()
+            around = _window_cells(window, shape, torch.device("cpu"))
+            codes = (around * cells.size + torch.arange(cells.size)[:, None])[around >= 0].unique()
             pairs = torch.stack([codes // cells.size, codes % cells.size])
             moved = (torch.tensor(image)[pairs] for image in cells.images)
             found = (torch.searchsorted(codes, a * cells.size + b) for a, b in moved)

@@ -1,5 +1,6 @@
 """Maps of large categories over a window, which read a row of their matrix for each position."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +15,7 @@ class WindowLookup(TiedLookup):
     """A `Convolution`: [..., cells, *source axes, n] -> [..., cells, *target]."""
 
     def __init__(self, source: Layout, target: Layout, window: Window, **options: Any) -> None:
-        taps = Index("taps", window.width**window.vectors.size, window.images)
+        taps = Index("taps", math.prod(map(len, window.offsets)), window.images)
         super().__init__(source, target, taps=[taps], **options)
         self.window = window
 

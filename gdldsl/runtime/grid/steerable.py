@@ -18,7 +18,7 @@ def _harmonics(window: Window) -> tuple[Index, Tensor]:
     Each is a Gaussian ring of radius r times cos or sin of m times the angle, for m <= r + 1. The
     cells can carry such a kernel at any angle, so turning its coefficients nearly turns its taps.
     """
-    radius = window.width // 2
+    radius = len(window.offsets[0]) // 2
     steps = torch.arange(-radius, radius + 1, dtype=torch.float64)
     points = torch.complex(*torch.meshgrid(steps, steps, indexing="ij")).flatten()
     turns = torch.tensor(window.vectors.matrices, dtype=torch.float64)

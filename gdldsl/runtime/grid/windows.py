@@ -1,8 +1,7 @@
 """The box around each cell of a grid: as the taps of a kernel, and as a graph."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,50 +14,55 @@ from gdldsl.runtime.layouts import Index
 
 
 class Window(NamedTuple):
-    """`width` cells along each axis, `dilation` apart. The group moves its axes as `vectors`."""
+    """The steps from a cell to those that it reads. The group moves the axes as `vectors`."""
 
     vectors: Index
-    width: int
-    dilation: int = 1
-    wrap: Callable[..., Tensor] | None = None  # grows the border of a grid that wraps
+    offsets: tuple[range, ...]  # along each axis
+    wrap: Any = None  # the `Torus` that grows the border, if any axis wraps
     images: tuple[tuple[int, ...], ...] = ()  # where each generator takes each of its cells
 
 
-def _margins(window: Window) -> tuple[int, int]:
+class Torus:
+    """Pads as `F.pad` does, but round these `axes`, even more than once."""
+
+    def __init__(self, *axes: int) -> None:
+        self.axes = axes
+
+    def __call__(self, image: Tensor, ends: list[int], value: float = 0) -> Tensor:
+        ends = list(ends)
+        for axis in self.axes:
+            at, size = len(ends) - 2 * axis - 2, image.shape[2 + axis]
+            steps = torch.arange(-ends[at], size + ends[at + 1], device=image.device)
+            image, ends[at], ends[at + 1] = _selected(image, 2 + axis, steps % size), 0, 0
+        return F.pad(image, ends, value=value) if any(ends) else image
+
+
+def _margins(window: Window) -> tuple[Shape, Shape]:
     """How far it reaches along each axis, backwards and forwards."""
-    return (window.width - 1) // 2 * window.dilation, window.width // 2 * window.dilation
-
-
-def round_torus(image: Tensor, before: int, after: int) -> Tensor:
-    """Grows each side of [N, F, *shape]. Unlike `F.pad`, it can go round more than once."""
-    for axis, size in enumerate(image.shape[2:], 2):
-        steps = torch.arange(-before, size + after, device=image.device)
-        image = _selected(image, axis, steps % size)
-    return image
+    return tuple([-each[0] for each in window.offsets]), tuple([e[-1] for e in window.offsets])
 
 
 def _neighbours(window: Window, shape: Shape, device: torch.device) -> Tensor:
     """[2, cells * taps]: each cell of each window, and its centre. The border is repeated."""
     centres = torch.arange(math.prod(shape), device=device)
-    before, after = [(margin,) * len(shape) for margin in _margins(window)]
-    cells = _extended(centres.view(shape), before, after, window.wrap is not None)
-    taps = window.width ** len(shape)
-    return torch.stack([_boxes(window, cells).flatten(), centres.repeat_interleave(taps)])
+    wrap = () if window.wrap is None else window.wrap.axes
+    boxes = _boxes(window, _extended(centres.view(shape), *_margins(window), wrap))
+    return torch.stack([boxes.flatten(), centres.repeat_interleave(boxes.shape[1])])
 
 
 def _window_cells(window: Window, shape: Shape, device: torch.device) -> Tensor:
-    """[cells, taps]: each cell of each window, or -1 past the border of an open grid."""
-    image, ends = torch.arange(math.prod(shape), device=device).view(1, 1, *shape), _margins(window)
-    grown = window.wrap(image, *ends) if window.wrap else F.pad(image, ends * len(shape), value=-1)
-    return _boxes(window, grown[0, 0]).reshape(-1, window.width ** len(shape))
+    """[cells, taps]: each cell of each window, or -1 past an open border."""
+    image = torch.arange(math.prod(shape), device=device).view(1, 1, *shape)
+    ends = [end for each in window.offsets[::-1] for end in (-each[0], each[-1])]
+    pad = F.pad if window.wrap is None else window.wrap
+    return _boxes(window, pad(image, ends, value=-1)[0, 0])
 
 
 def _boxes(window: Window, grown: Tensor) -> Tensor:
-    """[*shape, *taps], from a grid that has the window's margins."""
-    for axis in range(grown.dim()):
-        span = (window.width - 1) * window.dilation + 1
-        grown = grown.unfold(axis, span, 1)[..., :: window.dilation]
-    return grown
+    """[cells, taps], from a grid that has the window's margins."""
+    for axis, each in enumerate(window.offsets):
+        grown = grown.unfold(axis, each[-1] - each[0] + 1, 1)[..., :: each.step]
+    return grown.reshape(-1, math.prod([len(each) for each in window.offsets]))
 
 
 def window_graph(window: Window, shape: Shape, like: Tensor) -> Graph:

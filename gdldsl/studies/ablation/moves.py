@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.field_types import Point
-from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.model import Input, Output
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.check.orbits.factors import Factors
 from gdldsl.check.orbits.spaces import SpaceGroup
@@ -109,7 +109,7 @@ class Moves:
             action
             for line in blueprint.symmetries
             for action in exact_actions(blueprint, line)
-            if not any(_slides(blueprint, step) for step in action.steps)
+            if not action.slides(blueprint)
         ]
         return factors.elements(generators, MOST_EXACT)
 
@@ -123,17 +123,16 @@ class Moves:
                 yield Motion(name, torch.tensor(image[start:][: domains.axis(name).size]) - start)
 
     def _shifts(self, random: np.random.Generator, slides: bool) -> Iterator[Step]:
-        for name, step in (self.factors.rings | (self.factors.slides if slides else {})).items():
-            if name not in self._sides:
+        for name, steps in self.factors.rings.items():
+            if name in self._sides:
+                yield _shift(name, random.integers(0, np.array(self._sides[name])) * steps)
+            else:
                 size = self.blueprint.lookup.axis(name).size
-                yield Motion(name, torch.arange(size).roll(step * int(random.integers(size))))
-                continue
-            sides = np.array(self._sides[name])
-            most = np.maximum(np.round(sides * SLID_SHARE / step), 1)
-            counts = random.integers(
-                *((0, sides) if name in self.factors.rings else (-most, most + 1))
-            )
-            yield CellMotion(name, tuple(range(len(sides))), by=tuple((step * counts).tolist()))
+                yield Motion(name, torch.arange(size).roll(steps[0] * int(random.integers(size))))
+        for name, steps in self.factors.slides.items() if slides else ():
+            share = np.array(self._sides[name]) * SLID_SHARE
+            most = np.maximum(np.round(share / np.maximum(steps, 1)), 1)
+            yield _shift(name, random.integers(-most, most + 1) * steps)
 
     def _on_space(
         self, name: str, motions: SpaceGroup, random: np.random.Generator
@@ -148,6 +147,10 @@ class Moves:
             if motions.lattice:
                 offset = _on_lattice(offset, motions)
             yield Motion(name, offset=torch.from_numpy(offset))
+
+
+def _shift(grid: str, by: Array) -> CellMotion:
+    return CellMotion(grid, tuple(range(len(by))), by=tuple(by.tolist()))
 
 
 def inverse(action: Action) -> Action:
@@ -167,11 +170,6 @@ def inverse(action: Action) -> Action:
         else:
             steps.append(step)  # a change of sign
     return Action(action.name, tuple(steps))
-
-
-def _slides(blueprint: Blueprint, step: Step) -> bool:
-    is_shift = isinstance(step, CellMotion) and bool(step.by)
-    return is_shift and not blueprint.lookup.grid(getattr(step, "domain", "")).wrap
 
 
 def _extent(dataset: Dataset, space: str) -> float:

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Input, Output
@@ -21,7 +22,7 @@ from gdldsl.check.samples.layout import label_axes
 
 class ScaledSite(NamedTuple):
     site: Site
-    scale: tuple[int, ...] = ()  # of its grid
+    scale: Scale = ()  # of its grid
 
     def on(self, rows: str | None) -> "ScaledSite":
         return ScaledSite(Site(rows=rows, axes=self.site.axes), self.scale)
@@ -43,21 +44,26 @@ def place_of(part: Part) -> ScaledSite:
 class Masks:
     """For one batch. A scale of a grid keeps every cell, unless `strides` says that it has fewer.
 
-    `is_lenient` lets windows wrap around an open grid, as circular padding does.
+    `is_lenient` lets windows wrap around an open grid, as circular padding does, except along an
+    axis with `past`.
     """
 
     def __init__(self, batch: Batch, is_lenient: bool) -> None:
         self.batch, self.blueprint, self.is_lenient = batch, batch.blueprint, is_lenient
         self.domains, self.context = self.blueprint.lookup, self.blueprint.context()
-        self.strides: dict[tuple[str, tuple[int, ...]], int] = {}
+        self.strides: dict[tuple[str, Scale], tuple[int, ...]] = {}
 
     def learn_stride(self, part: Part, values: Tensor) -> bool:
         """Reads a scale's stride off a stage's result; False if none gives that many cells."""
         if not (grid := self.domains.grid_of(part.site)):
             return True
-        if not (strides := reach.strides(self.domains, part, values.shape)):
+        if not (strides := reach.strides(self.blueprint, part, values.shape)):
             return False
-        return self.strides.setdefault((grid, part.scale), strides[-1]) in strides
+        known, shape = (
+            self.strides.setdefault((grid, part.scale), strides),
+            self.domains.grid(grid).shape,
+        )
+        return reach.subsampled(shape, known) == reach.subsampled(shape, strides)
 
     def of_field(self, field: Input | Output, entries: Tensor, by_element: bool = False) -> Mask:
         """The elements that have a true entry. `entries` has the layout of the language."""
@@ -126,9 +132,12 @@ class Masks:
             values = values if name in kept else values.any(dim)
         if (grid := self.domains.grid_of(site)) in kept and scale != place.scale:
             assert grid
-            finer, coarser = sorted(map(math.prod, (scale, place.scale)))
-            dim = 1 + kept.index(grid)
-            values = self._near(values, dim, grid, scale, place.scale, coarser + finer / 2)
+            causal, extents = self.blueprint.causal_axes(grid), []
+            for axis in range(self.domains.dimensions(grid)):
+                finer, coarser = sorted(reach.factor(each, axis) for each in (scale, place.scale))
+                radius = coarser + finer / 2 if coarser > finer else 0
+                extents.append((radius, 0 if axis in causal else radius))
+            values = self._near(values, 1 + kept.index(grid), grid, scale, place.scale, extents)
         common = next(
             r for r in self.domains.lineage(site.rows) if r in self.domains.lineage(place.site.rows)
         )
@@ -159,12 +168,14 @@ class Masks:
                 values = values | reached.movedim(0, dim)
         return mask._replace(values=values)
 
-    def widened(self, mask: Mask, grid: str, cells: int) -> Mask:
-        """By this many cells of its scale, to each side."""
+    def widened(self, mask: Mask, grid: str, cells: Sequence[tuple[float, float]]) -> Mask:
+        """To those that read it, so many `cells` of its scale back and ahead along each axis."""
         (site, scale), values = mask
+        apart = (reach.factor(scale, axis) for axis in range(len(cells)))
+        extents = [(n * back, n * ahead) for n, (back, ahead) in zip(apart, cells, strict=True)]
         for dim, name in enumerate(site.axes, 1):
             if name == grid:
-                values = self._near(values, dim, grid, scale, scale, cells * math.prod(scale))
+                values = self._near(values, dim, grid, scale, scale, extents)
         return mask._replace(values=values)
 
     def owners(self, rows: str | None, above: str | None) -> Tensor:
@@ -187,38 +198,41 @@ class Masks:
         totals = torch.zeros(count, *values.shape[1:], dtype=torch.int32)
         return totals.index_add(0, index, values.int()) > 0
 
-    def _sides(self, grid: str, scale: tuple[int, ...]) -> tuple[int, ...]:
-        return reach.subsampled(self.domains.grid(grid).shape, self.strides.get((grid, scale), 1))
+    def _strides(self, grid: str, scale: Scale) -> tuple[int, ...]:
+        return self.strides.get((grid, scale), (1,) * self.domains.dimensions(grid))
+
+    def _sides(self, grid: str, scale: Scale) -> tuple[int, ...]:
+        return reach.subsampled(self.domains.grid(grid).shape, self._strides(grid, scale))
 
     def _near(
         self,
         values: Tensor,
         dim: int,
         name: str,
-        old: tuple[int, ...],
-        new: tuple[int, ...],
-        radius: float,
+        old: Scale,
+        new: Scale,
+        extents: Sequence[tuple[float, float]],
     ) -> Tensor:
-        """The cells of scale `new` whose centres are within `radius` fine cells of the mask."""
-        grid = self.domains.grid(name)
+        """The cells of scale `new` that have the mask within so many fine cells back and ahead.
+
+        A coarse cell stands at its centre, or along an axis with `past` at its end.
+        """
+        grid, causal = self.domains.grid(name), self.blueprint.causal_axes(name)
         values = values.unflatten(dim, self._sides(name, old))
 
-        def centres(scale: tuple[int, ...], axis: int) -> Tensor:
+        def places(scale: Scale, axis: int) -> Tensor:
             count = self._sides(name, scale)[axis]
-            places = torch.arange(count, dtype=torch.float64) - (count - 1) / 2
-            return places * self.strides.get((name, scale), 1)
+            origin = -1 if axis in causal else (count - 1) / 2
+            return (torch.arange(count).double() - origin) * self._strides(name, scale)[axis]
 
-        for axis, side in enumerate(grid.shape):
-            lines, sources, targets = (
-                values.movedim(dim + axis, -1),
-                centres(old, axis),
-                centres(new, axis),
-            )
-            if grid.wrap or self.is_lenient:
+        for axis, (side, (back, ahead)) in enumerate(zip(grid.shape, extents, strict=True)):
+            lines = values.movedim(dim + axis, -1)
+            sources, targets = places(old, axis), places(new, axis)
+            if grid.wraps[axis] or (self.is_lenient and axis not in causal):
                 lines = torch.cat([lines] * 3, -1)
                 sources = torch.cat([sources - side, sources, sources + side])
             totals = torch.nn.functional.pad(lines.cumsum(-1), (1, 0))
-            first = torch.searchsorted(sources, targets - radius)
-            last = torch.searchsorted(sources, targets + radius, right=True)
+            first = torch.searchsorted(sources, targets - back)
+            last = torch.searchsorted(sources, targets + ahead, right=True)
             values = (totals[..., last] > totals[..., first]).movedim(-1, dim + axis)
         return values.flatten(dim, dim + grid.dimensions - 1)

@@ -17,6 +17,7 @@ from gdldsl.blueprint.localities import (
     GridSpectrum,
     Locality,
     Nearest,
+    Past,
     Radius,
     Search,
     Spectrum,
@@ -25,6 +26,7 @@ from gdldsl.blueprint.localities import (
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.parts import Site
 from gdldsl.check.audit.locality.masks import Known, Mask, Masks, ScaledSite
+from gdldsl.check.samples import reach
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import rows_in_stage
 
@@ -33,7 +35,7 @@ TIE = 2e-4  # `nearest` takes in what is this much farther than the last neighbo
 
 def hops(where: Locality) -> int:
     """How many edges far one layer reaches, so that a test graph can be made longer than that."""
-    if isinstance(where, Everywhere | Window | GridSpectrum):
+    if isinstance(where, Everywhere | Window | Past | GridSpectrum):
         return 0
     return where.degree if isinstance(where, Spectrum) else 1
 
@@ -80,6 +82,10 @@ class LayerReach:
             after[site] = masks.union(found, place)
             for where in dict.fromkeys(self.operation.within):
                 after[site] = self._spread(where, after[site])
+            if grid := masks.domains.grid_of(site):
+                axes = range(masks.domains.dimensions(grid))
+                box = [reach.extent(self.operation, grid, axis) for axis in axes]
+                after[site] = masks.widened(after[site], grid, box)
         return after
 
     def _received(self, where: Locality, place: ScaledSite) -> Iterator[Mask]:
@@ -99,22 +105,18 @@ class LayerReach:
                 yield from self._searched(where, place)
             case Spectrum():
                 yield from self._filtered(where, place)
-            case Window() | GridSpectrum():
+            case Window() | Past() | GridSpectrum():
                 pass
             case _:
                 assert_never(where)
 
     def _spread(self, where: Locality, mask: Mask) -> Mask:
-        """Along the labels and the grid of one row."""
+        """Along the labels and the grid of one row. Windows and pasts come last, as one box."""
         match where:
             case Everywhere() | GridSpectrum():
                 return self.masks.mixed(mask, where.domains)
             case Along():
                 return self.masks.along_labels(mask, where)
-            case Window():
-                windows = (each for each in self.operation.within if isinstance(each, Window))
-                if where.size == max(each.size for each in windows if each.domain == where.domain):
-                    return self.masks.widened(mask, where.domain, where.size // 2)
         return mask
 
     def _from_sets(self, where: Everywhere, place: ScaledSite) -> Iterator[Mask]:
