@@ -168,6 +168,18 @@ def order_beside_steps(blueprint: Blueprint, line: Symmetry) -> int:
     return math.lcm(order, 2 if negations else 1)
 
 
+def along_axes(vectors: Index, axes: tuple[int, ...]) -> Index:
+    """The components along these axes, which the group takes to each other."""
+    if len(axes) == vectors.size:
+        return vectors
+    images = tuple(tuple(axes.index(image[axis]) for axis in axes) for image in vectors.images)
+    signs = tuple(tuple(each[axis] for axis in axes) for each in vectors.signs)
+    is_permuted = any(image != tuple(range(len(axes))) for image in images)
+    is_signed = any(-1 in each for each in signs)
+    name = f"{vectors.name}_{'_'.join(map(str, axes))}"
+    return Index(name, len(axes), images if is_permuted else (), signs if is_signed else ())
+
+
 def window_taps(stencil: Stencil, turns: Sequence[matrices.Matrix]) -> Index:
     """How signed permutations of the axes permute the cells of a window."""
     box = Grid(shape=tuple(map(len, stencil)))

@@ -19,7 +19,7 @@ def offset_counts(grid: ConvolvedGrid, scale: Scale) -> tuple[int, ...]:
 
 def mode_counts(grid: ConvolvedGrid, scale: Scale, modes: Sequence[int]) -> tuple[int, ...]:
     """For each axis, the frequencies between -k and k; on a fixed grid, those that it can tell."""
-    counts = tuple(2 * k - 1 for k in modes)
+    counts = tuple(max(2 * k - 1, 1) for k in modes)
     return tuple(map(min, counts, offset_counts(grid, scale))) or counts
 
 

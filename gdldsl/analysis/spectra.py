@@ -4,30 +4,18 @@ import math
 
 from gdldsl import limits
 from gdldsl.analysis.symmetries import Symmetries
+from gdldsl.blueprint.axes import check_per_axis, per_axis
 from gdldsl.blueprint.localities import GridSpectrum
-from gdldsl.diagnostics import Code, Refusal, counted
+from gdldsl.diagnostics import Code, Refusal
 
 
 def check_modes(where: GridSpectrum, symmetries: Symmetries) -> None:
     name, grid = where.domain, symmetries.domains.grid(where.domain)
-    modes = where.by_axis(grid.dimensions)
-    if len(modes) != grid.dimensions:
-        message = (
-            f"`{name}` has {grid.dimensions} axes, and `modes` has {counted(len(modes), 'number')}"
-        )
-        raise Refusal(
-            Code.CALL_ARGUMENTS, message, "give one for each axis, or one for all", "modes"
-        )
+    check_per_axis(where.modes, grid.dimensions, "modes")
+    modes = per_axis(where.modes, grid.dimensions)
     if math.prod(2 * k - 1 for k in modes) > limits.MODES:
         message = f"a spectrum has at most {limits.MODES:,} modes, with 2 `modes` - 1 on each axis"
         raise Refusal(Code.LIMIT, message, "keep fewer, and add a `window` for detail", "modes")
-    shifted = (axis for shift, _ in symmetries.shifts(name) for axis in shift.axes(len(modes)))
-    if not all(grid.wraps[axis] for axis in shifted):
-        raise Refusal(
-            Code.BROKEN_SYMMETRY,
-            f"through a spectrum every cell reads the border of `{name}`, so no shift would hold",
-            "let each axis that shifts wrap, or remove the shift, or use a `window`",
-        )
     for turn in (g.matrices[name] for g in symmetries.generators if name in g.matrices):
         entries = [(i, j, x) for i, row in enumerate(turn) for j, x in enumerate(row) if x]
         if len(entries) > grid.dimensions:

@@ -84,8 +84,10 @@ def _looks_ahead(
     if not isinstance(operation, Wired):
         return False
     wiring = operation.wiring(context, [part])
-    reads_later = grid in {*wiring.whole_axes, *wiring.modes} or (
-        grid in wiring.windows and wiring.windows[grid][axis][-1] > 0
+    reads_later = (
+        grid in wiring.whole_axes
+        or (grid in wiring.modes and wiring.modes[grid][axis] > 0)
+        or (grid in wiring.windows and wiring.windows[grid][axis][-1] > 0)
     )
     depth, order = (operation.depth, operation.order) if isinstance(operation, Local) else (1, 1)
     for each in (site, *wiring.schedule([site], depth)[order == 1]):

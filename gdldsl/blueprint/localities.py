@@ -161,7 +161,7 @@ class GridSpectrum(BaseLocality):
     """A learned filter of a grid's lowest Fourier modes, which means the same at any resolution.
 
     It has a map for each mode whose frequency is below `modes` along every axis. A list gives
-    `modes` for each axis.
+    `modes` for each axis. With a `past` in one list, it filters each moment by itself.
     """
 
     positional: ClassVar[int] = 2
@@ -172,9 +172,6 @@ class GridSpectrum(BaseLocality):
     @property
     def domains(self) -> tuple[str, ...]:
         return (self.domain,)
-
-    def by_axis(self, dimensions: int) -> tuple[int, ...]:
-        return (self.modes,) * dimensions if isinstance(self.modes, int) else self.modes
 
 
 Search = Radius | Nearest

@@ -66,13 +66,28 @@ def attended_axes(within: Sequence[Locality]) -> dict[str, int]:
     found: dict[str, int] = {}
     for past in (where for where in within if isinstance(where, Past)):
         for other in within:
-            if isinstance(other, Everywhere | GridSpectrum) and past.domain in other.domains:
-                message = f"`{other.call}` reads the cells of `{past.domain}` that `past` hides"
+            if isinstance(other, Everywhere) and past.domain in other.domains:
+                message = f"`everywhere` reads the cells of `{past.domain}` that `past` hides"
                 raise Refusal(Code.BAD_LOCALITY, message, "remove one of the two", "within")
         if not past.k and found.setdefault(past.domain, past.axis) != past.axis:
             message = f"attention runs along one axis of `{past.domain}`, and this names two"
             remedy = "give one `past` a `k`, or a stage of its own"
             raise Refusal(Code.BAD_LOCALITY, message, remedy, "within")
+    return found
+
+
+def filtered_modes(within: Sequence[Locality], domains: Domains) -> dict[str, tuple[int, ...]]:
+    """The most `modes` along each axis of each grid; 0 along that of a `past`. Raises Refusal."""
+    found: dict[str, tuple[int, ...]] = {}
+    for where in (where for where in within if isinstance(where, GridSpectrum)):
+        grid = where.domain
+        times = {past.axis for past in within if isinstance(past, Past) and past.domain == grid}
+        asked = enumerate(per_axis(where.modes, domains.dimensions(grid)))
+        own = tuple(0 if axis in times else k for axis, k in asked)
+        if not any(own):
+            message = f"`spectrum` reads the cells of `{grid}` that `past` hides"
+            raise Refusal(Code.BAD_LOCALITY, message, "remove one of the two", "within")
+        found[grid] = tuple(map(max, own, found.get(grid, own)))
     return found
 
 

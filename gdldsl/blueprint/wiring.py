@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from gdldsl.blueprint.localities import (
     Along,
     Everywhere,
-    GridSpectrum,
     Locality,
     Search,
     Spectrum,
 )
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Site
-from gdldsl.blueprint.stencils import attended_axes, stencils
+from gdldsl.blueprint.stencils import attended_axes, filtered_modes, stencils
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,7 @@ class Wiring:
         self.label_graphs = [where for where in alongs if where.pairs is not None]
         self.on_elements: list[Everywhere | Along] = [*self.everywhere, *self.label_graphs]
         self.windows, self.attended = stencils(within, self.domains), attended_axes(within)
-        self.modes: dict[str, tuple[int, ...]] = {}  # the most along each axis of a grid
-        for where in within:
-            if isinstance(where, GridSpectrum):
-                own = where.by_axis(self.domains.dimensions(where.domain))
-                self.modes[where.domain] = tuple(map(max, own, self.modes.get(where.domain, own)))
+        self.modes = filtered_modes(within, self.domains)
         directions = dict.fromkeys(d for where in within for d in where.directions(self.domains))
         self.relations = [self._relation(*direction) for direction in directions]
 

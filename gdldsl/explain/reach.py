@@ -7,7 +7,16 @@ from typing import Literal
 
 from gdldsl import ir
 from gdldsl.blueprint.derivatives import Derivative, Stress
-from gdldsl.blueprint.localities import Along, Everywhere, Past, Radius, Search, Spectrum, Window
+from gdldsl.blueprint.localities import (
+    Along,
+    Everywhere,
+    GridSpectrum,
+    Past,
+    Radius,
+    Search,
+    Spectrum,
+    Window,
+)
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, Wired, working_site
 from gdldsl.blueprint.operation import Context, Port
@@ -23,7 +32,17 @@ from gdldsl.explain.spans import Spans
 from gdldsl.explain.words import box
 
 Kind = Literal[
-    "all", "within", "connected", "hops", "degrees", "distance", "nearest", "ends", "window", "past"
+    "all",
+    "within",
+    "connected",
+    "hops",
+    "degrees",
+    "distance",
+    "nearest",
+    "ends",
+    "window",
+    "past",
+    "moment",
 ]
 Steps = Counter[tuple[Kind, tuple[str, ...]]]
 """How far a signal can go in each manner. Stages in a row add up; operands take the larger."""
@@ -45,6 +64,7 @@ class Step:
         return {
             "all": f"all of {names}",
             "past": f"all earlier cells of {names}",
+            "moment": f"all of {names} at each moment that it reaches",
             "connected": f"all that {names} connects",
             "degrees": f"the degrees in {names} of those that it reaches",
             "ends": f"both ends of {names}",
@@ -197,7 +217,9 @@ def _wired(context: Context, operation: Wired, part: Part) -> Steps:
     for where in operation.within:
         # Any other locality is made of relations, or else may reach all of its domains.
         if not isinstance(where, Search) and not any(where.directions(context.domains)):
-            is_known = isinstance(where, Everywhere | Along | Window | Past | Spectrum)
+            is_known = isinstance(
+                where, Everywhere | Along | Window | Past | Spectrum | GridSpectrum
+            )
             steps |= _all_of(() if is_known else where.domains)
     if isinstance(operation, Local) and operation.lipschitz:
         # A capped sum over neighbours divides by the degrees at both ends of each edge.
@@ -208,7 +230,7 @@ def _wired(context: Context, operation: Wired, part: Part) -> Steps:
 
 def _one_layer(context: Context, wiring: Wiring, site: Site) -> Steps:
     relations = wiring.relations_into(site)
-    steps = _all_of(axis for axis in site.axes if axis in {*wiring.whole_axes, *wiring.modes})
+    steps = _all_of(axis for axis in site.axes if axis in wiring.whole_axes)
     edge_fields = (port.site for each in relations for port in wiring.edge_fields(each))
     for other in (*wiring.senders(site), *edge_fields):
         steps |= _lacked(other, site)
@@ -232,6 +254,8 @@ def _one_layer(context: Context, wiring: Wiring, site: Site) -> Steps:
     for axis in site.axes:
         if axis in wiring.windows:
             steps["window", (axis,)] = 1
+        if axis in wiring.modes:
+            steps["all" if all(wiring.modes[axis]) else "moment", (axis,)] = 1
         if axis in wiring.attended:
             steps["past", (axis,)] = 1
         if any(axis in graph.domains for graph in wiring.label_graphs):

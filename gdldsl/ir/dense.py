@@ -156,7 +156,7 @@ class FilterModes(Convolve):
     """
 
     transform: Size = 0
-    matrices: int = 0
+    matrices: Size = 0
 
     def cost(self, result: Type, *operands: Type) -> Cost:
         sides = self.map.source, self.map.target

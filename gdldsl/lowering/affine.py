@@ -140,14 +140,11 @@ class AffineStage(NetworkStage):
 
     def _check_filter(self, grid: ConvolvedGrid, stencil: Stencil) -> None:
         """Within a spectrum it is a filter, whose maps no other locality may repeat."""
-        name, scale = grid.name, self.scope.scale(grid.name)
-        counts, offsets = (
-            mode_counts(grid, scale, self.reach.modes[name]),
-            offset_counts(grid, scale),
-        )
-        # A sum of so many waves can vanish at all steps but these.
-        axes = zip(counts, spans(stencil), offsets, strict=False)
-        overlaps = offsets and all(count + span > n for count, span, n in axes)
+        name, scale, modes = grid.name, self.scope.scale(grid.name), self.reach.modes[grid.name]
+        counts, offsets = mode_counts(grid, scale, modes), offset_counts(grid, scale)
+        # A sum of so many waves can vanish at all steps but the window's.
+        axes = zip(modes, counts, spans(stencil), offsets, strict=False)
+        overlaps = offsets and all(count + span > n for k, count, span, n in axes if k)
         if name in self.reach.whole or (name in self.reach.windows and overlaps):
             message = (
                 f"`linear` has one weight for each map, and on `{name}` its spectrum and its "
@@ -158,10 +155,8 @@ class AffineStage(NetworkStage):
     def _connects(self, source: Layout, target: Layout) -> bool:
         """Under shifts, a cell reads the taps of its window, or else only what all have alike."""
         if is_filtered(source, target, self.reach):
-            name = grids_of(source)[0]
-            counts = mode_counts(
-                self.group.grids[name], self.scope.scale(name), self.reach.modes[name]
-            )
+            name, grids = grids_of(source)[0], self.group.grids
+            counts = mode_counts(grids[name], self.scope.scale(name), self.reach.modes[name])
             modes, read = mode_orbits(counts, self.group.turns(name)), without_cells(source)
             is_connected = has_maps(read._replace(axes=(modes, *read.axes)), without_cells(target))
             if is_connected or name not in self.reach.windows:
@@ -271,6 +266,9 @@ class AffineStage(NetworkStage):
         placed = positions.has_own_weights(self.scope, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))
         )
+        varies = bias and terms and any(name in reach.modes for name in grids_of(target))
+        across = positions.bias_across_shifts(self.scope, "bias", target) if varies else None
+        bias = bias and not across
         for term in terms:
             gain = term.piece.gain / math.sqrt(len(terms))
             if term.filter:
@@ -287,7 +285,7 @@ class AffineStage(NetworkStage):
             constant = linear(self.scope, "bias", ones.layout, target, gain=gain, placed=placed)
             values.append(constant(ones.value))
         if self.affine.bias and not placed:
-            values += self._position(part, target)
+            values += [across] if across else self._position(part, target)
         if not values:
             message = f"without a bias, this map has nothing to read on {part.site}"
             raise Refusal(Code.FORCED_ZERO, message, "give it a field there, or a neighbour's")

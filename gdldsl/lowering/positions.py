@@ -3,6 +3,7 @@
 import math
 
 from gdldsl import ir
+from gdldsl.algebra.grids import along_axes
 from gdldsl.algebra.permutations import Cells, is_moved
 from gdldsl.ir.terms import Term, apply
 from gdldsl.lowering.maps.cells import grids_of
@@ -52,7 +53,7 @@ def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
         index, constructor = group.components(name), apply("Coordinates")
         if grid.shifted or grid.causal:
             causal = tuple(axis for axis in grid.causal if axis in axes)
-            index = _along(index, axes)
+            index = along_axes(index, axes)
             constructor = apply("AxisCoordinates", axes, causal=causal or None)
         pieces.append(_feature(scope, cells, rows, "coordinates", constructor, index))
         if pieces[0].layout.fibre:
@@ -68,18 +69,6 @@ def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
         constructor = apply("Phases", index.size, stride, **options)
         pieces.append(_feature(scope, cells, rows, "phases", constructor, index))
     return pieces
-
-
-def _along(vectors: Index, axes: tuple[int, ...]) -> Index:
-    """The components along these axes, which the group takes to each other."""
-    if len(axes) == vectors.size:
-        return vectors
-    images = tuple(tuple(axes.index(image[axis]) for axis in axes) for image in vectors.images)
-    signs = tuple(tuple(each[axis] for axis in axes) for each in vectors.signs)
-    is_permuted = any(image != tuple(range(len(axes))) for image in images)
-    is_signed = any(-1 in each for each in signs)
-    name = f"{vectors.name}_{'_'.join(map(str, axes))}"
-    return Index(name, len(axes), images if is_permuted else (), signs if is_signed else ())
 
 
 def _feature(

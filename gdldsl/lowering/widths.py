@@ -172,7 +172,7 @@ class _Search:
         assert isinstance(operation, Wired)
         scales, modes = context.scales(operation.operands), operation.wiring(context).modes
         # A filter's cost is shared among the cells, of which it needs two for each mode.
-        sides = {grid: tuple(2 * k for k in each) for grid, each in modes.items()}
+        sides = {grid: tuple(2 * k or 1 for k in each) for grid, each in modes.items()}
 
         def cells(grid: str) -> int:
             fixed = self.group.grids[grid].shape(scales.get(grid, ()))

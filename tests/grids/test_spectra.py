@@ -148,6 +148,12 @@ def test_linear_has_one_weight_for_each_filter_that_the_group_allows(side, moves
         RING
         + "domain L = labels(3)  symmetry permute(L)  "
         + linear("vector(G)", "scalar", "within=[spectrum(G, 2), everywhere(L)]", "L, G"),
+        "domain G = grid(5, 6, wrap=[false, true])  symmetry shift(G, axis=1)  "
+        "symmetry mirror(G, axis=0)  input x: vector(G) on G  "
+        "output y: vector(G) on G = linear(x, within=spectrum(G, [2, 4]))",
+        "domain G = grid(dims=2, wrap=[true, false])  symmetry shift(G)  "
+        "symmetry mirror(G, axis=0)  input x: scalar on G  output y: vector(G) on G = "
+        "local(x, within=[past(G, 2, axis=1), spectrum(G, 2)], width=4, depth=1)",
     ],
 )
 def test_it_combines_with_the_rest(body):
@@ -163,6 +169,15 @@ def test_without_a_shift_a_cell_knows_where_it_is(grid, stage):
     x = torch.ones(1, 8, dtype=torch.float64)
     assert build(body)(x).std() > 1e-4
     assert build(body + "  symmetry shift(G)")(x).std() < 1e-14
+
+
+def test_with_a_past_each_moment_is_filtered_by_itself():
+    within = "within=[past(G, 2, axis=1), spectrum(G, 2)]"
+    model, x = build("domain G = grid(dims=3)  " + linear(within=within)), torch.zeros(1, 4, 5, 3)
+    x[0, 1, 2, 0] = 1
+    reached, expected = model(x.double())[0] != 0, torch.zeros(4, 5, 3, dtype=torch.bool)
+    expected[:, 2], expected[1, 3, 0] = True, True
+    assert torch.equal(reached, expected)
 
 
 def test_the_bound_on_its_norm_is_tight():
@@ -181,7 +196,7 @@ def test_the_bound_on_its_norm_is_tight():
             "do not fit the grid",
         ),
         (TORUS + linear(within="within=spectrum(G, [2, 3])"), "swaps axes"),
-        (TORUS + linear(within="within=spectrum(G, [2, 2, 2])"), "has 3 numbers"),
+        (TORUS + linear(within="within=spectrum(G, [2, 2, 2])"), "lists 3 values"),
         (TORUS + linear(within="within=spectrum(G, 200)"), "at most 65,536 modes"),
         (TORUS + linear(within="within=spectrum(G)"), "needs `modes`"),
         (TORUS + linear(within="within=spectrum(G, degree=2)"), "`degree` on a grid"),
@@ -191,6 +206,7 @@ def test_the_bound_on_its_norm_is_tight():
             + linear(within="within=[spectrum(G, 3), window(G, 3)]"),
             "in common",
         ),
+        ("domain G = grid(8)  " + linear(within="within=[spectrum(G, 2), past(G, 2)]"), "hides"),
         (RING + linear(target="vector(G)", within="within=spectrum(G, 1)"), "no linear map"),
     ],
 )

@@ -79,7 +79,7 @@ def modes(stage: Stage, grid: str) -> int:
     """The most that a spectrum of the stage has along an axis of `grid`; 0 if it has none."""
     within = stage.operation.within if isinstance(stage.operation, Wired) else ()
     spectra = (w for w in within if isinstance(w, GridSpectrum) and w.domain == grid)
-    return max((k for where in spectra for k in where.by_axis(1)), default=0)
+    return max((w.modes if isinstance(w.modes, int) else max(w.modes) for w in spectra), default=0)
 
 
 def radius(blueprint: Blueprint, grid: str, axes: Iterable[int] | None = None) -> int:

@@ -45,7 +45,7 @@ class Transform(NamedTuple):
     vectors: Index
     taps: int
     products: Size
-    matrices: int
+    matrices: Size
     placed: tuple[int, ...] = ()
 
 

@@ -3,6 +3,7 @@
 import math
 
 from gdldsl import ir
+from gdldsl.algebra.grids import along_axes
 from gdldsl.algebra.modes import mode_counts
 from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
@@ -53,7 +54,16 @@ def filtered(
 
 def _fourier(scope: Scope, name: str, vectors: Index, modes: tuple[int, ...]) -> Transform:
     grid, sides = scope.program.group.grids[name], ir.sizes_of(scope.shape(name).type, "Shape")
-    counts = mode_counts(grid, scope.scale(name), modes)
+    if any(modes[axis] and not grid.grid.wraps[axis] for axis in grid.shifted):
+        raise Refusal(
+            Code.BROKEN_SYMMETRY,
+            f"through a spectrum every cell reads the border of `{name}`, so no shift would hold",
+            "let each axis that shifts wrap, or remove the shift, or use a `window`",
+        )
+    times = tuple(axis for axis, k in enumerate(modes) if not k)
+    axes = tuple(axis for axis, k in enumerate(modes) if k)
+    counts = tuple(mode_counts(grid, scope.scale(name), modes)[axis] for axis in axes)
+    moments, sides = ir.product(sides[axis] for axis in times), tuple(sides[axis] for axis in axes)
     scope.note("A spectrum computes only the modes that it keeps: a matrix product for each axis.")
     # Along the first axis, real numbers give half the modes. Further products are complex.
     computed = counts[0] // 2 + 1
@@ -61,5 +71,7 @@ def _fourier(scope: Scope, name: str, vectors: Index, modes: tuple[int, ...]) ->
     for axis, count in enumerate(counts[1:], 1):
         computed *= count | 1
         products += 4 * computed * ir.product(sides[axis:])
-    constructor = apply("Fourier", vectors, counts, grid.grid.wraps)
-    return Transform(constructor, vectors, math.prod(counts), products, 4 * computed)
+    vectors, wraps = along_axes(vectors, axes), tuple(grid.grid.wraps[axis] for axis in axes)
+    term = apply("Fourier", vectors, counts, wraps)
+    term = apply("AtEachMoment", term, times) if times else term
+    return Transform(term, vectors, math.prod(counts), moments * products, moments * 4 * computed)

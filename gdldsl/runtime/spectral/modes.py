@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from gdldsl.runtime.grid.cells import Shape
 from gdldsl.runtime.layouts import Layout
@@ -53,3 +53,22 @@ class AxisModeFilter(ModeFilter):
 
 class FreeModeFilter(AxisModeFilter):
     tie, solve = FreeTying, UnitBasis
+
+
+class AtEachMoment(nn.Module):
+    """A `transform` of a grid without the axes `times`, along which each slice is by itself."""
+
+    def __init__(self, transform: Any, times: tuple[int, ...]) -> None:
+        super().__init__()
+        self.transform, self.times, self.modes = transform, times, transform.modes
+
+    def forward(self, x: Tensor, shape: Shape, kernel: Tensor) -> Tensor:
+        others = tuple([side for axis, side in enumerate(shape) if axis not in self.times])
+        first = -1 - len(shape)
+        times, front = [first + a for a in self.times], list(range(first, -1 - len(others)))
+        slices = x.unflatten(-2, shape).movedim(times, front).flatten(-1 - len(others), -2)
+        y = self.transform(slices, others, kernel).unflatten(-2, others)
+        return y.movedim(front, times).flatten(first, -2)
+
+    def responses(self, kernel: Tensor) -> Tensor:
+        return self.transform.responses(kernel)

@@ -84,9 +84,18 @@ class LayerReach:
                 after[site] = self._spread(where, after[site])
             if grid := masks.domains.grid_of(site):
                 axes = range(masks.domains.dimensions(grid))
-                box = [reach.extent(self.operation, grid, axis) for axis in axes]
+                box = [self._extent(grid, axis) for axis in axes]
                 after[site] = masks.widened(after[site], grid, box)
         return after
+
+    def _extent(self, grid: str, axis: int) -> tuple[float, float]:
+        """A spectrum reads the whole of each axis that has no `past`."""
+        own = [w for w in self.operation.within if isinstance(w, GridSpectrum | Past)]
+        own = [where for where in own if where.domain == grid]
+        is_time = any(isinstance(where, Past) and where.axis == axis for where in own)
+        if not is_time and any(isinstance(where, GridSpectrum) for where in own):
+            return torch.inf, torch.inf
+        return reach.extent(self.operation, grid, axis)
 
     def _received(self, where: Locality, place: ScaledSite) -> Iterator[Mask]:
         """What `place` gets from other rows and other sites."""
@@ -111,9 +120,9 @@ class LayerReach:
                 assert_never(where)
 
     def _spread(self, where: Locality, mask: Mask) -> Mask:
-        """Along the labels and the grid of one row. Windows and pasts come last, as one box."""
+        """Along the labels and the grid of one row. The grid's own localities come last."""
         match where:
-            case Everywhere() | GridSpectrum():
+            case Everywhere():
                 return self.masks.mixed(mask, where.domains)
             case Along():
                 return self.masks.along_labels(mask, where)
