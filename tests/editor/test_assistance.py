@@ -78,6 +78,7 @@ def shown(marked):
         ('symmetry cycle(sides, ["l", "|"])', {'"l"', '"r"'}),
         ("symmetry negate(|", {"x", "y", "at="}),
         ("locality l = along(|", {"bonds", "sides", "pairs="}),
+        ("domain g = grid(4)  locality l = spectrum(g, |", {"width", "modes="}),
         ("stage s = |", FIELDS),
         ("stage s = -(x + |", FIELDS),
         ("stage s = x * |", {"width", "range", *FIELDS}),

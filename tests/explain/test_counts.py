@@ -80,6 +80,13 @@ def test_each_example_has_the_cost_that_torch_counts(name):
     assert facts.totals.multiply_adds == pytest.approx(total, rel=slack)
 
 
+@pytest.mark.parametrize("past", ["", ", past(G, 2, axis=1)"])
+def test_a_filter_on_a_grid_has_the_cost_that_torch_counts(past):
+    fields = "input x: vector(G) on L, G  output y: scalar[2] on L, G"
+    body = f"domain G = grid(4, 3, 5, wrap=[true, false, false])  domain L = labels(2)  {fields}"
+    compare_with_torch(f"model M {{ {body} = local(x, within=[spectrum(G, 3){past}], width=4) }}")
+
+
 @pytest.mark.parametrize("parts", [FINITE_PARTS, GRID_PARTS, CONTINUOUS_PARTS], ids="".join)
 def test_random_specs_are_explained_and_drawn(parts):
     done, rng = 0, random.Random("".join(parts))

@@ -27,16 +27,18 @@ def filtered(
 ) -> Tensor:
     if not is_eager(x, kernel) or not x.numel():
         return formula(self, x, shape, kernel)
-    is_full = x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(
-        x.device.type
-    )
-    if is_full and max(self.counts) >= MANY_MODES:
+    if max(self.counts) >= MANY_MODES and _has_fft(x):
         note("Fourier filters by an FFT", "torch")
         return by_fft(self, x, shape, kernel)
     note("Fourier filters by matrix products", "torch")
     matrices = _kept_matrices(self.counts, self.wraps, tuple(shape), kernel.dtype, x.device)
     y: Tensor = self.through(x, shape, kernel, matrices)
     return y
+
+
+def _has_fft(x: Tensor) -> bool:
+    is_full = x.dtype in (torch.float32, torch.float64)
+    return is_full and (x.is_cpu or x.is_cuda) and not torch.is_autocast_enabled(x.device.type)
 
 
 def by_fft(fourier: Any, x: Tensor, shape: Shape, kernel: Tensor) -> Tensor:
@@ -52,9 +54,8 @@ def by_fft(fourier: Any, x: Tensor, shape: Shape, kernel: Tensor) -> Tensor:
         z = (torch.fft.fft if axis else torch.fft.rfft)(z, period, axis + 1, norm="forward")
         z = z.index_select(axis + 1, places[-1]) * weights.view(-1, *[1] * (len(shape) - axis))
     parts = torch.view_as_real(z).reshape(len(z), math.prod(z.shape[1:-1]), groups, inputs, 2)
-    z = torch.complex(*fourier.mapped(parts.movedim(-1, 2), kernel).unbind(2)).reshape(
-        *z.shape[:-1], -1
-    )
+    real, imaginary = fourier.mapped(parts.movedim(-1, 2), kernel).unbind(2)
+    z = torch.complex(real, imaginary).reshape(*z.shape[:-1], -1)
     for axis, period in reversed(list(enumerate(periods))):
         sizes = *z.shape[: axis + 1], period if axis else period // 2 + 1, *z.shape[axis + 2 :]
         z = z.new_zeros(sizes).index_add(axis + 1, places[axis], z)
