@@ -104,18 +104,25 @@ class Run:
         outputs: Sequence[str] | None = None,
         stages: Sequence[str] = (),
         queries: Data | None = None,
+        steps: int | None = None,
+        start: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> dict[str, Any]:
         """Each output for all rows of `data`, in order, with probabilities in place of logits.
 
         It is the mean over `models`, as one tensor, or as a list of its rows where their grids
         differ in size. `outputs` names those that are wanted. The features of the `stages` are
         those of `model`. `queries` lists the pairs to score.
+        For a series, the rows are followed by its moments, or by the `steps` of a rollout from the
+        moment `start`. That draws categories at a `temperature`, and gives their positions.
         """
         from gdldsl.training.runs.link_prediction import Question
-        from gdldsl.training.runs.prediction import Predictor
+        from gdldsl.training.runs.series_prediction import predictor_of
+        from gdldsl.training.series.stepping import Horizon
 
-        question = Question(queries)
-        return Predictor(self._stored, _assignments(bind), outputs, stages, question).tensors(data)
+        asked = Question(queries), Horizon(steps, start, temperature, seed)
+        return predictor_of(self._stored, _assignments(bind), outputs, stages, *asked).tensors(data)
 
     def table(
         self,
@@ -126,16 +133,32 @@ class Run:
         stages: Sequence[str] = (),
         queries: Data | None = None,
         top: int | None = None,
+        steps: int | None = None,
+        start: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> DataFrame:
         """The same as the table that `gdlc predict` writes, with ids and declared values."""
         from gdldsl.training.runs.link_prediction import Question
-        from gdldsl.training.runs.prediction import Predictor
+        from gdldsl.training.runs.series_prediction import predictor_of
+        from gdldsl.training.series.stepping import Horizon
 
-        question = Question(queries, top)
-        predictor = Predictor(self._stored, _assignments(bind), outputs, stages, question)
+        asked = Question(queries, top), Horizon(steps, start, temperature, seed)
+        predictor = predictor_of(self._stored, _assignments(bind), outputs, stages, *asked)
         if not outputs:
             predictor.keep_to_the_stages_rows()
         return predictor.table(data)
+
+    def score_rollout(
+        self, data: Data, steps: int, *, start: int | None = None, bind: Bindings = None
+    ) -> dict[str, Any]:
+        """The metrics of a `rollout` against the series `data`, and of the `last_value` before it.
+
+        It follows the moment `start`, or else ends with the data. It takes the likeliest classes.
+        """
+        from gdldsl.training.runs.series_prediction import scored_rollout
+
+        return scored_rollout(self._stored, _assignments(bind), data, steps, start)
 
 
 def open_run(folder: Place, *, blocks: Mapping[str, nn.Module] | None = None) -> Run:

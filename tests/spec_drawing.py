@@ -165,6 +165,7 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     drawing.absences()
     drawing.tables()
     drawing.files()
+    drawing.series()
     return drawing.text()
 
 
@@ -245,6 +246,21 @@ class _Drawing:
                 'data { photo = images("image", resize=true)',
                 '  region = images("label", resize=false, unlabelled=255) }',
             ]
+
+    def series(self):
+        """Beside the other fields, some of a table or a text, and edges from a matrix."""
+        text = "".join(self.lines)
+        if "data {" in text or "queries" in text or self.chance(0.75):
+            return
+        kind, series = self.rng.choice([("scalar", '"u.csv"'), ("category(3)", 'text("u.txt")')])
+        header, regular = (self.rng.choice(["true", "false"]) for _ in range(2))
+        has_matrix = "a" in self.rows
+        self.lines += ["domain beside = edges(a)"] * has_matrix
+        self.lines += [
+            f"input lately: {kind}[2]  output soon: {kind} = linear(lately)",
+            f"data {{ lately = frames({series}, [-1, 0], header={header}, regular={regular})",
+            f"  soon = frames({series}, 1)" + '  beside = adjacency("e.csv")' * has_matrix + " }",
+        ]
 
     def safe(self):
         (site,) = self.fields[0].sites

@@ -20,7 +20,7 @@ from gdldsl.analysis.localities import Localities
 from gdldsl.analysis.objectives import as_rate
 from gdldsl.analysis.projection import OutputProjection
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
-from gdldsl.analysis.sources import data_sources
+from gdldsl.analysis.sources import check_frames, data_sources
 from gdldsl.analysis.stages import Mention, StageBuilder, Target
 from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.field_types import Category
@@ -104,6 +104,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     warnings += tuple(axes.later_cells_read(blueprint, builder.spans))
     spans = {"": model.name.span} | builder.spans | spans
     spans |= settings.option_spans(model.train, values)
+    check_frames(blueprint, model.data, spans)
     return Analysed(blueprint, spans, warnings, builder.mentions, builder.anchors)
 
 

@@ -40,7 +40,10 @@ class Binder:
         self.scope, self.constants = scope, constants
         self.domains: dict[str, Domain] = {}
         # For the kinds of argument that are expressions in their own right.
-        self.resolvers: dict[str, Resolver] = {"declared field": self._declared_field}
+        self.resolvers: dict[str, Resolver] = {
+            "declared field": self._declared_field,
+            "series": self._series,
+        }
 
     def bind(self, expression: tree.Expression, kind: str) -> Bound:
         """The domain, type, move, locality or operation that `expression` calls."""
@@ -171,6 +174,11 @@ class Binder:
         if (found := defined(self.domains, name.text).call) not in kinds:
             raise self.scope.wrong_kind(name, a(found), wanted)
         return name.text
+
+    def _series(self, expression: tree.Expression) -> list[object]:
+        if isinstance(expression, tree.Call) and expression.function.text != "range":
+            return [self.bind(expression, "source").value]
+        return [self.constants.evaluate(expression)]
 
     def _declared_field(self, expression: tree.Expression) -> list[str]:
         name = _as_name(expression, "an input or output", "input")

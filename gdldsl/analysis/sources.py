@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from gdldsl.analysis.calls import Binder, Bound
+from gdldsl.analysis.calls import Binder, Bound, validated
 from gdldsl.analysis.constants import Constants, show
 from gdldsl.analysis.fields import DeclaredField
 from gdldsl.analysis.registry import CALLS
@@ -14,7 +15,10 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Edges, Set
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.parts import Domains
-from gdldsl.blueprint.sources import DataSource, Declared, SourceCall
+from gdldsl.blueprint.series import check_series
+from gdldsl.blueprint.series_sources import Frames, Text
+from gdldsl.blueprint.source_calls import Declared, SourceCall
+from gdldsl.blueprint.sources import DataSource
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, suggest
 from gdldsl.syntax import tree
 from gdldsl.syntax.parser import parse_setting
@@ -57,13 +61,37 @@ def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
         if not text:
             raise error(Code.ARGUMENT, "expected FIELD=SOURCE", span, "write it without spaces")
         _check_name(tree.Name(name, span), [*typed, *blueprint.sets, *listed])
-        sources[name] = _bound_source(text, span)
+        source, before = _bound_source(text, span), sources.get(name)
+        if isinstance(before, Frames) and not isinstance(source, SourceCall):
+            source = _with_series(before, source, span)
+        sources[name] = source
     for name in dict.fromkeys([*spans, *sources]) if spans else ():
         try:
             _check_source(name, Declared(blueprint.lookup, typed, sources, outputs))
         except Refusal as refusal:
             raise refusal.at(spans.get(name, Span("--bind"))) from None
-    return blueprint.model_copy(update={"data": sources})
+    blueprint = blueprint.model_copy(update={"data": sources})
+    if spans:
+        check_frames(blueprint, (), defaultdict(lambda: Span("--bind"), spans))
+    return blueprint
+
+
+def check_frames(
+    blueprint: Blueprint, block: Sequence[tree.Declaration], spans: Mapping[str, Span]
+) -> None:
+    """What a series needs of the whole model. An error stands at its source in the `block`."""
+    try:
+        check_series(blueprint)
+    except Refusal as refusal:
+        written = (s.value.span for s in block if s.value and s.name.text == refusal.about)
+        raise refusal.at(next(written, None) or spans[refusal.about]) from None
+
+
+def _with_series(frames: Frames, names: Label | tuple[Label, ...], span: Span) -> Frames:
+    """The same offsets of another array, column or file."""
+    is_text = isinstance(frames.series, Text) and isinstance(names, str)
+    series = Text(file=str(names)) if is_text else names
+    return validated(Frames, dict(frames) | {"series": series}, {}, span)
 
 
 def _check_name(name: tree.Name, bindable: Collection[str]) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gdldsl import limits
 from gdldsl.blueprint.base import Label, Name, Node
 
 Count = Annotated[int, Field(ge=1)]
@@ -33,6 +34,8 @@ class TrainOptions(Node):
     one split, and predicts their mean.
     `split` chooses one of several that a file states, from 0. With a `fanout`, `batch_size` counts
     targets, and a step reads so many neighbours of each element at each hop, or "all".
+    A series is trained and judged through `rollout` steps, in which each output at offset 1 feeds
+    the inputs of its series.
     """
 
     epochs: Count | None = None
@@ -52,6 +55,7 @@ class TrainOptions(Node):
     patience: Count | None = None
     ensemble: Annotated[int, Field(ge=1, le=1000)] = 1
     split: Annotated[int, Field(ge=0)] | None = None
+    rollout: Annotated[int, Field(ge=1, le=limits.TRAINED_STEPS)] = 1
     fanout: Fanout | Annotated[tuple[Fanout, ...], Field(min_length=1)] | None = None
     weights: dict[Name, Weight] = Field(default_factory=dict)
     losses: dict[Name, Loss] = Field(default_factory=dict)

@@ -1,43 +1,20 @@
 """The sources of a spec's `data` block: where each field, set and edges domain is in the data."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import product
-from pathlib import PurePosixPath, PureWindowsPath
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from pathlib import PurePosixPath
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Construct, Label
+from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Domain, Edges, Queries, Set
 from gdldsl.blueprint.field_types import Category, Scalar, Tensor
-from gdldsl.blueprint.parts import Domains, Site, Typed
+from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.series_sources import Adjacency, Frames, Text
+from gdldsl.blueprint.source_calls import Declared, SourceCall, is_inner_path
 from gdldsl.diagnostics import Code, Refusal, listing
-
-
-class Declared(NamedTuple):
-    """What a source is checked against: the spec's domains, inputs, outputs and other sources."""
-
-    domains: Domains
-    fields: Mapping[str, tuple[Site, Typed]]
-    sources: Mapping[str, "DataSource"]
-    outputs: Collection[str]
-
-
-class SourceCall(Construct):
-    """A source that is written as a call."""
-
-    chooses_reader: ClassVar[bool] = True
-    """Whether it says which format the data has. A spec has one kind of such calls."""
-
-    @property
-    def names(self) -> tuple[Label, ...]:
-        """The columns, properties or files that it reads."""
-        raise NotImplementedError
-
-    def check(self, name: str, declared: Declared) -> None:
-        """Raises Refusal unless it can be the source of `name`. `about` may name a parameter."""
-        raise NotImplementedError
 
 
 class Virial(SourceCall):
@@ -168,12 +145,6 @@ def stated_together(tables: Mapping[str, Table]) -> Table:
     return next(iter(tables.values())).model_copy(update=stated)
 
 
-def is_inner_path(name: str) -> bool:
-    """Whether `name` stays within the folder that it is joined to, on any system."""
-    path = PureWindowsPath(name)
-    return bool(path.name) and not path.anchor and ".." not in path.parts and "\0" not in name
-
-
 def _naming(name: str, domains: Mapping[str, Domain]) -> list[str]:
     """The edges and nested sets whose rows name elements of the set `name`."""
     return [
@@ -186,9 +157,11 @@ def _naming(name: str, domains: Mapping[str, Domain]) -> list[str]:
 
 def _check_all_are_filled(tables: Mapping[str, Table], declared: Declared) -> None:
     """A set with no table is the keys that edges name, and its inputs can read only those."""
-    domains = declared.domains.by_name
+    domains, sources = declared.domains.by_name, declared.sources
+    filled = {name for name, source in sources.items() if isinstance(source, Frames | Adjacency)}
+    fields = {name: site for name, (site, _) in declared.fields.items() if name not in filled}
     for name, domain in domains.items():
-        if name in tables or not isinstance(domain, Set | Edges):
+        if name in (*tables, *filled) or not isinstance(domain, Set | Edges):
             continue
         users = _naming(name, domains)
         ends = [(tables.get(user), domains[user]) for user in users]
@@ -200,13 +173,13 @@ def _check_all_are_filled(tables: Mapping[str, Table], declared: Declared) -> No
             if end == name
         }
         is_nested = any(isinstance(each, Set) for _, each in ends) or declared.domains.parent(name)
-        own = [field for field, (site, _) in declared.fields.items() if site.rows == name]
+        own = [field for field, site in fields.items() if site.rows == name]
         are_keys = all(declared.sources.get(f, f) in keys for f in own)
         if not keys or is_nested or not are_keys or not set(own).isdisjoint(declared.outputs):
             columns = 'id="COLUMN"' if isinstance(domain, Set) else 'source="A", target="B"'
             message = f"the data is related tables, and `{name}` has none"
             raise Refusal(Code.MISMATCH, message, f'add `{name} = table("FILE", {columns})`')
-    for name, (site, _) in declared.fields.items():
+    for name, site in fields.items():
         if site.rows is None:
             message = f"related tables are one sample, with no row for `{name}`"
             raise Refusal(Code.MISMATCH, message, "put it `on` the set whose table has its column")
@@ -306,7 +279,9 @@ def _check_pictures_suffice(declared: Declared) -> None:
             raise Refusal(Code.MISMATCH, message, "remove it, or give the data as an NPZ file")
 
 
-AnySourceCall = Annotated[Virial | Table | Smiles | Images, Field(discriminator="call")]
+AnySourceCall = Annotated[
+    Virial | Table | Smiles | Images | Frames | Text | Adjacency, Field(discriminator="call")
+]
 
 DataSource = Label | tuple[Label, ...] | AnySourceCall
 """A name, a column number, several of these in the field's row-major order, or a call."""

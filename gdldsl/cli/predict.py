@@ -14,7 +14,10 @@ def predict(
     run: Annotated[Path, typer.Argument(help="A folder that `gdlc train` wrote.")],
     data: Data,
     out: Annotated[
-        Path, typer.Option("-o", "--out", help="A .npz, .csv or .tsv; for shards, also a folder.")
+        Path,
+        typer.Option(
+            "-o", "--out", help="A .npz, .csv or .tsv; a .txt for text; a folder for shards."
+        ),
     ],
     stages: Annotated[
         list[str] | None,
@@ -27,6 +30,20 @@ def predict(
     top: Annotated[
         int | None, typer.Option(metavar="K", help="Find the best new targets of each source.")
     ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Go on with a series, from its own predictions.")
+    ] = None,
+    start: Annotated[
+        int | None,
+        typer.Option(metavar="M", help="The moment that the steps follow; by default the last."),
+    ] = None,
+    temperature: Annotated[
+        float | None,
+        typer.Option(
+            metavar="T", help="For drawing categories: 1 by default, 0 for the likeliest."
+        ),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Fixes those draws; 0 by default.")] = None,
     overwrite: Overwrite = False,
     bindings: Bindings = None,
     device: Device = None,
@@ -41,14 +58,18 @@ def predict(
     from gdldsl.data.shards import shard_files
     from gdldsl.training.devices import check_device, choose_device
     from gdldsl.training.runs.link_prediction import Question
-    from gdldsl.training.runs.prediction import Predictor
     from gdldsl.training.runs.run import StoredRun, run_files
+    from gdldsl.training.runs.series_prediction import SeriesPredictor, predictor_of
+    from gdldsl.training.series.rollout_scores import rollout_lines
+    from gdldsl.training.series.stepping import Horizon
 
-    question = Question(queries, top)
+    question, horizon = Question(queries, top), Horizon(steps, start, temperature, seed)
     if top and out.suffix.lower() not in SEPARATORS:
         message = "`--top` writes a table, with the ids of the pairs that it finds"
         raise error(Code.ARGUMENT, message, Span(str(out)), "end the name in `.csv` or `.tsv`")
-    predictor = Predictor(StoredRun.open(run), bindings or [], None, stages or [], question)
+    predictor = predictor_of(
+        StoredRun.open(run), bindings or [], None, stages or [], question, horizon
+    )
     if out.suffix.lower() in SEPARATORS and (left_out := predictor.keep_to_the_stages_rows()):
         print_notes(out, f"this has the rows of `--stage`, and so leaves out {listing(left_out)}")
     chosen = choose_device(device)
@@ -66,7 +87,11 @@ def predict(
             raise predictor.refusals[0]
         return predictions, row_ids(dataset, outputs[0].rows)
 
-    if shards:
+    if isinstance(predictor, SeriesPredictor):
+        predictor.write(data, out, writer)
+        for line in rollout_lines(predictor.scores, steps):
+            typer.echo(line)
+    elif shards:
         write_shard_predictions(out, outputs, shards, predicted, writer)
     else:
         writer.check(out, checked_kind(out, outputs))

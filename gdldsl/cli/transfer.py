@@ -58,6 +58,7 @@ def transfer(
     compiled = compile_and_warn(spec, settings, bindings)
 
     from gdldsl.data.footprint import writer_beside
+    from gdldsl.data.series.dataset import excerpt
     from gdldsl.studies.transfer.plot import check_plot_path, write_plot
     from gdldsl.studies.transfer.studies import measure_transfer
 
@@ -69,7 +70,7 @@ def transfer(
         report = measure_transfer(
             compiled,
             weights=weights,
-            perturbed=dataset,
+            perturbed=dataset and excerpt(dataset),
             spaces=space or ([] if data or graphon else [SpaceName.SPHERE]),
             graphons=graphon,
             nodes=nodes,

@@ -40,6 +40,16 @@ class Gatherer:
 
     def __call__(self, samples: Array) -> Gathered:
         """The `samples` must have grids of the same size."""
+        structure = self.structure(samples)
+        arrays, rows = self.dataset.arrays, structure.rows
+        inputs = {
+            f.name: arrays[f.name][rows[f.rows]].astype(f.model_type, "C", copy=False)
+            for f in self.dataset.inputs
+        }
+        return Gathered(inputs | structure.arguments, rows)
+
+    def structure(self, samples: Array) -> Gathered:
+        """Only the edges, and each element's sample or parent."""
         dataset, groups = self.dataset, self._groups
         counts, moves, rows = {}, {}, {}
         for domain, group in groups.items():
@@ -51,10 +61,7 @@ class Gatherer:
         def renumbered(indices: Array, domain: str, into: str | None) -> Array:
             return groups[into].rank[indices[rows[domain]]] + moves[into].repeat(counts[domain])
 
-        arguments = {
-            f.name: dataset.arrays[f.name][rows[f.rows]].astype(f.model_type, "C", copy=False)
-            for f in dataset.inputs
-        }
+        arguments = {}
         for name, edges in dataset.blueprint.edges.items():
             ends = zip(dataset.dense(name), edges.ends, strict=True)
             arguments[name] = np.stack([renumbered(indices, name, end) for indices, end in ends])

@@ -11,7 +11,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, may_be_absent
 from gdldsl.blueprint.model import Blueprint, Input, Output
-from gdldsl.blueprint.sources import SourceCall
+from gdldsl.blueprint.source_calls import SourceCall
 from gdldsl.data.lexicon import Lexicon
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 

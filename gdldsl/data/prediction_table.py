@@ -110,12 +110,12 @@ def _labels(probabilities: Array, field: Field, is_inert: bool) -> Array:
     if field.class_grid:
         cells = probabilities.shape[field.class_axis] - len(field.after_cells)
         field = field.sized({field.class_grid: (cells,)})
-    classes = [_inert(label) if is_inert else label for label in field.classes or ()]
+    classes = [inert(label) if is_inert else label for label in field.classes or ()]
     labels = np.array([*classes, None], dtype=object)  # NO_CLASS finds the None
     return labels[likeliest_positions(probabilities, field.class_axis)]
 
 
-def _inert(label: Label) -> Label:
+def inert(label: Label) -> Label:
     """`label`, behind an apostrophe where a spreadsheet would run it as a formula."""
     if isinstance(label, str) and label.lstrip().startswith(FORMULA_STARTS):
         return f"'{label}"
@@ -124,11 +124,11 @@ def _inert(label: Label) -> Label:
 
 def without_apostrophe(text: str) -> str:
     """What a cell of such a table stands for."""
-    return text[1:] if _inert(text[1:]) == text else text
+    return text[1:] if inert(text[1:]) == text else text
 
 
 def _inert_ids(ids: Array) -> Array:
     """A negative number is no formula, and has to match the data's own id."""
     if ids.dtype != object:
         return ids
-    return np.array([text if _NUMBER.fullmatch(text) else _inert(text) for text in ids], object)
+    return np.array([text if _NUMBER.fullmatch(text) else inert(text) for text in ids], object)

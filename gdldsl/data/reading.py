@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.series import framings
 from gdldsl.data.annotations import annotated, annotation_fields
 from gdldsl.data.arrays import first_true
 from gdldsl.data.dataset import Dataset
@@ -22,6 +23,9 @@ from gdldsl.data.formats.graphs.node_folder import is_node_folder, read_node_fol
 from gdldsl.data.formats.graphs.tu import is_tu, read_tu
 from gdldsl.data.formats.meshes.reader import is_mesh, read_meshes
 from gdldsl.data.formats.npz.reader import read_npz
+from gdldsl.data.formats.series.arrays import FramesReader
+from gdldsl.data.formats.series.matrix import with_matrices, without_matrices
+from gdldsl.data.formats.series.reader import read_series
 from gdldsl.data.formats.sourced import Reader, sourced_format
 from gdldsl.data.formats.tables.accounts import missing_targets
 from gdldsl.data.formats.tables.table import read_table
@@ -31,6 +35,7 @@ from gdldsl.data.overlap import check_overlap
 from gdldsl.data.precision import at_precision, with_precision
 from gdldsl.data.probabilities import as_numbers, has_class_columns, with_probabilities
 from gdldsl.data.record import Record, Recorder
+from gdldsl.data.series.building import as_series, with_alphabets
 from gdldsl.data.structure import check_structure
 from gdldsl.data.undirected import with_reverses
 from gdldsl.data.vocabularies import decoded, with_lexicons
@@ -101,6 +106,7 @@ def _read(
     blueprint, bound = as_listed(whole, named), {*bound, *named}
     declared = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
     fields = with_lexicons([field for field in declared if field.name not in drawn])
+    fields, framed = with_alphabets(blueprint, fields), framings(blueprint)
     recorder = Recorder(record, bound, targets)
     try:
         is_npz = path.suffix.lower() == ".npz" and not (path.is_dir() or sourced_format(blueprint))
@@ -112,20 +118,24 @@ def _read(
         sourced = sourced_format(blueprint)
         is_one_sample = sourced.is_one_sample if sourced else reader is read_node_folder
         extra = annotation_fields(blueprint, options, is_one_sample=is_one_sample)
-        asked = [as_numbers(f) if has_class_columns(blueprint, f) else f for f in fields] + extra
+        steady, rest = [f for f in fields if f.name not in framed], without_matrices(blueprint)
+        own = [f for f in fields if f.rows is None or f.rows in rest.domains]
+        asked = [as_numbers(f) if f in steady and has_class_columns(rest, f) else f for f in own]
         if reader:
-            dataset = reader(path, blueprint, asked, recorder)
+            dataset = reader(path, rest, asked + extra, recorder)
         elif is_npz:
-            dataset = read_npz(path, blueprint, fields + extra, bound, record, targets)
+            reader_of = partial(FramesReader, fields=own)
+            dataset = read_npz(path, rest, own + extra, bound, record, targets, reader_of)
         elif atoms:
-            dataset = read_atoms(atoms, str(path), blueprint, asked)
+            dataset = read_atoms(atoms, str(path), rest, asked + extra)
         else:
-            dataset = read_xyz(path, blueprint, asked, files)
-        dataset = with_probabilities(annotated(dataset, extra), fields, whole)
+            dataset = read_xyz(path, rest, asked + extra, files)
+        dataset = with_matrices(annotated(dataset, extra), blueprint, fields, recorder)
+        dataset = with_probabilities(dataset, steady, whole)
         dataset = with_edge_targets(dataset, drawn, recorder)
         dataset = with_reverses(dataset, declared, recorder)
         _check_edges_stay_in_samples(dataset)
-        dataset = with_queries(_recorded(dataset, fields, recorder), whole, drawn, recorder)
+        dataset = with_queries(_recorded(dataset, steady, recorder), whole, drawn, recorder)
         dataset = decoded(dataset, fields, recorder.classes)
         check_structure(dataset)
     except Refusal as refusal:
@@ -140,13 +150,15 @@ def _read(
     except MemoryError:
         message = "the data does not fit in memory"
         raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
-    return at_precision(dataset, fields)
+    return as_series(dataset, fields) if framed else at_precision(dataset, fields)
 
 
 def _text_reader(path: Path, blueprint: Blueprint) -> Reader | None:
     """None for XYZ. Raises Refusal where no format fits."""
     if sourced := sourced_format(blueprint):
         return sourced.read
+    if framings(blueprint):
+        return read_series
     files = files_in(path)
     if path.is_dir() and any(map(is_tu, files)):
         return read_tu

@@ -10,6 +10,7 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.series import framings
 from gdldsl.data.annotations import per_element
 from gdldsl.data.arrays import Array, values_of
 from gdldsl.data.checksums import checksum, data_checksum
@@ -26,6 +27,7 @@ from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.accounts import left_out, missing_targets, target_counts
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
+from gdldsl.data.series.dataset import Series
 from gdldsl.diagnostics import Code, Span, error, listing
 
 INDEX_BYTES = 24  # for each row, to gather it into batches
@@ -135,7 +137,7 @@ def all_compositions(dataset: Dataset) -> Counts:
     if isinstance(dataset, Shards):
         own = [shard.compositions for shard in dataset.shards]
         return {name: np.concatenate([each[name] for each in own]) for name in own[0]}
-    return compositions(dataset)
+    return dataset.compositions if isinstance(dataset, Series) else compositions(dataset)
 
 
 def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
@@ -151,6 +153,15 @@ def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     if is_node_folder(path, blueprint) and not (is_data and len(shards) > 1):
         return []
     return in_natural_order(shards)
+
+
+def series_file(path: Path, files: Sequence[Path]) -> Path:
+    """The only one of the `files` at `path`. Raises GdlError if there are several."""
+    if len(files) > 1:
+        message = f"a series is read from one file, and here are {listing(f.name for f in files)}"
+        remedy = "name one of them, or join their trajectories along the first axis"
+        raise error(Code.DATA_FORMAT, message, Span(str(path)), remedy)
+    return files[0] if files else path
 
 
 def in_natural_order(files: Iterable[Path]) -> list[Path]:
@@ -176,8 +187,8 @@ def read_for_training(
     read: Callable[..., Dataset] = partial(
         read_dataset, blueprint=blueprint, bound=bound, wide=wide
     )
-    if len(files) == 1:
-        return read(files[0], record=record)
+    if len(files) == 1 or framings(blueprint):
+        return read(series_file(path, files), record=record)
     if all(map(is_xyz, files)):
         return read(path, record=record, files=files)
     shards: list[Shard] = []
@@ -310,4 +321,4 @@ def fingerprint(dataset: Dataset) -> str:
     """`data_checksum`, also of shards."""
     if isinstance(dataset, Shards):
         return checksum(np.frombuffer(s.fingerprint.encode(), np.uint8) for s in dataset.shards)
-    return data_checksum(dataset)
+    return data_checksum(dataset.whole if isinstance(dataset, Series) else dataset)

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.series import framings
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import output_fields
@@ -25,6 +26,7 @@ from gdldsl.data.formats.molecules.reader import smiles_as_table
 from gdldsl.data.formats.npz.archive import write_arrays
 from gdldsl.data.formats.npz.positions import check_positions
 from gdldsl.data.formats.npz.samples import SampleReader, is_sample
+from gdldsl.data.formats.series.python_data import write_series
 from gdldsl.data.formats.tables.data_frames import are_tables, write_tables
 from gdldsl.data.links.listed import as_listed
 from gdldsl.data.reading import read_dataset
@@ -121,6 +123,9 @@ def stored(
     span = Span(f"<{role}>")
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
         try:
+            if framings(blueprint):
+                yield Stored(*write_series(Path(folder), source, blueprint), bound)
+                return
             source = smiles_as_table(source, blueprint)
             if are_tables(source):
                 yield Stored(*write_tables(Path(folder), source, blueprint), bound)

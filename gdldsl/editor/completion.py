@@ -146,6 +146,9 @@ def _references(outline: Outline, kinds: Iterable[str]) -> Iterator[Suggestion]:
             yield from _calls("operation")
         elif kind == "declared field":
             yield from _names(outline.named("input", "output"))
+        elif kind == "series":
+            yield from (call for call in _calls("source") if call.text == "text")
+            yield from _names(outline.named("const"))
         elif kind in CALLS:
             yield from _names(outline.named("locality") if kind == "locality" else {})
             yield from _calls(kind)

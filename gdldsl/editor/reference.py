@@ -27,7 +27,11 @@ KEYWORDS = {
 }
 _TYPES = {int: "a whole number", float: "a number", str: "text", tuple: "a list"}
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
-_REFERENCES = {"field": "an input, stage or output", "declared field": "an input or output"}
+_REFERENCES = {
+    "field": "an input, stage or output",
+    "declared field": "an input or output",
+    "series": "the name of an array, a table or a column, a list of them, or `text(...)`",
+}
 
 
 class Entry(NamedTuple):

@@ -15,6 +15,7 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.precision import lost_in_float32
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
+from gdldsl.data.series.dataset import excerpt
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.export.agreement import check_agreement, deviations, eager_results
 from gdldsl.export.formats import FORMATS
@@ -88,6 +89,7 @@ def export_model(
     """
     torch.default_generator.manual_seed(0)
     dataset = read_dataset(data, blueprint, targets=False, record=record) if data else None
+    dataset = dataset and excerpt(dataset)
     wide = _wide_inputs(blueprint, model, dataset)
     trials = list(drawn_trials(blueprint, wide))
     own = list(data_trials(dataset, wide)) if dataset else []

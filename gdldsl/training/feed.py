@@ -1,7 +1,7 @@
 """Serves a data set's samples as batches on a device."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -33,6 +33,10 @@ class Loaded:
     weights: dict[str, Array]
     probabilities: dict[str, Array]
     samples: dict[str, Array]
+
+
+def stacked(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class Feed:
@@ -78,6 +82,10 @@ class Feed:
     def samples_of(self, items: Array) -> Array:
         """The data set's sample that holds each of these of its own `samples`."""
         return items
+
+    def stepwise(self) -> "Feed":
+        """The same, where a sample that is a rollout has just its first step."""
+        return self
 
     def labelled(self, output: str) -> Array:
         """Those of its `samples` that have a target of `output`."""

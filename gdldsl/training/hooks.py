@@ -82,8 +82,8 @@ class Hooks:
         for name, before in batch.tensors.items() if batch.run else ():
             after = torch.as_tensor(arguments[name])
             if after.shape != before.shape or (name in edges and not torch.equal(after, before)):
-                message = f"the transform changes the rows of `{name}`, which `fanout` has drawn"
-                raise _fault("transform", message, "change only the values of fields")
+                message = f"the transform changes the rows of `{name}`, which a step has laid out"
+                raise _fault("transform", message, "with `fanout` or `rollout`, change only values")
         return replace(
             batch, arguments=arguments, targets=targets, probabilities=probabilities, ends={}
         )

@@ -33,6 +33,7 @@ from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
+from gdldsl.training.series.last_value import last_value_scores
 from gdldsl.training.step import backpropagate, gradients_of, optimizer_for, trainable, update
 from gdldsl.training.streaming import training_feed
 from gdldsl.training.team import Team
@@ -54,6 +55,7 @@ class Trained:
     epoch: int  # the chosen one, from 1
     scores: Scores
     baseline: dict[str, Metrics]  # the test scores of the best constant answer
+    last_value: dict[str, Metrics]  # and of a series that stays as it was
 
 
 class Trainer:
@@ -103,7 +105,8 @@ class Trainer:
                 warm.freeze(self.model)
             if warm and not resumed:
                 self.notes += warm.load(self.model)
-                calibrate(self.model, self.train, self._random)  # fresh stages may read the others
+                # Fresh stages may read the others.
+                calibrate(self.model, self.train.stepwise(), self._random)
         self.train.repeats |= self.schedule.repeats_passes(self.train.elements_per_sample)
         self._weights = trainable(self.model)
         self._optimizer = optimizer_for(self._weights, self.schedule, self.options)
@@ -117,11 +120,11 @@ class Trainer:
             self._restore(resumed or team.broadcast(self.state()))
 
     def _calibrated(self) -> list[Objective]:
-        feeds = self.train, self.held_out.valid, self.held_out.test
+        feeds = [feed.stepwise() for feed in (self.train, self.held_out.valid, self.held_out.test)]
         for feed in feeds:
             check_sizes(self.model, feed)
-        objectives = calibrate(self.model, self.train, self._random)
-        check_signs(self.train)
+        objectives = calibrate(self.model, feeds[0], self._random)
+        check_signs(feeds[0])
         for feed in feeds:
             check_targets(objectives, feed)
         self.notes = check_calibrated(self.model, *feeds)
@@ -201,9 +204,11 @@ class Trainer:
         test = self.held_out.test
         baseline = judge(constant, test, constant.objectives, self.team, channels=True)
         scores = self.held_out.scores(answer_of(self.model), self.objectives)
-        return Trained(
-            on_host(self.model.state_dict()), self.choice.epoch, scores, baseline.metrics
+        weights, last = (
+            on_host(self.model.state_dict()),
+            last_value_scores(test, constant, self.team),
         )
+        return Trained(weights, self.choice.epoch, scores, baseline.metrics, last)
 
     def scores_of_mean(self, members: Sequence[dict[str, Tensor]]) -> Scores:
         """Those of an ensemble with these weights."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gdldsl.data.arrays import in_blocks
 from gdldsl.data.dataset import Subset
+from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import selected_parts
 from gdldsl.training.batch import DeviceBatch
 
@@ -25,7 +26,11 @@ class RareValues:
         fields = [field for field in training.dataset.inputs if field.has_other]
         # The last entry is that of the position -1, an absence.
         counts = {field.name: np.zeros(len(field.classes or ()) + 1) for field in fields}
-        for part in selected_parts(training) if fields else ():
+        if isinstance(series := training.dataset, Series):
+            for field in fields:
+                words = series.word_counts(field, training)
+                counts[field.name][:-1] = [words[str(word)] for word in field.classes or ()]
+        for part in selected_parts(training) if fields and not isinstance(series, Series) else ():
             for field in fields:
                 own = counts[field.name]
                 trains = np.isin(part.dataset.sample_of[field.rows], part.samples())

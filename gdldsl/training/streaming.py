@@ -8,10 +8,12 @@ import torch
 from gdldsl.data.arrays import Array, alike
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.probabilities import one_hot
+from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, joined
 from gdldsl.training.batch import DeviceBatch
-from gdldsl.training.feed import Feed, Loaded
+from gdldsl.training.feed import Feed, Loaded, stacked
 from gdldsl.training.sampling.feeds import LayerwiseFeed, NeighbourFeed, is_too_large
+from gdldsl.training.series.feeds import SeriesFeed
 
 WINDOW_BYTES = 2**28  # the shards that are shuffled together; always at least two
 PASS_BYTES = 2**25  # a count of elements does not tell how wide they are
@@ -24,10 +26,14 @@ def feed_of(
     if isinstance(source, Subset) and isinstance(source.dataset, Shards):
         return ShardFeed(source, device, dtype)
     dataset = source.dataset if isinstance(source, Subset) else source
+    if isinstance(dataset, Series):
+        return SeriesFeed(source, device, dtype)
     return (LayerwiseFeed if is_too_large(dataset) else Feed)(source, device, dtype)
 
 
 def training_feed(source: Subset, device: torch.device, dtype: torch.dtype) -> Feed:
+    if isinstance(source.dataset, Series):
+        return SeriesFeed(source, device, dtype, trains=True)
     is_drawn = source.dataset.blueprint.train.fanout
     return NeighbourFeed(source, device, dtype) if is_drawn else feed_of(source, device, dtype)
 
@@ -72,12 +78,12 @@ class ShardFeed(Feed):
         parts, counts = [loaded[index] for index in pieces], [len(s) for s in pieces.values()]
         return Loaded(
             joined(self.dataset.blueprint, [part.arguments for part in parts], counts),
-            _stacked([part.targets for part in parts]),
-            _stacked([part.rows for part in parts]),
-            _stacked([part.terms for part in parts]),
-            _stacked([part.weights for part in parts]),
-            _stacked([part.probabilities for part in parts]),
-            _stacked([part.samples for part in parts]),
+            stacked([part.targets for part in parts]),
+            stacked([part.rows for part in parts]),
+            stacked([part.terms for part in parts]),
+            stacked([part.weights for part in parts]),
+            stacked([part.probabilities for part in parts]),
+            stacked([part.samples for part in parts]),
         )
 
     def _piece(self, index: int, samples: Array) -> Loaded:
@@ -96,7 +102,3 @@ class ShardFeed(Feed):
                 )
                 loaded.probabilities[output.name] = one_hot(loaded.targets[output.name], sized)
         return loaded
-
-
-def _stacked(parts: list[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gdldsl.blueprint.moves import Permute, Symmetry
+from gdldsl.blueprint.series import framings
 from gdldsl.check.isolation import seeded
 from gdldsl.check.orbits import conflicts
 from gdldsl.check.orbits.conflicts import MOST_BLAMED, SHOWN_EXAMPLES, Compared, compare, examples
@@ -15,6 +16,7 @@ from gdldsl.check.orbits.splitter import split_data
 from gdldsl.check.samples.generators import line_name
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
+from gdldsl.data.series.dataset import excerpt
 from gdldsl.data.splits.folds import states
 from gdldsl.diagnostics import GdlError
 from gdldsl.wording import Verdict
@@ -31,7 +33,7 @@ def check_data(dataset: Dataset, seed: int = 0, tolerance: float = TARGET_TOLERA
     `seed` is that of `gdlc train`, whose split is looked at for leaks.
     """
     with seeded(seed):
-        return _Check(dataset, seed, tolerance).report()
+        return _Check(excerpt(dataset), seed, tolerance).report()
 
 
 class _Check:
@@ -168,6 +170,8 @@ class _Check:
     def _leaks(self) -> list[DataFinding]:
         dataset = self.dataset
         if dataset.num_samples == 1 or dataset.blueprint.queries:  # no samples are held out
+            return []
+        if framings(dataset.blueprint):  # these are only some of its samples
             return []
         try:
             (fold,), _ = split_data(dataset, seed=self.seed)

@@ -13,16 +13,19 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.orbits import copies, row_copies
 from gdldsl.check.orbits.factors import Factors
 from gdldsl.check.orbits.hashing import mixed
+from gdldsl.check.orbits.passages import repeats_of, seen_passages
 from gdldsl.check.orbits.samples import FieldScale, copy_scales
 from gdldsl.check.orbits.translation import Incomparable, Translation
 from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import Values, category_values
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.fields import Field
+from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, parts_of
 from gdldsl.data.splits.folds import Fold
 
 VERSION = 1  # of the hashes: any change to them leaves those of earlier runs incomparable
+MOST_PASSAGES = 2**17
 FEW_SAMPLES = 1000  # from which a multiset of values that hardly ever recurs identifies a sample
 
 
@@ -32,7 +35,8 @@ class Seen:
 
     For samples, `hashes` has the `contents` that identify one, and where these do not suffice the
     `fingerprints` and `numbers` of all, with the `scales/FIELD` that these were taken at. For the
-    rows of one graph it has their identities as `rows`, and the `common/SET` inputs.
+    rows of one graph it has their identities as `rows`, and the `common/SET` inputs. For a series
+    it has its `passages`.
     """
 
     name: str
@@ -44,11 +48,17 @@ class Seen:
     def of(cls, fold: Fold) -> "Seen":
         data, subsets = fold.train.dataset, (fold.train, fold.valid)
         seen = cls("", data.blueprint, category_values(data.blueprint, data.record))
+        if isinstance(data, Series):
+            return replace(seen, hashes={"passages": seen_passages(subsets, MOST_PASSAGES)})
         is_one = data.num_samples == 1 and not any(isinstance(s.dataset, Shards) for s in subsets)
         return replace(seen, hashes=(seen._of_rows if is_one else seen._of_samples)(subsets))
 
     def within(self, dataset: Dataset) -> Selection:
         """The rows of each output that repeat what was seen. Raises Incomparable."""
+        if isinstance(dataset, Series) and "passages" in self.hashes:
+            return repeats_of(dataset, self.hashes["passages"])
+        if self.blueprint and (isinstance(dataset, Series) or "passages" in self.hashes):
+            raise Incomparable("only one of the two is a series")
         if "rows" in self.hashes:
             keys = self._row_keys(dataset, self.hashes)
             return {name: np.isin(own, self.hashes["rows"]) for name, own in keys.items()}

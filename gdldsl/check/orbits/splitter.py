@@ -9,11 +9,13 @@ import numpy as np
 
 from gdldsl.check.orbits.copies import sample_groups
 from gdldsl.check.orbits.row_copies import row_groups, twin_groups
+from gdldsl.check.orbits.series_splitter import split_series
 from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.heritage import Heritage
 from gdldsl.data.links.splitting import split_links
+from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
@@ -43,6 +45,8 @@ def split_data(
 
     A run of format 1 stores no rows, so to resume it they are drawn again `as_format_1` did.
     """
+    if isinstance(data, Series):
+        return split_series(data, valid, test, folds, splits, seed, heritage or Heritage())
     split = partial(_split, valid, test, folds, splits, seed, as_format_1)
     made, notes = split_links(data, split) if data.blueprint.queries else split(data)
     made, worded = with_own_vocabularies(made, heritage or Heritage())

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.sources import Images, Smiles, SourceCall, Table
+from gdldsl.blueprint.source_calls import SourceCall
+from gdldsl.blueprint.sources import Images, Smiles, Table
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.images.reader import is_picture_data, read_images
 from gdldsl.data.formats.molecules.reader import is_molecule_table, read_molecules
-from gdldsl.data.formats.related.reader import is_related_table, read_related
+from gdldsl.data.formats.related.reader import is_related_table, read_related, tables_of
+from gdldsl.data.formats.series.files import is_named_file, series_files
+from gdldsl.data.formats.series.reader import read_series
 from gdldsl.data.record import Recorder
 
 Reader = Callable[[Path, Blueprint, Sequence[Field], Recorder], Dataset]
@@ -38,5 +41,7 @@ FORMATS: dict[type[SourceCall], SourcedFormat] = {
 
 def sourced_format(blueprint: Blueprint) -> SourcedFormat | None:
     """None where the files have to tell their format."""
+    if series_files(blueprint):
+        return SourcedFormat(read_series, is_named_file, is_one_sample=bool(tables_of(blueprint)))
     calls = (source for source in blueprint.data.values() if isinstance(source, SourceCall))
     return next((FORMATS[type(call)] for call in calls if call.chooses_reader), None)

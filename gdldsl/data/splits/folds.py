@@ -46,12 +46,14 @@ def make_folds(
     seed: int = 0,
     groups: Groups | None = None,
     kept: Array | None = None,
+    divider: Strata | None = None,
 ) -> tuple[list[Fold], list[str]]:
     """The folds, and notes on what was held out. Raises GdlError.
 
     `splits` decides everything. Otherwise a role comes from its own file, else from the masks of
     `data`, else from a share of the training data, as the `train` block says; `folds` makes the
     test sets. What is drawn keeps the `groups` whole, and leaves the `kept` samples to training.
+    A `divider` draws in place of the one that the `train` block asks for.
     """
     if splits:
         made = [
@@ -59,7 +61,7 @@ def make_folds(
             for roles in read_split_file(splits, data)
         ]
         return checked(made, str(splits)), []
-    strata, notes = divider_of(data, seed, groups, kept), []
+    strata, notes = divider or divider_of(data, seed, groups, kept), []
     options = data.blueprint.train
     training = training_rows(data)
     given_valid = _given(data, valid, "valid")

@@ -13,6 +13,7 @@ from gdldsl.check.orbits.splitter import split_data
 from gdldsl.compiler import Compiled
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards
 from gdldsl.data.splits.folds import states
 from gdldsl.diagnostics import Code, Span, error
@@ -61,6 +62,10 @@ class Study:
         self.compiled, self.twin, self.plan, self.notes = compiled, twin, plan, list(twin.notes)
         if data.blueprint.queries:
             message = "a study divides samples, and `queries` divides the edges within them"
+            remedy = "compare two runs of `gdlc train`, with and without the symmetry"
+            raise error(Code.DATA_SPLIT, message, Span(data.path), remedy)
+        if isinstance(data, Series):
+            message = "a study draws samples at random, and those of a series share their targets"
             remedy = "compare two runs of `gdlc train`, with and without the symmetry"
             raise error(Code.DATA_SPLIT, message, Span(data.path), remedy)
         if data.num_samples == 1 or isinstance(data, Shards) or isinstance(test, Shards):

@@ -10,6 +10,7 @@ from gdldsl.training.metrics import Metrics, describe
 
 UNSEEN = "test_without_repeats"
 MEAN = "ensemble"  # the scores of an ensemble, in the record of its last member
+LAST_VALUE = "last_value"
 UNCOMPARED = "uncompared_runs"
 
 
@@ -17,9 +18,11 @@ def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
     """`records` has each model's metrics, fold by fold."""
     size = len(records) // len(folds)
     records = [_of_fold(records[n * size :][:size]) | fold.counts() for n, fold in enumerate(folds)]
-    parts = "test", "valid", "baseline"
+    parts = ["test", "valid", "baseline", *records[0].keys() & {LAST_VALUE}]
     found: State = {part: _means([each.get(part, {}) for each in records]) for part in parts}
     found |= {name: sum(each[name] for each in records) for name in ("tested", "repeats")}
+    if (steps := folds[0].train.dataset.blueprint.train.rollout) > 1:
+        found["steps"] = steps
     if found["repeats"]:
         own = (each.get(UNSEEN, {}) if each["repeats"] else each["test"] for each in records)
         found[UNSEEN] = _means(list(own))
@@ -29,15 +32,18 @@ def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
 def _of_fold(members: Sequence[State]) -> State:
     if len(members) == 1:
         return members[0]
-    own = [{k: v for k, v in each.items() if k not in (MEAN, "baseline")} for each in members]
+    shared = MEAN, "baseline", LAST_VALUE
+    own = [{k: v for k, v in each.items() if k not in shared} for each in members]
     return {**members[0], **members[-1][MEAN], "members": own}
 
 
 def score_lines(metrics: State) -> list[str]:
-    """The test score, labelled with what it is a score of, and that of the constant answer."""
-    baseline = metrics.get("baseline")
-    constant = [f"baseline, a constant answer: {describe(baseline)}"] if baseline else []
-    return [*_test_lines(metrics), *constant]
+    """The test score, labelled with what it is a score of, and those of the baselines."""
+    names = {"baseline": "a constant answer", LAST_VALUE: "the last value"}
+    given = [
+        f"baseline, {names[key]}: {describe(metrics[key])}" for key in names if metrics.get(key)
+    ]
+    return [*_test_lines(metrics), *given]
 
 
 def _test_lines(metrics: State) -> list[str]:
@@ -45,6 +51,8 @@ def _test_lines(metrics: State) -> list[str]:
     title = f"test, mean of {count} folds" if count > 1 else "test"
     if members := metrics["folds"][0].get("members"):
         title += f", ensemble of {len(members)}"
+    if steps := metrics.get("steps"):
+        title += f", over rollouts of {steps} steps"
     if runs := metrics.get(UNCOMPARED):
         title += f", which {listing(runs)} may have trained on"
     if not repeats:

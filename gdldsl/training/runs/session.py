@@ -16,7 +16,7 @@ from gdldsl.training.loop import Trainer
 from gdldsl.training.metrics import describe
 from gdldsl.training.runs.folder import RunFolder
 from gdldsl.training.runs.logs import Logs
-from gdldsl.training.runs.scores import MEAN, UNSEEN, summary
+from gdldsl.training.runs.scores import LAST_VALUE, MEAN, UNSEEN, summary
 from gdldsl.training.runs.stopping import Stopped, StopSignals
 from gdldsl.training.team import Team
 
@@ -148,6 +148,7 @@ def _record(trainer: Trainer) -> State:
     return {
         **_by_role(result.scores, trainer.fold),
         "baseline": result.baseline,
+        **({LAST_VALUE: result.last_value} if result.last_value else {}),
         "epoch": result.epoch,
         "epochs": trainer.epoch,
         "batch_size": trainer.schedule.batch_size,

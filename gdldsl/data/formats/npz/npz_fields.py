@@ -36,10 +36,16 @@ class FieldReader:
             field = as_numbers(field)
         if len(arrays) == 1 and not field.has_other and is_soft(arrays[0], field):
             raise soft_values(self.archive.blueprint, field)
-        arrays = [_values(array, name, field) for array, name in zip(arrays, names, strict=True)]
+        arrays = [
+            checked_values(array, name, field) for array, name in zip(arrays, names, strict=True)
+        ]
         if len(names) > 1:
             return self._side_by_side(names, arrays, field)
         return self._arranged(names[0], arrays[0], field)
+
+    def times(self, samples: int) -> dict[str | None, Array]:
+        """The `Dataset.ids` of the moments, which only the reader of a series has."""
+        return {}
 
     def _arranged(self, name: str, array: Array, field: Field) -> Array:
         layout = find_layout(array.shape[1:], field) if array.ndim else None
@@ -81,7 +87,7 @@ class FieldReader:
         raise misfit(name, array.shape, field, self._size_from.get(field.grid, ""))
 
 
-def _values(array: Array, name: str, field: Field) -> Array:
+def checked_values(array: Array, name: str, field: Field) -> Array:
     """Checked before any axis moves, so that a message gives the index in the file."""
     if field.has_other:
         return _codes(array, name, field)

@@ -1,6 +1,6 @@
 """NPZ, the native format: the whole data set as one batch."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,13 +32,14 @@ def read_npz(
     bound: Collection[str],
     record: Record | None,
     targets: bool,
+    reader_of: Callable[[Archive], FieldReader] = FieldReader,
 ) -> Dataset:
     options = [field.name for field in fields if field.is_annotation]
     fields = [field for field in fields if not field.is_annotation]
     with path.open("rb") as file:
         is_format_1 = record is not None and not record.is_kept
         archive = PartedArchive(file, blueprint, bound, targets and not is_format_1, options)
-        reader = FieldReader(archive)
+        reader = reader_of(archive)
         # A category of cells is read last, once its grid has a size.
         in_order = sorted(fields, key=lambda field: bool(field.class_grid))
         arrays = {field.name: reader.read(field) for field in in_order}
@@ -61,9 +62,20 @@ def read_npz(
             for grid, shape in reader.shapes.items()
         }
         held = {name: tuple(archive.sources(name)) for name in (*arrays, *options)}
-        annotations = {name: _annotation(archive, name, sizes) for name in options}
+        times, together = reader.times(sizes[None]), Annotation(None, np.zeros((sizes[None], 1)))
+        annotations = {
+            name: together if times and name == "order_by" else _annotation(archive, name, sizes)
+            for name in options
+        }
         dataset = Dataset(
-            str(path), blueprint, sizes[None], arrays, parents, shapes, annotations=annotations
+            str(path),
+            blueprint,
+            sizes[None],
+            arrays,
+            parents,
+            shapes,
+            annotations=annotations,
+            ids=times,
         )
         masks: dict[str, Selection] = {}
         notes = reader.notes

@@ -88,9 +88,9 @@ def _numbers(option: str, words: Array, refuse: Refuse) -> Array:
 
 def _seconds(words: Array, is_number: Array, refuse: Refuse) -> Array:
     """Dates, in any spelling that leaves no doubt about their order."""
-    readings = [_parsed(words, "ISO8601")]
+    readings = [parsed_dates(words, "ISO8601")]
     if np.isnan(readings[0]).any():
-        readings += [_parsed(words, form) for form in dict.fromkeys(_formats(words))]
+        readings += [parsed_dates(words, form) for form in dict.fromkeys(date_formats(words))]
     whole = [seconds for seconds in readings if not np.isnan(seconds).any()]
     if not whole:
         refuse(
@@ -104,7 +104,7 @@ def _seconds(words: Array, is_number: Array, refuse: Refuse) -> Array:
     return whole[0]
 
 
-def _formats(words: Array) -> Iterator[str]:
+def date_formats(words: Array) -> Iterator[str]:
     with warnings.catch_warnings(action="ignore"):
         guesses = [
             guess_datetime_format(word, dayfirst=is_day_first)
@@ -113,10 +113,12 @@ def _formats(words: Array) -> Iterator[str]:
         ]
     # Nobody writes the day between the year and the month.
     yield from (form for form in guesses if form and form[:2] + form[3:5] != "%Y%d")
-    yield from (form for form in SHORT_DATES if not np.isnan(_parsed(words[:GUESSES], form)).all())
+    yield from (
+        form for form in SHORT_DATES if not np.isnan(parsed_dates(words[:GUESSES], form)).all()
+    )
 
 
-def _parsed(words: Array, form: str) -> Array:
+def parsed_dates(words: Array, form: str) -> Array:
     """Seconds since 1970; NaN where a word is not of that `form`."""
     dates = pd.to_datetime(words, format=form, errors="coerce", utc=True)
     return np.asarray((dates - pd.Timestamp(0, tz="UTC")).total_seconds())

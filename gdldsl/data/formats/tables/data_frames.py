@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.sources import Table, is_inner_path
+from gdldsl.blueprint.source_calls import is_inner_path
+from gdldsl.blueprint.sources import Table
 from gdldsl.data.fields import input_fields, output_fields, sources
 from gdldsl.data.formats.folders import plain_name
 from gdldsl.diagnostics import Code, Refusal, Span

@@ -1,0 +1,1 @@
+"""Reading series: arrays, tables and texts, their times, and the matrix of their graph."""

@@ -1,0 +1,1 @@
+"""Series as data sets, whose samples are windows on them."""

@@ -1,0 +1,153 @@
+"""A run's results for a series, which have an axis of moments or of steps after their rows."""
+
+import os
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gdldsl.blueprint.series import framings
+from gdldsl.blueprint.series_sources import Frames, Text
+from gdldsl.data.arrays import Rows
+from gdldsl.data.dataset import Dataset
+from gdldsl.data.fields import Field
+from gdldsl.data.lexicon import is_value
+from gdldsl.data.prediction_table import Ids, inert, prediction_table
+from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
+from gdldsl.data.series.dataset import Series
+from gdldsl.data.shards import series_file, shard_files
+from gdldsl.data.torch_data import stored
+from gdldsl.diagnostics import Code, Span, error, listing, print_notes
+from gdldsl.files import Writer
+from gdldsl.training.runs.link_prediction import Question
+from gdldsl.training.runs.prediction import Predictor
+from gdldsl.training.runs.run import StoredRun
+from gdldsl.training.series.forecasts import Forecast, forecast
+from gdldsl.training.series.rollout_scores import RolloutScores, rollout_scores
+from gdldsl.training.series.stepping import Horizon, Roller
+
+TEXT = ".txt"
+UNKNOWN_CHARACTER = "\ufffd"
+
+
+def predictor_of(
+    run: StoredRun,
+    bindings: Sequence[str],
+    outputs: Sequence[str] | None,
+    stages: Sequence[str],
+    question: Question,
+    horizon: Horizon,
+) -> Predictor:
+    """Raises GdlError."""
+    if framings(run.blueprint):
+        predictor = SeriesPredictor(run, bindings, outputs, stages, question)
+        predictor.horizon = horizon
+        return predictor
+    if horizon.steps:
+        remedy = "train a spec whose input and output are `frames` of one series"
+        raise error(Code.ARGUMENT, "this run has no series to go on with", Span("--steps"), remedy)
+    return Predictor(run, bindings, outputs, stages, question)
+
+
+def scored_rollout(
+    run: StoredRun, bindings: Sequence[str], data: object, steps: int, start: int | None
+) -> RolloutScores:
+    """Raises GdlError."""
+    horizon = Horizon(steps, -1 - int(Horizon(steps).steps or 0) if start is None else start, 0)
+    predictor = predictor_of(run, bindings, None, (), Question(), horizon)
+    assert isinstance(predictor, SeriesPredictor)
+    predictor.forecast(data)
+    if not predictor.scores:
+        message = f"the data ends before {steps} steps from moment {start} do"
+        raise error(Code.ARGUMENT, message, Span("steps"), "take fewer, or start earlier")
+    return predictor.scores
+
+
+class SeriesPredictor(Predictor):
+    """After a rollout through moments that the data has, `scores` tells how near it came."""
+
+    horizon: Horizon
+    scores: RolloutScores
+
+    def tensors(self, data: object) -> dict[str, Tensor | list[Tensor]]:
+        return {name: torch.from_numpy(x) for name, x in self.forecast(data).values.items()}
+
+    def table(self, data: object) -> pd.DataFrame:
+        if len({field.rows for field in self.fields}) > 1:
+            message = f"{listing(field.name for field in self.fields)} have different rows"
+            raise error(Code.ARGUMENT, message, Span("outputs"), "ask for those of one domain")
+        return prediction_table(*self._flat(self.forecast(data), is_inert=False))
+
+    def write(self, data: Path, out: Path, writer: Writer) -> None:
+        if (suffix := out.suffix.lower()) == TEXT:
+            name = self._spelling(out)
+            writer.check(out)
+            return writer.write(out, _spelled(self.forecast(data), name).encode())
+        checked_kind(out, self.fields)
+        replace(writer, overwrite=True).check(out)  # whose it is shows once the columns are known
+        found = self.forecast(data)
+        if suffix in SEPARATORS:
+            fields, values, ids = self._flat(found, is_inert=True)
+            return write_predictions(out, fields, values, writer, ids)
+        fields = [replace(f, class_axis=f.class_axis + 1) for f in self._as_found(found)]
+        return write_predictions(out, fields, found.values, writer)
+
+    def forecast(self, data: object) -> Forecast:
+        """For a path or a series in Python. Raises GdlError."""
+        with stored(
+            data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
+        ) as files:
+            path = series_file(files.path, shard_files(files.path, self.blueprint))
+            series, self.scores = self.read(path, files), {}
+            assert isinstance(series, Series)
+            print_notes(data if isinstance(data, str | os.PathLike) else "<data>", *series.notes)
+            if not self.horizon.steps:
+                return forecast(self._answered, series, self.fields)
+            roller, whole = Roller(series, self.horizon), copy(self)
+            fed = (o for o in series.outputs if o.name in roller.feeds.values())
+            whole.outputs = list({o.name: o for o in (*fed, *self.outputs)}.values())
+            found = roller(whole._answered, whole.fields, self.fields)
+            self.scores = rollout_scores(roller, found)
+            return found
+
+    def _answered(self, part: Dataset) -> dict[str, Rows]:
+        values = self(part)
+        if self.refusals:
+            raise self.refusals[0]
+        return values
+
+    def _as_found(self, found: Forecast) -> list[Field]:
+        """What a rollout drew has no probabilities."""
+        return [replace(f, classes=None) if self.horizon.steps else f for f in found.fields]
+
+    def _flat(self, found: Forecast, is_inert: bool) -> tuple[list[Field], dict[str, Rows], Ids]:
+        values, ids = found.flat()
+        for field in found.fields if self.horizon.steps else ():
+            if field.classes and not field.class_grid:
+                labels = [inert(label) if is_inert else label for label in field.classes]
+                values[field.name] = np.array([*labels, None], object)[
+                    np.asarray(values[field.name])
+                ]
+        return self._as_found(found), values, ids
+
+    def _spelling(self, out: Path) -> str:
+        """The output that goes on with a text. Raises GdlError."""
+        for name in (output.name for output in self.outputs if self.horizon.steps):
+            source = self.blueprint.data.get(name)
+            is_text = isinstance(source, Frames) and isinstance(source.series, Text)
+            if is_text and 1 in framings(self.blueprint)[name].offsets:
+                return name
+        message = "a text file holds what `--steps` adds to a `text`"
+        remedy = "add `--steps N`, or end the name in `.npz`, `.csv` or `.tsv`"
+        raise error(Code.ARGUMENT, message, Span(str(out)), remedy)
+
+
+def _spelled(found: Forecast, name: str) -> str:
+    (classes,) = (field.classes or () for field in found.fields if field.name == name)
+    characters = [str(label) if is_value(label) else UNKNOWN_CHARACTER for label in classes]
+    return "".join(characters[position] for position in found.values[name].ravel())

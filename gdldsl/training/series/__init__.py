@@ -1,0 +1,1 @@
+"""Training on a series: batches of windows, rollouts, and the last value to compare with."""
