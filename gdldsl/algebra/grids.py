@@ -43,6 +43,10 @@ class ConvolvedGrid(NamedTuple):
         return bool(self.shifted)
 
     @property
+    def unshifted(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(self.grid.dimensions) if axis not in self.shifted)
+
+    @property
     def is_partly_shifted(self) -> bool:
         return 0 < len(self.shifted) < self.grid.dimensions
 
@@ -65,6 +69,10 @@ class ConvolvedGrid(NamedTuple):
         """That of the cells held at a scale. A grid of any size needs its `sides`."""
         axes = zip(sides or self.grid.shape, self.sampling(scale).strides, strict=False)
         return tuple(-(-size // stride) for size, stride in axes)
+
+    def across_shifts(self, scale: Scale) -> tuple[int, ...]:
+        """That of the cells which no shift takes to each other: 1 along each axis that shifts."""
+        return tuple(1 if axis in self.shifted else n for axis, n in enumerate(self.shape(scale)))
 
     def phases(self, generator: Generator, line: Symmetry) -> Permutation:
         """How a generator moves a cell's step from the centre, in half cells modulo the cycle.

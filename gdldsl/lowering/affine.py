@@ -20,6 +20,7 @@ from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering import positions
 from gdldsl.lowering.links import receive, relation_name
 from gdldsl.lowering.local import spectra, streams
+from gdldsl.lowering.maps.across import across_shifts
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import Reach, Tied
@@ -107,9 +108,14 @@ class AffineStage(NetworkStage):
         super().__init__(scope, stage, centre=affine.bias and not sums)
         self.affine, self.wiring = affine, affine.wiring(scope.program.context, self.parts)
         self.reach, self.is_complete = Reach.of(self.wiring), isinstance(affine, Linear)
+        self.placed_across: list[str] = []  # grids with a kernel for each place across the shifts
         if self.is_complete:
-            states = [Layout(self.group.axes(site), 1) for site in self.sites]
-            for name in dict.fromkeys(n for each in (*self.read, *states) for n in grids_of(each)):
+            layouts = [*self.read, *(Layout(self.group.axes(site), 1) for site in self.sites)]
+            for name in dict.fromkeys(n for each in layouts for n in grids_of(each)):
+                is_on_it = self.read and all(grids_of(each) == [name] for each in layouts)
+                is_placed = positions.is_placed_across(scope, self.group.grids[name])
+                if is_on_it and is_placed and name not in self.reach.modes:
+                    self.placed_across.append(name)
                 self._check_complete(self.group.grids[name])
 
     def _check_complete(self, grid: ConvolvedGrid) -> None:
@@ -127,8 +133,12 @@ class AffineStage(NetworkStage):
         elif not grid.is_shifted:
             reason = "which has neither a shift, nor a fixed size with exact moves"
             remedy += f", or declare `shift({name})`"
-        elif grid.is_partly_shifted:
+        elif grid.is_partly_shifted and name not in self.placed_across:
             reason = "which shifts along some of its axes only"
+            remedy += (
+                f", or keep every field on `{name}`, and give it a fixed size with at most "
+                f"{positions.LEARNED_CELLS:,} cells across those axes"
+            )
         elif name in self.reach.whole:
             reason, remedy = "if each cell reads all others", "use `local`, or a `window`"
         elif not all(map(_fits, stencil, grid.shape(scale), grid.grid.wraps)):
@@ -168,6 +178,10 @@ class AffineStage(NetworkStage):
                 if grid.is_rough:
                     return True
                 taps.append(window_taps(self.reach.windows[name], self.group.turns(name)))
+        for name in self.placed_across:  # a small box has every kind of orbit of its places
+            held = self.group.grids[name].across_shifts(self.scope.scale(name))
+            box = tuple(range(min(side, 6 + side % 2)) for side in held)
+            taps.append(window_taps(box, self.group.turns(name))._replace(name="_places"))
         shared = [n for n, g in self.group.grids.items() if not (g.is_placed and self.is_complete)]
         if any(isinstance(index, Cells) for side in (source, target) for index in side.fibre):
             shared = []
@@ -221,7 +235,7 @@ class AffineStage(NetworkStage):
         source, x = term.piece.layout, term.piece.value
         for grid in (*grids_of(source), *grids_of(target)):
             is_batch = grids_of(source) == grids_of(target) and grid not in self.reach.convolved
-            if not is_batch or self.group.grids[grid].is_placed:
+            if not is_batch or self.group.grids[grid].is_placed or self.placed_across:
                 message = (
                     f"a `linear` with a `spectrum` treats each cell of `{grid}` alone and alike"
                 )
@@ -239,6 +253,8 @@ class AffineStage(NetworkStage):
     def _mapped(self, term: Term, target: Layout, gain: float, bias: bool) -> ir.Value:
         """A spectrum takes the place of a cell's own map, and a window adds to it."""
         given, found = (term.piece.layout, target, self.reach), []
+        if self.placed_across:
+            return across_shifts(self.scope, term.name, *given, gain)(term.piece.value)
         if has_filter := is_filtered(*given):
             found.append(filtered(self.scope, f"filter_{term.piece.name}", *given, gain))
         if not has_filter or grids_of(target)[0] in self.reach.windows:
@@ -266,7 +282,8 @@ class AffineStage(NetworkStage):
         placed = positions.has_own_weights(self.scope, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))
         )
-        varies = bias and terms and any(name in reach.modes for name in grids_of(target))
+        varying = {*reach.modes, *self.placed_across}
+        varies = bias and terms and varying.intersection(grids_of(target))
         across = positions.bias_across_shifts(self.scope, "bias", target) if varies else None
         bias = bias and not across
         for term in terms:

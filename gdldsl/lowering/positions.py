@@ -3,7 +3,7 @@
 import math
 
 from gdldsl import ir
-from gdldsl.algebra.grids import along_axes
+from gdldsl.algebra.grids import ConvolvedGrid, along_axes
 from gdldsl.algebra.permutations import Cells, is_moved
 from gdldsl.ir.terms import Term, apply
 from gdldsl.lowering.maps.cells import grids_of
@@ -29,15 +29,19 @@ def learned_bias(scope: Scope, name: str, layout: Layout) -> ir.Value:
     return bias(scope.ones(1))
 
 
+def is_placed_across(scope: Scope, grid: ConvolvedGrid) -> bool:
+    """Whether it shifts along some axes, and weights can depend on the place along the others."""
+    held = grid.across_shifts(scope.scale(grid.name))
+    is_small = bool(held) and math.prod(held) <= LEARNED_CELLS
+    return grid.is_partly_shifted and not grid.cycle and is_small
+
+
 def bias_across_shifts(scope: Scope, name: str, layout: Layout) -> ir.Value | None:
-    """The same for a fixed grid that shifts along some axes, along which it is constant."""
+    """A `learned_bias` that is constant along the axes that shift, if the grid allows one."""
     grids = [scope.program.group.grids[name] for name in grids_of(layout)]
-    if len(grids) != 1 or not (grid := grids[0]).is_partly_shifted or grid.cycle:
+    if len(grids) != 1 or not is_placed_across(scope, grid := grids[0]):
         return None
-    shape = grid.shape(scope.scale(grid.name))
-    held = tuple(1 if axis in grid.shifted else side for axis, side in enumerate(shape))
-    if not shape or math.prod(held) > LEARNED_CELLS:
-        return None
+    shape, held = grid.shape(scope.scale(grid.name)), grid.across_shifts(scope.scale(grid.name))
     axes = [scope.program.listed_cells(a, held) if isinstance(a, Cells) else a for a in layout.axes]
     x = learned_bias(scope, name, layout._replace(axes=tuple(axes)))
     at = 1 + [axis.name for axis in axes].index(grid.name)
@@ -49,7 +53,7 @@ def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
     """Fields [1, cells, features] that each declared move maps to themselves, and no other."""
     group, name = scope.program.group, cells.name
     grid, pieces = group.grids[name], []
-    if axes := tuple(a for a in range(grid.grid.dimensions) if a not in grid.shifted):
+    if axes := grid.unshifted:
         index, constructor = group.components(name), apply("Coordinates")
         if grid.shifted or grid.causal:
             causal = tuple(axis for axis in grid.causal if axis in axes)

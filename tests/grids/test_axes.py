@@ -38,6 +38,20 @@ def test_a_kernel_has_a_weight_for_each_orbit_of_its_offsets():
     assert parameters(model) == 2 * 3
 
 
+@pytest.mark.parametrize("wrap", ["true", "false"])
+def test_linear_has_a_kernel_for_each_row_that_the_shift_keeps(wrap):
+    model = build(
+        f"domain G = grid(4, 6, wrap=[false, {wrap}])  symmetry shift(G, axis=1)  "
+        f"symmetry mirror(G, axis=0)  {SCALARS} = linear(x, within=window(G, 3))"
+    )
+    assert parameters(model) == (2 + 3) * 3 + 2  # for a row at the wall, and for one within
+    jacobian = torch.autograd.functional.jacobian(model, randn(1, 4, 6)).view(4, 6, 4, 6)
+    assert len(jacobian[jacobian != 0].unique()) == 15
+    assert torch.equal(jacobian, jacobian.flip(0, 2))
+    assert torch.equal(jacobian[:, 1:, :, 1:], jacobian[:, :-1, :, :-1])
+    assert jacobian[:, 0, :, 5].any() == (wrap == "true")
+
+
 @pytest.mark.parametrize("grid", ["grid(5, 6, wrap=true)", "grid(dims=2, wrap=true)"])
 def test_position_enters_along_the_axis_that_does_not_shift(grid):
     model = build(
@@ -76,8 +90,10 @@ def test_only_the_axis_that_shifts_round_needs_whole_blocks():
         f"{SCALARS} = local(x, within=window(G, 3), depth=1, width=4)",
         f"domain G = grid(4, 4)  symmetry mirror(G)  {SCALARS} = "
         "local(coarsen(x, by=[1, 2]), depth=1, width=4) + local(coarsen(x, by=[2, 1]), depth=1)",
+        "domain G = grid(2, 2, 2)  symmetry shift(G, axis=0)  symmetry rotate(G, plane=[1, 2])  "
+        f'{SCALARS} = local(x, depth=1, width=4, method="average")',
     ],
-    ids=["an open axis", "a glide", "two shapes of one size"],
+    ids=["an open axis", "a glide", "two shapes of one size", "an average"],
 )
 def test_what_is_declared_holds(body):
     compiled = compile_text(spec(body))
@@ -102,7 +118,7 @@ def test_what_is_declared_holds(body):
         ("4, 4", ["shift(G, axis=1) & mirror(G)"], "x", "depends on their order"),
         ("4, 4", ["shift(G, axis=0) & shift(G, axis=1)"], "x", "along one axis only"),
         ("4, 4", ["approx(shift(G, axis=2))"], "x", "has no axis 2"),
-        ("4, 4", ["shift(G, axis=0)"], "linear(x)", "along some of its axes only"),
+        ("dims=2", ["shift(G, axis=0)"], "linear(x)", "along some of its axes only"),
         ("4, 4, wrap=[true]", [], "x", "`wrap` lists 1 value, for a 2-D grid"),
         ("4, 4", [], "local(x, within=window(G, [3, 3, 3]))", "`size` lists 3 values"),
         ("4, 4", [], "coarsen(x, by=[])", "`by` lists 0 values"),

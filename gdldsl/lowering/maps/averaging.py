@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable
 
 from gdldsl import ir, limits
+from gdldsl.algebra.grids import along_axes
 from gdldsl.algebra.permutations import Cells, is_moved, order_on, unmoved
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir import terms
@@ -33,6 +34,12 @@ class Averaging:
     def __init__(self, scope: Scope, layouts: Iterable[Layout]) -> None:
         found = (index for layout in layouts for index in listed(scope, layout).indices)
         indices = [i for i in dict.fromkeys(found) if is_moved(i) and not isinstance(i, Cells)]
+        for name, grid in scope.program.group.grids.items():
+            if (
+                vectors := scope.program.group.components(name)
+            ) in indices and grid.is_partly_shifted:
+                # A cell's position has the components across the shifts.
+                indices += filter(is_moved, [along_axes(vectors, grid.unshifted)])
         if any(index.flows for index in indices):
             message = "an average runs over a finite group, and this one is continuous"
             raise Refusal(Code.INFINITE_GROUP, message, "use the default `method`")

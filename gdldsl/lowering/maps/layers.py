@@ -26,12 +26,16 @@ ORBITS, UNITS = Name("OrbitBasis"), Name("UnitBasis")
 
 
 class Window(NamedTuple):
-    """The module's `constant` for a window. On a grid of the shape `placed`, cells share none."""
+    """The module's `constant` for a window. On a grid of the shape `placed`, cells share none.
+
+    A grid of another `shape` repeats those cells along the axes that shift.
+    """
 
     constant: Constant
     vectors: Index
     stencil: Stencil
     placed: tuple[int, ...] = ()
+    shape: tuple[int, ...] = ()
 
     @property
     def taps(self) -> int:
@@ -70,6 +74,9 @@ def tied_layer(
         return layer, sides, solve
     if isinstance(window, Transform):
         return FILTERS[layer], (*sides, window.constructor), solve
+    if window.shape:
+        shapes = window.placed, window.shape
+        return "PartlyPlacedWindow", (*sides, window.constant, *shapes, Name(layer)), solve
     if window.placed:
         return "PlacedWindow", (*sides, window.constant, window.placed, Name(layer)), solve
     return CONVOLUTIONS[layer], (*sides, window.constant), solve

@@ -50,9 +50,9 @@ def _lookup(layer: Apply, classes: Sequence[int]) -> Term:
         return Name(LOOKUPS[name.text])
 
     keywords = dict(layer.keywords, classes=tuple(classes))
-    if layer.function == Name("PlacedWindow"):  # whose last argument is the class of its map
-        *others, inner = layer.arguments
-        return apply("PlacedWindow", *others, renamed(inner), **keywords)
+    if layer.function in (Name("PlacedWindow"), Name("PartlyPlacedWindow")):
+        *others, inner = layer.arguments  # the class of its map
+        return apply(layer.function, *others, renamed(inner), **keywords)
     return apply(renamed(layer.function), *layer.arguments, **keywords)
 
 

@@ -138,3 +138,53 @@ class PlacedWindow(nn.Module):
         terms = _summable(y)
         zeros = terms.new_zeros(*x.shape[: read + 1], *y.shape[written + 1 :])
         return zeros.index_add(written, self.pairs[1], terms).to(y.dtype)
+
+
+class PartlyPlacedWindow(nn.Module):
+    """A `PlacedWindow` whose kernels repeat along the axes on which `placed` has a side of 1.
+
+    It has a matrix for each of those kernels' taps that lies within the grid, shared along orbits.
+    """
+
+    pairs: Tensor
+
+    def __init__(
+        self,
+        source: Layout,
+        target: Layout,
+        window: Window,
+        placed: Shape,
+        shape: Shape,
+        linear: type[nn.Module],
+        gain: float = 1.0,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        places, cells = cell_index("", placed, window.vectors), math.prod(shape)
+        with torch.device("cpu"):
+            owners = torch.arange(places.size).view(placed).expand(shape).flatten()
+            centres = owners.argsort(stable=True).view(places.size, -1).T  # [repeats, places]
+            around = _window_cells(window, shape, torch.device("cpu"))[centres]
+            taps, codes = around.shape[2], (around >= 0).any(0).flatten().nonzero()[:, 0]
+            turns = zip(places.images, window.images, strict=True)
+            moved = (
+                (torch.tensor(a)[:, None] * taps + torch.tensor(b)).flatten() for a, b in turns
+            )
+            found = (torch.searchsorted(codes, each[codes]) for each in moved)
+            links = Index("_links", len(codes), tuple(tuple(each.tolist()) for each in found))
+            neighbours = around.flatten(1)[:, codes]
+            # What a tap past the border reads goes to a further cell, which is dropped.
+            receivers = centres[:, codes // taps].where(neighbours >= 0, cells)
+            pairs = torch.stack([neighbours.clamp(min=0), receivers]).flatten(1)
+        self.register_buffer("pairs", pairs.to(torch.get_default_device()), persistent=False)
+        self.axes, self.sizes = (-2 - len(source.axes), -2 - len(target.axes)), neighbours.shape
+        source, target = (side._replace(axes=(links, *side.axes)) for side in (source, target))
+        gain *= math.sqrt(places.size / links.size)
+        self.linear = linear(source, target, bias=False, gain=gain, **options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        (read, written), cells = self.axes, x.shape[self.axes[0]]
+        y = self.linear(_selected(x, read, self.pairs[0]).unflatten(read, self.sizes))
+        terms = _summable(y.flatten(written - 1, written))
+        zeros = terms.new_zeros(*x.shape[:read], cells + 1, *y.shape[written + 1 :])
+        return zeros.index_add(written, self.pairs[1], terms).narrow(written, 0, cells).to(y.dtype)

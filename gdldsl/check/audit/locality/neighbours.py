@@ -56,7 +56,7 @@ class LayerReach:
     """Takes the elements of each site that may have changed to those that may after one layer.
 
     `known` has the masks of the stage's operands, and `batches` the input before and after the
-    change. `both_ways` lets messages run against their edges too.
+    change. `both_ways` lets messages run against their edges, and against time, too.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class LayerReach:
             if grid := masks.domains.grid_of(site):
                 axes = range(masks.domains.dimensions(grid))
                 box = [self._extent(grid, axis) for axis in axes]
+                box = [(max(each),) * 2 for each in box] if self.both_ways else box
                 after[site] = masks.widened(after[site], grid, box)
         return after
 
