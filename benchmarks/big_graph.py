@@ -1,6 +1,7 @@
 """Training with a `fanout` on a random graph: the peak memory, and the share of sampling in a step.
 
-One process reads the file, splits it, trains for an epoch, validates and tests. Times are CPU time.
+One process reads the file, splits it, trains for an epoch, validates, tests, and then predicts
+all nodes. Times are CPU time on one thread.
 """
 
 import argparse
@@ -18,7 +19,6 @@ import torch
 import gdldsl
 from gdldsl.training.loop import Trainer
 from gdldsl.training.sampling.feeds import NeighbourFeed
-from gdldsl.training.sampling.layerwise import Layerwise
 
 SPEC = """
 model Big {
@@ -54,6 +54,12 @@ def timed(owner, name, seconds):
     return patch.object(owner, name, call)
 
 
+def peak_gigabytes():
+    """The most that this process has had resident."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=2_000_000)
@@ -61,7 +67,7 @@ def main():
     parser.add_argument("--labelled", type=float, default=0.05, help="the share of the nodes")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    seconds = {"batch": [], "descend": [], "results": []}
+    seconds = {"batch": [], "descend": []}
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "graph.npz")
         sizes = arguments.nodes, arguments.edges, arguments.labelled
@@ -70,24 +76,18 @@ def main():
         )
         writer.start()
         writer.join()
-        with (
-            timed(NeighbourFeed, "batch", seconds),
-            timed(Trainer, "descend", seconds),
-            timed(Layerwise, "results", seconds),
-        ):
+        print(f"{arguments.nodes:,} nodes, {arguments.edges:,} edges")
+        with timed(NeighbourFeed, "batch", seconds), timed(Trainer, "descend", seconds):
             run = gdldsl.train(SPEC, data, Path(folder, "run"), device="cpu")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    steps = np.array(seconds["descend"])
-    batches = np.array(seconds["batch"][-len(steps) :])
-    print(
-        f"{arguments.nodes:,} nodes, {arguments.edges:,} edges: peak {peak / 1e9:.2f} GB resident"
-    )
-    print(f"{len(steps)} steps, with a median of {1000 * np.median(steps):.0f} ms")
-    print(f"drawing and gathering a batch: {np.median(batches / steps):.0%} of a step")
-    print(f"evaluation: {sum(seconds['results']):.0f} s of {time.process_time():.0f} s in all")
-    print(f"test: {run.metrics['test']['y']}")
+        trained = time.process_time()
+        steps = np.array(seconds["descend"])
+        batches = np.array(seconds["batch"][-len(steps) :])  # the earlier ones fit the scalings
+        print(f"training: {trained:.0f} s, peak {peak_gigabytes():.2f} GB")
+        print(f"{len(steps)} steps, with a median of {1000 * np.median(steps):.0f} ms")
+        print(f"drawing and gathering a batch: {np.median(batches / steps):.0%} of a step")
+        print(f"test auc: {run.metrics['test']['y']['auc']:.3f}", flush=True)
+        run.predict(data)
+        print(f"prediction: {time.process_time() - trained:.0f} s, peak {peak_gigabytes():.2f} GB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Which rows of one big sample, such as the nodes and edges of a graph, are copies of others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -22,15 +22,15 @@ def row_groups(datasets: Sequence[Dataset]) -> list[Groups]:
     Edges are copies if their ends are, in either order and in any edges domain.
     """
     own = [own_inputs(dataset) for dataset in datasets]
-    colours = [
-        refined_colours(dataset, inputs) for dataset, inputs in zip(datasets, own, strict=True)
-    ]
+    common = {}
     for name in datasets[0].blueprint.sets:
         keys = np.concatenate([inputs[name] for inputs in own])
         ends = np.cumsum([len(inputs[name]) for inputs in own])
-        is_common = np.split(commoner_than(most_copies(datasets[0], name), keys), ends[:-1])
-        for inputs, refined, common in zip(own, colours, is_common, strict=True):
-            refined[name] = np.where(common, refined[name], inputs[name])
+        common[name] = np.split(commoner_than(most_copies(datasets[0], name), keys), ends[:-1])
+    colours = [
+        told_apart(dataset, own[number], {name: each[number] for name, each in common.items()})
+        for number, dataset in enumerate(datasets)
+    ]
     return _groups(datasets, colours)
 
 
@@ -62,6 +62,14 @@ def own_inputs(dataset: Dataset) -> Colours:
             entries = mixed(field.name, np.arange(flat.shape[1]), bits(flat))
             colours[field.rows][places] += entries.sum(1)
     return colours
+
+
+def told_apart(dataset: Dataset, own: Colours, common: Mapping[str, Array]) -> Colours:
+    """The `own` colours, refined for the elements of each set whose inputs are `common`."""
+    if not any(rows.any() for rows in common.values()):
+        return own
+    refined = refined_colours(dataset, own)
+    return own | {name: np.where(rows, refined[name], own[name]) for name, rows in common.items()}
 
 
 def refined_colours(dataset: Dataset, own: Colours) -> Colours:

@@ -142,9 +142,7 @@ class Seen:
         graph = translation(dataset)
         colours = row_copies.own_inputs(graph)
         common = {n: np.isin(colours[n], hashes[f"common/{n}"]) for n in graph.blueprint.sets}
-        if any(rows.any() for rows in common.values()):
-            refined = row_copies.refined_colours(graph, colours)
-            colours |= {n: np.where(rows, refined[n], colours[n]) for n, rows in common.items()}
+        colours = row_copies.told_apart(graph, colours, common)
 
         def of_set(name: str | None) -> Array:
             unknown = mixed("new", np.arange(len(dataset.sample_of[name])))
