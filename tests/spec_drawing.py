@@ -146,6 +146,19 @@ OPTIONS = {
 FUNCTIONS = ["exp", "log", "softplus", "sigmoid", "tanh"]
 UNCAPPED = ("message", "aggregate", "method", "order")
 
+TRAINING = [
+    'epochs = 2  batch_size = 8  optimizer = "soap"',
+    "learning_rate = 0.01  weight_decay = 0.1  penalty = 0.1",
+    'monitor = "OUTPUT/loss"  patience = 3  ensemble = 2',
+    "split = 0  test_share = 0.3  valid_share = 0.3",
+]
+OF_CLASSES = ['OUTPUT_loss = "cross_entropy"', "OUTPUT_balance = true", "OUTPUT_weight = 2"]
+OF_NUMBERS = [f'OUTPUT_loss = "{loss}"' for loss in ("squared", "absolute", "huber", "relative")]
+SPLITS = ['split_by = "group"  hold_out = "smallest"', 'order_by = "date"', 'weight_by = "weight"']
+FANOUTS = ["fanout = 2", 'fanout = "all"']
+WHOLE_SETS = r"everywhere\([abpq]|over=|to=p|radius|nearest|gradient|rational|order=2|lipschitz"
+WHOLE_SETS += r"|output \w+: (?!.* on [aef])"
+
 
 class Value(NamedTuple):
     """An expression, and about which products of domains it has parts on."""
@@ -166,6 +179,7 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     drawing.tables()
     drawing.files()
     drawing.series()
+    drawing.training()
     return drawing.text()
 
 
@@ -261,6 +275,20 @@ class _Drawing:
             f"data {{ lately = frames({series}, [-1, 0], header={header}, regular={regular})",
             f"  soon = frames({series}, 1)" + '  beside = adjacency("e.csv")' * has_matrix + " }",
         ]
+
+    def training(self):
+        """It has a generator of its own, so that a seed keeps its model when options are added."""
+        text = "\n".join(self.lines)
+        rng, name = random.Random(text), re.search(r"output (\w+)", text)[1]
+        is_category = f"output {name}: category" in text
+        is_local = re.search(r"(along|spectrum)\([ef]", text) and not re.search(WHOLE_SETS, text)
+        options = [each for each in TRAINING if rng.random() < 0.1]
+        options += rng.sample(OF_CLASSES if is_category else OF_NUMBERS, rng.randint(0, 1))
+        options += [rng.choice(SPLITS)] * (rng.random() < 0.2 and "frames" not in text)
+        options += [rng.choice(FANOUTS)] * bool(is_local and rng.random() < 0.5)
+        options += ["negatives = 2"] * ("queries" in text) + ["rollout = 1"] * ("frames" in text)
+        if options:
+            self.lines.append(f"train {{ {'  '.join(options).replace('OUTPUT', name)} }}")
 
     def safe(self):
         (site,) = self.fields[0].sites

@@ -22,6 +22,7 @@ from gdldsl.data.formats.graphs.graph6 import is_graph6, read_graph6
 from gdldsl.data.formats.graphs.node_folder import is_node_folder, read_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu, read_tu
 from gdldsl.data.formats.meshes.reader import is_mesh, read_meshes
+from gdldsl.data.formats.npz.masks import check_only_split
 from gdldsl.data.formats.npz.reader import read_npz
 from gdldsl.data.formats.series.arrays import FramesReader
 from gdldsl.data.formats.series.matrix import with_matrices, without_matrices
@@ -131,6 +132,8 @@ def _read(
         else:
             dataset = read_xyz(path, rest, asked + extra, files)
         dataset = with_matrices(annotated(dataset, extra), blueprint, fields, recorder)
+        if dataset.masks and not is_npz:
+            check_only_split(blueprint.train.split)
         dataset = with_probabilities(dataset, steady, whole)
         dataset = with_edge_targets(dataset, drawn, recorder)
         dataset = with_reverses(dataset, declared, recorder)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 
 from gdldsl import ir
+from gdldsl.blueprint.arithmetic import Channels
+from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.field_types import Category, may_be_absent
 from gdldsl.blueprint.localities import (
     GridSpectrum,
@@ -87,6 +89,10 @@ def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
             arguments += ["order=2"]
         if operation.lipschitz:
             arguments += [f"lipschitz={operation.lipschitz}"]
+    if isinstance(operation, AtEnd):
+        arguments += [operation.edges]
+    if isinstance(operation, Channels):
+        arguments += [str(list(operation.chosen))]
     if isinstance(operation, Pool):
         arguments += [f"over=[{', '.join(operation.over)}]", f"by={operation.by}"]
     if isinstance(operation, Coarsen) and operation.by:

@@ -11,6 +11,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
+from gdldsl.lowering.descriptions import stage_summary
 from gdldsl.training.feed import Feed
 from gdldsl.training.runs.session import Session
 from gdldsl.training.scaling.calibration import calibrate
@@ -101,6 +102,12 @@ def test_where_trainable_operands_land(output, landed):
     blueprint = analyse_text(spec(f"{FIELDS}  stage h = local(x)  output y: {output}"))
     assert [str(s.parts[0].typed) for s in blueprint.stages if s.projects_to] == landed
     assert Blueprint.from_json(blueprint.to_json()) == blueprint
+
+
+def test_a_summary_has_all_arguments():
+    blueprint = analyse_text(spec(f"{FIELDS}  output y: scalar on e = target(channels(x, 1), e)"))
+    found = [stage_summary(stage) for stage in blueprint.stages]
+    assert found == ["y_channels = channels(x, [1])", "y = target(y_channels, e)"]
 
 
 def test_nested_gates_are_not_built_exponentially_often():

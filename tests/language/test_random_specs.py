@@ -12,6 +12,7 @@ from gdldsl import GdlError
 from gdldsl.analysis.registry import CALLS
 from gdldsl.blueprint.base import Construct
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.settings import OPTIONS, OutputOptions
 from gdldsl.compiler import analyse_text, compile_text, model_of
 from gdldsl.editor.reference import parameters_of
 from gdldsl.verify import check_model
@@ -82,6 +83,14 @@ def test_the_drawing_has_every_call_parameter_and_choice_of_the_language():
             accepted += 1
     assert not missing, "add these to tests/spec_drawing.py"
     assert accepted > 0.6 * drawn
+
+
+def test_the_drawing_and_the_docs_have_every_option_of_training():
+    rng, page = random.Random(0), (SPECS.parent / "docs" / "training.md").read_text()
+    drawn = " ".join(wild_spec(rng).partition("train {")[2] for _ in range(300))
+    for option in [*OPTIONS, *(f"_{name}" for name in OutputOptions.model_fields)]:
+        assert f"{option} = " in drawn
+        assert re.search(rf"`(OUTPUT)?{option}`", page)
 
 
 @settings(max_examples=250)

@@ -114,4 +114,5 @@ def test_a_released_run_predicts_what_it_did(name, tmp_path, monkeypatch):
         code, printed = gdlc(f"gdlc predict run --data {new} -o found.csv --device cpu")
         assert code == 0, printed
         found, expected = pd.read_csv("found.csv"), pd.read_csv("predictions.csv")
-        pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=1e-4, atol=1e-4)
+        added = found.filter(regex=r"^(id|source|target)$|\.probability\[").columns
+        pd.testing.assert_frame_equal(found.drop(columns=added), expected, rtol=1e-4, atol=1e-4)

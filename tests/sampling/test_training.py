@@ -42,6 +42,14 @@ def test_a_file_may_list_pairs_and_several_splits(data):
         read_dataset(data, analyse_text(SPEC.replace("split = 1", "split = 2")))
 
 
+def test_a_table_has_only_one_split(tmp_path):
+    (table := tmp_path / "rows.csv").write_text("x,y,split\n1,2,train\n2,3,valid\n3,4,test\n")
+    spec = "model M {{ input x: scalar  output y: scalar  train {{ split = {} }} }}"
+    assert read_dataset(table, analyse_text(spec.format(0))).masks
+    with pytest.raises(GdlError, match="one split, and so no split 1"):
+        read_dataset(table, analyse_text(spec.format(1)))
+
+
 def test_a_resumed_run_is_the_same_and_its_scores_are_exact(data, tmp_path, monkeypatch):
     monkeypatch.setattr(layerwise, "PIECE_ELEMENTS", 150)
     options = {"settings": {"fanout": 2}, "checkpoint_every": 1e-9}

@@ -76,6 +76,11 @@ class Predictor:
     def keep_to_the_stages_rows(self) -> list[str]:
         """For a table, which has one kind of row. Returns the outputs that it leaves out."""
         rows = {field.rows for field in self.features.fields}
+        if len(rows) > 1:
+            names = [field.name for field in self.features.fields]
+            message = f"{listing(names)} have different rows, so they do not fit in one table"
+            remedy = f"name those of one domain, as `--stage {names[0]}`, or write an NPZ file"
+            raise error(Code.ARGUMENT, message, Span("--stage"), remedy)
         others = [output for output in self.outputs if rows and output.rows not in rows]
         self.outputs = [output for output in self.outputs if output not in others]
         return [output.name for output in others]
