@@ -125,7 +125,7 @@ def _read(
         if reader:
             dataset = reader(path, rest, asked + extra, recorder)
         elif is_npz:
-            reader_of = partial(FramesReader, fields=own)
+            reader_of = partial(FramesReader, fields=own, recorder=recorder)
             dataset = read_npz(path, rest, own + extra, bound, record, targets, reader_of)
         elif atoms:
             dataset = read_atoms(atoms, str(path), rest, asked + extra)

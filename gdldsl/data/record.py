@@ -45,6 +45,8 @@ class Record(BaseModel):
     the ones that filled no field.
     `drawn` has the outputs on queries that no column fills, which say whether a pair is an edge.
     `copies` has the edges that list the links of others again, and are hidden with those.
+    `orders` has the elements that a matrix without names was read for, by its checksum.
+    `has_trajectories` says that the first axis of a series' array counted those, and not moments.
     `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
     by its own content.
     """
@@ -60,6 +62,8 @@ class Record(BaseModel):
     drawn: tuple[str, ...] = ()
     copies: dict[str, str] = {}
     pictures: dict[str, PictureFormat] = {}
+    orders: dict[str, tuple[str, ...]] = {}
+    has_trajectories: bool = False
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:
@@ -78,7 +82,8 @@ class Recorder:
         self.is_format_1 = given is not None and not given.is_kept
         start = given or Record()
         self.layouts, self.classes = dict(start.layouts), dict(start.classes)
-        self.directions = dict(start.directions)
+        self.directions, self.orders = dict(start.directions), dict(start.orders)
+        self.has_trajectories = start.has_trajectories
         self.sources: dict[str, tuple[str, ...]] = {}  # of this reading alone
         self.added: dict[str | None, int] = {}  # of each domain, the rows that no file has
 
@@ -88,7 +93,6 @@ class Recorder:
 
     def record(self, own: Record) -> Record:
         """The given one, or else `own`, which a reader returned, with all that was noted here."""
-        noted = {
-            name: getattr(self, name) for name in ("layouts", "classes", "directions", "sources")
-        }
+        names = "layouts", "classes", "directions", "sources", "orders", "has_trajectories"
+        noted = {name: getattr(self, name) for name in names}
         return self.given or own.model_copy(update=noted)

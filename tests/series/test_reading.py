@@ -133,7 +133,7 @@ def test_uneven_times_may_be_taken_as_they_come(tmp_path):
 
 def test_the_times_of_an_array_are_checked_too(tmp_path):
     with pytest.raises(GdlError, match=r"`time\[3\]`: the series has a gap"):
-        read(saved(tmp_path, u=np.ones(8), time=[0, 1, 2, 4, 5, 6, 7, 8]), ONE)
+        read(saved(tmp_path, u=np.ones(8), time=DAYS.delete(3)[:8].to_numpy()), ONE)
 
 
 @pytest.mark.parametrize("order", ["abc", "cab"])
@@ -152,6 +152,18 @@ def test_columns_in_a_new_order_do_not_meet_the_old_matrix(tmp_path):
     table = pd.DataFrame(SPEEDS, columns=list("bca")).to_csv(index=False)
     with pytest.raises(GdlError, match="another order than in training"):
         roads(tmp_path, table, record=record, targets=False)
+
+
+def test_first_frames_do_not_pass_for_one_trajectory(tmp_path):
+    record = read(saved(tmp_path, u=np.ones((4, 9))), ONE).record
+    with pytest.raises(GdlError, match=r"needs \[trajectories, moments\]"):
+        read(saved(tmp_path, u=np.ones(4)), ONE, record=record, targets=False)
+
+
+def test_another_spelling_of_a_column_hides_no_leak(tmp_path):
+    (tmp_path / "u.csv").write_text("u\n" + "1\n" * 9)
+    with pytest.raises(GdlError, match="`u` and `U` are the same series"):
+        read(tmp_path / "u.csv", ONE.replace('"u", [1, 2]', '"U", [0, 1]'))
 
 
 def test_related_tables_give_a_series_its_elements_and_edges(tmp_path):

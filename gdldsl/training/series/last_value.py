@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gdldsl.data.series.windows import FrameWindow
 from gdldsl.training.answers import Constant
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.evaluation import judge
@@ -21,7 +20,9 @@ def last_value_scores(feed: Feed, constant: Constant, team: Team) -> dict[str, M
     if not isinstance(feed, SeriesFeed):
         return {}
     answer = _LastValue(feed, constant)
-    if not (objectives := [o for o in constant.objectives if o.output.name in answer.sources]):
+    objectives = [each for each in constant.objectives if each.output.name in answer.sources]
+    fed = feed.rollout.feeds.values() if feed.rollout else ()
+    if not objectives or not answer.sources.keys() >= set(fed):
         return {}
     found = judge(answer, feed, objectives, team, channels=True).metrics
     certain = {o.output.name for o in objectives if o.output.classes}
@@ -36,22 +37,21 @@ class _LastValue:
 
     def __init__(self, feed: SeriesFeed, constant: Constant) -> None:
         self._windows, self._rollout, self._constant = feed.dataset.windows, feed.rollout, constant
-        arrays, self.sources = feed.dataset.whole.dense, dict[str, FrameWindow]()
-        for name, own in self._windows.items():
-            for given in self._windows.values() if own.field.is_target else ():
-                is_alike = given.framing.series == own.framing.series and not given.field.is_target
-                is_alike &= given.field.classes == own.field.classes
-                is_alike &= arrays(given.field.name)[:, 0].size == arrays(name)[:, 0].size
-                if is_alike and given.offsets.min() < own.offsets.min():
-                    latest = self.sources.get(name, given).offsets.max()
-                    self.sources |= {name: given} if given.offsets.max() >= latest else {}
+        inputs = (window for window in self._windows.values() if not window.field.is_target)
+        latest_last = sorted(inputs, key=lambda window: int(window.offsets.max()))
+        self.sources = {
+            name: given
+            for name, own in self._windows.items()
+            for given in latest_last
+            if own.field.is_target and given.offsets.min() < own.offsets.min()
+            if (given.framing.series, given.field.classes)
+            == (own.framing.series, own.field.classes)
+        }
 
     def __call__(self, batch: DeviceBatch) -> dict[str, Tensor]:
-        if self._rollout and not set(self._rollout.feeds.values()) <= self.sources.keys():
-            return self._constant(batch)
         found = self._rollout.through(batch, self._step) if self._rollout else self._step(batch)
         usual = self._constant(batch)
-        return {n: torch.where(x.isnan(), usual[n].to(x), x) for n, x in found.items()}
+        return {n: torch.where(found[n].isnan(), usual[n], found[n]) for n in usual.keys() & found}
 
     def _step(self, batch: DeviceBatch) -> dict[str, Tensor]:
         results = {}

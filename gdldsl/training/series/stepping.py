@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from numbers import Integral, Real
 
 import numpy as np
@@ -33,12 +34,10 @@ class Horizon:
     def __post_init__(self) -> None:
         lowest = {"steps": 1, "start": -math.inf, "temperature": 0, "seed": 0}
         for name, value in ((name, x) for name, x in vars(self).items() if x is not None):
-            kind, noun = (
-                (Real, "a number") if name == "temperature" else (Integral, "a whole number")
-            )
-            span = Span(f"--{name}")
+            kind, span = Real if name == "temperature" else Integral, Span(f"--{name}")
             if not (isinstance(value, kind) and lowest[name] <= float(value) < math.inf):
-                remedy = f"give {noun}" + ("" if name == "start" else f", {lowest[name]} or more")
+                remedy = "give a number" if kind is Real else "give a whole number"
+                remedy += "" if name == "start" else f", {lowest[name]} or more"
                 raise error(Code.ARGUMENT, f"`{name}` is {value!r}", span, remedy)
             if self.steps is None:
                 raise error(Code.ARGUMENT, f"`--{name}` is for a rollout", span, "add `--steps N`")
@@ -80,15 +79,8 @@ class Roller:
         windows, cells = series.windows.values(), range(-series.moments.start, 1)
         is_unbroken = all(w.framing.offsets == tuple(cells) for w in windows)
         is_next = all(w.framing.offsets == (*cells[1:], 1) for w in self._outputs.values())
-        return (
-            is_unbroken
-            and is_next
-            and all(
-                is_causal(series.blueprint, output.name, name)
-                for output in series.outputs
-                for name in series.windows
-            )
-        )
+        pairs = product((output.name for output in series.outputs), series.windows)
+        return is_unbroken and is_next and all(is_causal(series.blueprint, *pair) for pair in pairs)
 
     def _check_size(self) -> None:
         numbers = self._steps * sum(self.series.whole.dense(name)[:, 0].size for name in self.feeds)

@@ -12,6 +12,7 @@ from gdldsl.data.formats.npz.archive import Archive
 from gdldsl.data.formats.npz.grid_layouts import find_layout
 from gdldsl.data.formats.npz.npz_fields import FieldReader, checked_values
 from gdldsl.data.formats.series.times import TIME_NAMES, is_regular, time_fault
+from gdldsl.data.record import Recorder
 from gdldsl.data.series.windows import TIMES, FrameWindow, windows_of
 from gdldsl.diagnostics import Code, Refusal, counted
 
@@ -19,8 +20,9 @@ from gdldsl.diagnostics import Code, Refusal, counted
 class FramesReader(FieldReader):
     """Reads a field with `frames` as [rows, moments, *frame], and any other as usual."""
 
-    def __init__(self, archive: Archive, fields: Sequence[Field]) -> None:
+    def __init__(self, archive: Archive, fields: Sequence[Field], recorder: Recorder) -> None:
         super().__init__(archive)
+        self._recorder = recorder
         self._windows = windows_of(archive.blueprint, fields)
         self._loaded: dict[str, Array] = {}
         self._first: tuple[str, int, int] | None = None  # an array's name, rows and moments
@@ -50,7 +52,9 @@ class FramesReader(FieldReader):
             self._loaded[name] = load(name)
         array = stored = self._loaded[name]
         if not (array.ndim > 1 and find_layout(array.shape[2:], frame)):
-            if frame.rows or not (array.ndim and find_layout(array.shape[1:], frame)):
+            # A later file without that axis may as well be the first frames of many.
+            needs_rows = frame.rows or self._recorder.has_trajectories
+            if needs_rows or not (array.ndim and find_layout(array.shape[1:], frame)):
                 raise _misfit(name, array.shape, frame)
             array = array[None]
         self._check_moments(name, array, frame)
@@ -66,6 +70,7 @@ class FramesReader(FieldReader):
             raise Refusal(Code.DATA_MISSING, f"the array `{name}` is empty", "give it some moments")
         if not self._first:
             self._first = name, rows, moments
+            self._recorder.has_trajectories |= rows > 1 and not frame.rows
             whose = f"{rows:,} `{frame.rows}`" if frame.rows else f"{rows:,} trajectories"
             whose = f" of {whose}" if frame.rows or rows > 1 else ""
             self.notes.append(f"`{name}` is read as {counted(moments, 'moment')}{whose}")
@@ -123,4 +128,8 @@ def _misfit(name: str, shape: Sequence[int], frame: Field) -> Refusal:
     sides = [f"side {axis}" for axis in range(frame.grid_axes)] if frame.any_size else frame.cells
     wanted = ", ".join(map(str, (frame.rows or "trajectories", "moments", *frame.per_cell, *sides)))
     message = f"the array `{name}` has the shape {list(shape)}, but `{frame.name}` needs [{wanted}]"
-    return Refusal(Code.DATA_SHAPE, message, "put the rows first, and then the moments")
+    return Refusal(
+        Code.DATA_SHAPE,
+        message,
+        "put the rows first and then the moments, even where there is only one of either",
+    )

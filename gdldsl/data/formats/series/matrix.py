@@ -14,7 +14,7 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import LARGEST_NUMBER, Field
 from gdldsl.data.formats.npz.archive import Archive, require
 from gdldsl.data.formats.series.files import file_of
-from gdldsl.data.formats.series.moment_table import table_cells
+from gdldsl.data.formats.series.header import table_cells
 from gdldsl.data.formats.series.names import are_names, places_by_name
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.header import TITLE_ROWS, headed_by
@@ -53,7 +53,7 @@ def with_matrices(
                 places = places_by_name(ids, names, f"`{rows}`", cells)
                 matrix = matrix[np.ix_(places, places)]
             elif are_names(ids):
-                _check_order(source, ids, checksum([matrix]), recorder, name)
+                _check_order(source, ids, checksum([matrix]), recorder)
         else:
             matrix = _from_archive(path, source, blueprint)
         sizes = np.bincount(owners, minlength=dataset.num_samples)
@@ -71,17 +71,15 @@ def with_matrices(
     return replace(dataset, blueprint=blueprint, arrays=arrays)
 
 
-def _check_order(source: str, ids: list[str], digest: str, recorder: Recorder, edges: str) -> None:
+def _check_order(source: str, ids: list[str], digest: str, recorder: Recorder) -> None:
     """A matrix without names follows the elements' order, so training's fits no other order."""
-    key = f"{edges} by {digest}"
-    before = recorder.given.sources.get(key, ()) if recorder.given else ()
+    before = recorder.orders.setdefault(digest, tuple(ids))
     if list(before) != ids and sorted(before) == sorted(ids):
         raise Refusal(
             Code.DATA_VALUE,
             f"the elements are in another order than in training, but `{source}` is the same",
             "restore the order of the columns, or give the matrix a header with their names",
         )
-    recorder.sources[key] = tuple(ids)
 
 
 def _from_archive(path: Path, name: str, blueprint: Blueprint) -> Array:

@@ -71,12 +71,13 @@ class _Reading:
         self.sizes = {name: len(rows) for name, rows in static.parents.items()}
         self.sizes |= {name: static.dense(name).shape[1] for name in self.blueprint.edges}
         self.shapes: dict[str, tuple[int, ...]] = {}
+        self._spellings: dict[object, str] = {}
 
     def frames(self, window: FrameWindow) -> Array:
         source, frame = self.blueprint.data[window.field.name], window.frame
         assert isinstance(source, Frames)
         if isinstance(source.series, Text):
-            file = file_of(self.path, source.series.file, self.blueprint)
+            file = self._file(source.series.file)
             values = read_characters(file, frame, self.recorder.given is None)[..., None]
         else:
             names = source.names if source.reads_files else [""]
@@ -107,13 +108,23 @@ class _Reading:
                 message = f"this folder has no NPZ file with {listing(dict.fromkeys(columns))}"
                 remedy = 'give the table that has these columns; a file is named as in "speed.csv"'
                 raise Refusal(Code.DATA_FORMAT, message, remedy)
-            file = file_of(self.path, name, self.blueprint) if name else self.path
+            file = self._file(name) if name else self.path
             job = f"series {next(n for n, s in self.blueprint.data.items() if s is own[0])}"
             job += f" {own[0].names.index(name)}" if name else ""
             table = MomentTable(file, job, columns, header, self.blueprint, self.recorder)
             self._check_moments(table)
             self.tables[name] = table
         return self.tables[name]
+
+    def _file(self, name: str) -> Path:
+        self._check_spelling((file := file_of(self.path, name, self.blueprint)).resolve(), name)
+        return file
+
+    def _check_spelling(self, place: object, name: str) -> None:
+        """The spec was checked for leaks by the names of its series, so each has only one."""
+        if (other := self._spellings.setdefault(place, name)) != name:
+            message = f"`{other}` and `{name}` are the same series"
+            raise Refusal(Code.DATA_SPLIT, message, "spell it alike throughout the `data` block")
 
     def _check_moments(self, table: MomentTable) -> None:
         first = next(iter(self.tables.values()), table)
@@ -135,6 +146,8 @@ class _Reading:
         """[rows, moments, values]"""
         if not source.reads_files:
             columns, names = table.named(frame, source.names), list(source.names)
+            for column, name in zip(columns, names, strict=True):
+                self._check_spelling(column, name)
         else:
             columns, names = table.values, table.names
             if not frame.rows and are_names(names) and are_names(table.names_before):

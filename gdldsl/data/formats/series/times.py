@@ -79,9 +79,13 @@ def _readings(words: Array) -> Iterator[Array]:
     """The times as numbers, in each way that they may be meant. NaN is a word that does not fit."""
     yield (numbers := to_numbers(words))
     is_numeric = not np.isnan(numbers).all()
+    is_read = False
     for form in filter(None, [_DIGITS.get(len(words[0]))]) if is_numeric else _date_forms(words):
+        if form == "mixed" and is_read:  # it takes each word by itself, which is slow
+            return
         with warnings.catch_warnings(action="ignore"):
             seconds = parsed_dates(words, form)
+        is_read |= not np.isnan(seconds).any()
         yield seconds
         if form in _CLOCKS:  # these go round at midnight
             yield seconds + DAY * (np.diff(seconds, prepend=0) < -DAY / 2).cumsum()
