@@ -137,7 +137,7 @@ class Dataset:
 
     @cached_property
     def targets(self) -> dict[str, Targets]:
-        return {o.name: _summary(self.arrays[o.name], o) for o in self.outputs}
+        return {o.name: summary_of(self.arrays[o.name], o) for o in self.outputs}
 
     @cached_property
     def labelled(self) -> Selection:
@@ -173,7 +173,7 @@ class Subset:
         return values
 
 
-def _summary(values: Rows, output: Field) -> Targets:
+def summary_of(values: Rows, output: Field) -> Targets:
     targets = Targets(np.zeros(len(values), np.int64), np.zeros(len(values)), np.zeros(len(values)))
     for rows, block in in_blocks(values):
         flat = block.reshape(len(rows), -1).astype(np.float64)

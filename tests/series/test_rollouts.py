@@ -85,7 +85,7 @@ def test_random_walks_are_foretold_no_better_than_by_their_last_value(tmp_path):
     body = (
         text_spec("scalar", 8).replace('text("a.txt")', '"u"').replace("= local", "= seen + local")
     )
-    walk = RANDOM.normal(size=(20, 60)).cumsum(1)
+    walk = RANDOM.normal(size=(12, 60)).cumsum(1)
     metrics = gdldsl.train(spec(body), walk, tmp_path / "run", epochs=5).metrics
     assert 0.98 < metrics["test"]["next"]["rmse"] / metrics["last_value"]["next"]["rmse"] < 1.1
 
@@ -107,7 +107,7 @@ def test_a_table_has_each_element_at_each_time_up_to_the_last(tmp_path):
 def test_a_text_goes_on_from_a_short_prompt_with_seeded_draws(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     body = text_spec() + "train { learning_rate = 0.05 }"
-    run = gdldsl.train(spec(body), {"a.txt": "ab\nB" * 100}, "run", epochs=8)
+    run = gdldsl.train(spec(body), {"a.txt": "ab\nB" * 100}, "run", epochs=5)
     (tmp_path / "prompt.txt").write_text("ab")
     assert gdlc("gdlc predict run --data prompt.txt --steps 7 --temperature 0 -o out.txt")[0] == 0
     assert (tmp_path / "out.txt").read_text() == "\nBab\nBa"

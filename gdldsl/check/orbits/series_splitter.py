@@ -43,6 +43,7 @@ def split_series(
     in_time = is_timed or (is_few and not data.annotations)
     if in_time:
         _check_time_divides(data)
+    if is_timed:
         data = replace(data, annotations={})
     notes = check_options(data, groups, folds, draws_test=draws_test, draws_valid=draws_valid)
     divider = Stretches(data) if in_time else None
@@ -52,7 +53,7 @@ def split_series(
     if draws_test or draws_valid:
         told = [_described(made, in_time), *(n for n in told if n.startswith("`--folds`"))]
     made, uncovered = within_coverage(made)
-    if not (in_time and draws_test):  # what recurs within a series is a fact about it
+    if valid or not (in_time and draws_test):  # what recurs within a series is a fact about it
         made = list(map(_with_unseen, made))
     made, worded = with_series_vocabularies(made, heritage)
     return made, [*told, *notes, *uncovered, *_repeats(made), *worded]

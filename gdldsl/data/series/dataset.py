@@ -9,12 +9,13 @@ import numpy as np
 
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.series import stride
-from gdldsl.data.arrays import BLOCK_NUMBERS, Array, in_blocks
+from gdldsl.data.arrays import BLOCK_NUMBERS, Array
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.compositions import Counts, compositions, counted_kinds
 from gdldsl.data.dataset import Annotation, Dataset, Subset, Targets
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 from gdldsl.data.lexicon import Coded
+from gdldsl.data.series.targets import over_windows, summarized
 from gdldsl.data.series.windows import FrameWindow, windows_of
 from gdldsl.diagnostics import Code, Span, counted, error
 
@@ -123,34 +124,13 @@ class Series(Dataset):
         return {output.name: self._targets(output) for output in self.outputs}
 
     def _targets(self, output: Field) -> Targets:
-        """Running sums make the cost that of the series, whatever the length of the window."""
-        from scipy.ndimage import maximum_filter1d  # slow to import
-
-        values, window = self.whole.dense(output.name), self.windows.get(output.name)
-        values = values if window else values[:, None]
-        counts, sums = np.zeros((2, self.whole.num_samples, values.shape[1]))
-        maxima = np.full(counts.shape, -np.inf)
-        for rows, block in in_blocks(values.reshape(-1, *values.shape[2:])):
-            flat = block.reshape(len(rows), -1).astype(np.float64)
-            known = flat != NO_CLASS if output.classes else ~np.isnan(flat)
-            row, moment = np.divmod(rows, values.shape[1])
-            at = self.whole.sample_of[output.rows][row] * values.shape[1] + moment
-            np.add.at(counts.ravel(), at, known.sum(1).astype(float))
-            np.add.at(sums.ravel(), at, flat.sum(1, where=known))
-            np.maximum.at(maxima.ravel(), at, flat.max(1, where=known, initial=-np.inf))
-        if not window:
-            own = self.steps * counts, self.steps * sums, maxima
-            return Targets(*(x.repeat(len(self.moments)) for x in own))
-        running = np.pad(np.stack([counts, sums]).cumsum(2), [(0, 0), (0, 0), (1, 0)])
-        totals = np.zeros((2, len(counts), len(self.moments)))
-        highest, offsets = np.full(totals.shape[1:], -np.inf), np.sort(window.offsets)
-        for run in np.split(offsets, 1 + np.flatnonzero(np.diff(offsets) > 1)):
-            ahead = maximum_filter1d(maxima, len(run), axis=1, origin=-(len(run) // 2))
-            for step in range(self.steps):
-                firsts = np.arange(self.moments.start, self.moments.stop) + run[0] + step
-                totals += running[..., firsts + len(run)] - running[..., firsts]
-                highest = np.maximum(highest, ahead[:, firsts])
-        return Targets(totals[0].ravel().astype(np.int64), totals[1].ravel(), highest.ravel())
+        whole, window = self.whole, self.windows.get(output.name)
+        values = whole.dense(output.name) if window else whole.dense(output.name)[:, None]
+        by_moment = summarized(values, output, whole.sample_of[output.rows], whole.num_samples)
+        if window:
+            return over_windows(by_moment, window.offsets, self.moments, self.steps)
+        own = self.steps * by_moment.counts, self.steps * by_moment.sums, by_moment.maxima
+        return Targets(*(x.repeat(len(self.moments)) for x in own))
 
     @cached_property
     def compositions(self) -> Counts:
