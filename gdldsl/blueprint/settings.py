@@ -25,6 +25,8 @@ class TrainOptions(Node):
 
     `weight_decay` shrinks the weights beside each step; `penalty` adds that multiple of half their
     squares to the loss. `weights`, `losses` and `balanced` have the `OutputOptions`.
+    `input_dropout` is the share of each input `scalar[k]` that a step hides. With it and
+    `self_training`, the rows of one graph that have no role learn the model's confident classes.
     On `queries`, a step draws so many `negatives`, 1, for each edge that it scores.
     Rows with the same `split_by` stay on one side of every split. The end of `order_by` goes to
     validation and test. `hold_out="smallest"` leaves the largest groups to training. A drawn split
@@ -43,7 +45,9 @@ class TrainOptions(Node):
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     optimizer: Literal["adam", "soap"] | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    penalty: Annotated[float, Field(ge=0)] = 0.0
+    penalty: Annotated[float, Field(ge=0)] | None = None
+    input_dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    self_training: bool = True
     negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
     split_by: Columns | None = None
     order_by: Columns | None = None

@@ -29,10 +29,12 @@ from gdldsl.training.preflight.signs import check_signs
 from gdldsl.training.preflight.targets import check_targets
 from gdldsl.training.pretrained import note_pretrained, start_training
 from gdldsl.training.rare_values import RareValues
+from gdldsl.training.regularization import Regularization
 from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
 from gdldsl.training.schedule import Schedule
+from gdldsl.training.self_training import SelfTraining
 from gdldsl.training.series.last_value import last_value_scores
 from gdldsl.training.step import backpropagate, gradients_of, optimizer_for, trainable, update
 from gdldsl.training.streaming import training_feed
@@ -83,12 +85,18 @@ class Trainer:
                 links = LinkTask(fold.train, seed)
                 fold = links.posed(fold)
         self.train = train = training_feed(fold.train, team.device, team.dtype)
-        self.schedule = links.schedule if links else Schedule.of(train)
+        with team.together():
+            self._regularization = Regularization(self.fold.train, train, is_fresh=not warm)
+        schedule = links.schedule if links else Schedule.of(train)
+        self.schedule = self._regularization.adjusted(schedule)
         self._batching = (
             LinkBatching(train, links, seed) if links else Batching(train, self.schedule, seed)
         )
         self.held_out = HeldOut(fold, train, team, self.schedule.learning_rate)
         self._build, self._hooks = build, hooks or Hooks()
+        # A user's function expects the data's own targets.
+        trains_itself = self._regularization.rates and self._hooks == Hooks()
+        self._self_training = SelfTraining(fold) if trains_itself else None
         self.notes: list[str] = []
         torch.manual_seed(seed)
         self._random = np.random.default_rng(seed)
@@ -127,7 +135,7 @@ class Trainer:
         check_signs(feeds[0])
         for feed in feeds:
             check_targets(objectives, feed)
-        self.notes = check_calibrated(self.model, *feeds)
+        self.notes = check_calibrated(self.model, *feeds) + self._regularization.notes
         return objectives
 
     @property
@@ -160,7 +168,13 @@ class Trainer:
             weight.grad = None
         share, counts = samples[team.share(len(samples))], train.counts(samples)
         passes = train.passes(share, self.schedule.elements_at_once) if len(share) else []
-        batches: Iterable[DeviceBatch] = map(self._rare_values, map(train.batch, passes))
+        batches: Iterable[DeviceBatch] = map(train.batch, passes)
+        if self._self_training:
+            progress = self.step / self.schedule.steps
+            batches = map(
+                partial(self._self_training, model=self.model, progress=progress), batches
+            )
+        batches = map(self._regularization, map(self._rare_values, batches))
         if self._hooks.transform:
             batches, counts = self._transformed(batches)
         with team.together(), reporting_failures(self._forward is not self.model):
@@ -170,7 +184,7 @@ class Trainer:
                 )
         team.all_reduce([loss, *gradients_of(self._weights)])
         self._total += loss
-        update(self._optimizer, self._weights, rate, self.options.penalty)
+        update(self._optimizer, self._weights, rate, self._regularization.penalty)
 
     def _transformed(
         self, batches: Iterable[DeviceBatch]

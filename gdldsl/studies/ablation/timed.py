@@ -13,6 +13,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.training.evaluation import EpochChoice, evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Objective
+from gdldsl.training.regularization import Regularization
 from gdldsl.training.schedule import WARM_UP_SHARE, Schedule
 from gdldsl.training.step import backpropagate, optimizer_for, trainable, update
 
@@ -47,17 +48,21 @@ def train_for(
     could do that on another core, nor does validation.
     """
     options, device = train.dataset.blueprint.train, train.device
-    schedule, weights = Schedule.of(train), trainable(model)
+    assert train.subset
+    regularization = Regularization(train.subset, train)
+    schedule, weights = regularization.adjusted(Schedule.of(train)), trainable(model)
     optimizer = optimizer_for(weights, schedule, options)
     choice, spent, steps, checks = EpochChoice(), 0.0, 0, 0
     for samples in _endless(train, schedule, random):
-        batches = list(map(train.batch, train.passes(samples, schedule.elements_at_once)))
+        passes = train.passes(samples, schedule.elements_at_once)
+        batches = [regularization(train.batch(each)) for each in passes]
         counts = train.counts(samples)
         model.train()
         start = clock(device)
         model.zero_grad()
         backpropagate(model, batches, objectives, options.weights, counts)
-        update(optimizer, weights, schedule.learning_rate * _rate(spent / seconds), options.penalty)
+        rate = schedule.learning_rate * _rate(spent / seconds)
+        update(optimizer, weights, rate, regularization.penalty)
         # The first step pays for tables that are made once, and has a learning rate of 0.
         spent += (clock(device) - start) * bool(steps)
         steps += 1
