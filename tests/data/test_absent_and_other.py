@@ -133,6 +133,20 @@ def test_training_shows_rare_values_as_other_and_never_an_absence(tmp_path):
     assert batch.arguments["word"].tolist() == [0, 1, -1]
 
 
+def test_a_value_of_one_group_is_rare_and_is_hidden_in_all_its_rows(tmp_path):
+    body = """domain p = set() input word: category(3, other=true) on p output y: scalar on p
+    data { p = table("data.csv") } train { split_by = "group" }"""
+    rows = [f"a,{i},0,train" for i in range(30)] + [f"b,{i},{i},train" for i in range(1, 31)]
+    rows += [f"a,{i},{i},{'test' if i % 2 else 'valid'}" for i in range(40, 60)]
+    (fold,), _ = split_data(read(tmp_path, "\n".join(["word,y,group,split", *rows]), body))
+    batch = Feed(fold.train, torch.device("cpu")).batch(np.array([0]))
+    rare_values = RareValues(fold.train, torch.device("cpu"))
+    torch.manual_seed(0)
+    hidden = torch.stack([rare_values(batch).arguments["word"] == 2 for _ in range(1000)])
+    assert hidden[:, [0, 30]].float().mean(0).tolist() == pytest.approx([0.2, 0], abs=0.04)
+    assert (hidden[:, :30] == hidden[:, :1]).all()
+
+
 def test_a_run_scales_by_known_values_and_each_fold_reads_by_its_own_classes(tmp_path):
     body = PLAIN + " = linear(x, kind, word) output tag: category(3, other=true) = linear(word)"
     words = list("aaabbbcccddd")

@@ -61,7 +61,6 @@ def _described(name: str, counts: Counter[str], classes: Sequence[str], is_fixed
 
 
 def _training_counts(fold: Fold) -> dict[str, Counter[str]]:
-    """In one graph, the rows that lie nearest to held-out targets alone do not count."""
     data = fold.train.dataset
     counts = {field.name: Counter[str]() for field in (*data.inputs, *data.outputs)}
     others = [subset for subset in (fold.valid, fold.test) if subset.dataset is data]
@@ -72,16 +71,19 @@ def _training_counts(fold: Fold) -> dict[str, Counter[str]]:
     shown = shown_rows(fold.train) if data.blueprint.queries else {}
     parts = zip(selected_parts(fold.train), selected_parts(Subset(data, held)), strict=True)
     for training, held_out in parts:
-        part, near, near_held = training.dataset, _nearest(training), _nearest(held_out)
+        part, own = training.dataset, rows_of_training(training, held_out)
         for field in (f for f in (*part.inputs, *part.outputs) if f.has_other):
-            rows = near[None][part.sample_of[field.rows]]
-            rows &= near[field.rows] | ~near_held[field.rows]
-            if field.rows in shown:
-                rows = shown[field.rows]
-            rows = training.selection.get(field.name, rows)
+            rows = training.selection.get(field.name, shown.get(field.rows, own[field.rows]))
             times = rows * _uses(training, field.rows).clip(1)
             counts[field.name].update(part.coded[field.name].counts(times))
     return counts
+
+
+def rows_of_training(training: Subset, held_out: Subset) -> Marked:
+    """Those of its samples. In one graph, less the rows that lie nearest to `held_out` alone."""
+    near, near_held = _nearest(training), _nearest(held_out)
+    owners = training.dataset.sample_of
+    return {rows: near[None][owners[rows]] & (near[rows] | ~near_held[rows]) for rows in owners}
 
 
 def _uses(training: Subset, rows: str | None) -> Array:
