@@ -32,7 +32,7 @@ def check_options(
         option = "extra" if kind.extra else "mask"
         message = f"with `other=true` the data decides the classes, so there can be no `{option}`"
         raise error(Code.CALL_ARGUMENTS, message, spans[option], f"remove `{option}`")
-    mask = fields[kind.mask].typed.type if kind.mask in fields else None
+    mask = fields[kind.mask].typed.type if kind.mask and kind.mask in fields else None
     if mask and (may_be_absent(mask) or (isinstance(mask, Category) and mask.other)):
         message = f"a mask says yes or no for each class, and `{kind.mask}` may say neither"
         raise error(Code.MISMATCH, message, spans["mask"], "declare it as a plain `scalar`")

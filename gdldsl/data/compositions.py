@@ -40,7 +40,7 @@ def counted_kinds(blueprint: Blueprint) -> dict[str, Kinds]:
 
 def compositions(dataset: Dataset) -> dict[str, Array]:
     """The `Counts` of a data set in memory. It need not have targets."""
-    found = {}
+    found: dict[str, Array] = {}
     for name, kinds in counted_kinds(dataset.blueprint).items():
         owners = dataset.sample_of[kinds.rows].astype(np.int64) * kinds.count
         places = [owners + first + dataset.dense(each) for each, first in kinds.firsts.items()]

@@ -11,9 +11,9 @@ from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Annotation, Subset
 from gdldsl.data.fields import NO_CLASS
 from gdldsl.data.links.non_edges import NonEdges
-from gdldsl.data.links.splitting import held_out_links, links_of
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
 from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.links import held_out_links, links_of
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.training.schedule import PLAIN, WITH_FANOUT, Schedule
 

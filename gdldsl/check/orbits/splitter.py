@@ -14,12 +14,12 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Dataset, Selection, Subset
 from gdldsl.data.heritage import Heritage
-from gdldsl.data.links.splitting import split_links
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
 from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
+from gdldsl.data.splits.links import split_links
 from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
 from gdldsl.data.splits.options import check_options, unused_rows
 from gdldsl.data.splits.stated_groups import with_stated_groups

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from gdldsl.diagnostics import Code, Refusal, listing
+from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat")
 LABEL_WORDS = ("labels", "label", "targets")
@@ -20,6 +20,18 @@ def files_in(path: Path) -> list[Path]:
 def plain_name(path: Path) -> Path:
     """The name in lower case, without `.gz`."""
     return Path(path.name.lower().removesuffix(".gz"))
+
+
+def named_file(folder: Path, name: str, remedy: str) -> Path:
+    """In any letter case, and gzipped or not. Raises Refusal."""
+    wanted = folder / name
+    files = files_in(wanted.parent) if wanted.parent.is_dir() else []
+    alike = [file for file in files if plain_name(file) == plain_name(wanted)]
+    if wanted.is_file() or len(alike) == 1:
+        return wanted if wanted.is_file() else alike[0]
+    names = [file.name for file in files]
+    message = f"there is no file `{name}` among {listing(names) or 'the files'}"
+    raise Refusal(Code.DATA_MISSING, message, suggest(wanted.name, names, remedy))
 
 
 def name_words(path: Path) -> list[str]:

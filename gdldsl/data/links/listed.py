@@ -35,7 +35,7 @@ def as_listed(blueprint: Blueprint, by_name: Collection[str] = ()) -> Blueprint:
 
     data = blueprint.data | {name: name for name in by_name}
     changed = {"outputs": tuple(map(moved, blueprint.outputs)), "data": data}
-    return _Listed.model_construct(**dict(blueprint) | changed)
+    return _Listed.model_construct(None, **dict(blueprint) | changed)
 
 
 def may_be_drawn(blueprint: Blueprint) -> list[str]:

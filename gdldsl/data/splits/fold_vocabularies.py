@@ -10,9 +10,9 @@ import numpy as np
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.heritage import Heritage
-from gdldsl.data.links.splitting import shown_rows
 from gdldsl.data.shards import converted, selected_parts
 from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.links import shown_rows
 from gdldsl.data.vocabularies import with_vocabularies
 from gdldsl.diagnostics import counted
 

@@ -1,7 +1,7 @@
 """Reading the data of each role, all as the training data was read."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.formats.atoms.xyz import is_xyz
 from gdldsl.data.formats.folders import files_in
-from gdldsl.data.links.pair_files import with_held_out
 from gdldsl.data.record import Record
 from gdldsl.data.shards import shard_files
 from gdldsl.data.splits.folds import states
+from gdldsl.data.splits.pair_files import with_held_out
 from gdldsl.data.splits.role_files import files_by_role
 from gdldsl.data.torch_data import opened
 from gdldsl.diagnostics import Code, Span, error, listing
@@ -64,7 +64,8 @@ def read_roles(
         else:
             continue
         if blueprint.queries and role != "data":
-            for pairs in entries or [source]:
+            listed: Sequence[object] = entries or [source]
+            for pairs in listed:
                 datasets["data"], told = with_held_out(datasets["data"], blueprint, pairs, role)
                 notes += [(_path(pairs) or f"<{role}>", note) for note in told]
             continue

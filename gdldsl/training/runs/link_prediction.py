@@ -13,8 +13,8 @@ from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.links.non_edges import NonEdges
-from gdldsl.data.links.pair_files import with_pairs
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
+from gdldsl.data.splits.pair_files import with_pairs
 from gdldsl.diagnostics import Code, Span, error, listing, print_notes
 from gdldsl.training.runs.fold_mean import Predict as PredictWith
 from gdldsl.training.runs.spreads import SPREAD

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import numpy as np
-
 from gdldsl.data.formats.folders import name_words
 from gdldsl.data.formats.tables.role_columns import ROLE_OF
 from gdldsl.data.formats.tables.values import spelling_among, to_positions
@@ -97,7 +95,7 @@ def matched(
     found = [picture for picture, place in zip(others, places, strict=True) if place >= 0]
     _check_distinct(found, places[places >= 0].tolist())
     paths = dict(zip(places[places >= 0].tolist(), (each.path for each in found), strict=True))
-    spare = [others[index].path for index in np.flatnonzero(places < 0)]
+    spare = [picture.path for picture, place in zip(others, places, strict=True) if place < 0]
     return list(map(paths.get, range(len(samples)))), spare
 
 

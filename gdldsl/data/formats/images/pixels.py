@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Shape
@@ -38,7 +38,7 @@ class Decoder:
             message = "this picture has too many pixels to read"
             raise error(Code.LIMIT, message, span, "cut it into tiles") from None
         except (OSError, SyntaxError, ValueError, EOFError) as failure:
-            is_foreign = isinstance(failure, Image.UnidentifiedImageError)
+            is_foreign = isinstance(failure, UnidentifiedImageError)
             message = (
                 f"cannot read this picture: {'its format is unknown' if is_foreign else failure}"
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.sources import Table
-from gdldsl.data.formats.folders import files_in, plain_name
+from gdldsl.data.formats.folders import named_file
 from gdldsl.data.formats.tables.cells import QUOTED, TextCells, cells_of, read_text
 from gdldsl.data.formats.tables.counting import counts_columns
 from gdldsl.data.formats.tables.header import below_header, headed_by, header_by_names
@@ -19,24 +19,14 @@ SAMPLED_ROWS = 50
 
 
 def find_file(data: Path, name: str, all_names: Collection[str]) -> Path:
-    """In any letter case, and gzipped or not. A spec with one table may be given that file."""
+    """A spec with one table may be given that file."""
     if not data.is_dir():
         if len(all_names) > 1 and data.exists():
             message = f"this is one file, and the spec reads {listing(all_names)}"
             remedy = "give the folder that has them; in Python, also a dict of DataFrames by name"
             raise Refusal(Code.DATA_FORMAT, message, remedy)
         return data
-    wanted = data / name
-    files = files_in(wanted.parent) if wanted.parent.is_dir() else []
-    alike = [file for file in files if plain_name(file) == plain_name(wanted)]
-    if wanted.is_file() or len(alike) == 1:
-        return wanted if wanted.is_file() else alike[0]
-    names = [file.name for file in files]
-    raise Refusal(
-        Code.DATA_MISSING,
-        f"there is no table `{name}` among {listing(names) or 'the files'}",
-        suggest(wanted.name, names, "give the folder that has it, or correct its `table(...)`"),
-    )
+    return named_file(data, name, "give the folder that has it, or correct its `table(...)`")
 
 
 def read_table_cells(path: Path, table: Table) -> TextCells:

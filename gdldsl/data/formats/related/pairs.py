@@ -38,7 +38,7 @@ SAME_COLUMNS = "give this file the columns of the edges' table"
 
 @dataclass(frozen=True)
 class Pairs:
-    """`ends` is [2, P]. `ids` has, for the sets that gained elements, those of all.
+    """`ends` is [2, P]. `ids` has those of the sets that may have gained elements.
 
     `values` has the fields that were asked for: on the pairs, or on the new elements.
     """
@@ -92,8 +92,8 @@ def read_further_rows(
         name: np.concatenate([np.asarray(part[name]) for part in parts if name in part])
         for name in {name for part in parts for name in part}
     }
-    grown = {end: own.ids for end, own in elements.items() if len(own.ids) > len(data.ids[end])}
-    return Pairs(pairs, values, in_file(path, notes), grown)
+    implied = {end: own.ids for end, own in elements.items() if end not in tables}
+    return Pairs(pairs, values, in_file(path, notes), implied)
 
 
 class _PairFile:

@@ -5,8 +5,7 @@ from pathlib import Path
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.series_sources import Adjacency, Frames, is_table_name
 from gdldsl.blueprint.sources import Table
-from gdldsl.data.formats.folders import files_in, plain_name
-from gdldsl.diagnostics import Code, Refusal, listing, suggest
+from gdldsl.data.formats.folders import named_file, plain_name
 
 
 def series_files(blueprint: Blueprint) -> list[str]:
@@ -32,14 +31,5 @@ def file_of(data: Path, name: str, blueprint: Blueprint) -> Path:
     """
     if not data.is_dir() and (series_files(blueprint) == [name] or not data.exists()):
         return data
-    wanted = (data if data.is_dir() else data.parent) / name
-    files = files_in(wanted.parent) if wanted.parent.is_dir() else []
-    alike = [file for file in files if plain_name(file) == plain_name(wanted)]
-    if wanted.is_file() or len(alike) == 1:
-        return wanted if wanted.is_file() else alike[0]
-    names = [file.name for file in files]
-    raise Refusal(
-        Code.DATA_MISSING,
-        f"there is no file `{name}` among {listing(names) or 'the files'}",
-        suggest(wanted.name, names, "put it there, or correct its name in the `data` block"),
-    )
+    remedy = "put it there, or correct its name in the `data` block"
+    return named_file(data if data.is_dir() else data.parent, name, remedy)

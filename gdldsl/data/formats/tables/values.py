@@ -65,7 +65,7 @@ def class_positions(words: Sequence[str] | Array, field: Field) -> Array:
     """int64 [len(words)]: positions in a category, NO_CLASS where it is missing, or UNKNOWN."""
     if field.lexicon is None:
         positions = to_positions(words, field.classes or ())
-        for index in np.flatnonzero((positions == UNKNOWN) & field.may_be_missing):
+        for index in np.flatnonzero((positions == UNKNOWN) & field.may_be_missing).tolist():
             if words[index].casefold() in MISSING_WORDS:
                 positions[index] = NO_CLASS
         return positions

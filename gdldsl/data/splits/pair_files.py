@@ -30,9 +30,9 @@ from gdldsl.data.formats.tables.ids import Ids
 from gdldsl.data.formats.tables.values import to_numbers
 from gdldsl.data.lexicon import Coded
 from gdldsl.data.links.listed import as_listed
-from gdldsl.data.links.splitting import check_held_whole
 from gdldsl.data.record import Recorder
 from gdldsl.data.splits.folds import training_rows
+from gdldsl.data.splits.links import check_held_whole
 from gdldsl.data.vocabularies import continued, with_vocabularies
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, listing
 from gdldsl.files import replacing
@@ -131,7 +131,8 @@ def _extended(data: Dataset, name: str, pairs: Pairs, fields: Sequence[Field]) -
             arrays[field.name] = np.concatenate([data.dense(field.name), new]).astype(kind)
     parents = {end: np.zeros(len(ids), np.int64) for end, ids in pairs.ids.items()}
     data = replace(data, arrays=arrays, coded=coded, annotations=annotations)
-    data = replace(data, parents={**data.parents, **parents}, ids={**data.ids, **pairs.ids})
+    ids = {rows: pairs.ids.get(rows or "", own) for rows, own in data.ids.items()}
+    data = replace(data, parents={**data.parents, **parents}, ids=ids)
     return with_vocabularies(annotated(data, ()), data.record.classes)
 
 
