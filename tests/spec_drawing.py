@@ -149,6 +149,7 @@ UNCAPPED = ("message", "aggregate", "method", "order")
 TRAINING = [
     'epochs = 2  batch_size = 8  optimizer = "soap"',
     "learning_rate = 0.01  weight_decay = 0.1  penalty = 0.1",
+    "input_dropout = 0  self_training = false",
     'monitor = "OUTPUT/loss"  patience = 3  ensemble = 2',
     "split = 0  test_share = 0.3  valid_share = 0.3",
 ]
