@@ -117,7 +117,7 @@ def test_each_name_in_an_example_is_offered_where_it_stands_and_has_a_hover(path
         if word.kind == "name" and word.start not in starts.values() and word.text != "range":
             texts = [each.text.rstrip("=") for each in complete(document.outline, place)]
             assert word.text in texts
-            assert word.text in ("on", "true") or hover(document, place)
+            assert word.text in ("on", "true", "false") or hover(document, place)
 
 
 def test_no_text_makes_them_fail():

@@ -34,8 +34,8 @@ def odd_sizes(blueprint):
     }
     sizes = [f"{n}={9 if n in searched else 7 + 4 * i}" for i, n in enumerate(blueprint.sets)]
     sizes += [f"{name}={22 + 4 * i}" for i, name in enumerate(blueprint.edges)]
-    for name, grid in blueprint.any_size_grids.items():
-        sides = (block(blueprint, name) * 2 + axis for axis in range(grid.dimensions))
+    for name in blueprint.any_size_grids:
+        sides = (cells * 2 + axis for axis, cells in enumerate(block(blueprint, name)))
         sizes.append(f"{name}={'x'.join(map(str, sides))}")
     return [*sizes, "neighbours=72"] if searched else sizes
 

@@ -38,7 +38,7 @@ def attend(update: Update, scalars: Update, reach: Reach) -> None:
         heads = 1 if layout.channels % 2 else math.gcd(layout.channels // 2, MOST_HEADS)
         cells, shape = (cell_axis(layout) or 0) - bool(layout.fibre), scope.shape(grid)
         length = ir.sizes_of(shape.type, "Shape")[axis]
-        cost = ir.Cost(length * ir.product(value.shape))  # two products, on half of all pairs
+        cost = ir.Cost(2 * length * ir.product(value.shape))  # the formula scores all pairs
         found = ir.like(roles[-1], apply("attend_to_past", *roles, cells, shape, axis, heads), cost)
         found = update.let("past_messages", ir.flatten(found) if layout.fibre else found)
         update.add_mapped("past_heard", found)

@@ -156,7 +156,11 @@ def reversed_edges(wiring):
 
 
 def wider_windows(wiring):
-    wiring.windows = {grid: size + 2 for grid, size in wiring.windows.items()}
+    wiring.windows = {grid: (range(-2, 3),) * len(box) for grid, box in wiring.windows.items()}
+
+
+def centred_windows(wiring):
+    wiring.windows = {grid: (range(-1, 2), *box[1:]) for grid, box in wiring.windows.items()}
 
 
 def whole_samples(wiring):
@@ -168,6 +172,11 @@ def whole_samples(wiring):
     [
         (reversed_edges, f"{NODES} = local(x, within=along(e), depth=2, width=4)"),
         (wider_windows, f"{IMAGE} = local(x, within=window(G, 3), depth=1, width=4)"),
+        (
+            centred_windows,
+            "domain G = grid(8) input x: scalar on G "
+            "output y: scalar on G = local(x, within=past(G, 3), depth=1, width=4)",
+        ),
         (
             whole_samples,
             """domain p = set() domain a = set(within=p) input x: scalar on a
