@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gdldsl.blueprint.series_sources import Frames, Text
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.tables.values import fold, shown
@@ -35,7 +36,9 @@ def decoded(dataset: Dataset, fields: Sequence[Field], known: Vocabularies) -> D
             continue
         own = coded[field.name] = Coded(field.lexicon.words, dataset.arrays[field.name])
         counts = own.counts()
-        notes += _spellings(field.name, [*classes.get(field.name, ()), *counts])
+        source = dataset.blueprint.data.get(field.name)
+        if not (isinstance(source, Frames) and isinstance(source.series, Text)):
+            notes += _spellings(field.name, [*classes.get(field.name, ()), *counts])
         if field.name not in classes:
             classes[field.name] = commonest(counts, len(field.classes or ()))
         elif not any(f.is_target for f in fields):

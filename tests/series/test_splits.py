@@ -97,7 +97,7 @@ def test_a_texts_classes_come_from_its_training_span(tmp_path, kind, classes):
     (tmp_path / "a.txt").write_text("aAa aA" * 12 + "z" * 28)
     (fold,) = split(tmp_path, text_spec(kind))
     assert fold.train.dataset.record.classes == {"seen": classes, "next": classes}
-    assert set(values(fold.test)) == {len(classes) - 1}
+    assert set(values(fold.test)) == {len(classes) - 1} and not fold.train.dataset.notes
 
 
 def test_a_text_with_more_characters_than_classes_is_refused(tmp_path):

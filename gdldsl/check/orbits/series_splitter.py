@@ -51,7 +51,7 @@ def split_series(
         data, valid=valid, test=test, folds=folds, seed=seed, groups=groups, divider=divider
     )
     if draws_test or draws_valid:
-        told = [_described(made, in_time), *(n for n in told if n.startswith("`--folds`"))]
+        told.append(_described(made, in_time))
     made, uncovered = within_coverage(made)
     if valid or not (in_time and draws_test):  # what recurs within a series is a fact about it
         made = list(map(_with_unseen, made))
