@@ -8,6 +8,7 @@ MODULES = {
     "atoms": ("ase",),
     "lsp": ("pygls",),
     "molecules": ("rdkit",),
+    "netcdf": ("xarray", "netCDF4"),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
 }
 

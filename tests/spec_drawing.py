@@ -88,6 +88,19 @@ GRIDS = {
     "grid(5, 4, wrap=[false, true])": ON_CHANNELS,
     "grid(dims=2, wrap=[false, true])": ON_CHANNELS[:-1],
 }
+ON_SPHERES = [
+    [],
+    ["shift(D, axis=1)"],
+    ["shift(D, axis=1, by=2)", "mirror(D, axis=0)"],
+    ["mirror(D)"],
+    ["*approx(rotate(D))"],
+    ["*approx(rotate(D))", "mirror(D)"],
+]
+SPHERES = [
+    'sphere(3, 6, latitudes="centres")',
+    'sphere(4, 4, latitudes="poles")',
+    'sphere(latitudes="gauss")',
+]
 RIGID = ["*rotate(D)", "*translate(D)"]
 SPACES = {
     "space(1)": [["mirror(D)"], ["translate(D, by=[3])"], ["*translate(D)", "mirror(D)"]],
@@ -186,7 +199,8 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
 
 def valid_spec(rng: random.Random) -> str:
     """A spec that must compile: an output is on domains, and of a type, that an input has."""
-    drawing = _Drawing(rng, rng.choice([FINITE_PARTS, {"G": 0.5}, {"S": 0.5}]), is_reckless=False)
+    parts = rng.choice([FINITE_PARTS, {"G": 0.5}, {"S": 0.5}])
+    drawing = _Drawing(rng, parts | {"sphere": 0}, is_reckless=False)
     drawing.safe()
     return drawing.text()
 
@@ -203,6 +217,8 @@ class _Drawing:
         self.rows = rng.choice(STRUCTURES)
         self.domains, self.moves = dict(self.rows), []
         self.labels, self.grids = self.declare(LABELS, "LM"), self.declare(GRIDS, "GH")
+        # Unless it is reckless, spheres get only what they take.
+        self.flat = [n for n in self.grids if is_reckless or "sphere" not in self.domains[n]]
         self.spaces = self.declare(SPACES, "ST")
         stretches = any(word in "".join(self.moves) for word in ("boost", "flow", "matrix"))
         self.can_search = is_reckless or not stretches
@@ -251,7 +267,11 @@ class _Drawing:
     def files(self):
         """A table of SMILES or folders of pictures, where they can fill the domains."""
         calls = " ".join(self.domains.values())
-        if "dims" in calls or "queries" in calls or "data {" in "".join(self.lines):
+        if (
+            re.search(r"dims|sphere\(l", calls)
+            or "queries" in calls
+            or "data {" in "".join(self.lines)
+        ):
             return
         if list(self.rows) == ["a", "e"]:
             self.lines.append('data { a = smiles("smiles") }')
@@ -320,7 +340,12 @@ class _Drawing:
         names = [name for name in names if self.chance(self.parts.get(name, 0))]
         for name in names:
             self.domains[name], groups = self.rng.choice(list(choices.items()))
-            self.moves += [m.replace("(D", f"({name}") for m in self.rng.choice(groups)]
+            moves = self.rng.choice(groups)
+            # Its own generator leaves the other specs of each seed as they are.
+            own = random.Random(f"{self.domains} {self.moves} {moves}")
+            if choices is GRIDS and own.random() < self.parts.get("sphere", 0.15):
+                self.domains[name], moves = own.choice(SPHERES), own.choice(ON_SPHERES)
+            self.moves += [m.replace("(D", f"({name}") for m in moves]
         return names
 
     def symmetries(self):
@@ -357,7 +382,7 @@ class _Drawing:
 
     def kind(self, cells):
         kinds = ["scalar", "scalar", "category(3)", 'category(["no", "yes"])']
-        kinds += [f"category({name})" for name in (*self.labels, *self.grids * cells)]
+        kinds += [f"category({name})" for name in (*self.labels, *self.flat * cells)]
         for frame in (*self.spaces, *self.spaces, *self.grids):
             kinds += [self.rng.choice(FRAMED).replace("D", frame) for _ in range(2)]
         kinds += [f"point({name})" for name in self.spaces * 2]
@@ -389,7 +414,10 @@ class _Drawing:
         if len(found) > 1:
             found.append(f"everywhere({', '.join(n for n in domains if n not in EDGES)})")
         for name in domains:
-            if name in self.grids:
+            if name in self.grids and name not in self.flat:
+                found += [f"spectrum({name}, modes={self.rng.choice([1, 2, 3])})"] * 4
+                found += [self.box(name)] * (f"*approx(rotate({name}))" not in self.moves)
+            elif name in self.grids:
                 found += [
                     f"window({name}, {self.rng.choice([1, 3, 3, 3, 3 - self.is_reckless])})"
                 ] * 4
@@ -420,7 +448,8 @@ class _Drawing:
     def by_axis(self, grid, choices):
         """One of them for each axis. Axes that the moves turn into each other get the same."""
         sides = re.match(r"grid\((?:dims=(\d)|([\d, ]*\d))", self.domains[grid])
-        values = [self.rng.choice(choices) for _ in range(int(sides[1] or sides[2].count(",") + 1))]
+        count = int(sides[1] or sides[2].count(",") + 1) if sides else 2
+        values = [self.rng.choice(choices) for _ in range(count)]
         moves = "".join(move for move in self.moves if f"({grid}" in move)
         if re.search("rotate|transpose", moves) and not self.is_reckless:
             alike = 2 if re.search("plane|transpose", moves) else len(values)
@@ -503,8 +532,8 @@ class _Drawing:
 
     def rescaled(self, x):
         """Down a scale, and perhaps back."""
-        ways = [f"by={self.rng.choice([2, 2, 3])}"] * bool(set(x.domains) & set(self.grids))
-        for grid in (name for name in x.domains if name in self.grids):
+        ways = [f"by={self.rng.choice([2, 2, 3])}"] * bool(set(x.domains) & set(self.flat))
+        for grid in (name for name in x.domains if name in self.flat):
             by = self.by_axis(grid, [1, 2, 3])
             ways += [f"by={by}"] * (max(by) > 1)
         ways += ["to=p"] * ("p" in self.rows and "a" in x.domains)

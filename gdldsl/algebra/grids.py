@@ -9,7 +9,7 @@ from gdldsl import limits
 from gdldsl.algebra import generators, matrices, permutations
 from gdldsl.algebra.generators import Generator, Permutation
 from gdldsl.blueprint.axes import Scale, factors
-from gdldsl.blueprint.domains import Grid
+from gdldsl.blueprint.domains import Grid, Sphere
 from gdldsl.blueprint.localities import GridSpectrum, Window
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Negate, Shift, Symmetry, unwrapped
@@ -47,8 +47,17 @@ class ConvolvedGrid(NamedTuple):
         return tuple(axis for axis in range(self.grid.dimensions) if axis not in self.shifted)
 
     @property
+    def is_isotropic(self) -> bool:
+        """Whether it is a sphere under all rotations.
+
+        They turn a cell's directions by any angle. For scalars and vectors, a map keeps all of
+        those if it keeps the quarter turn, so that is the generator which stands for them.
+        """
+        return self.is_rough and isinstance(self.grid, Sphere)
+
+    @property
     def is_partly_shifted(self) -> bool:
-        return 0 < len(self.shifted) < self.grid.dimensions
+        return 0 < len(self.shifted) < self.grid.dimensions and not self.is_isotropic
 
     @property
     def is_placed(self) -> bool:
@@ -58,7 +67,7 @@ class ConvolvedGrid(NamedTuple):
     @property
     def is_homogeneous(self) -> bool:
         """Whether nothing may tell one cell from another."""
-        return len(self.shifted) == self.grid.dimensions and not self.cycle
+        return self.is_shifted and not self.is_partly_shifted and not self.cycle
 
     def sampling(self, scale: Scale) -> Sampling:
         coarser = factors(scale, self.grid.dimensions)
@@ -130,7 +139,9 @@ def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
             shifts = (shift for line in blueprint.symmetries for shift in _shifts(line, name))
             shifted = tuple(sorted({a for shift in shifts for a in shift.axes(grid.dimensions)}))
             own, causal = [m.move for m in rough if m.domain == name], blueprint.causal_axes(name)
-            is_unlisted = not grid.shape or grid.size > limits.MOVED_ELEMENTS
+            is_unlisted = (
+                isinstance(grid, Sphere) or not grid.shape or grid.size > limits.MOVED_ELEMENTS
+            )
             is_local = name in windowed or causal or any(scales(blueprint, name))
             if is_unlisted or is_local or own or not all(grid.wraps[axis] for axis in shifted):
                 is_rough = not all(isinstance(move, Shift) for move in own)

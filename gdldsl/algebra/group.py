@@ -8,7 +8,15 @@ from gdldsl.algebra import couplings, generators, lattices, lie, matrices, permu
 from gdldsl.algebra.generators import Generator
 from gdldsl.algebra.grids import convolved_grids, order_beside_steps
 from gdldsl.blueprint.domains import Grid, Space
-from gdldsl.blueprint.field_types import Category, Point, Pseudoscalar, Pseudovector, Scalar, Tensor
+from gdldsl.blueprint.field_types import (
+    Category,
+    Point,
+    Pseudoscalar,
+    Pseudovector,
+    Scalar,
+    Tensor,
+    frame_of,
+)
 from gdldsl.blueprint.localities import Along
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Permute, Symmetry, Translate
@@ -127,6 +135,24 @@ class Group:
         signs = _if_negative(tuple(round(sum(column)) for column in c) for c in columns)
         return Index(name, size, images if set(images) != {tuple(range(size))} else (), signs)
 
+    def potentials(self, sphere: str) -> Index:
+        """The index of what a tangent vector is the gradient of, and the turned gradient of."""
+        signs = _if_negative((1, matrices.orientation(turn)) for turn in self.turns(sphere))
+        return Index(f"{sphere}_potentials", 2, signs=signs)
+
+    def places(self, sphere: str) -> Index:
+        """That of sin(lat), cos(lat) and, without a shift, cos(lat) times cos and sin(lon)."""
+        count = 2 if self.grids[sphere].is_shifted else 4
+        signs = ((round(t[0][0]), 1, 1, round(t[1][1]))[:count] for t in self.turns(sphere))
+        return Index(f"{sphere}_places", count, signs=_if_negative(signs))
+
+    def undirected(self, index: Index) -> Index:
+        """For the directions of a sphere under all rotations, only what a mirror does to them."""
+        for name, grid in self.grids.items():
+            if grid.is_isotropic and index in (self.components(name), self.axis(name)):
+                return self.potentials(name)._replace(name=index.name)
+        return index
+
     def is_spherical(self, space: str) -> bool:
         motions = self.continuous[space]
         return motions.is_complete and motions.keeps_lengths and motions.space.dimensions == 3
@@ -165,7 +191,9 @@ class Group:
             rank = kind.rank if isinstance(kind, Tensor) else 1
             fibre += [self.components(kind.space, dense=symmetric > 0)] * rank
         layout = Layout(axes, channels, tuple(fibre), symmetric)
-        if symmetric or any(map(permutations.is_moved, fibre)):
+        # A sphere's filters tell a vector from two scalars, though no move may.
+        is_tangent = frame_of(kind) in site.axes and self.domains.sphere(frame_of(kind))
+        if symmetric or is_tangent or any(map(permutations.is_moved, fibre)):
             return layout
         return Layout(axes, layout.features)
 

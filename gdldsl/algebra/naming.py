@@ -9,8 +9,8 @@ from gdldsl.algebra import matrices, permutations
 from gdldsl.algebra.generators import Permutation, compose
 from gdldsl.algebra.grids import ConvolvedGrid, common_stride
 from gdldsl.algebra.group import Group
-from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Approx, Shift, translated_spaces
+from gdldsl.runtime.layouts import Index
 
 LISTED_ORDER = 10_000
 SCHREIER_SIMS_POINTS = 64  # beyond this, finding the order of a large group takes too long
@@ -40,7 +40,7 @@ def describe(group: Group) -> str:
     indices = [
         index for index in group.all_indices() if not index.signs or index.signs not in mirrors
     ]
-    name, order = identify(permutations.joint_cover(indices))
+    name, order = identify(permutations.joint_cover(beside_rotations(group, indices)))
     factors = [*(f"S{size}" for size in sizes), *([name] if order != 1 else [])]
     if len(factors) > 1 and not name:
         factors[-1] = f"a group of order {order:,}" if order else "a large group"
@@ -50,7 +50,7 @@ def describe(group: Group) -> str:
     parts += [
         _motion_words(group, name) for name in dict.fromkeys([*group.continuous, *group.sliding])
     ]
-    parts += [words for grid in group.grids.values() for words in _grid_words(blueprint, grid)]
+    parts += [words for grid in group.grids.values() for words in _grid_words(group, grid)]
     if factors:
         parts.insert(0, " x ".join(factors) or "a finite group")
         if order and max(sizes, default=0) <= 20:
@@ -72,7 +72,23 @@ def _motion_words(group: Group, name: str) -> str:
     return f"{words} on `{name}`" + (", and its translations" if slides else "")
 
 
-def _grid_words(blueprint: Blueprint, grid: ConvolvedGrid) -> Iterator[str]:
+def beside_rotations(group: Group, indices: Sequence[Index]) -> list[Index]:
+    """Without those that only the rotations and mirrors of a sphere move."""
+    spheres = (name for name, grid in group.grids.items() if grid.is_isotropic)
+    mirrors = [tuple(each[1:] for each in group.potentials(name).signs) for name in spheres]
+    kept = (index for index in indices if not index.signs or index.signs not in mirrors)
+    return [index for index in kept if group.undirected(index) == index]
+
+
+def rotation_words(group: Group, sphere: str) -> str:
+    return f"{'O' if group.potentials(sphere).signs else 'SO'}(3) on `{sphere}`"
+
+
+def _grid_words(group: Group, grid: ConvolvedGrid) -> Iterator[str]:
+    if grid.is_isotropic:
+        yield f"{rotation_words(group, grid.name)}, exact where it takes cells to cells"
+        return
+    blueprint = group.blueprint
     rough = [m.move for m in blueprint.moves if isinstance(m, Approx) and m.domain == grid.name]
     if grid.is_rough:
         yield f"its turns of `{grid.name}` are exact only where they take cells to cells"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdldsl import limits
-from gdldsl.analysis import absences, axes, settings
+from gdldsl.analysis import absences, axes, settings, spheres
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.constants import Constants
 from gdldsl.analysis.derived import DerivedBlueprint
@@ -59,6 +59,7 @@ def analyse(model: tree.Model, overrides: Sequence[str] = ()) -> Analysed:
     symmetries = Symmetries(binder, model.symmetries, fields)
     for field in fields.values():
         with scope.recovering():
+            spheres.check_field(field, symmetries.domains, symmetries.rotated)
             absences.check_options(field, fields, Domains(binder.domains))
             check_mask(field, fields, Domains(binder.domains), symmetries.moved)
             if len(fields) == len(scope.written("input", "output")):
@@ -118,7 +119,9 @@ def _build_stages(
     scope = builder.scope
     projection = OutputProjection(builder, {each.name: each.part for each in inputs})
     declared = [where for places in localities.declared.values() for where in places]
-    derived = DerivedBlueprint(builder, [each.name for each in inputs], declared)
+    derived = DerivedBlueprint(
+        builder, [each.name for each in inputs], declared, localities.symmetries.rotated
+    )
     complete = len(inputs) + len(localities.declared) == len(scope.written("input", "locality"))
     outputs = {}
     for declaration in scope.ordered("stage", "output"):

@@ -10,7 +10,7 @@ from gdldsl.analysis.constants import Constants, show
 from gdldsl.analysis.registry import CALLS, a, first_kinds, forms_of, kind_of, marker, parameters
 from gdldsl.analysis.scope import AlreadyReported, Scope, defined
 from gdldsl.blueprint.base import Construct, Takes, Variadic
-from gdldsl.blueprint.domains import Domain
+from gdldsl.blueprint.domains import Domain, domain_kind
 from gdldsl.diagnostics import Code, Diagnostic, GdlError, Refusal, Span, error, listing, suggest
 from gdldsl.syntax import tree
 
@@ -84,7 +84,7 @@ class Binder:
         return max(
             forms,
             key=lambda form: (
-                domain is not None and domain.call in first_kinds(form),
+                domain is not None and domain_kind(domain.call) in first_kinds(form),
                 len(keywords.intersection(parameters(form))),
             ),
         )
@@ -171,7 +171,7 @@ class Binder:
         wanted = " or ".join(map(a, kinds))
         name = _as_name(expression, wanted, "domain")
         self.scope.resolve(name, ("domain",), wanted)
-        if (found := defined(self.domains, name.text).call) not in kinds:
+        if domain_kind(found := defined(self.domains, name.text).call) not in kinds:
             raise self.scope.wrong_kind(name, a(found), wanted)
         return name.text
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gdldsl.analysis.calls import Bound
 from gdldsl.analysis.stages import StageBuilder, Target
-from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.localities import Everywhere, Locality, Radius, Spectrum
+from gdldsl.blueprint.field_types import Category, frame_of
+from gdldsl.blueprint.localities import Everywhere, GridSpectrum, Locality, Radius, Spectrum
 from gdldsl.blueprint.networks import Local, working_site
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Pool
@@ -16,12 +16,17 @@ DEPTH_WITH_LOCALITY = 3
 
 
 class DerivedBlueprint:
-    """All such outputs share the first `local`."""
+    """All such outputs share the first `local`. The spheres that are `rotated` have no north."""
 
     def __init__(
-        self, builder: StageBuilder, inputs: Sequence[str], localities: Sequence[Locality]
+        self,
+        builder: StageBuilder,
+        inputs: Sequence[str],
+        localities: Sequence[Locality],
+        rotated: Sequence[str],
     ) -> None:
         self.builder, self.domains = builder, builder.context.domains
+        self.rotated = rotated
         # Other lattice vectors can give the same crystal, and other weights and masses the same
         # surface, so these are no features.
         hidden = {where.cell for where in localities if isinstance(where, Radius)}
@@ -47,7 +52,7 @@ class DerivedBlueprint:
         # Pooling would remove both axes of a field on pairs, where the output keeps one.
         doubled = (Counter(site.axes) - Counter(wanted.axes) for site in sites)
         halved = tuple(dict.fromkeys(a for more in doubled for a in more if a in wanted.axes))
-        within = (Everywhere(domains=halved),) if halved else ()
+        within: tuple[Locality, ...] = (Everywhere(domains=halved),) if halved else ()
 
         fields: tuple[str, ...] = (self.features,)
         levels = self._levels(sites, wanted) or [()]
@@ -62,6 +67,13 @@ class DerivedBlueprint:
             # No state holds a point that translations move, and an edge needs the step along it.
             points = builder.context.ports(self.first.fields)
             fields += tuple(p.name for p in points if builder.context.is_affine(p.part.contents[0]))
+        if (sphere := frame_of(target.typed.type)) in self.rotated:
+            # There a state holds scalars, so directions come from a spectrum or from the inputs.
+            ports = builder.context.ports(self.first.fields)
+            own = (p for p in ports if self.domains.broadcasts(p.site, wanted))
+            fields += tuple(p.name for p in own if frame_of(p.part.typed.type) == sphere)
+            spectra = (where for where in self.first.within if isinstance(where, GridSpectrum))
+            within += tuple(where for where in spectra if where.domain == sphere)
         return builder.derive(Local(fields=fields, within=within), span, target)
 
     def _is_spent(self, part: Part) -> bool:

@@ -11,11 +11,11 @@ from gdldsl.analysis.constants import show
 from gdldsl.analysis.scope import defined
 from gdldsl.blueprint.axes import check_per_axis
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.domains import Edges, Grid, Labels, Set, Space
+from gdldsl.blueprint.domains import Edges, Grid, Labels, Set, Space, Sphere, domain_kind
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.inputs import unsized
 from gdldsl.blueprint.parts import Domains, Site, Typed
-from gdldsl.diagnostics import Code, Span, error
+from gdldsl.diagnostics import Code, Refusal, Span, error
 from gdldsl.syntax import tree
 
 
@@ -49,7 +49,10 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
     if isinstance(domain, Space) and domain.dimensions > limits.SPACE_DIMENSIONS:
         message = f"a space has at most {limits.SPACE_DIMENSIONS} dimensions"
         raise error(Code.LIMIT, message, bound.span, "make it smaller")
-    if isinstance(domain, Grid) and bool(domain.shape) == bool(domain.dims):
+    if isinstance(domain, Sphere):
+        with bound.locating():
+            _check_sphere(domain)
+    elif isinstance(domain, Grid) and bool(domain.shape) == bool(domain.dims):
         remedy = "write `grid(28, 28)` for a fixed size, or `grid(dims=2)` for any"
         raise error(Code.CALL_ARGUMENTS, "a grid takes its sizes or `dims`", bound.span, remedy)
     if isinstance(domain, Grid):
@@ -65,6 +68,17 @@ def declare_domain(binder: Binder, declaration: tree.Declaration) -> None:
         message = f"sets nest at most {limits.SETS} deep"
         raise error(Code.LIMIT, message, bound.span, "leave out some levels")
     binder.domains[declaration.name.text] = domain
+
+
+def _check_sphere(sphere: Sphere) -> None:
+    if len(sphere.shape) == 1:
+        remedy = "write `sphere(96, 192)` for a fixed size, or `sphere()` for any"
+        raise Refusal(Code.CALL_ARGUMENTS, "a sphere takes its rows and its columns", remedy)
+    if sphere.shape[:1] == (1,) and sphere.latitudes == "poles":
+        raise Refusal(Code.BAD_VALUE, "this spacing has a row for each pole", "give it more rows")
+    if sphere.extent[0] > limits.SPHERE_ROWS or sphere.size > limits.CHANNELS:
+        message = f"a sphere has at most {limits.SPHERE_ROWS:,} rows and {limits.CHANNELS:,} cells"
+        raise Refusal(Code.LIMIT, message, "`sphere()` takes any size")
 
 
 def _check_distinct(labels: Sequence[Label], span: Span) -> None:
@@ -111,7 +125,8 @@ def _site(binder: Binder, names: Sequence[tree.Name]) -> Site:
     rows, axes, grids = list[str](), list[str](), list[str]()
     for name in names:
         binder.domain(name, ("set", "edges", "queries", "labels", "grid"))
-        {"labels": axes, "grid": grids}.get(binder.domains[name.text].call, rows).append(name.text)
+        kind = domain_kind(binder.domains[name.text].call)
+        {"labels": axes, "grid": grids}.get(kind, rows).append(name.text)
         if len(rows) > 1:
             message = "a field is on at most one set or `edges`"
             remedy = f"for values on pairs, declare `edges({rows[0]}, {rows[1]})` and use that"

@@ -1,5 +1,6 @@
 """Checks localities, whether declared or written in place."""
 
+from gdldsl.analysis import spheres
 from gdldsl.analysis.axes import check_window, checked_past
 from gdldsl.analysis.calls import Binder
 from gdldsl.analysis.moves import check_labels
@@ -43,6 +44,7 @@ class Localities:
         bound = self.binder.bind(expression, "locality")
         locality, domains = bound.value, self.symmetries.domains
         with bound.locating():
+            spheres.check_locality(locality, domains, self.symmetries.rotated)
             match locality:
                 case Everywhere():
                     _check_everywhere(locality, domains)
@@ -54,7 +56,7 @@ class Localities:
                     self._check_search(locality)
                 case Spectrum():
                     self._check_spectrum(locality)
-                case GridSpectrum():
+                case GridSpectrum() if not domains.sphere(locality.domain):
                     check_modes(locality, self.symmetries)
                 case Along():
                     _check_along(locality, domains)

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from gdldsl import limits
 from gdldsl.algebra import matrices
+from gdldsl.analysis import spheres
 from gdldsl.analysis.calls import Bound
 from gdldsl.analysis.constants import show
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.domains import Grid, Labels, Space
+from gdldsl.blueprint.domains import Grid, Labels, Space, Sphere
 from gdldsl.blueprint.moves import Move
 from gdldsl.blueprint.parts import Domains
 from gdldsl.diagnostics import Code, Refusal, error, listing, suggest
@@ -24,6 +25,8 @@ def checked_moves(bound: Bound, domains: Domains) -> list[Move]:
         return _approximate(bound, move.move, domains)
     domain = domains.by_name[move.domain]
     with bound.locating():
+        if isinstance(domain, Sphere):
+            spheres.check_move(move)
         if isinstance(domain, Labels) and not isinstance(move, moves.Permute):
             check_movable(move.domain, domains)
         if isinstance(move, moves.Rotate) and isinstance(domain, Grid):
@@ -38,10 +41,13 @@ def _approximate(bound: Bound, move: Move, domains: Domains) -> list[Move]:
     """What can be exact at no cost is."""
     if isinstance(move, moves.Shift | moves.Rotate):
         grid = domains.by_name[move.domain]
-        if isinstance(grid, Grid) and isinstance(move, moves.Shift):
+        if isinstance(grid, Sphere):
+            if move == moves.Rotate(domain=move.domain):
+                return [bound.value]
+        elif isinstance(grid, Grid) and isinstance(move, moves.Shift):
             checked_moves(bound._replace(value=move), domains)
             return [bound.value]
-        if isinstance(grid, Grid) and isinstance(move, moves.Rotate) and 4 % (move.order or 4):
+        elif isinstance(grid, Grid) and isinstance(move, moves.Rotate) and 4 % (move.order or 4):
             assert move.order
             if grid.dimensions != 2 or move.plane:
                 message = f"only a 2-D grid turns by 1/{move.order}, and it takes no `plane`"

@@ -19,6 +19,7 @@ from gdldsl.blueprint.moves import (
     Shift,
     Symmetry,
     Translate,
+    rotated_sphere,
     translated_spaces,
     unwrapped,
 )
@@ -45,6 +46,10 @@ class Symmetries:
         for line in written:
             with binder.scope.recovering():
                 self._add(line)
+        self.rotated: list[str] = []  # the spheres under all rotations
+        for symmetry, span in list(zip(self.lines, self.spans, strict=True)):
+            if name := rotated_sphere(symmetry.moves[0]):
+                self._add_turns_about_axis(name, span)
         self.generators = list(generators.of_lines(self.lines, self.domains))
         spaces = (name for name, domain in binder.domains.items() if isinstance(domain, Space))
         self.motions = {name: lie.motions(self.lines, self.domains, name) for name in spaces}
@@ -52,7 +57,7 @@ class Symmetries:
             if isinstance(domain, Space):
                 with binder.scope.recovering():
                     self._check_space(name, domain.dimensions)
-            if isinstance(domain, Grid):
+            if isinstance(domain, Grid) and name not in self.rotated:
                 with binder.scope.recovering():
                     self._check_grid(name, domain)
 
@@ -66,6 +71,13 @@ class Symmetries:
             for name, images in generator.permutations.items()
             if any(i != image for i, image in enumerate(images))
         }
+
+    def _add_turns_about_axis(self, sphere: str, span: Span) -> None:
+        """Of all rotations, these take cells to cells, and so get a line that is exact."""
+        self.rotated.append(sphere)
+        if (line := Symmetry(moves=(Shift(domain=sphere, axis=1),))) not in self.lines:
+            self.lines.append(line)
+            self.spans.append(span)
 
     def _inner_move(self, expression: tree.Expression) -> list[Move]:
         return [unwrapped(self.binder.bind(expression, "move").value)]
@@ -100,7 +112,7 @@ class Symmetries:
         singles = []
         for bound, move in located:
             found = generators.of_move(move, self.domains)
-            if len(found) != 1:
+            if len(found) != 1 or rotated_sphere(move):
                 raise error(
                     Code.BAD_MOVE,
                     f"`&` joins single moves, and this `{move.call}` is a family of them",

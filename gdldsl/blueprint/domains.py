@@ -12,6 +12,8 @@ from gdldsl.blueprint.base import Construct, Label, Name, Takes, Variadic
 
 Count = Annotated[int, Field(ge=1, le=limits.CHANNELS)]
 
+Spacing = Literal["centres", "poles", "gauss"]
+
 
 class Set(Construct):
     """Any number of unordered elements; with `within`, each belongs to one element of that set."""
@@ -104,6 +106,31 @@ class Grid(Construct):
         return tuple(range(self.size))
 
 
+class Sphere(Grid):
+    """A grid of latitudes and longitudes: `sphere(rows, columns)`, or `sphere()` of any size.
+
+    Row 0 is the southmost. The rows lie at the `"centres"` of equal bands, evenly from one of the
+    `"poles"` to the other, or at the points of `"gauss"`. A `vector` is tangent: north, then east.
+    Means, losses and metrics weigh each cell by its area.
+    """
+
+    dims: ClassVar[int] = 2  # type: ignore[misc]
+    wrap: ClassVar[tuple[bool, ...]] = (False, True)  # type: ignore[misc]
+    call: Literal["sphere"] = "sphere"  # type: ignore[assignment]
+    shape: Annotated[tuple[Count, ...], Field(max_length=2), Variadic()] = ()
+    latitudes: Spacing = "centres"
+
+    def sized(self, shape: Sequence[int]) -> Self:
+        return self.model_copy(update={"shape": tuple(shape)})
+
+    def resolved(self, modes: int) -> int:
+        """How many of the lowest `modes` degrees its cells tell apart; at any size, all."""
+        if not self.shape:
+            return modes
+        rows, columns = self.shape
+        return min(modes, rows - (self.latitudes == "poles"), (columns + 1) // 2)
+
+
 class Space(Construct):
     """Where points and vectors live. Its metric has `plus` plus signs, then `minus` minus signs."""
 
@@ -121,4 +148,11 @@ class Space(Construct):
         return (1,) * self.plus + (-1,) * self.minus
 
 
-Domain = Annotated[Set | Edges | Queries | Labels | Grid | Space, Field(discriminator="call")]
+Domain = Annotated[
+    Set | Edges | Queries | Labels | Grid | Sphere | Space, Field(discriminator="call")
+]
+
+
+def domain_kind(call: str) -> str:
+    """What `Takes` calls a domain: a sphere serves wherever a grid does."""
+    return "grid" if call == "sphere" else call

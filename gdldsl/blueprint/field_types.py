@@ -88,5 +88,10 @@ FieldType = Annotated[
 ]
 
 
+def frame_of(kind: FieldType) -> str | None:
+    """The space or grid whose directions are its components."""
+    return kind.space if isinstance(kind, Vector | Pseudovector | Tensor) else None
+
+
 def may_be_absent(kind: FieldType) -> bool:
     return isinstance(kind, Scalar | Category) and kind.missing

@@ -44,6 +44,7 @@ class Shift(Construct):
 class Rotate(Construct):
     """On a grid, quarter turns. On a space, all rotations, or those in one `plane`.
 
+    On a sphere, `approx(rotate(G))` is all rotations.
     With `order`, it is the one turn by `2 pi / order` from the plane's first axis to its second.
     """
 
@@ -130,7 +131,8 @@ class Approx(Construct):
     """A move that may hold only roughly. Those of its powers that can be exact are.
 
     Analysis unwraps any move that can be exact at no cost. That leaves a turn of a 2-D grid by
-    `2 pi / order`, and a grid's `shift`, which then permits any subsampling.
+    `2 pi / order`, all rotations of a sphere, and a grid's `shift`, which then permits any
+    subsampling.
     """
 
     call: Literal["approx"] = "approx"
@@ -164,6 +166,12 @@ def is_continuous(move: Move, domains: Mapping[str, Domain]) -> bool:
     if isinstance(move, Rotate):
         return move.order is None and isinstance(domains[move.domain], Space)
     return isinstance(move, Boost | Flow)
+
+
+def rotated_sphere(move: Move) -> str | None:
+    """The sphere of `approx(rotate(G))`. Analysis leaves no other such turn without an order."""
+    is_all = isinstance(move, Approx) and move.move == Rotate(domain=move.domain)
+    return move.domain if isinstance(move, Approx) and is_all else None
 
 
 def translated_spaces(symmetries: Iterable[Symmetry]) -> frozenset[str]:

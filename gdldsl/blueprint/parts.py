@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.base import Label, Name, Node
-from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Queries, Set, Space
+from gdldsl.blueprint.domains import Domain, Edges, Grid, Labels, Queries, Set, Space, Sphere
 from gdldsl.blueprint.field_types import (
     Category,
     FieldType,
@@ -125,6 +125,10 @@ class Domains:
         domain = self.by_name[name]
         assert isinstance(domain, Grid)
         return domain
+
+    def sphere(self, name: str | None) -> Sphere | None:
+        domain = self.by_name[name] if name else None
+        return domain if isinstance(domain, Sphere) else None
 
     def grid_of(self, site: Site) -> str | None:
         return next((name for name in site.axes if isinstance(self.by_name[name], Grid)), None)

@@ -167,6 +167,10 @@ class Coarsen(Transport):
             remedy = "for a set within another, write `coarsen(..., to=parent)`"
             raise Refusal(Code.NO_PART, "nothing in this field is on a grid", remedy, about="by")
         for part in moving:
+            if context.domains.sphere(name := context.domains.grid_of(part.site)):
+                message = f"blocks of `{name}` would lie on none of a sphere's spacings of latitude"
+                remedy = f"a `spectrum({name}, modes=k)` with few modes reads the large scales"
+                raise Refusal(Code.BAD_DOMAINS, message, remedy, about="by")
             _check_aggregate(context, part, (), self.aggregate)
             dimensions = context.domains.dimensions(context.domains.grid_of(part.site) or "")
             check_per_axis(self.by, dimensions, "by")

@@ -64,6 +64,9 @@ def _check_lengths(blueprint: Blueprint, found: Mapping[str, Framing]) -> None:
     fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
     for field in (f for f in fields if f.name in found and found[f.name].fills == "grid"):
         first = firsts.setdefault(grid := blueprint.lookup.grid_of(field.site), field.name)
+        if blueprint.lookup.sphere(grid):
+            message = f"these offsets would fill the rows of the sphere `{grid}`"
+            raise Refusal(Code.MISMATCH, message, "give the field a channel for each", field.name)
         if (count := len(found[first].offsets)) != len(found[field.name].offsets):
             message = f"`{first}` gives `{grid}` {count} moments, and `{field.name}` has others"
             raise Refusal(Code.MISMATCH, message, "list as many offsets for both", field.name)

@@ -9,7 +9,7 @@ import typer
 from gdldsl.cli.common import for_each
 from gdldsl.diagnostics import Span
 
-KINDS = "board, graph, image, labels, links, mesh, molecule, points, sequence or set."
+KINDS = "board, graph, image, labels, links, mesh, molecule, points, sequence, set or sphere."
 STANDARD_INPUT = Path("-")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gdldsl.blueprint.localities import Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
+from gdldsl.data.coordinates import CellOrder
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
 from gdldsl.data.lexicon import Coded
 from gdldsl.data.record import Record
@@ -53,6 +54,7 @@ class Dataset:
     `ids` has, for the sets and the samples (None) that the files name, each row's id as text.
     `added` counts the last rows of a domain that reading made up, as the reverses of edges.
     `unreadable` tells why a sample has no inputs. Such a one only keeps its place.
+    `cell_orders` has the grids whose cells the file has in another order.
     `coded` has each `category(n, other=true)` as it was read, to give it other classes.
     """
 
@@ -72,6 +74,7 @@ class Dataset:
     ids: Mapping[str | None, Array] = field(default_factory=dict)
     added: Mapping[str | None, int] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)
+    cell_orders: Mapping[str, CellOrder] = field(default_factory=dict)
     unreadable: Mapping[int, GdlError] = field(default_factory=dict)
 
     @cached_property

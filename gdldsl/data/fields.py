@@ -39,6 +39,7 @@ class Field:
     grid: str | None = None  # that of its last axes
     grid_axes: int = 0
     any_size: bool = False
+    latitudes: str | None = None  # their spacing, if its grid is a sphere
     class_grid: str | None = None  # a grid of any size, whose cells are its classes
     is_precise: bool = False  # a target that stays float64 for any model
     is_wide: bool = False  # given to the model in float64
@@ -150,6 +151,7 @@ def _field(blueprint: Blueprint, declared: Input | Output) -> Field:
         grid=grid,
         grid_axes=domains.dimensions(grid) if grid else 0,
         any_size=domains.is_any_size(grid),
+        latitudes=sphere.latitudes if (sphere := domains.sphere(grid)) else None,
         class_grid=of_cells if domains.is_any_size(of_cells) else None,
         is_optional=may_be_absent(typed.type),
         has_other=isinstance(typed.type, Category) and typed.type.other,

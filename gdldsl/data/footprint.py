@@ -8,7 +8,13 @@ from pathlib import Path
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.fields import sources
 from gdldsl.data.formats.atoms.xyz import is_xyz
-from gdldsl.data.formats.folders import LABEL_WORDS, files_in, plain_name, tables_called
+from gdldsl.data.formats.folders import (
+    LABEL_WORDS,
+    NETCDF_SUFFIXES,
+    files_in,
+    plain_name,
+    tables_called,
+)
 from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import EDGE_WORDS, NODE_WORDS, is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
@@ -61,7 +67,7 @@ def _test_of_names(path: Path, folder: Path, blueprint: Blueprint) -> Test | Non
     if shard_files(path, blueprint) or not is_node_folder(path, blueprint):
         # An NPZ file would be a shard, and a node table would change the folder's format.
         return lambda file: (
-            plain_name(file).suffix in (".npz", ".txt")
+            plain_name(file).suffix in (".npz", ".txt", *NETCDF_SUFFIXES)
             or is_xyz(file)
             or bool(tables_called([file], words))
         )

@@ -23,6 +23,7 @@ from gdldsl.data.formats.graphs.node_folder import is_node_folder, read_node_fol
 from gdldsl.data.formats.graphs.tu import is_tu, read_tu
 from gdldsl.data.formats.meshes.reader import is_mesh, read_meshes
 from gdldsl.data.formats.npz.masks import check_only_split
+from gdldsl.data.formats.npz.opening import is_archive
 from gdldsl.data.formats.npz.reader import read_npz
 from gdldsl.data.formats.series.arrays import FramesReader
 from gdldsl.data.formats.series.matrix import with_matrices, without_matrices
@@ -110,7 +111,7 @@ def _read(
     fields, framed = with_alphabets(blueprint, fields), framings(blueprint)
     recorder = Recorder(record, bound, targets)
     try:
-        is_npz = path.suffix.lower() == ".npz" and not (path.is_dir() or sourced_format(blueprint))
+        is_npz = is_archive(path, blueprint) and not sourced_format(blueprint)
         reader = None if is_npz or atoms else _text_reader(path, blueprint)
         are_frames = not (is_npz or reader)
         fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=are_frames)

@@ -47,6 +47,8 @@ class Record(BaseModel):
     `copies` has the edges that list the links of others again, and are hidden with those.
     `orders` has the elements that a matrix without names was read for, by its checksum.
     `has_trajectories` says that the first axis of a series' array counted those, and not moments.
+    `coordinates` has those along each axis of a grid, where the file had any. `dimensions` has
+    those of a NetCDF file in their order, with the coordinates of the ones that are channels.
     `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
     by its own content.
     """
@@ -64,6 +66,8 @@ class Record(BaseModel):
     pictures: dict[str, PictureFormat] = {}
     orders: dict[str, tuple[str, ...]] = {}
     has_trajectories: bool = False
+    coordinates: dict[str, tuple[tuple[float, ...], ...]] = {}
+    dimensions: dict[str, tuple[str, ...]] = {}
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:

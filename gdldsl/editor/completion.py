@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gdldsl.analysis.registry import CALLS
 from gdldsl.blueprint.base import Construct
+from gdldsl.blueprint.domains import domain_kind
 from gdldsl.editor import reference
 from gdldsl.editor.hover import written
 from gdldsl.editor.outline import DECLARATIONS, OpenCall, Outline, Place, Statement
@@ -153,7 +154,9 @@ def _references(outline: Outline, kinds: Iterable[str]) -> Iterator[Suggestion]:
             yield from _names(outline.named("locality") if kind == "locality" else {})
             yield from _calls(kind)
         else:
-            yield from _names({n: s for n, s in outline.named("domain").items() if s.call == kind})
+            yield from _names(
+                {n: s for n, s in outline.named("domain").items() if domain_kind(s.call) == kind}
+            )
 
 
 def _constants(outline: Outline) -> Iterator[Suggestion]:

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from gdldsl.analysis.registry import a, first_kinds, forms_of, marker, parameters
 from gdldsl.blueprint.base import Construct, Takes, Variadic
+from gdldsl.blueprint.domains import domain_kind
 from gdldsl.blueprint.settings import OPTIONS, OutputOptions, TrainOptions
 
 KEYWORDS = {
@@ -95,7 +96,9 @@ class Parameter(NamedTuple):
 
 def forms(call: str, first: str = "") -> list[type[Construct]]:
     """Those that take a domain of the kind `first`, if that tells them apart."""
-    return [form for form in forms_of(call) if first in first_kinds(form)] or forms_of(call)
+    return [form for form in forms_of(call) if domain_kind(first) in first_kinds(form)] or forms_of(
+        call
+    )
 
 
 def parameters_of(*owners: type[Construct]) -> dict[str, Parameter]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gdldsl.algebra import permutations
 from gdldsl.algebra.grids import ConvolvedGrid
-from gdldsl.algebra.naming import identify, shift_words
+from gdldsl.algebra.naming import beside_rotations, identify, rotation_words, shift_words
 from gdldsl.blueprint import causality
 from gdldsl.check.samples.generators import line_name
 from gdldsl.diagnostics import counted, listing
@@ -48,7 +48,7 @@ def _factors(built: Built) -> Iterator[Factor]:
             "In closed form: a map has one matrix for each way in which its indices can be equal, "
             "however many labels there are.",
         )
-    name, order = identify(permutations.joint_cover(group.all_indices()))
+    name, order = identify(permutations.joint_cover(beside_rotations(group, group.all_indices())))
     if order != 1:
         yield Factor(
             f"{group_words(name, order)}, from {counted(len(group.generators), 'generator')}",
@@ -56,6 +56,13 @@ def _factors(built: Built) -> Iterator[Factor]:
             "elementwise nonlinearity commutes with it.",
         )
     for grid in group.grids.values():
+        if grid.is_isotropic:
+            yield Factor(
+                f"{rotation_words(group, grid.name)}, approximately",
+                "Learned features are scalars, and a filter has one map for each degree. Only the "
+                "nonlinearities err, by detail that the cells cannot resolve.",
+            )
+            continue
         yield from _on_grid(grid)
         yield from (_causality(built, grid.name, axis) for axis in grid.causal)
     for name, motions in group.continuous.items():

@@ -87,6 +87,10 @@ def export_model(
 
     `data` is read as the `record` of the training data says.
     """
+    for name in filter(blueprint.lookup.sphere, blueprint.any_size_grids):
+        message = f"a file holds the areas and harmonics of one size, and `{name}` has any"
+        remedy = "give the sphere its rows and columns; `gdlc train --init` takes the weights over"
+        raise Refusal(Code.EXPORT, message, remedy)
     torch.default_generator.manual_seed(0)
     dataset = read_dataset(data, blueprint, targets=False, record=record) if data else None
     dataset = dataset and excerpt(dataset)

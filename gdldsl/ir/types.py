@@ -42,6 +42,7 @@ Kind = Literal[
     "Neighbourhood",
     "EdgeEmbedding",
     "Laplacian",  # the edges, the nodes
+    "Harmonics",  # the rows and the columns of their sphere
     "NodePairs",  # the pairs, the elements, the triples
     "Argument",  # of the model, before it is checked
 ]

@@ -22,6 +22,7 @@ from gdldsl.lowering.links import receive, relation_name
 from gdldsl.lowering.local import spectra, streams
 from gdldsl.lowering.maps.across import across_shifts
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
+from gdldsl.lowering.maps.harmonics import Harmonics
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import Reach, Tied
 from gdldsl.lowering.maps.spectral import filtered, is_filtered
@@ -155,6 +156,7 @@ class AffineStage(NetworkStage):
         # A sum of so many waves can vanish at all steps but the window's.
         axes = zip(modes, counts, spans(stencil), offsets, strict=False)
         overlaps = offsets and all(count + span > n for k, count, span, n in axes if k)
+        overlaps = overlaps or bool(self.program.domains.sphere(name))
         if name in self.reach.whole or (name in self.reach.windows and overlaps):
             message = (
                 f"`linear` has one weight for each map, and on `{name}` its spectrum and its "
@@ -166,6 +168,8 @@ class AffineStage(NetworkStage):
         """Under shifts, a cell reads the taps of its window, or else only what all have alike."""
         if is_filtered(source, target, self.reach):
             name, grids = grids_of(source)[0], self.group.grids
+            if self.program.domains.sphere(name):
+                return Harmonics(self.scope, source, self.reach).connects(target)
             counts = mode_counts(grids[name], self.scope.scale(name), self.reach.modes[name])
             modes, read = mode_orbits(counts, self.group.turns(name)), without_cells(source)
             is_connected = has_maps(read._replace(axes=(modes, *read.axes)), without_cells(target))
@@ -277,7 +281,7 @@ class AffineStage(NetworkStage):
 
     def _sum(self, terms: list[Term], part: Part, target: Layout) -> ir.Value:
         values, bias, grids, reach = [], self.affine.bias, self.group.grids, self.reach
-        if self.group.continuous:
+        if self.group.continuous or any(map(self.program.domains.sphere, reach.modes)):
             terms = [term for term in terms if self._connects(term.piece.layout, target)]
         placed = positions.has_own_weights(self.scope, target) or (
             self.is_complete and any(grids[name].is_placed for name in grids_of(target))

@@ -215,6 +215,17 @@ class Arguments:
 
         return self._once(where, f"{spectrum.edges}_laplacian", built)
 
+    def harmonics(self, sphere: str, hint: str, constructor: Term) -> ir.Value:
+        """All stages share the tables that `constructor` makes."""
+
+        def made() -> ir.Value:
+            tables = self.module.model.add(ir.Member(f"_{hint}", constructor))
+            shape = self.shape(sphere, ())
+            gives = ir.Structure("Harmonics", ir.sizes_of(shape.type, "Shape"))
+            return ir.runtime(apply(tables, shape), gives)
+
+        return self._once((sphere, constructor), hint, made)
+
     def pairs(self, rows: str) -> ir.Value:
         pairs, triples = (ir.unknown(ir.Symbol(kind, rows)) for kind in ("pairs", "triples"))
         gives = ir.Structure("NodePairs", (pairs, ir.rows_of(rows), triples))

@@ -37,6 +37,11 @@ def check_projection(program: Program, stage: Stage) -> None:
     alike = [] if part.by_element else program.group.alike_cells(grids)
     if any(axis.name in alike for each in read.values() for one in each for axis in one.axes):
         remedy = "a cell sees directions only through a `window` or a `spectrum`: declare one"
+        for name in (name for name in alike if program.group.grids[name].is_isotropic):
+            remedy = (
+                f"under all rotations, learned features are scalars: end with a `local` that has "
+                f"a `spectrum({name}, modes=k)`, or a vector among its fields"
+            )
     _check(program, stage.projects_to, part.site, part.typed, read, remedy, alike)
 
 

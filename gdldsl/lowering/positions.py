@@ -8,6 +8,7 @@ from gdldsl.algebra.permutations import Cells, is_moved
 from gdldsl.ir.terms import Term, apply
 from gdldsl.lowering.maps.cells import grids_of
 from gdldsl.lowering.maps.linear import linear
+from gdldsl.lowering.maps.spheres import cell_table
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
@@ -53,7 +54,9 @@ def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
     """Fields [1, cells, features] that each declared move maps to themselves, and no other."""
     group, name = scope.program.group, cells.name
     grid, pieces = group.grids[name], []
-    if axes := grid.unshifted:
+    if scope.program.domains.sphere(name):
+        pieces += _on_sphere(scope, cells, rows)
+    elif axes := grid.unshifted:
         index, constructor = group.components(name), apply("Coordinates")
         if grid.shifted or grid.causal:
             causal = tuple(axis for axis in grid.causal if axis in axes)
@@ -73,6 +76,17 @@ def features(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
         constructor = apply("Phases", index.size, stride, **options)
         pieces.append(_feature(scope, cells, rows, "phases", constructor, index))
     return pieces
+
+
+def _on_sphere(scope: Scope, cells: Cells, rows: str | None) -> list[Piece]:
+    """Sine and cosine of the latitude; unless the sphere shifts, also the place about its axis."""
+    if scope.program.group.grids[cells.name].is_isotropic:
+        return []
+    index = scope.program.group.places(cells.name)
+    is_mirrored = any(-1 in signs[1:] for signs in index.signs)
+    x = cell_table(scope, cells.name, "places", index.size, index.size, is_mirrored)
+    layout = Layout((cells,), 1, (index,)) if is_moved(index) else Layout((cells,), index.size)
+    return [Piece("places", x, rows, layout)]
 
 
 def _feature(

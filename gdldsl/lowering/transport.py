@@ -14,10 +14,12 @@ from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Anchor, Transport
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Term, apply
+from gdldsl.ir.terms import Attribute, Term, apply
 from gdldsl.lowering.maps.cells import check_poolable
+from gdldsl.lowering.maps.harmonics import tangent_rank
 from gdldsl.lowering.maps.linear import Map, linear
 from gdldsl.lowering.maps.lookups import positions_of
+from gdldsl.lowering.maps.spheres import areas, by_area
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import (
     Operands,
@@ -75,21 +77,36 @@ class TransportStage:
         axes = tuple(i for i, name in enumerate(port.site.axes, 1) if name not in site.axes)
         for axis in axes:
             check_poolable(self.program, port.site.axes[axis - 1])
-        if self.by != "attention" and (found := positions_of(self.scope, x)):
+        removed = [port.site.axes[axis - 1] for axis in axes]
+        is_weighed = self.by != "max" and any(map(self.program.domains.sphere, removed))
+        self._check_vectors(port, removed)
+        if self.by != "attention" and not is_weighed and (found := positions_of(self.scope, x)):
             return self._counted(port.name, found, owners(rows, site.rows), axes)
 
         def elementwise(x: ir.Value) -> ir.Value:
             if axes and self.by == "max":
                 x = self.program.largest(x, *axes)
             elif axes:
+                x = by_area(self.scope, x, port.site.axes, removed)
                 x = ir.Reduce("sum" if self.by == "sum" else "mean", axes)(x)
             by = cast(ir.Aggregate, self.by)
             return x if rows == site.rows else ir.segment(by, x, owners(rows, site.rows))
 
         def ranked(kernel: str, x: ir.Value, ranks: ir.Value, more: tuple[Term, ...]) -> ir.Value:
+            if is_weighed and (weights := areas(self.scope, port.site.axes, removed)):
+                ranks = ir.add(ranks, ir.like(weights, apply(Attribute(weights, "log"))))
             return _weighed(kernel, x, ranks, more, owners(rows, site.rows), axes)
 
         return self._aggregate(x, port, elementwise, ranked)
+
+    def _check_vectors(self, port: Port, removed: list[str]) -> None:
+        grids = self.program.group.grids
+        for name in (name for name in removed if name in grids and grids[name].is_isotropic):
+            if any(tangent_rank(self.scope, each.layout) for each in self.program.contents(port)):
+                message = (
+                    f"a rotation turns the vectors of `{name}` by a different angle at each cell"
+                )
+                raise Refusal(Code.BROKEN_SYMMETRY, message, "pool its `norm`, or a `local` of it")
 
     def _counted(
         self, name: str, found: Positions, owners: ir.Value, axes: tuple[int, ...]

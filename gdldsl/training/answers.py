@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.data.fields import Field
+from gdldsl.training.areas import by_area
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import by_entry
@@ -102,7 +103,10 @@ def _fit_of(objective: Objective) -> _Frequencies | _Mean | _Median:
 def _weighed_targets(batch: DeviceBatch, output: Field) -> tuple[Tensor, Tensor]:
     """Each [rows and cells, channels, entries]. A missing target weighs 0."""
     target = batch.targets[output.name].cpu().double()
-    both = target.nan_to_num(), batch.weighed(output.name, (~target.isnan()).double())
+    both = (
+        target.nan_to_num(),
+        batch.weighed(output.name, by_area((~target.isnan()).double(), output)),
+    )
     targets, weights = (by_entry(x, output).movedim(3, 1).flatten(0, 1) for x in both)
     return targets, weights
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gdldsl.data.fields import NO_CLASS
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.areas import by_area
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.objectives import Classification, Objective, Relative
 
@@ -20,6 +21,10 @@ class Losses(NamedTuple):
 
 def total_loss(batch: DeviceBatch, objective: Objective, values: Tensor) -> Tensor:
     name = objective.output.name
+    if objective.output.latitudes and not isinstance(objective, Relative):
+        # The trainer divides by the number of known targets, whose area may be another.
+        losses, areas = losses_of(batch, objective, values)
+        return losses.sum() * (areas.count_nonzero() / areas.sum().clamp(min=1e-30))
     if objective.function or name in batch.weights or isinstance(objective, Relative):
         return losses_of(batch, objective, values).values.sum()
     return objective.total(*_compared(batch, objective, values))
@@ -47,10 +52,13 @@ def losses_of(
         values, target = _compared(batch, objective, values)
         if isinstance(objective, Relative):
             owners = batch.owners(name, values.device)
-            losses, counts = objective.shared(values, target, owners)
+            both = (by_area(x, objective.output, 0.5) for x in (values, target))
+            losses, counts = objective.shared(next(both), next(both), owners)
         else:
             measure = objective.errors if for_choice else objective.losses
             losses, counts = measure(values, target), objective.known(target)
+    if objective.function or not isinstance(objective, Relative):
+        losses, counts = (by_area(x, objective.output) for x in (losses, counts))
     if name in batch.weights:
         losses = batch.weighed(name, losses) * objective.factor
     return Losses(losses, counts)
@@ -93,8 +101,8 @@ def _own_losses(batch: DeviceBatch, objective: Objective, values: Tensor, target
         values = values.to(dtype := torch.promote_types(values.dtype, target.dtype))
         target = torch.where(own, target.to(dtype), values.detach())
     found = objective.function(values, target)
-    shapes = [own.shape]
-    if own.all():  # or a mean would count the gaps
+    shapes: list[tuple[int, ...]] = [own.shape]
+    if own.all() and not objective.output.latitudes:  # or a mean would count the gaps
         shapes += [own.shape[:1]] if name in batch.weights else [own.shape[:1], ()]
     if not isinstance(found, Tensor) or found.shape not in shapes:
         given = f"the shape {list(found.shape)}" if isinstance(found, Tensor) else "no tensor"

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.training.areas import by_area
 from gdldsl.training.batch import Owners
+
+TINY = 1e-300
 
 Metrics = dict[str, float]
 """By name. That of one channel is called `NAME[CHANNEL]`."""
@@ -19,7 +22,8 @@ class MetricSums:
     """What the metrics need of one batch, which is far less than its results."""
 
     sums: Tensor
-    margins: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # by channel, then class
+    # By channel: those of each class, and on a sphere their cells' areas after them.
+    margins: list[tuple[Tensor, ...]] = field(default_factory=list)
     ratios: Tensor | None = None  # [their sum and their number, all channels and then each]
 
 
@@ -37,19 +41,26 @@ def class_sums(output: Field, logits: Tensor, target: Tensor) -> MetricSums:
     wanted, chosen = (by_channel(x, output) for x in (target, logits.argmax(axis)))
     known, firsts = wanted != NO_CLASS, classes * torch.arange(len(wanted))[:, None]
     counted = (wanted, wanted == chosen), (wanted, known), (chosen, known)
-    counts = [(x + firsts)[at].bincount(minlength=len(wanted) * classes) for x, at in counted]
-    sums = torch.stack(counts).view(3, -1, classes)
+    areas = None
+    if output.latitudes:
+        areas = by_channel(by_area(torch.ones_like(target, dtype=torch.float64), output), output)
+    counts = [
+        (x + firsts)[at].bincount(None if areas is None else areas[at], len(wanted) * classes)
+        for x, at in counted
+    ]
+    sums = torch.stack(counts).double().view(3, -1, classes)
     if output.class_grid:  # whose size may differ between batches
         return MetricSums(sums.sum(2, keepdim=True))
     tally = MetricSums(sums)
     if classes == 2:
         margins = by_channel(logits.diff(dim=axis).squeeze(axis), output)
-        tally.margins.extend((m[t == 0], m[t == 1]) for m, t in zip(margins, wanted, strict=True))
+        for t, *own in zip(wanted, margins, *([] if areas is None else [areas]), strict=True):
+            tally.margins.append(tuple(x[t == each] for x in own for each in (0, 1)))
     return tally
 
 
 def class_metrics(output: Field, tallies: Sequence[MetricSums], channels: bool) -> Metrics:
-    hits, wanted, chosen = sum(tally.sums for tally in tallies[1:]) + tallies[0].sums.double()
+    hits, wanted, chosen = sum(tally.sums for tally in tallies[1:]) + tallies[0].sums
     found = {"accuracy": (hits.sum() / wanted.sum(), hits.sum(1) / wanted.sum(1))}
     if output.grid:
         unions = wanted + chosen - hits
@@ -70,16 +81,21 @@ def number_sums(output: Field, values: Tensor, target: Tensor, owners: Owners) -
     """`sums` is [5, channels, entries], where the cells of a grid are one entry.
 
     It has the number of targets, the sums of the errors' sizes and squares, the mean target,
-    and the sum of the squares about that.
+    and the sum of the squares about that. On a sphere, each target counts by its area.
     """
-    values, target = (by_entry(x.double(), output) for x in (values, target))
-    known = ~target.isnan()
-    sizes, target = torch.where(known, values - target, 0).abs(), target.nan_to_num()
-    count = known.sum((0, 3)).double()
-    mean = target.sum((0, 3)) / count.clamp(min=1)
-    spread = ((target - mean[..., None]) * known).square().sum((0, 3))
-    sums = torch.stack([count, sizes.sum((0, 3)), sizes.square().sum((0, 3)), mean, spread])
-    squares = (owners.totals(x.square().sum((2, 3))) for x in (sizes, target))
+    weights = by_area((~target.isnan()).double(), output)
+    values, target, weights = (by_entry(x.double(), output) for x in (values, target, weights))
+    sizes, target = torch.where(weights > 0, values - target, 0).abs(), target.nan_to_num()
+
+    def total(x: Tensor, axes: tuple[int, int] = (0, 3)) -> Tensor:
+        return (x * weights).sum(axes)
+
+    count = weights.sum((0, 3))
+    mean = total(target) / count.clamp(min=TINY)
+    spread = total((target - mean[..., None]).square())
+    sums = torch.stack([count, total(sizes), total(sizes.square()), mean, spread])
+
+    squares = (owners.totals(total(x.square(), (2, 3))) for x in (sizes, target))
     errors, norms = (torch.cat([x.sum(1, keepdim=True), x], 1).sqrt() for x in squares)
     ratios = torch.stack([torch.where(norms > 0, errors / norms, 0), norms > 0])
     return MetricSums(sums, ratios=ratios.sum(1))
@@ -87,7 +103,7 @@ def number_sums(output: Field, values: Tensor, target: Tensor, owners: Owners) -
 
 def number_metrics(output: Field, tallies: Sequence[MetricSums], channels: bool) -> Metrics:
     counts, sizes, squares, means, spreads = torch.stack([tally.sums for tally in tallies], 1)
-    mean = (counts * means).sum(0) / counts.sum(0).clamp(min=1)
+    mean = (counts * means).sum(0) / counts.sum(0).clamp(min=TINY)
     spreads = spreads + counts * (means - mean).square()
     count, size, square, spread = (x.sum((0, 2)) for x in (counts, sizes, squares, spreads))
     # Equal targets have a spread of rounding errors.
@@ -131,7 +147,7 @@ def by_entry(x: Tensor, output: Field) -> Tensor:
     return x.reshape(*x.shape[:2], math.prod(x.shape[2:cut]), math.prod(x.shape[cut:]))
 
 
-def _areas(negatives: Tensor, positives: Tensor) -> tuple[float, float]:
+def _areas(negatives: Tensor, positives: Tensor, *weights: Tensor) -> tuple[float, float]:
     """The areas under the ROC curve and under that of precision and recall.
 
     The first is the chance that a positive scores above a negative, with ties counting half. The
@@ -139,9 +155,19 @@ def _areas(negatives: Tensor, positives: Tensor) -> tuple[float, float]:
     """
     if not (len(negatives) and len(positives)):
         return math.nan, math.nan
-    negatives, positives = negatives.sort().values, positives.sort().values
-    below = torch.searchsorted(negatives, positives)
-    not_above = torch.searchsorted(negatives, positives, right=True)
-    right = (len(positives) - torch.searchsorted(positives, positives)).double()
-    auc = (below + not_above).double().mean() / (2 * len(negatives))
-    return auc.item(), (right / (right + len(negatives) - below)).mean().item()
+    negatives, lower = _ranked(negatives, *weights[:1])
+    positives, before = _ranked(positives, *weights[1:])
+    below = lower[torch.searchsorted(negatives, positives)]
+    not_above = lower[torch.searchsorted(negatives, positives, right=True)]
+    right = before[-1] - before[torch.searchsorted(positives, positives)]
+    each = (below + not_above) / (2 * lower[-1]), right / (right + lower[-1] - below)
+    auc, precision = (((x * before.diff()).sum() / before[-1]).item() for x in each)
+    return auc, precision
+
+
+def _ranked(scores: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The scores in order, and the weight of those before each place, up to the end."""
+    scores, order = scores.sort()
+    if weights is None:
+        return scores, torch.arange(len(scores) + 1, dtype=torch.float64)
+    return scores, torch.cat([weights.new_zeros(1), weights[order].cumsum(0)])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.areas import by_area
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.checkpoint import State
 from gdldsl.training.feed import Feed
@@ -84,7 +85,7 @@ def weighting_of(objectives: Sequence[Objective]) -> State:
 def class_counts(batch: DeviceBatch, objective: Objective) -> Tensor:
     """The weight of the targets of each class: float64 [channels, entries, classes]."""
     output, target = objective.output, soft_target(batch, objective).cpu()
-    weights = batch.weighed(output.name, objective.known(target).double())
+    weights = batch.weighed(output.name, by_area(objective.known(target).double(), output))
     if target.is_floating_point():
         chances = target.nan_to_num().double().unbind(output.class_axis)
         return torch.stack([by_entry(x * weights, output).sum((0, 3)) for x in chances], -1)

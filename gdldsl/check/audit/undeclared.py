@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from gdldsl.blueprint import moves
-from gdldsl.blueprint.domains import Grid, Labels, Space
+from gdldsl.blueprint.domains import Grid, Labels, Space, Sphere
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Move, Negate, Symmetry, unwrapped
@@ -126,7 +126,7 @@ def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
                 yield moves.Cycle(domain=name, cycles=ends), True
         elif isinstance(domain, Grid):
             yield from ((moves.Mirror(domain=name, axis=a), True) for a in range(domain.dimensions))
-            if domain.dimensions > 1:
+            if domain.dimensions > 1 and not isinstance(domain, Sphere):
                 plane = (0, 1) if domain.dimensions > 2 else None
                 yield moves.Rotate(domain=name, plane=plane), True
                 if len(set(domain.shape[-2:])) == 1:

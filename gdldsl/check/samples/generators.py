@@ -11,7 +11,7 @@ from torch import Tensor
 from gdldsl.blueprint import moves
 from gdldsl.blueprint.domains import Grid, Labels, Space
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry, unwrapped
+from gdldsl.blueprint.moves import Approx, Move, Negate, Symmetry, rotated_sphere, unwrapped
 from gdldsl.check.samples import families, periodic, reach
 from gdldsl.check.samples.actions import Action, CellMotion, Motion, Reversal, Rows, Step
 from gdldsl.check.samples.batches import Batch
@@ -109,8 +109,7 @@ def exact_power(blueprint: Blueprint, line: Symmetry) -> int:
             axes = move.axes(blueprint.lookup.dimensions(move.domain))
             block = reach.coarsening(blueprint, move.domain, axes)
             powers.append(math.lcm(block, move.by) // move.by)
-        else:
-            assert isinstance(move, moves.Rotate) and move.order
+        elif isinstance(move, moves.Rotate) and move.order:  # a sphere's has none
             powers.append(math.lcm(move.order, 4) // 4)
     return math.lcm(*powers)
 
@@ -122,6 +121,8 @@ def exact_part(blueprint: Blueprint, line: Symmetry) -> str | None:
         return f"its power {power}"
     (approx,) = line.moves
     assert isinstance(approx, Approx)
+    if rotated_sphere(approx):
+        return "turns that keep or swap the poles"
     if isinstance(approx.move, moves.Shift):
         return f"shifts by {power * approx.move.by}"
     assert isinstance(approx.move, moves.Rotate) and approx.move.order
@@ -145,6 +146,8 @@ def _rough_steps(blueprint: Blueprint, approx: Approx, power: int) -> list[list[
     if isinstance(move, moves.Shift):
         longer = move.model_copy(update={"by": move.by * power})
         return [[step] for step in _motions(blueprint, longer)]
+    if name := rotated_sphere(approx):  # its turns about the axis have a line of their own
+        return [[CellMotion(name, (0, 1), flips=(0, 1))]]
     assert isinstance(move, moves.Rotate) and move.order
     quarters, rest = divmod(4 * power, move.order)
     if rest:

@@ -9,22 +9,27 @@ from torch import Tensor
 
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint, Output
-from gdldsl.blueprint.moves import Approx, Symmetry
+from gdldsl.blueprint.moves import Approx, Symmetry, rotated_sphere
 from gdldsl.blueprint.parts import Domains
 from gdldsl.check import measures
 from gdldsl.check.harness.budget import TooCostly
 from gdldsl.check.harness.model_under_test import CallFailed, ModelUnderTest
 from gdldsl.check.samples import draws, reach, smooth
 from gdldsl.check.samples.actions import Action, Motion
+from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.canvas import Canvas
 from gdldsl.check.samples.generators import exact_part, exact_power, line_actions, line_name
 from gdldsl.check.samples.layout import first_component, spread_over
 from gdldsl.check.symmetry.open_shifts import NoCanvas, OpenShifts
 from gdldsl.check.symmetry.report import Approximation
+from gdldsl.check.symmetry.rotations import under_rotations
 
 WORK = 1e9
 SAMPLES = (3, 16)
 SIDES = (32, 48)  # of a grid of any size, for a small receptive field and for a larger one
+SPHERE_ROWS = 16  # of a sphere of any size, unless its modes need more
+
+Errors = list[tuple[float | None, str]]  # each with its output
 
 
 def approximations(
@@ -35,21 +40,45 @@ def approximations(
     for line in model.blueprint.symmetries:
         if any(isinstance(move, Approx) for move in line.moves):
             name, exact = line_name(line), exact_part(model.blueprint, line)
-            if exact_power(model.blueprint, line) == 1:
+            sphere = rotated_sphere(line.moves[0])
+            if not sphere and exact_power(model.blueprint, line) == 1:
                 found.append(Approximation(name, exact, detail="nothing is left to measure"))
                 continue
             try:
-                error, output = _measured(model, sized, shifts, line)
+                errors = (
+                    _on_sphere(model, sized, sphere)
+                    if sphere
+                    else _on_grid(model, sized, shifts, line)
+                )
+                error, output = _worst(errors)
                 found.append(Approximation(name, exact, error, output))
             except (CallFailed, NoCanvas, TooCostly) as failure:
                 found.append(Approximation(name, exact, detail=f"not measured: {failure}"))
     return found
 
 
-def _measured(
-    model: ModelUnderTest, sized: Blueprint, shifts: OpenShifts, line: Symmetry
-) -> tuple[float, str]:
-    """The worst error, and its output."""
+def _worst(errors: Errors) -> tuple[float, str]:
+    if not (measurable := [(error, name) for error, name in errors if error is not None]):
+        raise CallFailed("no output varies between smooth inputs")
+    return max(measurable)
+
+
+def _on_sphere(model: ModelUnderTest, sized: Blueprint, name: str) -> Errors:
+    if name in model.blueprint.any_size_grids:
+        rows = max(SPHERE_ROWS, *(2 * reach.modes(stage, name) for stage in sized.stages))
+        sized = sized.sized({name: (rows, 2 * rows)})
+    results = under_rotations(model, _ordinary(model, sized), name)
+    return [
+        (_error(found, wanted, torch.tensor(True)), output) for output, found, wanted in results
+    ]
+
+
+def _ordinary(model: ModelUnderTest, sized: Blueprint) -> Batch:
+    samples = min(max(model.affordable_samples(sized, WORK), SAMPLES[0]), SAMPLES[1])
+    return draws.draw_batch(sized, draws.ORDINARY, samples)
+
+
+def _on_grid(model: ModelUnderTest, sized: Blueprint, shifts: OpenShifts, line: Symmetry) -> Errors:
     declared = model.blueprint
     actions = line_actions(declared, line)
     grids = [move.domain for move in line.moves if isinstance(move, Approx)]
@@ -68,8 +97,7 @@ def _measured(
     for grid, frame in frames.items():
         side = min(sized.lookup.grid(grid).shape[axis] for axis in frame.axes)
         spreads[grid] = side / 2 - frame.margin
-    samples = min(max(model.affordable_samples(sized, WORK), SAMPLES[0]), SAMPLES[1])
-    plain, seed = draws.draw_batch(sized, draws.ORDINARY, samples), int(torch.randint(2**31, ()))
+    plain, seed = _ordinary(model, sized), int(torch.randint(2**31, ()))
     reference = model(smooth.with_blobs(plain, spreads, {}, seed))
 
     errors = []
@@ -84,10 +112,7 @@ def _measured(
                 expected = _turned_cells(sized.lookup, output, grid, matrix, expected)
             mask = _compared(sized, output, turns, canvas, action)
             errors.append((_error(outputs[output.name], expected, mask), output.name))
-    measurable = [(error, name) for error, name in errors if error is not None]
-    if not measurable:
-        raise CallFailed("no output varies between smooth inputs")
-    return max(measurable)
+    return errors
 
 
 def _roomy_shape(blueprint: Blueprint, grid: str) -> tuple[int, ...]:

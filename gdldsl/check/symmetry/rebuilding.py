@@ -81,6 +81,11 @@ def _lighter(
     shapes = list(dict.fromkeys((min(w, widest), min(d, deepest)) for w, d in REDUCTIONS))
     least = own = _call_work(model, given)
     earlier = [found.changes] if found else []
+    # A sphere's size decides its weights, so only a copy with its own can be smaller.
+    spheres = {n: _shrunk(declared, n) for n in filter(declared.lookup.sphere, declared.domains)}
+    if smaller := {n: grid for n, grid in spheres.items() if grid != declared.domains[n]}:
+        declared = declared.model_copy(update={"domains": declared.domains | smaller})
+        earlier.append(f"grids of {sizes.spelling(declared, smaller)}")
     for width, layers in (shape for shape in shapes if shape != (widest, deepest)):
         if least <= affordable:
             break

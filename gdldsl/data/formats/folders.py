@@ -7,6 +7,7 @@ from pathlib import Path
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
 TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat")
+NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 LABEL_WORDS = ("labels", "label", "targets")
 
 
@@ -32,6 +33,12 @@ def named_file(folder: Path, name: str, remedy: str) -> Path:
     names = [file.name for file in files]
     message = f"there is no file `{name}` among {listing(names) or 'the files'}"
     raise Refusal(Code.DATA_MISSING, message, suggest(wanted.name, names, remedy))
+
+
+def is_netcdf(path: Path) -> bool:
+    """Whether it is such a file by its name, or a folder of them with no NPZ file."""
+    suffixes = {file.suffix.lower() for file in files_in(path)}
+    return not suffixes.isdisjoint(NETCDF_SUFFIXES) and ".npz" not in suffixes
 
 
 def name_words(path: Path) -> list[str]:

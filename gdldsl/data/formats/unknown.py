@@ -41,8 +41,8 @@ def unknown_folder(folder: Path) -> Refusal:
         parts.append(f"{listing(f'{each.name}/' for each in folders)}, with {_described(inner)}")
     kinds = Counter(_KIND_OF.get(plain_name(file).suffix) for file in files + inner)
     remedy = (
-        "give a folder with NPZ, XYZ or mesh files, a graph6 file, `nodes.csv` and `edges.csv`, "
-        "or the files of the TU format"
+        "give a folder with NPZ, NetCDF, XYZ or mesh files, a graph6 file, `nodes.csv` and "
+        "`edges.csv`, or the files of the TU format"
     )
     tables = [file for file in files if plain_name(file).suffix in TABLE_SUFFIXES[1:]]
     if kinds and (kind := kinds.most_common(1)[0][0]):

@@ -12,6 +12,7 @@ from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation, Wiring
 from gdldsl.diagnostics import Code, Refusal
+from gdldsl.lowering.maps.spheres import by_area
 from gdldsl.lowering.operands import Operands, Piece, broadcast, placements, slices, tiled
 
 
@@ -86,7 +87,9 @@ class Displacements:
                 )
                 kept = tuple(axis for axis in point.layout.axes if causal(axis.name))
                 axes = [i for i, axis in enumerate(point.layout.axes, 1) if axis not in kept]
-                value = ir.mean(point.value, *axes) if axes else point.value
+                names = [axis.name for axis in point.layout.axes]
+                value = by_area(self.scope, point.value, names, names)
+                value = ir.mean(value, *axes) if axes else value
                 return point._replace(value=value, layout=point.layout._replace(axes=kept))
         return None
 
@@ -101,7 +104,8 @@ class Displacements:
 
     def _centres(self, site: Site, points: ir.Value) -> Iterator[ir.Value]:
         if whole := [i for i, axis in enumerate(site.axes, 1) if axis in self.wiring.whole_axes]:
-            yield ir.mean(points, *whole, keepdim=True)
+            weighed = by_area(self.scope, points, site.axes, self.wiring.whole_axes)
+            yield ir.mean(weighed, *whole, keepdim=True)
         # Only its own set: another may be empty, and the mean of that would not move.
         for link in self.wiring.broadcasts_into(site):
             if link.sender == site.rows:

@@ -11,6 +11,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Relation
 from gdldsl.ir.terms import apply
 from gdldsl.lowering import positions
+from gdldsl.lowering.local import tangents
 from gdldsl.lowering.local.displacements import Displacements
 from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.maps import lookups
@@ -65,6 +66,8 @@ class Embedding:
             for p in inputs.pieces
             if not has_continuous_action(p.layout) or has_maps(p.layout, layout)
         ]
+        share = gain / math.sqrt(len(pieces) or 1)
+        pieces, filtered = tangents.embedded(self.stage, site, pieces, share)
         bias = not terms and bool(pieces)
         if not terms and not pieces:
             pieces = [self.stage.operands.ones(site)]
@@ -72,7 +75,7 @@ class Embedding:
         for piece in map(self.stage.seen, pieces):
             terms.append(self.mapped(piece, site, gain, reach, bias))
             bias = False
-        return ir.add(*terms, *self.position(site))
+        return ir.add(*terms, *filtered, *self.position(site))
 
     def from_ends(self, site: Site, inputs: Inputs) -> ir.Value:
         """An edge starts from its own fields, its two ends, and their product."""

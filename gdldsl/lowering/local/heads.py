@@ -7,10 +7,11 @@ from gdldsl.algebra.permutations import Cells, point_orbits
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.networks import working_site
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.lowering.local import spectra
+from gdldsl.lowering.local import spectra, tangents
 from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.local.update import normalized
 from gdldsl.lowering.maps.averaging import unconstrained
+from gdldsl.lowering.maps.harmonics import tangent_rank
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.network import Result
 from gdldsl.runtime.layouts import Layout
@@ -28,6 +29,9 @@ def result(stage: LocalStage, part: Part, stacked: Collection[Site] = ()) -> Res
         return Result(x, (ir.Content(layout),))
     x, heads = x if site in stacked else before_head(stage, part, x), []
     for target in stage.targets(part):
+        if tangent_rank(stage.scope, target) == 1 and not averaging:
+            heads.append(tangents.head(stage, site, x, target, HEAD_GAIN))
+            continue
         written = unconstrained(target) if averaging else target
         head = linear(stage.scope, "head", layout, written, gain=HEAD_GAIN, bias=True)(x)
         heads.append(averaging.mean(head, target) if averaging else head)

@@ -8,7 +8,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.stencils import Stencil
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Attribute, Term, apply
-from gdldsl.lowering.local import messages, past
+from gdldsl.lowering.local import messages, past, tangents
 from gdldsl.lowering.local.update import Update
 from gdldsl.lowering.maps.cells import grids_of, without_cells
 from gdldsl.lowering.maps.linear import window
@@ -48,7 +48,11 @@ def add_filter(update: Update, reach: Reach) -> None:
     layout, name = update.layout, f"{update.prefix}modes"
     if update.site in update.states and is_filtered(layout, layout, reach):
         within = Reach(modes=reach.modes, frames=reach.frames)
-        update.add(filtered(update.scope, name, layout, layout, within, shared=True)(update.own))
+        if update.scope.program.domains.sphere(grids_of(layout)[0]):
+            tangents.add_filters(update, within)
+        else:
+            each = filtered(update.scope, name, layout, layout, within, shared=True)
+            update.add(each(update.own))
 
 
 def _narrowed(layout: Layout, reach: Reach) -> Layout:

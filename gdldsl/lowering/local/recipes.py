@@ -3,7 +3,7 @@
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.lowering.local import streams
+from gdldsl.lowering.local import streams, tangents
 from gdldsl.lowering.local.capped import CappedRecipe
 from gdldsl.lowering.local.geometric import GeometricRecipe
 from gdldsl.lowering.local.plain import PlainRecipe
@@ -16,11 +16,13 @@ def lower_local(scope: Scope, stage: Stage, local: Local) -> list[Result]:
     program = scope.program
     ports = local.reads(program.context, stage.built_parts)
     layouts = (content.layout for port in ports for content in program.contents(port))
-    if local.wiring(program.context).searches or streams.degrees(program.group, layouts):
-        if local.lipschitz:
-            message = "no cap can be guaranteed: layers multiply the features of points and vectors"
-            raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
-        return GeometricRecipe(LocalStage(scope, stage, local)).lower()
-    return (CappedRecipe if local.lipschitz else PlainRecipe)(
-        LocalStage(scope, stage, local)
-    ).lower()
+    searches = local.wiring(program.context).searches
+    is_geometric = bool(searches or streams.degrees(program.group, layouts))
+    if is_geometric and local.lipschitz:
+        message = "no cap can be guaranteed: layers multiply the features of points and vectors"
+        raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
+    built = LocalStage(scope, stage, local)
+    tangents.check_options(built, is_geometric)
+    if is_geometric:
+        return GeometricRecipe(built).lower()
+    return (CappedRecipe if local.lipschitz else PlainRecipe)(built).lower()

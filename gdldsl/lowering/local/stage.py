@@ -42,6 +42,7 @@ class LocalStage(NetworkStage):
         self.sites, self.reach = [*self.schedule[0], *self.on_edges], Reach.of(self.wiring)
         self.layouts = {site: self.result_layout(site) for site in self.sites}
         self.states: dict[Site, ir.Value] = {}
+        self.vectors: dict[Site, ir.Value] = {}  # learned from those on a sphere that rotates
         self.averaging: Averaging | None = None
         self._copies: dict[Piece, Piece] = {}
         if local.method == "average":

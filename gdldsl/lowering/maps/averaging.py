@@ -40,6 +40,8 @@ class Averaging:
             ) in indices and grid.is_partly_shifted:
                 # A cell's position has the components across the shifts.
                 indices += filter(is_moved, [along_axes(vectors, grid.unshifted)])
+            if vectors in indices and scope.program.domains.sphere(name):
+                indices += filter(is_moved, [scope.program.group.places(name)])
         if any(index.flows for index in indices):
             message = "an average runs over a finite group, and this one is continuous"
             raise Refusal(Code.INFINITE_GROUP, message, "use the default `method`")

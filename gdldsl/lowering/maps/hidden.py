@@ -49,6 +49,8 @@ def generated_fibre(
     group: Group, read: Sequence[Layout], whole: Collection[str] = ()
 ) -> tuple[Index, ...]:
     """The fibre for the part of the group that has generators. `whole` axes are fully mixed."""
+    # Under all rotations of a sphere, learned features are scalars.
+    read = [_undirected(group, layout) for layout in read]
     types = acting(i for layout in read for i in layout.fibre)
     types += acting(axis for layout in read for axis in layout.axes if axis.signs)
     axes = acting(axis._replace(signs=()) for layout in read for axis in layout.axes)
@@ -61,8 +63,13 @@ def generated_fibre(
         most = 1 if _acts_freely(axes) else min(most, MIXED_POSITIONS // positions)
     if regular := permutations.elements(permutations.joint_cover(types + axes), most):
         return _index(regular[1])
-    wanted = acting(index for layout in group.output_layouts() for index in layout.fibre)
+    wanted = acting(group.undirected(i) for layout in group.output_layouts() for i in layout.fibre)
     return _tuple_orbits(types, [index for index in wanted if index not in axes], axes, most)
+
+
+def _undirected(group: Group, layout: Layout) -> Layout:
+    axes, fibre = (tuple(map(group.undirected, each)) for each in (layout.axes, layout.fibre))
+    return layout._replace(axes=axes, fibre=fibre)
 
 
 def _acts_freely(axes: Sequence[Index]) -> bool:

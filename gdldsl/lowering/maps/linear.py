@@ -13,6 +13,7 @@ from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, list
 from gdldsl.lowering.maps.layers import Window
 from gdldsl.lowering.maps.lookups import applied, before_rows, positions_of
 from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
+from gdldsl.lowering.maps.spheres import by_area
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -84,8 +85,12 @@ def _on_rows(
     def on_mean(each: Map, x: ir.Value, axis: int) -> ir.Value:
         """The mean of a large category's indicators would have a number for each class."""
         if positions_of(scope, x):
-            return ir.mean(each(ir.moved(x, axis, 1)), 1)
-        return each(ir.mean(x, axis))
+            y = each(ir.moved(x, axis, 1))
+            axes = [*grids_of(source), *(other.name for other in without_cells(target).axes)]
+            return ir.mean(by_area(scope, y, axes, axes), 1)
+        return each(
+            ir.mean(by_area(scope, x, [a.name for a in source.axes], grids_of(source)), axis)
+        )
 
     if read is None or written is None or grids_of(source) != grids_of(target):
         each = pointwise(name, bias)

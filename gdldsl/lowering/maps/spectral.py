@@ -9,6 +9,7 @@ from gdldsl.algebra.permutations import unmoved
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Lookup, apply
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, listed, without_cells
+from gdldsl.lowering.maps.harmonics import Harmonics
 from gdldsl.lowering.maps.layers import Transform
 from gdldsl.lowering.maps.linear import Map
 from gdldsl.lowering.maps.modules import Reach, Tied
@@ -37,6 +38,9 @@ def filtered(
         raise Refusal(Code.BAD_DOMAINS, message, "give this stage to a further `local`")
     (grid,), read, written = grids_of(source), cell_axis(source), cell_axis(target)
     assert read and written
+    if scope.program.domains.sphere(grid):
+        harmonics = Harmonics(scope, source, reach)
+        return lambda x: harmonics.filtered(name, harmonics.of(x), target, gain, shared)
     (cells,) = (axis for axis in source.axes if axis.name == grid)
     turned = scope.program.group.components(grid)
     vectors = turned if cells.images else unmoved(turned)

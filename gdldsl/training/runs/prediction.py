@@ -1,7 +1,7 @@
 """A run's results for a whole data set, read as its training data was."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from gdldsl.analysis import rebind
 from gdldsl.data.arrays import Array, Ragged, Rows
 from gdldsl.data.compositions import compositions
+from gdldsl.data.coordinates import in_file_order
 from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
@@ -123,7 +124,16 @@ class Predictor:
             if (edges := self.blueprint.edges.get(field.rows or "")) and edges.undirected:
                 count = rows_read(dataset, field.rows)
                 predictions[field.name] = first_rows(predictions[field.name], count)
-        return predictions
+        return predictions | self.in_file_order(dataset, predictions)
+
+    def in_file_order(self, dataset: Dataset, values: Mapping[str, Rows]) -> dict[str, Array]:
+        """Those of the `values` whose cells reading has moved."""
+        grids = {field.name: field.grid for field in self.fields} | self.features.grids
+        return {
+            name: in_file_order(np.asarray(x), order)
+            for name, x in values.items()
+            if (order := dataset.cell_orders.get(grids.get(name) or ""))
+        }
 
     def answer(self, dataset: Dataset) -> tuple[Dataset, dict[str, Rows]]:
         """The data with the pairs that the question is about, and the predictions there."""

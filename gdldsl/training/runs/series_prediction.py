@@ -106,14 +106,19 @@ class SeriesPredictor(Predictor):
             series, self.scores = self.read(path, files), {}
             assert isinstance(series, Series)
             print_notes(data if isinstance(data, str | os.PathLike) else "<data>", *series.notes)
-            if not self.horizon.steps:
-                return forecast(self._answered, series, self.fields)
-            roller, whole = Roller(series, self.horizon), copy(self)
-            fed = (o for o in series.outputs if o.name in roller.feeds.values())
-            whole.outputs = list({o.name: o for o in (*fed, *self.outputs)}.values())
-            found = roller(whole._answered, whole.fields, self.fields)
-            self.scores = rollout_scores(roller, found)
-            return found
+            found = self._found(series)
+        moved = self.in_file_order(series.whole, found.values)
+        return replace(found, values={**found.values, **moved})
+
+    def _found(self, series: Series) -> Forecast:
+        if not self.horizon.steps:
+            return forecast(self._answered, series, self.fields)
+        roller, whole = Roller(series, self.horizon), copy(self)
+        fed = (o for o in series.outputs if o.name in roller.feeds.values())
+        whole.outputs = list({o.name: o for o in (*fed, *self.outputs)}.values())
+        found = roller(whole._answered, whole.fields, self.fields)
+        self.scores = rollout_scores(roller, found)
+        return found
 
     def _answered(self, part: Dataset) -> dict[str, Rows]:
         values = self(part)

@@ -46,6 +46,11 @@ class StageFeatures:
         self._ports = {name: port for each in stages for name, port in self._named(each).items()}
         self.fields = [self._field(name, port) for name, port in self._ports.items()]
 
+    @property
+    def grids(self) -> dict[str, str | None]:
+        """That of each field, at whatever scale."""
+        return {name: self._blueprint.lookup.grid_of(p.site) for name, p in self._ports.items()}
+
     def _named(self, name: str) -> dict[str, Port]:
         outputs = {output.name for output in self._blueprint.outputs}
         stages = {s.name: s for s in self._blueprint.stages if s.name not in outputs}

@@ -17,6 +17,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
+from gdldsl.training.areas import drawn_by_area, operand_by_area
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import by_channel
@@ -111,8 +112,11 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
 def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tensor:
     """The root mean square of the training targets, [channels, 1]."""
     sample = _Sample(feed, feed.labelled(output.name), random)
-    target = sample.collect(lambda batch: by_channel(batch.targets[output.name], output).T.cpu()).T
-    return _unit(target)
+
+    def read(batch: DeviceBatch) -> Tensor:
+        return by_channel(drawn_by_area(batch.targets[output.name].cpu(), output), output).T
+
+    return _unit(sample.collect(read).T)
 
 
 def _scale_by_slope(sample: _Sample, derived: Derived, slope: Tensor) -> Tensor:
@@ -173,7 +177,8 @@ def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) 
             x, module = stopped.args[0].detach(), reached[-1]
             if _is_standardize(module):
                 entries = module.orbits.entries if module.orbits else None
-                return as_entries(x.cpu(), len(module.scale), entries)
+                x = operand_by_area(x.cpu(), sample.feed.dataset.blueprint, batch.tensors)
+                return as_entries(x, len(module.scale), entries)
             return x.reshape(-1, x.shape[-1])
         return torch.zeros(0)
 

@@ -13,6 +13,7 @@ from gdldsl.data.fields import Field
 from gdldsl.data.precision import FAR
 from gdldsl.lowering.boundary import inwards
 from gdldsl.lowering.maps.scalings import entries_of
+from gdldsl.training.areas import drawn_by_area
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.scaling.offsets import offsets_of
 from gdldsl.training.scaling.spreads import Groups, as_entries, may_shift, orbit_sizes, set_scaling
@@ -83,7 +84,7 @@ def fit_output(
         dtypes.add(target.dtype)
         emitting = (None, *(source.rescale for source in sources)) if sources else ()
         found = (target, *(result(batch, each) for each in emitting))
-        columns = [arrangement.entries_in(x.cpu().double()) for x in found]
+        columns = [arrangement.entries_in(drawn_by_area(x.cpu().double(), output)) for x in found]
         return torch.stack(columns, 1)[~columns[0].isnan().flatten(1).all(1)]
 
     target, *results = collect(measure).movedim(0, 2)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,14 +21,18 @@ _DAMAGE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, z
 
 
 class Archive:
-    def __init__(self, file: BinaryIO, blueprint: Blueprint, bound: Collection[str]) -> None:
+    def __init__(self, file: Any, blueprint: Blueprint, bound: Collection[str]) -> None:
         self.blueprint, self.bound = blueprint, bound
+        self.names = self._open(file)
+
+    def _open(self, file: Any) -> list[str]:
+        """The names in an open binary file. Another format takes what its library has opened."""
         try:
             self._arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
         except _DAMAGE:
             message = "this is not an NPZ file, or it is cut short"
             raise Refusal(Code.DATA_FORMAT, message, "write it with `numpy.savez`") from None
-        self.names = list(self._arrays.files)
+        return list(self._arrays.files)
 
     def array(self, name: str, remedy: str) -> Array:
         """Of numbers or of text. The `remedy` is for one that cannot be read."""

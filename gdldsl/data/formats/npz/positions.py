@@ -8,7 +8,7 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
-from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.data.formats.npz.opening import is_archive, opened
 from gdldsl.data.probabilities import (
     declaration_of_numbers,
     has_class_columns,
@@ -32,7 +32,7 @@ def check_positions(
     Once training data has shown that they are positions, only a declared -1 leaves a doubt, since
     as a position it would drop the target.
     """
-    archives = [file for file in files if file.suffix.lower() == ".npz" and file.is_file()]
+    archives = [file for file in files if is_archive(file, blueprint) and file.exists()]
     for field in (*input_fields(blueprint), *output_fields(blueprint)):
         classes = field.classes or ()
         values = {label for label in classes if isinstance(label, int)}
@@ -55,8 +55,7 @@ def _numbers_held(
 ) -> set[int]:
     held: set[int] = set()
     for path in files:
-        with path.open("rb") as file:
-            archive = PartedArchive(file, blueprint, bound, targets=True)
+        with opened(path, blueprint, bound, targets=True) as archive:
             names = archive.sources(field.name)
             if len(names) > 1 and has_class_columns(blueprint, field):
                 continue

@@ -1,4 +1,4 @@
-"""NPZ, the native format: the whole data set as one batch."""
+"""NPZ, the native format, and NetCDF: the whole data set as one batch."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from gdldsl.data.fields import Field
 from gdldsl.data.formats.npz.archive import Archive, indices, require
 from gdldsl.data.formats.npz.masks import read_masks
 from gdldsl.data.formats.npz.npz_fields import FieldReader
-from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.data.formats.npz.opening import opened
 from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -36,9 +36,8 @@ def read_npz(
 ) -> Dataset:
     options = [field.name for field in fields if field.is_annotation]
     fields = [field for field in fields if not field.is_annotation]
-    with path.open("rb") as file:
-        is_format_1 = record is not None and not record.is_kept
-        archive = PartedArchive(file, blueprint, bound, targets and not is_format_1, options)
+    is_format_1 = record is not None and not record.is_kept
+    with opened(path, blueprint, bound, targets and not is_format_1, options, record) as archive:
         reader = reader_of(archive)
         # A category of cells is read last, once its grid has a size.
         in_order = sorted(fields, key=lambda field: bool(field.class_grid))
@@ -76,16 +75,18 @@ def read_npz(
             shapes,
             annotations=annotations,
             ids=times,
+            cell_orders=archive.orders,
         )
         masks: dict[str, Selection] = {}
-        notes = reader.notes
+        notes = [*dict.fromkeys(archive.notes), *reader.notes]
         if archive.parts:
             notes.append(f"{listing(archive.part_names)} are joined, each with its name's role")
         if targets:
             taken = [*map(batch_argument, blueprint.sets), *sum(held.values(), ())]
             masks, more = read_masks(archive, dataset, taken, is_format_1)
             notes += more
-        return replace(dataset, masks=masks, notes=tuple(notes), record=Record(sources=held))
+        own = archive.recorded(Record(sources=held))
+        return replace(dataset, masks=masks, notes=tuple(notes), record=own)
 
 
 def edges_in(archive: Archive, name: str) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class PartedArchive(Archive):
 
     def __init__(
         self,
-        file: BinaryIO,
+        file: Any,
         blueprint: Blueprint,
         bound: Collection[str],
         targets: bool,

@@ -10,6 +10,7 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
+from gdldsl.data.coordinates import LATITUDE_NAMES, LONGITUDE_NAMES
 from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields, sources
 from gdldsl.data.formats.npz.positions import is_soft, soft_values
 from gdldsl.data.formats.npz.selectors import Form, find_selectors, merged
@@ -60,7 +61,7 @@ class SampleReader:
                 self.unread_keys = tuple(key for key in entries if key not in self._taken)
                 if self._record.is_kept:
                     check_overlap({f: self.keys[f.name] for f in (*self._inputs, *self._outputs)})
-            arrays = self._arrays(entries) | self._annotations(entries)
+            arrays = self._coordinates(entries) | self._arrays(entries) | self._annotations(entries)
         except Refusal as refusal:
             message = f"sample {self._count} (from 0): {refusal.message}"
             raise Refusal(refusal.code, message, refusal.remedy) from None
@@ -181,6 +182,13 @@ class SampleReader:
             arrays[batch_argument(name)] = owners
         self._check_indices(arrays)
         return arrays | self._masks(entries, sizes)
+
+    def _coordinates(self, entries: Mapping[str, Any]) -> dict[str, Array]:
+        """Those of a sphere, with one row."""
+        if not any(field.latitudes for field in (*self._inputs, *self._outputs)):
+            return {}
+        keys = (key for key in entries if key.lower() in (*LATITUDE_NAMES, *LONGITUDE_NAMES))
+        return {key: _numbers(entries, key)[None] for key in keys if key not in self._taken}
 
     def _annotations(self, entries: Mapping[str, Any]) -> dict[str, Array]:
         """Each as text, with one row or one for each of the outputs' rows."""

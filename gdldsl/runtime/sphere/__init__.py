@@ -1,0 +1,1 @@
+"""The sphere: its latitudes, areas and harmonics."""
