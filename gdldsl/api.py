@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from gdldsl.diagnostics import Code, Refusal, Span, error, print_notes
 
 if TYPE_CHECKING:
+    import torch
     from ase.calculators.calculator import Calculator
     from pandas import DataFrame
     from torch import nn
@@ -233,14 +234,24 @@ def train(
     return open_run(out, blocks=blocks)
 
 
-def calculator(run: Place) -> Calculator:
-    """An ASE calculator for the potential that was trained into the folder `run`."""
+def calculator(
+    run: Run | Place,
+    *,
+    dtype: str | torch.dtype = "float64",
+    device: str | torch.device = "cpu",
+    skin: float = 0.0,
+) -> Calculator:
+    """An ASE calculator for the potential that was trained into the folder `run`.
+
+    With a `skin`, a search for neighbours reaches that much further, and serves for many steps.
+    """
     from gdldsl.extras import require_extra
 
-    require_extra("atoms", "a calculator", Span(str(run)))
+    folder = run.folder if isinstance(run, Run) else Path(run)
+    require_extra("atoms", "a calculator", Span(str(folder)))
     from gdldsl.training.runs.calculator import RunCalculator
 
-    return RunCalculator(Path(run))
+    return RunCalculator(folder, dtype, device, skin)
 
 
 def _is_text(spec: Spec) -> bool:

@@ -12,7 +12,7 @@ from gdldsl.diagnostics import Code, Span, error
 WITHOUT_FLOAT64 = {"mps"}
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None, option: str = "--device") -> torch.device:
     """The device called `name`; by default CUDA when present, else the CPU."""
     if name in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -23,7 +23,7 @@ def choose_device(name: str | None) -> torch.device:
         offered.append("mps")
     if name is None or name not in offered:
         message = f"there is no device `{name}` here"
-        raise error(Code.ARGUMENT, message, Span("--device"), f"choose from {', '.join(offered)}")
+        raise error(Code.ARGUMENT, message, Span(option), f"choose from {', '.join(offered)}")
     return torch.device(name)
 
 

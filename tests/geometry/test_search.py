@@ -8,6 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from gdldsl.kernels import with_kernel
 from gdldsl.kernels.geometry import batched, boxes, candidates, kd_tree, search
+from gdldsl.kernels.geometry.skin import NeighbourLists
 from gdldsl.kernels.paths import recorded
 from gdldsl.runtime.geometry import search as plain
 from gdldsl.runtime.segments import Segments, segment_sum
@@ -468,3 +469,30 @@ def test_bad_cells_are_refused(cell, count, message):
     points, cell = 2 * torch.rand(count, 3), torch.tensor(cell, dtype=torch.float32).view(1, 9)
     with pytest.raises(ValueError, match=f"position: .*{message}"):
         within_radius("position", points, alone(points), 5.0, cell)
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+@pytest.mark.parametrize("closed", [0, 2, 3])
+def test_a_list_with_a_skin_follows_points_that_drift_jump_and_are_strained(
+    monkeypatch, is_native, closed
+):
+    if not is_native:
+        by_torch(monkeypatch)
+    points, owners = 3 * torch.rand(12, 3, dtype=F64), Segments(torch.zeros(12).long(), 1)
+    cell = (3 * torch.eye(3) + torch.rand(3, 3)).double() * (torch.arange(3) < closed)[:, None]
+    lists, made = NeighbourLists(0.4), set()
+
+    def fades():
+        near = within_radius("x", points, owners, 2.0, cell.view(1, 9) if closed else None)
+        return near.fade[near.fade > 0].sort().values, len(near.fade)
+
+    for _ in range(20):
+        strain = 0.985 * torch.eye(3, dtype=F64) + 0.005 * torch.randn(3, 3)
+        cell, jumps = cell @ strain, torch.randint(-1, 2, (12, 3)).double()
+        points = points @ strain + 0.015 * torch.randn(12, 3) + jumps @ cell
+        with lists.in_use():
+            found, edges = fades()
+        torch.testing.assert_close(found, fades()[0])
+        assert edges == len(found) or not is_native
+        made |= set(lists.lists.values())
+    assert 1 < len(made) < 10

@@ -15,6 +15,7 @@ from gdldsl.diagnostics import Code, Refusal, listing
 
 @dataclass(frozen=True)
 class Potential:
+    positions: str  # the input
     sources: dict[str, DataSource]  # the properties of the atoms that fill the inputs
     properties: dict[str, tuple[str, float]]  # for each of ASE's: an output, and its factor
 
@@ -40,7 +41,7 @@ def find_potential(blueprint: Blueprint) -> Potential:
     has_species = any(str(sources(blueprint, f.name)[0]).casefold() == "species" for f in fields)
     if len(kinds) == 1 and not has_species:
         known[kinds[0].name] = "species"
-    return Potential(blueprint.data | known, properties)
+    return Potential(positions, blueprint.data | known, properties)
 
 
 def _are_elements(field: Field) -> bool:

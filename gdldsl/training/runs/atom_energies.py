@@ -1,0 +1,93 @@
+"""Each atom's share of an energy that is a sum over the atoms."""
+
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.names import attribute
+from gdldsl.blueprint.networks import Network
+from gdldsl.blueprint.scales import Pool
+from gdldsl.blueprint.sums import Combination
+from gdldsl.diagnostics import Code, Refusal
+from gdldsl.training.scaling.offsets import offsets_name
+
+
+class AtomEnergies:
+    """e_i = sum_k c_k x_ki + offset(i), for an output `energy` = sum_k c_k pool(x_k) + offsets.
+
+    The spec has one set. Raises Refusal for an energy of any other form.
+    """
+
+    def __init__(self, blueprint: Blueprint, energy: str) -> None:
+        (source,) = (output.source for output in blueprint.outputs if output.name == energy)
+        self._pools = {attribute(n): c for n, c in _pools(blueprint, energy, source).items()}
+        self._offsets = offsets_name(energy)
+
+    def __call__(self, model: nn.Module, **arguments: object) -> tuple[Any, Tensor]:
+        """The result of `model(**arguments)`, and the atoms' energies: float64 [N].
+
+        They have derivatives by any argument that requires them.
+        """
+        given: dict[str, tuple[Any, ...]] = {}
+
+        def keep(name: str, _: nn.Module, operands: tuple[Any, ...]) -> None:
+            given[name] = operands
+
+        with ExitStack() as hooks:
+            for name, module in model.named_children():
+                if name in (*self._pools, self._offsets):
+                    hooks.enter_context(module.register_forward_pre_hook(partial(keep, name)))
+            result = model(**arguments)
+        terms = [c * _apart(model, name, *given[name]) for name, c in self._pools.items()]
+        if self._offsets in given:
+            _, *rest = given[self._offsets]
+            terms.append(_apart(model, self._offsets, torch.zeros_like(terms[0]), *rest))
+        return result, torch.stack(terms).sum(0)[:, 0]
+
+
+def _apart(model: nn.Module, name: str, x: Tensor, *others: Any) -> Tensor:
+    """What the sum `name` gives if each row of `x` is a sample of its own: float64 [N, 1]."""
+    count = x.shape[0]
+    alone = torch.arange(count, device=x.device), count
+    # A generated module has its own copy of `Segments`.
+    operands = (type(each)(*alone) if hasattr(each, "total") else each for each in others)
+    return model.get_submodule(name)(x.double(), *operands)
+
+
+def _pools(blueprint: Blueprint, energy: str, source: str) -> dict[str, float]:
+    """The sums over the atoms that the field `source` adds up, each with its factor."""
+    factors: dict[str, float] = Counter({source: 1})
+    context, pools = blueprint.context(), {}
+    for stage in (stage for stage in reversed(blueprint.stages) if stage.name in factors):
+        operation, factor = stage.operation, factors.pop(stage.name)
+        if isinstance(operation, Combination):
+            if operation.constant:
+                raise _no_sum(energy, f"the constant {operation.constant:g} belongs to no atom")
+            for term in operation.terms:
+                factors[term.field] += factor * term.coefficient
+        elif isinstance(operation, Pool):
+            if operation.by != "sum":
+                raise _no_sum(energy, f'`{stage.name}` pools by "{operation.by}"')
+            first, *others = operation.reads(context, stage.built_parts)
+            if others or not first.site.rows:
+                raise _no_sum(energy, f"`{stage.name}` pools more than a field on the atoms")
+            pools[stage.name] = factor
+        else:
+            what = "weights" if isinstance(operation, Network) else f"a `{operation.call}`"
+            raise _no_sum(energy, f"it takes {what} of the whole sample, in `{stage.name}`")
+    if factors:
+        raise _no_sum(energy, f"the input `{next(iter(factors))}` belongs to no atom")
+    return pools
+
+
+def _no_sum(energy: str, reason: str) -> Refusal:
+    return Refusal(
+        Code.NOT_SUPPORTED,
+        f"`{energy}` is no sum over the atoms, so they have no energies of their own: {reason}",
+        "train a spec whose energy is `pool(local(...), over=atoms)`, or a sum of such terms",
+    )
