@@ -124,6 +124,23 @@ def test_a_flat_grid_has_y_before_x_and_both_increasing(tmp_path, names):
     assert np.array_equal(dataset.arrays["tas"], VALUES[0])
 
 
+def test_unknown_dimensions_keep_the_order_of_training(tmp_path):
+    data = xarray.Dataset(dict.fromkeys(["tas", "uas"], (("n", "j", "i"), VALUES[0])))
+    record = read(saved(data, tmp_path / "a.nc"), FLAT).record
+    later = read(saved(data.transpose("i", "n", "j"), tmp_path / "b.nc"), FLAT, record=record)
+    assert np.array_equal(later.arrays["tas"], VALUES[0])
+
+
+@pytest.mark.parametrize("dims", [("a", "b", "c"), ("x", "t", "case"), ("member", "x", "time")])
+def test_trajectories_come_before_their_moments(tmp_path, dims):
+    body = (
+        FLAT.replace("dims=2", "dims=1") + '  data { tas = frames("u", 0)  uas = frames("u", 1) }'
+    )
+    order = {"a": (0, 1, 2), "x": (2, 1, 0), "member": (0, 2, 1)}[dims[0]]
+    path = saved(xarray.Dataset({"u": (dims, VALUES[0].transpose(order))}), tmp_path / "d.nc")
+    assert np.array_equal(read(path, body).whole.arrays["tas"], VALUES[0])
+
+
 @pytest.mark.parametrize(
     ("data", "words"),
     [

@@ -13,6 +13,7 @@ from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.npz.cell_orders import Axes, OrderedArchive
 from gdldsl.data.formats.npz.netcdf_files import SECONDS, Role, role_of
 from gdldsl.data.record import Record
+from gdldsl.data.series.windows import windows_of
 from gdldsl.diagnostics import Code, Refusal, listing
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class NetcdfArchive(OrderedArchive):
     def _open(self, file: "Dataset") -> list[str]:
         self._file = file
         self._roles = {str(name): role_of(self._file, str(name)) for name in self._file.dims}
+        # The dimensions so far, in order, with the coordinates of those that are channels.
         self._levels = dict(self.record.dimensions) if self.record else {}
         self._variables = {str(name): str(name) for name in self._file.variables}
         times = [n for n, role in self._roles.items() if role is Role.TIME and n in self._variables]
@@ -69,9 +71,8 @@ class NetcdfArchive(OrderedArchive):
         if len(set(own)) < len(own):
             message = f"the variable `{name}` has one dimension twice"
             raise Refusal(Code.DATA_SHAPE, message, "give its axes different names")
-        known = list(dict.fromkeys([*self._levels, *own]))
+        rows, known = self._rows, list(dict.fromkeys([*self._levels, *own]))
         self._levels = dict.fromkeys(known, ()) | self._levels
-        rows = self._rows
         if self.field_of[name].rows:
             rows = next((each for each in own if self._roles[each] is not Role.TIME), "")
         return sorted(own, key=lambda each: (each != rows, self._roles[each], known.index(each)))
@@ -86,17 +87,17 @@ class NetcdfArchive(OrderedArchive):
         for role in (Role.SAMPLE,) if is_series else (Role.SAMPLE, Role.TIME):
             if found := [each for each in used if self._roles[each] is role and sizes[each] > 1]:
                 return found[0]
+        windows = windows_of(self.blueprint, list(read.values()))
         for name, field in read.items():
-            # Failing a known name, it is the first of a variable that is larger than one sample.
-            own = dimensions[name]
-            if is_series and not any(self._roles[each] is Role.TIME for each in own):
-                continue
-            own = [each for each in own if self._roles[each] is not Role.TIME]
+            # Failing a known name, it is the first of a variable that has an axis to spare.
+            one = windows[field.name].frame if field.name in windows else field
+            is_whole = math.prod(one.per_cell) > len(sources(self.blueprint, field.name))
+            needed = one.grid_axes + (field.name in windows)
+            needed += sum(size > 1 for size in one.per_cell) if is_whole else 0
+            known = dict.fromkeys([*self._levels, *dimensions[name]])  # in training's order
+            own = [each for each in known if each in dimensions[name] and sizes[each] > 1]
             others = [each for each in own if self._roles[each] is Role.OTHER]
-            count = sum(sizes[each] > 1 for each in own) - field.grid_axes
-            per_source = math.prod(field.per_cell) // len(sources(self.blueprint, field.name))
-            channels = sum(size > 1 for size in field.per_cell) if per_source > 1 else 0
-            if others and count > channels:
+            if others and len(own) > needed:
                 return others[0]
         return ""
 
@@ -132,4 +133,4 @@ class NetcdfArchive(OrderedArchive):
         if field.latitudes:  # they may be variables of their own
             words = coordinates.LATITUDE_NAMES, coordinates.LONGITUDE_NAMES
             return [self._named(w) if a is None else a for a, w in zip(axes, words, strict=True)]
-        return axes
+        return [each if each is not None and np.isfinite(each).all() else None for each in axes]
