@@ -66,7 +66,8 @@ def _reads_more(value: Value, operand: Value) -> tuple[str, str] | None:
     if given.kind == "Segments" and (rows := domain_of(given.sizes[0])):
         owner = domain_of(given.sizes[1])
         whole = f"an element of `{owner}`" if owner else "a sample"
-        return f"it reads all `{rows}` of {whole}", "link the two by edges, and use `along`"
+        remedy = "give each output a `local` that reads them `along` edges, with no `pool`"
+        return f"it reads all `{rows}` of {whole}", remedy
     return None
 
 
