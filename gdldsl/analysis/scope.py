@@ -3,7 +3,7 @@
 import builtins
 import graphlib
 import keyword
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ class AlreadyReported(Exception):
     """Something refers to a declaration that failed. It stops errors from cascading."""
 
 
-def defined(values: dict[str, Value], name: str) -> Value:
+def defined(values: Mapping[str, Value], name: str) -> Value:
     if name not in values:
         raise AlreadyReported
     return values[name]

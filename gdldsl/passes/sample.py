@@ -22,8 +22,8 @@ def sample(module: ir.Module) -> None:
     for function in module.model.functions():
         if function is not module.model:
             _check(function)
-            if hops := _aggregate_over_hops(function):
-                _update_receivers(function, hops)
+            if graphs := _aggregate_over_hops(function):
+                _update_receivers(function, graphs)
                 module.note("sample", function.stage, NOTE)
     if module.takes_derivatives:
         message = "a derivative sums over all elements, and `fanout` reads only a neighbourhood"

@@ -35,7 +35,8 @@ class Translation:
             return tuple(map(self._sets.get, blueprint.edges[name].ends)) == own.edges[other].ends
 
         self._edges = counterparts(edges, own.edges, joins_the_same)
-        rows: dict[str | None, str | None] = {None: None, **self._sets, **self._edges}
+        rows: dict[str | None, str | None] = {None: None}
+        rows.update((self._sets | self._edges).items())
 
         def is_alike(name: str, other: str) -> bool:
             a, b = wanted[name], offered[other]

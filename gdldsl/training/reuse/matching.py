@@ -187,8 +187,8 @@ class _Pairing:
 
     def check_categories(self, stage: str) -> None:
         """Of a user's block, nothing tells which weights belong to which value."""
-        read = (side.flow.categories.get(stage, ()) for side in (self.new, self.old))
-        pairs = counterparts(*map(sorted, read))
+        here, there = (sorted(side.flow.categories.get(stage, ())) for side in (self.new, self.old))
+        pairs = counterparts(here, there)
         for name in (name for name in pairs if name not in self.new_values):
             if self.new.values[name] != self.old.values[pairs[name]]:
                 raise Misfit(f"`{name}` has other values, which its weights do not tell apart")

@@ -29,6 +29,7 @@ from gdldsl.training.runs.folder import (
     check_run_folder,
     stored_blueprint,
 )
+from gdldsl.training.runs.implied_fanout import UNTRACEABLE, with_implied_fanout
 from gdldsl.training.runs.origin import Origin
 from gdldsl.training.runs.outset import Outset
 from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
@@ -37,7 +38,6 @@ from gdldsl.training.runs.run import SEEN, SPLITS, Reading
 from gdldsl.training.runs.seen_file import packed_seen
 from gdldsl.training.runs.session import Session
 from gdldsl.training.runs.stopping import Stopped, StopSignals
-from gdldsl.training.sampling.implied import UNTRACEABLE, with_implied_fanout
 from gdldsl.training.team import Team
 
 if TYPE_CHECKING:

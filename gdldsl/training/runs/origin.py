@@ -73,7 +73,8 @@ class Origin:
         new, old = (
             ColumnFlow(each, lower(each)).categories for each in (blueprint, self.blueprint)
         )
-        values, words, fixed = category_values(self.blueprint, self.record), {}, set[str]()
+        values, fixed = category_values(self.blueprint, self.record), set[str]()
+        words: dict[str, tuple[str, ...]] = {}
         for stage in (stage for stage in blueprint.stages if stage.name in new.keys() & old.keys()):
             pairs = counterparts(sorted(new[stage.name]), sorted(old[stage.name]))
             words |= {name: values[other] for name, other in pairs.items()}
