@@ -132,7 +132,7 @@ class Binder:
             return slots[position]
         if construct.trailing and (isinstance(value, tree.List) or self.constants.holds(value)):
             return construct.trailing
-        return slots[-1] if slots and marker(construct, slots[-1], Variadic) else ""
+        return next((name for name in slots[-1:] if marker(construct, name, Variadic)), "")
 
     def _value(
         self,

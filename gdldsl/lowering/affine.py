@@ -8,13 +8,12 @@ from typing import NamedTuple
 from gdldsl import ir
 from gdldsl.algebra.grids import ConvolvedGrid, window_taps
 from gdldsl.algebra.invariants import has_maps
-from gdldsl.algebra.modes import mode_counts, mode_orbits, offset_counts
 from gdldsl.algebra.permutations import Cells
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, Linear, working_site
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.stencils import Stencil, dilated, spans
+from gdldsl.blueprint.stencils import dilated
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation, Wiring
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering import positions
@@ -22,10 +21,9 @@ from gdldsl.lowering.links import receive, relation_name
 from gdldsl.lowering.local import spectra, streams
 from gdldsl.lowering.maps.across import across_shifts
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
-from gdldsl.lowering.maps.harmonics import Harmonics
 from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.modules import Reach, Tied
-from gdldsl.lowering.maps.spectral import filtered, is_filtered
+from gdldsl.lowering.maps.spectral import check_independent, filtered, has_filters, is_filtered
 from gdldsl.lowering.network import NetworkStage, Result
 from gdldsl.lowering.operands import Piece
 from gdldsl.lowering.scope import Scope
@@ -125,7 +123,7 @@ class AffineStage(NetworkStage):
         window = self.reach.windows.get(name, ())
         stencil = tuple(map(dilated, window, grid.sampling(scale).dilations))
         if name in self.reach.modes:
-            self._check_filter(grid, stencil)
+            check_independent(self.scope, name, stencil, self.reach)
             return
         if grid.is_placed:
             return
@@ -149,31 +147,11 @@ class AffineStage(NetworkStage):
         message = f"`linear` cannot have one weight for each equivariant map on `{name}`, {reason}"
         raise Refusal(Code.BAD_DOMAINS, message, remedy)
 
-    def _check_filter(self, grid: ConvolvedGrid, stencil: Stencil) -> None:
-        """Within a spectrum it is a filter, whose maps no other locality may repeat."""
-        name, scale, modes = grid.name, self.scope.scale(grid.name), self.reach.modes[grid.name]
-        counts, offsets = mode_counts(grid, scale, modes), offset_counts(grid, scale)
-        # A sum of so many waves can vanish at all steps but the window's.
-        axes = zip(modes, counts, spans(stencil), offsets, strict=False)
-        overlaps = offsets and all(count + span > n for k, count, span, n in axes if k)
-        overlaps = overlaps or bool(self.program.domains.sphere(name))
-        if name in self.reach.whole or (name in self.reach.windows and overlaps):
-            message = (
-                f"`linear` has one weight for each map, and on `{name}` its spectrum and its "
-                "other locality have some in common"
-            )
-            raise Refusal(Code.BAD_LOCALITY, message, "remove one of them, or use `local`")
-
     def _connects(self, source: Layout, target: Layout) -> bool:
         """Under shifts, a cell reads the taps of its window, or else only what all have alike."""
         if is_filtered(source, target, self.reach):
-            name, grids = grids_of(source)[0], self.group.grids
-            if self.program.domains.sphere(name):
-                return Harmonics(self.scope, source, self.reach).connects(target)
-            counts = mode_counts(grids[name], self.scope.scale(name), self.reach.modes[name])
-            modes, read = mode_orbits(counts, self.group.turns(name)), without_cells(source)
-            is_connected = has_maps(read._replace(axes=(modes, *read.axes)), without_cells(target))
-            if is_connected or name not in self.reach.windows:
+            is_connected = has_filters(self.scope, source, target, self.reach)
+            if is_connected or grids_of(source)[0] not in self.reach.windows:
                 return is_connected
         taps = []
         for name in grids_of(source):
@@ -262,8 +240,8 @@ class AffineStage(NetworkStage):
         if has_filter := is_filtered(*given):
             found.append(filtered(self.scope, f"filter_{term.piece.name}", *given, gain))
         if not has_filter or grids_of(target)[0] in self.reach.windows:
-            options = {"placed": self.is_complete, "bias": bias}
-            found.append(linear(self.scope, term.name, *given, gain, **options))
+            placed = self.is_complete
+            found.append(linear(self.scope, term.name, *given, gain, placed=placed, bias=bias))
         x = self.operands.named(term.piece).value if len(found) > 1 else term.piece.value
         return ir.add(*(each(x) for each in found))
 

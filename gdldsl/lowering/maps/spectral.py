@@ -4,8 +4,10 @@ import math
 
 from gdldsl import ir
 from gdldsl.algebra.grids import along_axes
-from gdldsl.algebra.modes import mode_counts
+from gdldsl.algebra.invariants import has_maps
+from gdldsl.algebra.modes import mode_counts, mode_orbits, offset_counts
 from gdldsl.algebra.permutations import unmoved
+from gdldsl.blueprint.stencils import Stencil, spans
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Lookup, apply
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, listed, without_cells
@@ -20,6 +22,31 @@ from gdldsl.runtime.layouts import Index, Layout
 def is_filtered(source: Layout, target: Layout, reach: Reach) -> bool:
     """Whether both lie on a grid that has a spectrum."""
     return any(grid in reach.modes and grid in grids_of(target) for grid in grids_of(source))
+
+
+def has_filters(scope: Scope, source: Layout, target: Layout, reach: Reach) -> bool:
+    """Whether the group allows one that is not zero."""
+    name, group = grids_of(source)[0], scope.program.group
+    if scope.program.domains.sphere(name):
+        return Harmonics(scope, source, reach).connects(target)
+    counts = mode_counts(group.grids[name], scope.scale(name), reach.modes[name])
+    modes, read = mode_orbits(counts, group.turns(name)), without_cells(source)
+    return has_maps(read._replace(axes=(modes, *read.axes)), without_cells(target))
+
+
+def check_independent(scope: Scope, name: str, window: Stencil, reach: Reach) -> None:
+    """For `linear`: refuses another locality on the grid that has some of the filter's maps."""
+    grid, scale, modes = scope.program.group.grids[name], scope.scale(name), reach.modes[name]
+    counts, offsets = mode_counts(grid, scale, modes), offset_counts(grid, scale)
+    # A sum of so many waves can vanish at all steps but the window's.
+    axes = zip(modes, counts, spans(window), offsets, strict=False)
+    overlaps = offsets and all(count + span > n for k, count, span, n in axes if k)
+    if name in reach.whole or (window and (overlaps or scope.program.domains.sphere(name))):
+        message = (
+            f"`linear` has one weight for each map, and on `{name}` its spectrum and its "
+            "other locality have some in common"
+        )
+        raise Refusal(Code.BAD_LOCALITY, message, "remove one of them, or use `local`")
 
 
 def filtered(

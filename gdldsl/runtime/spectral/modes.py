@@ -19,7 +19,8 @@ class ModeFilter(_TiedLayer):
     The matrices solve K(g m) = g_target K(m) g_source^-1 at the modes m of `transform.modes`.
     """
 
-    tie, solve = Tying, OrbitBasis
+    tie = Tying
+    solve: Any = OrbitBasis
 
     def __init__(
         self, source: Layout, target: Layout, transform: Any, gain: float = 1.0, **options: Any
