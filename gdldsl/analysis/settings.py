@@ -1,5 +1,7 @@
 """The `train` block, and the override `--set`."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +17,11 @@ from gdldsl.syntax import tree
 from gdldsl.syntax.parser import parse_setting
 from gdldsl.syntax.source import Source
 
+# The options that take text, with a value that is neither quoted, a list, nor a word or number.
+_BARE_TEXT = re.compile(
+    r"""\s*(monitor|split_by|order_by|weight_by)\s*=\s*+(?!["[]|range\(|\w*$)(.*)"""
+)
+
 
 def _options(scope: Scope) -> list[str]:
     outputs = [output.name.text for output in scope.written("output")]
@@ -22,11 +29,15 @@ def _options(scope: Scope) -> list[str]:
 
 
 def read_settings(settings: Sequence[str], scope: Scope) -> dict[str, tree.Expression]:
-    """The `--set` values by name. A bare word that names no constant is text."""
+    """The `--set` values by name. A bare word that names no constant is text, as is all
+    that follows an option that takes text.
+    """
     constants = [declaration.name.text for declaration in scope.written("const")]
     known = [*constants, *_options(scope)]
     values = {}
     for setting in settings:
+        if (bare := _BARE_TEXT.fullmatch(setting.strip())) and bare[1] not in constants:
+            setting = f"{bare[1]}={json.dumps(bare[2])}"
         _, name, value, _ = parse_setting(Source(setting, "--set"))
         if name.text not in known:
             message = f"`{name.text}` is neither a `const` of this spec nor a `train` option"

@@ -105,30 +105,59 @@ def _check_hidden(
     )
 
 
+def present(blueprint: Blueprint) -> int:
+    """The offset of the last moment that is known of the series that outputs foretell.
+
+    It is 0 unless the spec counts from elsewhere, as in `range(-7, 0)` and 0, or `range(8)` and
+    `range(1, 9)`.
+    """
+    found = framings(blueprint)
+    inputs = [found[i.name] for i in blueprint.inputs if i.name in found]
+    outputs = [found[o.name] for o in blueprint.outputs if o.name in found]
+    pairs = [(i, o) for i, o in product(inputs, outputs) if i.series == o.series]
+    latest = max((max(given.offsets) for given, _ in pairs), default=0)
+    foretold = {offset for _, output in pairs for offset in output.offsets}
+    is_usual = latest <= 0 and 1 in foretold
+    return latest if latest + 1 in foretold and not is_usual else 0
+
+
+def from_the_present(blueprint: Blueprint) -> Blueprint:
+    """The same model, with its offsets counted from the `present`."""
+    now, found = present(blueprint), framings(blueprint)
+    moved = {
+        name: source.model_copy(update={"offsets": tuple(o - now for o in found[name].offsets)})
+        for name, source in blueprint.data.items()
+        if isinstance(source, Frames)
+    }
+    return blueprint.model_copy(update={"data": blueprint.data | moved})
+
+
 def feeds(blueprint: Blueprint, about: str = "") -> dict[str, str]:
     """For each input that a rollout feeds, the output that does. Raises Refusal if it has none.
 
     No input may be left with the true future of a series that the model foretells.
     """
-    found, fed = framings(blueprint), {}
+    found, now, fed = framings(blueprint), present(blueprint), {}
     for given in (field for field in blueprint.inputs if field.name in found):
         series, offsets, _ = found[given.name]
         outputs = [o for o in blueprint.outputs if o.name in found]
         if not (outputs := [o for o in outputs if set(series) & set(found[o.name].series)]):
             continue
         fitting = [
-            o for o in outputs if found[o.name].series == series and 1 in found[o.name].offsets
+            o
+            for o in outputs
+            if found[o.name].series == series and now + 1 in found[o.name].offsets
         ]
         alike = [
             o for o in fitting if _frame(blueprint, o, found) == _frame(blueprint, given, found)
         ]
-        if alike and max(offsets) <= 0:
+        if alike and max(offsets) <= now:
             fed[given.name] = alike[0].name
             continue
-        cause = f"no output has just its series, {listing(series)}, at offset 1"
+        cause = f"no output has just its series, {listing(series)}, at offset {now + 1}"
         remedy = "add such an output; a series that is known ahead takes an input of its own"
         if alike:
-            cause, remedy = f"it holds offset {max(offsets)}", "give it offsets of 0 and below"
+            cause, remedy = f"it holds offset {max(offsets)}", f"give it offsets of {now} and below"
         elif fitting:
             cause = f"`{fitting[0].name}` has another type at a moment"
             remedy = "declare both alike, but for the number of moments"

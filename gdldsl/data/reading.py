@@ -26,6 +26,7 @@ from gdldsl.data.formats.npz.masks import check_only_split
 from gdldsl.data.formats.npz.opening import is_archive
 from gdldsl.data.formats.npz.reader import read_npz
 from gdldsl.data.formats.series.arrays import FramesReader
+from gdldsl.data.formats.series.calendar import with_date_steps
 from gdldsl.data.formats.series.matrix import with_matrices, without_matrices
 from gdldsl.data.formats.series.reader import read_series
 from gdldsl.data.formats.sourced import Reader, sourced_format
@@ -154,7 +155,9 @@ def _read(
     except MemoryError:
         message = "the data does not fit in memory"
         raise error(Code.LIMIT, message, Span(str(path)), "use a part of it") from None
-    return as_series(dataset, fields) if framed else at_precision(dataset, fields)
+    if not framed:
+        return at_precision(dataset, fields)
+    return as_series(with_date_steps(dataset, is_later=record is not None), fields)
 
 
 def _text_reader(path: Path, blueprint: Blueprint) -> Reader | None:

@@ -49,6 +49,7 @@ class Record(BaseModel):
     `has_trajectories` says that the first axis of a series' array counted those, and not moments.
     `coordinates` has those along each axis of a grid, where the file had any. `dimensions` has
     those of a NetCDF file in their order, with the coordinates of the ones that are channels.
+    `date_steps` has the seconds between the moments of a series, by each reading of its dates.
     `is_kept` is false for a run of format 1, which kept none of this, so that each file is read
     by its own content.
     """
@@ -68,6 +69,7 @@ class Record(BaseModel):
     has_trajectories: bool = False
     coordinates: dict[str, tuple[tuple[float, ...], ...]] = {}
     dimensions: dict[str, tuple[str, ...]] = {}
+    date_steps: tuple[float, ...] = ()
     is_kept: bool = True
 
     def worded(self, fields: Iterable[Field]) -> list[Field]:

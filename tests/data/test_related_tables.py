@@ -93,6 +93,15 @@ def test_a_target_that_is_a_key_is_refused(read):
         read(body=SHOP.replace("data {", 'data { late = "Buyer"'))
 
 
+def test_an_edge_is_given_its_own_target_only_under_queries(read):
+    body = RATINGS.replace(" FORM)", ", header=false) given = 2") + "input given: scalar on rated"
+    body, files = body + " locality near = along(rated)", {"r.dat": "1,5,3\n2,5,4\n"}
+    with pytest.raises(GdlError, match=r"(?s)`stars` and the input `given`.*queries\(rated\)"):
+        read(files, body)
+    body = body.replace("stars: scalar on rated", "stars: scalar on q  domain q = queries(rated)")
+    assert read(files, body).arrays["stars"].tolist() == [3, 4]
+
+
 def test_a_key_that_is_asked_about_must_not_be_an_input_too(read):
     body = SHOP + "domain asked = queries(boss) output leads: category(2) on asked"
     assert read(body=body.replace("data {", 'data { town = "Id"')).record.drawn == ("leads",)

@@ -72,6 +72,8 @@ def test_set_overrides_constants_and_training_options():
     blueprint = compile_text(MUTAG, ["width=4*2", "epochs=3"]).blueprint
     assert blueprint.stages[0].operation.width == 8
     assert blueprint.train.epochs == 3
+    train = compile_text(MUTAG, ["monitor=mutagenic/auc", "split_by=Patient ID"]).blueprint.train
+    assert (train.monitor, train.split_by) == ("mutagenic/auc", "Patient ID")
     for setting, words in [
         ("widht=3", "did you mean `width`"),
         ("width", "`=`"),

@@ -98,7 +98,10 @@ def test_a_table_has_each_element_at_each_time_up_to_the_last(tmp_path):
     }
     run = gdldsl.train(spec(ROADS), data, tmp_path / "run", epochs=1, settings={"ensemble": 2})
     table = run.table(data)
-    assert list(table) == ["id", "time", "ahead", "ahead.spread"] and len(table) == 2 * 29
+    assert (
+        list(table) == ["id", "time", "target_time", "ahead", "ahead.spread"]
+        and len(table) == 2 * 29
+    )
     last = table[table["time"] == "2024-01-30"]
     assert last["id"].tolist() == ["a", "=b"]
     assert np.allclose(last["ahead"], run.predict(data, steps=1)["ahead"][:, 0])

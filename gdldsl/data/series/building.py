@@ -15,7 +15,7 @@ from gdldsl.data.lexicon import OTHER, Lexicon
 from gdldsl.data.precision import at_precision
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import windows_of
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import Code, GdlError, Span, counted, error
 
 
 def with_alphabets(blueprint: Blueprint, fields: Sequence[Field]) -> list[Field]:
@@ -61,7 +61,23 @@ def as_series(whole: Dataset, fields: Sequence[Field]) -> Series:
     series = Series.of(whole, range(first, max(stop, first)))
     if has_targets:
         series.require_samples()
+        return replace(series, notes=(*series.notes, *_unused_end(series)))
     return series
+
+
+def _unused_end(series: Series) -> list[str]:
+    """A note, if the targets go on after an input has ended."""
+    targets = {name: w for name, w in series.windows.items() if w.field.is_target}
+    last = series.moments.stop + series.steps - 1
+    left = (series.known_length(name) - last - int(w.offsets.max()) for name, w in targets.items())
+    lengths = {name: series.whole.dense(name).shape[1] for name in series.windows}
+    name = min(lengths, key=lambda name: lengths[name] - series.windows[name].offsets.max())
+    if name in targets or (count := max(left, default=0)) <= 0:
+        return []
+    return [
+        f"`{name}` ends with moment {lengths[name] - 1:,}, so the targets of the last "
+        f"{counted(count, 'moment')} are not used"
+    ]
 
 
 def check_alphabet(whole: Dataset) -> None:

@@ -59,7 +59,7 @@ def _unknown(data: Series, field: Field, classes: Sequence[str]) -> str:
     if not (rest := counts.keys() - set(classes)):
         return ""
     share = sum(counts[word] for word in rest) / sum(counts.values())
-    why = "are rare in training" if field.has_other else "training lacks"
+    why = "training seldom or never has" if field.has_other else "training lacks"
     values = f"{counted(len(rest), 'value')} that {why}"
     return f"`{field.name}` reads as `{classes[-1]}` {values}, {share:.2%} of the series"
 

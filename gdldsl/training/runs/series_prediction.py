@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.series import framings
+from gdldsl.blueprint.series import framings, from_the_present
 from gdldsl.blueprint.series_sources import Frames, Text
 from gdldsl.data.arrays import Rows
 from gdldsl.data.dataset import Dataset
@@ -47,6 +47,8 @@ def predictor_of(
     if framings(run.blueprint):
         predictor = SeriesPredictor(run, bindings, outputs, stages, question)
         predictor.horizon = horizon
+        if horizon.steps:
+            predictor.blueprint = from_the_present(predictor.blueprint)
         return predictor
     if horizon.steps:
         remedy = "train a spec whose input and output are `frames` of one series"

@@ -8,9 +8,10 @@ import numpy as np
 from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.series.calendar import later_times
 from gdldsl.data.row_ids import row_ids, rows_read
 from gdldsl.data.series.dataset import Series
-from gdldsl.data.series.windows import TIMES
+from gdldsl.data.series.windows import TIMES, windows_of
 
 Predict = Callable[[Dataset], dict[str, Rows]]
 
@@ -69,4 +70,16 @@ def forecast(predict: Predict, series: Series, fields: Sequence[Field]) -> Forec
     times = {"moment": moments}
     if TIMES in series.whole.ids and 0 <= moments[0] <= moments[-1] < len(series.whole.ids[TIMES]):
         times = {"time": series.whole.ids[TIMES][moments]}
+    offsets = {o for w in windows_of(series.blueprint, fields).values() for o in w.framing.offsets}
+    if len(offsets) == 1 and offsets != {0}:
+        times |= target_times(series, moments + offsets.pop())
     return Forecast.of(series, fields, values, times)
+
+
+def target_times(series: Series, moments: Array) -> dict[str, Array]:
+    """The column that says when the ascending `moments` are, if the series has times."""
+    if TIMES not in series.whole.ids or moments[0] < 0:
+        return {}
+    known = series.whole.ids[TIMES].astype(str).astype(object)
+    later = later_times(known, max(int(moments[-1]) + 1 - len(known), 0))
+    return {"target_time": np.concatenate([known, later])[moments]}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from gdldsl.blueprint.series import feeds
+from gdldsl.blueprint.series import feeds, present
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import FrameWindow
 from gdldsl.training.batch import DeviceBatch
@@ -27,10 +27,11 @@ class Rollout:
     steps: int
     windows: Mapping[str, FrameWindow]
     feeds: Mapping[str, str]
+    present: int
 
     @classmethod
     def of(cls, series: Series) -> "Rollout":
-        return cls(series.steps, series.windows, feeds(series.blueprint))
+        return cls(series.steps, series.windows, feeds(series.blueprint), present(series.blueprint))
 
     def __call__(self, batch: DeviceBatch, model: nn.Module) -> dict[str, Tensor]:
         return self.through(batch, lambda step: step.results(model))
@@ -54,9 +55,10 @@ class Rollout:
         if name not in self.feeds:
             return values
         values, source = values.clone(), self.windows[self.feeds[name]]
-        for offset in (offset for offset in window.framing.offsets if offset > -step):
-            frame = results[step + offset - 1][source.field.name]
+        now, foretold = self.present, source.place(self.present + 1)
+        for offset in (offset for offset in window.framing.offsets if offset - now > -step):
+            frame = results[step + offset - now - 1][source.field.name]
             frame = frame.argmax(source.field.class_axis) if source.field.classes else frame
             place = window.place(offset)
-            values[place] = frame[source.place(1)].reshape(values[place].shape).to(values.dtype)
+            values[place] = frame[foretold].reshape(values[place].shape).to(values.dtype)
         return values

@@ -1,5 +1,6 @@
 """How far a rollout is from the moments that the data has after its start."""
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -33,10 +34,18 @@ def rollout_scores(roller: Roller, found: Forecast) -> RolloutScores:
             return {}
         truth = data[:, 1 : steps + 1].reshape(values.shape)
         owners = whole.sample_of[field.rows][: len(values)].repeat(steps)
-        last = data[:, :1].repeat(steps, 1).reshape(values.shape)
+        last = _last_known(roller, inputs[field.name])[: len(values)]
+        last = last.repeat(steps, 1).reshape(values.shape)
         for name, answer in (("rollout", values), ("last_value", last)):
-            scores.setdefault(name, {})[field.name] = _metrics(field, answer, truth, owners)
+            if metrics := _metrics(field, answer, truth, owners):
+                scores.setdefault(name, {})[field.name] = metrics
     return scores
+
+
+def _last_known(roller: Roller, name: str) -> Array:
+    """[rows, 1, *frame]: each value of that input as it last was by the start."""
+    back = roller.series.known(name)[:, roller.start :: -1].argmax(1, keepdims=True)
+    return np.take_along_axis(roller.series.whole.dense(name), roller.start - back, 1)
 
 
 def rollout_lines(scores: RolloutScores, steps: int | None) -> list[str]:

@@ -13,13 +13,13 @@ from gdldsl.blueprint.causality import is_causal
 from gdldsl.blueprint.series import feeds
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field
+from gdldsl.data.fields import NO_CLASS, Field
 from gdldsl.data.lexicon import Coded, is_value
 from gdldsl.data.prediction_table import likeliest_positions
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import FrameWindow, windows_of
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error
-from gdldsl.training.series.forecasts import Forecast, Predict
+from gdldsl.training.series.forecasts import Forecast, Predict, target_times
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Roller:
 
     def _start(self, series: Series, start: int | None) -> int:
         length = min(series.whole.dense(name).shape[1] for name in self.feeds)
+        if series.windows.keys() - self.feeds:  # its later moments are empty in the fed series
+            length = min(length, max(map(series.known_length, self.feeds)) or length)
         moment = length - 1 if start is None else start + length * (start < 0)
         if not 0 <= moment < length:
             message = f"the series has the moments 0 to {length - 1:,}, and no moment {start}"
@@ -111,6 +113,8 @@ class Roller:
         """`predict` gives the `fields`, all outputs among them."""
         series, by_name = self._with_room(), {each.name: each for each in fields}
         trajectories = np.arange(series.whole.num_samples)
+        optional = (name for name in self.feeds if series.windows[name].field.is_optional)
+        never_known = {name: ~self.series.known(name).any(1) for name in optional}
         rows, steps = series.rows_in(trajectories), list[dict[str, Array]]()
         for moment in range(self.start, self.start + self._steps):
             at = max(moment, series.moments.start)
@@ -127,9 +131,13 @@ class Roller:
                 found[name][rows[each.rows]] = values
             for name, output in self.feeds.items():
                 _write(series.whole, name, moment + 1, found[output], by_name[output])
+            for name, cells in never_known.items():  # as land is among temperatures of the sea
+                absent = NO_CLASS if series.windows[name].field.classes else np.nan
+                series.whole.dense(name)[:, moment + 1][cells] = absent
             steps.append(found)
         stacked = {each.name: np.stack([step[each.name] for step in steps], 1) for each in wanted}
         framed, times = list(map(self._framed, wanted)), {"step": np.arange(1, self._steps + 1)}
+        times |= target_times(self.series, self.start + times["step"])
         return Forecast.of(self.series, framed, stacked, times)
 
     def _with_room(self) -> Series:

@@ -137,6 +137,12 @@ class TableFile:
                 if column in told:
                     remedy = "remove one of them; to predict which pairs are linked, use `queries`"
                     raise self._leak(f"the target `{target.name}`", told[column], column, remedy)
+            if target.rows in self.blueprint.edges.keys() - self.blueprint.queries.values():
+                for own in (f for f in self.columns if f.name in inputs):
+                    for column in set(self.columns[own]) & set(self.columns[target]):
+                        remedy = f"put the output on `queries({target.rows})`, which hides its edge"
+                        names = f"the target `{target.name}`", f"the input `{own.name}`"
+                        raise self._leak(*names, column, remedy)
 
     def _check_links_are_hidden(self) -> None:
         """Hiding a foreign key's edge hides nothing if its row holds the key in another way."""

@@ -19,6 +19,7 @@ from gdldsl.data.formats.series.header import (
 )
 from gdldsl.data.formats.series.times import TIME_NAMES, are_dates, is_regular, time_fault
 from gdldsl.data.formats.tables.accounts import unused_rows
+from gdldsl.data.formats.tables.role_columns import RoleColumns
 from gdldsl.data.formats.tables.table import named_columns
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
@@ -69,6 +70,10 @@ class MomentTable:
         skipped = {*self._times, *([0] if self._name(0) in INDEX_NAMES and body.header else [])}
         self.values = [column for column in range(self._width) if column not in skipped]
         self.times = self._checked_times(is_regular(blueprint))
+        if columns and recorder.given is None:
+            self._check_no_roles(blueprint, columns)
+            if self.times is None and self._width > len(set(columns)):
+                self.notes.append("no column of times is found, so the rows are taken in order")
 
     @property
     def names(self) -> list[str]:
@@ -108,6 +113,14 @@ class MomentTable:
         )
         recorder.layouts.setdefault(self._job, layout)
         return read_field(body, columns, worded(recorder, flat))
+
+    def _check_no_roles(self, blueprint: Blueprint, read: Sequence[str]) -> None:
+        taken = [c for c in range(self._width) if self._name(c) in map(fold, read)]
+        outputs = [output.name for output in blueprint.outputs]
+        if found := RoleColumns(self.body, [*taken, *self._times], outputs).columns:
+            cause = "this column states a split of rows, and a sample of a series spans several"
+            remedy = "remove it; `test_share` holds out the end, and `--test` another file"
+            raise self.body.fault(0, found[0], cause, remedy)
 
     def _name(self, column: int) -> str:
         return fold("".join(self.body.header[column : column + 1]))

@@ -16,7 +16,7 @@ from gdldsl.data.formats.tables.values import shown, to_numbers
 TIME_NAMES = ("time", "times", "date", "dates", "datetime", "date_time", "timestamp", "ds")
 UNEVEN = 0.5  # of the usual step. Months differ by less, and so do days when the clocks change.
 DAY = 86_400
-_DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 
 
@@ -80,7 +80,7 @@ def _readings(words: Array) -> Iterator[Array]:
     yield (numbers := to_numbers(words))
     is_numeric = not np.isnan(numbers).all()
     is_read = False
-    for form in filter(None, [_DIGITS.get(len(words[0]))]) if is_numeric else _date_forms(words):
+    for form in filter(None, [DIGITS.get(len(words[0]))]) if is_numeric else _date_forms(words):
         if form == "mixed" and is_read:  # it takes each word by itself, which is slow
             return
         with warnings.catch_warnings(action="ignore"):

@@ -18,6 +18,11 @@ from gdldsl.diagnostics import listing
 
 MISSING_WORDS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "\\n", "?"])
 SHOWN_CHARACTERS = 40
+# A column of booleans is written in either way, depending on the program.
+OTHER_TRUTHS: dict[tuple[str, ...], tuple[str, ...]] = {
+    ("0", "1"): ("false", "true"),
+    ("false", "true"): ("0", "1"),
+}
 UNKNOWN = -2  # the position of a text that is no declared value
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")  # reads both as thousands and as a fraction
@@ -65,6 +70,8 @@ def class_positions(words: Sequence[str] | Array, field: Field) -> Array:
     """int64 [len(words)]: positions in a category, NO_CLASS where it is missing, or UNKNOWN."""
     if field.lexicon is None:
         positions = to_positions(words, field.classes or ())
+        if truths := OTHER_TRUTHS.get(tuple(fold(str(label)) for label in field.classes or ())):
+            positions = np.where(positions == UNKNOWN, to_positions(words, truths), positions)
         for index in np.flatnonzero((positions == UNKNOWN) & field.may_be_missing).tolist():
             if words[index].casefold() in MISSING_WORDS:
                 positions[index] = NO_CLASS
