@@ -11,6 +11,7 @@ from gdldsl.analysis.fields import DeclaredField
 from gdldsl.analysis.registry import CALLS
 from gdldsl.analysis.scope import Scope
 from gdldsl.analysis.settings import by_name
+from gdldsl.analysis.spheres import check_components
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Edges, Set
 from gdldsl.blueprint.model import Blueprint, Input, Output
@@ -102,6 +103,9 @@ def _check_name(name: tree.Name, bindable: Collection[str]) -> None:
 
 def _check_source(name: str, declared: Declared) -> None:
     source = declared.sources[name]
+    if name in declared.fields and isinstance(source, tuple | Frames):
+        names = source.names if isinstance(source, Frames) else source
+        check_components(name, declared.fields[name][1], names, declared.domains)
     if not isinstance(source, SourceCall):
         if isinstance(declared.domains.by_name.get(name), Set):
             message = f"`{name}` is a set, whose source is a call"

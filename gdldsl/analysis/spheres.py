@@ -1,13 +1,19 @@
 """What a sphere refuses that a flat grid takes."""
 
+import re
+from collections.abc import Sequence
+
 from gdldsl import limits
 from gdldsl.analysis.fields import DeclaredField
 from gdldsl.blueprint import moves
+from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.field_types import Category, Tensor, frame_of
 from gdldsl.blueprint.localities import GridSpectrum, Locality, Past, Window
 from gdldsl.blueprint.moves import Move
-from gdldsl.blueprint.parts import Domains
+from gdldsl.blueprint.parts import Domains, Typed
 from gdldsl.diagnostics import Code, Refusal, error
+
+EAST_AND_NORTH = (("u", "v"), ("east", "north"), ("zonal", "meridional"))
 
 
 def check_move(move: Move) -> None:
@@ -45,6 +51,18 @@ def check_field(field: DeclaredField, domains: Domains, rotated: list[str]) -> N
         message = f"the harmonics that keep the rotations of `{name}` have no tensors"
         remedy = f"give its invariants, or declare only `shift({name}, axis=1)`"
         raise error(Code.NOT_SUPPORTED, message, span, remedy)
+
+
+def check_components(name: str, typed: Typed, sources: Sequence[Label], domains: Domains) -> None:
+    """Winds are usually listed as `u`, `v`, which is east first, and would turn the wrong way."""
+    if len(sources) != 2 or typed.channels or not domains.sphere(frame_of(typed.type)):
+        return
+    first, second = (str(each).lower() for each in sources)
+    for east, north in EAST_AND_NORTH:
+        places = (found.span() for found in re.finditer(east, first))
+        if any(first[:start] + north + first[stop:] == second for start, stop in places):
+            message = f"`{name}` has the components north and then east, but `{sources[0]}` is east"
+            raise Refusal(Code.MISMATCH, message, f'write `["{sources[1]}", "{sources[0]}"]`')
 
 
 def check_locality(where: Locality, domains: Domains, rotated: list[str]) -> None:

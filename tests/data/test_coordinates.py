@@ -46,6 +46,12 @@ def read(path, body=WINDS, **options):
     return read_dataset(path, analyse_text(spec(body)), **options)
 
 
+@pytest.mark.parametrize("source", ['["uas", "vas"]', 'frames(["tau_east", "tau_north"], 0)'])
+def test_a_wind_that_is_listed_east_first_is_refused(source):
+    with pytest.raises(GdlError, match=r"north and then east, but `(uas|tau_east)` is east"):
+        analyse_text(spec(WINDS.replace('["vas", "uas"]', source)))
+
+
 def assert_clean(dataset):
     assert np.array_equal(dataset.arrays["t"], VALUES[0])
     assert np.array_equal(dataset.arrays["wind"], VALUES[1:].swapaxes(0, 1))
