@@ -22,6 +22,7 @@ import torch
 
 from benchmarks.report import machine, positive, print_table
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.check import measures
 from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws
@@ -41,7 +42,8 @@ from gdldsl.verify import check_model
 
 SPECS = Path(__file__).parents[1] / "specs"
 SAMPLES = 12
-SETTINGS = ["batch_size=4", "learning_rate=0.001"]
+SETTINGS = {"batch_size": 4, "learning_rate": 0.001}
+KEPT_OPTIONS = {"optimizer", "weight_decay", "penalty", "weights"}  # which fit any data
 AGREEMENT = 1e-8
 PRECISIONS = {"float32": "32-true", "bfloat16": "bf16-mixed"}
 # The runtime's functions whose work depends on the values, and which may therefore wait.
@@ -107,7 +109,11 @@ def draw_data(compiled, path):
         if output.classes:  # centred, or one class might win everywhere
             values = (values - measures.zeroed(values).mean(0)).argmax(output.class_axis)
         arrays[output.name] = values
-    np.savez(path, **{name: values.numpy() for name, values in arrays.items()})
+    asked = [
+        *blueprint.queries,
+        *(o.name for o in blueprint.outputs if o.site.rows in blueprint.queries),
+    ]
+    np.savez(path, **{name: x.numpy() for name, x in arrays.items() if name not in asked})
 
 
 @contextmanager
@@ -165,7 +171,8 @@ def trained(compiled, device, precision, epochs, waits):
         data, run = Path(folder, "data.npz"), Path(folder, "run")
         draw_data(compiled, data)
         valid, test = (shutil.copy(data, data.with_stem(role)) for role in ("valid", "test"))
-        job = Job(data=data, valid=valid, test=test, out=run, epochs=epochs)
+        roles = {} if compiled.blueprint.queries else {"valid": valid, "test": test}
+        job = Job(data=data, out=run, epochs=epochs, **roles)
         with redirect_stderr(io.StringIO()):  # its notes on these roles
             train_run(program_of(compiled, job, Span("")), job, Team(device, precision))
         first, *_, last = csv.DictReader((run / "log.csv").read_text().splitlines())
@@ -190,8 +197,16 @@ def verdicts(path, device, samples):
     return [[path.stem, str(samples), *each] for each in dict.fromkeys(taken)]
 
 
+def for_drawn_data(path):
+    """The spec without its sources, so that each field is an array of its own name."""
+    compiled = compile_file(path)
+    train = TrainOptions(**compiled.blueprint.train.model_dump(include=KEPT_OPTIONS), **SETTINGS)
+    blueprint = compiled.blueprint.model_copy(update={"data": {}, "train": train})
+    return compiled._replace(blueprint=blueprint)
+
+
 def row(path, device, parts, epochs):
-    compiled, waits = compile_file(path, SETTINGS), set()
+    compiled, waits = for_drawn_data(path), set()
     runs = {"check": (checked,), "cpu": (compared,)}
     runs |= {name: (trained, precision, epochs, waits) for name, precision in PRECISIONS.items()}
     cells = []

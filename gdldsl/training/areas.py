@@ -20,7 +20,8 @@ def by_area(x: Tensor, output: Field, power: float = 1) -> Tensor:
     if not output.latitudes:
         return x
     areas = torch.from_numpy(_row_areas(x.shape[-2], output.latitudes)[:, None] ** power)
-    return x * areas.to(x.dtype if x.is_floating_point() else torch.float32).to(x.device)
+    areas = areas.to(x.dtype if x.is_floating_point() else torch.float32)
+    return x * areas.to(x.device, non_blocking=True)
 
 
 def drawn_by_area(x: Tensor, output: Field) -> Tensor:

@@ -75,7 +75,7 @@ from benchmarks import accelerator
 options = ["--device", "simulated", "--epochs", "2", "--only", "float32", "--"]
 accelerator.main([*options, "graphs.gdl"])
 # In so few steps the forces' loss falls by less than it varies with the division into batches.
-accelerator.SETTINGS[0] = f"batch_size={accelerator.SAMPLES}"
+accelerator.SETTINGS["batch_size"] = accelerator.SAMPLES
 accelerator.main([*options, "forces.gdl"])
 accelerator.WAITING.clear()
 assert accelerator.main([*options, "forces.gdl"]) == 1
