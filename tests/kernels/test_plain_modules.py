@@ -8,9 +8,8 @@ import sys
 import pytest
 import torch
 
-from gdldsl.compiler import compile_file
-from tests.released.test_released import MODELS, RELEASED, tensors
-from tests.support import BUILT, ROOT, SPECS
+from tests.released.test_released import MODELS, RELEASED, compiled_model, tensors
+from tests.support import BUILT, ROOT
 
 # Documented, although they start with an underscore.
 OF_NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
@@ -33,7 +32,8 @@ for name, (model, weights, inputs, expected) in torch.load("cases.pt").items():
 
 @pytest.fixture(scope="module")
 def examples():
-    return {name: compile_file(SPECS / f"{name}.gdl") for name in BUILT if name in MODELS}
+    """As they were released."""
+    return {name: compiled_model(name) for name in BUILT if name in MODELS}
 
 
 def is_private(name):
