@@ -22,8 +22,8 @@ def sample(module: ir.Module) -> None:
     for function in module.model.functions():
         if function is not module.model:
             _check(function)
-            if hops := _aggregate_over_hops(function):
-                _update_receivers(function, hops)
+            if graphs := _aggregate_over_hops(function):
+                _update_receivers(function, graphs)
                 module.note("sample", function.stage, NOTE)
     if module.takes_derivatives:
         message = "a derivative sums over all elements, and `fanout` reads only a neighbourhood"
@@ -66,7 +66,8 @@ def _reads_more(value: Value, operand: Value) -> tuple[str, str] | None:
     if given.kind == "Segments" and (rows := domain_of(given.sizes[0])):
         owner = domain_of(given.sizes[1])
         whole = f"an element of `{owner}`" if owner else "a sample"
-        return f"it reads all `{rows}` of {whole}", "link the two by edges, and use `along`"
+        remedy = "give each output a `local` that reads them `along` edges, with no `pool`"
+        return f"it reads all `{rows}` of {whole}", remedy
     return None
 
 
