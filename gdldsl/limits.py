@@ -33,6 +33,7 @@ TIED_ENTRIES = 2**24  # entries of one weight-sharing table
 DENSE_BLOCK = 1_024  # unknowns in one null-space problem
 CONTINUOUS_BLOCK = 4_096  # the same under a continuous group, which splits it into blocks
 DEGREE = 4
+BODIES = 6
 COMPONENTS = 256  # of a learned tensor
 NEAREST = 1_024
 FILTER_DEGREE = 64

@@ -500,7 +500,19 @@ class _Drawing:
             if "spectrum" in words[1] or "f" in self.rows:
                 options.pop("order", None)
         words += [f"{name}={given}" for name, given in options.items()]
+        own = random.Random(str(words))  # which leaves the rest of each seed's spec as it is
+        may_couple = options.get("degree") != 0 and self.reads_flowing(words)
+        if own.random() < (0.4 if may_couple else 0.01 * self.is_reckless):
+            words.append(f"bodies={own.choice([2, 3, 4, 4, 5])}")
         return value._replace(code=f"local({', '.join(words)})")
+
+    def reads_flowing(self, words):
+        """Whether a stage of these arguments has steps or vectors that a continuous group moves."""
+        spaces = "|".join(re.findall(r"\*(?:rotate|boost|flow)\(([ST])", " ".join(self.moves)))
+        vectors = re.findall(rf"input (\w+): vector\((?:{spaces})\)", "\n".join(self.lines))
+        is_given = "(" not in words[0] and set(vectors) & set(words[0].split(", "))
+        searches = re.search(rf"(radius|nearest)\(at({spaces})\b", " ".join(words[1:]))
+        return bool(spaces and (is_given or searches))
 
     def broadcast_to(self, value):
         """The fields that reach a result on the first site of `value`, with any locality."""

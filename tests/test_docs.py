@@ -89,7 +89,7 @@ def test_the_stated_defaults_of_local_are_what_a_spec_gets_without_them():
         row[0].strip("`"): row[1].split(";")[0].strip("`") for row in rows("Options of `local`")
     }
     literal = {name: value for name, value in stated.items() if re.fullmatch(r'\d+|"\w+"', value)}
-    assert stated.keys() - literal.keys() == {"aggregate", "degree", "lipschitz"}
+    assert stated.keys() - literal.keys() == {"aggregate", "bodies", "degree", "lipschitz"}
     assert code("".join(f", {name}={value}" for name, value in literal.items())) == code()
     assert code(", depth=3") != code()
 
@@ -109,6 +109,7 @@ GRAPH = "domain a = set()  domain e = edges(a)  input x: scalar on a  output y: 
         (r"(\d+) dimensions", lambda n: f"domain s = space({n})  {SCALAR}"),
         (r"rank (\d+)", lambda n: f"domain s = space(2)  input t: tensor(s, {n})  {SCALAR}"),
         (r"`degree` (\d+); 256", lambda n: f"{POINTS} = local(p, degree={n})"),
+        (r"`bodies` (\d+)", lambda n: f"{POINTS} = local(p, bodies={n})"),
         (r"`nearest` \| (\S+)", lambda n: f"{POINTS} = local(within=nearest(p, {n}))"),
         (
             r"spectrum \| `degree` (\d+)",

@@ -131,6 +131,9 @@ class Local(Wired):
 
     `order=2` adds states on pairs, which are as strong as 3-WL. `lipschitz` caps the Euclidean norm
     of a change of the result by that multiple of the change of the fields, for any weights.
+
+    Under a continuous group, each layer couples up to `bodies` points: for 4, an element and three
+    of its neighbours.
     """
 
     call: Literal["local"] = "local"
@@ -142,6 +145,7 @@ class Local(Wired):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     method: Literal["share", "average"] = "share"
     degree: Annotated[int, Field(ge=0, le=limits.DEGREE)] | None = None
+    bodies: Annotated[int, Field(ge=2, le=limits.BODIES)] | None = None
     order: Annotated[int, Field(ge=1, le=2)] = 1
     lipschitz: Annotated[float, Field(gt=0)] | None = None
 

@@ -7,7 +7,8 @@ from gdldsl.ir.values import Member
 # chance belong here, and none whose sense depends on an axis that the caller names.
 ROWWISE = frozenset(
     {"check_numbers", "check_positions", "mask_logits"}
-    | {"by_channel", "by_component", "damped", "fold_half", "soft_length_norm", "waves"}
+    | {"by_channel", "by_component", "fold_half", "waves"}
+    | {"damped", "soft_length_norm", "unit_length_norm"}
     | {"Average", "Copies", "FixedMap", "OneHot", "PartOfTurn", "nn.Embedding"}
     | {"Rescale", "RescaleAlike", "torch.ones_like", ".expand", ".tile"}
 )

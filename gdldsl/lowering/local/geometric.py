@@ -159,12 +159,14 @@ class GeometricRecipe:
         """Once the kinds that are held stop growing, the remaining layers are one list."""
         layer, after = self.stage.new_layer(sites), dict[tuple[Site, Kind], ir.Value]()
         for site in sites:
-            update = GeometricUpdate(
-                self.stage.update(layer.scope, site, sites), self.streams, self._edges
-            )
+            wanted = kept.get(site, self.kinds)
+            # With two bodies, only a held kind can turn the sums of others into scalars.
+            has_use = wanted or self.stage.local.bodies != 2 or any(self.streams.values())
+            scalars = self.stage.update(layer.scope, site, sites)
+            update = GeometricUpdate(scalars, self.streams if has_use else {}, self._edges)
             update.mix(reach)
             receive(update, self.wiring, site)
-            made = update.finish(kept.get(site, self.kinds), layer.dropout)
+            made = update.finish(wanted, layer.dropout)
             after |= {(site, kind): value for kind, value in made.items()}
         held = {SCALARS: self.stage.states} | self.streams
         before = [held[kind].get(site) for site, kind in after]

@@ -14,6 +14,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.ir.terms import apply
 from gdldsl.lowering.local import messages, mixing, pairs, past, searches, spectra, streams
+from gdldsl.lowering.local.many_body import ManyBody
 from gdldsl.lowering.local.routes import Routes
 from gdldsl.lowering.local.update import OUT_GAIN, Update
 from gdldsl.lowering.maps.modules import Reach
@@ -90,9 +91,13 @@ class GeometricUpdate:
 
     def finish(self, wanted: Sequence[Kind], dropout: Dropout) -> dict[Kind, ir.Value]:
         """The new scalars, and those of the `wanted` kinds that the layer can make."""
-        scalars, products = self.scalars, self._products(wanted)
+        scalars = self.scalars
+        if bodies := scalars.local.bodies:
+            products = ManyBody(scalars, self.updates, self.keeps_lengths).products(bodies, wanted)
+        else:
+            products = self._products(wanted)
         if invariants := products.get(SCALARS):
-            scalars.add(invariants if self.keeps_lengths else ir.Pointwise("asinh")(invariants))
+            scalars.add(invariants)
         hidden = scalars.let("hidden", scalars.hidden())
         results = {SCALARS: scalars.finish(hidden, dropout, keeps_all=True)}
         for kind in wanted:
@@ -101,8 +106,7 @@ class GeometricUpdate:
                 gate = scalars.linear(f"{update.prefix}gate", bias=True)(hidden)
                 terms.append(update.let("gated", streams.gated(gate, "sigmoid", update.total)))
             if x := products.get(kind):
-                damps = invariants and not self.keeps_lengths
-                terms.append(ir.like(x, apply("damped", x, invariants)) if damps else x)
+                terms.append(x)
             if not terms:
                 continue
             x = update.linear("out", gain=2 * OUT_GAIN)(ir.add(*terms))
@@ -128,7 +132,11 @@ class GeometricUpdate:
             right = [ir.like(x, apply("soft_length_norm", x)) for x in right]
         right = [totals[kind].let("other", x) for kind, x in zip(routes.right, right, strict=True)]
         left = [totals[kind].total for kind in routes.left]
-        return routes.named("product_", routes.product("multiply")(left, right))
+        products = routes.named("product_", routes.product("multiply")(left, right))
+        if self.keeps_lengths or not (invariants := products.pop(SCALARS, None)):
+            return products
+        damped = {kind: streams.damped(x, invariants) for kind, x in products.items()}
+        return {SCALARS: ir.Pointwise("asinh")(invariants)} | damped
 
     def _ends(self, stem: str, sender: Site, graph: ir.Value) -> ir.Value:
         """For each edge, a map of its source's scalars plus one of its target's."""

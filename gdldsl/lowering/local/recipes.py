@@ -23,6 +23,13 @@ def lower_local(scope: Scope, stage: Stage, local: Local) -> list[Result]:
         raise Refusal(Code.NO_CAP, message, "cap a later stage, which reads only invariants")
     built = LocalStage(scope, stage, local)
     tangents.check_options(built, is_geometric)
-    if is_geometric:
-        return GeometricRecipe(built).lower()
+    geometric = GeometricRecipe(built) if is_geometric else None
+    if local.bodies and not (geometric and geometric.kinds):
+        raise Refusal(
+            Code.CALL_ARGUMENTS,
+            "`bodies` multiplies features that a continuous group moves, and this stage has none",
+            "remove `bodies`: all its features pass the activation, which couples all neighbours",
+        )
+    if geometric:
+        return geometric.lower()
     return (CappedRecipe if local.lipschitz else PlainRecipe)(built).lower()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gdldsl import ir
 from gdldsl.algebra import couplings
-from gdldsl.algebra.couplings import SCALARS, Kind
+from gdldsl.algebra.couplings import SCALARS, Kind, Terms
 from gdldsl.ir.terms import Constant, apply, listed
 from gdldsl.lowering.local import streams
 from gdldsl.lowering.local.update import Update
@@ -16,11 +16,12 @@ Factors = Sequence[ir.Value]
 
 
 def coupling_constants(kinds: Kinds, odd: bool) -> list[Constant]:
+    return [_constant(kinds, terms, odd) for terms in couplings.couplings(*kinds, odd)]
+
+
+def _constant(kinds: Kinds, terms: Terms, odd: bool) -> Constant:
     hint = "_".join([max(k.space for k in kinds) or "coupling", *(str(k.degree) for k in kinds)])
-    return [
-        Constant(hint, apply("Coupling", _sizes(kinds), terms, odd=odd or None))
-        for terms in couplings.couplings(*kinds, odd)
-    ]
+    return Constant(hint, apply("Coupling", _sizes(kinds), terms, odd=odd or None))
 
 
 def _sizes(kinds: Kinds) -> tuple[int, int, int]:
@@ -31,23 +32,26 @@ def _sizes(kinds: Kinds) -> tuple[int, int, int]:
 class Routes:
     """All products of a kind on the `left` and one on the `right` that give one of `results`.
 
-    Its own three lists keep only the kinds that some route has.
+    `choose` may leave out couplings. Its own three lists keep only the kinds that some route has.
     """
 
     def __init__(
-        self, update: Update, left: Sequence[Kind], right: Sequence[Kind], results: Sequence[Kind]
+        self,
+        update: Update,
+        left: Sequence[Kind],
+        right: Sequence[Kind],
+        results: Sequence[Kind],
+        choose: Callable[[Kind, Kind, Kind, bool], list[Terms]] = couplings.couplings,
     ) -> None:
         self.update, self.channels = update, update.layout.channels
         signed = ((k.space, couplings.fibre_signs(update.layout.fibre, k)) for k in (*left, *right))
         self.signs: tuple[int, ...]
         mirrored, self.signs = next((each for each in signed if each[1]), (None, ()))
         self.found = [
-            (kinds, terms, constant)
+            (kinds, terms, _constant(kinds, terms, odd))
             for kinds in itertools.product(left, right, results)
             for odd in (False, True)[: 1 + any(kind.space == mirrored for kind in kinds)]
-            for terms, constant in zip(
-                couplings.couplings(*kinds, odd), coupling_constants(kinds, odd), strict=True
-            )
+            for terms in choose(*kinds, odd)
         ]
         self.left, self.right, self.results = (
             [kind for kind in given if any(kinds[i] == kind for kinds, *_ in self.found)]

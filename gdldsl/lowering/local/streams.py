@@ -89,3 +89,8 @@ def by_channel(x: ir.Value, channels: int) -> ir.Value:
 def gated(gate: ir.Value, squash: str, x: ir.Value) -> ir.Value:
     """Each feature of `x` times an invariant, squashed by the tensor's method of that name."""
     return ir.multiply(ir.unsqueeze(ir.Pointwise(squash)(gate), 1), x)
+
+
+def damped(x: ir.Value, invariants: ir.Value) -> ir.Value:
+    """A product at the size of its factors, which the `invariants` among its results tell."""
+    return ir.like(x, apply("damped", x, invariants))

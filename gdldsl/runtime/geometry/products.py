@@ -52,6 +52,11 @@ def soft_length_norm(x: Tensor) -> Tensor:
     return x * (x.square().mean((1, -1), keepdim=True) / 4 + 1).rsqrt()
 
 
+def unit_length_norm(x: Tensor) -> Tensor:
+    """Divides by sqrt(1 + mean square). That stays under 1, so no product of such factors grows."""
+    return x * (x.square().mean((1, -1), keepdim=True) + 1).rsqrt()
+
+
 def damped(x: Tensor, invariants: Tensor) -> Tensor:
     """Takes a product back to the size of its factors, where the group keeps no length."""
     return x * (1 + invariants.square().mean(-1, keepdim=True))[:, None] ** -0.25

@@ -7,8 +7,9 @@ import numpy as np
 from torch import nn
 
 from gdldsl.analysis import analyse
-from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.model import Blueprint, Stage
 from gdldsl.blueprint.moves import Permute
+from gdldsl.blueprint.networks import Local
 from gdldsl.check.samples.generators import line_name
 from gdldsl.compiler import Compiled, model_of
 from gdldsl.data.dataset import Dataset
@@ -69,12 +70,24 @@ def twin_of(
         raise error(Code.ARGUMENT, message, spec, "declare one with a `symmetry` line")
     try:
         # Widths chosen anew for the twin's own cost would be a second difference.
-        twin = analyse(model, settings).blueprint.model_copy(update={"widths": blueprint.widths})
+        twin = analyse(model, settings).blueprint
+        stages = tuple(map(_without_bodies, twin.stages))
+        if stages != twin.stages:
+            notes.append("it has no `bodies`, since no group moves its features")
+        twin = twin.model_copy(update={"widths": blueprint.widths, "stages": stages})
         return Twin(twin, model_of(twin), tuple(notes), places)
     except (GdlError, Refusal) as failure:
         cause = failure.diagnostics[0] if isinstance(failure, GdlError) else failure
         message = f"without its symmetry, this spec does not compile: {cause.message}"
         raise error(cause.code, message, spec, cause.remedy) from None
+
+
+def _without_bodies(stage: Stage) -> Stage:
+    if not isinstance(stage.operation, Local):
+        return stage
+    return stage.model_copy(
+        update={"operation": stage.operation.model_copy(update={"bodies": None})}
+    )
 
 
 def _with_place(model: tree.Model, name: str, rows: str, count: int) -> tree.Model:
