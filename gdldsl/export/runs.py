@@ -1,9 +1,10 @@
-"""Exports a run folder to a file."""
+"""Exports a run folder to a file, or to a folder for LAMMPS."""
 
 import sys
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torch import nn
 
@@ -17,21 +18,27 @@ from gdldsl.export.formats import FORMATS
 from gdldsl.extras import require_extra
 from gdldsl.training.runs.run import SPEC, StoredRun, run_files
 
+if TYPE_CHECKING:
+    from gdldsl.export.lammps.folder import Written
+
+LAMMPS = "lammps"
+NAMES = (*FORMATS, LAMMPS)
+
 
 def destination(run: Path, out: Path | None, format_name: str | None) -> tuple[Path, str]:
     """The file and its format. Either follows from the other, and by default it is `RUN.pt2`."""
     chosen = format_name and format_name.lower().lstrip(".")
-    if chosen and chosen not in FORMATS:
+    if chosen and chosen not in NAMES:
         message = f"there is no format `{format_name}`"
-        raise error(Code.ARGUMENT, message, Span("--format"), suggest(chosen, FORMATS))
+        raise error(Code.ARGUMENT, message, Span("--format"), suggest(chosen, NAMES))
     if out is None:
         folder, chosen = run if run.name not in ("", "..") else run.resolve(), chosen or "pt2"
         return folder.parent / f"{folder.name}.{chosen}", chosen
     ending = out.suffix.lower().lstrip(".")
-    if not chosen and ending not in FORMATS:
-        remedy = "end the name in `.pt2` or `.onnx`, or pass `--format`"
+    if not chosen and ending not in NAMES:
+        remedy = "end the name in `.pt2`, `.onnx` or `.lammps`, or pass `--format`"
         raise error(Code.ARGUMENT, "this name tells no format", Span(str(out)), remedy)
-    if chosen and ending in FORMATS and ending != chosen:
+    if chosen and ending in NAMES and ending != chosen:
         message = f"this name ends in `.{ending}`, and the format is `{chosen}`"
         raise error(Code.ARGUMENT, message, Span(str(out)), "change one of them")
     return out, chosen or ending
@@ -56,25 +63,32 @@ def export_run(
     data: str | PathLike[str] | None = None,
     blocks: Mapping[str, nn.Module] | None = None,
     overwrite: bool = False,
-) -> tuple[Blueprint, Exported]:
+) -> "tuple[Blueprint, Exported | Written]":
     """What `gdlc export` does. `blocks` are the modules for a spec's `external` stages."""
     folder = Path(run)
     path, format_name = destination(folder, Path(out), format)
     if format_name == "onnx":
         require_extra("onnx", "an export to ONNX", Span(str(path)))
+    if format_name == LAMMPS:
+        require_extra("atoms", "an export to LAMMPS", Span(str(path)))
     external, spans = _read_spec(folder)
     try:
-        if external and not blocks:
+        if external and (format_name == LAMMPS or not blocks):
             message = f"the stage `{external[0]}` is a block of your own, which no run holds"
             remedy = "in Python, call `gdldsl.export.export_run(run, out, blocks={...})`"
+            if format_name == LAMMPS:
+                remedy = "for LAMMPS, train a spec without `external`"
             raise Refusal(Code.EXPORT, message, remedy, external[0])
         stored = StoredRun.open(folder, blocks)
-        blueprint, model = stored.blueprint, stored.model.float()
-        source = Path(data) if data else None
+        blueprint, source = stored.blueprint, Path(data) if data else None
         writer = writer_beside([source], blueprint, run_files(folder), overwrite)
+        if format_name == LAMMPS:
+            from gdldsl.export.lammps.folder import write_folder
+
+            return blueprint, write_folder(stored, path, source, writer)
         writer.check(path)
         exported = export_model(
-            blueprint, model, format_name, iterations, source, blocks, stored.record
+            blueprint, stored.model.float(), format_name, iterations, source, blocks, stored.record
         )
     except Refusal as refusal:
         raise refusal.at(spans.get(refusal.about, Span(str(folder)))) from refusal.__cause__

@@ -1,11 +1,8 @@
 """Each atom's share of an energy that is a sum over the atoms."""
 
-from collections import Counter
-from contextlib import ExitStack
-from functools import partial
+from collections import defaultdict
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.model import Blueprint
@@ -14,6 +11,7 @@ from gdldsl.blueprint.networks import Network
 from gdldsl.blueprint.scales import Pool
 from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Code, Refusal
+from gdldsl.training.runs.atom_shares import with_shares
 from gdldsl.training.scaling.offsets import offsets_name
 
 
@@ -25,43 +23,20 @@ class AtomEnergies:
 
     def __init__(self, blueprint: Blueprint, energy: str) -> None:
         (source,) = (output.source for output in blueprint.outputs if output.name == energy)
-        self._pools = {attribute(n): c for n, c in _pools(blueprint, energy, source).items()}
-        self._offsets = offsets_name(energy)
+        self.pools = {attribute(n): c for n, c in _pools(blueprint, energy, source).items()}
+        self.offsets = offsets_name(energy)
 
     def __call__(self, model: nn.Module, **arguments: object) -> tuple[Any, Tensor]:
         """The result of `model(**arguments)`, and the atoms' energies: float64 [N].
 
         They have derivatives by any argument that requires them.
         """
-        given: dict[str, tuple[Any, ...]] = {}
-
-        def keep(name: str, _: nn.Module, operands: tuple[Any, ...]) -> None:
-            given[name] = operands
-
-        with ExitStack() as hooks:
-            for name, module in model.named_children():
-                if name in (*self._pools, self._offsets):
-                    hooks.enter_context(module.register_forward_pre_hook(partial(keep, name)))
-            result = model(**arguments)
-        terms = [c * _apart(model, name, *given[name]) for name, c in self._pools.items()]
-        if self._offsets in given:
-            _, *rest = given[self._offsets]
-            terms.append(_apart(model, self._offsets, torch.zeros_like(terms[0]), *rest))
-        return result, torch.stack(terms).sum(0)[:, 0]
-
-
-def _apart(model: nn.Module, name: str, x: Tensor, *others: Any) -> Tensor:
-    """What the sum `name` gives if each row of `x` is a sample of its own: float64 [N, 1]."""
-    count = x.shape[0]
-    alone = torch.arange(count, device=x.device), count
-    # A generated module has its own copy of `Segments`.
-    operands = (type(each)(*alone) if hasattr(each, "total") else each for each in others)
-    return model.get_submodule(name)(x.double(), *operands)
+        return with_shares(model, self.pools, self.offsets, **arguments)
 
 
 def _pools(blueprint: Blueprint, energy: str, source: str) -> dict[str, float]:
     """The sums over the atoms that the field `source` adds up, each with its factor."""
-    factors: dict[str, float] = Counter({source: 1})
+    factors = defaultdict(float, {source: 1.0})
     context, pools = blueprint.context(), {}
     for stage in (stage for stage in reversed(blueprint.stages) if stage.name in factors):
         operation, factor = stage.operation, factors.pop(stage.name)

@@ -1,0 +1,1 @@
+"""Exports a potential to a folder that LAMMPS runs. docs/lammps.md describes it."""

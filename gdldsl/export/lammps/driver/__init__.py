@@ -1,0 +1,1 @@
+"""Runs an exported potential within LAMMPS. Its copy there needs torch and numpy alone."""
