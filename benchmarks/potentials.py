@@ -15,7 +15,8 @@ from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import Step, interleaved_seconds, peak_bytes
 from gdldsl.compiler import compile_text
 
-POTENTIAL, CRYSTAL = ((HERE / f"specs/{name}.gdl").read_text() for name in ("potential", "crystal"))
+RELEASED = HERE / "tests/fixtures/released/models"
+POTENTIAL, CRYSTAL = ((RELEASED / n / "spec.gdl").read_text() for n in ("potential", "crystal"))
 Inputs = dict[str, Tensor]
 
 

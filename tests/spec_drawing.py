@@ -189,6 +189,7 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     """A spec that parses, and may be refused."""
     drawing = _Drawing(rng, parts, is_reckless=rng.random() < 0.2)
     drawing.anything()
+    drawing.repulsion()
     drawing.absences()
     drawing.tables()
     drawing.files()
@@ -237,6 +238,23 @@ class _Drawing:
             self.derivatives()
         if (edges := [name for name in EDGES if name in self.rows]) and self.chance(0.3):
             self.queries(self.rng.choice(edges))
+
+    def repulsion(self):
+        """It has a generator of its own, so that a seed keeps the rest of its model."""
+        rng = random.Random("".join(self.lines))
+        if not (self.spaces and self.rows and self.can_search) or rng.random() < 0.7:
+            return
+        near = f"radius(at{self.spaces[0]}, 1.5{rng.choice(['', ', cell=cell'])})"
+        species = rng.choice(["element", '"C"'])
+        energy = rng.choice(["eV", "meV", "hartree", "rydberg", "kcal/mol", "kJ/mol"])
+        length = rng.choice(["angstrom", "bohr", "nm"])
+        core = (
+            f'repulsion({species}, within={near}, energy_unit="{energy}", length_unit="{length}")'
+        )
+        self.lines += [
+            f"input element: category({rng.choice([[1, 8], ['H', 'Si']])}) on a".replace("'", '"'),
+            f"output repelled: scalar on a = local(element, depth=1, width=4) + {core}",
+        ]
 
     def absences(self):
         """Lets some inputs be absent, and some counted categories take their classes from data."""

@@ -151,6 +151,8 @@ class Binder:
                 remedy = "write a count, a list of values, or a domain's name without quotes"
                 raise error(Code.BAD_VALUE, f"`{name}` cannot be text", given[0].span, remedy)
             return constant
+        if takes.uniform and not self._names_no_constant(given[0]):
+            return (self.constants.evaluate(given[0]),)
         if takes.many:
             given = [item for e in given for item in (e.items if isinstance(e, tree.List) else [e])]
         resolve = self.resolvers.get(takes.kinds[0], lambda e: [self.domain(e, takes.kinds)])

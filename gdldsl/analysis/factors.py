@@ -33,6 +33,8 @@ class Factors:
         builder.factors = self.build
 
     def build(self, expression: tree.Expression, target: Target | None = None) -> str:
+        if self.builder.is_sum(expression):
+            return self.builder.combine(expression, lambda term: self._number(term, None))
         if isinstance(expression, tree.Binary):
             return self._product(expression, target)
         if target is None:

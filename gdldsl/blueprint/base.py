@@ -53,6 +53,7 @@ class Takes:
     kinds: tuple[str, ...]  # kinds of domain, or "field", "declared field" or "locality"
     many: bool = False  # one, or a list of them
     literal: bool = False  # a constant may stand in its place
+    uniform: bool = False  # so may one value for all elements, which is held as `(value,)`
 
 
 @dataclass(frozen=True)

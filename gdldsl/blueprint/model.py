@@ -17,6 +17,7 @@ from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Width, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
 from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.blueprint.sources import DataSource
@@ -47,7 +48,8 @@ AnyOperation = Annotated[
     | arithmetic.Tanh
     | arithmetic.Logits
     | Gradient
-    | Stress,
+    | Stress
+    | Repulsion,
     Field(discriminator="call"),
 ]
 
@@ -152,7 +154,8 @@ class Blueprint(Node):
 
     @property
     def localities(self) -> list[Locality]:
-        wired = (stage.operation for stage in self.stages if isinstance(stage.operation, Wired))
+        operations = (stage.operation for stage in self.stages)
+        wired = (each for each in operations if isinstance(each, Wired | Repulsion))
         return list(dict.fromkeys(where for each in wired for where in each.within))
 
     @property

@@ -10,6 +10,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.field_types import Category, Point, Scalar
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.blueprint.scales import Pool
 from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -103,10 +104,21 @@ def _is_of_functions(blueprint: "Blueprint", name: str) -> bool:
     return not is_free and follows(blueprint.stages, name, Function)
 
 
+def _pool_of(blueprint: "Blueprint", name: str) -> Pool | None:
+    """The sum that the field is, apart from any repulsion that is pooled by itself."""
+    operations = {stage.name: stage.operation for stage in blueprint.stages}
+    operation = operations.get(name)
+    if isinstance(operation, Combination) and not operation.constant:
+        pools = [_pool_of(blueprint, term) for term in operation.operands]
+        others = [p for p in pools if not (p and isinstance(operations.get(p.x), Repulsion))]
+        return others[0] if len(others) == 1 < len(pools) else None
+    return operation if isinstance(operation, Pool) and operation.by == "sum" else None
+
+
 def _summed(blueprint: "Blueprint", output: "Output") -> tuple[Pool, str] | None:
-    pool = next((s.operation for s in blueprint.stages if s.name == output.source), None)
+    pool = _pool_of(blueprint, output.source)
     is_invariant = output.typed.type == Scalar() and not output.typed.flips
-    if not isinstance(pool, Pool) or pool.by != "sum" or output.site.domains or not is_invariant:
+    if pool is None or output.site.domains or not is_invariant:
         return None
     if pool.offsets is None and _is_of_functions(blueprint, pool.x):
         return None  # a fitted constant could make a sum of positive terms negative

@@ -123,7 +123,7 @@ def _values_of(outline: Outline, parameter: Parameter) -> Iterator[Suggestion]:
         yield from _references(outline, takes.kinds)
     for choice in parameter.choices:
         yield Suggestion(choice, "value", parameter.entry())
-    if takes.literal if takes else not parameter.choices:
+    if (takes.literal or takes.uniform) if takes else not parameter.choices:
         yield from _names(outline.named("const"))
 
 

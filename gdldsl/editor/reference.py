@@ -86,6 +86,7 @@ class Parameter(NamedTuple):
         if self.takes:
             kinds = [_REFERENCES.get(kind) or a(kind) for kind in self.takes.kinds]
             kinds += ["a count or a list"] * self.takes.literal
+            kinds += ["one value for all"] * self.takes.uniform
             return " or ".join(kinds) + ", or several" * self.takes.many
         if self.choices:
             return " or ".join(f"`{choice}`" for choice in self.choices)

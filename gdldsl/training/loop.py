@@ -32,7 +32,8 @@ from gdldsl.training.rare_values import RareValues
 from gdldsl.training.regularization import Regularization
 from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.scaling.calibration import calibrate
-from gdldsl.training.scaling.offsets import fit_offsets, keep_float64
+from gdldsl.training.scaling.isolated import isolated_atoms
+from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_name
 from gdldsl.training.schedule import Schedule
 from gdldsl.training.self_training import SelfTraining
 from gdldsl.training.series.last_value import last_value_scores
@@ -108,13 +109,15 @@ class Trainer:
             self.model = model.to(team.device, team.dtype)
             keep_float64(self.model)
             shape_lazy_blocks(self.model, self.train)
+            found, frozen = isolated_atoms(self.train), warm.frozen if warm else ()
+            self._isolated = {n: each for n, each in found.items() if offsets_name(n) not in frozen}
             self.objectives = [] if resumed else self._hooks.applied(self._calibrated())
             if warm:
                 warm.freeze(self.model)
             if warm and not resumed:
                 self.notes += warm.load(self.model)
                 # Fresh stages may read the others.
-                calibrate(self.model, self.train.stepwise(), self._random)
+                calibrate(self.model, self.train.stepwise(), self._random, self._isolated)
         self.train.repeats |= self.schedule.repeats_passes(self.train.elements_per_sample)
         self._weights = trainable(self.model)
         self._optimizer = optimizer_for(self._weights, self.schedule, self.options)
@@ -131,7 +134,7 @@ class Trainer:
         feeds = [feed.stepwise() for feed in (self.train, self.held_out.valid, self.held_out.test)]
         for feed in feeds:
             check_sizes(self.model, feed)
-        objectives = calibrate(self.model, feeds[0], self._random)
+        objectives = calibrate(self.model, feeds[0], self._random, self._isolated)
         check_signs(feeds[0])
         for feed in feeds:
             check_targets(objectives, feed)
@@ -177,6 +180,8 @@ class Trainer:
         batches = map(self._regularization, map(self._rare_values, batches))
         if self._hooks.transform:
             batches, counts = self._transformed(batches)
+        for atoms in self._isolated.values():
+            batches = map(atoms.beside, batches)
         with team.together(), reporting_failures(self._forward is not self.model):
             if own := list(batches):
                 loss += backpropagate(
@@ -199,6 +204,8 @@ class Trainer:
 
     def _end_epoch(self, rate: float) -> Epoch:
         self._require_finite([self._total])
+        for atoms in self._isolated.values():
+            atoms.pin(self.model)
         if self.team.size > 1:  # a block's running statistics have seen only one share
             self.model.load_state_dict(self.team.broadcast(on_host(self.model.state_dict())))
         answer = answer_of(self.model)
@@ -213,7 +220,7 @@ class Trainer:
         self.model.load_state_dict(self.choice.weights)
         # A constant has no derivative, so training on forces leaves it the least settled.
         with self.team.together():
-            fit_offsets(self.model, self.train, self.train.dataset.outputs)
+            fit_offsets(self.model, self.train, self.train.dataset.outputs, self._isolated)
             constant = Constant(self.objectives, self.train)
         test = self.held_out.test
         baseline = judge(constant, test, constant.objectives, self.team, channels=True)

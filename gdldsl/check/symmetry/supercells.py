@@ -9,6 +9,7 @@ from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Network
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check import measures
 from gdldsl.check.samples import periodic
@@ -61,7 +62,7 @@ def _powers(blueprint: Blueprint, atoms: str) -> dict[str, int | None]:
     for stage in blueprint.stages:
         operation, power = stage.operation, None
         operands = [powers.get(name) for name in operation.operands]
-        if isinstance(operation, Network | Arithmetic) and all(each == 0 for each in operands):
+        if isinstance(operation, Network | Arithmetic | Repulsion) and set(operands) <= {0}:
             power = 0
         elif isinstance(operation, Pool) and operands == [0]:
             is_sum = operation.by == "sum" and atoms in operation.over

@@ -12,6 +12,7 @@ from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.offsets import offset_kinds
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import NEW, Values, counterparts, value_places
 from gdldsl.data.lexicon import is_value
@@ -100,7 +101,8 @@ class Match:
 def match(new: Side, old: Side, model: nn.Module) -> Match:
     """`model` is one of `new`, on which the weights are tried."""
     found = Match()
-    stages = {attribute(stage.name): stage.name for stage in new.blueprint.stages}
+    learning = (s for s in new.blueprint.stages if not isinstance(s.operation, Repulsion))
+    stages = {attribute(stage.name): stage.name for stage in learning}
     offsets = map(offsets_name, offset_kinds(new.blueprint))
     for name in (name for name in (*stages, *offsets) if name in new.layers):
         pairing = _Pairing(new, old)

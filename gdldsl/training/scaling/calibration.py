@@ -1,6 +1,6 @@
 """Fitting a model's fixed scalings to the training data, before any weight is trained."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, cast
@@ -15,6 +15,8 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
+from gdldsl.blueprint.origins import follows
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.areas import drawn_by_area, operand_by_area
@@ -23,7 +25,8 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import by_channel
 from gdldsl.training.objectives import Objective
 from gdldsl.training.pretrained import unscaled
-from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_of
+from gdldsl.training.scaling.isolated import IsolatedAtoms
+from gdldsl.training.scaling.offsets import error_per_element, fit_offsets, keep_float64, offsets_of
 from gdldsl.training.scaling.output_scales import fit_output
 from gdldsl.training.scaling.spreads import as_entries, fit_standardize
 from gdldsl.training.scaling.terms import sources_of
@@ -35,6 +38,7 @@ MOST_SAMPLES = 4096
 KEPT_ELEMENTS = 2**20  # of all those samples together
 BLUR = 1e-4  # in an output's units; rounding an input to float32 may move it by so much
 CUTOFF_IN_LENGTHS = 5  # a potential changes over about this part of its cutoff
+BINDING_IN_SCALES = 8  # a network soon learns to lower a bound atom by so much
 
 
 class _Sample:
@@ -71,7 +75,12 @@ class _Reached(Exception):
 
 
 @torch.no_grad()
-def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list[Objective]:
+def calibrate(
+    model: nn.Module,
+    feed: Feed,
+    random: np.random.Generator,
+    isolated: Mapping[str, IsolatedAtoms] | None = None,
+) -> list[Objective]:
     """Sets the model's `Standardize`, `Rescale` and `Offsets`; returns each output's objective."""
     model.eval()
     keep_float64(model)
@@ -98,23 +107,43 @@ def calibrate(model: nn.Module, feed: Feed, random: np.random.Generator) -> list
                 model, blueprint, sample.collect, output, sources, by_orbit
             )
         if gradients:
-            units[output.name] = _scale_by_slope(inputs, gradients[0], units[gradients[0].name])
+            slope = units[gradients[0].name]
+            units[output.name] = _scale_by_slope(inputs, gradients[0], slope)
+            if rescales and _repels(blueprint, output):
+                for rescale in rescales:
+                    rescale.scale.zero_()  # the scale is to fit what the repulsion leaves
+                slope = _target_size(feed, outputs[gradients[0].name], random, less=model)
             for rescale in rescales:
-                rescale.scale.copy_(units[output.name])
+                rescale.scale.copy_(_scale_by_slope(inputs, gradients[0], slope))
+        if rescales and output.name in (isolated or ()):
+            # No offset can take up the energy of the bonds, so the network must reach it.
+            fit_offsets(model, feed, [output], isolated)
+            least = error_per_element(model, feed, output) / BINDING_IN_SCALES
+            for rescale in rescales:
+                rescale.scale.clamp_(min=least[: len(rescale.scale)].to(rescale.scale))
         if sources:
             _fit_inputs(model, inputs, kept)  # a later stage may read this output
-        fit_offsets(model, feed, [output])  # less what the untrained weights add
+        fit_offsets(model, feed, [output], isolated)  # less what the untrained weights add
     objectives = objectives_of(feed, units)
     _note_wide_inputs(model, inputs.first(), blueprint, objectives)
     return weighted(objectives, fit_weighting(objectives, feed), feed)
 
 
-def _target_size(feed: Feed, output: Field, random: np.random.Generator) -> Tensor:
-    """The root mean square of the training targets, [channels, 1]."""
+def _repels(blueprint: Blueprint, output: Field) -> bool:
+    (source,) = (each.source for each in blueprint.outputs if each.name == output.name)
+    return follows(blueprint.stages, source, Repulsion)
+
+
+def _target_size(
+    feed: Feed, output: Field, random: np.random.Generator, less: nn.Module | None = None
+) -> Tensor:
+    """The root mean square of the training targets, `less` a model's results: [channels, 1]."""
     sample = _Sample(feed, feed.labelled(output.name), random)
 
     def read(batch: DeviceBatch) -> Tensor:
-        return by_channel(drawn_by_area(batch.targets[output.name].cpu(), output), output).T
+        target = batch.targets[output.name]
+        left = target - batch.results(less)[output.name] if less else target
+        return by_channel(drawn_by_area(left.cpu(), output), output).T
 
     return _unit(sample.collect(read).T)
 

@@ -1,13 +1,16 @@
 """Fitting the constant that each kind of element adds to a sum, such as an atom's own energy."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.data.fields import Field
 from gdldsl.training.feed import Feed
+
+if TYPE_CHECKING:
+    from gdldsl.training.scaling.isolated import IsolatedAtoms
 
 
 def offsets_name(output: str) -> str:
@@ -29,19 +32,38 @@ def keep_float64(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def fit_offsets(model: nn.Module, feed: Feed, outputs: Sequence[Field]) -> None:
-    """Moves the offsets by least squares, to take up what they can of the model's errors."""
+def fit_offsets(
+    model: nn.Module,
+    feed: Feed,
+    outputs: Sequence[Field],
+    isolated: Mapping[str, "IsolatedAtoms"] | None = None,
+) -> None:
+    """Moves the offsets by least squares, to take up what they can of the model's errors.
+
+    Those that the `isolated` atoms of an output settle make these exact instead.
+    """
     model.eval()
     for output in outputs:
         offsets = offsets_of(model, output)
         if offsets is not None and not getattr(offsets, "is_frozen", False):
-            table = offsets.bits.view(torch.float64)
+            table, atoms = offsets.bits.view(torch.float64), (isolated or {}).get(output.name)
+            if atoms:
+                atoms.pin(model)
             counts, errors = _measure(model, feed, output)
+            free = counts @ atoms.freedom if atoms else counts
             for channel, error in enumerate(errors.T):
                 known = ~error.isnan()
                 # Where the counts cannot tell the kinds apart, this is the smallest change.
-                change = torch.linalg.pinv(counts[known], rtol=1e-10) @ error[known]
+                least = 1e-10 * float(counts[known].norm())
+                change = torch.linalg.pinv(free[known], atol=least) @ error[known]
                 table[:, channel] += change.to(table.device)
+
+
+@torch.no_grad()
+def error_per_element(model: nn.Module, feed: Feed, output: Field) -> Tensor:
+    """The mean size of what the model lacks for each element of the sum: [channels, 1]."""
+    counts, errors = _measure(model, feed, output)
+    return (errors.abs() / counts.sum(1, keepdim=True)).nanmean(0)[:, None].nan_to_num(posinf=0)
 
 
 def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tensor]:

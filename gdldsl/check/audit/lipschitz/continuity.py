@@ -1,10 +1,13 @@
 """Continuity: the Lipschitz constant from below and from above. Tunability: it can be steered."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
 
+from gdldsl.blueprint.names import attribute
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.check.audit.findings import Check
 from gdldsl.check.audit.lipschitz import caps, slopes
 from gdldsl.check.audit.lipschitz.bounds import upper_bound
@@ -35,11 +38,12 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
         yield Check("lower bound", "holds", figure, tried, size)
         return
     steps = probe.steps(STEPS // 2 if probe.declared.searches else STEPS)
-    found = slopes.steepest(slopes.of_model(probe, batch), steps)
-    least, sample = float(found.max()), batch.sample(int(found.argmax()))
+    with _without_repulsion(probe) as apart:
+        found = slopes.steepest(slopes.of_model(probe, batch), steps)
+        least, sample = float(found.max()), batch.sample(int(found.argmax()))
+        is_steep = least > STEEP * max(float(probe.each([sample])[0].norm()), 1.0)
     tried = f"{steps} steps of power iteration and ascent from {counted(len(found), 'sample')}"
-    is_steep = least > STEEP * max(float(probe.each([sample])[0].norm()), 1.0)
-    figure = f"the Lipschitz constant is at least {least:.3g}"
+    figure = f"the Lipschitz constant is at least {least:.3g}{apart}"
     yield Check("lower bound", "warning" if is_steep else "holds", figure, tried, least)
 
     tried = "the norms of the operations in a forward pass, on the structure of the steepest sample"
@@ -50,6 +54,18 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
         yield Check("upper bound", "inconclusive", figure, tried, is_needed=False)
     else:
         yield Check("upper bound", "holds", f"it is at most {most:.3g}", tried, most)
+
+
+@contextmanager
+def _without_repulsion(probe: Probe) -> Iterator[str]:
+    """It is meant to be steep, and has no weights, so it would hide the network. Yields a note."""
+    stages = (s.name for s in probe.declared.stages if isinstance(s.operation, Repulsion))
+    children = dict(probe.module.named_children())
+    modules = [children[name] for name in map(attribute, stages) if name in children]
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_hook(lambda _, __, y: 0 * y))
+        yield ", without the repulsion" if modules else ""
 
 
 def model_bound(probe: Probe, sample: Batch) -> float:
@@ -98,7 +114,8 @@ def weights_steer(probe: Probe) -> Iterator[Check]:
 
 def _constant(probe: Probe, batch: Batch) -> tuple[float, str]:
     if free_reals(batch.blueprint):
-        found = slopes.steepest(slopes.of_model(probe, batch), QUICK_STEPS, climbs=False)
-        return float(found.max()), f"{QUICK_STEPS} steps of power iteration"
+        with _without_repulsion(probe) as apart:
+            found = slopes.steepest(slopes.of_model(probe, batch), QUICK_STEPS, climbs=False)
+        return float(found.max()), f"{QUICK_STEPS} steps of power iteration{apart}"
     tried = f"one change in each of {counted(batch.count(None), 'sample')}"
     return slopes.largest_step(probe, batch), tried

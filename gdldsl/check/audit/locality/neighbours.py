@@ -52,6 +52,22 @@ def touched(masks: Masks, operation: Wired) -> Iterator[str]:
                 yield rows_in_stage(masks.context, operation, each)
 
 
+def found_edges(batches: Sequence[Batch], search: Search, rows: str | None) -> Tensor:
+    """The edges that `search` finds in any of the `batches`, without periodic images."""
+    owners = batches[0].sample_of(rows)
+    others = (owners[:, None] == owners) & ~torch.eye(len(owners), dtype=torch.bool)
+    near = torch.zeros_like(others)
+    for batch in batches:
+        points = batch.fields[search.points].flatten(1)
+        distances = (points[:, None] - points).norm(dim=2).where(others, torch.inf)
+        if isinstance(search, Radius):
+            farthest = distances.new_tensor(search.r)
+        else:
+            farthest = distances.sort(0).values[min(search.k, len(points)) - 1]
+        near |= others & (distances <= farthest * (1 + TIE))
+    return near.nonzero().T
+
+
 class LayerReach:
     """Takes the elements of each site that may have changed to those that may after one layer.
 
@@ -174,7 +190,7 @@ class LayerReach:
             moved = self._inputs(search.inputs, place)
             senders = self.masks.union([self._state(rows, place), moved], place)
             yield moved
-            yield self._hop(senders, self._found(search, rows), place, self.both_ways)
+            yield self._hop(senders, found_edges(self.batches, search, rows), place, self.both_ways)
 
     def _filtered(self, spectrum: Spectrum, place: ScaledSite) -> Iterator[Mask]:
         masks = self.masks
@@ -188,21 +204,6 @@ class LayerReach:
         for _ in range(spectrum.degree if spectrum.filter == "polynomial" else len(state.values)):
             state = masks.union([state, self._hop(state, edges, place, both_ways=True)], place)
         yield state
-
-    def _found(self, search: Search, rows: str) -> Tensor:
-        """The edges that `search` finds before or after the change, without periodic images."""
-        owners = self.batches[0].sample_of(rows)
-        others = (owners[:, None] == owners) & ~torch.eye(len(owners), dtype=torch.bool)
-        near = torch.zeros_like(others)
-        for batch in self.batches:
-            points = batch.fields[search.points].flatten(1)
-            distances = (points[:, None] - points).norm(dim=2).where(others, torch.inf)
-            if isinstance(search, Radius):
-                farthest = distances.new_tensor(search.r)
-            else:
-                farthest = distances.sort(0).values[min(search.k, len(points)) - 1]
-            near |= others & (distances <= farthest * (1 + TIE))
-        return near.nonzero().T
 
     def _hop(self, senders: Mask, edges: Tensor, place: ScaledSite, both_ways: bool) -> Mask:
         sources, targets = torch.cat([edges, edges.flip(0)], 1) if both_ways else edges

@@ -12,10 +12,11 @@ from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Affine, Local, Wired, working_site
 from gdldsl.blueprint.operation import Operation
 from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check.audit.composition import ancestors, type_inputs
 from gdldsl.check.audit.locality.masks import Known, Mask, Masks, ScaledSite, place_of
-from gdldsl.check.audit.locality.neighbours import LayerReach, touched
+from gdldsl.check.audit.locality.neighbours import LayerReach, found_edges, touched
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import depth, rows_in_stage
 
@@ -54,6 +55,8 @@ class DeclaredReach:
             found = self._wired(stage, operation, parts, known)
         elif isinstance(operation, Derivative):
             found = [self._derivative(operation, parts[0], known)]
+        elif isinstance(operation, Repulsion):
+            found = [self._repelled(operation, parts[0], known)]
         elif isinstance(operation, AtEnd):
             found = [self._at_end(operation, part, known) for part in parts]
         else:
@@ -82,6 +85,13 @@ class DeclaredReach:
             mask = masks.carried(masks.carried(mask, place.on(None)), place)
         return masks.mixed(mask, whole)
 
+    def _repelled(self, operation: Repulsion, part: Part, known: Known) -> Mask:
+        """An atom reads the species and the points of itself and its neighbours."""
+        own = self._declared(operation, part, known)
+        sources, targets = found_edges(self.batches, operation.radius, part.site.rows)
+        sent = self.masks.sent(own.values[sources], targets, own.place)
+        return self.masks.union([own, sent], own.place)
+
     def _at_end(self, operation: AtEnd, part: Part, known: Known) -> Mask:
         """An edge reads one of its ends, and so also changes if that end is moved."""
         masks, name, place = self.masks, operation.edges, place_of(part)
@@ -107,7 +117,8 @@ class DeclaredReach:
         networks = [stages[each] for each in ancestors(masks.blueprint)[name] if each in stages]
         networks += [stages[name]] if name in stages else []
         localities = {where for s in networks for where in getattr(s.operation, "within", ())}
-        is_chain = all(isinstance(s.operation, Wired) and s.built == (part.site,) for s in networks)
+        links = Wired | Repulsion | Combination
+        is_chain = all(isinstance(s.operation, links) and s.built == (part.site,) for s in networks)
         if not (isinstance(operation, Gradient) and networks and is_chain and len(localities) < 2):
             return masks.carried(masks.union(terms, ScaledSite(Site())), place)
         # Within one locality, a term reads as far as a change spreads.
