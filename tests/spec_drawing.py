@@ -170,7 +170,9 @@ OF_CLASSES = ['OUTPUT_loss = "cross_entropy"', "OUTPUT_balance = true", "OUTPUT_
 OF_NUMBERS = [f'OUTPUT_loss = "{loss}"' for loss in ("squared", "absolute", "huber", "relative")]
 SPLITS = ['split_by = "group"  hold_out = "smallest"', 'order_by = "date"', 'weight_by = "weight"']
 FANOUTS = ["fanout = 2", 'fanout = "all"']
-WHOLE_SETS = r"everywhere\([abpq]|over=|to=p|radius|nearest|gradient|rational|order=2|lipschitz"
+WHOLE_SETS = (
+    r"everywhere\([abpq]|over=|to=p|radius|nearest|all_pairs|gradient|rational|order=2|lipschitz"
+)
 WHOLE_SETS += r"|output \w+: (?!.* on [aef])"
 
 
@@ -190,6 +192,7 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     drawing = _Drawing(rng, parts, is_reckless=rng.random() < 0.2)
     drawing.anything()
     drawing.repulsion()
+    drawing.all_pairs()
     drawing.absences()
     drawing.tables()
     drawing.files()
@@ -255,6 +258,11 @@ class _Drawing:
             f"input element: category({rng.choice([[1, 8], ['H', 'Si']])}) on a".replace("'", '"'),
             f"output repelled: scalar on a = local(element, depth=1, width=4) + {core}",
         ]
+
+    def all_pairs(self):
+        """In place of some searches, likewise."""
+        if random.Random(" ".join(self.lines)).random() < 0.3:
+            self.lines = [re.sub(r"radius\((at.), 2\)", r"all_pairs(\1)", n) for n in self.lines]
 
     def absences(self):
         """Lets some inputs be absent, and some counted categories take their classes from data."""

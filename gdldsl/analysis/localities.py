@@ -10,6 +10,7 @@ from gdldsl.analysis.symmetries import Symmetries
 from gdldsl.blueprint.field_types import Scalar
 from gdldsl.blueprint.inputs import check_cell, input_of, points_of
 from gdldsl.blueprint.localities import (
+    AllPairs,
     Along,
     Everywhere,
     GridSpectrum,
@@ -52,7 +53,7 @@ class Localities:
                     check_window(bound, self.symmetries)
                 case Past():
                     locality = checked_past(bound, self.symmetries)
-                case Radius() | Nearest():
+                case Radius() | Nearest() | AllPairs():
                     self._check_search(locality)
                 case Spectrum():
                     self._check_spectrum(locality)
@@ -101,7 +102,7 @@ class Localities:
         if motions and not motions.keeps_lengths:
             raise Refusal(
                 Code.BROKEN_SYMMETRY,
-                f"the moves of `{space}` change distances, and so who is a neighbour",
+                f"the moves of `{space}` change distances, on which `{where.call}` rests",
                 "use `everywhere`, or edges that come with the data",
                 "points",
             )

@@ -125,6 +125,20 @@ class Nearest(BaseLocality):
         return (self.points,)
 
 
+class AllPairs(BaseLocality):
+    """Every other point of the sample, with its displacement and no cutoff.
+
+    The cost grows with the square of a sample's points, of which it may have 1,024.
+    """
+
+    call: Literal["all_pairs"] = "all_pairs"
+    points: Annotated[Name, Takes(("declared field",))]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.points,)
+
+
 class Spectrum(BaseLocality):
     """A learned function of the Laplacian of undirected `edges`, the same on every graph.
 
@@ -174,9 +188,9 @@ class GridSpectrum(BaseLocality):
         return (self.domain,)
 
 
-Search = Radius | Nearest
+Search = Radius | Nearest | AllPairs
 # The two forms of `spectrum` share their `call`, and are told apart by their other fields.
 Locality = Annotated[
-    Everywhere | Along | Window | Past | Radius | Nearest | Spectrum | GridSpectrum,
+    Everywhere | Along | Window | Past | Radius | Nearest | AllPairs | Spectrum | GridSpectrum,
     Field(union_mode="left_to_right"),
 ]

@@ -95,7 +95,9 @@ def _view(op: ir.Op, x: Value, *others: Value) -> Term:
 
 def _sparse(op: ir.Op, x: Value, *others: Value) -> Term:
     match op:
-        case ir.Search(_, points, by, reach, cell):
+        case ir.Search(_, points, _, None):
+            return apply("all_pairs", points, x, *others)
+        case ir.Search(_, points, by, reach, cell) if reach is not None:
             radius = "within_periodic_radius" if cell else "within_radius"
             function = radius if by == "radius" else "nearest_points"
             return apply(function, points, x, others[0], reach, *others[1:])

@@ -8,6 +8,7 @@ from typing import Literal
 from gdldsl import ir
 from gdldsl.blueprint.derivatives import Derivative, Stress
 from gdldsl.blueprint.localities import (
+    AllPairs,
     Along,
     Everywhere,
     GridSpectrum,
@@ -245,6 +246,8 @@ def _one_layer(context: Context, wiring: Wiring, site: Site) -> Steps:
         search = relation.search
         if isinstance(search, Radius):
             steps |= Counter({("distance", (search.points,)): search.r})
+        elif isinstance(search, AllPairs):
+            steps |= _all_of([relation.sender])
         else:
             steps[("nearest", (search.points,)) if search else ("hops", carrying)] = 1
     for spectrum in (each.spectrum for each in wiring.filters_into(site)):

@@ -9,7 +9,7 @@ from gdldsl import ir, limits
 from gdldsl.algebra.grids import ConvolvedGrid, block
 from gdldsl.blueprint.axes import Scale
 from gdldsl.blueprint.domains import Grid
-from gdldsl.blueprint.localities import Nearest
+from gdldsl.blueprint.localities import AllPairs, Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.diagnostics import Code, Span, error, suggest
 from gdldsl.explain.words import box
@@ -89,9 +89,8 @@ def stated_sizes(blueprint: Blueprint, given: Iterable[str] = ()) -> Sizes:
     for search in blueprint.searches[:1]:
         (points,) = (field for field in blueprint.inputs if field.name == search.points)
         assert points.site.rows
-        add(
-            NEIGHBOURS, rows[points.site.rows] * (search.k if isinstance(search, Nearest) else NEAR)
-        )
+        count, near = rows[points.site.rows], search.k if isinstance(search, Nearest) else NEAR
+        add(NEIGHBOURS, count * (count - 1 if isinstance(search, AllPairs) else near))
     return Sizes(rows, sides(blueprint, SIDES) | named)
 
 

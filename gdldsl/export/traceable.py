@@ -45,7 +45,9 @@ def list_neighbours(module: ir.Module, blueprint: Blueprint) -> None:
         if isinstance(search := value.op, ir.Search):
             points, owners, *cell = value.operands
             given = *lists[search.points, search.cell], points
-            if cell:
+            if search.reach is None:
+                term = apply("listed_all_pairs", *given)
+            elif cell:
                 term = apply("listed_periodic_radius", *given, owners, search.reach, *cell)
             else:
                 term = apply(f"listed_{search.by}", *given, search.reach)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.localities import Radius
+from gdldsl.blueprint.localities import AllPairs, Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.check.samples import draws, reach
@@ -25,6 +25,7 @@ from gdldsl.export.signature import (
     neighbour_lists,
 )
 from gdldsl.kernels import with_kernel
+from gdldsl.runtime.geometry.all_pairs import all_pairs
 from gdldsl.runtime.geometry.search import nearest_points, within_periodic_radius, within_radius
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.feed import Feed
@@ -44,7 +45,9 @@ def _listed(blueprint: Blueprint, listed: NeighbourList, given: Arguments) -> di
     found = []
     cell = given[listed.cell].double() if listed.cell else None
     for search in listed.searches:
-        if not isinstance(search, Radius):
+        if isinstance(search, AllPairs):
+            near = all_pairs(name, points, samples)
+        elif isinstance(search, Nearest):
             near = with_kernel(nearest_points)(name, points, samples, search.k + 1)
         elif cell is None:
             near = with_kernel(within_radius)(name, points, samples, 1.05 * search.r)

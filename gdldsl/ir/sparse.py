@@ -24,15 +24,15 @@ def with_rows(x: Type, rows: Size, wanted: Size) -> TensorType:
 
 @dataclass(frozen=True)
 class Search(Op):
-    """The `edges` to each point from those within the radius `reach`, or from so many nearest.
+    """The `edges` to each point from those within the radius `reach`, so many nearest, or all.
 
     It takes the input `points`, their samples, and the input `cell` if it names one.
     """
 
     edges: str
     points: str
-    by: Literal["radius", "nearest"]
-    reach: float
+    by: Literal["radius", "nearest", "all_pairs"]
+    reach: float | None = None
     cell: str | None = None
 
     def type(self, *operands: Type) -> Type:

@@ -10,7 +10,7 @@ from gdldsl.blueprint.causality import prefix_axes
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.inputs import unsized
-from gdldsl.blueprint.localities import Radius
+from gdldsl.blueprint.localities import Nearest, Radius
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.orders import needs_both_orders
@@ -187,7 +187,8 @@ class Arguments:
         def found() -> ir.Value:
             points, *cell = map(self.operand, search.inputs)
             rows = self.inputs[search.points].site.rows
-            by = (search.r, search.cell) if isinstance(search, Radius) else (search.k, None)
+            k = search.k if isinstance(search, Nearest) else None
+            by = (search.r, search.cell) if isinstance(search, Radius) else (k, None)
             operation = ir.Search(relation.edges, search.points, search.call, *by)
             near = operation(points, self.owners(rows, None), *cell)
             return ir.runtime(apply(Attribute(near, "to"), DTYPE), near.type)

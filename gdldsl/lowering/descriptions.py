@@ -8,6 +8,7 @@ from gdldsl.blueprint.arithmetic import Channels
 from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.field_types import Category, may_be_absent
 from gdldsl.blueprint.localities import (
+    AllPairs,
     GridSpectrum,
     Locality,
     Past,
@@ -58,6 +59,8 @@ def _per_axis(given: int | tuple[int, ...]) -> str:
 
 
 def _locality(where: Locality) -> str:
+    if isinstance(where, AllPairs):
+        return f"within=all_pairs({where.points})"
     if isinstance(where, Search):
         extent = where.r if isinstance(where, Radius) else where.k
         return f"within={where.call}({where.points}, {extent})"

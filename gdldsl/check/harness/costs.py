@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from gdldsl.blueprint.localities import Nearest, Search
+from gdldsl.blueprint.localities import AllPairs, Nearest, Search
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.lookups import grid_names, input_named
@@ -116,6 +116,8 @@ def count_pairs(batch: Batch) -> int:
 def _neighbours(batch: Batch, search: Search) -> int:
     owners = batch.sample_of(input_named(batch.blueprint, search.points).site.rows)
     sizes = torch.bincount(owners)
+    if isinstance(search, AllPairs):
+        return int((sizes * (sizes - 1)).sum())
     if isinstance(search, Nearest):
         return int((sizes * (sizes - 1).clamp(0, search.k)).sum())
     if search.cell:

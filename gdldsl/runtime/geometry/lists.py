@@ -3,6 +3,8 @@
 A list may come in any order and hold more pairs than a search would find: those fade to 0.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -56,6 +58,11 @@ def _as_ends(source: Tensor, target: Tensor) -> Tensor:
 def listed_radius(pairs: Tensor, points: Tensor, r: float) -> Neighbourhood:
     """As `within_radius`."""
     return _radius_neighbourhood(_as_ends(*_in_runs(pairs, points.shape[0])), points, r)
+
+
+def listed_all_pairs(pairs: Tensor, points: Tensor) -> Neighbourhood:
+    """As `all_pairs`."""
+    return listed_radius(pairs, points, math.inf)
 
 
 def listed_periodic_radius(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.localities import Radius, Search
+from gdldsl.blueprint.localities import AllPairs, Nearest, Radius
 from gdldsl.check import measures
 from gdldsl.check.audit import changes
 from gdldsl.check.audit.findings import Check
@@ -100,14 +100,14 @@ def _paths(probe: Probe) -> Iterator[Path]:
         fields = {f.name: sample.fields[f.name] for f in free_reals(blueprint)}
         sizes = {name: float(v.square().mean().sqrt().nan_to_num()) for name, v in fields.items()}
         yield Path("random", sample, {n: sizes[n] * changes.noise(v) for n, v in fields.items()})
-    for search in blueprint.searches:
+    for search in (each for each in blueprint.searches if not isinstance(each, AllPairs)):
         size = 3 if isinstance(search, Radius) else search.k + 3
         if size <= 64:
             style = draws.Style("a few points", sizes=(size, size))
             yield _across(draws.draw_batch(blueprint, style, 1), search)
 
 
-def _across(sample: Batch, search: Search) -> Path:
+def _across(sample: Batch, search: Radius | Nearest) -> Path:
     """Moves one point straight away from the first, past the radius or past the next nearest."""
     values = sample.fields[search.points]
     points = values.flatten(1).clone()

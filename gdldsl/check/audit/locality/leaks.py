@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gdldsl.blueprint.localities import Everywhere, GridSpectrum
+from gdldsl.blueprint.localities import AllPairs, Everywhere, GridSpectrum
 from gdldsl.blueprint.model import Blueprint, Input, Stage
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Site
@@ -247,7 +247,9 @@ def _one_element(batch: Batch, changed: Input) -> Tensor:
 def _is_limited(stage: Stage) -> bool:
     operation = stage.operation
     within = operation.within if isinstance(operation, Wired) and stage.built else ()
-    is_limited = any(not isinstance(where, Everywhere | GridSpectrum) for where in within)
+    is_limited = any(
+        not isinstance(where, Everywhere | GridSpectrum | AllPairs) for where in within
+    )
     return getattr(operation, "order", 1) == 1 and is_limited
 
 

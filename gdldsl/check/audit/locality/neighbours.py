@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.blueprint.localities import (
+    AllPairs,
     Along,
     Everywhere,
     GridSpectrum,
@@ -56,6 +57,8 @@ def found_edges(batches: Sequence[Batch], search: Search, rows: str | None) -> T
     """The edges that `search` finds in any of the `batches`, without periodic images."""
     owners = batches[0].sample_of(rows)
     others = (owners[:, None] == owners) & ~torch.eye(len(owners), dtype=torch.bool)
+    if isinstance(search, AllPairs):
+        return others.nonzero().T
     near = torch.zeros_like(others)
     for batch in batches:
         points = batch.fields[search.points].flatten(1)
@@ -127,7 +130,7 @@ class LayerReach:
                         yield from self._along(name, place, backwards=True)
             case Along():
                 yield from self._from_axes(where.domains, place)
-            case Radius() | Nearest():
+            case Radius() | Nearest() | AllPairs():
                 yield from self._searched(where, place)
             case Spectrum():
                 yield from self._filtered(where, place)
