@@ -111,7 +111,7 @@ def compare(
         groups["open axes"] = [bare(first, pbc) for pbc in ([1, 1, 0], [1, 0, 1], [0, 1, 0])]
         groups[f"{len(moving)} atoms, shuffled"] = [moving]
         ensembles.append("npt temp 500 500 0.1 tri 0 0 1.0")
-        relax = f"fix box all box/relax tri 0\n{RELAX}unfix box\n"
+        relax = f"fix box all box/relax tri 0 vmax 0.001\n{RELAX}unfix box\n"
     cases = {key: [session.add(atoms, RECORD) for atoms in own] for key, own in groups.items()}
     relaxed = session.add(first, relax + RECORD)
     dynamics = [session.add(moving, DYNAMICS, ensemble=each, steps=steps) for each in ensembles]
@@ -140,7 +140,7 @@ def main() -> None:
     parser.add_argument("--lmp", default="lmp")
     parser.add_argument("--mpirun", help="with this, each case also runs on two ranks")
     parser.add_argument("--frames", type=positive, default=20)
-    parser.add_argument("--steps", type=positive, default=1_000)
+    parser.add_argument("--steps", type=positive, default=500)
     parser.add_argument("--runs", type=Path, help="keeps the trained runs, and reuses them")
     args = parser.parse_args()
     commands = {"": [args.lmp]}

@@ -260,6 +260,9 @@ def test_nothing_is_lost_or_half_written(home, tmp_path):
     assert (tmp_path / "in.lammps").read_text() == "mine"
 
 
+ZBL = 'repulsion(kind, within=radius(x, 2.5, cell=box), energy_unit="kcal/mol")'
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -267,10 +270,11 @@ def test_nothing_is_lost_or_half_written(home, tmp_path):
         ("-gradient(total, x)", "local(within=radius(x, 2.5), width=4)", "LAMMPS needs forces"),
         ("stage near = local(", "input q: scalar  stage near = local(refine(q), ", "input `q`"),
         ('["O", "N", "C"]', '["wet", "dry"]', "was trained on none"),
+        ("width=4), over", f"width=4) + {ZBL}, over", "is in kcal/mol and angstrom"),
         ("radius(x, 2.5, cell=box)", "[radius(x, 2.5, cell=box), radius(x, 2)]", "is wrapped"),
         ("symmetry rotate(world)", "", "is turned"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_model_that_lammps_would_get_wrong_is_refused(old, new, cause, tmp_path):
     compiled = compile_text(spec(BODY.replace(old, new).replace("depth=2", "depth=1")))

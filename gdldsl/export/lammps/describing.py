@@ -8,6 +8,7 @@ from ase import Atoms
 from ase.data import atomic_masses, chemical_symbols
 
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.data.arrays import values_of
 from gdldsl.data.compositions import compositions
 from gdldsl.data.coverage import unseen
@@ -73,6 +74,12 @@ def _potential(blueprint: Blueprint) -> Potential:
         energy, _ = potential.properties["energy"]
         message = f"LAMMPS needs forces, and no output is the gradient of `{energy}`"
         raise Refusal(Code.EXPORT, message, remedy, energy)
+    for stage in blueprint.stages:
+        if isinstance(stage.operation, Repulsion):
+            units = stage.operation.energy_unit, stage.operation.length_unit
+            if units != ("eV", "angstrom"):
+                message = f"the run is in {' and '.join(units)}, and LAMMPS gets eV and angstroms"
+                raise Refusal(Code.EXPORT, message, "train on data in those units", stage.name)
     return potential
 
 
@@ -99,8 +106,14 @@ def _roles(
 
 def _known_dimers(run: StoredRun, blueprint: Blueprint, fields: list[Field]) -> dict[str, Dataset]:
     """Two atoms of each element that the calculator takes, as it reads them."""
+    operations = [stage.operation for stage in blueprint.stages]
+    repulsions = [each for each in operations if isinstance(each, Repulsion)]
+    symbols = SYMBOLS
+    if repulsions:  # a spec without species may name its one element there
+        numbers = repulsions[0].atomic_numbers(blueprint.context())
+        symbols = [chemical_symbols[number] for number in sorted(set(numbers))]
     dimers = {}
-    for symbol in SYMBOLS:
+    for symbol in symbols:
         own, frames = with_lexicons(fields), [frame_of(Atoms([symbol] * 2), symbol)]
         with suppress(GdlError):  # it is no class of a category
             dimer = decoded(dataset_of(frames, symbol, blueprint, own), own, run.record.classes)
