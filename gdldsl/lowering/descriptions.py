@@ -91,6 +91,8 @@ def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
         sends = any(where.call not in ("window", "past", "spectrum") for where in operation.within)
         if operation.message != "mlp" or (sends and not operation.lipschitz):
             arguments += [f"message={operation.message}"]
+        if operation.bodies:
+            arguments += [f"bodies={operation.bodies}"]
         if operation.order == 2:
             arguments += ["order=2"]
         if operation.lipschitz:
