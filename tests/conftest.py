@@ -67,6 +67,8 @@ def pytest_collection_finish():
 def without_curves():
     """Drawing them takes longer than most trainings here. Those in other processes draw theirs."""
     curves = SimpleNamespace(draw_curves=lambda to, *_: (to / "curves.png").write_bytes(b"\x89PNG"))
+    parity = SimpleNamespace(draw_parity=lambda to, _: (to / "parity.png").write_bytes(b"\x89PNG"))
     with pytest.MonkeyPatch.context() as patches:
+        patches.setitem(sys.modules, "gdldsl.training.runs.parity", parity)
         patches.setitem(sys.modules, "gdldsl.training.runs.curves", curves)
         yield

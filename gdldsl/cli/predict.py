@@ -16,7 +16,7 @@ def predict(
     out: Annotated[
         Path,
         typer.Option(
-            "-o", "--out", help="A .npz, .csv or .tsv; a .txt for text; a folder for shards."
+            "-o", "--out", help="A .npz, .csv, .tsv or .xyz; a .txt for text; a folder for shards."
         ),
     ],
     stages: Annotated[
@@ -51,11 +51,13 @@ def predict(
     """Predict each output for the rows of a data set, which needs no targets."""
     from gdldsl.data.arrays import Rows
     from gdldsl.data.footprint import writer_beside
+    from gdldsl.data.formats.atoms.xyz import SUFFIXES as XYZ
     from gdldsl.data.prediction_table import Ids
     from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
     from gdldsl.data.row_ids import row_ids
     from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
+    from gdldsl.data.xyz_predictions import XyzPredictions
     from gdldsl.training.devices import check_device, choose_device
     from gdldsl.training.runs.link_prediction import Question
     from gdldsl.training.runs.run import StoredRun, run_files
@@ -91,6 +93,9 @@ def predict(
         predictor.write(data, out, writer)
         for line in rollout_lines(predictor.scores, steps):
             typer.echo(line)
+    elif out.suffix.lower() in XYZ:
+        frames = XyzPredictions(out, data, predictor.blueprint, outputs, writer)
+        print_notes(out, f"the frames gain {listing(frames.write(predicted(data)[0]))}")
     elif shards:
         write_shard_predictions(out, outputs, shards, predicted, writer)
     else:

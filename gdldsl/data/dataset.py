@@ -56,6 +56,7 @@ class Dataset:
     `unreadable` tells why a sample has no inputs. Such a one only keeps its place.
     `cell_orders` has the grids whose cells the file has in another order.
     `coded` has each `category(n, other=true)` as it was read, to give it other classes.
+    `config_types` has, if the samples are frames of atoms, each one's `config_type` or "".
     """
 
     path: str
@@ -76,6 +77,7 @@ class Dataset:
     coded: Mapping[str, Coded] = field(default_factory=dict)
     cell_orders: Mapping[str, CellOrder] = field(default_factory=dict)
     unreadable: Mapping[int, GdlError] = field(default_factory=dict)
+    config_types: Array | None = None
 
     @cached_property
     def inputs(self) -> list[Field]:

@@ -28,14 +28,15 @@ def checked_kind(path: Path, outputs: Sequence[Field], ids: Ids | None = None) -
     suffix = path.suffix.lower()
     if suffix != ".npz" and suffix not in SEPARATORS:
         message = "the file's name does not say which format to write"
-        raise error(Code.ARGUMENT, message, Span(str(path)), "end it in `.npz`, `.csv` or `.tsv`")
+        remedy = "end it in `.npz`, `.csv` or `.tsv`; or in `.xyz`, for XYZ data"
+        raise error(Code.ARGUMENT, message, Span(str(path)), remedy)
     if suffix in SEPARATORS and len({output.rows for output in outputs}) > 1:
         raise error(
             Code.ARGUMENT,
             f"{listing(output.name for output in outputs)} have different rows, so they do not "
             "fit in one table",
             Span(str(path)),
-            "write an NPZ file: end the name in `.npz`",
+            "write an NPZ file: end the name in `.npz`; or in `.xyz`, for XYZ data",
         )
     if suffix in SEPARATORS:
         noun = "a table with just the columns of these predictions"

@@ -160,6 +160,13 @@ def _read(
     return as_series(with_date_steps(dataset, is_later=record is not None), fields)
 
 
+def frame_files(path: Path, blueprint: Blueprint) -> list[Path]:
+    """The XYZ files whose frames are the samples at `path`, in order. Other data has none."""
+    files = list(filter(is_xyz, files_in(path)))
+    is_other = not files or is_archive(path, blueprint) or _text_reader(path, blueprint)
+    return [] if is_other else files
+
+
 def _text_reader(path: Path, blueprint: Blueprint) -> Reader | None:
     """None for XYZ. Raises Refusal where no format fits."""
     if sourced := sourced_format(blueprint):

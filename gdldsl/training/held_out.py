@@ -1,14 +1,16 @@
 """Judging a model on a fold's validation and test data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.checkpoint import State
 from gdldsl.training.evaluation import Answer, Evaluation, judge, monitored
 from gdldsl.training.feed import Feed
+from gdldsl.training.frame_errors import FrameErrors
 from gdldsl.training.metrics import Metrics
 from gdldsl.training.objectives import Objective
 from gdldsl.training.streaming import feed_of
@@ -20,6 +22,8 @@ class Scores:
     valid: dict[str, Metrics]
     test: dict[str, Metrics]
     unseen: dict[str, Metrics]  # the test without its repeats, if it has any
+    # For frames of atoms: `valid` and `test` by type, and the test's `parity`. None has a repeat.
+    frames: State = field(default_factory=dict)
 
 
 class HeldOut:
@@ -30,7 +34,7 @@ class HeldOut:
             feed_of(subset, team.device, team.dtype) for subset in (fold.valid, fold.test)
         )
         self.valid.cache = self.test.cache = train.cache
-        self._unseen, self._team, self._learning_rate = fold.unseen, team, learning_rate
+        self._fold, self._team, self._learning_rate = fold, team, learning_rate
 
     def validated(
         self, answer: Answer, objectives: Sequence[Objective], epoch: int
@@ -58,13 +62,27 @@ class HeldOut:
         return logged, errors
 
     def scores(self, answer: Answer, objectives: Sequence[Objective]) -> Scores:
-        def metrics(feed: Feed, role: str) -> dict[str, Metrics]:
-            return self._judged(answer, objectives, feed, f"the {role} error").metrics
+        frames: State = {}
+
+        def metrics(feed: Feed, role: str, has_repeats: bool = False) -> dict[str, Metrics]:
+            what = "the test error" if role == "test" else "the validation error"
+            found = self._judged(answer, objectives, feed, what).metrics
+            if feed.dataset.config_types is None:
+                return found
+            with self._team.together():
+                errors = FrameErrors(answer, feed)
+            if not has_repeats:
+                frames[role] = errors.by_type()
+                if role == "test":
+                    frames["parity"] = errors.parity(self._fold.train)
+            per_atom = errors.per_atom()
+            return {name: own | per_atom[name] for name, own in found.items()}
 
         unseen: dict[str, Metrics] = {}
-        if (subset := self._unseen) and len(subset.samples()):
+        if (subset := self._fold.unseen) and len(subset.samples()):
             unseen = metrics(feed_of(subset, self._team.device, self._team.dtype), "test")
-        return Scores(metrics(self.valid, "validation"), metrics(self.test, "test"), unseen)
+        valid, test = metrics(self.valid, "valid"), metrics(self.test, "test", bool(subset))
+        return Scores(valid, test, unseen, frames)
 
     def require_finite(self, tensors: Iterable[Tensor], what: str, feed: Feed) -> None:
         with self._team.together():

@@ -1,16 +1,14 @@
 """The plot of a run's learning curves."""
 
-import io
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gdldsl.files import write_whole
 from gdldsl.training.runs.logs import Row
+from gdldsl.training.runs.pictures import save_picture
 from gdldsl.training.runs.run import CURVES
 
 COLUMNS = 3
@@ -49,7 +47,4 @@ def draw_curves(
     handles, labels = figure.axes[0].get_legend_handles_labels()
     if handles:
         figure.legend(handles, labels, loc="outside lower center", ncols=3 * columns, frameon=False)
-    image = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(image, format="png")
-    write_whole(folder / CURVES, image.getvalue())
+    save_picture(figure, folder / CURVES)

@@ -120,7 +120,7 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
                     stored = blueprint.to_json()
         as_format_1, stored = team.broadcast((as_format_1, stored))
         with team.together():
-            origin = Origin.open(job.init) if job.init else None
+            origin = Origin.open(job.init, program.blueprint.train.ensemble) if job.init else None
         if origin:
             program = origin.with_its_widths(program)
         if stored:
@@ -156,8 +156,8 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
             _tell(team, job.out, "the data is one sample, so only one process has work")
         build = partial(program.build, job.blocks)
 
-        def start(fold: Fold, seed: int, state: State | None) -> Trainer:
-            warm = outset.warm_start(fold)
+        def start(fold: Fold, member: int, seed: int, state: State | None) -> Trainer:
+            warm = outset.warm_start(fold, member)
             return Trainer(
                 build, fold, seed, state, team=team, compile=job.compile, warm=warm, hooks=job.hooks
             )

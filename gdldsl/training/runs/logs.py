@@ -10,7 +10,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 
 from gdldsl.files import write_whole, writing
 from gdldsl.training.loop import Epoch
-from gdldsl.training.runs.run import CURVES, EVENTS, TABLE
+from gdldsl.training.runs.run import CURVES, EVENTS, PARITY, TABLE
 
 EVENT_FILE = "events.out.tfevents.{}.gdlc"
 
@@ -19,7 +19,7 @@ Row = dict[str, float]
 
 def remove_logs(folder: Path) -> None:
     """And each of their folders that this leaves empty."""
-    for file in (folder / TABLE, folder / CURVES, *_event_files(folder)):
+    for file in (folder / TABLE, folder / CURVES, folder / PARITY, *_event_files(folder)):
         file.unlink(missing_ok=True)
     for emptied in (*folder.glob(f"{EVENTS}/fold-*"), folder / EVENTS, folder):
         with suppress(OSError):

@@ -31,30 +31,35 @@ from gdldsl.training.scaling.offsets import offsets_name
 
 @dataclass(frozen=True)
 class Origin:
-    """`weights` are those of the first of its `models`. `lineage` has all that shaped them."""
+    """`members` has the weights of the first of its `models`, which share one split.
+
+    `lineage` has all that shaped them.
+    """
 
     folder: Path
     blueprint: Blueprint
     record: Record
-    weights: Mapping[str, Tensor]
+    members: Sequence[Mapping[str, Tensor]]
     models: int
     lineage: Sequence[Seen]
 
     @classmethod
-    def open(cls, folder: Path) -> "Origin":
-        """Raises GdlError."""
+    def open(cls, folder: Path, ensemble: int) -> "Origin":
+        """For a new `ensemble` of so many models. Raises GdlError."""
         manifest, content = run.opened(folder)
         lineage = [Seen(str(folder))]
         if run.SEEN in manifest.get("checksums", ()) or (folder / run.SEEN).is_file():
             with run.reading(folder / run.SEEN) as path:
                 lineage = unpacked_seen(run.verified(folder, manifest, path), str(folder))
         models = max(len(content.weights), len(manifest.get("weights", ())))
-        weights = content.weights[0][1]
-        return cls(folder, content.blueprint, content.reading.record, weights, models, lineage)
+        taken = content.weights[: min(ensemble, content.blueprint.train.ensemble)]
+        members = [weights for _, weights in taken]
+        return cls(folder, content.blueprint, content.reading.record, members, models, lineage)
 
     @property
     def checksum(self) -> str:
-        return hashlib.sha256(safetensors.torch.save(dict(self.weights))).hexdigest()[:16]
+        files = (safetensors.torch.save(dict(weights)) for weights in self.members)
+        return hashlib.sha256(b"".join(files)).hexdigest()[:16]
 
     def with_its_widths(self, program: ModelSource) -> ModelSource:
         """Where neither spec gives a stage a width, it gets the one that was chosen for the run."""
@@ -83,12 +88,18 @@ class Origin:
         return Heritage(words, fixed)
 
     def warm_start(
-        self, program: ModelSource, blocks: Blocks | None, record: Record, freeze: Collection[str]
+        self,
+        member: int,
+        program: ModelSource,
+        blocks: Blocks | None,
+        record: Record,
+        freeze: Collection[str],
     ) -> tuple[WarmStart, list[str]]:
         """For data that was read as in `record`; and notes on what it takes. Raises GdlError."""
         blueprint, model = program.blueprint, program.build(blocks)
         new = Side(blueprint, category_values(blueprint, record), model.state_dict())
-        found = match(new, Side(self.blueprint, self._values(new.values), self.weights), model)
+        old = Side(self.blueprint, self._values(new.values), self.members[member])
+        found = match(new, old, model)
         taken = [s.name for s in blueprint.stages if attribute(s.name) in found.weights]
         if not taken:
             raise self._nothing_fits(found)
@@ -109,7 +120,7 @@ class Origin:
         return {**values, **{n: new[n] for n in worded if len(new[n]) == len(values[n])}}
 
     def _nothing_fits(self, found: Match) -> GdlError:
-        stored = {key.partition(".")[0] for key in self.weights}
+        stored = {key.partition(".")[0] for key in self.members[0]}
         names = [stage.name for stage in self.blueprint.stages if attribute(stage.name) in stored]
         reasons = "".join(f"; `{n}`: {why}" for n, why in found.fresh.items() if n in names)
         return error(
@@ -128,8 +139,16 @@ class Origin:
         parts = list(map(named, taken))
         outputs = (name for name in offset_kinds(blueprint) if offsets_name(name) in found.weights)
         parts += [f"the offsets of `{name}`" for name in outputs]
-        whose = f"the first of this run's {self.models} models" if self.models > 1 else "this run"
+        count, whose = len(self.members), "this run"
+        if self.models > 1:
+            some = "the first" if count == 1 else f"the first {count}"
+            whose = f"{'each' if count == self.models else some} of this run's {self.models} models"
         notes = [f"from {whose}: {', '.join(parts)}"]
+        if (size := blueprint.train.ensemble) > count:
+            notes.append(
+                f"the {size} new models start from {count}, so they may agree more than they "
+                f"should; a run with `ensemble = {size}` gives each a start of its own"
+            )
         notes += [f"`{name}` starts fresh, since {why}" for name, why in found.fresh.items()]
         values = {n: own for each in found.new_values.values() for n, own in each.items() if own}
         for name, own in values.items():

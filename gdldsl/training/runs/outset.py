@@ -22,7 +22,7 @@ class Outset:
     lineage: list[Seen]
     notes: list[str] = field(default_factory=list)
     remarks: State = field(default_factory=dict)
-    _starts: list[tuple[Record, WarmStart]] = field(default_factory=list)
+    _starts: list[tuple[Record, list[WarmStart]]] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -39,16 +39,20 @@ class Outset:
             for fold in folds:
                 if not outset.warm_start(fold):  # folds differ only in their vocabularies
                     record = fold.train.dataset.record
-                    warm, notes = origin.warm_start(program, blocks, record, freeze)
-                    outset._starts.append((record, warm))
-                    outset.notes = outset.notes or notes
+                    starts = [
+                        origin.warm_start(member, program, blocks, record, freeze)
+                        for member in range(len(origin.members))
+                    ]
+                    outset._starts.append((record, [warm for warm, _ in starts]))
+                    outset.notes = outset.notes or starts[0][1]
             for seen in origin.lineage:
                 outset._inherit(seen)
         return outset
 
-    def warm_start(self, fold: Fold) -> WarmStart | None:
+    def warm_start(self, fold: Fold, member: int = 0) -> WarmStart | None:
+        """An ensemble's members take the earlier ones in turn."""
         record = fold.train.dataset.record
-        return next((warm for other, warm in self._starts if other == record), None)
+        return next((own[member % len(own)] for of, own in self._starts if of == record), None)
 
     def _inherit(self, seen: Seen) -> None:
         self.lineage.append(seen)

@@ -38,6 +38,7 @@ CHECKPOINT = "checkpoint.safetensors"
 TABLE = "log.csv"
 EVENTS = "tensorboard"
 CURVES = "curves.png"
+PARITY = "parity.png"
 REPLACEMENT = "replacement"  # holds the logs of a run that is to overwrite a finished one
 
 
@@ -176,7 +177,7 @@ def run_files(folder: Path) -> list[Path]:
     names = MANIFEST, SPEC, BLUEPRINT, MODULE, READING, SPLITS, METRICS, WEIGHTS, CHECKPOINT
     below = (file for name in (FOLDS, EVENTS, REPLACEMENT) for file in folder.glob(f"{name}/**/*"))
     return [
-        *(folder / name for name in (*names, SEEN, TABLE, CURVES)),
+        *(folder / name for name in (*names, SEEN, TABLE, CURVES, PARITY)),
         *filter(Path.is_file, below),
     ]
 

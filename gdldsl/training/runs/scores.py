@@ -1,10 +1,11 @@
 """A run's scores over its folds: the content of metrics.json, and what `gdlc train` prints."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
 from gdldsl.data.splits.folds import Fold
-from gdldsl.diagnostics import listing
+from gdldsl.diagnostics import counted, listing
 from gdldsl.training.checkpoint import State
 from gdldsl.training.metrics import Metrics, describe
 
@@ -12,12 +13,16 @@ UNSEEN = "test_without_repeats"
 MEAN = "ensemble"  # the scores of an ensemble, in the record of its last member
 LAST_VALUE = "last_value"
 UNCOMPARED = "uncompared_runs"
+FRAMES = "frames"  # in a model's record, its `Scores.frames`
+BY_TYPE = "by_config_type"
+SHOWN_TYPES = 20
 
 
 def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
     """`records` has each model's metrics, fold by fold."""
-    size = len(records) // len(folds)
+    size, frames = len(records) // len(folds), frames_of(records, folds)
     records = [_of_fold(records[n * size :][:size]) | fold.counts() for n, fold in enumerate(folds)]
+    records = [{key: x for key, x in each.items() if key != FRAMES} for each in records]
     parts = ["test", "valid", "baseline", *records[0].keys() & {LAST_VALUE}]
     found: State = {part: _means([each.get(part, {}) for each in records]) for part in parts}
     found |= {name: sum(each[name] for each in records) for name in ("tested", "repeats")}
@@ -26,13 +31,34 @@ def summary(records: Sequence[State], folds: Sequence[Fold]) -> State:
     if found["repeats"]:
         own = (each.get(UNSEEN, {}) if each["repeats"] else each["test"] for each in records)
         found[UNSEEN] = _means(list(own))
+    by_type = {role: _by_type([own.get(role, []) for own in frames]) for role in ("test", "valid")}
+    if any(by_type.values()):
+        found[BY_TYPE] = by_type
     return {**found, "folds": records}
+
+
+def frames_of(records: Sequence[State], folds: Sequence[Fold]) -> list[State]:
+    """Each fold's `Scores.frames`; in an ensemble, those of the mean."""
+    size = len(records) // len(folds)
+    return [last.get(MEAN, last).get(FRAMES, {}) for last in records[size - 1 :: size]]
+
+
+def _by_type(folds: Sequence[Sequence[State]]) -> State:
+    """The commonest type first."""
+    rows: dict[str, list[State]] = {}
+    for row in (row for fold in folds for row in fold):
+        rows.setdefault(row["name"], []).append(row)
+    counts = Counter({name: sum(row["frames"] for row in own) for name, own in rows.items()})
+    return {
+        name: {"frames": count, "scores": _means([row["scores"] for row in rows[name]])}
+        for name, count in counts.most_common()
+    }
 
 
 def _of_fold(members: Sequence[State]) -> State:
     if len(members) == 1:
         return members[0]
-    shared = MEAN, "baseline", LAST_VALUE
+    shared = MEAN, "baseline", LAST_VALUE, FRAMES
     own = [{k: v for k, v in each.items() if k not in shared} for each in members]
     return {**members[0], **members[-1][MEAN], "members": own}
 
@@ -43,7 +69,18 @@ def score_lines(metrics: State) -> list[str]:
     given = [
         f"baseline, {names[key]}: {describe(metrics[key])}" for key in names if metrics.get(key)
     ]
-    return [*_test_lines(metrics), *given]
+    return [*_test_lines(metrics), *_type_lines(metrics), *given]
+
+
+def _type_lines(metrics: State) -> list[str]:
+    """They stand below the score whose frames they divide."""
+    lines = [
+        f"  config_type {name!r}, {counted(own['frames'], 'frame')}: {describe(own['scores'])}"
+        for name, own in metrics.get(BY_TYPE, {}).get("test", {}).items()
+    ]
+    if len(lines) > SHOWN_TYPES:
+        lines[SHOWN_TYPES:] = [f"  and {len(lines) - SHOWN_TYPES:,} more, in `metrics.json`"]
+    return lines
 
 
 def _test_lines(metrics: State) -> list[str]:

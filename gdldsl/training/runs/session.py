@@ -16,12 +16,12 @@ from gdldsl.training.loop import Trainer
 from gdldsl.training.metrics import describe
 from gdldsl.training.runs.folder import RunFolder
 from gdldsl.training.runs.logs import Logs
-from gdldsl.training.runs.scores import LAST_VALUE, MEAN, UNSEEN, summary
+from gdldsl.training.runs.scores import FRAMES, LAST_VALUE, MEAN, UNSEEN, frames_of, summary
 from gdldsl.training.runs.stopping import Stopped, StopSignals
 from gdldsl.training.team import Team
 
-StartFold = Callable[[Fold, int, State | None], Trainer]
-"""Given a fold, its seed, and its trainer's state if it is resumed."""
+StartFold = Callable[[Fold, int, int, State | None], Trainer]
+"""Given a fold, the place in its ensemble, the seed, and the trainer's state if it is resumed."""
 
 
 class Session:
@@ -46,7 +46,7 @@ class Session:
             metrics = remarks | summary(records, folds)
             with self._signals.put_off(), self._team.together():
                 if self._logs:
-                    self._finish(self._logs, metrics)
+                    self._finish(self._logs, metrics, frames_of(records, folds))
             return metrics
         except (GdlError, Stopped):
             with suppress(GdlError):
@@ -56,13 +56,17 @@ class Session:
             if self._logs:
                 self._logs.close()
 
-    def _finish(self, logs: Logs, metrics: State) -> None:
+    def _finish(self, logs: Logs, metrics: State, frames: Sequence[State]) -> None:
         with self._folder.finishing([fold["weights"] for fold in self._done], metrics):
             if logs.folder != self._folder.logs:
                 logs.close()
                 self._logs = Logs(self._folder.logs, logs.history)
                 self._logs.flush()
             self._draw()
+            if plotted := [own["parity"] for own in frames if own.get("parity")]:
+                from gdldsl.training.runs.parity import draw_parity  # slow to import
+
+                draw_parity(self._folder.path, plotted)
 
     def _train_folds(self, start: StartFold, folds: Sequence[Fold], seed: int) -> None:
         options = folds[0].train.dataset.blueprint.train
@@ -79,7 +83,7 @@ class Session:
             for done in range(len(self._done), len(folds)):
                 name = f"{self._noun} {done + 1} of {len(folds)}" if len(folds) > 1 else ""
                 bar.update(task, description=name or "training")
-                trainer, state = start(folds[done], seeds[done], state), None
+                trainer, state = start(folds[done], done % members, seeds[done], state), None
                 if not self.kept:
                     if self._team.is_main:
                         print_notes(folds[done].train.dataset.path, *trainer.notes)
@@ -158,7 +162,7 @@ def _record(trainer: Trainer) -> State:
 
 def _by_role(scores: Scores, fold: Fold) -> State:
     unseen = {UNSEEN: scores.unseen} if fold.unseen else {}
-    return {"test": scores.test, **unseen, "valid": scores.valid}
+    return {"test": scores.test, **unseen, "valid": scores.valid, FRAMES: scores.frames}
 
 
 def _progress_bar(is_shown: bool) -> Progress:

@@ -52,6 +52,16 @@ def read_pairs(line: str) -> dict[str, Any]:
     return pairs | {word: each for word, each in words.items() if word.casefold() not in keys}
 
 
+def without_key(line: str, name: str) -> str:
+    """The rest of `line`, as it was typed. `name` matches in any letter case."""
+
+    def kept(match: re.Match[str]) -> str:
+        is_named = match["equals"] and match["key"].strip("\"'").casefold() == name.casefold()
+        return "" if is_named else match[0]
+
+    return _PAIR.sub(kept, line).strip()
+
+
 def put(pairs: dict[str, Any], key: str, value: object) -> None:
     """A key that comes again with another value could mean either."""
     if key in pairs and not np.array_equal(pairs[key], value):  # type: ignore[arg-type]

@@ -33,6 +33,8 @@ class Frame:
     atoms: "Atoms"
     own: dict[str, Any]
     columns: dict[str, Any]
+    text: str = ""  # as in its file
+    layout: str = ""  # its `Properties`, as ASE spells them
 
     def fault(self, code: Code, message: str, remedy: str, atom: int = -1) -> GdlError:
         return error(code, message, Span(self.path, self.line and self.line + 1 + atom), remedy)
@@ -76,7 +78,8 @@ def _frame(path: str, line: int, text: str) -> Frame:
 
     own = read_pairs(text.split("\n", 2)[1])
     layout, logical = _layout(_taken(own, "Properties"))
-    structure = {"Properties": layout, **_box(own)}
+    # Truth values pass as text, since ASE reads `true` as false.
+    structure = {"Properties": re.sub(r":L(?=:\d)", ":S", layout), **_box(own)}
     try:
         atoms = next(read_xyz(io.StringIO(text), 0, lambda _: structure))
     except Exception as failure:  # ASE raises whatever its parsing runs into
@@ -93,7 +96,7 @@ def _frame(path: str, line: int, text: str) -> Frame:
         truths = np.vectorize(truth, otypes=[object])(columns[name])
         if None not in truths:
             columns[name] = truths.astype(bool)
-    return Frame(path, line, atoms, own | {"cell": periodic_cell(atoms)}, columns)
+    return Frame(path, line, atoms, own | {"cell": periodic_cell(atoms)}, columns, text, layout)
 
 
 def _taken(own: dict[str, Any], name: str) -> Any:
@@ -108,10 +111,7 @@ def _taken(own: dict[str, Any], name: str) -> Any:
 
 
 def _layout(properties: object) -> tuple[str, set[str]]:
-    """`Properties` as ASE spells it, and the columns of truth values.
-
-    Those pass as text, since ASE reads `true` as false.
-    """
+    """`Properties` as ASE spells it, and the columns of truth values."""
     words = str(properties or "species:S:1:pos:R:3").rstrip(":").split(":")
     if len(words) % 3:
         message = f"`Properties` is {shown(str(properties))}"
@@ -122,7 +122,7 @@ def _layout(properties: object) -> tuple[str, set[str]]:
         if kind == "L":
             logical.add(name)
         words[3 * index] = name if usual in names else usual
-        words[3 * index + 1] = "S" if kind == "L" else kind
+        words[3 * index + 1] = kind
     return ":".join(words), logical
 
 

@@ -12,6 +12,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, how_to_bind, sources
+from gdldsl.data.formats.atoms.comment_line import Unreadable
 from gdldsl.data.formats.atoms.frame_weights import OF_VIRIALS, frame_weight, weight_words
 from gdldsl.data.formats.atoms.frames import (
     Frame,
@@ -123,7 +124,13 @@ def dataset_of(
         notes=tuple(notes),
         record=Record(sources={name: tuple(own) for name, own in names.items()}),
         weights=weights,
+        config_types=np.array(list(map(_config_type, frames)), dtype=object),
     )
+
+
+def _config_type(frame: Frame) -> str:
+    value = frame.own.get(canonical("config_type", frame.own), "")
+    return "" if isinstance(value, Unreadable) else " ".join(map(str, np.ravel(value)))
 
 
 def _read(
