@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdldsl.blueprint.localities import Nearest
+from gdldsl.blueprint.localities import AllPairs, Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
 from gdldsl.data.coordinates import CellOrder
@@ -131,10 +131,14 @@ class Dataset:
             cells = self.shapes[grid].prod(1) if grid and grid in self.shapes else 1
             elements = elements.clip(means[site.rows] * blueprint.lookup.elements(site) * cells)
         rows_of = {field.name: field.site.rows for field in blueprint.inputs}
+        paired: list[str | None] = [*blueprint.paired_sets]
         for search in blueprint.searches:
+            if isinstance(search, AllPairs):
+                paired.append(rows_of[search.points])
+                continue
             neighbours = search.k if isinstance(search, Nearest) else NEIGHBOURS
             elements = elements.clip(means[rows_of[search.points]] * neighbours)
-        for name in blueprint.paired_sets:
+        for name in paired:
             elements = elements.clip(
                 np.square(np.bincount(self.sample_of[name])).sum() / self.num_samples
             )

@@ -6,13 +6,15 @@ import torch
 
 from benchmarks import charged_bodies
 from gdldsl.check.audit.auditor import examine
+from gdldsl.compiler import analyse_text
+from gdldsl.data.reading import read_dataset
 from gdldsl.kernels.geometry import batched
 from gdldsl.runtime.geometry.all_pairs import all_pairs
 from gdldsl.runtime.geometry.lists import listed_all_pairs
 from gdldsl.runtime.segments import Segments
 from tests.check.audit.support import generated
 from tests.explain.support import explained
-from tests.support import build, randn
+from tests.support import build, randn, spec
 
 BODY = """domain a = set()  domain s = space(2)  symmetry translate(s)  symmetry rotate(s)
 input x: point(s) on a
@@ -63,3 +65,9 @@ def test_the_simulator_follows_coulombs_law(monkeypatch):
     cubes = np.linalg.norm(apart, axis=3, keepdims=True) ** 3 + np.eye(5)[..., None]
     force = charge[..., None] * (charge[:, None, :, None] * apart / cubes).sum(2)
     np.testing.assert_allclose((later - position - 1e-3 * velocity) / 1e-6, force, atol=1e-8)
+
+
+def test_a_batch_is_sized_by_its_pairs(tmp_path):
+    np.savez(tmp_path / "data.npz", x=randn(200, 2), y=randn(200, 2), a_batch=np.arange(200) // 100)
+    data = read_dataset(tmp_path / "data.npz", analyse_text(spec(BODY)))
+    assert data.elements.tolist() == [100**2] * 2

@@ -120,7 +120,8 @@ def calibrate(
             fit_offsets(model, feed, [output], isolated)
             least = error_per_element(model, feed, output) / BINDING_IN_SCALES
             for rescale in rescales:
-                rescale.scale.clamp_(min=least[: len(rescale.scale)].to(rescale.scale))
+                own = least if len(rescale.scale) > 1 else least.max()  # one may serve all channels
+                rescale.scale.clamp_(min=own.to(rescale.scale))
         if sources:
             _fit_inputs(model, inputs, kept)  # a later stage may read this output
         fit_offsets(model, feed, [output], isolated)  # less what the untrained weights add
