@@ -57,6 +57,11 @@ class Field:
         return self.is_target or self.is_optional
 
     @property
+    def absent(self) -> float:
+        """What its array holds in place of a value."""
+        return NO_CLASS if self.classes else math.nan
+
+    @property
     def label_axes(self) -> int:
         return (self.channel_axis or self.class_axis) - 1
 

@@ -118,3 +118,20 @@ def test_a_text_goes_on_from_a_short_prompt_with_seeded_draws(tmp_path, monkeypa
     assert torch.equal(*drawn[:2]) and not torch.equal(*drawn[1:])
     with pytest.raises(GdlError, match="character 2 of the text, 'x', is none of the 4"):
         run.predict({"a.txt": "ax"}, steps=1)
+
+
+def test_training_keeps_absent_what_a_prediction_does(tmp_path):
+    body = """input now: scalar(missing=true)[3]  output next: scalar[3] = linear(now)
+    data { now = frames("u", 0)  next = frames("u", 1) }  train { rollout = 3 }"""
+    u = np.random.default_rng(0).normal(size=(40, 3)).astype("f")
+    u[:7, 1] = u[4:7, 2] = np.nan
+    run = gdldsl.train(spec(body), u, tmp_path / "run", epochs=1)
+    (fold,) = split(saved(tmp_path, u=u), body)
+    found = feed_of(fold.train, CPU).batch(np.array([5, 7])).results(run.model)["next"]
+    for row, start in enumerate([5, 7]):
+        predicted = run.predict(u[: start + 1], steps=3)["next"][0]
+        assert torch.allclose(found[row::2], predicted, atol=1e-6)
+        assert torch.equal(run.predict(u, steps=3, start=start)["next"][0], predicted)
+    assert torch.allclose(found[2], run.model(found[:1] * torch.tensor([1, torch.nan, 1]))[0])
+    slopes = torch.autograd.grad(found[4:].sum(), list(run.model.parameters()))
+    assert all(each.isfinite().all() for each in slopes)

@@ -113,6 +113,19 @@ class Series(Dataset):
         moments = np.flatnonzero(known.any((0, *range(2, known.ndim))))
         return int(moments.max(initial=-1)) + 1
 
+    @cached_property
+    def _first_known(self) -> dict[str, Array]:
+        """[rows, *frame] for each input that may be absent: the moment of each first value."""
+        known = {name: self.known(name) for name, w in self.windows.items() if w.field.is_optional}
+        return {name: np.where(x.any(1), x.argmax(1), x.shape[1]) for name, x in known.items()}
+
+    def never_known(self, name: str, rows: Array, moments: Array) -> Array:
+        """bool [rows, *frame]: the cells of such an input that have had no value by the `moments`.
+
+        A rollout from there keeps them absent, as land is among temperatures of the sea.
+        """
+        return (moments < self._first_known[name][rows].T).T
+
     def located(self, samples: Array) -> tuple[Array, Array]:
         """The trajectory and the moment of each."""
         trajectories, places = np.divmod(samples, len(self.moments))

@@ -11,7 +11,7 @@ from gdldsl.data.fields import NO_CLASS
 from gdldsl.data.series.dataset import Series
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed, Loaded, stacked
-from gdldsl.training.series.rollout import Rollout, later
+from gdldsl.training.series.rollout import Rollout, later, never_known
 
 
 class SeriesFeed(Feed):
@@ -50,13 +50,27 @@ class SeriesFeed(Feed):
         first, *others = steps = [self._step(samples, step) for step in range(self.steps)]
         if not others:
             return first
-        arguments = dict(first.arguments)
+        arguments = first.arguments | self._never_known(samples)
         for step, loaded in enumerate(others, 1):
             own = (name for name in loaded.arguments if name in self.dataset.windows)
             arguments |= {later(name, step): loaded.arguments[name] for name in own}
         held = (name for name in vars(first) if name != "arguments")
         joined = {name: stacked([getattr(each, name) for each in steps]) for name in held}
         return Loaded(arguments, **joined)
+
+    def _never_known(self, samples: Array) -> dict[str, Array]:
+        assert self.rollout
+        series = self.dataset
+        fed = (series.windows[name].field for name in self.rollout.feeds)
+        if not (optional := [field for field in fed if field.is_optional]):
+            return {}
+        trajectories, moments = series.located(samples)
+        rows, owners = series.rows_in(trajectories), series.part(trajectories, moments).sample_of
+        starts = moments + self.rollout.present
+        return {
+            never_known(f.name): series.never_known(f.name, rows[f.rows], starts[owners[f.rows]])
+            for f in optional
+        }
 
     def _step(self, samples: Array, step: int) -> Loaded:
         trajectories, moments = self.dataset.located(samples)

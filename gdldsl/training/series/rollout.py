@@ -17,6 +17,11 @@ def later(name: str, step: int) -> str:
     return f"{name}+{step}"
 
 
+def never_known(name: str) -> str:
+    """The argument of a batch that has `Series.never_known`, for an input that may be absent."""
+    return f"{name}+absent"
+
+
 @dataclass(frozen=True)
 class Rollout:
     """`feeds` has the output that feeds each input. Other inputs come from the data at each step.
@@ -42,6 +47,7 @@ class Rollout:
         """The results of all steps, joined along their rows."""
         inputs = [name for name in self.windows if name in batch.arguments]
         ahead = {later(name, step) for name in inputs for step in range(1, self.steps)}
+        ahead.update(map(never_known, inputs))
         arguments = {name: x for name, x in batch.arguments.items() if name not in ahead}
         results = [answer(replace(batch, arguments=arguments, run=None))]
         for _ in range(1, self.steps):
@@ -60,5 +66,9 @@ class Rollout:
             frame = results[step + offset - now - 1][source.field.name]
             frame = frame.argmax(source.field.class_axis) if source.field.classes else frame
             place = window.place(offset)
-            values[place] = frame[foretold].reshape(values[place].shape).to(values.dtype)
+            fed = frame[foretold].reshape(values[place].shape).to(values.dtype)
+            if window.field.is_optional:
+                cells = batch.tensors[never_known(name)].reshape(fed.shape)
+                fed = fed.masked_fill(cells, window.field.absent)
+            values[place] = fed
         return values

@@ -13,7 +13,7 @@ from gdldsl.blueprint.causality import is_causal
 from gdldsl.blueprint.series import feeds
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 from gdldsl.data.lexicon import Coded, is_value
 from gdldsl.data.prediction_table import likeliest_positions
 from gdldsl.data.series.dataset import Series
@@ -114,7 +114,7 @@ class Roller:
         series, by_name = self._with_room(), {each.name: each for each in fields}
         trajectories = np.arange(series.whole.num_samples)
         optional = (name for name in self.feeds if series.windows[name].field.is_optional)
-        never_known = {name: ~self.series.known(name).any(1) for name in optional}
+        never_known = {name: self._never_known(name) for name in optional}
         rows, steps = series.rows_in(trajectories), list[dict[str, Array]]()
         for moment in range(self.start, self.start + self._steps):
             at = max(moment, series.moments.start)
@@ -131,14 +131,17 @@ class Roller:
                 found[name][rows[each.rows]] = values
             for name, output in self.feeds.items():
                 _write(series.whole, name, moment + 1, found[output], by_name[output])
-            for name, cells in never_known.items():  # as land is among temperatures of the sea
-                absent = NO_CLASS if series.windows[name].field.classes else np.nan
-                series.whole.dense(name)[:, moment + 1][cells] = absent
+            for name, cells in never_known.items():
+                _keep(series.whole, name, moment + 1, cells)
             steps.append(found)
         stacked = {each.name: np.stack([step[each.name] for step in steps], 1) for each in wanted}
         framed, times = list(map(self._framed, wanted)), {"step": np.arange(1, self._steps + 1)}
         times |= target_times(self.series, self.start + times["step"])
         return Forecast.of(self.series, framed, stacked, times)
+
+    def _never_known(self, name: str) -> Array:
+        rows = np.arange(len(self.series.whole.dense(name)))
+        return self.series.never_known(name, rows, np.full(len(rows), self.start))
 
     def _with_room(self) -> Series:
         """The fed inputs end at the start, so that no true later value can be read."""
@@ -190,3 +193,10 @@ def _write(whole: Dataset, name: str, moment: int, frame: Array, output: Field) 
     values[...] = frame.reshape(values.shape)
     if coded := whole.coded.get(name):
         np.asarray(coded.codes)[:, moment] = len(coded.words) - len(output.classes or ()) + values
+
+
+def _keep(whole: Dataset, name: str, moment: int, cells: Array) -> None:
+    """These `cells` stay as they were a moment before."""
+    codes = [np.asarray(whole.coded[name].codes)] if name in whole.coded else []
+    for values in (whole.dense(name), *codes):
+        values[:, moment][cells] = values[:, moment - 1][cells]
