@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gdldsl.blueprint.derived import derived_outputs
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.training.feed import Feed
 
@@ -32,6 +33,12 @@ WITH_DERIVATIVES = Defaults(200, 100_000, 4, 32, 1024, 0.01, "soap")
 WITH_FANOUT = Defaults(smallest_batch=512, largest_batch=512)
 
 
+def defaults_of(blueprint: Blueprint) -> Defaults:
+    if blueprint.train.fanout:
+        return WITH_FANOUT
+    return WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN
+
+
 @dataclass(frozen=True)
 class Schedule:
     epochs: int
@@ -45,10 +52,8 @@ class Schedule:
     def of(cls, feed: Feed) -> "Schedule":
         """For training on `feed`, as its spec says."""
         blueprint = feed.dataset.blueprint
-        defaults = WITH_DERIVATIVES if derived_outputs(blueprint) else PLAIN
-        defaults = WITH_FANOUT if blueprint.train.fanout else defaults
         sizes = len(feed.samples), feed.elements_per_sample, feed.targets_per_sample
-        return cls.plan(blueprint.train, *sizes, defaults)
+        return cls.plan(blueprint.train, *sizes, defaults_of(blueprint))
 
     @classmethod
     def plan(

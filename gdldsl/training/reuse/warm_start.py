@@ -39,6 +39,15 @@ class WarmStart:
     weights: Mapping[str, Mapping[str, Taken]]
     frozen: Collection[str] = ()
 
+    @property
+    def whole(self) -> list[str]:
+        """The attributes in which nothing starts afresh."""
+        return [
+            name
+            for name, weights in self.weights.items()
+            if not any(NEW in own for each in weights.values() for own in each.places.values())
+        ]
+
     def load(self, model: nn.Module) -> list[str]:
         """Into a calibrated model. Calibration then leaves what was taken alone. Returns notes."""
         notes = []

@@ -23,6 +23,7 @@ from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.hooks import Hooks
 from gdldsl.training.loop import Trainer
+from gdldsl.training.preflight.resolution import check_modes
 from gdldsl.training.runs.folder import (
     RunFolder,
     began_in_format_1,
@@ -132,6 +133,8 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
                 program, folds, notes = with_implied_fanout(program, folds, compile=job.compile)
                 _tell(team, folds[0].train.dataset.path, *notes)
             outset = Outset.of(origin, program, job.blocks, folds, job.freeze)
+            for fold in outset.folds:
+                check_modes(fold.train, outset.warm_start(fold))
         folds = outset.folds
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
         recipe = replace(recipe, facts={**recipe.facts, **job.hooks.names()})
