@@ -9,6 +9,9 @@ from gdldsl.data.dataset import Annotation, Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.diagnostics import Code, Refusal, listing
 
+TIME_NAMES = ("time", "times", "date", "dates", "datetime", "date_time", "timestamp", "ds")
+SAMPLE_TIMES = "<times>"  # the annotation with the times of samples that are moments
+
 
 def annotation_fields(
     blueprint: Blueprint, names: Collection[str], *, is_one_sample: bool

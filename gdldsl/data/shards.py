@@ -11,7 +11,7 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.series import framings
-from gdldsl.data.annotations import per_element
+from gdldsl.data.annotations import SAMPLE_TIMES, per_element
 from gdldsl.data.arrays import Array, values_of
 from gdldsl.data.checksums import checksum, data_checksum
 from gdldsl.data.compositions import Counts, compositions
@@ -208,7 +208,7 @@ def read_for_training(
             )
             remedy = "give all shards the same masks, or none"
             raise error(Code.DATA_SPLIT, message, Span(str(shard.path)), remedy)
-        if odd := sorted(shard.annotations.keys() ^ first.annotations.keys()):
+        if odd := sorted((shard.annotations.keys() ^ first.annotations.keys()) - {SAMPLE_TIMES}):
             message = f"only one of this shard and `{first.path.name}` has the source of `{odd[0]}`"
             raise error(Code.DATA_MISSING, message, Span(str(shard.path)), "add it to the other")
     return Shards(
@@ -226,6 +226,7 @@ def read_for_training(
         annotations={
             name: Annotation(None, np.concatenate([s.annotations[name] for s in shards]))
             for name in first.annotations.keys() - {"weight_by"}
+            if all(name in shard.annotations for shard in shards)
         },
         probabilities={name: np.zeros(0) for shard in shards for name in sorted(shard.soft)},
         shards=shards,

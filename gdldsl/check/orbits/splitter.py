@@ -21,7 +21,7 @@ from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
 from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
 from gdldsl.data.splits.links import split_links
 from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
-from gdldsl.data.splits.options import check_options, unused_rows
+from gdldsl.data.splits.options import check_options, in_time_order, unused_rows
 from gdldsl.data.splits.stated_groups import with_stated_groups
 from gdldsl.data.splits.strata import Groups, Strata
 from gdldsl.diagnostics import counted
@@ -47,10 +47,12 @@ def split_data(
     """
     if isinstance(data, Series):
         return split_series(data, valid, test, folds, splits, seed, heritage or Heritage())
+    are_given = (test or states(data, "test")) and (valid or states(data, "valid")) and not folds
+    data, timed = (data, []) if splits or are_given else in_time_order(data)
     split = partial(_split, valid, test, folds, splits, seed, as_format_1)
     made, notes = split_links(data, split) if data.blueprint.queries else split(data)
     made, worded = with_own_vocabularies(made, heritage or Heritage())
-    return made, [*notes, *worded]
+    return made, [*timed, *notes, *worded]
 
 
 def _split(

@@ -1,11 +1,23 @@
 """Where the `train` block's options for a split do not fit the data, or the command."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gdldsl.data.dataset import Dataset, Subset
+from gdldsl.data.annotations import SAMPLE_TIMES
+from gdldsl.data.dataset import ROLES, Dataset, Subset
 from gdldsl.data.splits.folds import Fold, training_rows
 from gdldsl.data.splits.strata import Groups, Strata
 from gdldsl.diagnostics import Code, Span, counted, error
+
+
+def in_time_order(data: Dataset) -> tuple[Dataset, list[str]]:
+    """Samples that are moments are ordered by their times, since neighbours are much alike."""
+    times = data.annotations.get(SAMPLE_TIMES)
+    if not times or len(np.unique(times.values)) < len(ROLES):
+        return data, []
+    note = "the samples are moments, so the latest are held out; `split_by` their times draws any"
+    return replace(data, annotations={**data.annotations, "order_by": times}), [note]
 
 
 def check_options(
@@ -35,8 +47,11 @@ def check_options(
         places = [order.values[data.annotated_rows(order, o)[pool[o.name]]] for o in data.outputs]
         needed = parts + (folds or 1) - 1
         if (count := len(np.unique(np.concatenate(places), axis=0))) < needed:
-            message = f"`order_by` has {counted(count, 'value')}, and the split needs {needed}"
-            raise error(Code.DATA_SPLIT, message, span, "order by a finer column")
+            subject, remedy = "`order_by`", "order by a finer column"
+            if options.order_by is None:
+                subject, remedy = "the time", "give more moments, or ask for fewer folds"
+            message = f"{subject} has {counted(count, 'value')}, and the split needs {needed}"
+            raise error(Code.DATA_SPLIT, message, span, remedy)
     idle = {
         "test_share": options.test_share and (folds or not draws_test),
         "valid_share": options.valid_share and not draws_valid,

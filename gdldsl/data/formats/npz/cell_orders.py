@@ -1,6 +1,7 @@
 """Arrays whose cells are put into the model's order, by the coordinates that their file has."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.moves import Rotate, Shift, unwrapped
 from gdldsl.data import coordinates
+from gdldsl.data.annotations import TIME_NAMES
 from gdldsl.data.arrays import Array
 from gdldsl.data.coordinates import SAME, AxisOrder, CellOrder
 from gdldsl.data.fields import Field, input_fields, output_fields, sources
 from gdldsl.data.formats.npz.role_parts import PartedArchive
+from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -51,6 +54,21 @@ class OrderedArchive(PartedArchive):
 
     def recorded(self, record: Record) -> Record:
         return record.model_copy(update={"coordinates": self.found})
+
+    def sample_times(self, samples: int) -> Array | None:
+        """float64 [samples, 1], if they are moments: by dates, or by numbers that are in order.
+
+        Other numbers of that name are durations, and a target's order must not decide a split.
+        """
+        names = [name for name in self.names if name.lower() in TIME_NAMES]
+        for name in (n for n in names if n not in self.field_of or not self.field_of[n].is_target):
+            with suppress(Refusal):  # nothing asked for this array, so it may hold anything
+                array = np.atleast_1d(self.values(name))
+                if array.size == len(array) == samples:
+                    steps = np.diff(times := annotation_values("order_by", array), axis=0)
+                    if array.dtype.kind in "MSU" or (steps >= 0).all() or (steps <= 0).all():
+                        return times
+        return None
 
     def _axes(self, name: str, field: Field) -> Axes:
         if not field.latitudes:

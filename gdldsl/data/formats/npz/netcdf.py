@@ -12,6 +12,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.npz.cell_orders import Axes, OrderedArchive
 from gdldsl.data.formats.npz.netcdf_files import SECONDS, Role, role_of
+from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.record import Record
 from gdldsl.data.series.windows import windows_of
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -42,6 +43,14 @@ class NetcdfArchive(OrderedArchive):
 
     def recorded(self, record: Record) -> Record:
         return super().recorded(record).model_copy(update={"dimensions": self._levels})
+
+    def sample_times(self, samples: int) -> Array | None:
+        """Those of the samples' dimension. Another time is an axis within each sample."""
+        if self._roles.get(self._rows) is Role.TIME and self._file.sizes[self._rows] == samples:
+            times = self._file[self._rows].values  # labels, such as months, stand in their order
+            times = times if times.dtype.kind in "iuf" else np.arange(samples)
+            return annotation_values("order_by", times, "time")
+        return None if Role.TIME in self._roles.values() else super().sample_times(samples)
 
     def array(self, name: str, remedy: str) -> Array:
         variable, field = self._file[self._variables[name]], self.field_of.get(name)

@@ -8,7 +8,8 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
-from gdldsl.data.annotations import shared_rows
+from gdldsl.blueprint.series import framings
+from gdldsl.data.annotations import SAMPLE_TIMES, shared_rows
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Annotation, Dataset, Selection
 from gdldsl.data.fields import Field
@@ -66,6 +67,9 @@ def read_npz(
             name: together if times and name == "order_by" else _annotation(archive, name, sizes)
             for name in options
         }
+        may_be_timed = targets and not is_format_1 and _is_split_open(blueprint)
+        if may_be_timed and (moments := archive.sample_times(sizes[None])) is not None:
+            annotations[SAMPLE_TIMES] = Annotation(None, moments)
         dataset = Dataset(
             str(path),
             blueprint,
@@ -87,6 +91,12 @@ def read_npz(
             notes += more
         own = archive.recorded(Record(sources=held))
         return replace(dataset, masks=masks, notes=tuple(notes), record=own)
+
+
+def _is_split_open(blueprint: Blueprint) -> bool:
+    """Whether whole samples are split, and the spec does not say how."""
+    is_stated = blueprint.train.annotations.keys() & {"order_by", "split_by"}
+    return not (is_stated or framings(blueprint) or blueprint.queries)
 
 
 def edges_in(archive: Archive, name: str) -> Array:

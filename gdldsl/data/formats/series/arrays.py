@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from gdldsl.data.annotations import TIME_NAMES
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.npz.archive import Archive
 from gdldsl.data.formats.npz.grid_layouts import find_layout
 from gdldsl.data.formats.npz.npz_fields import FieldReader, checked_values
-from gdldsl.data.formats.series.times import TIME_NAMES, is_regular, time_fault
+from gdldsl.data.formats.series.times import is_regular, time_fault
 from gdldsl.data.record import Recorder
 from gdldsl.data.series.windows import TIMES, FrameWindow, windows_of
 from gdldsl.diagnostics import Code, Refusal, counted

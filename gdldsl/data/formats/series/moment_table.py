@@ -8,6 +8,7 @@ import numpy as np
 
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.model import Blueprint
+from gdldsl.data.annotations import TIME_NAMES
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.series.header import (
@@ -17,7 +18,7 @@ from gdldsl.data.formats.series.header import (
     moments_in,
     table_cells,
 )
-from gdldsl.data.formats.series.times import TIME_NAMES, are_dates, is_regular, time_fault
+from gdldsl.data.formats.series.times import are_dates, is_regular, time_fault
 from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.role_columns import RoleColumns
 from gdldsl.data.formats.tables.table import named_columns

@@ -13,7 +13,6 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.formats.tables.annotation_values import ISO, date_formats, parsed_dates
 from gdldsl.data.formats.tables.values import shown, to_numbers
 
-TIME_NAMES = ("time", "times", "date", "dates", "datetime", "date_time", "timestamp", "ds")
 UNEVEN = 0.5  # of the usual step. Months differ by less, and so do days when the clocks change.
 DAY = 86_400
 DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
