@@ -16,7 +16,7 @@ def predict(
     out: Annotated[
         Path,
         typer.Option(
-            "-o", "--out", help="A .npz, .csv or .tsv; a .txt for text; a folder for shards."
+            "-o", "--out", help="A .npz, .csv, .tsv or .nc; a .txt for text; a folder for shards."
         ),
     ],
     stages: Annotated[
@@ -51,6 +51,7 @@ def predict(
     """Predict each output for the rows of a data set, which needs no targets."""
     from gdldsl.data.arrays import Rows
     from gdldsl.data.footprint import writer_beside
+    from gdldsl.data.netcdf_predictions import names_netcdf
     from gdldsl.data.prediction_table import Ids
     from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
     from gdldsl.data.row_ids import row_ids
@@ -91,6 +92,8 @@ def predict(
         predictor.write(data, out, writer)
         for line in rollout_lines(predictor.scores, steps):
             typer.echo(line)
+    elif names_netcdf(out):
+        predictor.netcdf_output(data, out, writer).write(outputs, predicted(data)[0], {})
     elif shards:
         write_shard_predictions(out, outputs, shards, predicted, writer)
     else:

@@ -66,7 +66,7 @@ def dump_predictions(
         # With CRLF as the line end, a cell that holds either character is quoted.
         file.write(table.to_csv(sep=separator, index=False, lineterminator="\r\n").encode())
     else:
-        write_arrays(file, _arrays(outputs, values))
+        write_arrays(file, prediction_arrays(outputs, values))
 
 
 def _has_arrays(outputs: Sequence[Field], path: Path) -> bool:
@@ -76,7 +76,7 @@ def _has_arrays(outputs: Sequence[Field], path: Path) -> bool:
     return wanted <= set(array_names(path)) <= wanted | allowed
 
 
-def _arrays(outputs: Sequence[Field], values: Mapping[str, Rows]) -> dict[str, Array]:
+def prediction_arrays(outputs: Sequence[Field], values: Mapping[str, Rows]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for output in outputs:
         value, name = values[output.name], output.name

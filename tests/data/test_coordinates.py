@@ -8,6 +8,7 @@ import gdldsl
 from gdldsl import GdlError
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
+from tests.editor.pages import gdlc
 from tests.support import spec
 
 xarray = pytest.importorskip("xarray")
@@ -203,5 +204,23 @@ def test_a_rollout_comes_in_the_files_order(tmp_path):
     assert torch.allclose(run.predict(clean, steps=2)["next"][:, 1], expected, atol=1e-6)
     found = run.predict(foreign, steps=2)["next"][:, 1]
     assert torch.allclose(found, like_foreign(expected), atol=1e-6)
+    assert (
+        gdlc(f"gdlc predict {tmp_path}/run --data {foreign} --steps 2 -o {tmp_path}/x.nc")[0] == 0
+    )
+    written = xarray.load_dataset(tmp_path / "x.nc")
+    assert written["next"].dims == ("step", "next_0", "lat", "lon")
+    assert np.allclose(written["next"].sel(step=2, lat=CLEAN.lat, lon=0), expected[0, ..., 0], 1e-4)
+    assert written.target_time[-1] == np.datetime64("2005-01-12")
     with pytest.raises(GdlError, match="gap"):
         run.predict(saved(CLEAN.drop_isel(time=4), tmp_path / "c.nc"))
+
+
+def test_predictions_in_netcdf_have_the_files_coordinates(tmp_path):
+    data, out = saved(FOREIGN.transpose("lon", "time", "lat"), tmp_path / "d.nc"), tmp_path / "x.nc"
+    run = gdldsl.train(spec(WINDS), data, tmp_path / "run", epochs=1)
+    command = f"gdlc predict {tmp_path}/run -o {out} --data"
+    assert [gdlc(f"{command} {data}")[0] for _ in range(2)] == [0, 0]
+    wind = xarray.load_dataset(out).wind.sel(time="2005-01-03", lat=CLEAN.lat, lon=[0, 60])
+    assert np.allclose(wind, run.model(torch.tensor(VALUES[0])).detach()[2, ..., :2], atol=1e-6)
+    assert "another format" in gdlc(f"{command} {saved(CLEAN, tmp_path / 'd.npz')}")[1]
+    assert "already exists" in gdlc(f"{command} {data} -o {saved(CLEAN, tmp_path / 'c.nc')}")[1]

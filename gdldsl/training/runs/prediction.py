@@ -17,12 +17,14 @@ from gdldsl.data.coordinates import in_file_order
 from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
+from gdldsl.data.netcdf_predictions import NetcdfOutput
 from gdldsl.data.prediction_table import Ids, prediction_table
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.row_ids import first_rows, row_ids, rows_read
 from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
 from gdldsl.diagnostics import Code, GdlError, Span, error, listing, print_notes, suggest
+from gdldsl.files import Writer
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
@@ -125,6 +127,10 @@ class Predictor:
                 count = rows_read(dataset, field.rows)
                 predictions[field.name] = first_rows(predictions[field.name], count)
         return predictions | self.in_file_order(dataset, predictions)
+
+    def netcdf_output(self, data: Path, out: Path, writer: Writer) -> NetcdfOutput:
+        """Raises GdlError."""
+        return NetcdfOutput(out, writer, data, self.blueprint, self.bound, self.run.record)
 
     def in_file_order(self, dataset: Dataset, values: Mapping[str, Rows]) -> dict[str, Array]:
         """Those of the `values` whose cells reading has moved."""

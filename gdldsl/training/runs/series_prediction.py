@@ -13,13 +13,15 @@ from torch import Tensor
 
 from gdldsl.blueprint.series import framings, from_the_present
 from gdldsl.blueprint.series_sources import Frames, Text
-from gdldsl.data.arrays import Rows
+from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.lexicon import is_value
+from gdldsl.data.netcdf_predictions import names_netcdf
 from gdldsl.data.prediction_table import Ids, inert, prediction_table
 from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
 from gdldsl.data.series.dataset import Series
+from gdldsl.data.series.windows import TIMES
 from gdldsl.data.shards import series_file, shard_files
 from gdldsl.data.torch_data import stored
 from gdldsl.diagnostics import Code, Span, error, listing, print_notes
@@ -90,14 +92,16 @@ class SeriesPredictor(Predictor):
             name = self._spelling(out)
             writer.check(out)
             return writer.write(out, _spelled(self.forecast(data), name).encode())
+        if names_netcdf(out):
+            output, found = self.netcdf_output(data, out, writer), self.forecast(data)
+            return output.write(self._with_moments(found), found.values, _dated(found))
         checked_kind(out, self.fields)
         replace(writer, overwrite=True).check(out)  # whose it is shows once the columns are known
         found = self.forecast(data)
         if suffix in SEPARATORS:
             fields, values, ids = self._flat(found, is_inert=True)
             return write_predictions(out, fields, values, writer, ids)
-        fields = [replace(f, class_axis=f.class_axis + 1) for f in self._as_found(found)]
-        return write_predictions(out, fields, found.values, writer)
+        return write_predictions(out, self._with_moments(found), found.values, writer)
 
     def forecast(self, data: object) -> Forecast:
         """For a path or a series in Python. Raises GdlError."""
@@ -132,6 +136,9 @@ class SeriesPredictor(Predictor):
         """What a rollout drew has no probabilities."""
         return [replace(f, classes=None) if self.horizon.steps else f for f in found.fields]
 
+    def _with_moments(self, found: Forecast) -> list[Field]:
+        return [replace(f, class_axis=f.class_axis + 1) for f in self._as_found(found)]
+
     def _flat(self, found: Forecast, is_inert: bool) -> tuple[list[Field], dict[str, Rows], Ids]:
         values, ids = found.flat()
         for field in found.fields if self.horizon.steps else ():
@@ -152,6 +159,13 @@ class SeriesPredictor(Predictor):
         message = "a text file holds what `--steps` adds to a `text`"
         remedy = "add `--steps N`, or end the name in `.npz`, `.csv` or `.tsv`"
         raise error(Code.ARGUMENT, message, Span(str(out)), remedy)
+
+
+def _dated(found: Forecast) -> dict[str, Array]:
+    """Its `times`, with the foretold ones as dates if the data's are, and else as text."""
+    known = found.series.whole.ids.get(TIMES)
+    kind = known.dtype if known is not None and known.dtype.kind == "M" else np.dtype(str)
+    return {name: x.astype(kind) if x.dtype == object else x for name, x in found.times.items()}
 
 
 def _spelled(found: Forecast, name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from gdldsl.blueprint.series import framings
 from gdldsl.data import coordinates
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import Field, sources
+from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.formats.npz.cell_orders import Axes, OrderedArchive
 from gdldsl.data.formats.npz.netcdf_files import SECONDS, Role, role_of
 from gdldsl.data.formats.tables.annotation_values import annotation_values
@@ -74,6 +74,17 @@ class NetcdfArchive(OrderedArchive):
             return array
         # What has no dimension of samples, such as the height of the land, holds for each.
         return array[None].repeat(self._file.sizes.get(self._rows, 1), 0)
+
+    def dimensions_of(self, field: Field) -> tuple[str, list[str]]:
+        """Those of an output's samples, or "", and of its cells, where an input has the same."""
+        rows, grid = "" if field.rows else self._rows, (field.grid or "").removesuffix("[1:]")
+        hidden = (Role.SAMPLE, Role.TIME) if framings(self.blueprint) else (Role.SAMPLE,)
+        for given in (each for each in input_fields(self.blueprint) if each.grid == grid):
+            if (name := self.sources(given.name)[0]) in self._variables:
+                own = (each for each in self._dimensions(name) if each != self._rows)
+                cells = [each for each in own if self._roles[each] not in hidden]
+                return rows, cells[-field.grid_axes :]
+        return rows, []
 
     def _dimensions(self, name: str) -> list[str]:
         own = list(map(str, self._file[self._variables[name]].dims))
