@@ -175,7 +175,11 @@ TABLE = pictures(y="scalar", data='x = images(".")')
         ({"a/1.png": GREY}, pictures(grid="3, 2"), r"(?s)1.png.*`g` has 3 x 2.*resize=true"),
         ({"image/1.png": GREY, "label/1.png": MASK.T}, masks(), r"label.1.png.*3 x 2"),
         ({"a/1.png": GREY, "b/1.png": "text"}, None, r"b.1.png.*cannot read this picture"),
-        ({"a/1.png": GREY, "a/2.png": GREY * np.uint16(2)}, None, r"2.png.*16-bit, but `a/1.png`"),
+        (
+            {"a/1.png": GREY, "a/2.png": GREY.astype(np.uint16)},
+            None,
+            r"2.png.*16-bit, but `a/1.png`",
+        ),
         ({f"{name}/1.png": GREY for name in "abc"}, None, "the 3 subfolders are"),
         ({"1.png": GREY}, None, "none is in one"),
         ({"image/1.png": GREY, "labels/1.png": MASK}, masks(), "did you mean `labels`"),
