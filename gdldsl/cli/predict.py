@@ -16,7 +16,9 @@ def predict(
     out: Annotated[
         Path,
         typer.Option(
-            "-o", "--out", help="A .npz, .csv, .tsv or .xyz; a .txt for text; a folder for shards."
+            "-o",
+            "--out",
+            help="A .npz, .csv, .tsv, .xyz or .nc; a .txt for text; a folder for shards.",
         ),
     ],
     stages: Annotated[
@@ -52,6 +54,7 @@ def predict(
     from gdldsl.data.arrays import Rows
     from gdldsl.data.footprint import writer_beside
     from gdldsl.data.formats.atoms.xyz import SUFFIXES as XYZ
+    from gdldsl.data.netcdf_predictions import names_netcdf
     from gdldsl.data.prediction_table import Ids
     from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
     from gdldsl.data.row_ids import row_ids
@@ -96,6 +99,8 @@ def predict(
     elif out.suffix.lower() in XYZ:
         frames = XyzPredictions(out, data, predictor.blueprint, outputs, writer)
         print_notes(out, f"the frames gain {listing(frames.write(predicted(data)[0]))}")
+    elif names_netcdf(out):
+        predictor.netcdf_output(data, out, writer).write(outputs, predicted(data)[0], {})
     elif shards:
         write_shard_predictions(out, outputs, shards, predicted, writer)
     else:
