@@ -11,8 +11,8 @@ import torch
 from tests.released.test_released import MODELS, RELEASED, compiled_model, tensors
 from tests.support import BUILT, ROOT
 
-# Documented, although they start with an underscore.
-OF_NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
+# Of named tuples and of `os`, although they start with an underscore.
+DOCUMENTED = {"_asdict", "_exit", "_field_defaults", "_fields", "_make", "_replace"}
 
 WITHOUT_GDLDSL = """
 import importlib, sys
@@ -37,7 +37,7 @@ def examples():
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in OF_NAMED_TUPLES
+    return name.startswith("_") and not name.endswith("__") and name not in DOCUMENTED
 
 
 def private_names(*codes):
