@@ -1,7 +1,7 @@
 """What keeps a classifier from learning few targets by heart through an input of many channels."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Regularization:
     """
 
     def __init__(self, training: Subset, feed: Feed, *, is_fresh: bool = True) -> None:
-        dataset, blueprint, self._feed = training.dataset, training.dataset.blueprint, feed
+        dataset, blueprint = training.dataset, training.dataset.blueprint
         options, channels = blueprint.train, _droppable(blueprint)
         if options.input_dropout and not channels:
             message = "`input_dropout` is for an input `scalar[k]` that only networks read"
@@ -47,13 +47,11 @@ class Regularization:
         highest = max(rates.values(), default=0.0) if is_derived else 0.0
         self.penalty = PENALTY * highest if options.penalty is None else options.penalty
         self._faster = FASTER * highest if options.learning_rate is None else 0.0
-
-    @property
-    def notes(self) -> list[str]:
-        return [
+        self._medians = _medians(feed, self.rates) if self.rates else {}
+        self.notes = [
             f"each step hides {rate:.0%} of `{name}`, which has many channels for so few targets"
             for name, rate in self.rates.items()
-            if self._feed.dataset.blueprint.train.input_dropout is None
+            if options.input_dropout is None
         ]
 
     def adjusted(self, schedule: Schedule) -> Schedule:
@@ -64,11 +62,11 @@ class Regularization:
         dropped = {name: _dropped(tensors[name], self._medians[name], rate) for name, rate in rates}
         return replace(batch, arguments=batch.arguments | dropped) if dropped else batch
 
-    @cached_property
-    def _medians(self) -> dict[str, Tensor]:
-        feed = self._feed
-        tensors = feed.batch(feed.passes(feed.samples, EVALUATED_ELEMENTS)[0]).tensors
-        return {name: tensors[name].nanmedian(0).values.nan_to_num() for name in self.rates}
+
+def _medians(feed: Feed, names: Collection[str]) -> dict[str, Tensor]:
+    """Of the first pass, before a step decides what a `fanout` draws for it."""
+    tensors = feed.batch(feed.passes(feed.samples, EVALUATED_ELEMENTS)[0]).tensors
+    return {name: tensors[name].nanmedian(0).values.nan_to_num() for name in names}
 
 
 def _dropped(x: Tensor, median: Tensor, rate: float) -> Tensor:

@@ -5,7 +5,12 @@ import pytest
 import torch
 
 import gdldsl
+from gdldsl.compiler import analyse_text
+from gdldsl.data.dataset import Subset
+from gdldsl.data.reading import read_dataset
 from gdldsl.training import loop
+from gdldsl.training.regularization import Regularization
+from gdldsl.training.streaming import training_feed
 
 NODES, WORDS = 120, 200
 SPEC = """model M {
@@ -77,3 +82,20 @@ def test_numbers_arithmetic_and_a_stated_zero_get_the_data_as_it_is(steps, case)
 def test_dropout_that_no_input_can_take_is_refused(steps):
     with pytest.raises(gdldsl.GdlError, match="`input_dropout` is for an input"):
         steps(field="tanh(words)", settings={"input_dropout": 0.5})
+
+
+def test_the_medians_do_not_depend_on_the_step_that_a_run_resumes_from(tmp_path):
+    random = np.random.default_rng(0)
+    arrays = {"words": random.normal(size=(NODES, WORDS)), "topic": np.arange(NODES) % 2}
+    np.savez(tmp_path / "data.npz", near=random.integers(NODES, size=(2, 900)), **arrays)
+    text = SPEC.replace("TYPE", "category(2)").replace("FIELD", "words, within=along(near)")
+    text = text.replace("train {", "domain near = edges(nodes)  train { fanout = 1")
+    data = read_dataset(tmp_path / "data.npz", analyse_text(text))
+    training, found = Subset(data, {"topic": np.arange(NODES) < 10}), []
+    for step in (0, 7):
+        feed = training_feed(training, torch.device("cpu"), torch.float32)
+        regularization, batch = Regularization(training, feed), feed.batch(feed.samples)
+        feed.chance = step
+        torch.manual_seed(0)
+        found.append(regularization(batch).arguments["words"])
+    assert torch.equal(*found) and not torch.equal(found[0], batch.arguments["words"])
