@@ -1,12 +1,15 @@
 """A batch on the device, and the cache of those that come again."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.torch_internals import was_written_to
@@ -24,6 +27,13 @@ class Owners:
     def totals(self, x: Tensor) -> Tensor:
         """[rows, ...] -> [samples, ...]"""
         return x.new_zeros(self.total, *x.shape[1:]).index_add(0, self.index, x)
+
+
+def samples_of(blueprint: Blueprint, arguments: Mapping[str, Any], rows: str) -> Tensor:
+    """The sample of each element of the set `rows`, through any sets that it lies within."""
+    owners: Tensor = arguments[batch_argument(rows)]
+    parent = blueprint.sets[rows].within
+    return samples_of(blueprint, arguments, parent)[owners] if parent else owners
 
 
 @dataclass(frozen=True)

@@ -225,10 +225,8 @@ class Trainer:
         test = self.held_out.test
         baseline = judge(constant, test, constant.objectives, self.team, channels=True)
         scores = self.held_out.scores(answer_of(self.model), self.objectives)
-        weights, last = (
-            on_host(self.model.state_dict()),
-            last_value_scores(test, constant, self.team),
-        )
+        weights = on_host(self.model.state_dict())
+        last = last_value_scores(test, constant, self.team)
         return Trained(weights, self.choice.epoch, scores, baseline.metrics, last)
 
     def scores_of_mean(self, members: Sequence[dict[str, Tensor]]) -> Scores:

@@ -14,13 +14,12 @@ from gdldsl.blueprint.derived import Derived, derived_outputs
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.areas import drawn_by_area, operand_by_area
-from gdldsl.training.batch import DeviceBatch
+from gdldsl.training.batch import DeviceBatch, samples_of
 from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import by_channel
 from gdldsl.training.objectives import Objective
@@ -168,10 +167,7 @@ def _length(sample: _Sample, name: str) -> float:
         values, rows = cast(Tensor, batch.arguments[name]).cpu().double(), field.site.rows
         if not (isinstance(field.typed.type, Point) and rows in blueprint.sets):
             return values
-        owners = torch.arange(len(values))
-        while rows:
-            owners = cast(Tensor, batch.arguments[batch_argument(rows)]).cpu()[owners]
-            rows = blueprint.sets[rows].within
+        owners = samples_of(blueprint, batch.arguments, rows).cpu()
         # Where a sample lies says nothing of its size.
         _, firsts, places = np.unique(owners.numpy(), return_index=True, return_inverse=True)
         return values - values[firsts[places]]

@@ -21,7 +21,7 @@ from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import all_compositions
 from gdldsl.runtime.geometry.search import within_periodic_radius
 from gdldsl.runtime.segments import Segments
-from gdldsl.training.batch import DeviceBatch
+from gdldsl.training.batch import DeviceBatch, samples_of
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
 from gdldsl.training.scaling.offsets import offsets_name
 
@@ -69,7 +69,7 @@ class IsolatedAtoms:
 
     def _counts(self, given: Arguments) -> Tensor:
         """The atoms of each kind in each sample: float64 [samples, kinds]."""
-        kinds, owners = self._kinds, _samples_of(self._blueprint, given, self._kinds.rows)
+        kinds, owners = self._kinds, samples_of(self._blueprint, given, self._kinds.rows)
         counts = owners.new_zeros(given["num_samples"] * kinds.count, dtype=torch.float64)
         for kind in [given[name] + first for name, first in kinds.firsts.items()] or [0]:
             counts.index_add_(0, owners * kinds.count + kind, counts.new_ones(len(owners)))
@@ -110,7 +110,7 @@ def _is_alone(blueprint: Blueprint, given: Arguments) -> Array:
     is_alone = np.ones(given["num_samples"], dtype=bool)
     for search in blueprint.searches:
         if isinstance(search, Radius) and search.cell:
-            owners = _samples_of(blueprint, given, _rows_of(blueprint, search.points)).cpu()
+            owners = samples_of(blueprint, given, _rows_of(blueprint, search.points)).cpu()
             points, cell = (given[name].cpu().flatten(1) for name in search.inputs)
             try:
                 samples = Segments(owners, len(cell))
@@ -123,12 +123,6 @@ def _is_alone(blueprint: Blueprint, given: Arguments) -> Array:
 
 def _rows_of(blueprint: Blueprint, points: str) -> str:
     return next(cast(str, field.site.rows) for field in blueprint.inputs if field.name == points)
-
-
-def _samples_of(blueprint: Blueprint, given: Arguments, rows: str) -> Tensor:
-    owners: Tensor = given[batch_argument(rows)]
-    parent = blueprint.sets[rows].within
-    return _samples_of(blueprint, given, parent)[owners] if parent else owners
 
 
 def _joined(blueprint: Blueprint, first: Arguments, second: Arguments) -> dict[str, Any]:
