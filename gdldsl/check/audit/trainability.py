@@ -26,7 +26,8 @@ def gradients_reach_all(probe: Probe) -> Iterator[Check]:
     reached = {name: torch.zeros_like(p, dtype=torch.bool) for name, p in trained.items()}
     with probe.keeping_weights():
         for attempt in range(1, DRAWS + 1):
-            found = _gradients(probe, probe.draw(2), trained)
+            batch = probe.draw(2)  # which has no absence, and some weights read nothing else
+            found = _gradients(probe, draws.all_absent(batch) if attempt == 2 else batch, trained)
             largest = max(measures.magnitude(gradient.abs()) for gradient in found.values())
             for name, gradient in found.items():
                 reached[name] |= ~(gradient.abs() <= ROUNDING * largest)

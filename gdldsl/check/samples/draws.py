@@ -101,13 +101,22 @@ def with_values(batch: Batch, style: Style) -> Batch:
     for field in batch.blueprint.inputs:
         if style.values == "ties" and may_be_absent(field.typed.type):
             values = fields[field.name]
-            absence = torch.nan if values.is_floating_point() else -1
-            fields[field.name] = values.masked_fill(
-                torch.rand(values.shape) < ABSENT_SHARE, absence
-            )
+            is_absent = torch.rand(values.shape) < ABSENT_SHARE
+            fields[field.name] = values.masked_fill(is_absent, _absence(values))
         if (edges := batch.blueprint.lookup.edges(field.site.rows)) and edges.undirected:
             fields[field.name] = fields[field.name][::2].repeat_interleave(2, 0)
     return spectra.with_laplacians(batch.with_fields(fields))
+
+
+def all_absent(batch: Batch) -> Batch:
+    """Without any value of the inputs that may be absent."""
+    optional = (f.name for f in batch.blueprint.inputs if may_be_absent(f.typed.type))
+    fields = {name: batch.fields[name] for name in optional}
+    return batch.with_fields({name: torch.full_like(x, _absence(x)) for name, x in fields.items()})
+
+
+def _absence(values: Tensor) -> float:
+    return torch.nan if values.is_floating_point() else -1
 
 
 def rewired(batch: Batch) -> Batch:

@@ -36,6 +36,12 @@ def test_a_bias_that_a_softmax_cancels_has_no_gradient():
     assert "`f.bias` got none" in found("trainability", PLAIN, forward, f=nn.Linear(1, 1)).figure
 
 
+def test_weights_that_read_only_an_absence_get_their_gradient():
+    body = "input x: scalar(missing=true)  input k: category(3, missing=true)  output y: scalar"
+    finding = examine(generated(body), "trainability", 0)
+    assert verdicts(finding) == {"non-zero gradients": "holds", "finite gradients": "holds"}
+
+
 def test_a_gradient_that_is_not_finite_at_zero():
     def forward(m, x, **_):
         return m.f(x).square().sum(1, keepdim=True).sqrt() + x
