@@ -54,13 +54,13 @@ def predict(
     from gdldsl.data.arrays import Rows
     from gdldsl.data.footprint import writer_beside
     from gdldsl.data.formats.atoms.xyz import SUFFIXES as XYZ
-    from gdldsl.data.netcdf_predictions import names_netcdf
-    from gdldsl.data.prediction_table import Ids
-    from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
+    from gdldsl.data.predictions.files import SEPARATORS, checked_kind, write_predictions
+    from gdldsl.data.predictions.netcdf import names_netcdf
+    from gdldsl.data.predictions.shards import write_shard_predictions
+    from gdldsl.data.predictions.table import IdColumns
+    from gdldsl.data.predictions.xyz import XyzPredictions
     from gdldsl.data.row_ids import row_ids
-    from gdldsl.data.shard_predictions import write_shard_predictions
     from gdldsl.data.shards import shard_files
-    from gdldsl.data.xyz_predictions import XyzPredictions
     from gdldsl.training.devices import check_device, choose_device
     from gdldsl.training.runs.link_prediction import Question
     from gdldsl.training.runs.run import StoredRun, run_files
@@ -83,7 +83,7 @@ def predict(
     outputs, shards = predictor.fields, shard_files(data, predictor.blueprint)
     writer = writer_beside([data, queries], predictor.blueprint, run_files(run), overwrite)
 
-    def predicted(path: Path) -> tuple[dict[str, Rows], Ids]:
+    def predicted(path: Path) -> tuple[dict[str, Rows], IdColumns]:
         dataset = predictor.read(path)
         if path in (data, *shards[:1]):
             print_notes(path, *dataset.notes)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gdldsl.data.fields import Field
-from gdldsl.data.predictions import checked_kind, write_predictions
+from gdldsl.data.predictions.files import checked_kind, write_predictions
 from gdldsl.diagnostics import GdlError
 from gdldsl.files import Writer
 

@@ -9,7 +9,7 @@ from gdldsl.compiler import analyse_text
 from gdldsl.data.arrays import Ragged
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.fields import output_fields
-from gdldsl.data.predictions import write_predictions
+from gdldsl.data.predictions.files import write_predictions
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits.folds import make_folds
 from gdldsl.diagnostics import GdlError

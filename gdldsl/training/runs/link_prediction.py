@@ -14,10 +14,10 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.links.non_edges import NonEdges
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
+from gdldsl.data.predictions.spreads import SPREAD
 from gdldsl.data.splits.pair_files import with_pairs
 from gdldsl.diagnostics import Code, Span, error, listing, print_notes
 from gdldsl.training.runs.fold_mean import Predict as PredictWith
-from gdldsl.training.runs.spreads import SPREAD
 
 Predict = Callable[[Dataset], dict[str, Rows]]
 

@@ -17,8 +17,9 @@ from gdldsl.data.coordinates import in_file_order
 from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
-from gdldsl.data.netcdf_predictions import NetcdfOutput
-from gdldsl.data.prediction_table import Ids, prediction_table
+from gdldsl.data.predictions.netcdf import NetcdfOutput
+from gdldsl.data.predictions.spreads import SPREAD, spread_of, with_spreads
+from gdldsl.data.predictions.table import IdColumns, prediction_table
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.row_ids import first_rows, row_ids, rows_read
 from gdldsl.data.shards import shard_files
@@ -32,7 +33,6 @@ from gdldsl.training.preflight.logarithms import checking_logarithms
 from gdldsl.training.runs.fold_mean import fold_mean
 from gdldsl.training.runs.link_prediction import Question, predict_hidden
 from gdldsl.training.runs.run import StoredRun
-from gdldsl.training.runs.spreads import SPREAD, spread_of, with_spreads
 from gdldsl.training.runs.stage_features import StageFeatures
 from gdldsl.training.scaling.offsets import keep_float64
 from gdldsl.training.streaming import feed_of
@@ -182,7 +182,7 @@ class Predictor:
 
     def _parts(
         self, data: object
-    ) -> Iterator[tuple[dict[str, Rows], dict[str | None, Array], Ids]]:
+    ) -> Iterator[tuple[dict[str, Rows], dict[str | None, Array], IdColumns]]:
         """Of each file: the predictions, the place in `data` of each row's sample, and the ids."""
         first = 0
         with stored(

@@ -16,10 +16,11 @@ from gdldsl.blueprint.series_sources import Frames, Text
 from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.tables.formulas import inert
 from gdldsl.data.lexicon import is_value
-from gdldsl.data.netcdf_predictions import names_netcdf
-from gdldsl.data.prediction_table import Ids, inert, prediction_table
-from gdldsl.data.predictions import SEPARATORS, checked_kind, write_predictions
+from gdldsl.data.predictions.files import SEPARATORS, checked_kind, write_predictions
+from gdldsl.data.predictions.netcdf import names_netcdf
+from gdldsl.data.predictions.table import IdColumns, prediction_table
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import TIMES
 from gdldsl.data.shards import series_file, shard_files
@@ -139,7 +140,9 @@ class SeriesPredictor(Predictor):
     def _with_moments(self, found: Forecast) -> list[Field]:
         return [replace(f, class_axis=f.class_axis + 1) for f in self._as_found(found)]
 
-    def _flat(self, found: Forecast, is_inert: bool) -> tuple[list[Field], dict[str, Rows], Ids]:
+    def _flat(
+        self, found: Forecast, is_inert: bool
+    ) -> tuple[list[Field], dict[str, Rows], IdColumns]:
         values, ids = found.flat()
         for field in found.fields if self.horizon.steps else ():
             if field.classes and not field.class_grid:

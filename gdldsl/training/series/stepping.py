@@ -15,7 +15,8 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.lexicon import Coded, is_value
-from gdldsl.data.prediction_table import likeliest_positions
+from gdldsl.data.predictions.spreads import SPREAD
+from gdldsl.data.predictions.table import likeliest_positions
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import FrameWindow, windows_of
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error
@@ -163,7 +164,7 @@ class Roller:
 
     def _window(self, of: Field) -> FrameWindow | None:
         """That of an output, or of its spread, if it has the next moment."""
-        window = self._outputs.get(of.name.removesuffix(".spread"))
+        window = self._outputs.get(of.name.removesuffix(SPREAD))
         return window if window and 1 in window.framing.offsets else None
 
     def _framed(self, of: Field) -> Field:

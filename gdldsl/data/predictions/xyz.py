@@ -18,7 +18,8 @@ from gdldsl.data.fields import Field
 from gdldsl.data.formats.atoms.comment_line import without_key
 from gdldsl.data.formats.atoms.frames import Frame, periodic_cell, read_frames, volume
 from gdldsl.data.formats.atoms.stresses import derived_stresses
-from gdldsl.data.prediction_table import likeliest_positions
+from gdldsl.data.predictions.spreads import SPREAD
+from gdldsl.data.predictions.table import likeliest_positions
 from gdldsl.data.reading import frame_files
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import Kind, Writer
@@ -79,7 +80,7 @@ class XyzPredictions:
 
     def _properties(self, field: Field, values: Array) -> Iterator[_Property]:
         def flat(name: str, x: Array) -> _Property:
-            is_stress = field.name.removesuffix(".spread") in self._stresses
+            is_stress = field.name.removesuffix(SPREAD) in self._stresses
             entries = x.reshape(len(x), int(np.prod(x.shape[1:])))
             return _Property(name, bool(field.rows), entries, is_stress)
 

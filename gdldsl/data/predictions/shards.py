@@ -12,8 +12,8 @@ from numpy.lib import format as npy
 
 from gdldsl.data.arrays import Rows
 from gdldsl.data.fields import Field
-from gdldsl.data.prediction_table import Ids
-from gdldsl.data.predictions import checked_kind, dump_predictions, write_predictions
+from gdldsl.data.predictions.files import checked_kind, dump_predictions, write_predictions
+from gdldsl.data.predictions.table import IdColumns
 from gdldsl.diagnostics import Code, Refusal, Span
 from gdldsl.files import Writer
 
@@ -28,7 +28,7 @@ def write_shard_predictions(
     path: Path,
     outputs: Sequence[Field],
     shards: Sequence[Path],
-    predict: Callable[[Path], tuple[Mapping[str, Rows], Ids]],
+    predict: Callable[[Path], tuple[Mapping[str, Rows], IdColumns]],
     writer: Writer,
 ) -> None:
     """One file with the shards' rows in turn; or, for a `path` with no suffix, a file for each."""

@@ -11,18 +11,18 @@ import pandas as pd
 from gdldsl.blueprint.base import Label
 from gdldsl.data.arrays import Array, Ragged, Rows, alike
 from gdldsl.data.fields import NO_CLASS, Field, Shape
+from gdldsl.data.formats.tables.formulas import inert
 from gdldsl.data.row_ids import ID_COLUMNS
 
 MOST_CLASSES = 100  # of an output whose probabilities are all written
-FORMULA_STARTS = ("=", "+", "-", "@")
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?", re.ASCII)
 
-Ids = Mapping[str, Array]
+IdColumns = Mapping[str, Array]
 """The first columns of a table. It has as many rows as they have."""
 
 
 def prediction_table(
-    fields: Sequence[Field], values: Mapping[str, Rows], ids: Ids, is_inert: bool = False
+    fields: Sequence[Field], values: Mapping[str, Rows], ids: IdColumns, is_inert: bool = False
 ) -> pd.DataFrame:
     """`values` has probabilities in place of logits. A table that `is_inert` has no formulas."""
     frames, highest, each = [], [], []
@@ -42,7 +42,7 @@ def prediction_table(
     return pd.concat([first, table.iloc[: len(first)]], axis=1) if ids else table
 
 
-def has_columns(fields: Sequence[Field], ids: Ids | None, separator: str, path: Path) -> bool:
+def has_columns(fields: Sequence[Field], ids: IdColumns | None, separator: str, path: Path) -> bool:
     """Whether the table at `path` has just those of `fields`, perhaps without the `ids` and the
     probability of each class. Any ids will do while they are not known.
     """
@@ -113,18 +113,6 @@ def _labels(probabilities: Array, field: Field, is_inert: bool) -> Array:
     classes = [inert(label) if is_inert else label for label in field.classes or ()]
     labels = np.array([*classes, None], dtype=object)  # NO_CLASS finds the None
     return labels[likeliest_positions(probabilities, field.class_axis)]
-
-
-def inert(label: Label) -> Label:
-    """`label`, behind an apostrophe where a spreadsheet would run it as a formula."""
-    if isinstance(label, str) and label.lstrip().startswith(FORMULA_STARTS):
-        return f"'{label}"
-    return label
-
-
-def without_apostrophe(text: str) -> str:
-    """What a cell of such a table stands for."""
-    return text[1:] if inert(text[1:]) == text else text
 
 
 def _inert_ids(ids: Array) -> Array:

@@ -11,7 +11,7 @@ from gdldsl.data.formats.folders import NETCDF_SUFFIXES, is_netcdf
 from gdldsl.data.formats.npz.netcdf import NetcdfArchive
 from gdldsl.data.formats.npz.netcdf_files import opened_netcdf
 from gdldsl.data.formats.npz.opening import is_archive
-from gdldsl.data.predictions import prediction_arrays
+from gdldsl.data.predictions.files import prediction_arrays
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Span, error
 from gdldsl.files import Writer, marked

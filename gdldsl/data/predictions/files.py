@@ -10,8 +10,8 @@ import numpy as np
 from gdldsl.data.arrays import Array, Ragged, Rows, values_of
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.npz.archive import array_names, write_arrays
-from gdldsl.data.prediction_table import (
-    Ids,
+from gdldsl.data.predictions.table import (
+    IdColumns,
     by_length,
     has_columns,
     likeliest_positions,
@@ -23,7 +23,7 @@ from gdldsl.files import Kind, Writer
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-def checked_kind(path: Path, outputs: Sequence[Field], ids: Ids | None = None) -> Kind:
+def checked_kind(path: Path, outputs: Sequence[Field], ids: IdColumns | None = None) -> Kind:
     """The kind of file that holds `outputs` at `path`. Raises GdlError if there is none."""
     suffix = path.suffix.lower()
     if suffix != ".npz" and suffix not in SEPARATORS:
@@ -49,14 +49,18 @@ def write_predictions(
     outputs: Sequence[Field],
     values: Mapping[str, Rows],
     writer: Writer,
-    ids: Ids | None = None,
+    ids: IdColumns | None = None,
 ) -> None:
     with writer.replacing(path, checked_kind(path, outputs, ids or {})) as file:
         dump_predictions(file, path.suffix, outputs, values, ids or {})
 
 
 def dump_predictions(
-    file: BinaryIO, suffix: str, outputs: Sequence[Field], values: Mapping[str, Rows], ids: Ids
+    file: BinaryIO,
+    suffix: str,
+    outputs: Sequence[Field],
+    values: Mapping[str, Rows],
+    ids: IdColumns,
 ) -> None:
     """`values` are in the model's layout, with probabilities in place of logits.
 

@@ -1,0 +1,1 @@
+"""Writing predictions, in each format."""
