@@ -183,6 +183,20 @@ def test_what_cannot_be_meant_is_refused(first, width, freeze, message, tmp_path
     assert not (tmp_path / "run").exists()
 
 
+def test_a_declared_stage_is_no_part_of_another_whatever_its_name():
+    spec = """model M {
+      input x: scalar
+      stage h_linear = linear(x, width=2)
+      stage h = linear(linear(h_linear, width=2), width=2)
+      output y: scalar = linear(h)
+      train { epochs = 1 } }"""
+    data = pd.DataFrame({"x": np.arange(12.0), "y": np.arange(12.0) % 5})
+    first = gdldsl.train(spec, data, "first")
+    run = gdldsl.train(spec, data, "run", init=first, freeze="h")
+    names = "h_linear.", "h_linear_2.", "h."
+    assert [is_same(stage(run, n), stage(first, n)) for n in names] == [False, True, True]
+
+
 def test_what_any_earlier_run_trained_on_is_no_unseen_test(first):
     second = gdldsl.train(TABLE, rows(2), "second", test=rows(1), init=first)
     assert second.metrics["repeats"] == 0

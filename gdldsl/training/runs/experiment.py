@@ -127,7 +127,7 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         if stored:
             program = program.with_widths_of(Blueprint.from_json(stored))
         with team.together():
-            heritage = origin.heritage(program.blueprint, job.freeze) if origin else Heritage()
+            heritage = origin.heritage(program, job.freeze) if origin else Heritage()
             folds, rows = _folds(program.blueprint, job, team, held, as_format_1, heritage)
             if not as_format_1:
                 program, folds, notes = with_implied_fanout(program, folds, compile=job.compile)

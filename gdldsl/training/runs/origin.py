@@ -1,7 +1,6 @@
 """The run that `--init` names, and what a new run takes from it."""
 
 import hashlib
-import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from gdldsl.blueprint.model import Blueprint, Stage
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.offsets import offset_kinds
@@ -73,8 +72,10 @@ class Origin:
                 return replace(changed, text=program.text)
         return program
 
-    def heritage(self, blueprint: Blueprint, freeze: Collection[str]) -> Heritage:
-        """Its words, for the categories of `blueprint` that a stage of the same name has."""
+    def heritage(self, program: ModelSource, freeze: Collection[str]) -> Heritage:
+        """Its words, for the categories of `program` that a stage of the same name has."""
+        blueprint = program.blueprint
+        frozen = {stage for name in freeze for stage in program.stages_of(name)}
         new, old = (
             ColumnFlow(each, lower(each)).categories for each in (blueprint, self.blueprint)
         )
@@ -83,7 +84,7 @@ class Origin:
         for stage in (stage for stage in blueprint.stages if stage.name in new.keys() & old.keys()):
             pairs = counterparts(sorted(new[stage.name]), sorted(old[stage.name]))
             words |= {name: values[other] for name, other in pairs.items()}
-            if any(_is_part_of(stage, name) for name in freeze):
+            if stage.name in frozen:
                 fixed.update(pairs)
         return Heritage(words, fixed)
 
@@ -103,7 +104,7 @@ class Origin:
         taken = [s.name for s in blueprint.stages if attribute(s.name) in found.weights]
         if not taken:
             raise self._nothing_fits(found)
-        frozen = [name for each in freeze for name in _frozen(each, blueprint, found)]
+        frozen = [name for each in freeze for name in _frozen(each, program, found)]
         WarmStart({}, frozen).freeze(model)
         if not any(weight.requires_grad for weight in model.parameters()):
             message = f"with {listing(freeze)} frozen, no weight is left to train"
@@ -164,9 +165,9 @@ def _unsized(blueprint: Blueprint) -> set[str]:
     return {name for name, each in operations if isinstance(each, Wired) and each.width is None}
 
 
-def _frozen(name: str, blueprint: Blueprint, found: Match) -> list[str]:
+def _frozen(name: str, program: ModelSource, found: Match) -> list[str]:
     """The model's attributes for the statement `name`. Raises GdlError."""
-    span, stages = Span("--freeze"), [s.name for s in blueprint.stages if _is_part_of(s, name)]
+    blueprint, span, stages = program.blueprint, Span("--freeze"), program.stages_of(name)
     if not stages:
         remedy = suggest(name, [stage.name for stage in blueprint.stages])
         raise error(Code.UNKNOWN_NAME, f"there is no stage `{name}`", span, remedy)
@@ -185,10 +186,3 @@ def _frozen(name: str, blueprint: Blueprint, found: Match) -> list[str]:
                 message = f"frozen, `{name}` could never learn {listing(values)} of `{field}`"
                 raise error(Code.ARGUMENT, message, span, "leave this stage unfrozen")
     return held
-
-
-def _is_part_of(stage: Stage, statement: str) -> bool:
-    """A call within a statement is a stage that is named after both."""
-    return bool(
-        re.fullmatch(rf"{re.escape(statement)}(_{stage.operation.call}(_\d+)?)?", stage.name)
-    )

@@ -1,18 +1,21 @@
 """A compiled spec, and the user's blocks that its model is built with."""
 
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from torch import nn
 
-from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.model import Blueprint, Stage
 from gdldsl.blueprint.networks import External
 from gdldsl.codegen import emit
 from gdldsl.diagnostics import Code, Span, error, listing
 from gdldsl.loading import model_class
 from gdldsl.lowering import lower
 from gdldsl.passes import optimized
+from gdldsl.syntax.parser import parse
+from gdldsl.syntax.source import Source
 
 Blocks = Mapping[str, nn.Module]
 """The user's modules, by the names that `external` gives them."""
@@ -35,6 +38,16 @@ class ModelSource:
         """A run of the same stages goes on with the widths that were chosen when it began."""
         blueprint = self.blueprint.with_widths_of(stored)
         return self if blueprint == self.blueprint else replace(self.of(blueprint), text=self.text)
+
+    def stages_of(self, statement: str) -> list[str]:
+        """Its own, and those of the calls within it, which are named `NAME_CALL`, `NAME_CALL_2`."""
+        declared = {each.name.text for each in parse(Source(self.text, "<spec>")).declarations}
+
+        def is_within(stage: Stage) -> bool:
+            made_up = rf"{re.escape(statement)}_{stage.operation.call}(_\d+)?"
+            return stage.name not in declared and bool(re.fullmatch(made_up, stage.name))
+
+        return [s.name for s in self.blueprint.stages if s.name == statement or is_within(s)]
 
     def build(self, blocks: Blocks | None = None) -> nn.Module:
         """A new model, with copies of the `blocks`."""
