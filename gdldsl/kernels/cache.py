@@ -4,15 +4,22 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from gdldsl.diagnostics import GdlError
+from gdldsl.files import write_whole
+
 
 def folder() -> Path:
     return Path(os.environ.get("GDLC_CACHE") or user_cache_path("gdlc"))
+
+
+def make_folder() -> None:
+    """For its owner alone, since what it holds is run."""
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 @functools.cache
@@ -35,9 +42,7 @@ def kept(description: object, build: Callable[[], bytes]) -> bytes:
             return stored[32:]
     built = build()
     # Without a place to write, each process builds its own.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
-            file.write(hashlib.sha256(key.digest() + built).digest() + built)
-        os.replace(file.name, path)
+    with contextlib.suppress(OSError, GdlError):
+        make_folder()
+        write_whole(path, hashlib.sha256(key.digest() + built).digest() + built)
     return built

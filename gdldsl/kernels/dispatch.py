@@ -22,25 +22,22 @@ Formula = Callable[..., Result]
 
 def is_eager_cpu(x: Tensor) -> bool:
     """Whether the values of `x` can be read for free, with no tracer or transform watching."""
-    return (
-        not is_traced()
-        and x.is_cpu
-        and type(x) in (Tensor, nn.Parameter)
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not is_transformed(x)
-    )
+    return not _is_recorded() and x.is_cpu and _is_ordinary(x)
 
 
-def is_eager(*xs: Tensor) -> bool:
-    """Whether all `xs` are plain memory, and nothing needs to see the operations on them."""
-    if is_traced() or is_watched() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+def is_plain_memory(*xs: Tensor) -> bool:
+    """Whether native code may read all `xs`, since nothing needs to see the operations on them."""
+    if _is_recorded() or is_watched():
         return False
-    return all(map(has_plain_memory, xs))
+    return all(_is_ordinary(x) and x.layout is torch.strided and not is_lazy(x) for x in xs)
 
 
-def has_plain_memory(x: Tensor) -> bool:
-    is_dense = type(x) in (Tensor, nn.Parameter) and x.layout is torch.strided
-    return is_dense and not is_transformed(x) and not is_lazy(x)
+def _is_recorded() -> bool:
+    return is_traced() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
+def _is_ordinary(x: Tensor) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and not is_transformed(x)
 
 
 def is_tunable(x: Tensor) -> bool:

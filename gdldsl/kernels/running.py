@@ -8,7 +8,7 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import is_eager
+from gdldsl.kernels.dispatch import is_plain_memory
 from gdldsl.kernels.gate import calls
 from gdldsl.kernels.gate.launches import guarded
 from gdldsl.kernels.paths import note
@@ -42,7 +42,7 @@ def _back_end(device: str) -> BackEnd | str:
 
 def obstacle(*operands: Tensor) -> str:
     """Why no generated kernel can take these tensors here and now, or else nothing."""
-    if not is_eager(*operands) or in_forward_mode():
+    if not is_plain_memory(*operands) or in_forward_mode():
         return "the call is traced, watched or transformed"
     first = operands[0]
     if first.dtype not in (torch.float32, torch.float64):

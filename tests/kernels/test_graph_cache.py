@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 
+import gdldsl
 from gdldsl.kernels.programs.rows import edges_of
 from gdldsl.runtime.segments import Segments
 from tests.kernels.support import linked
@@ -101,3 +102,22 @@ def test_bad_edges_name_the_field_every_time(edges, spoil, cause):
     for _ in range(2):
         with pytest.raises(ValueError, match=f"bonds: .*{cause}"):
             cache(spoil(edges), 3, 4)
+
+
+def test_a_laplacian_that_inference_mode_met_first_has_a_gradient_by_its_weights():
+    model = gdldsl.load(
+        """model M {
+          domain nodes = set()
+          domain links = edges(nodes)
+          input x: scalar on nodes
+          input w: scalar on links
+          output y: scalar on nodes = linear(x, within=spectrum(links, weights=w, degree=1))
+        }"""
+    )()
+    x, w, links = torch.randn(3), torch.ones(4), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    fresh = copy.deepcopy(model)
+    with torch.inference_mode():
+        model(x, w, links)
+    w.requires_grad_()
+    found, expected = (torch.autograd.grad(f(x, w, links).sum(), w) for f in (model, fresh))
+    torch.testing.assert_close(found, expected)

@@ -118,9 +118,6 @@ class Code:
         """Of an int32 array."""
         return self.let(f"sext i32 {self.get('i32', pointer, at)} to i64")
 
-    def put_index(self, pointer: str, value: Int, at: Int) -> None:
-        self.put("i32", pointer, self.let(f"trunc i64 {value} to i32"), at)
-
     def at(self, pointer: str, offset: Int, kind: str = "") -> str:
         if offset == 0:
             return pointer

@@ -29,7 +29,7 @@ class BlockCode:
 
     def index(self, index: int, row: str) -> str:
         code = self.code
-        if not self.plan.has_indices:
+        if not self.program.has_indices:
             return row
         start = code.integer("mul", code.integer("add", self.rows, AHEAD), index)
         return code.get_index(
@@ -80,7 +80,7 @@ class BlockCode:
         streams = {number: arrays[number].size for number in used if arrays[number].index == OWN}
         first, last = (plan.block * (products.index(product) + i) // len(products) for i in (0, 1))
         is_small = sum(streams.values()) * plan.target.itemsize <= BYTES_AHEAD
-        if plan.has_indices or first == last or not is_small:
+        if program.has_indices or first == last or not is_small:
             return
 
         def write(code: Code, arguments: str, first: str, last: str) -> None:
@@ -147,7 +147,7 @@ class BlockCode:
         for number in sorted(read):
             array, pointer = program.operands[number], self.operand(number)
             operands[number] = at(pointer, array.index, array.size)
-            is_scattered = self.plan.has_indices and array.index != SHARED
+            is_scattered = self.program.has_indices and array.index != SHARED
             if is_scattered and array.size * code.target.itemsize <= _PREFETCHED_BYTES:
                 ahead = at(pointer, array.index, array.size, code.integer("add", row, distance))
                 code.prefetch(ahead, array.size)

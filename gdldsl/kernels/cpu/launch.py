@@ -12,7 +12,7 @@ from gdldsl.kernels.cpu.kernel_code import kernel_text
 from gdldsl.kernels.cpu.pages import prefer_huge_pages
 from gdldsl.kernels.cpu.plan import ARRAYS, Needs
 from gdldsl.kernels.cpu.sorting import arranged
-from gdldsl.kernels.programs.program import OWN, WRITES, Program
+from gdldsl.kernels.programs.program import Program
 from gdldsl.kernels.programs.rows import Rows
 from gdldsl.runtime.segments import Segments
 from gdldsl.torch_internals import parallel_for_address
@@ -41,19 +41,15 @@ _PASSES: dict[object, Pass] = {}
 
 
 class Kernel:
-    """One pass for each index that finds results. The last also writes those that have none."""
+    """One pass for each index that finds results."""
 
     def __init__(self, program: Program, itemsize: int) -> None:
         self.program = program
-        written = {node.data.array for node in program.nodes if node.op in WRITES}
-        self.unwritten = [n for n in range(len(program.results)) if n not in written]
-        last = max([OWN, *(program.results[n].index for n in written)])
-        owners = {n: i if (i := program.results[n].index) > OWN else last for n in written}
+        self.unwritten = sorted(set(range(len(program.results))).difference(program.written))
         self.passes = [
-            _built(program, {n for n in written if owners[n] == owner}, owner, itemsize)
-            for owner in sorted(set(owners.values()))
+            _built(program, set(results), owner, itemsize)
+            for owner, results in sorted(program.results_by_owner().items())
         ]
-        self.has_indices = any(each.index > OWN for each in program.operands + program.results)
         self.pack = struct.Struct(f"{ARRAYS + len(program.operands + program.results)}q").pack
 
     def __call__(self, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
@@ -69,7 +65,7 @@ class Kernel:
             parts = each.parts(rows.count)
             scratch = like.new_empty(parts * each.needs.scratch)
             owners = rows.indices[each.owner - 1].total if each.owner else 0
-            indices = arranged(rows, each.owner).data_ptr() if self.has_indices else 0
+            indices = arranged(rows, each.owner).data_ptr() if self.program.has_indices else 0
             head = rows.count, parts, _PARALLEL_FOR, scratch.data_ptr(), owners, indices
             each.code.call(self.pack(*head, *pointers))
         return results

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gdldsl.kernels.cpu.assembly import Code, Target
 from gdldsl.kernels.cpu.schedule import BLOCKWISE, Schedule
-from gdldsl.kernels.programs.program import OWN, SHARED, WRITES, Program
+from gdldsl.kernels.programs.program import OWN, SHARED, Program
 
 # A kernel takes one array of int64: these, and then pointers to the operands and the results.
 ROWS, PARTS, PARALLEL_FOR, SCRATCH, OWNERS, INDICES, ARRAYS = range(7)
@@ -33,9 +33,8 @@ class Plan:
         chunk = target.lanes * (4 if vectors < 64 else 2 if vectors < 128 else 1)
         self.schedule = Schedule(program, chunk, target.lanes)
         self.read = sorted({node.data.array for node in program.nodes if node.op == "load"})
-        self.written = sorted({node.data.array for node in program.nodes if node.op in WRITES})
+        self.written = program.written
         self.fresh = {result for result in self.written if _is_written_once(program, result)}
-        self.has_indices = any(each.index > OWN for each in program.operands + program.results)
         sizes = {
             (node.data, program.nodes[node.args[0]].width, node.width): None
             for node in program.nodes

@@ -54,10 +54,8 @@ class Schedule:
     def is_addressable(self, number: int) -> bool:
         """Whether a block's values of an operand lie in memory as a matrix."""
         op, args, _, place = self.nodes[number]
-        operands, results = self.program.operands, self.program.results
-        is_in_order = all(array.index <= OWN for array in operands + results)
-        is_own = op == "load" and operands[place.array].index == OWN
-        return is_in_order and is_own and not args and place.step == 1
+        is_own = op == "load" and self.program.operands[place.array].index == OWN
+        return not self.program.has_indices and is_own and not args and place.step == 1
 
     def span(self, number: int) -> int:
         """The width of the loop that computes a node, or 0 if it is narrow."""

@@ -2,7 +2,7 @@
 
 from gdldsl.kernels.cuda.layout import Layout
 from gdldsl.kernels.cuda.pieces import in_pieces
-from gdldsl.kernels.programs.program import OWN, WRITES, Program
+from gdldsl.kernels.programs.program import OWN, Program
 
 # Estimated seconds to build: past which a pass is worth halving, and the most for all of them.
 _QUICK, _LONGEST = 8, 90
@@ -11,18 +11,11 @@ _MOST_NODES = 10_000
 
 
 def passes_of(program: Program, itemsize: int) -> list[Layout]:
-    """One for each index that finds results, and more where those would be slow to build.
-
-    The last index's also writes the results that have none.
-    """
+    """One for each index that finds results, and more where those would be slow to build."""
     if len(program.nodes) > _MOST_NODES:
         raise ValueError("it would take too long to build")
-    written = sorted({node.data.array for node in program.nodes if node.op in WRITES})
-    last = max([OWN, *(program.results[n].index for n in written)])
-    groups: dict[int, list[int]] = {}
-    for n in sorted(written, key=lambda n: program.results[n].index):
-        groups.setdefault(i if (i := program.results[n].index) > OWN else last, []).append(n)
-    passes = [each for results in groups.values() for each in _halved(program, results, itemsize)]
+    groups = program.results_by_owner().values()
+    passes = [each for results in groups for each in _halved(program, results, itemsize)]
     if _seconds(passes) > _LONGEST:
         raise ValueError("it would take too long to build")
     return passes

@@ -289,9 +289,8 @@ class _Printer:
                 start = f"tl.where(is_first, {start}, {slot})"
             self.before[f"to{number}"], start = start, f"to{number}"
         arguments = f"{self._address(start, place, width)}, {x}, {mask or None}"
-        if (
-            number in self.layout.added
-        ):  # no other tile writes here, and the barrier fixes the order
+        if number in self.layout.added:
+            # No other tile writes here, and the barrier fixes the order.
             lines += ["tl.debug_barrier()", f'tl.atomic_add({arguments}, sem="relaxed")']
         else:
             lines.append(f"tl.store({arguments})")

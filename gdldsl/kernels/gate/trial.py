@@ -199,11 +199,11 @@ class _Trial:
 
     def slowness(self, sizes: Hashable) -> str:
         """The gain is kept, so that a machine's processes and later runs all go one way."""
-        programs = {repr((x.operands, x.results, x.nodes)) for x, _ in self.verdict.launches or ()}
+        programs = {program.digest for program, _ in self.verdict.launches or ()}
         work = self.formula.__qualname__, sizes, self.verdict.order, sorted(programs)
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # without a place to write, each measures its own
-                cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+                cache.make_folder()
                 stack.enter_context(_lock(str(cache.folder() / "trials.lock")))
             gain = float(cache.kept((work, _setting(self.device)), lambda: b"%r" % self._gain()))
         self.verdict.gain = gain

@@ -6,7 +6,7 @@ import math
 from gdldsl.kernels.dispatch import Formula, is_hooked
 from gdldsl.kernels.geometry.forms import coupled, read_feature, write_feature
 from gdldsl.kernels.programs.builder import Builder, total_of
-from gdldsl.kernels.programs.program import Place, Program
+from gdldsl.kernels.programs.program import Program
 from gdldsl.kernels.programs.rows import TARGET, edges_of
 from gdldsl.kernels.running import is_generated, obstacle, run
 from gdldsl.runtime.geometry.embedding import EdgeEmbedder, EdgeEmbedding
@@ -34,8 +34,7 @@ def embed(
 def _totals_program() -> Program:
     """1 + the sum of the fades into each point."""
     builder = Builder()
-    (fade,) = read_feature(builder, (1,))
-    builder.add_to(Place(builder.result((1,), TARGET, start=1)), fade)
+    builder.write(builder.read(1), TARGET, start=1)
     return builder.finish()
 
 
@@ -43,7 +42,7 @@ def _totals_program() -> Program:
 def _program(dims: int, scale: float, ladder: tuple[Coupling, ...]) -> Program:
     builder = Builder()
     steps = [x * (1 / scale) for x in read_feature(builder, (dims,))]
-    weight = read_feature(builder, (1,))[0] * read_feature(builder, (1,), TARGET)[0]
+    weight = builder.read(1) * builder.read(1, TARGET)
     length = (total_of(x * x for x in steps) + 0.01).apply("sqrt")
     directions = [x * (math.sqrt(dims) / length) for x in steps]
     harmonics = [[weight], [weight * x for x in directions]]

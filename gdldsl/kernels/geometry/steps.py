@@ -4,8 +4,8 @@ import functools
 
 from torch import Tensor
 
-from gdldsl.kernels.programs.builder import Builder, Value, total_of
-from gdldsl.kernels.programs.program import OWN, SHARED, Place, Program
+from gdldsl.kernels.programs.builder import Builder, total_of
+from gdldsl.kernels.programs.program import SHARED, Program
 from gdldsl.kernels.programs.rows import SOURCE, TARGET, edges_of
 from gdldsl.kernels.running import run
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
@@ -29,16 +29,13 @@ def _program(dims: int, is_periodic: bool) -> Program:
     """The radius is an operand, so that all models share the kernels."""
     builder = Builder()
 
-    def operand(width: int, index: int) -> Value:
-        return builder.load(Place(builder.operand([width], index)), width)
-
-    inverse, step = operand(1, SHARED), operand(dims, SOURCE) - operand(dims, TARGET)
+    inverse, step = builder.read(1, SHARED), builder.read(dims, SOURCE) - builder.read(dims, TARGET)
     if is_periodic:
-        multiples, cell = operand(dims, OWN), operand(dims * dims, TARGET)
+        multiples, cell = builder.read(dims), builder.read(dims * dims, TARGET)
         step += total_of(multiples.part(i, 1) * cell.part(i * dims, dims) for i in range(dims))
     scaled = step * inverse
     square = (scaled * scaled).total()
     rest = builder.if_less(square, 1, 1 - square * square * square, 0)
-    builder.add_to(Place(builder.result([dims])), step)
-    builder.add_to(Place(builder.result([1])), rest * rest * rest)
+    builder.write(step)
+    builder.write(rest * rest * rest)
     return builder.finish()

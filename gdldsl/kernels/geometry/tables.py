@@ -86,9 +86,8 @@ def _tabulate(weights: Sequence[Tensor]) -> Table | None:
     for spline in SPLINES[last.dtype]:
         if spline.rows * last.shape[1] <= _LARGEST:
             coefficients, error = _fitted(spline, weights)
-            if (
-                not error > _TOLERANCES[last.dtype]
-            ):  # weights that are not finite show in the result
+            # Weights that are not finite pass, and show in the result.
+            if not error > _TOLERANCES[last.dtype]:
                 return Table(spline, coefficients)
     return None
 
@@ -124,13 +123,13 @@ def _knots(spline: Spline, device: torch.device) -> tuple[Tensor, Tensor, Tensor
 def _network_program(waves: int, width: int) -> Program:
     """Takes two inputs, and then the weights and biases."""
     builder = Builder()
-    xs = [builder.load(Place(builder.operand((waves,))), waves) for _ in range(2)]
+    xs = [builder.read(waves) for _ in range(2)]
     for inputs in (waves, width):
         matrix = Matrix(builder.operand((width, inputs), SHARED), 0, 1, inputs)
-        bias = builder.load(Place(builder.operand((width,), SHARED)), width)
+        bias = builder.read(width, SHARED)
         xs = [silu(builder.dense(x, matrix, width) + bias) for x in xs]
     for x in xs:
-        builder.add_to(Place(builder.result((width,))), x)
+        builder.write(x)
     return builder.finish()
 
 
@@ -138,7 +137,7 @@ def _network_program(waves: int, width: int) -> Program:
 def _fit_program(spline: Spline, width: int) -> Program:
     """Gives the coefficients, and the sums of squares of the steps and of the misses."""
     builder, count = Builder(), 2 * spline.margin + 1
-    row = builder.row(builder.load(Place(builder.operand((1,))), 1), spline.rows)
+    row = builder.row(builder.read(1), spline.rows)
     knots, halfway = (builder.operand((spline.rows + count - 1, width), SHARED) for _ in range(2))
     values = [builder.load(Place(knots, k * width, stride=width), width, row) for k in range(count)]
     between = builder.load(Place(halfway, spline.margin * width, stride=width), width, row)
@@ -147,7 +146,7 @@ def _fit_program(spline: Spline, width: int) -> Program:
         around = values[spline.margin - (len(taps) - 1) // 2 :]
         return total_of(value * tap for value, tap in zip(around, taps, strict=False))
 
-    builder.add_to(Place(builder.result((width,))), filtered(prefilter(spline)))
+    builder.write(filtered(prefilter(spline)))
     step, miss = (
         values[spline.margin + 1] - values[spline.margin],
         filtered(halfway_filter(spline)) - between,
@@ -161,7 +160,7 @@ def _fit_program(spline: Spline, width: int) -> Program:
 @functools.cache
 def _product_program(width: int, columns: int) -> Program:
     builder = Builder()
-    x = builder.load(Place(builder.operand((width,))), width)
+    x = builder.read(width)
     weight = Matrix(builder.operand((width, columns), SHARED), 0, columns, 1)
-    builder.add_to(Place(builder.result((columns,))), builder.dense(x, weight, columns))
+    builder.write(builder.dense(x, weight, columns))
     return builder.finish()

@@ -4,13 +4,8 @@ from typing import NamedTuple
 
 from gdldsl.kernels.programs.activations import Activation
 from gdldsl.kernels.programs.builder import Builder, Value
-from gdldsl.kernels.programs.program import OWN, SHARED, Matrix, Place
+from gdldsl.kernels.programs.program import SHARED, Matrix
 from gdldsl.kernels.programs.rows import SOURCE, TARGET
-
-
-def loaded(builder: Builder, width: int, index: int) -> Value:
-    """The whole row of a new operand."""
-    return builder.load(Place(builder.operand([width], index)), width)
 
 
 class Copy(NamedTuple):
@@ -21,8 +16,8 @@ class Copy(NamedTuple):
     factor_by: int | None = None
 
     def value(self, builder: Builder) -> Value:
-        x = loaded(builder, self.width, self.by)
-        return x if self.factor_by is None else x * loaded(builder, 1, self.factor_by)
+        x = builder.read(self.width, self.by)
+        return x if self.factor_by is None else x * builder.read(1, self.factor_by)
 
 
 class Message(NamedTuple):
@@ -39,9 +34,9 @@ class Message(NamedTuple):
 
     def sent_and_value(self, builder: Builder) -> tuple[Value, Value]:
         """The first is source_j + t_e."""
-        sent, own = loaded(builder, self.width, SOURCE), loaded(builder, self.width, TARGET)
+        sent, own = builder.read(self.width, SOURCE), builder.read(self.width, TARGET)
         if self.features:
-            term = loaded(builder, self.features, OWN)
+            term = builder.read(self.features)
             if self.are_mapped:
                 weight = builder.operand([self.width, self.features], SHARED)
                 term = builder.dense(term, Matrix(weight, 0, 1, self.features), self.width)

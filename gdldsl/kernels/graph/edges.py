@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, Result, is_eager, is_eager_cpu
+from gdldsl.kernels.dispatch import Formula, Result, is_eager_cpu, is_plain_memory
 from gdldsl.kernels.running import obstacle
 from gdldsl.runtime.graph.edges import Graph, GraphCache
 from gdldsl.runtime.segments import Segments, _segment_sizes
@@ -52,7 +52,9 @@ def obstacle_by(indices: Sequence[Segments], *operands: Tensor) -> str:
     if reason := obstacle(*operands):
         return reason
     device = operands[0].device
-    if not all(is_eager(x) and x.dtype == torch.int64 and x.device == device for x, _ in indices):
+    if not all(
+        is_plain_memory(x) and x.dtype == torch.int64 and x.device == device for x, _ in indices
+    ):
         return "the indices are not plain int64 on the features' device"
     return "the rows hold no numbers" if 0 in operands[0].shape[1:] else ""
 

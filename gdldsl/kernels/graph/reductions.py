@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.graph.bodies import Body, loaded
+from gdldsl.kernels.graph.bodies import Body
 from gdldsl.kernels.programs.builder import Builder
 from gdldsl.kernels.programs.program import Place, Program
 from gdldsl.kernels.programs.rows import TARGET, Rows
@@ -18,8 +18,8 @@ def _sum(body: Body, into: int, is_scaled: bool) -> Program:
     builder = Builder()
     x = body.value(builder)
     if is_scaled:
-        x *= loaded(builder, 1, into)
-    builder.add_to(Place(builder.result([x.width], into)), x)
+        x *= builder.read(1, into)
+    builder.write(x, into)
     return builder.finish()
 
 
@@ -54,11 +54,10 @@ def _ties(body: Body, into: int, rounding: float) -> Program:
     """As `_near_largest`, summed: zeros that have the gradient of the ties, and their count."""
     builder = Builder()
     x = body.value(builder)
-    fixed, best = x.apply("detach"), loaded(builder, x.width, into)
+    fixed, best = x.apply("detach"), builder.read(x.width, into)
     reach = (builder.if_less(best, 0, -best, best) + 1) * rounding
     for term in (x - fixed, 1):
-        tied = builder.if_less(best - fixed, reach, term, 0)
-        builder.add_to(Place(builder.result([x.width], into)), tied)
+        builder.write(builder.if_less(best - fixed, reach, term, 0), into)
     return builder.finish()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_eager
+from gdldsl.kernels.dispatch import Formula, is_plain_memory
 from gdldsl.kernels.graph.bodies import Copy
 from gdldsl.kernels.graph.edges import obstacle_by
 from gdldsl.kernels.graph.reductions import largest, summed
@@ -28,14 +28,14 @@ def _reduced(reduction: Callable[..., Tensor], x: Tensor, segments: Segments) ->
 
 
 def segment_sum(formula: Formula[Tensor], x: Tensor, segments: Segments) -> Tensor:
-    is_worth = is_eager(x) and x.is_floating_point() and len(x) >= _SUMS_FROM_ROWS
+    is_worth = is_plain_memory(x) and x.is_floating_point() and len(x) >= _SUMS_FROM_ROWS
     if is_worth and is_generated("long sums", obstacle_by([segments], x)):
         return _reduced(summed, x, segments)
     return formula(x, segments)
 
 
 def segment_max(formula: Formula[Tensor], x: Tensor, segments: Segments) -> Tensor:
-    is_worth = is_eager(x) and x.is_floating_point() and x.numel() >= _MAXIMA_FROM_NUMBERS
+    is_worth = is_plain_memory(x) and x.is_floating_point() and x.numel() >= _MAXIMA_FROM_NUMBERS
     if is_worth and is_generated("maxima", obstacle_by([segments], x)):
         return _reduced(largest, x, segments)
     return formula(x, segments)

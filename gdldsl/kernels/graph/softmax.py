@@ -10,9 +10,9 @@ from functools import cache
 
 from torch import Tensor
 
-from gdldsl.kernels.graph.bodies import Message, loaded
+from gdldsl.kernels.graph.bodies import Message
 from gdldsl.kernels.programs.builder import Builder, Value
-from gdldsl.kernels.programs.program import OWN, SHARED, Place, Program
+from gdldsl.kernels.programs.program import SHARED, Place, Program
 from gdldsl.kernels.programs.rows import TARGET, Rows
 from gdldsl.kernels.running import run
 
@@ -22,7 +22,7 @@ _LONGEST_FOLD = 1024
 
 def _sent_and_logits(builder: Builder, message: Message, heads: int) -> tuple[Value, Value]:
     sent, active = message.sent_and_value(builder)
-    terms, each = active * loaded(builder, message.width, SHARED), message.width // heads
+    terms, each = active * builder.read(message.width, SHARED), message.width // heads
     return sent, builder.join([terms.part(h * each, each).total() for h in range(heads)])
 
 
@@ -42,7 +42,7 @@ def _sums(message: Message, heads: int) -> Program:
     """Takes the operands and the results of `_running`, and reads only m of the results."""
     builder, width = Builder(), message.width
     sent, logits = _sent_and_logits(builder, message, heads)
-    *_, shift = (loaded(builder, size, TARGET) for size in (width, heads, heads))
+    *_, shift = (builder.read(size, TARGET) for size in (width, heads, heads))
     # A huge logit may be rounded far past m when it is computed again.
     weights = (logits - builder.if_less(shift, logits, logits, shift).apply("detach")).apply("exp")
     total, weight, _ = _results(builder, width, heads)
@@ -69,10 +69,10 @@ def _running(message: Message, heads: int) -> Program:
 @cache
 def _quotient(width: int, heads: int) -> Program:
     builder = Builder()
-    total, weight = loaded(builder, width, OWN), loaded(builder, heads, OWN)
+    total, weight = builder.read(width), builder.read(heads)
     # The weights of a node with any edge add up to 1 or more.
     factors = 1 / builder.if_less(weight, 0.5, 1, weight)
-    builder.add_to(Place(builder.result([width])), total * _over_heads(factors, width))
+    builder.write(total * _over_heads(factors, width))
     return builder.finish()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gdldsl.kernels.dispatch import Formula, is_eager
+from gdldsl.kernels.dispatch import Formula, is_plain_memory
 from gdldsl.kernels.paths import note
 from gdldsl.runtime.grid.cells import Shape
 from gdldsl.runtime.spectral.fourier import _fourier_matrices, _frequencies, _resolved
@@ -25,7 +25,7 @@ def _kept_matrices(*arguments: Any) -> list[tuple[Tensor, Tensor]]:
 def filtered(
     formula: Formula[Tensor], self: Any, x: Tensor, shape: Shape, kernel: Tensor
 ) -> Tensor:
-    if not is_eager(x, kernel) or not x.numel():
+    if not is_plain_memory(x, kernel) or not x.numel():
         return formula(self, x, shape, kernel)
     if max(self.counts) >= MANY_MODES and _has_fft(x):
         note("Fourier filters by an FFT", "torch")

@@ -123,6 +123,14 @@ class Builder:
         self.results.append(Array(tuple(shape), index, start))
         return len(self.results) - 1
 
+    def read(self, width: int, index: int = OWN) -> Value:
+        """The whole row of a new operand."""
+        return self.load(Place(self.operand([width], index)), width)
+
+    def write(self, x: Value, index: int = OWN, start: float = 0.0) -> None:
+        """Adds `x` to the whole row of a new result."""
+        self.add_to(Place(self.result([x.width], index, start)), x)
+
     def add(self, op: str, args: Sequence[Value], width: int, data: Any = None) -> Value:
         """A node as it is given, with no check."""
         node = Node(op, tuple([arg.number for arg in args]), width, data)

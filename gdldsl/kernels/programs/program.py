@@ -23,6 +23,7 @@ import hashlib
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 # How a row finds its numbers in an array. From 1 on, it is by that one of its `Rows.indices`.
@@ -106,13 +107,31 @@ class Program:
     # What has been made of it: derivatives, and each back end's kernels.
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Stands for the content, on disk too."""
-        if "digest" not in self.derived:
-            content = repr((self.operands, self.results, self.nodes))
-            self.derived["digest"] = hashlib.sha256(content.encode()).hexdigest()
-        return self.derived["digest"]
+        return hashlib.sha256(repr((self.operands, self.results, self.nodes)).encode()).hexdigest()
+
+    @cached_property
+    def has_indices(self) -> bool:
+        """Whether a row finds its numbers in some array by an index."""
+        return any(array.index > OWN for array in self.operands + self.results)
+
+    @property
+    def written(self) -> list[int]:
+        """The results that some node writes."""
+        return sorted({node.data.array for node in self.nodes if node.op in WRITES})
+
+    def results_by_owner(self) -> dict[int, list[int]]:
+        """What the pass over the rows writes that sorts them by each index.
+
+        The last pass also has the results that no index finds.
+        """
+        indices = {number: self.results[number].index for number in self.written}
+        last, passes = max([OWN, *indices.values()]), dict[int, list[int]]()
+        for number in sorted(indices, key=indices.__getitem__):
+            passes.setdefault(indices[number] if indices[number] > OWN else last, []).append(number)
+        return passes
 
     def only(self, results: set[int]) -> "Program":
         """The same arrays, with just the nodes that these `results` need."""

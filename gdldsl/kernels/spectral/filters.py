@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, is_bare
-from gdldsl.kernels.graph.bodies import loaded
 from gdldsl.kernels.programs.builder import Builder, total_of
 from gdldsl.kernels.programs.derivatives import pullback
-from gdldsl.kernels.programs.program import OWN, SHARED, Matrix, Place, Program
+from gdldsl.kernels.programs.program import SHARED, Matrix, Program
 from gdldsl.kernels.programs.reference import evaluate
 from gdldsl.kernels.programs.rows import Rows
 from gdldsl.kernels.running import is_generated, obstacle, run
@@ -57,13 +56,13 @@ def _maps(count: int, outputs: int, inputs: int, gathers: bool) -> Program:
     """If it `gathers`, sum_k x_k W_k^T of the weights and each x_k; else each x W_k^T of one x."""
     builder = Builder()
     weights = builder.operand([count, outputs, inputs], SHARED)
-    xs = [loaded(builder, inputs, OWN) for _ in range(count if gathers else 1)]
+    xs = [builder.read(inputs) for _ in range(count if gathers else 1)]
     ys = [
         builder.dense(xs[k * gathers], Matrix(weights, k * outputs * inputs, 1, inputs), outputs)
         for k in range(count)
     ]
     for y in [total_of(ys)] if gathers else ys:
-        builder.add_to(Place(builder.result([outputs])), y)
+        builder.write(y)
     return builder.finish()
 
 

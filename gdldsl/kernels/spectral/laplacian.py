@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, Result, is_eager_cpu
+from gdldsl.kernels.graph.edges import kept
 from gdldsl.kernels.spectral.sparse import prepared
 from gdldsl.runtime.graph.edges import Graph
 from gdldsl.runtime.segments import Segments
@@ -16,9 +17,7 @@ from gdldsl.torch_internals import in_forward_mode, is_traced
 def with_loops(formula: Formula[Graph], graph: Graph) -> Graph:
     if not is_eager_cpu(graph.source.index):
         return formula(graph)
-    if "loops" not in graph.incoming:
-        graph.incoming["loops"] = formula(graph)
-    return graph.incoming["loops"]
+    return kept(graph, "loops", lambda: formula(graph))
 
 
 def laplacian_of(
@@ -37,8 +36,8 @@ def laplacian_of(
         return formula(names, graph, samples, like, weights, mass, normalized)
     dtypes = tuple(x if x is None else x.dtype for x in (like, weights, mass))
     key = names, normalized, dtypes, torch.is_inference_mode_enabled()
-    kept, found = graph.incoming.get(key, ((), None))
-    if found is None or not all(map(torch.equal, kept, given)):
+    before, found = graph.incoming.get(key, ((), None))
+    if found is None or not all(map(torch.equal, before, given)):
         copies = [x if x is None else x.detach().clone() for x in (weights, mass)]
         found = formula(names, graph, samples, like, *copies, normalized)
         graph.incoming[key] = [x for x in copies if x is not None], found

@@ -6,7 +6,7 @@ from functools import cache
 from torch import Tensor
 
 from gdldsl.kernels.dispatch import Formula, Result
-from gdldsl.kernels.graph.bodies import Copy, loaded
+from gdldsl.kernels.graph.bodies import Copy
 from gdldsl.kernels.graph.edges import obstacle_by
 from gdldsl.kernels.graph.reductions import summed
 from gdldsl.kernels.programs.builder import Builder
@@ -50,7 +50,7 @@ def times(formula: Formula[Tensor], matrix: _Sparse, x: Tensor) -> Tensor:
 @cache
 def _inner_products(width: int) -> Program:
     builder = Builder()
-    u, x = loaded(builder, width, TARGET), loaded(builder, width, SOURCE)
+    u, x = builder.read(width, TARGET), builder.read(width, SOURCE)
     builder.add_to(Place(builder.result([])), (u * x).total())
     return builder.finish()
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.kernels.cpu.routines import Memory, Number, Routine, Variable, routine
+from gdldsl.kernels.cpu.sorting import arranged
 from gdldsl.kernels.dispatch import Formula
 from gdldsl.kernels.graph.edges import obstacle_by
 from gdldsl.kernels.programs.rows import SOURCE, TARGET, edges_of
@@ -55,8 +56,6 @@ def check_undirected(formula: Formula[None], name: str, graph: Graph, weights: T
     """It sorts the Laplacian's own edges, as its products must. The formula names any fault."""
     if obstacle_by((graph.source, graph.target), weights):
         return formula(name, graph, weights)
-    from gdldsl.kernels.cpu.sorting import arranged  # which needs llvmlite
-
     rows, nodes = edges_of(with_loops(_with_loops, graph)), graph.target.total
     padded = weights.new_zeros(rows.count, dtype=torch.float64)
     padded[: len(graph.source.index)] = weights
