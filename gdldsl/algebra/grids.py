@@ -129,7 +129,7 @@ def side_multiples(blueprint: Blueprint, grid: ConvolvedGrid) -> tuple[int, ...]
 
 
 def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
-    operations = (stage.operation for stage in blueprint.stages if stage.built)
+    operations = blueprint.built_operations
     localities = (where for each in operations if isinstance(each, Wired) for where in each.within)
     windowed = {where.domain for where in localities if isinstance(where, Window | GridSpectrum)}
     rough = [move for move in blueprint.moves if isinstance(move, Approx)]

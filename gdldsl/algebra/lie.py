@@ -41,7 +41,7 @@ class Motions(NamedTuple):
 
     def _keeps(self, signs: Sequence[int]) -> bool:
         span = range(len(signs))
-        metric = matrices.with_entries(len(signs), {(i, i): signs[i] for i in span})
+        metric = matrices.diagonal(signs)
         return all(
             abs(signs[i] * flow[i][j] + signs[j] * flow[j][i]) < matrices.TOLERANCE
             for flow in self.flows

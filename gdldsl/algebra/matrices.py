@@ -21,6 +21,10 @@ def with_entries(size: int, entries: dict[tuple[int, int], float]) -> Matrix:
     return tuple(tuple(entries.get((i, j), float(i == j)) for j in span) for i in span)
 
 
+def diagonal(entries: Sequence[float]) -> Matrix:
+    return with_entries(len(entries), {(i, i): float(x) for i, x in enumerate(entries)})
+
+
 def turn(size: int, plane: tuple[int, int], order: int) -> Matrix:
     """The rotation by `2 pi / order` from the plane's first axis towards its second."""
     i, j = plane

@@ -11,7 +11,7 @@ from gdldsl.blueprint.field_types import Category, Scalar, Tensor
 from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout, missing_part
 from gdldsl.blueprint.operation import Operation
 from gdldsl.blueprint.origins import follows, origins
-from gdldsl.blueprint.parts import Part, Site, Typed, as_linear
+from gdldsl.blueprint.parts import Part, Site, Typed, as_linear, contents_in_words
 from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.blueprint.scales import Anchor, Pool, Transport
 from gdldsl.blueprint.sums import Combination, Term
@@ -196,7 +196,7 @@ class OutputProjection:
         found = [part.contents for part in parts if part.site == target.site]
         if not found:
             return missing_part(self.context, [part.site for part in parts], target.site)
-        given = " with ".join(map(str, found[0]))
+        given = contents_in_words(found[0])
         message = f"this is {given}, and `{target.name}` needs {target.typed}"
         if given == str(target.typed):
             message = f"a symmetry acts differently on this and on `{target.name}`"

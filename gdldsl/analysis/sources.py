@@ -14,7 +14,7 @@ from gdldsl.analysis.settings import by_name
 from gdldsl.analysis.spheres import check_components
 from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.domains import Edges, Set
-from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.parts import Domains
 from gdldsl.blueprint.series import check_series
 from gdldsl.blueprint.series_sources import Frames, Text
@@ -51,8 +51,7 @@ def data_sources(
 
 def rebind(blueprint: Blueprint, bindings: Sequence[str]) -> Blueprint:
     """Applies `--bind FIELD=SOURCE`. Names need no quotes there, and lists no brackets."""
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    typed = {each.name: (each.site, each.typed) for each in fields}
+    typed = {each.name: (each.site, each.typed) for each in blueprint.fields}
     listed = [name for name in blueprint.edges if name not in blueprint.queries]
     outputs = [each.name for each in blueprint.outputs]
     sources, spans = dict(blueprint.data), {}

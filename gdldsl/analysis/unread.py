@@ -12,7 +12,7 @@ from gdldsl.blueprint.localities import Locality, Search
 from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Affine, External, Local, Wired, working_site
 from gdldsl.blueprint.operation import Port
-from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.parts import Part, Site, Typed, sites_in_words
 from gdldsl.diagnostics import Code, Diagnostic
 
 Diagnostics = tuple[Diagnostic, ...]
@@ -156,4 +156,4 @@ def _title(stage: Stage) -> str:
 
 
 def _sites(parts: Sequence[Part]) -> str:
-    return " and on ".join(str(part.site) for part in parts)
+    return sites_in_words(part.site for part in parts)

@@ -7,10 +7,10 @@ from pydantic import Field
 
 from gdldsl.blueprint import signs
 from gdldsl.blueprint.base import Name, Takes
-from gdldsl.blueprint.elementwise import Contents, Elementwise
+from gdldsl.blueprint.elementwise import Elementwise
 from gdldsl.blueprint.field_types import Category, Pseudoscalar, Scalar
 from gdldsl.blueprint.operation import Context
-from gdldsl.blueprint.parts import Hidden, Part, Typed, as_linear
+from gdldsl.blueprint.parts import Contents, Hidden, Part, Typed, as_linear, contents_in_words
 from gdldsl.diagnostics import Code, Refusal
 
 Operand = Annotated[Name, Takes(("field",))]
@@ -33,10 +33,6 @@ class Bilinear(Arithmetic):
     @property
     def operands(self) -> tuple[str, ...]:
         return self.x, self.y
-
-
-def _words(contents: Contents) -> str:
-    return " with ".join(map(str, contents))
 
 
 def _without_origins(context: Context, parts: Iterable[Part], what: str) -> list[Contents]:
@@ -77,8 +73,8 @@ class Product(Bilinear):
                 return tuple(self._multiple(factor[0], content) for content in other)
         raise Refusal(
             Code.MISMATCH,
-            f"cannot multiply {_words(left)} and {_words(right)}: one factor must be a scalar, "
-            "with one channel or as many as the other",
+            f"cannot multiply {contents_in_words(left)} and {contents_in_words(right)}: one factor "
+            "must be a scalar, with one channel or as many as the other",
             "`dot(a, b)` sums their products, and `local(a, b)` can learn any other",
         )
 
@@ -107,10 +103,11 @@ class Dot(Bilinear):
         found = set(map(_paired, left, right))
         if len(left) == len(right) and len(found) == 1 and (number := found.pop()):
             return (number,)
+        x, y = map(contents_in_words, (left, right))
         raise Refusal(
             Code.MISMATCH,
-            f"cannot take the `dot` of {_words(left)} and {_words(right)}"
-            + (": their terms have different signs" if _words(left) == _words(right) else ""),
+            f"cannot take the `dot` of {x} and {y}"
+            + (": their terms have different signs" if x == y else ""),
             "both need the same channels and components; `linear` can map one to the other",
         )
 
@@ -157,7 +154,8 @@ class Channels(Arithmetic):
     def contents(self, context: Context, parts: list[Part]) -> Contents:
         typed, *beside = parts[0].contents
         if beside or isinstance(typed, Hidden):
-            message = f"`channels` needs one declared type, and this is {_words(parts[0].contents)}"
+            given = contents_in_words(parts[0].contents)
+            message = f"`channels` needs one declared type, and this is {given}"
             remedy = "declare an output with channels, and take those; or use two stages"
             raise Refusal(Code.MISMATCH, message, remedy, "x")
         count = typed.channels or 1
@@ -180,7 +178,7 @@ class Function(Arithmetic):
     def contents(self, context: Context, parts: list[Part]) -> Contents:
         content, *beside = contents = parts[0].contents
         if beside or not signs.is_scalar(content):
-            message = f"`{self.call}` takes scalars, and this is {_words(contents)}"
+            message = f"`{self.call}` takes scalars, and this is {contents_in_words(contents)}"
             remedy = f"make a scalar of it, as in `{self.call}(norm(v)) * v`"
             raise Refusal(Code.MISMATCH, message, remedy, "x")
         if not (self.is_odd or signs.is_invariant(content)):

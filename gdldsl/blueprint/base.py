@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 def is_name(text: str) -> bool:
@@ -21,6 +21,7 @@ def _checked_name(text: str) -> str:
 # Names become identifiers in generated code, so a blueprint from any source holds nothing else.
 Name = Annotated[str, AfterValidator(_checked_name)]
 Label = int | str
+Column = Annotated[int, Field(ge=0)] | str  # of a table: its number, or its name
 
 
 class Node(BaseModel):

@@ -24,8 +24,7 @@ def is_causal(blueprint: Blueprint, output: str, input: str, axis: int = 0) -> b
 
     A cell may read its own. An output that is not on that grid must not read the input at all.
     """
-    (field,) = (field for field in blueprint.inputs if field.name == input)
-    grid = blueprint.lookup.grid_of(field.site)
+    grid = blueprint.lookup.grid_of(blueprint.input(input).site)
     return grid is not None and not sources(blueprint, grid, axis)[output].get(input)
 
 
@@ -41,7 +40,7 @@ def prefix_axes(blueprint: Blueprint) -> dict[str, int]:
 
 
 def has_cells_as_classes(blueprint: Blueprint, grid: str) -> bool:
-    kinds = [f.typed.type for f in blueprint.inputs] + [f.typed.type for f in blueprint.outputs]
+    kinds = (field.typed.type for field in blueprint.fields)
     return any(isinstance(kind, Category) and kind.domain == grid for kind in kinds)
 
 

@@ -25,7 +25,7 @@ class Derived:
 
 def derived_outputs(blueprint: Blueprint) -> list[Derived]:
     """Derivatives by points come first, then by name, whatever the order of the statements."""
-    operations = {stage.name: stage.operation for stage in blueprint.stages}
+    operations = blueprint.operations
     output_of = {output.source: output.name for output in blueprint.outputs}
 
     def unscaled(name: str, stops: bool) -> tuple[str, float]:
@@ -51,7 +51,7 @@ def derived_outputs(blueprint: Blueprint) -> list[Derived]:
 
 def summed_sets(blueprint: Blueprint) -> dict[str, str]:
     """For each differentiated output that is a sum over a set, and so grows with it, that set."""
-    operations = {stage.name: stage.operation for stage in blueprint.stages}
+    operations = blueprint.operations
 
     def summed(name: str) -> list[str]:
         operation = operations.get(name)

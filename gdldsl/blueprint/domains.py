@@ -1,7 +1,8 @@
 """Domains: what fields live on."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
@@ -156,3 +157,8 @@ Domain = Annotated[
 def domain_kind(call: str) -> str:
     """What `Takes` calls a domain: a sphere serves wherever a grid does."""
     return "grid" if call == "sphere" else call
+
+
+def metric_signs(spaces: Iterable[Space]) -> list[int]:
+    """The sign of each component's square, for a tensor with an index in each of `spaces`."""
+    return list(map(math.prod, itertools.product(*(space.signs for space in spaces))))

@@ -5,10 +5,8 @@ from collections.abc import Collection
 from typing import ClassVar
 
 from gdldsl.blueprint.operation import Context, Operation, Port
-from gdldsl.blueprint.parts import Hidden, Part, Site, Typed
+from gdldsl.blueprint.parts import Contents, Part, Site, sites_in_words
 from gdldsl.diagnostics import Code, Refusal
-
-Contents = tuple[Typed | Hidden, ...]
 
 
 class Elementwise(Operation):
@@ -49,7 +47,7 @@ class Elementwise(Operation):
             ways = "`source`, `target` or `pool`" if has_edges else "`pool` or `refine`"
             raise Refusal(
                 Code.MISMATCH,
-                f"cannot {self.verb} fields on {' and on '.join(map(str, sites))}",
+                f"cannot {self.verb} fields on {sites_in_words(sites)}",
                 f"bring them to the same domains with {ways}, or give both to `local`",
             )
         return tuple(self._part(context, site, found[site]) for site in shared or found)

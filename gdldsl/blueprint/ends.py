@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from gdldsl.blueprint.base import Name, Takes
 from gdldsl.blueprint.operation import Context
-from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.parts import Part, Site, sites_in_words
 from gdldsl.blueprint.scales import Transport
 from gdldsl.diagnostics import Code, Refusal
 
@@ -37,7 +37,7 @@ class AtEnd(Transport):
         raise Refusal(
             Code.NO_PART,
             f"the {('sources', 'targets')[self.end]} of `{self.edges}` are in `{rows}`, and this "
-            f"field is on {' and on '.join(map(str, sites))}",
+            f"field is on {sites_in_words(sites)}",
             remedy,
             about="x",
         )

@@ -170,6 +170,11 @@ class Spectrum(BaseLocality):
     def inputs(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.weights, self.mass)))
 
+    @property
+    def is_within_bound(self) -> bool:
+        """Whether no graph has an eigenvalue above `bound`, which is 2 at most if normalized."""
+        return self.laplacian == "normalized" and (self.bound or 2) >= 2
+
 
 class GridSpectrum(BaseLocality):
     """A learned filter of a grid's lowest Fourier modes, which means the same at any resolution.

@@ -130,6 +130,26 @@ class Blueprint(Node):
         return Domains(self.domains)
 
     @property
+    def fields(self) -> list[Input | Output]:
+        return [*self.inputs, *self.outputs]
+
+    @property
+    def operations(self) -> dict[str, AnyOperation]:
+        """That of each stage."""
+        return {stage.name: stage.operation for stage in self.stages}
+
+    @property
+    def built_operations(self) -> list[AnyOperation]:
+        """Those that some output depends on."""
+        return [stage.operation for stage in self.stages if stage.built]
+
+    def input(self, name: str) -> Input:
+        return {field.name: field for field in self.inputs}[name]
+
+    def output(self, name: str) -> Output:
+        return {field.name: field for field in self.outputs}[name]
+
+    @property
     def sets(self) -> dict[str, Set]:
         """The sets, each after its parent."""
         return {name: d for name, d in self.domains.items() if isinstance(d, Set)}
@@ -154,8 +174,7 @@ class Blueprint(Node):
 
     @property
     def localities(self) -> list[Locality]:
-        operations = (stage.operation for stage in self.stages)
-        wired = (each for each in operations if isinstance(each, Wired | Repulsion))
+        wired = (each for each in self.operations.values() if isinstance(each, Wired | Repulsion))
         return list(dict.fromkeys(where for each in wired for where in each.within))
 
     @property
@@ -175,8 +194,8 @@ class Blueprint(Node):
 
     def causal_axes(self, grid: str) -> tuple[int, ...]:
         """Those along which some stage that is built reads the `past`."""
-        built = (stage.operation for stage in self.stages if stage.built)
-        within = (where for each in built if isinstance(each, Wired) for where in each.within)
+        wired = (each for each in self.built_operations if isinstance(each, Wired))
+        within = (where for each in wired for where in each.within)
         return tuple(sorted({w.axis for w in within if isinstance(w, Past) and w.domain == grid}))
 
     @property
@@ -186,7 +205,7 @@ class Blueprint(Node):
     @property
     def paired_sets(self) -> list[str]:
         """The sets on whose pairs of elements some stage holds states."""
-        context, operations = self.context(), (s.operation for s in self.stages if s.built)
+        context, operations = self.context(), self.built_operations
         found = (each.paired_sets(context) for each in operations if isinstance(each, Local))
         return list(dict.fromkeys(name for names in found for name in names))
 

@@ -12,7 +12,7 @@ from gdldsl.blueprint.base import Name, Takes, Variadic
 from gdldsl.blueprint.field_types import Category, Tensor
 from gdldsl.blueprint.localities import Locality
 from gdldsl.blueprint.operation import Context, Operation, Port
-from gdldsl.blueprint.parts import Hidden, Part, Site, Typed
+from gdldsl.blueprint.parts import Hidden, Part, Site, Typed, sites_in_words
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -39,7 +39,7 @@ def missing_part(context: Context, have: Collection[Site], want: Site) -> Refusa
     over = surplus[0] if len(surplus) == 1 else f"[{', '.join(surplus)}]"
     return Refusal(
         Code.NO_PART,
-        f"the output is on {want}, but this is on {' and on '.join(map(str, have))}",
+        f"the output is on {want}, but this is on {sites_in_words(have)}",
         f"remove {listing(surplus)} with `pool(..., over={over})`, or connect the domains with a "
         "locality"
         if surplus
@@ -328,6 +328,6 @@ class External(Network):
         raise Refusal(
             Code.BAD_DOMAINS,
             "`external` acts on the elements of one domain, but its fields are on "
-            + (" and on ".join(dict.fromkeys(str(port.site) for port in ports)) or "none"),
+            + (sites_in_words(dict.fromkeys(port.site for port in ports)) or "none"),
             "give it fields on one domain; `pool` removes the others",
         )

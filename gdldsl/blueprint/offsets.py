@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from gdldsl.blueprint.arithmetic import Function
 from gdldsl.blueprint.base import Label
-from gdldsl.blueprint.field_types import Category, Point, Scalar
+from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.repulsion import Repulsion
 from gdldsl.blueprint.scales import Pool
+from gdldsl.blueprint.signs import is_invariant
 from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -106,7 +107,7 @@ def _is_of_functions(blueprint: "Blueprint", name: str) -> bool:
 
 def _pool_of(blueprint: "Blueprint", name: str) -> Pool | None:
     """The sum that the field is, apart from any repulsion that is pooled by itself."""
-    operations = {stage.name: stage.operation for stage in blueprint.stages}
+    operations = blueprint.operations
     operation = operations.get(name)
     if isinstance(operation, Combination) and not operation.constant:
         pools = [_pool_of(blueprint, term) for term in operation.operands]
@@ -117,8 +118,7 @@ def _pool_of(blueprint: "Blueprint", name: str) -> Pool | None:
 
 def _summed(blueprint: "Blueprint", output: "Output") -> tuple[Pool, str] | None:
     pool = _pool_of(blueprint, output.source)
-    is_invariant = output.typed.type == Scalar() and not output.typed.flips
-    if pool is None or output.site.domains or not is_invariant:
+    if pool is None or output.site.domains or not is_invariant(output.typed):
         return None
     if pool.offsets is None and _is_of_functions(blueprint, pool.x):
         return None  # a fitted constant could make a sum of positive terms negative

@@ -21,7 +21,7 @@ def needs_both_orders(blueprint: Blueprint, rows: str) -> bool:
             return False
         operation = stages[name].operation
         if isinstance(operation, Bilinear):
-            x, y = (stages[n].operation if n in stages else None for n in operation.operands)
+            x, y = map(blueprint.operations.get, operation.operands)
             if isinstance(x, AtEnd) and isinstance(y, AtEnd) and x.x == y.x and x.end != y.end:
                 return False
         is_plain = isinstance(operation, Arithmetic | Combination)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from gdldsl.blueprint.axes import Scale
@@ -79,11 +79,23 @@ class Hidden(Node):
         return "learned features" + (f" of width {self.width}" if self.width else "")
 
 
+Contents = tuple[Typed | Hidden, ...]
+
+
+def contents_in_words(contents: Contents) -> str:
+    return " with ".join(map(str, contents))
+
+
+def sites_in_words(sites: Iterable[object]) -> str:
+    """To follow "on"."""
+    return " and on ".join(map(str, sites))
+
+
 class Part(Node):
     """The values of a field or stage on one site: its `contents`, side by side."""
 
     site: Site
-    contents: tuple[Typed | Hidden, ...]
+    contents: Contents
     finer: tuple[Name, ...] = ()  # the sets that it was pooled from, the finest first
     scale: Scale = ()  # of its grid
     from_ends: bool = False  # on edges, and holding nothing but what their two ends hold

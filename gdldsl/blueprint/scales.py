@@ -11,7 +11,7 @@ from gdldsl.blueprint.axes import Scale, check_per_axis, factors
 from gdldsl.blueprint.base import Name, Takes
 from gdldsl.blueprint.domains import Set
 from gdldsl.blueprint.operation import Context, Operation, Port
-from gdldsl.blueprint.parts import Part, Site, Typed
+from gdldsl.blueprint.parts import Part, Site, Typed, sites_in_words
 from gdldsl.blueprint.sums import Combination as Combination
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -126,7 +126,7 @@ class Pool(Transport):
                     if name in (lineage := context.domains.lineage(site.rows)):
                         path = ", ".join(filter(None, lineage[: lineage.index(name) + 1]))
                         remedy = f"name each level on the way up: `over=[{path}]`"
-                where = " and on ".join(map(str, sites))
+                where = sites_in_words(sites)
                 message = f"there is no `{name}` to pool over: the field is on {where}"
                 raise Refusal(Code.NO_PART, message, remedy, about="over")
         for part in context.parts[self.x]:

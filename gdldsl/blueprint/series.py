@@ -12,10 +12,9 @@ from gdldsl.diagnostics import Code, Refusal, listing
 
 def framings(blueprint: Blueprint) -> dict[str, Framing]:
     """Of the fields that read a series, the inputs first. Empty unless the data is one."""
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
     return {
         field.name: source.framing(field.name, field.site, field.typed, blueprint.lookup)
-        for field in fields
+        for field in blueprint.fields
         if isinstance(source := blueprint.data.get(field.name), Frames)
     }
 
@@ -61,8 +60,7 @@ def check_series(blueprint: Blueprint) -> None:
 def _check_lengths(blueprint: Blueprint, found: Mapping[str, Framing]) -> None:
     """Offsets give a grid of any size its length."""
     firsts: dict[str | None, str] = {}
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    for field in (f for f in fields if f.name in found and found[f.name].fills == "grid"):
+    for field in (f for f in blueprint.fields if f.name in found and found[f.name].fills == "grid"):
         first = firsts.setdefault(grid := blueprint.lookup.grid_of(field.site), field.name)
         if blueprint.lookup.sphere(grid):
             message = f"these offsets would fill the rows of the sphere `{grid}`"

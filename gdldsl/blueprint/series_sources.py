@@ -9,7 +9,7 @@ from gdldsl.blueprint.base import Label, Takes
 from gdldsl.blueprint.domains import Edges
 from gdldsl.blueprint.field_types import Category, Scalar
 from gdldsl.blueprint.parts import Domains, Site, Typed
-from gdldsl.blueprint.source_calls import Declared, SourceCall, is_inner_path
+from gdldsl.blueprint.source_calls import Declared, SourceCall, check_file
 from gdldsl.diagnostics import Code, Refusal
 
 Offset = Annotated[int, Field(ge=-limits.CHANNELS, le=limits.CHANNELS)]
@@ -124,7 +124,7 @@ class Frames(SourceCall):
 
     def _check_series(self, name: str, declared: Declared) -> None:
         for file in self.names if self.reads_files else ():
-            _check_file(file, "series")
+            check_file(file, "series")
         for other, source in declared.sources.items():
             if not isinstance(source, Frames):
                 is_table = getattr(source, "call", "") == "table" and self.reads_files
@@ -168,16 +168,10 @@ class Adjacency(SourceCall):
             message = f"a square matrix joins the elements of one set, and `{name}` does not"
             raise Refusal(Code.WRONG_KIND, message, "make it the source of an `edges(SET)`")
         if is_table_name(self.matrix):
-            _check_file(self.matrix, "matrix")
+            check_file(self.matrix, "matrix")
         for field, (site, typed) in declared.fields.items():
             is_weight = declared.sources.get(field, field) == WEIGHT
             is_number = isinstance(typed.type, Scalar) and (typed.channels or 1) == 1
             if site.rows == name and not (is_weight and is_number and not site.axes):
                 message = f"a matrix has just one number for each edge, and none for `{field}`"
                 raise Refusal(Code.MISMATCH, message, f'make it a `scalar`, from "{WEIGHT}"')
-
-
-def _check_file(name: str, about: str) -> None:
-    if not is_inner_path(name):
-        message = f'"{name}" is not the name of a file within the data folder'
-        raise Refusal(Code.BAD_VALUE, message, "give the folder with `--data`", about)

@@ -5,12 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gdldsl import limits
-from gdldsl.blueprint.base import Label, Name, Node
+from gdldsl.blueprint.base import Column, Label, Name, Node
 
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
-Column = Annotated[int, Field(ge=0)] | str
 Columns = Column | Annotated[tuple[Column, ...], Field(min_length=1)]
 Fanout = Count | Literal["all"]
 

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from gdldsl.blueprint.base import Construct, Label
 from gdldsl.blueprint.parts import Domains, Site, Typed
+from gdldsl.diagnostics import Code, Refusal
 
 
 class Declared(NamedTuple):
@@ -37,3 +38,9 @@ def is_inner_path(name: str) -> bool:
     """Whether `name` stays within the folder that it is joined to, on any system."""
     path = PureWindowsPath(name)
     return bool(path.name) and not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def check_file(name: str, about: str) -> None:
+    if not is_inner_path(name):
+        message = f'"{name}" is not the name of a file within the data folder'
+        raise Refusal(Code.BAD_VALUE, message, "give the folder with `--data`", about)

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from gdldsl.blueprint.base import Label
+from gdldsl.blueprint.base import Column, Label
 from gdldsl.blueprint.domains import Domain, Edges, Queries, Set
 from gdldsl.blueprint.field_types import Category, Scalar, Tensor
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.series_sources import Adjacency, Frames, Text
-from gdldsl.blueprint.source_calls import Declared, SourceCall, is_inner_path
+from gdldsl.blueprint.source_calls import Declared, SourceCall, check_file, is_inner_path
 from gdldsl.diagnostics import Code, Refusal, listing
 
 
@@ -35,7 +35,6 @@ class Virial(SourceCall):
             raise Refusal(Code.MISMATCH, message, "write the name of its source alone, in quotes")
 
 
-Column = Annotated[int, Field(ge=0)] | str
 _KEYS = ("id", "parent", "source", "target")
 _FORM = ("separator", "header", "encoding")
 
@@ -72,18 +71,14 @@ class Table(SourceCall):
         tables = {n: each for n, each in declared.sources.items() if isinstance(each, Table)}
         self._check_form(name, tables)
         self._check_keys(name, declared)
-        if (
-            stated_together({n: t for n, t in tables.items() if t.file == self.file}).header
-            is False
-        ):
+        of_file = {other: table for other, table in tables.items() if table.file == self.file}
+        if stated_together(of_file).header is False:
             self._check_numbered(name, declared)
         if name == next(iter(tables)):
             _check_all_are_filled(tables, declared)
 
     def _check_form(self, name: str, tables: Mapping[str, "Table"]) -> None:
-        if not is_inner_path(self.file):
-            message = f'"{self.file}" is not the name of a file within the data folder'
-            raise Refusal(Code.BAD_VALUE, message, "give the folder with `--data`", "file")
+        check_file(self.file, "file")
         if self.separator is not None and not re.fullmatch(r'[^"\n\r\0]+', self.separator):
             message = "a separator is at least one character, and no quote or line break"
             raise Refusal(Code.BAD_VALUE, message, r'write one such as ";" or "\t"', "separator")
@@ -130,9 +125,8 @@ class Table(SourceCall):
             **{field: declared.sources.get(field, field) for field in own},
         }
         for what, given in columns.items():
-            if not all(
-                isinstance(c, int) for c in (given if isinstance(given, tuple) else [given])
-            ):
+            listed = given if isinstance(given, tuple) else [given]
+            if not all(isinstance(column, int) for column in listed):
                 message = f"`{self.file}` has no header, so its columns have no names"
                 remedy = f"give `{what}` a column's number, from 0"
                 raise Refusal(Code.MISMATCH, message, remedy, what)
@@ -251,7 +245,7 @@ class Images(SourceCall):
             message = f"a picture cannot fill `{name}`, which is a {typed}"
             remedy = "declare `scalar` for grey, `scalar[3]` for colour, or a mask's own classes"
             raise Refusal(Code.MISMATCH, message, remedy)
-        if PurePosixPath(self.folder).is_absolute() or ".." in PurePosixPath(self.folder).parts:
+        if PurePosixPath(self.folder).parts and not is_inner_path(self.folder):
             message = f"`{self.folder}` is not within the data's folder"
             raise Refusal(Code.BAD_VALUE, message, 'name a subfolder, or write "."', "folder")
         if self.resize and domains.is_any_size(grid):

@@ -4,10 +4,10 @@ import math
 from typing import ClassVar, Literal
 
 from gdldsl.blueprint.base import Name, Node
-from gdldsl.blueprint.elementwise import Contents, Elementwise
+from gdldsl.blueprint.elementwise import Elementwise
 from gdldsl.blueprint.field_types import Point, Vector
 from gdldsl.blueprint.operation import Context
-from gdldsl.blueprint.parts import Part, Typed, as_linear
+from gdldsl.blueprint.parts import Contents, Part, Typed, as_linear, contents_in_words
 from gdldsl.blueprint.signs import is_invariant
 from gdldsl.diagnostics import Code, Refusal
 
@@ -43,7 +43,7 @@ class Combination(Elementwise):
         first, *others = (tuple(map(as_linear, part.contents)) for part in parts)
         for other in others:
             if other != first:
-                left, right = (" with ".join(map(str, contents)) for contents in (first, other))
+                left, right = map(contents_in_words, (first, other))
                 raise Refusal(
                     Code.MISMATCH,
                     f"cannot add {left} and {right}"
@@ -53,7 +53,7 @@ class Combination(Elementwise):
         if self.constant and not all(map(is_invariant, first)):
             raise Refusal(
                 Code.MISMATCH,
-                f"cannot add a number to {' with '.join(map(str, first))}: only to a scalar whose "
+                f"cannot add a number to {contents_in_words(first)}: only to a scalar whose "
                 "sign no symmetry changes",
                 "remove the number, or give the field as an input",
             )

@@ -19,9 +19,8 @@ from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.lowering import positions
 from gdldsl.lowering.links import receive, relation_name
 from gdldsl.lowering.local import spectra, streams
-from gdldsl.lowering.maps.across import across_shifts
 from gdldsl.lowering.maps.cells import cell_axis, grids_of, without_cells
-from gdldsl.lowering.maps.linear import linear
+from gdldsl.lowering.maps.linear import across_shifts, linear
 from gdldsl.lowering.maps.modules import Reach, Tied
 from gdldsl.lowering.maps.spectral import check_independent, filtered, has_filters, is_filtered
 from gdldsl.lowering.network import NetworkStage, Result

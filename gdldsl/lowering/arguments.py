@@ -51,7 +51,7 @@ class Arguments:
                 self._given[field.name] = self._open(
                     f"whole_{field.name}", ir.runtime(term, x.type, 0)
                 )
-        derivatives = (stage.operation for stage in blueprint.stages if stage.built)
+        derivatives = blueprint.built_operations
         self._tracked = {
             n for d in derivatives if isinstance(d, Derivative) for n in d.operands[1:]
         }
@@ -123,7 +123,7 @@ class Arguments:
                 term = apply("count_samples", self._given["num_samples"], batches)
                 return ir.runtime(term, _count_of(None), checks=True)
             if rows in self.blueprint.edges:
-                segments = ir.End("source")(self._edges(rows))
+                segments = ir.End("source")(self.edges(rows))
             else:
                 segments = self.owners(rows, self.domains.parent(rows))
             sizes = Attribute(Attribute(segments, "index"), "shape")
@@ -140,7 +140,7 @@ class Arguments:
                 each = apply("torch.arange", self.count(rows), device=DEVICE)
                 return ir.runtime(apply("Segments", each, self.count(rows)), gives)
             if edges := self.domains.edges(rows):
-                steps = ir.End("source")(self._edges(rows)), self.owners(edges.source, None)
+                steps = ir.End("source")(self.edges(rows)), self.owners(edges.source, None)
                 return ir.runtime(apply("through", *steps), gives)
             parent, batch = self.domains.parent(rows), batch_argument(rows)
             if parent != owner:
@@ -151,6 +151,10 @@ class Arguments:
             return ir.runtime(term, gives, checks=True)
 
         return self._once((rows, owner), f"{rows or 'sample'}_to_{owner or 'sample'}", found)
+
+    def edges(self, name: str) -> ir.Value:
+        """The graph as it is declared."""
+        return self.graph(Relation(name, *self.blueprint.edges[name].ends, backwards=False))
 
     def graph(self, relation: Relation) -> ir.Value:
         name, ends = relation.edges, (relation.sender, relation.receiver)
@@ -163,7 +167,7 @@ class Arguments:
             term, hint = apply(Attribute(forwards, "reversed")), f"{name}_reversed"
         elif declared != ends:
             owners = map(self.owners, declared, ends)
-            term, hint = apply(Attribute(self._edges(name), "coarsened"), *owners), f"{name}_coarse"
+            term, hint = apply(Attribute(self.edges(name), "coarsened"), *owners), f"{name}_coarse"
         else:
             cache = self.module.model.add(ir.Member(f"_{name}_cache", apply("GraphCache", name)))
             samples = [self.owners(end, None) for end in ends]
@@ -246,9 +250,6 @@ class Arguments:
             return ir.runtime(term, ir.Structure("int", (side,)))
 
         return axis, self._once((name, axis), f"{name}_length", measured), side
-
-    def _edges(self, name: str) -> ir.Value:
-        return self.graph(Relation(name, *self.blueprint.edges[name].ends, backwards=False))
 
     def _side(self, side: ir.Symbol) -> Term:
         held = (

@@ -1,16 +1,13 @@
 """Lowers products, lengths, channels and functions of fields, and fields at the ends of edges."""
 
-import itertools
-import math
-
 from gdldsl import ir
 from gdldsl.algebra import matrices
 from gdldsl.algebra.permutations import has_continuous_action
 from gdldsl.blueprint import arithmetic, signs
 from gdldsl.blueprint.arithmetic import Arithmetic
+from gdldsl.blueprint.domains import metric_signs
 from gdldsl.blueprint.ends import AtEnd
 from gdldsl.blueprint.parts import Part, Typed
-from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Attribute, Lookup, Span, apply, listed
 from gdldsl.lowering.network import Result
@@ -24,10 +21,9 @@ SCALARS_ALONE = "keep only invariants, with `local(..., degree=0)`"
 
 
 def at_end(scope: Scope, operation: AtEnd, part: Part) -> Result:
-    program, edges = scope.program, operation.edges
+    program = scope.program
     (port,) = operation.arrivals(program.context, part.site)
-    ends = program.blueprint.edges[edges].ends
-    graph = scope.arguments.graph(Relation(edges, *ends, backwards=False))
+    graph = scope.arguments.edges(operation.edges)
     x = ir.at_end(scope.numbers(port), graph, ir.SIDES[operation.end])
     return Result(x, program.contents(port))
 
@@ -61,8 +57,7 @@ def computed(scope: Scope, operation: Arithmetic, part: Part) -> Result:
         case _:
             assert isinstance(operation, arithmetic.Function)
             y = ir.Pointwise(operation.call)(x)
-    layout = scope.program.group.layout(part.site, part.typed)
-    return Result(y, (ir.Content(layout, part.typed, first.contents[0].summed),))
+    return Result(y, (scope.program.typed_content(part)._replace(summed=first.contents[0].summed),))
 
 
 def _channels(x: ir.Value, count: int, chosen: tuple[int, ...]) -> ir.Value:
@@ -125,9 +120,7 @@ def _dot(scope: Scope, left: Result, right: Result, call: str) -> ir.Value:
     if any(-1 in metric for metric in metrics):
         pieces = []
         for (piece, _), metric in zip(slices(x, left.contents), metrics, strict=True):
-            diagonal = {(i, i): float(sign) for i, sign in enumerate(metric)}
-            rows = matrices.with_entries(len(metric), diagonal)
-            name = f"metric_{len(metric)}"
+            name, rows = f"metric_{len(metric)}", matrices.diagonal(metric)
             pieces.append(fixed_map(scope, name, name, rows, piece) if -1 in metric else piece)
         x = ir.joined(pieces)
     return ir.Reduce("sum", (-1,), keepdim=True)(ir.multiply(x, right.value))
@@ -151,4 +144,4 @@ def _metric(scope: Scope, content: ir.Content, call: str) -> list[int]:
             raise Refusal(Code.BROKEN_SYMMETRY, message, "take `dot(x, x)`, which is that square")
     if not any(motions.space.minus for motions in found.values()):
         return []
-    return list(map(math.prod, itertools.product(*(found[name].space.signs for name in spaces))))
+    return metric_signs(found[name].space for name in spaces)

@@ -4,8 +4,9 @@ from gdldsl import ir
 from gdldsl.algebra import matrices
 from gdldsl.analysis.liveness import needed_sites
 from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress, points_of
+from gdldsl.blueprint.domains import metric_signs
 from gdldsl.blueprint.field_types import Pseudoscalar
-from gdldsl.blueprint.parts import Part, Typed
+from gdldsl.blueprint.parts import Part
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Attribute, apply
 from gdldsl.lowering.arguments import DTYPE
@@ -15,9 +16,7 @@ from gdldsl.lowering.scope import Scope
 
 
 def derivative(scope: Scope, operation: Derivative, part: Part) -> Result:
-    program = scope.program
-    (typed,), domains = part.contents, program.domains
-    assert isinstance(typed, Typed)
+    program, typed = scope.program, part.typed
     ports = [program.context.ports([name])[0] for name in operation.operands]
     needed = needed_sites(program.context, program.blueprint.stages, (), ports[0])
     for port in (port for port in ports[1:] if port.name not in needed):
@@ -28,7 +27,7 @@ def derivative(scope: Scope, operation: Derivative, part: Part) -> Result:
             Code.FORCED_ZERO, f"`{ports[0].name}` does not depend on `{port.name}`", remedy
         )
     values = [program.value(port.name, port.site) for port in ports]
-    contents = (ir.Content(program.group.layout(part.site, typed), typed),)
+    contents = (program.typed_content(part),)
     name = getattr(typed.type, "space", "")
     motions = program.group.motions.get(name)
     if motions and not (
@@ -46,10 +45,8 @@ def derivative(scope: Scope, operation: Derivative, part: Part) -> Result:
         return Result(_taken(scope, operation, "by_strain", values, owners), contents)
     slope = _taken(scope, operation, "of", values)
     if motions and motions.space.minus and not isinstance(typed.type, Pseudoscalar):
-        signs = [1]
-        for _ in domains.components(typed.type):
-            signs = [a * b for a in signs for b in motions.space.signs]
-        rows = matrices.with_entries(len(signs), {(i, i): float(s) for i, s in enumerate(signs)})
+        rank = len(program.domains.components(typed.type))
+        rows = matrices.diagonal(metric_signs([motions.space] * rank))
         slope = fixed_map(scope, "_raise_indices", f"{name}_metric", rows, slope)
     return Result(slope, contents)
 
@@ -63,7 +60,7 @@ def _taken(
     result = ir.like(values[-1], apply(Attribute(found, "to"), DTYPE))
     # One pass back finds all derivatives of a scalar, and the first of them pays for it.
     program, scalar = scope.program, operation.operands[0]
-    built = (stage.operation for stage in program.blueprint.stages if stage.built)
+    built = program.blueprint.built_operations
     alike = [each for each in built if isinstance(each, Derivative) and each.operands[0] == scalar]
     if alike[0] is operation:
         ports = program.context.ports(name for each in alike for name in each.operands[1:])

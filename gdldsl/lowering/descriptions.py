@@ -67,8 +67,7 @@ def _locality(where: Locality) -> str:
     if isinstance(where, Spectrum):
         return f"within=spectrum({where.edges}, {where.filter}, degree={where.degree})"
     if isinstance(where, GridSpectrum):
-        modes = where.modes if isinstance(where.modes, int) else list(where.modes)
-        return f"within=spectrum({where.domain}, modes={modes})"
+        return f"within=spectrum({where.domain}, modes={_per_axis(where.modes)})"
     size = [_per_axis(where.size)] if isinstance(where, Window) else []
     if isinstance(where, Past):
         size = [str(where.k)] * bool(where.k) + [f"axis={where.axis}"] * bool(where.axis)

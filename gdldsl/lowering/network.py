@@ -90,7 +90,7 @@ class NetworkStage:
 
     def heads(self, part: Part) -> list[Layout]:
         """The layouts that an output's projection computes: its type's, then any extra classes'."""
-        content = ir.Content(self.group.layout(part.site, part.typed), part.typed)
+        content = self.program.typed_content(part)
         main = content.layout
         if part.by_element:
             main = Layout(self.group.axes(working_site(part)), content.channels)
@@ -100,7 +100,7 @@ class NetworkStage:
     def projected(self, part: Part, heads: Sequence[ir.Value], centre: bool = True) -> Result:
         """Joins what `heads` computed into the part's value."""
         typed, (x, *extra) = part.typed, heads
-        content = ir.Content(self.group.layout(part.site, typed), typed)
+        content = self.program.typed_content(part)
         if not isinstance(typed.type, Category):
             constructor = scaling(self.rescaling, content.layout, content.channels, centre)
             rescale = self.scope.member("rescale", constructor)

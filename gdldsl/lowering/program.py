@@ -9,7 +9,7 @@ from gdldsl import ir, limits
 from gdldsl.algebra.group import Group
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.operation import Port
-from gdldsl.blueprint.parts import Site
+from gdldsl.blueprint.parts import Part, Site
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import apply
 from gdldsl.lowering.arguments import Arguments
@@ -38,13 +38,15 @@ class Program:
         self.weights = 0
         self.positions: dict[ir.Value, Positions] = {}  # of the indicators of large categories
         for field in blueprint.inputs:
-            typed = field.part.typed
-            content = ir.Content(self.group.layout(field.part.site, typed), typed)
-            self.module.contents[field.name, field.part.site] = (content,)
+            self.module.contents[field.name, field.part.site] = (self.typed_content(field.part),)
 
     @cached_property
     def arguments(self) -> Arguments:
         return Arguments(self.blueprint, self.group.grids, self.module)
+
+    def typed_content(self, part: Part) -> ir.Content:
+        """That of a part with one declared type."""
+        return ir.Content(self.group.layout(part.site, part.typed), part.typed)
 
     def contents(self, port: Port) -> tuple[ir.Content, ...]:
         return self.module.contents[port.name, port.site]

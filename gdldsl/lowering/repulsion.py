@@ -25,4 +25,4 @@ def repelled(scope: Scope, operation: Repulsion, part: Part) -> Result:
     term = apply(scope.member("repel", constructor), near, *species)
     edges, _, atoms = ir.sizes_of(near.type, "Neighbourhood")
     energies = ir.runtime(term, ir.TensorType((atoms, 1)), ir.Cost(aggregated=1, other=40) * edges)
-    return Result(energies, (ir.Content(program.group.layout(part.site, part.typed), part.typed),))
+    return Result(energies, (program.typed_content(part),))

@@ -7,7 +7,6 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Output
 from gdldsl.blueprint.offsets import check_offsets, offset_kinds
 from gdldsl.blueprint.orders import needs_both_orders
-from gdldsl.blueprint.wiring import Relation
 from gdldsl.ir.terms import Attribute, Infix, Term, apply, listed
 from gdldsl.lowering.boundary import classes_of
 from gdldsl.lowering.scope import Scope
@@ -43,7 +42,7 @@ def _in_either_order(scope: Scope, output: Output, y: ir.Value) -> ir.Value:
         note = f"It runs on each of `{rows}` in both orders, at twice the cost that is counted."
         scope.program.module.note("lower", output.source, note)
         return ir.like(y, apply("mean_of_orders", y))
-    graph = arguments.graph(Relation(rows, *edges.ends, backwards=False))
+    graph = arguments.edges(rows)
     fields = [arguments.operand(n) for n, f in arguments.inputs.items() if f.site.rows == rows]
     return ir.like(y, apply("mean_with_reverse", y, graph, *fields))
 

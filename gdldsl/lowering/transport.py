@@ -12,13 +12,13 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.operation import Port
 from gdldsl.blueprint.parts import Part, Site
 from gdldsl.blueprint.scales import Anchor, Transport
-from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import Attribute, Term, apply
 from gdldsl.lowering.maps.cells import check_poolable
 from gdldsl.lowering.maps.harmonics import tangent_rank
-from gdldsl.lowering.maps.linear import Map, linear
+from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.lookups import positions_of
+from gdldsl.lowering.maps.modules import Map
 from gdldsl.lowering.maps.spheres import areas, by_area
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import (
@@ -205,7 +205,7 @@ def anchored(scope: Scope, stage: Stage, anchor: Anchor) -> list[Result]:
         x = tiled(ir.mean(ir.unflatten(x, have, -1), -2) if have > 1 else x, want)
     edges = program.domains.edges(part.site.rows)
     if part.site.rows and edges and rows in edges.ends:
-        graph = scope.arguments.graph(Relation(part.site.rows, *edges.ends, backwards=False))
+        graph = scope.arguments.edges(part.site.rows)
         ends = zip(ir.SIDES, edges.ends, strict=True)
         x = _mean([ir.at_end(x, graph, side) for side, on in ends if on == rows])
     else:

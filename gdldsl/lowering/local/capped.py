@@ -22,9 +22,9 @@ from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.local.uncappable import check_cap, is_discrete
 from gdldsl.lowering.local.update import Update, normalized
 from gdldsl.lowering.maps.cells import cell_axis, grids_of
-from gdldsl.lowering.maps.linear import Map, linear
+from gdldsl.lowering.maps.linear import linear
 from gdldsl.lowering.maps.lookups import positions_of
-from gdldsl.lowering.maps.modules import Reach
+from gdldsl.lowering.maps.modules import Map, Reach
 from gdldsl.lowering.network import Result
 from gdldsl.lowering.operands import Piece
 

@@ -11,8 +11,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Filter, Wiring
 from gdldsl.ir.terms import Repeated, apply
 from gdldsl.lowering.local.update import Update, normalized
-from gdldsl.lowering.maps.linear import Map
-from gdldsl.lowering.maps.modules import ITSELF, Tied
+from gdldsl.lowering.maps.modules import ITSELF, Map, Tied
 from gdldsl.lowering.scope import Dropout
 
 LEARNED_GAIN = 0.5
@@ -48,9 +47,7 @@ def filter_of(name: str, where: Filter, maps: Tied, gain: float, smooths: bool =
 def _filter_class(spectrum: Spectrum) -> str:
     if spectrum.filter == "rational":
         return "RationalFilter"
-    # A normalized Laplacian has no eigenvalue above 2, so its filter need not look for one.
-    is_bounded = spectrum.laplacian == "normalized" and (spectrum.bound or 2) >= 2
-    return "ChebyshevFilter" if is_bounded else "PolynomialFilter"
+    return "ChebyshevFilter" if spectrum.is_within_bound else "PolynomialFilter"
 
 
 def _low_pass(spectrum: Spectrum) -> tuple[float, ...]:

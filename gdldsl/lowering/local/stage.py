@@ -7,7 +7,7 @@ from gdldsl import ir
 from gdldsl.algebra.permutations import Cells, unmoved
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local
-from gdldsl.blueprint.parts import Part, Site
+from gdldsl.blueprint.parts import Part, Site, sites_in_words
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.local.update import Update
 from gdldsl.lowering.maps import hidden
@@ -90,7 +90,7 @@ class LocalStage(NetworkStage):
 
     def new_layer(self, sites: Sequence[object], kind: str = "Layer") -> Layer:
         name = self.stage.name
-        summary = f"One layer of `{name}`, on {' and on '.join(map(str, sites))}."
+        summary = f"One layer of `{name}`, on {sites_in_words(sites)}."
         function = ir.Function(class_stem(name) + kind, summary, name)
         scope = Scope(self.program, function, self.local.fields)
         return Layer(scope, scope.dropout(self.local.dropout), self.program.weights)

@@ -47,8 +47,7 @@ def _in_wiring(context: Context, wiring: Wiring, sites: Sequence[Site]) -> Itera
     for spectrum in (each.spectrum for each in wiring.filters):
         if spectrum.inputs:
             yield "a filter's slope by its weights and masses has no bound", "remove these"
-        is_bounded = spectrum.laplacian == "normalized" and (spectrum.bound or 2) >= 2
-        if spectrum.filter == "polynomial" and not is_bounded:
+        if spectrum.filter == "polynomial" and not spectrum.is_within_bound:
             remedy = "use the normalized Laplacian without `bound`, or a rational filter"
             yield "a graph can have eigenvalues above `bound`, where a polynomial grows", remedy
     for site in sites:

@@ -7,8 +7,8 @@ from gdldsl import ir
 from gdldsl.blueprint.networks import Local
 from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Wiring
-from gdldsl.lowering.maps.linear import Map, linear
-from gdldsl.lowering.maps.modules import ITSELF, Reach, rounded
+from gdldsl.lowering.maps.linear import linear
+from gdldsl.lowering.maps.modules import ITSELF, Map, Reach, rounded
 from gdldsl.lowering.scope import Dropout, Scope
 from gdldsl.runtime.layouts import Layout
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gdldsl.algebra.permutations import Cells
+from gdldsl.algebra.permutations import Cells, unmoved
 from gdldsl.blueprint.axes import Scale
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.program import Program
@@ -56,3 +56,10 @@ def listed(scope: Scope, layout: Layout, grids: Collection[str] = ()) -> Layout:
     axes = (entries(a, scope.scale(a.name)) if a.name in grids else a for a in layout.axes)
     fibre = (entries(i, ()) if isinstance(i, Cells) else i for i in layout.fibre)
     return layout._replace(axes=tuple(axes), fibre=tuple(fibre))
+
+
+def directions(scope: Scope, layout: Layout) -> Index:
+    """How the group moves the axes of the grid under `layout`: not at all, in an average."""
+    (cells,) = (axis for axis in layout.axes if isinstance(axis, Cells))
+    vectors = scope.program.group.components(cells.name)
+    return vectors if cells.images else unmoved(vectors)

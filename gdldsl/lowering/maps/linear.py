@@ -1,31 +1,32 @@
 """Adds a linear map to a function, and applies it to tensors that may have cells."""
 
-from collections.abc import Callable
 from functools import partial
 
 from gdldsl import ir
 from gdldsl.algebra.grids import sides_name, window_taps
-from gdldsl.algebra.permutations import unmoved
 from gdldsl.blueprint.stencils import Stencil, dilated
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Infix, Lookup, Term, apply
-from gdldsl.lowering.maps.cells import cell_axis, check_poolable, grids_of, listed, without_cells
+from gdldsl.ir.terms import Constant, Infix, Term, apply
+from gdldsl.lowering.maps.cells import (
+    cell_axis,
+    check_poolable,
+    directions,
+    grids_of,
+    listed,
+    without_cells,
+)
 from gdldsl.lowering.maps.layers import Window
 from gdldsl.lowering.maps.lookups import applied, before_rows, positions_of
-from gdldsl.lowering.maps.modules import ITSELF, Reach, Tied, check_block
+from gdldsl.lowering.maps.modules import ITSELF, Map, Reach, Tied, check_block
 from gdldsl.lowering.maps.spheres import by_area
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
-
-Map = Callable[[ir.Value], ir.Value]
 
 
 def window(scope: Scope, layout: Layout, stencil: Stencil) -> tuple[Constant, Index]:
     """The window on the cells of `layout`, and how the group moves its axes."""
     (name,), group = grids_of(layout), scope.program.group
-    (cells,) = (axis for axis in layout.axes if axis.name == name)
-    vectors = group.components(name) if cells.images else unmoved(group.components(name))
-    grid = group.grids[name]
+    vectors, grid = directions(scope, layout), group.grids[name]
     if max(apart := grid.sampling(scope.scale(name)).dilations) > 1:
         scope.note("Windows are dilated, since subsampling would break the declared shifts.")
     offsets = tuple(
@@ -104,19 +105,19 @@ def _on_rows(
         return between
 
     (grid,) = grids_of(source)
-    before, after = (-2 - len(side.axes) for side in (tied.source, tied.target))
     if grid not in reach.windows:
         each = pointwise(name, bias)
-        if not tied.source.axes and not tied.target.axes:
-            before, after = read, written
     elif placed and scope.program.group.grids[grid].is_placed:
-        each = _placed_window(name, tied, source, reach.windows[grid], gain)
+        held = scope.program.group.grids[grid].shape(scope.scale(grid))
+        each = _placed_window(name, tied, source, reach.windows[grid], gain, held)
     else:
         each = _convolution(name, tied, source, reach, bias, gain)
+    if grid in reach.windows or tied.source.axes or tied.target.axes:
+        each = tied.with_cells(each, source, target)
     of_mean = pointwise(f"{name}_all", False) if grid in reach.whole else None
 
     def on_cells(x: ir.Value) -> ir.Value:
-        y = ir.moved(each(ir.moved(x, read, before)), after, written)
+        y = each(x)
         return ir.add(y, ir.unsqueeze(on_mean(of_mean, x, read), written)) if of_mean else y
 
     return on_cells
@@ -152,15 +153,31 @@ def _convolution(
         kernels = sum(2 * ring + 3 for ring in range(1, len(stencil[0]) // 2 + 1)) + 1
         check_block(tied.source, tied.target, kernels)
     built = tied.of_kind("Convolution", Window(constant, vectors, stencil), bias=bias, gain=gain)
-    member, turned = scope.member(name, *built), scope.program.group.components(grid)
-    frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
+    member, frames = scope.member(name, *built), reach.turns(scope, source)
     return lambda x: applied(scope, ir.Convolve(member, frames), x, shape)
 
 
-def _placed_window(name: str, tied: Tied, source: Layout, stencil: Stencil, gain: float) -> Map:
-    scope, (grid,) = tied.scope, grids_of(source)
-    constant, vectors = window(scope, source, stencil)
-    shape = scope.program.group.grids[grid].shape(scope.scale(grid))
-    placed = Window(constant, vectors, stencil, shape)
+def across_shifts(
+    scope: Scope, name: str, source: Layout, target: Layout, reach: Reach, gain: float
+) -> Map:
+    """A convolution along the axes of a fixed grid that shift, with a kernel for each place across.
+
+    Both lie on the grid. It has no bias.
+    """
+    grid = scope.program.group.grids[grids_of(source)[0]]
+    stencil = reach.windows.get(grid.name, (range(1),) * grid.grid.dimensions)
+    read, written = (without_cells(listed(scope, side)) for side in (source, target))
+    tied, scale = Tied(scope, read, written, reach, shared=False), scope.scale(grid.name)
+    shapes = grid.across_shifts(scale), grid.shape(scale)
+    return tied.with_cells(
+        _placed_window(name, tied, source, stencil, gain, *shapes), source, target
+    )
+
+
+def _placed_window(
+    name: str, tied: Tied, source: Layout, stencil: Stencil, gain: float, *shapes: tuple[int, ...]
+) -> Map:
+    """`shapes` are the last fields of a `Window`."""
+    placed = Window(*window(tied.scope, source, stencil), stencil, *shapes)
     built = tied.of_kind("PlacedWindow", placed, bias=False, gain=gain)
-    return partial(applied, scope, ir.Linear(scope.member(name, *built)))
+    return partial(applied, tied.scope, ir.Linear(tied.scope.member(name, *built)))

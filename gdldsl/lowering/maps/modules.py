@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from gdldsl import ir, limits
@@ -10,12 +10,14 @@ from gdldsl.algebra.permutations import Cells, has_continuous_action
 from gdldsl.blueprint.stencils import Stencil
 from gdldsl.blueprint.wiring import Wiring
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Constant, Term, apply
+from gdldsl.ir.terms import Constant, Lookup, Term, apply
+from gdldsl.lowering.maps.cells import cell_axis, directions, grids_of
 from gdldsl.lowering.maps.layers import Transform, Window, tied_layer
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Layout
 from gdldsl.runtime.sharing import Sharing, equality_patterns
 
+Map = Callable[[ir.Value], ir.Value]
 Pairs = tuple[tuple[int, int], ...]
 
 
@@ -35,6 +37,12 @@ class Reach(NamedTuple):
     @property
     def convolved(self) -> set[str]:
         return {*self.windows, *self.modes}
+
+    def turns(self, scope: Scope, layout: Layout) -> Term:
+        """In an average, what each of the `frames` does to the axes of the grid under `layout`."""
+        turned = scope.program.group.components(grids_of(layout)[0])
+        is_averaged = self.frames and turned != directions(scope, layout)
+        return Lookup(self.frames, turned) if is_averaged else None
 
     def without_grids(self) -> "Reach":
         return self._replace(windows={}, modes={}, attended={})
@@ -81,6 +89,13 @@ class Tied:
         if alone and (shared or is_uniform(source)):
             source, target = source._replace(axes=()), target._replace(axes=())
         self.scope, self.source, self.target, self.shared = scope, source, target, shared
+
+    def with_cells(self, each: Map, source: Layout, target: Layout) -> Map:
+        """From `source` to `target`, by a map that wants the cells just before this one's axes."""
+        read, written = cell_axis(source), cell_axis(target)
+        assert read and written
+        before, after = (-2 - len(side.axes) for side in (self.source, self.target))
+        return lambda x: ir.moved(each(ir.moved(x, read, before)), after, written)
 
     def pointwise(self, bias: bool, gain: float) -> tuple[Term, ir.LinearMap]:
         """Its constructor, and its description."""

@@ -6,15 +6,13 @@ from gdldsl import ir
 from gdldsl.algebra.grids import along_axes
 from gdldsl.algebra.invariants import has_maps
 from gdldsl.algebra.modes import mode_counts, mode_orbits, offset_counts
-from gdldsl.algebra.permutations import unmoved
 from gdldsl.blueprint.stencils import Stencil, spans
 from gdldsl.diagnostics import Code, Refusal
-from gdldsl.ir.terms import Lookup, apply
-from gdldsl.lowering.maps.cells import cell_axis, grids_of, listed, without_cells
+from gdldsl.ir.terms import apply
+from gdldsl.lowering.maps.cells import directions, grids_of, listed, without_cells
 from gdldsl.lowering.maps.harmonics import Harmonics
 from gdldsl.lowering.maps.layers import Transform
-from gdldsl.lowering.maps.linear import Map
-from gdldsl.lowering.maps.modules import Reach, Tied
+from gdldsl.lowering.maps.modules import Map, Reach, Tied
 from gdldsl.lowering.scope import Scope
 from gdldsl.runtime.layouts import Index, Layout
 
@@ -63,24 +61,17 @@ def filtered(
     if len(grids_of(source)) > 1 or len(grids_of(target)) > 1:
         message = "a spectrum works on one grid, and these logits need two"
         raise Refusal(Code.BAD_DOMAINS, message, "give this stage to a further `local`")
-    (grid,), read, written = grids_of(source), cell_axis(source), cell_axis(target)
-    assert read and written
+    (grid,) = grids_of(source)
     if scope.program.domains.sphere(grid):
         harmonics = Harmonics(scope, source, reach)
         return lambda x: harmonics.filtered(name, harmonics.of(x), target, gain, shared)
-    (cells,) = (axis for axis in source.axes if axis.name == grid)
-    turned = scope.program.group.components(grid)
-    vectors = turned if cells.images else unmoved(turned)
     sides = (without_cells(listed(scope, side)) for side in (source, target))
     tied = Tied(scope, next(sides), next(sides), reach, shared)
-    transform = _fourier(scope, grid, vectors, reach.modes[grid])
+    transform = _fourier(scope, grid, directions(scope, source), reach.modes[grid])
     member = scope.member(name, *tied.of_kind("ModeFilter", transform, bias=False, gain=gain))
-    frames = Lookup(reach.frames, turned) if reach.frames and turned != vectors else None
+    frames = reach.turns(scope, source)
     operation = ir.FilterModes(member, frames, transform.products, transform.matrices)
-    before, after = (-2 - len(side.axes) for side in (tied.source, tied.target))
-    return lambda x: ir.moved(
-        operation(ir.moved(x, read, before), scope.shape(grid)), after, written
-    )
+    return tied.with_cells(lambda x: operation(x, scope.shape(grid)), source, target)
 
 
 def _fourier(scope: Scope, name: str, vectors: Index, modes: tuple[int, ...]) -> Transform:
