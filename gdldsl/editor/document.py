@@ -12,6 +12,7 @@ from gdldsl.editor.outline import Outline, Statement
 from gdldsl.lowering import with_widths
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
+from gdldsl.passes import optimized
 from gdldsl.syntax.parser import parse
 from gdldsl.syntax.source import Source
 
@@ -60,7 +61,7 @@ class Document:
         analysed, program = self.analysed, None
         try:
             program = Program(with_widths(analysed.blueprint))
-            module = lower_program(program)
+            module = optimized(lower_program(program))
         except Refusal as refusal:
             return Derived(analysed.warnings + analysed.diagnostics([refusal]), program)
         errors, unused = unread_operands(analysed, program.ignored)

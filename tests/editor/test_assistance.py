@@ -8,6 +8,7 @@ import torch
 
 from gdldsl.analysis.registry import CALLS, parameters
 from gdldsl.compiler import compile_text
+from gdldsl.diagnostics import GdlError
 from gdldsl.editor.completion import complete
 from gdldsl.editor.document import Document
 from gdldsl.editor.hover import declaration_at, hover
@@ -178,3 +179,15 @@ def test_the_reference_comes_from_the_registry():
         assert prose and all(each in code for form in forms for each in parameters(form))
         entries = (each.entry() for each in parameters_of(*forms).values())
         assert all(re.match(r"Takes [\w`]", entry.prose) for entry in entries)
+
+
+@pytest.mark.parametrize("within", ["along(links), depth=3", "everywhere(nodes)"])
+def test_the_editor_refuses_a_fanout_where_the_compiler_does(within):
+    text = spec(
+        "domain nodes = set()\ndomain links = edges(nodes)\ninput x: scalar on nodes\n"
+        f"output y: scalar on nodes = local(x, within={within})\ntrain {{ fanout = [2, 2] }}"
+    )
+    with pytest.raises(GdlError, match="fanout") as refused:
+        compile_text(text)
+    expected, found = refused.value.diagnostics[-1], Document(text).derived.diagnostics[-1]
+    assert (found.message, found.span.line) == (expected.message, expected.span.line)
