@@ -132,12 +132,12 @@ def _node_table(path: Path, job: TableJob) -> tuple[Columns, list[int], Ids]:
     if key is None:
         table.notes.append("there is no column of ids, so the rows count from 0")
         return table, [], Ids(path.name, list(map(str, range(len(body)))))
-    names = body.words[body.codes[:, key]]
+    names = body.column(key)
     if at := first_true(pd.Index(names).duplicated() | (names == "")):
         (row,) = at
         cause = f"{shown(names[row])} cannot be this node's id, since ids are filled in and differ"
         raise body.fault(row, key, cause, "put the ids in the first column, or in one called `id`")
-    return table, [key], Ids(path.name, list(names), heading="".join(body.header[key : key + 1]))
+    return table, [key], Ids(path.name, list(names), heading=body.heading(key))
 
 
 def _key(table: Columns) -> int | None:

@@ -84,7 +84,7 @@ def _rows_of_meshes(table: Columns, files: Sequence[Path], ids: MeshIds) -> tupl
     body = table.body
     rows_of = defaultdict(list)
     key = (table.recorded_keys() or [_key(table, ids)])[0]
-    for row, name in enumerate(body.words[body.codes[:, key]]):
+    for row, name in enumerate(body.column(key)):
         rows_of[name.lower()].append(row)
     rows = [rows_of[file.name.lower()] or rows_of[plain_name(file).stem] for file in files]
     for file, found in zip(files, rows, strict=True):

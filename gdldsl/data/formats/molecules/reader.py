@@ -167,6 +167,6 @@ def _unlabel(targets: Array, output: Field, owners: Array, samples: Collection[i
 def _ids(table: Columns, graphs: Sequence[Graphs]) -> Array:
     """The column `id`, else the SMILES."""
     if (column := table.called(["id"])) is not None:
-        return np.asarray(table.body.words[table.body.codes[:, column]])
+        return table.body.column(column)
     rows = zip(*(each.smiles for each in graphs), strict=True)
     return np.array([" ".join(row) for row in rows], dtype=object)

@@ -11,7 +11,7 @@ from gdldsl.data.formats.tables.cells import QUOTED, TextCells, cells_of, read_t
 from gdldsl.data.formats.tables.counting import counts_columns
 from gdldsl.data.formats.tables.header import below_header, headed_by, header_by_names
 from gdldsl.data.formats.tables.precedent import Precedent
-from gdldsl.data.formats.tables.values import MISSING_WORDS, fold, to_numbers
+from gdldsl.data.formats.tables.values import MISSING_WORDS, are_numbers, fold
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing, suggest
 
 UNIT_SEPARATOR = "\x1f"  # stands in for one of several characters
@@ -61,8 +61,8 @@ def body_of(
         return body
     if body.header and not _has_numbers(body):
         if before.is_headerless:
-            return cells.starting_at(len(cells) - len(body) - 1)
-        row = len(cells) - len(body) - 1
+            return cells.starting_at(cells.row_above(body))
+        row = cells.row_above(body)
     elif not body.header and len(body) > 1 and counts_columns(body.row(0)):
         if before.is_headerless:
             return body
@@ -76,7 +76,7 @@ def body_of(
 
 def column_of(cells: TextCells, body: TextCells, column: Label, meaning: str, remedy: str) -> int:
     """The place of a `column` that is given by its name or number. Raises GdlError."""
-    header, width = list(body.header), width_of(body)
+    header, width = list(body.header), body.width
     found = [c for c, name in enumerate(header) if name == column]
     found = found or [c for c, name in enumerate(header) if fold(name) == fold(str(column))]
     if isinstance(column, int):
@@ -89,26 +89,22 @@ def column_of(cells: TextCells, body: TextCells, column: Label, meaning: str, re
     raise error(
         Code.DATA_FORMAT if found else Code.DATA_MISSING,
         f"{what} `{column}` for {meaning}; the table has {held}",
-        cells.span(max(len(cells) - len(body) - 1, 0)),
+        cells.span(cells.row_above(body)),
         remedy if found or width == 1 else suggest(str(column), present, remedy),
     )
-
-
-def width_of(body: TextCells) -> int:
-    return len(body.header) or body.usual_width
 
 
 def moved_keys(
     cells: TextCells, body: TextCells, before: Precedent, keys: Sequence[int]
 ) -> list[int] | None:
     """Where training's columns `keys` are, since a later file may have lost a target's."""
-    moved, width = before.find(body, keys), width_of(body)
+    moved, width = before.find(body, keys), body.width
     if before.layout and not moved and len(body) and width != before.layout.width:
         raise error(
             Code.DATA_SHAPE,
             f"this table has {width} columns, and that of training had {before.layout.width}; "
             "with no names to go by, its keys cannot be found",
-            cells.span(max(len(cells) - len(body) - 1, 0)),
+            cells.span(cells.row_above(body)),
             "give it the same columns; a target's cells may be empty",
         )
     return moved
@@ -117,7 +113,7 @@ def moved_keys(
 def _has_numbers(body: TextCells) -> bool:
     """Whether a column holds numbers, so that a word above them is a name."""
     for column, name in zip(body.words[body.codes[:SAMPLED_ROWS]].T, body.header, strict=False):
-        numbers = to_numbers([word for word in column if fold(word) not in MISSING_WORDS])
-        if len(numbers) and (numbers == numbers).all() and fold(name) not in MISSING_WORDS:
+        filled = [word for word in column if fold(word) not in MISSING_WORDS]
+        if filled and are_numbers(filled).all() and fold(name) not in MISSING_WORDS:
             return True
     return False

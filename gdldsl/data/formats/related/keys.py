@@ -26,7 +26,7 @@ class Elements:
     @classmethod
     def listed(cls, name: str, file: str, body: TextCells, column: int) -> "Elements":
         """Raises GdlError for an id that is empty or repeated."""
-        ids = body.words[body.codes[:, column]]
+        ids = body.column(column)
         if at := first_true(ids == ""):
             cause = f"this element of `{name}` has no id"
             raise body.fault(at[0], column, cause, "fill it in, or remove the row")

@@ -12,13 +12,7 @@ from gdldsl.blueprint.sources import Table, stated_together
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
-from gdldsl.data.formats.related.files import (
-    body_of,
-    column_of,
-    moved_keys,
-    read_table_cells,
-    width_of,
-)
+from gdldsl.data.formats.related.files import body_of, column_of, moved_keys, read_table_cells
 from gdldsl.data.formats.related.keys import Elements, read_ends
 from gdldsl.data.formats.related.reader import tables_of
 from gdldsl.data.formats.related.table_file import job_of
@@ -26,9 +20,9 @@ from gdldsl.data.formats.tables.accounts import in_file, unused_rows
 from gdldsl.data.formats.tables.cells import TextCells, read_bytes
 from gdldsl.data.formats.tables.formulas import without_apostrophe
 from gdldsl.data.formats.tables.header import check_titles, headed_by, header_by_names
-from gdldsl.data.formats.tables.precedent import Precedent
+from gdldsl.data.formats.tables.precedent import Precedent, checked_decimal_mark
 from gdldsl.data.formats.tables.table_fields import check_counts, read_fields
-from gdldsl.data.formats.tables.values import check_decimal_marks, fold, shown
+from gdldsl.data.formats.tables.values import fold, shown
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import Code, counted, error
 
@@ -114,7 +108,7 @@ class _PairFile:
             known = {each for own in ids for each in own}
             self.body = body_of(self.cells, table, named, known, precedent)
             numbers = [key for key in keys if isinstance(key, int)]
-            if not named and width_of(self.body) == 2:
+            if not named and self.body.width == 2:
                 keys = [sorted(numbers).index(number) for number in numbers]
             elif not named:
                 keys = [*(moved_keys(self.cells, self.body, precedent, numbers) or numbers)]
@@ -138,18 +132,15 @@ class _PairFile:
     def check(self, columns: Mapping[Field, Sequence[int]]) -> None:
         check_counts(columns)
         if self.body.header:
-            check_titles(self.cells, len(self.cells) - len(self.body) - 1, columns)
+            check_titles(self.cells, self.cells.row_above(self.body), columns)
         for own, column in ((f, c) for f in columns for c in columns[f] if c in self.ends):
             message = f"column {column} (from 0) is a key here, and cannot hold `{own.name}`"
             raise error(Code.DATA_MISSING, message, self.cells.span(0), SAME_COLUMNS)
         if len(self.body):
             self.body.check_widths(
-                1 + max(*self.ends, *map(max, columns.values())), width_of(self.body)
+                1 + max(*self.ends, *map(max, columns.values())), self.body.width
             )
-        layout = self.layout
-        known = layout.decimal_mark if layout and layout.separator == self.body.separator else ""
-        numeric = [c for f in columns if not (f.classes or f.is_annotation) for c in columns[f]]
-        check_decimal_marks(self.body, numeric, known)
+        checked_decimal_mark(self.body, columns, self.layout)
 
     def _name(self, column: Label) -> str:
         """What the header of training's table called it; empty if there was none."""

@@ -10,13 +10,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.sources import Table, stated_together
 from gdldsl.data.arrays import Rows
 from gdldsl.data.fields import Field, input_fields, sources
-from gdldsl.data.formats.related.files import (
-    body_of,
-    column_of,
-    moved_keys,
-    read_table_cells,
-    width_of,
-)
+from gdldsl.data.formats.related.files import body_of, column_of, moved_keys, read_table_cells
 from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.precedent import Precedent
@@ -60,8 +54,8 @@ class TableFile:
         names = [name for name in given if isinstance(name, str)]
         self.body = body_of(self.cells, stated, names, ids, self._precedent)
         self.notes = unused_rows(self.cells, self.body)
-        self._above = max(len(self.cells) - len(self.body) - 1, 0)
-        self._width = width_of(self.body)
+        self._above = self.cells.row_above(self.body)
+        self._width = self.body.width
         self.keys = self._key_columns()
         own = (f for f in fields if f.rows in tables and (not f.is_annotation or self.has(f)))
         self.columns = {field: self.columns_of(field) for field in own}
@@ -160,7 +154,7 @@ class TableFile:
                 raise self._leak(what, told[column], column, remedy)
 
     def _leak(self, asked: str, given: str, column: int, remedy: str) -> Refusal:
-        heading = "".join(self.body.header[column : column + 1]) or column
+        heading = self.body.heading(column) or column
         message = (
             f"{asked} and {given} both read column `{heading}` of `{self.name}`, so the model "
             "would be given its answer"

@@ -13,7 +13,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.formats.series.times import DIGITS, UNEVEN, is_regular
 from gdldsl.data.formats.tables.annotation_values import date_formats, parsed_dates
-from gdldsl.data.formats.tables.values import to_numbers
+from gdldsl.data.formats.tables.values import are_numbers, to_numbers
 from gdldsl.data.series.windows import TIMES
 from gdldsl.diagnostics import Code, Span, error
 
@@ -63,7 +63,7 @@ def _dates(times: Array) -> Iterator[tuple[str, Array]]:
     """Each format in which the last `times` are rising dates, and their seconds."""
     if len(words := times[-SAMPLED_TIMES:].astype(str).astype(object)) < FEWEST_TIMES:
         return
-    is_numeric = not np.isnan(to_numbers(words)).all()
+    is_numeric = are_numbers(words).any()
     forms = [DIGITS.get(len(words[0]))] if is_numeric else [*date_formats(words), *MONTHS]
     for form in dict.fromkeys(filter(None, forms)):
         if (np.diff(seconds := parsed_dates(words, form)) > 0).all():

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gdldsl.data.arrays import Array
 from gdldsl.data.formats.series.times import are_dates
 from gdldsl.data.formats.tables.cells import TextCells, cells_of, read_text
 from gdldsl.data.formats.tables.header import TITLE_ROWS, headed_by, header_by_names
 from gdldsl.data.formats.tables.spaced import spaced_cells
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
+    are_numbers,
     fold,
     to_numbers,
 )
@@ -26,10 +26,6 @@ def table_cells(path: Path) -> TextCells:
     cells = cells_of(path, text := read_text(path))
     last = cells.row(len(cells) - 1)[0].split() if len(cells) and cells.usual_width == 1 else []
     return spaced_cells(path, text, (), None) if len(last) > 1 and are_numbers(last[-1:]) else cells
-
-
-def are_numbers(words: Sequence[str]) -> Array:
-    return ~np.isnan(to_numbers(words))
 
 
 def moments_in(cells: TextCells, names: Sequence[str], has_header: bool | None) -> TextCells:
@@ -71,7 +67,7 @@ def _heads(cells: TextCells) -> bool:
     is_missing = np.array([fold(word) in MISSING_WORDS for word in words])
     numbers = to_numbers(below.ravel()).reshape(below.shape)
     is_numeric = ~np.isnan(numbers).all(0)
-    if (is_numeric & ~is_missing & ~are_numbers(list(words))).any():
+    if (is_numeric & ~is_missing & ~are_numbers(words)).any():
         return True
     for word, column in zip(words[~is_numeric], below.T[~is_numeric], strict=True):
         is_timed = are_dates(column)

@@ -18,7 +18,13 @@ from gdldsl.data.formats.series.header import table_cells
 from gdldsl.data.formats.series.names import are_names, places_by_name
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.header import TITLE_ROWS, headed_by
-from gdldsl.data.formats.tables.values import Block, check_decimal_marks, shown, to_numbers
+from gdldsl.data.formats.tables.values import (
+    Block,
+    are_numbers,
+    check_decimal_marks,
+    shown,
+    to_numbers,
+)
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import Code, Refusal, Span, counted, error
 
@@ -102,19 +108,19 @@ def _from_table(cells: TextCells) -> tuple[Array, list[str]]:
 
     def is_title(row: int) -> bool:
         filled = list(filter(None, cells.row(row)))
-        is_text = bool(np.isnan(to_numbers(filled[:1])).all())
+        is_text = not are_numbers(filled[:1]).any()
         return is_text and 2 * len(filled) <= width and len(cells) - row > width
 
     top = range(min(len(cells), TITLE_ROWS))
     body = cells.starting_at(next((row for row in top if not is_title(row)), 0))
     if not len(body):
         raise error(Code.DATA_MISSING, "this matrix is empty", Span(cells.path), "give it its rows")
-    first, labels = body.row(0)[:width], list(body.words[body.codes[:, 0]])
-    has_corner = bool(np.isnan(to_numbers(first[:1])).all())
+    first, labels = body.row(0)[:width], list(body.column(0))
+    has_corner = not are_numbers(first[:1]).any()
     has_header = len(body) - width == 1 and len(set(first)) == width
     has_labels = len(body) - width == -1 and has_corner
     if len(body) == width and has_corner:
-        is_text = bool(np.isnan(to_numbers(labels)).all())
+        is_text = not are_numbers(labels).any()
         has_header = has_labels = is_text or sorted(labels[1:]) == sorted(first[1:])
     body = headed_by(body, 0) if has_header else body
     columns = list(range(has_labels, width))

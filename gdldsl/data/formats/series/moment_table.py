@@ -11,21 +11,16 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.annotations import TIME_NAMES
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, sources
-from gdldsl.data.formats.series.header import (
-    MOSTLY,
-    SAMPLED_ROWS,
-    are_numbers,
-    moments_in,
-    table_cells,
-)
+from gdldsl.data.formats.series.header import MOSTLY, SAMPLED_ROWS, moments_in, table_cells
 from gdldsl.data.formats.series.times import are_dates, is_regular, time_fault
 from gdldsl.data.formats.tables.accounts import unused_rows
+from gdldsl.data.formats.tables.precedent import checked_decimal_mark
 from gdldsl.data.formats.tables.role_columns import RoleColumns
 from gdldsl.data.formats.tables.table import named_columns
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
     Block,
-    check_decimal_marks,
+    are_numbers,
     fold,
     read_field,
     to_numbers,
@@ -89,20 +84,18 @@ class MomentTable:
         return [name for column, name in enumerate(header) if column not in keys]
 
     def named(self, field: Field, names: Sequence[Label]) -> list[int]:
-        return named_columns(self.cells, len(self.cells) - len(self.body) - 1, field, names)
+        return named_columns(self.cells, self.cells.row_above(self.body), field, names)
 
     def read(self, columns: Sequence[int], field: Field) -> Array:
         """[moments, columns]. An input ends with its last row that has a value."""
-        body, recorder, before = self.body, self._recorder, self.before
+        body, recorder = self.body, self._recorder
         flat = replace(field, shape=(len(columns),))
         if not field.may_be_missing:
             block = Block(body, columns)
             is_empty = block.where(lambda word: fold(word) in MISSING_WORDS)[block.codes].min(1)
             body = body.rows(np.arange(len(body) - is_empty[::-1].argmin()))
-        mark = before.decimal_mark if before and before.separator == body.separator else ""
-        if not field.classes:
-            mark = check_decimal_marks(body, columns, mark)
-        elif is_numbered(flat, columns):
+        mark = checked_decimal_mark(body, {field: columns}, self.before)
+        if is_numbered(flat, columns):
             self.notes += learn_words(recorder, flat, list(Block(body, columns).words))
         layout = TableLayout(
             header=body.header[: self._width],
@@ -124,7 +117,7 @@ class MomentTable:
             raise self.body.fault(0, found[0], cause, remedy)
 
     def _name(self, column: int) -> str:
-        return fold("".join(self.body.header[column : column + 1]))
+        return fold(self.body.heading(column))
 
     def _words(self, column: int, count: int | None = None) -> Array:
         return self.body.words[self.body.codes[:count, column]]
@@ -178,7 +171,7 @@ class MomentTable:
         faults = []
         for times in joined + columns * (len(columns) > 1):
             if not (fault := time_fault(times, regular)):
-                name = "".join(body.header[self._times[0] :][:1])
+                name = body.heading(self._times[0])
                 self.notes.append(
                     f"the times are in column {f'`{name}`' if name else self._times[0]}"
                 )

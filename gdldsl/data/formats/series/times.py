@@ -11,7 +11,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.series_sources import Frames
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.tables.annotation_values import ISO, date_formats, parsed_dates
-from gdldsl.data.formats.tables.values import shown, to_numbers
+from gdldsl.data.formats.tables.values import are_numbers, shown, to_numbers
 
 UNEVEN = 0.5  # of the usual step. Months differ by less, and so do days when the clocks change.
 DAY = 86_400
@@ -31,7 +31,7 @@ def is_regular(blueprint: Blueprint) -> bool:
 
 def are_dates(words: Array) -> bool:
     """Whether they are no numbers, and most of them read as times."""
-    is_text = bool(np.isnan(to_numbers(words)).all())
+    is_text = not are_numbers(words).any()
     return is_text and any(np.isnan(each).mean() < 0.5 for each in _readings(words))
 
 

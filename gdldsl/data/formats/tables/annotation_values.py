@@ -13,16 +13,17 @@ from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.values import (
     MISSING_WORDS,
     Block,
+    are_numbers,
     check_decimal_marks,
     shown,
     to_numbers,
 )
+from gdldsl.data.lexicon import EXACT_INTEGERS
 from gdldsl.diagnostics import Code, Refusal
 
 Refuse = Callable[[Array, Callable[[str], str], str], None]
 """Raises for the first row with a bad word, given which are bad, the cause and the remedy."""
 
-EXACT = 2**53  # float64 tells all smaller whole numbers apart
 GUESSES = 20  # of the words that suggest how dates are spelled
 # pandas guesses no format with a short year.
 SHORT_DATES = [
@@ -39,7 +40,7 @@ def read_annotation(cells: TextCells, columns: Sequence[int], field: Field) -> A
     values = []
     for column in columns:
         block = Block(cells, [column])
-        if field.name != "split_by" and not np.isnan(to_numbers(block.words)).any():
+        if field.name != "split_by" and are_numbers(block.words).all():
             check_decimal_marks(cells, [column])
         values.append(_numbers(field.name, block.words, block.refuse)[block.codes])
     return np.hstack(values)
@@ -54,7 +55,7 @@ def annotation_values(option: str, array: Array, noun: str = "row") -> Array:
 def _column(option: str, column: Array, noun: str) -> Array:
     if column.dtype.kind in "biuf":
         numbers = column.astype(np.float64)
-        if (np.abs(numbers) < EXACT).all():
+        if (np.abs(numbers) < EXACT_INTEGERS).all():
             return numbers
     words, codes = np.unique(np.char.strip(column.astype(str)), return_inverse=True)
 
@@ -74,7 +75,7 @@ def _numbers(option: str, words: Array, refuse: Refuse) -> Array:
     if option == "split_by":
         # A hash is the same in every file. `NA` may be a name, so only empty cells are alike.
         hashes = pd.util.hash_array(words, categorize=False) // 2**11
-        return np.where(np.abs(numbers) < EXACT, numbers, hashes)
+        return np.where(np.abs(numbers) < EXACT_INTEGERS, numbers, hashes)
     is_number = np.abs(numbers) <= LARGEST_NUMBER
     if option == "weight_by":
         refuse(

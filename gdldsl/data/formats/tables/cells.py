@@ -46,8 +46,24 @@ class TextCells:
         filled = np.flatnonzero((self.words != "")[self.codes].any(0))
         return int(min(np.bincount(self.widths, minlength=1).argmax(), filled.max(initial=-1) + 1))
 
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.header) or self.usual_width
+
     def row(self, row: int) -> list[str]:
         return list(self.words[self.codes[row]])
+
+    def column(self, column: int) -> Array:
+        return self.words[self.codes[:, column]]
+
+    def heading(self, column: int) -> str:
+        """Empty where the header has none."""
+        return self.header[column] if column < len(self.header) else ""
+
+    def row_above(self, body: "TextCells") -> int:
+        """The last row before the `body` of these cells, which is its header if it has one."""
+        return max(len(self) - len(body) - 1, 0)
 
     def starting_at(self, row: int, header: tuple[str, ...] = ()) -> "TextCells":
         return replace(
@@ -90,7 +106,7 @@ class TextCells:
         return Span(self.path, number, start + 1, len(pieces[column]), line)
 
     def fault(self, row: int, column: int, cause: str, remedy: str) -> GdlError:
-        name = self.header[column] if column < len(self.header) else ""
+        name = self.heading(column)
         place = f"column `{name}`" if name else f"column {column} (from 0)"
         message = f"row {self.line_numbers[row]}, {place}: {cause}"
         return error(Code.DATA_VALUE, message, self.span(row, column), remedy)

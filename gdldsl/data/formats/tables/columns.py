@@ -67,7 +67,7 @@ class Columns:
         self.job, self.cells, self.body, self.precedent = job, cells, body, job.precedent
         self.blueprint, self.recorder, self.declared = job.blueprint, job.recorder, job.declared
         self.header = list(map(fold, body.header))
-        self.width = len(self.header) or body.usual_width
+        self.width = body.width
         self.notes = unused_rows(cells, body)
         if len(body) and self.header and set(self.header).isdisjoint(map(fold, job.names)):
             self.notes.insert(0, start_of(body))
@@ -90,8 +90,11 @@ class Columns:
 
     def claimed(self) -> set[int]:
         """The columns that the name or source of a field, read or not, points to."""
-        given = (s for field in self.declared for s in sources(self.blueprint, field.name))
-        found = {s if isinstance(s, int) else self.called([fold(s)]) for s in given}
+        return {column for field in self.declared for column in self._pointed_to(field)}
+
+    def _pointed_to(self, field: Field) -> set[int]:
+        given = sources(self.blueprint, field.name)
+        found = (s if isinstance(s, int) else self.called([fold(s)]) for s in given)
         return {column for column in found if column is not None}
 
     def role_columns(self, taken: Collection[int] = ()) -> list[int]:
@@ -147,7 +150,7 @@ class Columns:
 
     def named(self, fields: Sequence[Field]) -> dict[Field, list[int]]:
         """The columns of the fields that have a source, or whose own name is in the header."""
-        above = max(len(self.cells) - len(self.body) - 1, 0)
+        above = self.cells.row_above(self.body)
         return {
             field: named_columns(self.cells, above, field, sources(self.blueprint, field.name))
             for field in fields
@@ -161,11 +164,9 @@ class Columns:
         unread = []
         wanted = {field.name for field in (*fields, *located)}
         for field in (field for field in self.declared if field.name not in wanted):
-            given = sources(self.blueprint, field.name)
-            found = {s if isinstance(s, int) else self.called([fold(s)]) for s in given}
-            taken |= {column for column in found if column is not None}
-            if found == {None}:
-                unread += [field.size]
+            taken |= (found := self._pointed_to(field))
+            if not found:
+                unread.append(field.size)
         free = [c for c in range(self.width) if c not in taken and self.header[c : c + 1] != [""]]
         if unread or any(field.is_target for field in fields):
             free.sort(key=lambda c: not set(TARGET_NAMES).isdisjoint(self.header[c : c + 1]))

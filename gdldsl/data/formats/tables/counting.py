@@ -6,7 +6,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.tables.cells import TextCells
-from gdldsl.data.formats.tables.values import Block, to_numbers
+from gdldsl.data.formats.tables.values import Block, are_numbers, to_numbers
 from gdldsl.diagnostics import Code, GdlError, error
 
 LEAST_CHANCE = 0.02  # that a row of this table is that very row
@@ -21,7 +21,7 @@ def counts_columns(words: Sequence[str]) -> bool:
 def heads_fractions(cells: TextCells, row: int) -> bool:
     """Whether the numbers of `row` count, above a column in which each has a decimal point."""
     words = np.array(cells.row(row), dtype=object)
-    columns = np.flatnonzero(~np.isnan(to_numbers(words)))
+    columns = np.flatnonzero(are_numbers(words))
     if len(columns) < 3 or len(cells) < row + 3 or not counts_columns(list(words[columns])):
         return False
     below = Block(cells.starting_at(row + 1), list(columns))

@@ -15,7 +15,13 @@ from gdldsl.data.formats.tables.counting import (
 )
 from gdldsl.data.formats.tables.spelling import is_spelled, spells
 from gdldsl.data.formats.tables.table_fields import ColumnsOf
-from gdldsl.data.formats.tables.values import MISSING_WORDS, UNKNOWN, fold, to_numbers, to_positions
+from gdldsl.data.formats.tables.values import (
+    MISSING_WORDS,
+    UNKNOWN,
+    are_numbers,
+    fold,
+    to_positions,
+)
 from gdldsl.diagnostics import Code, error
 
 TITLE_ROWS = 50  # the most that may stand above the data
@@ -40,7 +46,7 @@ def header_by_names(cells: TextCells, names: Sequence[str]) -> int:
 
 def header_with_all(cells: TextCells, names: Sequence[str]) -> int | None:
     """The top row that has all of `names`. Numbers are names only in the first row."""
-    row = header_by_names(cells, names) if np.isnan(to_numbers(names)).any() else 0
+    row = 0 if are_numbers(names).all() else header_by_names(cells, names)
     return row if names and set(map(fold, names)) <= set(map(fold, cells.row(row))) else None
 
 
@@ -115,7 +121,7 @@ def below_header(
             break
         if named or (any(words) and not words[0]):
             return headed_by(cells, row)
-        if _numbers(words).any() or not any(words):
+        if are_numbers(words).any() or not any(words):
             if header is None and not (ids or is_headerless) and heads_fractions(cells, row):
                 return headed_by(cells, row)
             break
@@ -131,18 +137,14 @@ def below_header(
     return cells.starting_at(row)
 
 
-def _numbers(words: Sequence[str]) -> Array:
-    return ~np.isnan(to_numbers(words))
-
-
 def _has_words_above_numbers(cells: TextCells, row: int) -> bool:
     """As the header `u,v,w` has, where nodes are called `u` and `v` too."""
     words = cells.row(row)
-    if len(cells) < row + 2 or _numbers(words).any():
+    if len(cells) < row + 2 or are_numbers(words).any():
         return False
     is_odd = [n > 1 and fold(word) not in MISSING_WORDS for n, word in enumerate(words)]
     below = cells.words[cells.codes[row + 1 : row + TITLE_ROWS]]
-    return any(_numbers(list(below[:, column])).all() for column in np.flatnonzero(is_odd))
+    return any(are_numbers(below[:, column]).all() for column in np.flatnonzero(is_odd))
 
 
 def _has_class(cells: TextCells, row: int, classes: Collection[str], named: Sequence[str]) -> bool:
@@ -153,7 +155,7 @@ def _has_class(cells: TextCells, row: int, classes: Collection[str], named: Sequ
         for word, other in zip(words, below, strict=True)
     ]
     # Classes that are numbers may also be the names of pandas.
-    return bool((is_class & ~_numbers(words)).any()) and len(named) < 2
+    return bool((is_class & ~are_numbers(words)).any()) and len(named) < 2
 
 
 def _is_data_with_a_name(
@@ -161,11 +163,11 @@ def _is_data_with_a_name(
 ) -> bool:
     """Whether `row` is data that happens to hold a field's name, as the node `x` in `x,1,0`."""
     words = cells.row(row)
-    if fold(named[0]) in ID_NAMES or len(named) > 1 or not _numbers(words).any():
+    if fold(named[0]) in ID_NAMES or len(named) > 1 or not are_numbers(words).any():
         return False
     below, firsts = cells.row(min(row + 1, len(cells) - 1)), cells.codes[row:, 0]
     is_id = named[0] == words[0] and len(np.unique(firsts)) == len(firsts)
-    return (is_headerless or is_id) and bool((_numbers(words) == _numbers(below)).all())
+    return (is_headerless or is_id) and bool((are_numbers(words) == are_numbers(below)).all())
 
 
 def _filled_width(cells: TextCells) -> int:
@@ -185,7 +187,7 @@ def _kinds(words: Sequence[str], columns: ColumnsOf) -> Array:
         # These may hold any text, so only a field's own name tells of a header.
         if field.is_annotation or (field.has_other and fold(own[0]) != fold(field.name)):
             continue
-        is_number = _numbers(own)
+        is_number = are_numbers(own)
         if not field.classes:
             fits = is_number
         elif is_spelled(field, len(given)):
@@ -205,7 +207,7 @@ def _is_heading(words: Sequence[str], columns: ColumnsOf, is_doubted: bool) -> b
     fits, is_text, is_empty, is_missing = _kinds(words, columns)
     if counts_columns(words):
         return not fits.all()
-    numbers = [word for word, is_number in zip(words, _numbers(words), strict=True) if is_number]
+    numbers = [word for word, is_number in zip(words, are_numbers(words), strict=True) if is_number]
     if is_text.any() and len(numbers) > 2 and counts_columns(numbers) and not is_doubted:
         return True  # pandas' numbers, beside a column that was given a name
     if is_doubted:

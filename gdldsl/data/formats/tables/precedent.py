@@ -68,7 +68,7 @@ class Precedent:
         found = _by_names(layout.header, body.header, columns) if layout.header else None
         if found or (_has_names(layout.header) and _has_names(body.header)):
             return found
-        return self._by_place(layout, len(body.header) or body.usual_width, columns)
+        return self._by_place(layout, body.width, columns)
 
     def keep(
         self,
@@ -80,17 +80,14 @@ class Precedent:
         """Checks the columns of a table that has been read, and records them if it is first."""
         if not self.recorder.is_format_1:
             check_overlap(columns, body.header)
-        numeric = [c for f in columns if not (f.classes or f.is_annotation) for c in columns[f]]
-        is_alike = self.layout and self.layout.separator == body.separator
-        known = self.layout.decimal_mark if self.layout and is_alike else ""
         layout = TableLayout(
             header=body.header,
-            width=len(body.header) or body.usual_width,
+            width=body.width,
             fields={field.name: tuple(map(int, own)) for field, own in columns.items()},
             keys=tuple(keys),
             roles=tuple(roles),
             separator=body.separator,
-            decimal_mark=check_decimal_marks(body, numeric, known),
+            decimal_mark=checked_decimal_mark(body, columns, self.layout),
         )
         self.recorder.layouts.setdefault(self.job, layout)
 
@@ -132,10 +129,19 @@ class Precedent:
             )
             return error(Code.DATA_MISSING, message, span, f"use the same names, or {binding}")
         message = (
-            f"this table has {len(body.header) or body.usual_width} columns, and that of training "
+            f"this table has {body.width} columns, and that of training "
             f"had {layout.width}; with no names to go by, `{field.name}` cannot be found"
         )
         return error(Code.DATA_SHAPE, message, span, f"give it the same columns, or {binding}")
+
+
+def checked_decimal_mark(
+    body: TextCells, columns: Mapping[Field, Sequence[int]], training: TableLayout | None
+) -> str:
+    """That of the fields of numbers. In doubt it is `training`'s, if the separator is too."""
+    numeric = [c for f in columns if not (f.classes or f.is_annotation) for c in columns[f]]
+    known = training.decimal_mark if training and training.separator == body.separator else ""
+    return check_decimal_marks(body, numeric, known)
 
 
 def _has_names(header: Sequence[str]) -> bool:

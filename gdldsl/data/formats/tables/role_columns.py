@@ -46,7 +46,7 @@ class RoleColumns:
 
     def __init__(self, body: TextCells, taken: Collection[int], outputs: Collection[str]) -> None:
         self.body = body
-        width = min(len(body.header) or body.usual_width, body.codes.shape[1])
+        width = min(body.width, body.codes.shape[1])
         free = [column for column in range(width) if column not in taken]
         self.masks = self._masks(free, outputs) if body.header else {}
         self.splits = [c for c in free if c not in self.masks and self._is_split(c)]
@@ -71,7 +71,7 @@ class RoleColumns:
         return roles
 
     def _name(self, column: int) -> list[str]:
-        return re.findall(r"[^\W_]+", fold("".join(self.body.header[column : column + 1])))
+        return re.findall(r"[^\W_]+", fold(self.body.heading(column)))
 
     def _masks(
         self, free: Iterable[int], outputs: Collection[str]

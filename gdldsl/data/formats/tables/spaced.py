@@ -6,8 +6,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from gdldsl.data.formats.tables.cells import (
     QUOTED,
     SAMPLED_LINES,
@@ -16,7 +14,7 @@ from gdldsl.data.formats.tables.cells import (
     cells_of,
     separator_of,
 )
-from gdldsl.data.formats.tables.values import MISSING_WORDS, fold, to_numbers
+from gdldsl.data.formats.tables.values import MISSING_WORDS, are_numbers, fold
 from gdldsl.diagnostics import Code, Span, error
 
 MARKERS = ("#", "%")
@@ -99,7 +97,7 @@ class _Table:
         return [cell for cell in self.cells(line) if fold(cell) in self.names]
 
     def _has_numbers(self, line: str) -> bool:
-        return not np.isnan(to_numbers(self.cells(line))).all()
+        return bool(are_numbers(self.cells(line)).any())
 
 
 def _is_tag(line: str) -> bool:

@@ -64,7 +64,7 @@ def read_table(
 def sample_ids(body: TextCells) -> dict[str | None, Array]:
     """`Dataset.ids` of a table with a sample in each row: its column `id`, if it has one."""
     header = list(map(fold, body.header[: body.codes.shape[1]]))
-    return {None: body.words[body.codes[:, header.index("id")]]} if "id" in header else {}
+    return {None: body.column(header.index("id"))} if "id" in header else {}
 
 
 def _cells(path: Path, precedent: Precedent, fields: Sequence[Field]) -> TextCells:
@@ -85,7 +85,7 @@ def _located(
     recorded = precedent.names(fields)
 
     def in_body(body: TextCells) -> dict[Field, list[int]]:
-        above = max(len(cells) - len(body) - 1, 0)
+        above = cells.row_above(body)
         columns = {
             field: precedent.columns(cells, body, field) or named_columns(cells, above, field, own)
             for field, own in wanted.items()

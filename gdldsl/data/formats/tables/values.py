@@ -48,6 +48,11 @@ def to_numbers(words: Sequence[str] | Array) -> Array:
     return numbers
 
 
+def are_numbers(words: Sequence[str] | Array) -> Array:
+    """bool [len(words)]"""
+    return ~np.isnan(to_numbers(words))
+
+
 def to_positions(words: Sequence[str] | Array, classes: Sequence[Label]) -> Array:
     """int64 [len(words)]: each word's position in `classes`, or UNKNOWN.
 

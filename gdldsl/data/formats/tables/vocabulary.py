@@ -3,10 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from gdldsl.data.fields import Field
-from gdldsl.data.formats.tables.values import MISSING_WORDS, fold, to_numbers
+from gdldsl.data.formats.tables.values import MISSING_WORDS, are_numbers, fold
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import listing
 
@@ -23,7 +21,7 @@ def learn_words(recorder: Recorder, field: Field, found: Collection[str]) -> lis
         return []
     spellings = {fold(word): word for word in sorted(found, reverse=True)}
     words = sorted(word for folded, word in spellings.items() if folded not in MISSING_WORDS)
-    if not words or len(words) != len(field.classes or ()) or not np.isnan(to_numbers(words)).all():
+    if not words or len(words) != len(field.classes or ()) or are_numbers(words).any():
         return []
     recorder.classes[field.name] = tuple(words)
     return [f"the classes of `{field.name}`, from 0, are {listing(words)}"]
