@@ -9,6 +9,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.fields import sources
 from gdldsl.data.formats.atoms.xyz import is_xyz
 from gdldsl.data.formats.folders import (
+    CSV_SUFFIXES,
     LABEL_WORDS,
     NETCDF_SUFFIXES,
     files_in,
@@ -56,7 +57,7 @@ def _test_of_names(path: Path, folder: Path, blueprint: Blueprint) -> Test | Non
         return lambda file: file.suffix == ".txt"
     if any(map(is_mesh, files)):
         stems = {plain_name(file).stem for file in files_in(folder) if is_mesh(file)}
-        tables = {stem + suffix for stem in stems for suffix in (".csv", ".tsv")}
+        tables = {stem + suffix for stem in stems for suffix in CSV_SUFFIXES}
         return lambda file: is_mesh(file) or plain_name(file).name in tables or _is_labels(file)
     if any(map(is_graph6, files)):
         return lambda file: is_graph6(file) or _is_labels(file)

@@ -1,7 +1,6 @@
 """A folder of NPZ files as one data set, of which only a summary stays in memory."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from gdldsl.data.compositions import Counts, compositions
 from gdldsl.data.dataset import Annotation, Dataset, Selection, Subset, Targets
 from gdldsl.data.fields import sources
 from gdldsl.data.formats.atoms.xyz import is_xyz
+from gdldsl.data.formats.folders import files_in, in_natural_order
 from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
@@ -142,7 +142,7 @@ def all_compositions(dataset: Dataset) -> Counts:
 
 def shard_files(path: Path, blueprint: Blueprint) -> list[Path]:
     """The NPZ files of a folder, `2` before `10`; none if the data is in another format."""
-    files = [file for file in path.glob("*") if file.is_file() and file.name[0] != "."]
+    files = files_in(path) if path.is_dir() else []
     shards = [file for file in files if file.suffix.lower() == ".npz"]
     is_other = any(is_tu(file) or is_mesh(file) or is_graph6(file) for file in files)
     if not shards or is_other or sourced_format(blueprint):
@@ -162,13 +162,6 @@ def series_file(path: Path, files: Sequence[Path]) -> Path:
         remedy = "name one of them, or join their trajectories along the first axis"
         raise error(Code.DATA_FORMAT, message, Span(str(path)), remedy)
     return files[0] if files else path
-
-
-def in_natural_order(files: Iterable[Path]) -> list[Path]:
-    def natural(file: Path) -> tuple[str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name), file.name
-
-    return sorted(files, key=natural)
 
 
 def read_for_training(

@@ -5,7 +5,6 @@ checks, and samples need not fit in memory. ASE's atoms go straight to the reade
 """
 
 import itertools
-import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import output_fields
 from gdldsl.data.formats.atoms.stresses import check_stresses
+from gdldsl.data.formats.folders import as_path
 from gdldsl.data.formats.molecules.reader import smiles_as_table
 from gdldsl.data.formats.npz.archive import write_arrays
 from gdldsl.data.formats.npz.positions import check_positions
@@ -90,8 +90,7 @@ def opened(
         if files.reader and record is None:
             keys = {"keys": files.reader.keys, "unread_keys": files.reader.unread_keys}
             dataset = replace(dataset, record=dataset.record.model_copy(update=keys))
-        is_path = isinstance(source, str | os.PathLike)
-        yield dataset if is_path else replace(dataset, path=f"<{role}>"), files.order
+        yield dataset if as_path(source) else replace(dataset, path=f"<{role}>"), files.order
 
 
 def _check_positions(dataset: Dataset, files: Stored, is_training: bool) -> None:
@@ -117,8 +116,8 @@ def stored(
     record: Record | None = None,
 ) -> Iterator[Stored]:
     """`source` as files. Unless they `keep_order`, samples of one size stand together."""
-    if isinstance(source, str | os.PathLike):
-        yield Stored(Path(source), blueprint, bound)
+    if path := as_path(source):
+        yield Stored(path, blueprint, bound)
         return
     span = Span(f"<{role}>")
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:

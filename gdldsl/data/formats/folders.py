@@ -1,12 +1,14 @@
 """Telling the files of a folder apart by their names."""
 
+import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
-TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat")
+CSV_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = ("", *CSV_SUFFIXES, ".txt", ".dat")
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 LABEL_WORDS = ("labels", "label", "targets")
 
@@ -18,9 +20,33 @@ def files_in(path: Path) -> list[Path]:
     return [file for file in sorted(path.iterdir()) if file.is_file() and file.name[0] != "."]
 
 
+def in_natural_order(files: Iterable[Path]) -> list[Path]:
+    """By name, with `2` before `10`."""
+
+    def natural(file: Path) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name), file.name
+
+    return sorted(files, key=natural)
+
+
+def as_path(source: object) -> Path | None:
+    """None for data that Python holds."""
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def is_run(folder: Path) -> bool:
+    """A run may lie among its data, and is no part of it."""
+    return (folder / "run.json").exists()
+
+
 def plain_name(path: Path) -> Path:
     """The name in lower case, without `.gz`."""
     return Path(path.name.lower().removesuffix(".gz"))
+
+
+def by_key(names: Collection[str]) -> dict[str, str]:
+    """These files by the keys that a dict may give them: in lower case, with or without suffix."""
+    return {plain_name(Path(n)).stem: n for n in names} | {n.lower(): n for n in names}
 
 
 def named_file(folder: Path, name: str, remedy: str) -> Path:
@@ -33,6 +59,10 @@ def named_file(folder: Path, name: str, remedy: str) -> Path:
     names = [file.name for file in files]
     message = f"there is no file `{name}` among {listing(names) or 'the files'}"
     raise Refusal(Code.DATA_MISSING, message, suggest(wanted.name, names, remedy))
+
+
+def is_csv(path: Path) -> bool:
+    return plain_name(path).suffix in CSV_SUFFIXES
 
 
 def is_netcdf(path: Path) -> bool:

@@ -9,8 +9,9 @@ from gdldsl.blueprint.source_calls import SourceCall
 from gdldsl.blueprint.sources import Images, Smiles, Table
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.folders import is_csv
 from gdldsl.data.formats.images.reader import is_picture_data, read_images
-from gdldsl.data.formats.molecules.reader import is_molecule_table, read_molecules
+from gdldsl.data.formats.molecules.reader import read_molecules
 from gdldsl.data.formats.related.reader import is_related_table, read_related, tables_of
 from gdldsl.data.formats.series.files import is_named_file, series_files
 from gdldsl.data.formats.series.reader import read_series
@@ -33,7 +34,7 @@ class SourcedFormat(NamedTuple):
 
 
 FORMATS: dict[type[SourceCall], SourcedFormat] = {
-    Smiles: SourcedFormat(read_molecules, is_molecule_table, is_one_table=True),
+    Smiles: SourcedFormat(read_molecules, lambda _, file: is_csv(file), is_one_table=True),
     Images: SourcedFormat(read_images, is_picture_data),
     Table: SourcedFormat(read_related, is_related_table, is_one_sample=True),
 }

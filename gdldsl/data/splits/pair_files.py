@@ -1,6 +1,5 @@
 """Further rows of edges, in a file of their own: to validate on, to test on, or to predict."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from gdldsl.data.annotations import annotated, annotation_fields
 from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.dataset import Annotation, Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.folders import as_path
 from gdldsl.data.formats.graphs.edge_list import END_NAMES, edge_table, end_columns
 from gdldsl.data.formats.npz.archive import Archive, indices, write_arrays
 from gdldsl.data.formats.npz.npz_fields import FieldReader
@@ -138,7 +138,7 @@ def _extended(data: Dataset, name: str, pairs: Pairs, fields: Sequence[Field]) -
 
 @contextmanager
 def _located(source: object, role: str) -> Iterator[None]:
-    span = Span(os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{role}>")
+    span = Span(str(as_path(source) or f"<{role}>"))
     try:
         yield
     except Refusal as refusal:
@@ -152,8 +152,8 @@ def _located(source: object, role: str) -> Iterator[None]:
 
 @contextmanager
 def _as_file(source: object, spec: Blueprint, name: str) -> Iterator[Path]:
-    if isinstance(source, str | os.PathLike):
-        yield Path(source)
+    if path := as_path(source):
+        yield path
         return
     with tempfile.TemporaryDirectory(prefix="gdlc-") as folder:
         if isinstance(source, pd.DataFrame):

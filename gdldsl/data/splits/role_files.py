@@ -5,18 +5,24 @@ from pathlib import Path
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.formats.atoms.xyz import is_xyz
-from gdldsl.data.formats.folders import files_in, plain_name
+from gdldsl.data.formats.folders import (
+    CSV_SUFFIXES,
+    files_in,
+    in_natural_order,
+    is_csv,
+    is_run,
+    plain_name,
+)
 from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
 from gdldsl.data.formats.meshes.reader import is_mesh
 from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.role_columns import ROLE_OF
-from gdldsl.data.shards import in_natural_order, shard_files
+from gdldsl.data.shards import shard_files
 from gdldsl.diagnostics import Code, Span, error, listing
 
-_CSV_SUFFIXES = (".csv", ".tsv")
-TABLE_SUFFIXES = (*_CSV_SUFFIXES, ".txt", ".data", ".dat")
+_SAMPLE_TABLES = (*CSV_SUFFIXES, ".txt", ".data", ".dat")
 # In a file's name, these too say that it is not to be trained on.
 _ROLE_OF_NAME = {**ROLE_OF, "eval": "valid", "holdout": "test", "heldout": "test"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -65,7 +71,7 @@ def files_by_role(path: Path, blueprint: Blueprint) -> dict[str, list[Path]]:
 def _may_be_data(folder: Path, blueprint: Blueprint, beside: list[Path]) -> bool:
     """Not a run, nor empty; and of the kind of the shards or XYZ files `beside` it."""
     files = files_in(folder)
-    if not files or (folder / "run.json").exists():
+    if not files or is_run(folder):
         return False
     return not beside or bool(shard_files(folder, blueprint)) or any(map(is_xyz, files))
 
@@ -74,11 +80,11 @@ def _tables_in(entry: Path, blueprint: Blueprint) -> list[Path]:
     """Those of a subfolder, where each holds samples."""
     if not _reads_tables(blueprint) or not entry.is_dir() or shard_files(entry, blueprint):
         return []
-    return in_natural_order([f for f in files_in(entry) if plain_name(f).suffix in _CSV_SUFFIXES])
+    return in_natural_order(filter(is_csv, files_in(entry)))
 
 
 def _holds_samples(file: Path, blueprint: Blueprint) -> bool:
-    is_table = plain_name(file).suffix in TABLE_SUFFIXES
+    is_table = plain_name(file).suffix in _SAMPLE_TABLES
     return is_graph6(file) or (is_table and _reads_tables(blueprint))
 
 

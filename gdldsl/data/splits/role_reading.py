@@ -1,6 +1,5 @@
 """Reading the data of each role, all as the training data was read."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +8,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.formats.atoms.xyz import is_xyz
-from gdldsl.data.formats.folders import files_in
+from gdldsl.data.formats.folders import as_path, files_in
 from gdldsl.data.record import Record
 from gdldsl.data.shards import shard_files
 from gdldsl.data.splits.folds import states
@@ -38,7 +37,7 @@ def read_roles(
     `unused` has the roles whose files are not read, each with the option that takes their place.
     The last result has, for each Python data set, the place in it of each sample that was read.
     """
-    folder = _path(sources["data"])
+    folder = as_path(sources["data"])
     named = files_by_role(folder, blueprint) if folder and not as_format_1 else {}
     datasets: dict[str, Dataset] = {}
     notes: list[Note] = []
@@ -67,7 +66,7 @@ def read_roles(
             listed: Sequence[object] = entries or [source]
             for pairs in listed:
                 datasets["data"], told = with_held_out(datasets["data"], blueprint, pairs, role)
-                notes += [(_path(pairs) or f"<{role}>", note) for note in told]
+                notes += [(as_path(pairs) or f"<{role}>", note) for note in told]
             continue
         reader = opened(
             source,
@@ -96,7 +95,7 @@ def _check_role(role: str, source: object, data: object) -> None:
         raise error(
             Code.DATA_SPLIT,
             f"`--{role}` names data that `--data` trains on",
-            Span(str(_path(source) or f"<{role}>")),
+            Span(str(as_path(source) or f"<{role}>")),
             f"give other data, or leave `--{role}` out to hold out a part of the training data",
         )
 
@@ -104,7 +103,7 @@ def _check_role(role: str, source: object, data: object) -> None:
 def _is_training_data(
     source: object, data: object, named: list[Path] | None, blueprint: Blueprint
 ) -> bool:
-    if not (folder := _path(data)):
+    if not (folder := as_path(data)):
         return source is data
     joined = shard_files(folder, blueprint) or list(filter(is_xyz, files_in(folder)))
     entries = named or joined
@@ -114,14 +113,10 @@ def _is_training_data(
 
 def _is_same(first: object, second: object) -> bool:
     """Whether both are one Python object, or two paths to one file."""
-    one, other = _path(first), _path(second)
+    one, other = as_path(first), as_path(second)
     if one and other:
         return one.exists() and other.exists() and one.samefile(other)
     return first is second
-
-
-def _path(source: object) -> Path | None:
-    return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _names(entries: Collection[Path]) -> str:

@@ -1,6 +1,5 @@
 """A run's results for a whole data set, read as its training data was."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from gdldsl.data.coordinates import in_file_order
 from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
+from gdldsl.data.formats.folders import as_path
 from gdldsl.data.predictions.netcdf import NetcdfOutput
 from gdldsl.data.predictions.spreads import SPREAD, spread_of, with_spreads
 from gdldsl.data.predictions.table import IdColumns, prediction_table
@@ -191,8 +191,7 @@ class Predictor:
             for file in shard_files(files.path, self.blueprint) or [files.path]:
                 dataset = self.read(file, files)
                 if not (first or files.reader):  # They tell of rows that get no answer.
-                    is_path = isinstance(data, str | os.PathLike)
-                    print_notes(data if is_path else "<data>", *dataset.notes)
+                    print_notes(as_path(data) or "<data>", *dataset.notes)
                 dataset, values = self.answer(dataset)
                 order = files.order
                 if self.refusals:

@@ -1,6 +1,5 @@
 """A run's results for a series, which have an axis of moments or of steps after their rows."""
 
-import os
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
@@ -16,6 +15,7 @@ from gdldsl.blueprint.series_sources import Frames, Text
 from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
+from gdldsl.data.formats.folders import as_path
 from gdldsl.data.formats.tables.formulas import inert
 from gdldsl.data.lexicon import is_value
 from gdldsl.data.predictions.files import SEPARATORS, checked_kind, write_predictions
@@ -112,7 +112,7 @@ class SeriesPredictor(Predictor):
             path = series_file(files.path, shard_files(files.path, self.blueprint))
             series, self.scores = self.read(path, files), {}
             assert isinstance(series, Series)
-            print_notes(data if isinstance(data, str | os.PathLike) else "<data>", *series.notes)
+            print_notes(as_path(data) or "<data>", *series.notes)
             found = self._found(series)
         moved = self.in_file_order(series.whole, found.values)
         return replace(found, values={**found.values, **moved})

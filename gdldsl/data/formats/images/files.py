@@ -1,12 +1,11 @@
 """The pictures in a data folder: their roles, their folders, and which belong together."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from gdldsl.data.formats.folders import name_words
+from gdldsl.data.formats.folders import in_natural_order, is_run, name_words
 from gdldsl.data.formats.tables.role_columns import ROLE_OF
 from gdldsl.data.formats.tables.values import spelling_among, to_positions
 from gdldsl.diagnostics import Code, Refusal, Span, counted, error, listing, suggest
@@ -129,16 +128,13 @@ def _by_role(folder: Path) -> dict[Path, str]:
 
 
 def _entries(folder: Path) -> list[Path]:
-    def natural(entry: Path) -> tuple[str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), entry.name), entry.name
-
     visible = (each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
-    return sorted(visible, key=natural)
+    return in_natural_order(visible)
 
 
 def _folders(folder: Path) -> list[Path]:
     """Without runs, whose curves are pictures too."""
-    return [each for each in _entries(folder) if each.is_dir() and not (each / "run.json").exists()]
+    return [each for each in _entries(folder) if each.is_dir() and not is_run(each)]
 
 
 def _files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

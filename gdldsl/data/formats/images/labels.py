@@ -10,13 +10,13 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.sources import Images
 from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.fields import Field, how_to_bind, sources
-from gdldsl.data.formats.folders import LABEL_WORDS, at_most_one, plain_name, tables_called
+from gdldsl.data.formats.folders import LABEL_WORDS, at_most_one, is_csv, tables_called
 from gdldsl.data.formats.images.files import Picture, name_in
 from gdldsl.data.formats.tables.cells import read_cells
 from gdldsl.data.formats.tables.columns import Columns, TableJob
 from gdldsl.data.formats.tables.computed import Computed
 from gdldsl.data.formats.tables.ids import Ids
-from gdldsl.data.formats.tables.index_files import is_split_table, names_only_a_role
+from gdldsl.data.formats.tables.index_files import states_split
 from gdldsl.data.formats.tables.role_columns import SPLIT_WORDS
 from gdldsl.data.formats.tables.values import UNKNOWN, Block, fold, shown, to_positions
 from gdldsl.data.formats.tables.vocabulary import is_numbered, learn_words
@@ -73,13 +73,9 @@ def read_folders(
     return cells.read(field, recorder), notes
 
 
-def states_split(file: Path) -> bool:
-    return names_only_a_role(file) or is_split_table(file)
-
-
 def labels_among(files: Sequence[Path], is_needed: bool) -> Path | None:
     """The table that is called so, else the only one."""
-    tables = [file for file in files if plain_name(file).suffix in (".csv", ".tsv")]
+    tables = list(filter(is_csv, files))
     named = tables_called(files, LABEL_WORDS)
     if not is_needed:
         named = [file for file in named if file in tables]

@@ -20,10 +20,9 @@ from gdldsl.data.formats.images.labels import (
     no_labels,
     read_folders,
     rows_of_pictures,
-    states_split,
 )
 from gdldsl.data.formats.images.stacks import Stacker
-from gdldsl.data.formats.tables.index_files import read_split
+from gdldsl.data.formats.tables.index_files import read_split, states_split
 from gdldsl.data.formats.tables.role_columns import Roles, as_masks, first_clash
 from gdldsl.data.record import Record, Recorder
 from gdldsl.diagnostics import Code, Refusal, Span, error

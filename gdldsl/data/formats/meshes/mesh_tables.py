@@ -13,20 +13,22 @@ from gdldsl.data.formats.folders import (
     LABEL_WORDS,
     at_most_one,
     files_in,
+    is_csv,
     plain_name,
     tables_called,
 )
 from gdldsl.data.formats.tables.cells import read_cells, read_text
 from gdldsl.data.formats.tables.columns import Columns, TableJob
 from gdldsl.data.formats.tables.ids import Ids, numbered_rows
-from gdldsl.data.formats.tables.index_files import is_split_table, names_only_a_role, read_split
+from gdldsl.data.formats.tables.index_files import (
+    read_split,
+    states_split,
+)
 from gdldsl.data.formats.tables.role_columns import SPLIT_WORDS, Roles, first_clash
 from gdldsl.data.formats.tables.values import Block, to_positions
 from gdldsl.data.formats.tables.vocabulary import learn_words
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import Code, Refusal, Span, error, listing
-
-SUFFIXES = (".csv", ".tsv")
 
 
 class MeshIds(Ids):
@@ -72,7 +74,7 @@ def read_labels(
             arrays = {name: array[rows] for name, array in table.read(own, [key]).items()}
             roles = {output.name: table.roles(output, rows) for output in outputs}
             notes = table.told
-    stating = [f for f in beside if f != labels and (names_only_a_role(f) or is_split_table(f))]
+    stating = [f for f in beside if f != labels and states_split(f)]
     for output in outputs if has_roles else ():
         roles[output.name], told = read_split(stating, ids, output.name, roles[output.name])
         notes += told
@@ -113,9 +115,8 @@ class VertexTables:
     ) -> None:
         self.blueprint, self.vertices, self.recorder = blueprint, vertices, recorder
         self.paths = defaultdict(list)
-        for file in files_in(folder):
-            if plain_name(file).suffix in SUFFIXES:
-                self.paths[plain_name(file).stem].append(file)
+        for file in filter(is_csv, files_in(folder)):
+            self.paths[plain_name(file).stem].append(file)
         self.tables: list[tuple[Path, Columns | None, Array]] = []  # with each vertex's row
         self.notes: list[str] = []
 

@@ -11,7 +11,7 @@ from gdldsl.blueprint.sources import Smiles
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import NO_CLASS, Field, sources
-from gdldsl.data.formats.folders import at_most_one, files_in, plain_name
+from gdldsl.data.formats.folders import at_most_one, files_in, is_csv
 from gdldsl.data.formats.molecules.graphs import Graphs
 from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.cells import TextCells, read_cells
@@ -31,10 +31,6 @@ FAILED_SHARE = 0.05  # public sets have a few such rows; more of them mean a dam
 TOLD_ROWS = 20
 
 
-def is_molecule_table(blueprint: Blueprint, file: Path) -> bool:
-    return plain_name(file).suffix in (".csv", ".tsv")
-
-
 def smiles_as_table(source: object, blueprint: Blueprint) -> object:
     """A list of SMILES as a DataFrame, for a spec with one such column; else `source`."""
     columns = [each.column for each in blueprint.data.values() if isinstance(each, Smiles)]
@@ -49,7 +45,7 @@ def read_molecules(
 ) -> Dataset:
     """A row whose SMILES is no molecule keeps its place, with no atoms and no targets."""
     require_extra("molecules", "reading SMILES", Span(str(path)))
-    cells = read_cells(_table_at(path, blueprint))
+    cells = read_cells(_table_at(path))
     names = {name: str(sources(blueprint, name)[0]) for name in blueprint.sets}
     job = TableJob(SAMPLES, blueprint, None, recorder, list(names.values()))
     top = header_by_names(cells, job.names) if len(cells) else 0
@@ -105,9 +101,9 @@ def read_molecules(
     )
 
 
-def _table_at(path: Path, blueprint: Blueprint) -> Path:
+def _table_at(path: Path) -> Path:
     if path.is_dir():
-        tables = [file for file in files_in(path) if is_molecule_table(blueprint, file)]
+        tables = list(filter(is_csv, files_in(path)))
         if table := at_most_one(tables, "the table of molecules"):
             return table
         message = "this folder has no CSV or TSV file"

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.series import framings
 from gdldsl.blueprint.series_sources import Frames
-from gdldsl.data.formats.folders import plain_name
+from gdldsl.data.formats.folders import by_key
 from gdldsl.data.formats.npz.archive import write_arrays
+from gdldsl.data.formats.npz.samples import as_array
 from gdldsl.data.formats.series.files import named_files, series_files
 from gdldsl.diagnostics import Code, Refusal, listing
 from gdldsl.files import replacing, write_whole
@@ -33,8 +33,7 @@ def write_series(folder: Path, source: Any, blueprint: Blueprint) -> tuple[Path,
             message = f"a {type(source).__name__} cannot be the series {listing(names)}"
             raise Refusal(Code.DATA_FORMAT, message, FORMS)
         source = {names[0]: source}
-    files = {plain_name(Path(name)).stem: name for name in named_files(blueprint)}
-    files |= {name.lower(): name for name in named_files(blueprint)}
+    files = by_key(named_files(blueprint))
     arrays, headed = {}, {}
     for key, value in source.items():
         if not (name := files.get(str(key).lower())):
@@ -60,7 +59,7 @@ def write_series(folder: Path, source: Any, blueprint: Blueprint) -> tuple[Path,
 
 
 def _array(key: object, value: Any) -> Any:
-    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    array = as_array(value)
     if array.dtype == object:
         raise Refusal(Code.DATA_FORMAT, f"`{key}` is no array of numbers or text", FORMS)
     return array

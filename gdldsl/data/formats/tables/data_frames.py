@@ -11,7 +11,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.source_calls import is_inner_path
 from gdldsl.blueprint.sources import Table
 from gdldsl.data.fields import input_fields, output_fields, sources
-from gdldsl.data.formats.folders import plain_name
+from gdldsl.data.formats.folders import by_key
 from gdldsl.diagnostics import Code, Refusal, Span
 from gdldsl.files import replacing
 
@@ -39,8 +39,7 @@ def write_tables(
     if isinstance(frames, pd.DataFrame):
         write_table(folder / ONLY_TABLE, frames, blueprint, has_header=bool(tables))
         return folder / ONLY_TABLE, blueprint
-    files = {plain_name(Path(t.file)).stem: t.file for t in tables.values()}
-    files |= {table.file.lower(): table.file for table in tables.values()}
+    files = by_key([table.file for table in tables.values()])
     for key, frame in frames.items():
         name = files.get(str(key).lower(), str(key))
         if not is_inner_path(name):

@@ -43,6 +43,10 @@ def names_only_a_role(file: Path) -> bool:
     return words <= _PLAIN_WORDS and not words.isdisjoint(ROLE_OF)
 
 
+def states_split(file: Path) -> bool:
+    return names_only_a_role(file) or is_split_table(file)
+
+
 def refuse_indexes(files: Sequence[Path], remedy: str) -> None:
     """For a format whose samples have no ids that an index could be sure to name."""
     for file in files:
