@@ -15,7 +15,7 @@ from gdldsl.blueprint.offsets import Kinds, kinds_of, offset_kinds
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.dataset import Dataset, Selection
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 
 Counts = Mapping[str, Array]
 """For each output that depends on the composition: int [samples, kinds].
@@ -58,8 +58,7 @@ def lacking_rows(dataset: Dataset, field: Field) -> Array:
     """bool [rows]: those in which a value of the input `field` is absent."""
     found = np.zeros(len(dataset.sample_of[field.rows]), bool)
     for rows, block in in_blocks(dataset.arrays[field.name]):
-        is_absent = block == NO_CLASS if field.classes else np.isnan(block)
-        found[rows] = is_absent.reshape(len(rows), -1).any(1)
+        found[rows] = ~field.known(block).reshape(len(rows), -1).all(1)
     return found
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import input_fields, output_fields
+from gdldsl.data.fields import all_fields
 from gdldsl.data.record import Record
 
 NEW = -1  # the place of a value that has no counterpart
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 def category_values(blueprint: Blueprint, record: Record) -> Values:
     """Those that the spec lists, or else the words that reading found."""
-    fields = record.worded([*input_fields(blueprint), *output_fields(blueprint)])
+    fields = record.worded(all_fields(blueprint))
     return {field.name: tuple(map(str, field.classes)) for field in fields if field.classes}
 
 

@@ -10,7 +10,7 @@ from gdldsl.blueprint.localities import AllPairs, Nearest
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, Ragged, Rows, in_blocks
 from gdldsl.data.coordinates import CellOrder
-from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
+from gdldsl.data.fields import Field, input_fields, output_fields
 from gdldsl.data.lexicon import Coded
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import GdlError
@@ -178,7 +178,7 @@ class Subset:
         """The targets in `rows`, with those outside the selection marked as missing."""
         values = self.dataset.arrays[output.name][rows]
         values = values.astype(np.float64 if values.dtype == np.float64 else output.model_type, "C")
-        values[~self.selection[output.name][rows]] = NO_CLASS if output.classes else np.nan
+        values[~self.selection[output.name][rows]] = output.absent
         return values
 
 
@@ -186,7 +186,7 @@ def summary_of(values: Rows, output: Field) -> Targets:
     targets = Targets(np.zeros(len(values), np.int64), np.zeros(len(values)), np.zeros(len(values)))
     for rows, block in in_blocks(values):
         flat = block.reshape(len(rows), -1).astype(np.float64)
-        known = flat != NO_CLASS if output.classes else ~np.isnan(flat)
+        known = output.known(flat)
         targets.counts[rows] = known.sum(1)
         targets.sums[rows] = flat.sum(1, where=known)
         targets.maxima[rows] = flat.max(1, where=known, initial=-np.inf)

@@ -12,6 +12,7 @@ from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.field_types import Category, may_be_absent
 from gdldsl.blueprint.model import Blueprint, Input, Output
 from gdldsl.blueprint.source_calls import SourceCall
+from gdldsl.data.arrays import Array
 from gdldsl.data.lexicon import Lexicon
 from gdldsl.diagnostics import Code, Refusal, listing, suggest
 
@@ -61,6 +62,10 @@ class Field:
         """What its array holds in place of a value."""
         return NO_CLASS if self.classes else math.nan
 
+    def known(self, values: Array) -> Array:
+        """Where its `values` are not absent."""
+        return values != NO_CLASS if self.classes else ~np.isnan(values)
+
     @property
     def label_axes(self) -> int:
         return (self.channel_axis or self.class_axis) - 1
@@ -107,6 +112,10 @@ def input_fields(blueprint: Blueprint) -> list[Field]:
 
 def output_fields(blueprint: Blueprint) -> list[Field]:
     return [_field(blueprint, declared) for declared in blueprint.outputs]
+
+
+def all_fields(blueprint: Blueprint) -> list[Field]:
+    return input_fields(blueprint) + output_fields(blueprint)
 
 
 def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:

@@ -12,7 +12,7 @@ from gdldsl.blueprint.series import framings
 from gdldsl.data.annotations import annotated, annotation_fields
 from gdldsl.data.arrays import first_true
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import Field, input_fields, output_fields
+from gdldsl.data.fields import Field, all_fields, input_fields
 from gdldsl.data.formats.atoms.stresses import check_stresses
 from gdldsl.data.formats.atoms.xyz import is_xyz, read_atoms, read_xyz
 from gdldsl.data.formats.folders import files_in
@@ -107,18 +107,18 @@ def _read(
 ) -> Dataset:
     named = [name for name in may_be_drawn(whole) if targets and name not in drawn]
     blueprint, bound = as_listed(whole, named), {*bound, *named}
-    declared = input_fields(blueprint) + (output_fields(blueprint) if targets else [])
+    declared = all_fields(blueprint) if targets else input_fields(blueprint)
     fields = with_lexicons([field for field in declared if field.name not in drawn])
     fields, framed = with_alphabets(blueprint, fields), framings(blueprint)
     recorder = Recorder(record, bound, targets)
     try:
-        is_npz = is_archive(path, blueprint) and not sourced_format(blueprint)
+        sourced = sourced_format(blueprint)
+        is_npz = is_archive(path, blueprint) and not sourced
         reader = None if is_npz or atoms else _text_reader(path, blueprint)
         are_frames = not (is_npz or reader)
         fields = with_precision(fields, blueprint, wide, is_npz=is_npz, is_xyz=are_frames)
         if not (are_frames or recorder.is_format_1):
             check_stresses(blueprint, fields, are_frames=False)
-        sourced = sourced_format(blueprint)
         is_one_sample = sourced.is_one_sample if sourced else reader is read_node_folder
         extra = annotation_fields(blueprint, options, is_one_sample=is_one_sample)
         steady, rest = [f for f in fields if f.name not in framed], without_matrices(blueprint)

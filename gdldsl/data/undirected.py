@@ -8,7 +8,7 @@ import pandas as pd
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import Code, Refusal, listing
 
@@ -30,8 +30,7 @@ def with_reverses(dataset: Dataset, fields: Sequence[Field], recorder: Recorder)
             values = dataset.dense(field.name)
             added = values[lone]
             if field.is_target:
-                added = np.full(added.shape, NO_CLASS if field.classes else np.nan, np.float32)
-                added = added.astype(np.int8) if field.classes else added
+                added = np.full(added.shape, field.absent, np.int8 if field.classes else np.float32)
             arrays[field.name] = np.concatenate([values, added])
         padding = {field.name: len(lone) for field in own}
         masks = {

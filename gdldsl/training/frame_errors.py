@@ -9,7 +9,7 @@ import torch
 from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import compositions, counted_kinds
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 from gdldsl.training.checkpoint import State
 from gdldsl.training.evaluation import Answer
 from gdldsl.training.feed import Feed
@@ -66,7 +66,7 @@ class FrameErrors:
                 found, wanted = results[output.name], batch.targets[output.name]
                 found = found.argmax(output.class_axis) if output.classes else found
                 x, y = (t.cpu().double().numpy().reshape(-1, output.size) for t in (wanted, found))
-                at = np.nonzero(x != NO_CLASS if output.classes else ~np.isnan(x))
+                at = np.nonzero(output.known(x))
                 own.append((x[at], y[at], batch.samples[output.name][at[0]], at[1]))
         self._known = [_joined(feed.dataset, output, own) for output, own in parts.items()]
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Annotation, Subset
-from gdldsl.data.fields import NO_CLASS
 from gdldsl.data.links.non_edges import NonEdges
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
 from gdldsl.data.splits.folds import Fold
@@ -157,8 +156,7 @@ class LinkTask:
             arrays[name], both = pairs, np.concatenate([own, origins])
             for output in outputs:
                 values = subset.targets(output, both)
-                absent = NO_CLASS if output.classes else np.nan
-                values[len(own) :] = 0 if output.name in data.record.drawn else absent
+                values[len(own) :] = 0 if output.name in data.record.drawn else output.absent
                 arrays[output.name] = values
                 selection[output.name] = subset.selection[output.name][both]
                 selection[output.name][len(own) :] = output.name in data.record.drawn

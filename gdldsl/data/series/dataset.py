@@ -13,7 +13,7 @@ from gdldsl.data.arrays import BLOCK_NUMBERS, Array
 from gdldsl.data.batches import Gatherer
 from gdldsl.data.compositions import Counts, compositions, counted_kinds
 from gdldsl.data.dataset import Annotation, Dataset, Subset, Targets
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 from gdldsl.data.lexicon import Coded
 from gdldsl.data.series.targets import over_windows, summarized
 from gdldsl.data.series.windows import FrameWindow, windows_of
@@ -104,8 +104,7 @@ class Series(Dataset):
 
     def known(self, name: str) -> Array:
         """bool [rows, moments, *frame]: where the series of that field has a value."""
-        values = self.whole.dense(name)
-        return values != NO_CLASS if self.windows[name].field.classes else ~np.isnan(values)
+        return self.windows[name].field.known(self.whole.dense(name))
 
     def known_length(self, name: str) -> int:
         """Its moments up to the last that has any value."""

@@ -7,7 +7,6 @@ import torch
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.fields import NO_CLASS
 from gdldsl.data.series.dataset import Series
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed, Loaded, stacked
@@ -95,9 +94,7 @@ class SeriesFeed(Feed):
                 repeated[self.samples.searchsorted(owners[name])],
             )
             cells = np.moveaxis(values, window.axis, 1)
-            cells[np.arange(cells.shape[1]) < counts[:, None]] = (
-                NO_CLASS if window.field.classes else np.nan
-            )
+            cells[np.arange(cells.shape[1]) < counts[:, None]] = window.field.absent
 
     def _sent(self, samples: Array) -> DeviceBatch:
         return replace(super()._sent(samples), run=self.rollout)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import NO_CLASS, Field
+from gdldsl.data.fields import Field
 from gdldsl.data.formats.folders import plain_name
 from gdldsl.data.formats.graphs.attributes import attribute_cells, has_attributes
 from gdldsl.data.formats.graphs.directions import adds_reverses, lacks_reverse, stated_direction
@@ -90,7 +90,7 @@ def read_edge_list(
     for field in fields:
         values = arrays[field.name] = arrays[field.name][np.concatenate([kept, added])]
         if field.is_target:  # or a test edge's twin could be trained on
-            values[len(kept) :] = NO_CLASS if field.classes else np.nan
+            values[len(kept) :] = field.absent
     roles = {output.name: table.roles(output, kept) for output in outputs}
     return EdgeList(arrays | {name: np.hstack([edges[:, kept], edges[::-1, added]])}, roles, notes)
 

@@ -10,7 +10,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.sources import Smiles
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
-from gdldsl.data.fields import NO_CLASS, Field, sources
+from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.folders import at_most_one, files_in, is_csv
 from gdldsl.data.formats.molecules.graphs import Graphs
 from gdldsl.data.formats.tables.accounts import unused_rows
@@ -157,7 +157,7 @@ def _left_out(failures: dict[int, GdlError], body: TextCells) -> list[str]:
 
 
 def _unlabel(targets: Array, output: Field, owners: Array, samples: Collection[int]) -> None:
-    targets[np.isin(owners, list(samples))] = NO_CLASS if output.classes else np.nan
+    targets[np.isin(owners, list(samples))] = output.absent
 
 
 def _ids(table: Columns, graphs: Sequence[Graphs]) -> Array:

@@ -13,7 +13,7 @@ from gdldsl.data import coordinates
 from gdldsl.data.annotations import TIME_NAMES
 from gdldsl.data.arrays import Array
 from gdldsl.data.coordinates import SAME, AxisOrder, CellOrder
-from gdldsl.data.fields import Field, input_fields, output_fields, sources
+from gdldsl.data.fields import Field, all_fields, sources
 from gdldsl.data.formats.npz.role_parts import PartedArchive
 from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.record import Record
@@ -41,7 +41,7 @@ class OrderedArchive(PartedArchive):
         self.record, self.notes = record, list[str]()
         self.orders: dict[str, CellOrder] = {}
         self.found: dict[str, tuple[tuple[float, ...], ...]] = {}
-        fields = input_fields(blueprint) + output_fields(blueprint)
+        fields = all_fields(blueprint)
         self.field_of = {field.name: field for field in fields}
         self.field_of |= {str(name): f for f in fields for name in sources(blueprint, f.name)}
         super().__init__(file, blueprint, bound, targets, options)

@@ -45,12 +45,16 @@ def find_layout(row: Shape, field: Field) -> StoredLayout | None:
 
 def misfit(name: str, shape: Shape, field: Field, size_from: str = "") -> Refusal:
     """Why the array `name` cannot hold `field`, whose grid took its size from `size_from`."""
-    sides = [f"side {axis}" for axis in range(field.grid_axes)] if field.any_size else field.cells
-    wanted = ", ".join(map(str, (field.rows or "samples", *field.per_cell, *sides)))
-    message = f"the array `{name}` has the shape {list(shape)}, but `{field.name}` needs [{wanted}]"
+    message = wrong_shape(name, shape, field, field.rows or "samples")
     if size_from:
         message += f", since `{size_from}` gives `{field.grid}` that size"
     return Refusal(Code.DATA_SHAPE, message, _remedy(shape, field))
+
+
+def wrong_shape(name: str, shape: Sequence[int], field: Field, *first_axes: str) -> str:
+    sides = [f"side {axis}" for axis in range(field.grid_axes)] if field.any_size else field.cells
+    wanted = ", ".join(map(str, (*first_axes, *field.per_cell, *sides)))
+    return f"the array `{name}` has the shape {list(shape)}, but `{field.name}` needs [{wanted}]"
 
 
 def _layouts(row: Shape, field: Field) -> Iterator[StoredLayout]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, in_blocks
-from gdldsl.data.fields import NO_CLASS, Field, input_fields, output_fields
+from gdldsl.data.fields import NO_CLASS, Field, all_fields
 from gdldsl.data.formats.npz.opening import is_archive, opened
 from gdldsl.data.probabilities import (
     declaration_of_numbers,
@@ -33,7 +33,7 @@ def check_positions(
     as a position it would drop the target.
     """
     archives = [file for file in files if is_archive(file, blueprint) and file.exists()]
-    for field in (*input_fields(blueprint), *output_fields(blueprint)):
+    for field in all_fields(blueprint):
         classes = field.classes or ()
         values = {label for label in classes if isinstance(label, int)}
         is_alike = all(label == place for place, label in enumerate(classes) if label in values)

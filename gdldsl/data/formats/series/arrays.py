@@ -10,7 +10,7 @@ from gdldsl.data.annotations import TIME_NAMES
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.npz.archive import Archive
-from gdldsl.data.formats.npz.grid_layouts import find_layout
+from gdldsl.data.formats.npz.grid_layouts import find_layout, wrong_shape
 from gdldsl.data.formats.npz.npz_fields import FieldReader, checked_values
 from gdldsl.data.formats.series.times import is_regular, time_fault
 from gdldsl.data.record import Recorder
@@ -126,11 +126,8 @@ def _without_empty_end(array: Array) -> Array:
 
 
 def _misfit(name: str, shape: Sequence[int], frame: Field) -> Refusal:
-    sides = [f"side {axis}" for axis in range(frame.grid_axes)] if frame.any_size else frame.cells
-    wanted = ", ".join(map(str, (frame.rows or "trajectories", "moments", *frame.per_cell, *sides)))
-    message = f"the array `{name}` has the shape {list(shape)}, but `{frame.name}` needs [{wanted}]"
     return Refusal(
         Code.DATA_SHAPE,
-        message,
+        wrong_shape(name, shape, frame, frame.rows or "trajectories", "moments"),
         "put the rows first and then the moments, even where there is only one of either",
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
-from gdldsl.data.fields import Field, input_fields, output_fields, sources
+from gdldsl.data.fields import Field, all_fields, sources
 from gdldsl.data.formats.tables.accounts import in_file, start_of, unused_rows
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.header import below_header
@@ -38,11 +38,7 @@ class TableJob:
         names: Sequence[str] = (),
     ) -> None:
         self.name, self.blueprint, self.rows, self.recorder = name, blueprint, rows, recorder
-        self.declared = [
-            field
-            for field in (*input_fields(blueprint), *output_fields(blueprint))
-            if field.rows == rows
-        ]
+        self.declared = [field for field in all_fields(blueprint) if field.rows == rows]
         given = (s for field in self.declared for s in sources(blueprint, field.name))
         recorded = [name for name in self.precedent.names() if not name.isdecimal()]
         self.names = [*names, *(source for source in given if isinstance(source, str)), *recorded]

@@ -10,7 +10,7 @@ import pandas as pd
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.source_calls import is_inner_path
 from gdldsl.blueprint.sources import Table
-from gdldsl.data.fields import input_fields, output_fields, sources
+from gdldsl.data.fields import all_fields, sources
 from gdldsl.data.formats.folders import by_key
 from gdldsl.diagnostics import Code, Refusal, Span
 from gdldsl.files import replacing
@@ -67,7 +67,7 @@ def write_table(path: Path, frame: pd.DataFrame, blueprint: Blueprint, *, has_he
     if len(blank := np.flatnonzero((frame.isna() | frame.isin([""])).all(axis=1))):
         message = f"row {blank[0]} (from 0) of the DataFrame has no values"
         raise Refusal(Code.DATA_MISSING, message, 'remove it, as with `df.dropna(how="all")`')
-    fields = [*input_fields(blueprint), *output_fields(blueprint)]
+    fields = all_fields(blueprint)
     if not any(
         str(label).lower() in ("true", "false") for f in fields for label in f.classes or ()
     ):
