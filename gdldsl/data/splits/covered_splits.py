@@ -7,14 +7,13 @@ from gdldsl.data.compositions import Counts
 from gdldsl.data.coverage import Coverage, Gap, undetermined, unseen
 from gdldsl.data.dataset import Subset
 from gdldsl.data.shards import all_compositions
-from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.folds import Fold, datasets_of
 from gdldsl.diagnostics import counted
 
 
 def within_coverage(folds: Sequence[Fold]) -> tuple[list[Fold], list[str]]:
     """The folds without such targets in validation and test, and notes that count them."""
-    datasets = {id(subset.dataset): subset.dataset for subset in folds[0].roles.values()}
-    counts = {key: all_compositions(dataset) for key, dataset in datasets.items()}
+    counts = {id(dataset): all_compositions(dataset) for dataset in datasets_of(folds[:1])}
     made, notes = [], []
     for number, fold in enumerate(folds, 1):
         coverage = Coverage.of(fold.train, counts[id(fold.train.dataset)])

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.heritage import Heritage
 from gdldsl.data.shards import converted, selected_parts
-from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.folds import Fold, with_datasets
 from gdldsl.data.splits.links import shown_rows
 from gdldsl.data.vocabularies import with_vocabularies
 from gdldsl.diagnostics import counted
@@ -34,12 +33,8 @@ def with_own_vocabularies(
         classes = {
             f.name: heritage.classes(f.name, counts[f.name], len(f.classes or ())) for f in fields
         }
-        subsets = {role: own for role, own in vars(fold).items() if isinstance(own, Subset)}
-        datasets = {id(subset.dataset): subset.dataset for subset in subsets.values()}
         convert = partial(with_vocabularies, vocabularies=classes)
-        datasets = {key: converted(dataset, convert) for key, dataset in datasets.items()}
-        moved = {r: replace(own, dataset=datasets[id(own.dataset)]) for r, own in subsets.items()}
-        made.append(replace(fold, **moved))
+        made += with_datasets([fold], partial(converted, convert=convert))
         if fold is folds[0]:
             notes = [
                 _described(name, counts[name], own, name in heritage.fixed)

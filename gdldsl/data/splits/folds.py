@@ -1,5 +1,6 @@
 """Which targets train, which choose the epoch, and which test."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,24 @@ class Fold:
         subsets = {"tested": self.test, "repeats": Subset(self.test.dataset, repeats)}
         by_samples = self.train.dataset.num_samples > 1
         return {name: subset.size(by_samples=by_samples) for name, subset in subsets.items()}
+
+
+def datasets_of(folds: Sequence[Fold]) -> list[Dataset]:
+    """Each once, in the order of the folds and their roles."""
+    return list({id(s.dataset): s.dataset for fold in folds for s in fold.roles.values()}.values())
+
+
+def with_datasets(folds: Sequence[Fold], convert: Callable[[Dataset], Dataset]) -> list[Fold]:
+    """The same selections of `convert(dataset)`, which they share as they did the `dataset`."""
+    new = {id(dataset): convert(dataset) for dataset in datasets_of(folds)}
+
+    def moved(subset: Subset) -> Subset:
+        return Subset(new[id(subset.dataset)], subset.selection)
+
+    return [
+        Fold(moved(f.train), moved(f.valid), moved(f.test), f.unseen and moved(f.unseen))
+        for f in folds
+    ]
 
 
 def make_folds(

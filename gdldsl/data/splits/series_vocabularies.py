@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from gdldsl.data.dataset import Subset
 from gdldsl.data.fields import Field
 from gdldsl.data.heritage import Heritage
 from gdldsl.data.lexicon import commonest
 from gdldsl.data.series.building import check_alphabet
 from gdldsl.data.series.dataset import Series
-from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.folds import Fold, with_datasets
 from gdldsl.data.vocabularies import with_vocabularies
 from gdldsl.diagnostics import counted
 
@@ -39,11 +39,7 @@ def with_series_vocabularies(
                 if fold is folds[0] and (note := _unknown(data, field, shared[key])):
                     notes.append(note)
             classes[field.name] = shared[key]
-        subsets = {role: own for role, own in vars(fold).items() if isinstance(own, Subset)}
-        worded = {id(s.dataset): s.dataset for s in subsets.values()}
-        worded = {key: _worded(dataset, classes) for key, dataset in worded.items()}
-        moved = {role: replace(s, dataset=worded[id(s.dataset)]) for role, s in subsets.items()}
-        made.append(replace(fold, **moved))
+        made += with_datasets([fold], partial(_worded, classes=classes))
     return made, notes
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Selection
 from gdldsl.data.fields import Field
+from gdldsl.data.links.twins import pair_keys
 
 Groups = Mapping[str, Array]
 """For each output, a number from 0 for each row. Rows with the same one are copies."""
@@ -115,8 +116,7 @@ def _units(dataset: Dataset) -> tuple[dict[str, Array], int]:
         edges = dataset.blueprint.lookup.edges(rows)
         if rows and edges and edges.ends[0] == edges.ends[1]:
             # An edge and its reverse stay together, or training would see the test's answers.
-            low, high = np.sort(dataset.dense(rows), axis=0)
-            pairs = low * len(dataset.sample_of[edges.source]) + high
+            pairs = pair_keys(dataset, rows, dataset.dense(rows))
             units = np.unique(pairs, return_inverse=True)[1]
         by_domain[rows] = total + units
         total += len(units)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gdldsl.data.dataset import Subset
 from gdldsl.data.shards import Shards
-from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.folds import Fold, with_datasets
 from gdldsl.diagnostics import Refusal
 from gdldsl.training.runs.program import ModelSource
 
@@ -29,13 +28,4 @@ def with_implied_fanout(
         program = replace(ModelSource.of(blueprint), text=program.text)
     except Refusal as refusal:
         return program, list(folds), [UNUSED.format(refusal.message)]
-    subsets = (subset for fold in folds for subset in fold.roles.values())
-    datasets = {id(s.dataset): replace(s.dataset, blueprint=blueprint) for s in subsets}
-
-    def changed(fold: Fold) -> Fold:
-        own = {name: each for name, each in vars(fold).items() if isinstance(each, Subset)}
-        return replace(
-            fold, **{name: replace(s, dataset=datasets[id(s.dataset)]) for name, s in own.items()}
-        )
-
-    return program, list(map(changed, folds)), []
+    return program, with_datasets(folds, lambda data: replace(data, blueprint=blueprint)), []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.checksums import checksum
 from gdldsl.data.shards import fingerprint
-from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.folds import Fold, datasets_of
 
 START = ("init", "freeze")  # facts that only a run which started from another has
 
@@ -26,8 +26,7 @@ class Recipe:
         as_format_1: bool,
     ) -> "Recipe":
         subsets = [subset for fold in folds for subset in fold.roles.values()]
-        datasets = {id(subset.dataset): subset.dataset for subset in subsets}
-        data = "-".join(map(fingerprint, datasets.values()))
+        data = "-".join(map(fingerprint, datasets_of(folds)))
         splits = checksum(rows for subset in subsets for rows in subset.selection.values())
         facts: dict[str, int | str] = {"began_in": 1} if as_format_1 else {}
         facts |= {"seed": seed, "precision": precision, "data": data, "splits": splits}
