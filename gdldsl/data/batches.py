@@ -1,9 +1,11 @@
 """Gathering any choice of samples into the arguments of a model."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
@@ -17,15 +19,19 @@ class Gathered:
     rows: dict[str | None, Array]
 
 
-class _Grouping:
+class Grouping:
     """The rows of one domain, sorted by sample once, so that each sample is a range."""
 
     def __init__(self, sample_of: Array, num_samples: int) -> None:
-        self.order = np.argsort(sample_of, kind="stable")
+        self.sample_of, self.order = sample_of, np.argsort(sample_of, kind="stable")
         self.counts = np.bincount(sample_of, minlength=num_samples)
         self.starts = self.counts.cumsum() - self.counts
         self.rank = np.empty_like(self.order)  # each row's place in `order`
         self.rank[self.order] = np.arange(len(self.order))
+
+    def place(self, rows: Array) -> Array:
+        """Of each within its own sample."""
+        return self.rank[rows] - self.starts[self.sample_of[rows]]
 
 
 class Gatherer:
@@ -34,7 +40,7 @@ class Gatherer:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
         self._groups = {
-            domain: _Grouping(sample_of, dataset.num_samples)
+            domain: Grouping(sample_of, dataset.num_samples)
             for domain, sample_of in dataset.sample_of.items()
         }
 
@@ -69,3 +75,19 @@ class Gatherer:
             parents = dataset.parents[name]
             arguments[batch_argument(name)] = renumbered(parents, name, elements.within)
         return Gathered(arguments, rows)
+
+
+def joined(
+    blueprint: Blueprint, parts: Sequence[Mapping[str, Array]], samples: Sequence[int]
+) -> dict[str, Array]:
+    """Several batches as one. Each has its `<set>_batch` arrays, and so many `samples`."""
+    counts: dict[str | None, Sequence[int]] = {None: samples}
+    counts |= {name: [len(part[batch_argument(name)]) for part in parts] for name in blueprint.sets}
+    firsts = {domain: np.cumsum([0, *each[:-1]]) for domain, each in counts.items()}
+    arrays = {name: [part[name] for part in parts] for name in parts[0]}
+    shifts = {batch_argument(name): firsts[each.within] for name, each in blueprint.sets.items()}
+    for name, edges in blueprint.edges.items():
+        shifts[name] = np.stack([firsts[end] for end in edges.ends], 1)[:, :, None]
+    for name, shift in shifts.items():
+        arrays[name] = [indices + by for indices, by in zip(arrays[name], shift, strict=True)]
+    return {n: np.concatenate(each, int(n in blueprint.edges)) for n, each in arrays.items()}

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.series import framings
 from gdldsl.data.annotations import SAMPLE_TIMES, per_element
 from gdldsl.data.arrays import Array, values_of
@@ -293,22 +292,6 @@ def _summary(path: Path, dataset: Dataset) -> Shard:
 def _stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
-
-
-def joined(
-    blueprint: Blueprint, parts: Sequence[Mapping[str, Array]], samples: Sequence[int]
-) -> dict[str, Array]:
-    """Several batches as one. Each has its `<set>_batch` arrays, and so many `samples`."""
-    counts: dict[str | None, Sequence[int]] = {None: samples}
-    counts |= {name: [len(part[batch_argument(name)]) for part in parts] for name in blueprint.sets}
-    firsts = {domain: np.cumsum([0, *each[:-1]]) for domain, each in counts.items()}
-    arrays = {name: [part[name] for part in parts] for name in parts[0]}
-    shifts = {batch_argument(name): firsts[each.within] for name, each in blueprint.sets.items()}
-    for name, edges in blueprint.edges.items():
-        shifts[name] = np.stack([firsts[end] for end in edges.ends], 1)[:, :, None]
-    for name, shift in shifts.items():
-        arrays[name] = [indices + by for indices, by in zip(arrays[name], shift, strict=True)]
-    return {n: np.concatenate(each, int(n in blueprint.edges)) for n, each in arrays.items()}
 
 
 def fingerprint(dataset: Dataset) -> str:

@@ -18,6 +18,7 @@ import pandas as pd
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.series import framings
 from gdldsl.data.arrays import Array
+from gdldsl.data.batches import joined
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import output_fields
 from gdldsl.data.formats.atoms.stresses import check_stresses
@@ -31,7 +32,7 @@ from gdldsl.data.formats.tables.data_frames import are_tables, write_tables
 from gdldsl.data.links.listed import as_listed
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
-from gdldsl.data.shards import Shards, joined, read_for_training
+from gdldsl.data.shards import Shards, read_for_training
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span
 from gdldsl.files import replacing
 

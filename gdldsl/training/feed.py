@@ -34,9 +34,15 @@ class Loaded:
     probabilities: dict[str, Array]
     samples: dict[str, Array]
 
+    @classmethod
+    def of_parts(cls, arguments: dict[str, Array], parts: Sequence["Loaded"]) -> "Loaded":
+        """With the outputs' rows of all `parts` in turn."""
 
-def stacked(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        def stacked(own: Sequence[dict[str, Array]]) -> dict[str, Array]:
+            return {name: np.concatenate([each[name] for each in own]) for name in own[0]}
+
+        held = (name for name in vars(parts[0]) if name != "arguments")
+        return cls(arguments, **{n: stacked([getattr(part, n) for part in parts]) for n in held})
 
 
 class Feed:

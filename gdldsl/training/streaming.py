@@ -6,12 +6,13 @@ import numpy as np
 import torch
 
 from gdldsl.data.arrays import Array, alike
+from gdldsl.data.batches import joined
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.probabilities import one_hot
 from gdldsl.data.series.dataset import Series
-from gdldsl.data.shards import Shards, joined
+from gdldsl.data.shards import Shards
 from gdldsl.training.batch import DeviceBatch
-from gdldsl.training.feed import Feed, Loaded, stacked
+from gdldsl.training.feed import Feed, Loaded
 from gdldsl.training.sampling.feeds import LayerwiseFeed, NeighbourFeed, is_too_large
 from gdldsl.training.series.feeds import SeriesFeed
 
@@ -76,15 +77,8 @@ class ShardFeed(Feed):
         held_first = sorted(pieces, key=lambda index: index not in self._held)
         loaded = {index: self._piece(index, pieces[index]) for index in held_first}
         parts, counts = [loaded[index] for index in pieces], [len(s) for s in pieces.values()]
-        return Loaded(
-            joined(self.dataset.blueprint, [part.arguments for part in parts], counts),
-            stacked([part.targets for part in parts]),
-            stacked([part.rows for part in parts]),
-            stacked([part.terms for part in parts]),
-            stacked([part.weights for part in parts]),
-            stacked([part.probabilities for part in parts]),
-            stacked([part.samples for part in parts]),
-        )
+        arguments = joined(self.dataset.blueprint, [part.arguments for part in parts], counts)
+        return Loaded.of_parts(arguments, parts)
 
     def _piece(self, index: int, samples: Array) -> Loaded:
         feed = self._held.pop(index, None)

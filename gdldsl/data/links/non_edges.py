@@ -6,17 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from gdldsl.data.arrays import Array
+from gdldsl.data.batches import Grouping
 from gdldsl.data.dataset import Dataset
-
-
-class _Members:
-    """The elements of a set, sample by sample."""
-
-    def __init__(self, sample_of: Array, num_samples: int) -> None:
-        self.sample_of, self.order = sample_of, np.argsort(sample_of, kind="stable")
-        self.counts = np.bincount(sample_of, minlength=num_samples)
-        self.starts = self.counts.cumsum() - self.counts
-        self.place = self.order.argsort() - self.starts[sample_of]
 
 
 class NonEdges:
@@ -29,14 +20,14 @@ class NonEdges:
     def __init__(self, data: Dataset, name: str, edges: Array) -> None:
         domain = data.blueprint.edges[name]
         self._sources, self._targets = (
-            _Members(data.sample_of[end], data.num_samples) for end in domain.ends
+            Grouping(data.sample_of[end], data.num_samples) for end in domain.ends
         )
         self._offsets = np.append(0, np.cumsum(self._sources.counts * self._targets.counts))
         if domain.undirected:
             edges = np.hstack([edges, edges[::-1]])
         if len(set(domain.ends)) == 1 and not (edges[0] == edges[1]).any():
             edges = np.hstack([edges, np.tile(self._sources.order, (2, 1))])
-        self._taken = np.unique(self._first_keys(edges[0]) + self._targets.place[edges[1]])
+        self._taken = np.unique(self._first_keys(edges[0]) + self._targets.place(edges[1]))
         self._gaps = self._taken - np.arange(len(self._taken))  # the non-edges before each edge
         self.count = int(self._before(self._offsets[-1]))
 
@@ -65,7 +56,7 @@ class NonEdges:
 
     def _first_keys(self, sources: Array) -> Array:
         samples = self._sources.sample_of[sources]
-        return self._offsets[samples] + self._sources.place[sources] * self._targets.counts[samples]
+        return self._offsets[samples] + self._sources.place(sources) * self._targets.counts[samples]
 
     def _before(self, keys: Array) -> Array:
         return keys - np.searchsorted(self._taken, keys)

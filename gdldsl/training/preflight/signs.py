@@ -16,7 +16,6 @@ from torch import Tensor
 from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.derived import Derived, derived_outputs
 from gdldsl.blueprint.domains import Space
-from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.atoms.frames import volume
 from gdldsl.diagnostics import Code, GdlError, Span, error
@@ -81,8 +80,7 @@ def _check(
     each: Derived,
     stresses: Sequence[Derived],
 ) -> None:
-    blueprint = feed.dataset.blueprint
-    fitted = _fitted(blueprint, batches, surrogate, each)
+    fitted = _fitted(batches, surrogate, each)
     counts, others = _other_inputs(feed, batches, each, surrogate.cell)
     if isinstance(each.operation, Gradient):  # forces do not tell how the energy follows the volume
         others = np.column_stack([others, fitted.volumes])
@@ -103,9 +101,7 @@ def _check(
             raise _reversed(feed, stress, each.name)
 
 
-def _fitted(
-    blueprint: Blueprint, batches: Sequence[Loaded], surrogate: Surrogate, each: Derived
-) -> _Fitted:
+def _fitted(batches: Sequence[Loaded], surrogate: Surrogate, each: Derived) -> _Fitted:
     """Ridge regression on the targets of `each`, in which a few huge ones weigh less."""
     sizes = np.abs(np.concatenate([batch.targets[each.name].ravel() for batch in batches]))
     usual = np.quantile(sizes[sizes > 0], 0.9) if (sizes > 0).any() else 1.0

@@ -14,12 +14,12 @@ from torch import Tensor
 from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.offsets import categories_on
 from gdldsl.data.arrays import Array
 from gdldsl.kernels import with_kernel
 from gdldsl.runtime.geometry.search import within_periodic_radius, within_radius
 from gdldsl.runtime.segments import Segments
+from gdldsl.training.batch import samples_of
 
 RADIAL = 14  # functions of a distance
 ANGULAR = 4  # powers of a cosine
@@ -59,9 +59,7 @@ class _Terms(NamedTuple):
 
 def owners_of(blueprint: Blueprint, arguments: Arguments, rows: str | None, count: int) -> Tensor:
     """The sample of each of the `count` rows of a set, or of the samples (None)."""
-    owners = np.arange(count)
-    while rows:
-        owners, rows = arguments[batch_argument(rows)][owners], blueprint.sets[rows].within
+    owners = samples_of(blueprint, arguments, rows) if rows else np.arange(count)
     return torch.as_tensor(owners, dtype=torch.int64)
 
 

@@ -9,7 +9,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.series.dataset import Series
 from gdldsl.training.batch import DeviceBatch
-from gdldsl.training.feed import Feed, Loaded, stacked
+from gdldsl.training.feed import Feed, Loaded
 from gdldsl.training.series.rollout import Rollout, later, never_known
 
 
@@ -53,9 +53,7 @@ class SeriesFeed(Feed):
         for step, loaded in enumerate(others, 1):
             own = (name for name in loaded.arguments if name in self.dataset.windows)
             arguments |= {later(name, step): loaded.arguments[name] for name in own}
-        held = (name for name in vars(first) if name != "arguments")
-        joined = {name: stacked([getattr(each, name) for each in steps]) for name in held}
-        return Loaded(arguments, **joined)
+        return Loaded.of_parts(arguments, steps)
 
     def _never_known(self, samples: Array) -> dict[str, Array]:
         assert self.rollout
