@@ -22,6 +22,7 @@ from benchmarks.exports import SPECS
 from gdldsl.algebra.grids import convolved_grids
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.compiler import compile_file
+from gdldsl.diagnostics import one_line
 from gdldsl.export.traceable import results
 from gdldsl.export.trials import Trial, drawn_trials, growing_trials
 from gdldsl.training.compiling import compiled
@@ -89,7 +90,7 @@ def outcome(check: Callable[..., Iterator[str]], *arguments: object) -> tuple[li
         for cell in check(*arguments):
             cells.append(cell)
     except Exception as failure:
-        return [*cells, f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}"], False
+        return [*cells, f"{type(failure).__name__}: {one_line(failure)}"], False
     return cells, True
 
 

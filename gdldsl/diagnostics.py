@@ -3,8 +3,10 @@
 import sys
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from numbers import Integral
+from typing import Any, Self
 
 SHOWN_COLUMNS = 120
 SHOWN_CHOICES = 12
@@ -105,6 +107,14 @@ class GdlError(Exception):
     def __str__(self) -> str:
         return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
 
+    @property
+    def first(self) -> Diagnostic:
+        return self.diagnostics[0]
+
+    def with_first(self, **changes: Any) -> Self:
+        """The same error, with these `changes` to its first diagnostic."""
+        return type(self)(replace(self.first, **changes), *self.diagnostics[1:])
+
 
 def error(code: Code, message: str, span: Span, remedy: str = "") -> GdlError:
     return GdlError(Diagnostic(code, message, span, remedy))
@@ -147,6 +157,19 @@ def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     if otherwise or not by_lower_case:
         return otherwise
     return f"choose from {listing(by_lower_case.values(), 'or')}"
+
+
+def one_line(cause: object, length: int = 200) -> str:
+    """The start of another library's error, to quote within a message."""
+    return " ".join(str(cause).split())[:length]
+
+
+def whole_number(name: str, value: object, least: int | None = None) -> int:
+    """The argument `name` as Python's own integer. Raises GdlError."""
+    if not isinstance(value, Integral) or (least is not None and int(value) < least):
+        remedy = "give a whole number" + ("" if least is None else f", {least} or more")
+        raise error(Code.ARGUMENT, f"`{name}` is {value!r}", Span(f"--{name}"), remedy)
+    return int(value)
 
 
 def print_notes(place: object, *notes: str) -> None:

@@ -76,7 +76,7 @@ def read_dataset(
             try:
                 return read(some)
             except GdlError as failure:
-                if failure.diagnostics[0].code is not Code.DATA_MISSING:
+                if failure.first.code is not Code.DATA_MISSING:
                     raise
     return read(() if record else options)
 
@@ -88,7 +88,7 @@ def _with_drawn(read: Callable[[Collection[str]], Dataset], outputs: Sequence[st
             try:
                 return read(drawn)
             except GdlError as failure:
-                if failure.diagnostics[0].code not in (Code.DATA_MISSING, Code.DATA_FORMAT):
+                if failure.first.code not in (Code.DATA_MISSING, Code.DATA_FORMAT):
                     raise
     return read(outputs)
 

@@ -145,12 +145,12 @@ def stored(
         except Refusal as refusal:
             raise refusal.at(span) from None
         except GdlError as failure:
-            first, *others = failure.diagnostics
+            first = failure.first
             if first.code is not Code.FILE and first.span.path.startswith(folder):
                 name = first.span.path.removeprefix(folder)
                 is_keyed = isinstance(source, Mapping) and are_tables(source)
                 place = replace(first.span, path=span.path + (name if is_keyed else ""))
-                raise type(failure)(replace(first, span=place), *others) from None
+                raise failure.with_first(span=place) from None
             raise
 
 

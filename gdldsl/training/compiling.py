@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gdldsl.diagnostics import Code, Span, error
+from gdldsl.diagnostics import Code, Span, error, one_line
 from gdldsl.torch_internals import is_compiler_failure, tracing_once
 
 Backend = str | Callable[..., Any]
@@ -40,6 +40,6 @@ def reporting_failures(is_compiled: bool) -> Iterator[None]:
     except RuntimeError as failure:
         if not (is_compiled and is_compiler_failure(failure)):
             raise
-        message = f"torch.compile failed: {' '.join(str(failure).split())[:300]}"
+        message = f"torch.compile failed: {one_line(failure, 300)}"
         remedy = "leave `--compile` out; on the CPU it needs a C++ compiler"
         raise error(Code.NOT_SUPPORTED, message, Span("--compile"), remedy) from None

@@ -17,7 +17,7 @@ from lightning_fabric.strategies.ddp import DDPStrategy
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor, distributed
 
-from gdldsl.diagnostics import Code, GdlError, Span, error
+from gdldsl.diagnostics import Code, GdlError, Span, error, one_line
 from gdldsl.tensor_cores import float32_arithmetic
 from gdldsl.torch_internals import copy_each
 from gdldsl.training.team import T, Team, launched
@@ -56,7 +56,7 @@ class FabricTeam(Team):
             with float32_arithmetic():  # Fabric reads a flag that torch may else refuse to show
                 self._fabric.launch()
         except (MisconfigurationException, RuntimeError, ValueError) as failure:
-            message = f"cannot start the processes: {' '.join(str(failure).split())}"
+            message = f"cannot start the processes: {one_line(failure, 1000)}"
             raise _refusal(message, "start one for each device of each machine") from None
         super().__init__(self._fabric.device, precision)
         self.rank, self.size = self._fabric.global_rank, self._fabric.world_size
@@ -129,6 +129,6 @@ def _connected() -> Iterator[None]:
     try:
         yield
     except RuntimeError as failure:
-        message = f"lost touch with another process: {' '.join(str(failure).split())[:200]}"
+        message = f"lost touch with another process: {one_line(failure)}"
         remedy = "see why it ended, and start them all again with `--resume`"
         raise error(Code.TRAINING, message, Span("gdlc train"), remedy) from None

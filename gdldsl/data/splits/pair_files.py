@@ -94,7 +94,7 @@ def with_held_out(
     try:
         joined, notes = read([*valued, *weights])
     except GdlError as failure:  # Held-out data may lack the weights.
-        if not weights or failure.diagnostics[0].code is not Code.DATA_MISSING:
+        if not weights or failure.first.code is not Code.DATA_MISSING:
             raise
         joined, notes = read(valued)
     is_new = np.arange(joined.dense(name).shape[1]) >= data.dense(name).shape[1]
@@ -146,8 +146,7 @@ def _located(source: object, role: str) -> Iterator[None]:
     except OSError as failure:
         raise error(Code.FILE, f"cannot read the pairs: {failure.strerror}", span, FORM) from None
     except GdlError as failure:  # a temporary file's name would tell the user nothing
-        first, *others = failure.diagnostics
-        raise GdlError(replace(first, span=replace(first.span, path=span.path)), *others) from None
+        raise failure.with_first(span=replace(failure.first.span, path=span.path)) from None
 
 
 @contextmanager

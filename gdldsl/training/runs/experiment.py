@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from gdldsl.data.shards import all_compositions
 from gdldsl.data.splits.folds import Fold
 from gdldsl.data.splits.role_reading import read_roles
 from gdldsl.data.splits.split_rows import split_rows
-from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes
+from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes, whole_number
 from gdldsl.training.checkpoint import Pace, State
 from gdldsl.training.hooks import Hooks
 from gdldsl.training.loop import Trainer
@@ -82,10 +81,7 @@ class Job:
             )
         for name, least in (("folds", 2), ("epochs", 1), ("seed", 0)):
             if (value := getattr(self, name)) is not None:
-                if not isinstance(value, Integral) or int(value) < least:
-                    remedy = f"give a whole number, {least} or more"
-                    raise error(Code.ARGUMENT, f"`{name}` is {value!r}", Span(f"--{name}"), remedy)
-                object.__setattr__(self, name, int(value))  # numpy's are not JSON
+                object.__setattr__(self, name, whole_number(name, value, least))
 
 
 def program_of(compiled: "Compiled", job: Job, spec: Span) -> ModelSource:
@@ -233,10 +229,8 @@ def _saying_what_is_kept(session: Session, folder: RunFolder) -> Iterator[None]:
         kept = f"the last good checkpoint, from {session.kept}, is `{folder.checkpoint}`"
         if isinstance(failure, Stopped):
             raise Stopped(failure.number, f"{kept}; go on with `--resume`") from None
-        first, *rest = failure.diagnostics
-        advice = ", and go on with `--resume`" if first.code is Code.FILE else ""
-        first = replace(first, remedy=f"{first.remedy}{advice}; {kept}")
-        raise type(failure)(first, *rest) from None
+        advice = ", and go on with `--resume`" if failure.first.code is Code.FILE else ""
+        raise failure.with_first(remedy=f"{failure.first.remedy}{advice}; {kept}") from None
 
 
 def _tell(team: Team, place: object, *notes: str) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import numpy as np
 from torch import nn
@@ -16,7 +15,7 @@ from gdldsl.data.links.non_edges import NonEdges
 from gdldsl.data.links.twins import STEP_SHARE, Twins, is_read
 from gdldsl.data.predictions.spreads import SPREAD
 from gdldsl.data.splits.pair_files import with_pairs
-from gdldsl.diagnostics import Code, Span, error, listing, print_notes
+from gdldsl.diagnostics import Code, Span, error, listing, print_notes, whole_number
 from gdldsl.training.runs.fold_mean import Predict as PredictWith
 
 Predict = Callable[[Dataset], dict[str, Rows]]
@@ -120,9 +119,8 @@ class Question:
         if self.queries is not None and self.top is not None:
             message = "`--queries` and `--top` both say which pairs to score"
             raise error(Code.ARGUMENT, message, Span("--top"), "give only one of them")
-        if self.top is not None and not (isinstance(self.top, Integral) and self.top > 0):
-            remedy = "give a whole number, 1 or more"
-            raise error(Code.ARGUMENT, f"`top` is {self.top!r}", Span("--top"), remedy)
+        if self.top is not None:
+            whole_number("top", self.top, 1)
 
     @property
     def option(self) -> str | None:

@@ -147,11 +147,9 @@ class Predictor:
 
     def _blank_unreadable(self, dataset: Dataset, predictions: dict[str, Rows]) -> None:
         if samples := list(dataset.unreadable):
-            (first,) = dataset.unreadable[samples[0]].diagnostics
+            failure = dataset.unreadable[samples[0]]
             others = f"; {len(samples):,} rows in all have no answer" if samples[1:] else ""
-            self.refusals.append(
-                error(first.code, first.message + others, first.span, first.remedy)
-            )
+            self.refusals.append(failure.with_first(message=failure.first.message + others))
             for field in self.fields:
                 rows = np.flatnonzero(np.isin(dataset.sample_of[field.rows], samples))
                 predictions[field.name][rows] = np.array(np.nan)
@@ -203,9 +201,10 @@ class Predictor:
 
     def refusal(self, about_others: str) -> GdlError:
         """The first of `refusals`, with a word `about_others` if there are other outputs."""
-        (first,) = self.refusals[0].diagnostics
-        remedy = f"{first.remedy}; {about_others}" if len(self.outputs) > 1 else first.remedy
-        return error(first.code, first.message, first.span, remedy)
+        refusal = self.refusals[0]
+        if len(self.outputs) > 1:
+            return refusal.with_first(remedy=f"{refusal.first.remedy}; {about_others}")
+        return refusal
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.coverage import Coverage
 from gdldsl.data.record import Record
-from gdldsl.diagnostics import Code, Span, error, print_notes
+from gdldsl.diagnostics import Code, Span, error, one_line, print_notes
 from gdldsl.training.checkpoint import State, unpacked
 from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
 
@@ -218,7 +218,7 @@ def reading(path: Path) -> Iterator[Path]:
     try:
         yield path
     except Exception as failure:  # damaged content can raise anything
-        cause = getattr(failure, "strerror", None) or " ".join(str(failure).split())[:200]
+        cause = getattr(failure, "strerror", None) or one_line(failure)
         message = f"cannot load this part of the run: {cause}"
         remedy = "restore it, or train again with `--overwrite`"
         raise error(Code.RUN, message, Span(str(path)), remedy) from None

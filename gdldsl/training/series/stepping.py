@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gdldsl.data.predictions.spreads import SPREAD
 from gdldsl.data.predictions.table import likeliest_positions
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import FrameWindow, windows_of
-from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error, whole_number
 from gdldsl.training.series.forecasts import Forecast, Predict, target_times
 
 
@@ -33,12 +33,12 @@ class Horizon:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        lowest = {"steps": 1, "start": -math.inf, "temperature": 0, "seed": 0}
         for name, value in ((name, x) for name, x in vars(self).items() if x is not None):
-            kind, span = Real if name == "temperature" else Integral, Span(f"--{name}")
-            if not (isinstance(value, kind) and lowest[name] <= float(value) < math.inf):
-                remedy = "give a number" if kind is Real else "give a whole number"
-                remedy += "" if name == "start" else f", {lowest[name]} or more"
+            span = Span(f"--{name}")
+            if name != "temperature":
+                whole_number(name, value, {"steps": 1, "seed": 0}.get(name))
+            elif not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+                remedy = "give a number, 0 or more"
                 raise error(Code.ARGUMENT, f"`{name}` is {value!r}", span, remedy)
             if self.steps is None:
                 raise error(Code.ARGUMENT, f"`--{name}` is for a rollout", span, "add `--steps N`")
@@ -122,9 +122,8 @@ class Roller:
             try:
                 results = predict(series.part(trajectories, np.full(len(trajectories), at)))
             except GdlError as failure:
-                first = failure.diagnostics[0]
-                message = f"in step {len(steps) + 1} of the rollout, {first.message}"
-                raise error(first.code, message, first.span, first.remedy) from None
+                message = f"in step {len(steps) + 1} of the rollout, {failure.first.message}"
+                raise failure.with_first(message=message) from None
             found = {}
             for name, each in by_name.items():
                 values = self._next(each, np.asarray(results[name]), 1 + moment - at)

@@ -14,7 +14,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.formats.atoms.comment_line import Unreadable, put, read_pairs, truth
 from gdldsl.data.formats.tables.cells import read_text
 from gdldsl.data.formats.tables.values import shown
-from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, one_line
 from gdldsl.extras import require_extra
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def _frame(path: str, line: int, text: str) -> Frame:
         cause = f"{failure} is no chemical element" if type(failure) is KeyError else failure
         raise Refusal(
             Code.DATA_FORMAT,
-            f"cannot read this frame as extended XYZ: {' '.join(str(cause).split())[:200]}",
+            f"cannot read this frame as extended XYZ: {one_line(cause)}",
             "give each atom a line with the columns that `Properties=` lists",
         ) from None
     columns = _columns(atoms) | (atoms.calc.results if atoms.calc else {})

@@ -144,7 +144,7 @@ def _failures(graphs: Sequence[Graphs]) -> dict[int, GdlError]:
 
 def _left_out(failures: dict[int, GdlError], body: TextCells) -> list[str]:
     """Notes on the rows that training goes without. Raises GdlError if they are many."""
-    faults = [failure.diagnostics[0] for failure in failures.values()]
+    faults = [failure.first for failure in failures.values()]
     count = f"{len(faults):,} of the {counted(len(body), 'row')}"
     if len(faults) > FAILED_SHARE * len(body):
         first, lines = faults[0], listing(body.line_numbers[list(failures)])
