@@ -1,6 +1,7 @@
 """A run's results for a whole data set, read as its training data was."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -166,11 +167,7 @@ class Predictor:
 
     def table(self, data: object) -> pd.DataFrame:
         """Likewise."""
-        rows, *others = {field.rows for field in self.fields}
-        if others:
-            message = f"{listing(field.name for field in self.fields)} have different rows"
-            raise error(Code.ARGUMENT, message, Span("outputs"), "ask for those of one domain")
-        frames = []
+        rows, frames = self._only_rows(), []
         for values, places, ids in self._parts(data):
             frame = prediction_table(self.fields, values, ids)
             frames.append(frame.set_axis(places[rows][: len(frame)]))
@@ -178,14 +175,24 @@ class Predictor:
         table = pd.concat(frames).sort_index(kind="stable", ignore_index=True)
         return table[widest.union(table.columns, sort=False)]
 
+    def _only_rows(self) -> str | None:
+        """Those of all fields, for a table. Raises GdlError."""
+        rows, *others = {field.rows for field in self.fields}
+        if others:
+            message = f"{listing(field.name for field in self.fields)} have different rows"
+            raise error(Code.ARGUMENT, message, Span("outputs"), "ask for those of one domain")
+        return rows
+
+    def _stored(self, data: object) -> AbstractContextManager[Stored]:
+        record = self.run.record
+        return stored(data, self.blueprint, "data", bound=self.bound, targets=False, record=record)
+
     def _parts(
         self, data: object
     ) -> Iterator[tuple[dict[str, Rows], dict[str | None, Array], IdColumns]]:
         """Of each file: the predictions, the place in `data` of each row's sample, and the ids."""
         first = 0
-        with stored(
-            data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
-        ) as files:
+        with self._stored(data) as files:
             for file in shard_files(files.path, self.blueprint) or [files.path]:
                 dataset = self.read(file, files)
                 if not (first or files.reader):  # They tell of rows that get no answer.

@@ -24,8 +24,7 @@ from gdldsl.data.predictions.table import IdColumns, prediction_table
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import TIMES
 from gdldsl.data.shards import series_file, shard_files
-from gdldsl.data.torch_data import stored
-from gdldsl.diagnostics import Code, Span, error, listing, print_notes
+from gdldsl.diagnostics import Code, Span, error, print_notes
 from gdldsl.files import Writer
 from gdldsl.training.runs.link_prediction import Question
 from gdldsl.training.runs.prediction import Predictor
@@ -83,9 +82,7 @@ class SeriesPredictor(Predictor):
         return {name: torch.from_numpy(x) for name, x in self.forecast(data).values.items()}
 
     def table(self, data: object) -> pd.DataFrame:
-        if len({field.rows for field in self.fields}) > 1:
-            message = f"{listing(field.name for field in self.fields)} have different rows"
-            raise error(Code.ARGUMENT, message, Span("outputs"), "ask for those of one domain")
+        self._only_rows()
         return prediction_table(*self._flat(self.forecast(data), is_inert=False))
 
     def write(self, data: Path, out: Path, writer: Writer) -> None:
@@ -106,9 +103,7 @@ class SeriesPredictor(Predictor):
 
     def forecast(self, data: object) -> Forecast:
         """For a path or a series in Python. Raises GdlError."""
-        with stored(
-            data, self.blueprint, "data", bound=self.bound, targets=False, record=self.run.record
-        ) as files:
+        with self._stored(data) as files:
             path = series_file(files.path, shard_files(files.path, self.blueprint))
             series, self.scores = self.read(path, files), {}
             assert isinstance(series, Series)
