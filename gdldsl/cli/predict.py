@@ -54,13 +54,13 @@ def predict(
     from gdldsl.data.arrays import Rows
     from gdldsl.data.footprint import writer_beside
     from gdldsl.data.formats.atoms.xyz import SUFFIXES as XYZ
+    from gdldsl.data.formats.shard_files import shard_files
     from gdldsl.data.predictions.files import SEPARATORS, checked_kind, write_predictions
     from gdldsl.data.predictions.netcdf import names_netcdf
     from gdldsl.data.predictions.shards import write_shard_predictions
     from gdldsl.data.predictions.table import IdColumns
     from gdldsl.data.predictions.xyz import XyzPredictions
     from gdldsl.data.row_ids import row_ids
-    from gdldsl.data.shards import shard_files
     from gdldsl.training.devices import check_device, choose_device
     from gdldsl.training.runs.link_prediction import Question
     from gdldsl.training.runs.run import StoredRun, run_files

@@ -20,9 +20,9 @@ from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import EDGE_WORDS, NODE_WORDS, is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
 from gdldsl.data.formats.meshes.reader import is_mesh
+from gdldsl.data.formats.shard_files import shard_files
 from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.role_columns import ROLE_OF, SPLIT_WORDS
-from gdldsl.data.shards import shard_files
 from gdldsl.files import Writer, writing
 
 Test = Callable[[Path], bool]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gdldsl.compiler import analyse_text
+from gdldsl.data.formats.shard_files import shard_files
 from gdldsl.data.reading import read_dataset
-from gdldsl.data.shards import shard_files
 from gdldsl.diagnostics import GdlError
 
 SPEC = """model M {

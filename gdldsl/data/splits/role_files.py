@@ -17,9 +17,9 @@ from gdldsl.data.formats.graphs.graph6 import is_graph6
 from gdldsl.data.formats.graphs.node_folder import is_node_folder
 from gdldsl.data.formats.graphs.tu import is_tu
 from gdldsl.data.formats.meshes.reader import is_mesh
+from gdldsl.data.formats.shard_files import shard_files
 from gdldsl.data.formats.sourced import sourced_format
 from gdldsl.data.formats.tables.role_columns import ROLE_OF
-from gdldsl.data.shards import shard_files
 from gdldsl.diagnostics import Code, Span, error, listing
 
 _SAMPLE_TABLES = (*CSV_SUFFIXES, ".txt", ".data", ".dat")

@@ -9,8 +9,8 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.formats.atoms.xyz import is_xyz
 from gdldsl.data.formats.folders import as_path, files_in
+from gdldsl.data.formats.shard_files import shard_files
 from gdldsl.data.record import Record
-from gdldsl.data.shards import shard_files
 from gdldsl.data.splits.folds import states
 from gdldsl.data.splits.pair_files import with_held_out
 from gdldsl.data.splits.role_files import files_by_role

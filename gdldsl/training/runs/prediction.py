@@ -18,12 +18,12 @@ from gdldsl.data.coverage import undetermined, unseen
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, output_fields
 from gdldsl.data.formats.folders import as_path
+from gdldsl.data.formats.shard_files import shard_files
 from gdldsl.data.predictions.netcdf import NetcdfOutput
 from gdldsl.data.predictions.spreads import SPREAD, spread_of, with_spreads
 from gdldsl.data.predictions.table import IdColumns, prediction_table
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.row_ids import first_rows, row_ids, rows_read
-from gdldsl.data.shards import shard_files
 from gdldsl.data.torch_data import Stored, stored
 from gdldsl.diagnostics import Code, GdlError, Span, error, listing, print_notes, suggest
 from gdldsl.files import Writer

@@ -16,6 +16,7 @@ from gdldsl.data.arrays import Array, Rows
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.folders import as_path
+from gdldsl.data.formats.shard_files import series_file, shard_files
 from gdldsl.data.formats.tables.formulas import inert
 from gdldsl.data.lexicon import is_value
 from gdldsl.data.predictions.files import SEPARATORS, checked_kind, write_predictions
@@ -23,7 +24,6 @@ from gdldsl.data.predictions.netcdf import names_netcdf
 from gdldsl.data.predictions.table import IdColumns, prediction_table
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import TIMES
-from gdldsl.data.shards import series_file, shard_files
 from gdldsl.diagnostics import Code, Span, error, print_notes
 from gdldsl.files import Writer
 from gdldsl.training.runs.link_prediction import Question
