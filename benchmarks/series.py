@@ -13,7 +13,7 @@ from gdldsl.compiler import Compiled, compile_text
 from gdldsl.data.reading import read_dataset
 from gdldsl.training.launch import assemble
 from gdldsl.training.loop import Trainer
-from gdldsl.training.runs.outset import Outset
+from gdldsl.training.runs.initialization import Initialization
 from gdldsl.training.runs.program import ModelSource
 from gdldsl.training.runs.recipe import Recipe
 
@@ -56,7 +56,7 @@ def start(folder: Path, compiled: Compiled, device: str) -> Trainer:
     """What `gdlc train` does between compiling and the first step, but for writing the run."""
     blueprint = compiled.blueprint
     folds, _ = split_data(read_dataset(folder, blueprint))
-    Outset.of(None, ModelSource(compiled.text, blueprint, compiled.code), None, folds, ())
+    Initialization.of(None, ModelSource(compiled.text, blueprint, compiled.code), None, folds, ())
     Recipe.of(blueprint, folds, 0, "32-true", as_format_1=False)
     return Trainer(compiled.model_class(), folds[0], 0, team=assemble(device, None, 32))
 

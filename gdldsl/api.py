@@ -118,11 +118,11 @@ class Run:
         For a series, the rows are followed by its moments, or by the `steps` of a rollout from the
         moment `start`. That draws categories at a `temperature`, and gives their positions.
         """
-        from gdldsl.training.runs.link_prediction import Question
+        from gdldsl.training.runs.link_prediction import QueryOptions
         from gdldsl.training.runs.series_prediction import predictor_of
         from gdldsl.training.series.stepping import Horizon
 
-        asked = Question(queries), Horizon(steps, start, temperature, seed)
+        asked = QueryOptions(queries), Horizon(steps, start, temperature, seed)
         return predictor_of(self._stored, _assignments(bind), outputs, stages, *asked).tensors(data)
 
     def table(
@@ -140,11 +140,11 @@ class Run:
         seed: int | None = None,
     ) -> DataFrame:
         """The same as the table that `gdlc predict` writes, with ids and declared values."""
-        from gdldsl.training.runs.link_prediction import Question
+        from gdldsl.training.runs.link_prediction import QueryOptions
         from gdldsl.training.runs.series_prediction import predictor_of
         from gdldsl.training.series.stepping import Horizon
 
-        asked = Question(queries, top), Horizon(steps, start, temperature, seed)
+        asked = QueryOptions(queries, top), Horizon(steps, start, temperature, seed)
         predictor = predictor_of(self._stored, _assignments(bind), outputs, stages, *asked)
         if not outputs:
             predictor.keep_to_the_stages_rows()

@@ -62,18 +62,18 @@ def predict(
     from gdldsl.data.predictions.xyz import XyzPredictions
     from gdldsl.data.row_ids import row_ids
     from gdldsl.training.devices import check_device, choose_device
-    from gdldsl.training.runs.link_prediction import Question
+    from gdldsl.training.runs.link_prediction import QueryOptions
     from gdldsl.training.runs.run import StoredRun, run_files
     from gdldsl.training.runs.series_prediction import SeriesPredictor, predictor_of
     from gdldsl.training.series.rollout_scores import rollout_lines
     from gdldsl.training.series.stepping import Horizon
 
-    question, horizon = Question(queries, top), Horizon(steps, start, temperature, seed)
+    query, horizon = QueryOptions(queries, top), Horizon(steps, start, temperature, seed)
     if top and out.suffix.lower() not in SEPARATORS:
         message = "`--top` writes a table, with the ids of the pairs that it finds"
         raise error(Code.ARGUMENT, message, Span(str(out)), "end the name in `.csv` or `.tsv`")
     predictor = predictor_of(
-        StoredRun.open(run), bindings or [], None, stages or [], question, horizon
+        StoredRun.open(run), bindings or [], None, stages or [], query, horizon
     )
     if out.suffix.lower() in SEPARATORS and (left_out := predictor.keep_to_the_stages_rows()):
         print_notes(out, f"this has the rows of `--stage`, and so leaves out {listing(left_out)}")

@@ -30,7 +30,7 @@ from gdldsl.data.formats.series.calendar import with_date_steps
 from gdldsl.data.formats.series.matrix import with_matrices, without_matrices
 from gdldsl.data.formats.series.reader import read_series
 from gdldsl.data.formats.sourced import Reader, sourced_format
-from gdldsl.data.formats.tables.accounts import missing_targets
+from gdldsl.data.formats.tables.notes import missing_targets
 from gdldsl.data.formats.tables.table import read_table
 from gdldsl.data.formats.unknown import check_readable, unknown_folder
 from gdldsl.data.links.listed import as_listed, may_be_drawn, with_edge_targets, with_queries

@@ -16,7 +16,7 @@ from gdldsl.data.compositions import Counts, compositions
 from gdldsl.data.dataset import Annotation, Dataset, Selection, Subset, Targets
 from gdldsl.data.formats.atoms.xyz import is_xyz
 from gdldsl.data.formats.shard_files import series_file, shard_files
-from gdldsl.data.formats.tables.accounts import left_out, missing_targets, target_counts
+from gdldsl.data.formats.tables.notes import missing_target_notes, missing_targets, target_counts
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.record import Record
 from gdldsl.data.series.dataset import Series
@@ -199,7 +199,10 @@ def _notes(shards: Sequence[Shard]) -> tuple[str, ...]:
     """Each shard's once, and the missing targets of all together."""
     wanted = {name: sum(s.wanted[name] for s in shards) for name in shards[0].wanted}
     known = {name: sum(int(s.targets[name].counts.sum()) for s in shards) for name in wanted}
-    return (*dict.fromkeys(note for s in shards for note in s.notes), *left_out(wanted, known))
+    return (
+        *dict.fromkeys(note for s in shards for note in s.notes),
+        *missing_target_notes(wanted, known),
+    )
 
 
 def _mask_names(shard: Shard) -> list[str]:

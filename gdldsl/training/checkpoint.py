@@ -66,7 +66,7 @@ def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
     return total.hexdigest()
 
 
-class Pace:
+class CheckpointTimer:
     """Says when a checkpoint is due: `every` so many seconds, or as often as is cheap."""
 
     def __init__(self, every: float | None) -> None:

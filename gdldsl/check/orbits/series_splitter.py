@@ -9,7 +9,7 @@ import numpy as np
 from gdldsl.check.orbits.copies import numbered
 from gdldsl.check.orbits.passages import repeats_of, seen_passages, trajectory_hashes
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.heritage import Heritage
+from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
@@ -17,7 +17,7 @@ from gdldsl.data.splits.options import check_options
 from gdldsl.data.splits.series_vocabularies import with_series_vocabularies
 from gdldsl.data.splits.stated_groups import with_stated_groups
 from gdldsl.data.splits.strata import Groups, Strata
-from gdldsl.data.splits.stretches import Stretches
+from gdldsl.data.splits.time_split import TimeSplit
 from gdldsl.diagnostics import Code, Span, counted, error
 
 
@@ -28,7 +28,7 @@ def split_series(
     folds: int | None,
     splits: Path | None,
     seed: int,
-    heritage: Heritage,
+    inherited: InheritedWords,
 ) -> tuple[list[Fold], list[str]]:
     """As `split_data`. Raises GdlError."""
     if splits:
@@ -46,7 +46,7 @@ def split_series(
     if is_timed:
         data = replace(data, annotations={})
     notes = check_options(data, groups, folds, draws_test=draws_test, draws_valid=draws_valid)
-    divider = Stretches(data) if in_time else None
+    divider = TimeSplit(data) if in_time else None
     made, told = make_folds(
         data, valid=valid, test=test, folds=folds, seed=seed, groups=groups, divider=divider
     )
@@ -55,7 +55,7 @@ def split_series(
     made, uncovered = within_coverage(made)
     if valid or not (in_time and draws_test):  # what recurs within a series is a fact about it
         made = list(map(_with_unseen, made))
-    made, worded = with_series_vocabularies(made, heritage)
+    made, worded = with_series_vocabularies(made, inherited)
     return made, [*told, *notes, *uncovered, *_repeats(made), *worded]
 
 

@@ -13,7 +13,7 @@ from gdldsl.check.orbits.series_splitter import split_series
 from gdldsl.data.arrays import Array
 from gdldsl.data.compositions import must_train
 from gdldsl.data.dataset import Dataset, Selection, Subset
-from gdldsl.data.heritage import Heritage
+from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
@@ -21,7 +21,7 @@ from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
 from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
 from gdldsl.data.splits.links import split_links
 from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
-from gdldsl.data.splits.options import check_options, in_time_order, unused_rows
+from gdldsl.data.splits.options import check_options, in_time_order, rows_without_role
 from gdldsl.data.splits.stated_groups import with_stated_groups
 from gdldsl.data.splits.strata import Groups, Strata
 from gdldsl.diagnostics import counted
@@ -39,19 +39,19 @@ def split_data(
     splits: Path | None = None,
     seed: int = 0,
     as_format_1: bool = False,
-    heritage: Heritage | None = None,
+    inherited: InheritedWords | None = None,
 ) -> tuple[list[Fold], list[str]]:
     """`make_folds` with copies, images and twin edges on one side. Raises GdlError.
 
     A run of format 1 stores no rows, so to resume it they are drawn again `as_format_1` did.
     """
     if isinstance(data, Series):
-        return split_series(data, valid, test, folds, splits, seed, heritage or Heritage())
+        return split_series(data, valid, test, folds, splits, seed, inherited or InheritedWords())
     are_given = (test or states(data, "test")) and (valid or states(data, "valid")) and not folds
     data, timed = (data, []) if splits or are_given else in_time_order(data)
     split = partial(_split, valid, test, folds, splits, seed, as_format_1)
     made, notes = split_links(data, split) if data.blueprint.queries else split(data)
-    made, worded = with_own_vocabularies(made, heritage or Heritage())
+    made, worded = with_own_vocabularies(made, inherited or InheritedWords())
     return made, [*timed, *notes, *worded]
 
 
@@ -90,7 +90,7 @@ def _split(
     notes += check_options(data, groups, folds, draws_test=is_drawn, draws_valid=draws_valid)
     made, told = draw(groups=groups, kept=kept if kept.any() else None)
     if is_ordered:
-        notes += [] if folds else unused_rows(made[0])
+        notes += [] if folds else rows_without_role(made[0])
         made, left = _without_repeats(made, groups_of, draws_valid, is_drawn)
         notes += left
     if is_drawn and kept.any():

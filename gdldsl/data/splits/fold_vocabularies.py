@@ -8,7 +8,7 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Subset
-from gdldsl.data.heritage import Heritage
+from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.shards import converted, selected_parts
 from gdldsl.data.splits.folds import Fold, with_datasets
 from gdldsl.data.splits.links import shown_rows
@@ -20,7 +20,7 @@ Marked = dict[str | None, Array]
 
 
 def with_own_vocabularies(
-    folds: Sequence[Fold], heritage: Heritage
+    folds: Sequence[Fold], inherited: InheritedWords
 ) -> tuple[list[Fold], list[str]]:
     """The folds, each on data with its own classes, and notes on those of the first."""
     data = folds[0].train.dataset
@@ -31,13 +31,13 @@ def with_own_vocabularies(
     for fold in folds:
         counts = _training_counts(fold)
         classes = {
-            f.name: heritage.classes(f.name, counts[f.name], len(f.classes or ())) for f in fields
+            f.name: inherited.classes(f.name, counts[f.name], len(f.classes or ())) for f in fields
         }
         convert = partial(with_vocabularies, vocabularies=classes)
         made += with_datasets([fold], partial(converted, convert=convert))
         if fold is folds[0]:
             notes = [
-                _described(name, counts[name], own, name in heritage.fixed)
+                _described(name, counts[name], own, name in inherited.fixed)
                 for name, own in classes.items()
             ]
     return made, notes

@@ -12,7 +12,7 @@ from gdldsl.data.shards import Shards
 from gdldsl.data.splits.folds import Fold, checked, training_rows
 from gdldsl.diagnostics import Code, Span, counted, error
 
-Roles = Mapping[str, Selection]
+Selections = Mapping[str, Selection]
 Split = tuple[list[Fold], list[str]]
 
 
@@ -97,7 +97,7 @@ def _as_one_sample(data: Dataset) -> Dataset:
     return replace(data, blueprint=blueprint, num_samples=1, parents={**data.parents, **tops})
 
 
-def _kept_apart(twins: Twins, roles: Roles) -> Roles:
+def _kept_apart(twins: Twins, roles: Selections) -> Selections:
     """A link that has several roles keeps the last alone. One that trains does so whole."""
     data, apart = twins.data, {}
     taken = np.zeros(twins.count, bool)
@@ -112,5 +112,5 @@ def _kept_apart(twins: Twins, roles: Roles) -> Roles:
     return apart
 
 
-def _size(roles: Roles) -> int:
+def _size(roles: Selections) -> int:
     return sum(max(int(rows.sum()) for rows in by.values()) for by in roles.values())

@@ -60,7 +60,7 @@ def check_options(
     return [f"`{name}` is not used, since that split is given" for name in idle if idle[name]]
 
 
-def unused_rows(fold: Fold) -> list[str]:
+def rows_without_role(fold: Fold) -> list[str]:
     """A note on the rows that an ordered split gives no role."""
     data = fold.train.dataset
     unused = dict(training_rows(data))

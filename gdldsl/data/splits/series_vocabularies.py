@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from gdldsl.data.fields import Field
-from gdldsl.data.heritage import Heritage
+from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.lexicon import commonest
 from gdldsl.data.series.building import check_alphabet
 from gdldsl.data.series.dataset import Series
@@ -15,7 +15,7 @@ from gdldsl.diagnostics import counted
 
 
 def with_series_vocabularies(
-    folds: Sequence[Fold], heritage: Heritage
+    folds: Sequence[Fold], inherited: InheritedWords
 ) -> tuple[list[Fold], list[str]]:
     """The folds, each on data with its own classes, and notes on those of the first.
 
@@ -35,7 +35,7 @@ def with_series_vocabularies(
             key = window.framing.series if window else field.name, len(field.classes or ())
             if key not in shared:
                 counts = data.word_counts(field, (fold if field.has_other else folds[0]).train)
-                shared[key] = _classes(field, counts, heritage)
+                shared[key] = _classes(field, counts, inherited)
                 if fold is folds[0] and (note := _unknown(data, field, shared[key])):
                     notes.append(note)
             classes[field.name] = shared[key]
@@ -43,10 +43,10 @@ def with_series_vocabularies(
     return made, notes
 
 
-def _classes(field: Field, counts: Mapping[str, int], heritage: Heritage) -> tuple[str, ...]:
+def _classes(field: Field, counts: Mapping[str, int], inherited: InheritedWords) -> tuple[str, ...]:
     count = len(field.classes or ())
     if field.has_other:
-        return heritage.classes(field.name, counts, count)
+        return inherited.classes(field.name, counts, count)
     return (*sorted(counts), *commonest({}, count)[len(counts) :])
 
 

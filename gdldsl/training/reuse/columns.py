@@ -14,7 +14,7 @@ from gdldsl.blueprint.networks import Network
 from gdldsl.blueprint.parts import Typed
 
 
-class Stretch(NamedTuple):
+class FieldSlice(NamedTuple):
     """`size` features of one field. A category's are [channels, classes], flattened."""
 
     field: str  # empty where it is not known
@@ -22,7 +22,7 @@ class Stretch(NamedTuple):
     classes: int = 0
 
 
-Columns = tuple[Stretch, ...]
+Columns = tuple[FieldSlice, ...]
 
 
 class ColumnFlow:
@@ -41,7 +41,7 @@ class ColumnFlow:
         for field in blueprint.inputs:
             if x := module.values.get((field.name, field.part.site)):
                 self._sources[x] = (
-                    Stretch(field.name, _width(x), self._classes(field.part.typed)),
+                    FieldSlice(field.name, _width(x), self._classes(field.part.typed)),
                 )
         for stage in blueprint.stages:
             if isinstance(stage.operation, Network):
@@ -60,7 +60,7 @@ class ColumnFlow:
             x = self._module.values[stage.name, site]
             classes = self._classes(self._module.contents[stage.name, site][0].typed)
             name = stage.projects_to if stage.projects_to and classes else stage.name
-            self._sources[x] = (Stretch(name, _width(x), classes),)
+            self._sources[x] = (FieldSlice(name, _width(x), classes),)
             if classes:
                 self.categories[stage.name].add(name)
                 for member in _last_maps(self._function(stage)):
@@ -128,10 +128,12 @@ def _resized(columns: Columns, size: int) -> Columns:
 
 
 def _joined(parts: Iterable[tuple[int, Columns]]) -> Columns:
-    return tuple(each for size, own in parts for each in _resized(own, size) or [Stretch("", size)])
+    return tuple(
+        each for size, own in parts for each in _resized(own, size) or [FieldSlice("", size)]
+    )
 
 
-def _within(columns: Columns, span: range) -> Iterator[Stretch]:
+def _within(columns: Columns, span: range) -> Iterator[FieldSlice]:
     start = 0
     for each in columns:
         if (size := min(span.stop, start + each.size) - max(span.start, start)) > 0:

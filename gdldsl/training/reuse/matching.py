@@ -19,7 +19,7 @@ from gdldsl.data.lexicon import is_value
 from gdldsl.diagnostics import listing
 from gdldsl.lowering import lower
 from gdldsl.runtime.layouts import Index
-from gdldsl.training.reuse.columns import ColumnFlow, Columns, Stretch
+from gdldsl.training.reuse.columns import ColumnFlow, Columns, FieldSlice
 from gdldsl.training.reuse.warm_start import Taken, load_taken
 from gdldsl.training.scaling.offsets import offsets_name
 
@@ -63,13 +63,15 @@ class Side:
                 name, _, rest = path.partition(".")
                 self.layers.setdefault(name, {})[rest] = self._layer(member, held[path])
         for output, kinds in offset_kinds(blueprint).items():
-            rows = tuple(Stretch(name, len(own), len(own)) for name, own in kinds.classes.items())
+            rows = tuple(
+                FieldSlice(name, len(own), len(own)) for name, own in kinds.classes.items()
+            )
             layers = self.layers[offsets_name(output)]
             layers[""] = layers[""]._replace(reads=rows, is_table=True)
 
-    def classes(self, stretch: Stretch) -> tuple[str, ...]:
+    def classes(self, part: FieldSlice) -> tuple[str, ...]:
         """A category that may be missing has one more."""
-        return (*self.values[stretch.field], "<absent>")[: stretch.classes]
+        return (*self.values[part.field], "<absent>")[: part.classes]
 
     def _layer(self, member: ir.Member, weights: dict[str, Tensor]) -> Layer:
         if not (mapped := member.map):
@@ -177,13 +179,13 @@ class _Pairing:
             raise Misfit(f"`{path}` reads or gives fields of other types in the run")
         return np.concatenate([self._moved(own[a][0], *others[b]) for a, b in pairs.items()])
 
-    def _moved(self, stretch: Stretch, stored: Stretch, start: int) -> Array:
-        if not stretch.classes:
-            return start + np.arange(stretch.size)
-        values = self.new.classes(stretch)
+    def _moved(self, part: FieldSlice, stored: FieldSlice, start: int) -> Array:
+        if not part.classes:
+            return start + np.arange(part.size)
+        values = self.new.classes(part)
         places = value_places(values, self.old.classes(stored))
         lacking = (values[place] for place in np.flatnonzero(places == NEW))
-        self.new_values[stretch.field] = list(filter(is_value, lacking))
+        self.new_values[part.field] = list(filter(is_value, lacking))
         channels = np.arange(start, start + stored.size, stored.classes)[:, None]
         return np.where(places == NEW, NEW, channels + places).ravel()
 
@@ -212,14 +214,14 @@ def _words(path: str) -> set[tuple[str, str]]:
     return {(parent, word) for word in name.split("_")}
 
 
-def _kind(stretch: Stretch) -> tuple[bool, int]:
+def _kind(part: FieldSlice) -> tuple[bool, int]:
     """Whether it is a category, and its channels."""
-    return bool(stretch.classes), stretch.size // (stretch.classes or 1)
+    return bool(part.classes), part.size // (part.classes or 1)
 
 
-def _numbered(columns: Iterable[Stretch]) -> dict[tuple[str, int], tuple[Stretch, int]]:
-    """Each stretch with its first column, by its field and how often that came before."""
-    found: dict[tuple[str, int], tuple[Stretch, int]] = {}
+def _numbered(columns: Iterable[FieldSlice]) -> dict[tuple[str, int], tuple[FieldSlice, int]]:
+    """Each slice with its first column, by its field and how often that came before."""
+    found: dict[tuple[str, int], tuple[FieldSlice, int]] = {}
     start = 0
     for each in columns:
         found[each.field, sum(name == each.field for name, _ in found)] = each, start

@@ -13,16 +13,17 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Network
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.data.coverage import Coverage
-from gdldsl.data.heritage import Heritage
+from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.shards import all_compositions
 from gdldsl.data.splits.folds import Fold
 from gdldsl.data.splits.role_reading import read_roles
 from gdldsl.data.splits.split_rows import split_rows
 from gdldsl.diagnostics import Code, GdlError, Span, error, print_notes, whole_number
-from gdldsl.training.checkpoint import Pace, State
+from gdldsl.training.checkpoint import CheckpointTimer, State
 from gdldsl.training.hooks import Hooks
 from gdldsl.training.loop import Trainer
 from gdldsl.training.preflight.resolution import check_modes
+from gdldsl.training.runs.base_run import BaseRun
 from gdldsl.training.runs.folder import (
     RunFolder,
     began_in_format_1,
@@ -30,8 +31,7 @@ from gdldsl.training.runs.folder import (
     stored_blueprint,
 )
 from gdldsl.training.runs.implied_fanout import UNTRACEABLE, with_implied_fanout
-from gdldsl.training.runs.origin import Origin
-from gdldsl.training.runs.outset import Outset
+from gdldsl.training.runs.initialization import Initialization
 from gdldsl.training.runs.program import Blocks, ModelSource, check_blocks
 from gdldsl.training.runs.recipe import Recipe
 from gdldsl.training.runs.run import SEEN, SPLITS, Reading
@@ -117,27 +117,27 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
                     stored = blueprint.to_json()
         as_format_1, stored = team.broadcast((as_format_1, stored))
         with team.together():
-            origin = Origin.open(job.init, program.blueprint.train.ensemble) if job.init else None
-        if origin:
-            program = origin.with_its_widths(program)
+            base = BaseRun.open(job.init, program.blueprint.train.ensemble) if job.init else None
+        if base:
+            program = base.with_its_widths(program)
         if stored:
             program = program.with_widths_of(Blueprint.from_json(stored))
         with team.together():
-            heritage = origin.heritage(program, job.freeze) if origin else Heritage()
-            folds, rows = _folds(program.blueprint, job, team, held, as_format_1, heritage)
+            inherited = base.inherited_words(program, job.freeze) if base else InheritedWords()
+            folds, rows = _folds(program.blueprint, job, team, held, as_format_1, inherited)
             if not as_format_1:
                 program, folds, notes = with_implied_fanout(program, folds, compile=job.compile)
                 _tell(team, folds[0].train.dataset.path, *notes)
-            outset = Outset.of(origin, program, job.blocks, folds, job.freeze)
-            for fold in outset.folds:
-                check_modes(fold.train, outset.warm_start(fold))
-        folds = outset.folds
+            initial = Initialization.of(base, program, job.blocks, folds, job.freeze)
+            for fold in initial.folds:
+                check_modes(fold.train, initial.warm_start(fold))
+        folds = initial.folds
         recipe = Recipe.of(program.blueprint, folds, job.seed, team.precision, as_format_1)
         recipe = replace(recipe, facts={**recipe.facts, **job.hooks.names()})
-        if origin:
-            recipe = recipe.starting_from(origin.checksum, set(job.freeze))
+        if base:
+            recipe = recipe.starting_from(base.checksum, set(job.freeze))
         _check_agreement(recipe, team)
-        files = {SPLITS: rows, SEEN: packed_seen(outset.lineage)}
+        files = {SPLITS: rows, SEEN: packed_seen(initial.lineage)}
         folder = RunFolder(job.out, program, recipe, _reading(folds), files)
         with team.together():
             if team.is_main:
@@ -147,7 +147,7 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         finished, resumed = team.broadcast((finished, resumed))
         if finished:
             return finished, False
-        _tell(team, job.init, *outset.notes)
+        _tell(team, job.init, *initial.notes)
         if resumed:
             _tell(team, job.out, f"resuming from {resumed['place']}")
         is_whole = not program.blueprint.train.fanout
@@ -156,14 +156,14 @@ def train_run(program: ModelSource, job: Job, team: Team) -> tuple[State, bool]:
         build = partial(program.build, job.blocks)
 
         def start(fold: Fold, member: int, seed: int, state: State | None) -> Trainer:
-            warm = outset.warm_start(fold, member)
+            warm = initial.warm_start(fold, member)
             return Trainer(
                 build, fold, seed, state, team=team, compile=job.compile, warm=warm, hooks=job.hooks
             )
 
-        session = Session(folder, team, signals, Pace(job.checkpoint_every), resumed)
+        session = Session(folder, team, signals, CheckpointTimer(job.checkpoint_every), resumed)
         with _saying_what_is_kept(session, folder):
-            return session.train(start, folds, job.seed, outset.remarks), True
+            return session.train(start, folds, job.seed, initial.remarks), True
 
 
 def _folds(
@@ -172,7 +172,7 @@ def _folds(
     team: Team,
     held: ExitStack,
     as_format_1: bool,
-    heritage: Heritage,
+    inherited: InheritedWords,
 ) -> tuple[list[Fold], bytes]:
     """The folds, and their rows as the run stores them."""
     sources = {"data": job.data, "valid": job.valid, "test": job.test}
@@ -194,7 +194,7 @@ def _folds(
         splits=job.splits,
         seed=job.seed,
         as_format_1=as_format_1,
-        heritage=heritage,
+        inherited=inherited,
     )
     _tell(team, datasets["data"].path, *told)
     return folds, split_rows(folds, orders)

@@ -109,7 +109,7 @@ def _scores(output: Field, results: Mapping[str, Rows]) -> Array:
 
 
 @dataclass(frozen=True)
-class Question:
+class QueryOptions:
     """`--queries` and `--top`. With neither, the data is predicted as it was read."""
 
     queries: object = None

@@ -32,7 +32,7 @@ from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.devices import check_device
 from gdldsl.training.preflight.logarithms import checking_logarithms
 from gdldsl.training.runs.fold_mean import fold_mean
-from gdldsl.training.runs.link_prediction import Question, predict_hidden
+from gdldsl.training.runs.link_prediction import QueryOptions, predict_hidden
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.runs.stage_features import StageFeatures
 from gdldsl.training.scaling.offsets import keep_float64
@@ -52,7 +52,7 @@ class Predictor:
         bindings: Sequence[str] = (),
         outputs: Sequence[str] | None = None,
         stages: Sequence[str] = (),
-        question: Question | None = None,
+        query: QueryOptions | None = None,
     ) -> None:
         self.run, self.blueprint = run, rebind(run.blueprint, bindings)
         self.bound = {binding.partition("=")[0].strip() for binding in bindings}
@@ -61,12 +61,12 @@ class Predictor:
         if unknown := [name for name in wanted if name not in fields]:
             message = f"there is no output `{unknown[0]}`"
             raise error(Code.UNKNOWN_NAME, message, Span("outputs"), suggest(unknown[0], fields))
-        self.question = question or Question()
-        self.outputs = self.question.outputs([fields[name] for name in wanted], self.blueprint)
+        self.query = query or QueryOptions()
+        self.outputs = self.query.outputs([fields[name] for name in wanted], self.blueprint)
         self.features = StageFeatures(
             self.blueprint, [stages] if isinstance(stages, str) else stages
         )
-        self.question.check_stages(self.features.fields, self.blueprint)
+        self.query.check_stages(self.features.fields, self.blueprint)
         self.refusals: list[GdlError] = []
 
     @property
@@ -143,8 +143,8 @@ class Predictor:
         }
 
     def answer(self, dataset: Dataset) -> tuple[Dataset, dict[str, Rows]]:
-        """The data with the pairs that the question is about, and the predictions there."""
-        return self.question.answer(self, dataset, self.fields, self.blueprint)
+        """The data with the pairs of `--queries` or `--top`, and the predictions there."""
+        return self.query.answer(self, dataset, self.fields, self.blueprint)
 
     def _blank_unreadable(self, dataset: Dataset, predictions: dict[str, Rows]) -> None:
         if samples := list(dataset.unreadable):

@@ -77,7 +77,7 @@ class StoredRun:
     @classmethod
     def open(cls, folder: Path, blocks: Blocks | None = None) -> "StoredRun":
         """Executes nothing that the folder holds. Raises GdlError."""
-        _, content = opened(folder)
+        _, content = read_run(folder)
         check_blocks(content.blueprint, blocks, Span(str(folder)))
         with reading(folder / BLUEPRINT), torch.random.fork_rng([]):
             program = ModelSource.of(content.blueprint)
@@ -102,7 +102,7 @@ class RunContent:
     metrics: State
 
 
-def opened(folder: Path) -> tuple[State, RunContent]:
+def read_run(folder: Path) -> tuple[State, RunContent]:
     """The manifest and the content of a run, finished or not. Raises GdlError."""
     manifest = read_manifest(folder)
     if manifest is None:

@@ -26,12 +26,12 @@ from gdldsl.data.series.dataset import Series
 from gdldsl.data.series.windows import TIMES
 from gdldsl.diagnostics import Code, Span, error, print_notes
 from gdldsl.files import Writer
-from gdldsl.training.runs.link_prediction import Question
+from gdldsl.training.runs.link_prediction import QueryOptions
 from gdldsl.training.runs.prediction import Predictor
 from gdldsl.training.runs.run import StoredRun
 from gdldsl.training.series.forecasts import Forecast, forecast
 from gdldsl.training.series.rollout_scores import RolloutScores, rollout_scores
-from gdldsl.training.series.stepping import Horizon, Roller
+from gdldsl.training.series.stepping import Horizon, RolloutRunner
 
 TEXT = ".txt"
 UNKNOWN_CHARACTER = "\ufffd"
@@ -42,12 +42,12 @@ def predictor_of(
     bindings: Sequence[str],
     outputs: Sequence[str] | None,
     stages: Sequence[str],
-    question: Question,
+    query: QueryOptions,
     horizon: Horizon,
 ) -> Predictor:
     """Raises GdlError."""
     if framings(run.blueprint):
-        predictor = SeriesPredictor(run, bindings, outputs, stages, question)
+        predictor = SeriesPredictor(run, bindings, outputs, stages, query)
         predictor.horizon = horizon
         if horizon.steps:
             predictor.blueprint = from_the_present(predictor.blueprint)
@@ -55,7 +55,7 @@ def predictor_of(
     if horizon.steps:
         remedy = "train a spec whose input and output are `frames` of one series"
         raise error(Code.ARGUMENT, "this run has no series to go on with", Span("--steps"), remedy)
-    return Predictor(run, bindings, outputs, stages, question)
+    return Predictor(run, bindings, outputs, stages, query)
 
 
 def scored_rollout(
@@ -63,7 +63,7 @@ def scored_rollout(
 ) -> RolloutScores:
     """Raises GdlError."""
     horizon = Horizon(steps, -1 - int(Horizon(steps).steps or 0) if start is None else start, 0)
-    predictor = predictor_of(run, bindings, None, (), Question(), horizon)
+    predictor = predictor_of(run, bindings, None, (), QueryOptions(), horizon)
     assert isinstance(predictor, SeriesPredictor)
     predictor.forecast(data)
     if not predictor.scores:
@@ -115,11 +115,11 @@ class SeriesPredictor(Predictor):
     def _found(self, series: Series) -> Forecast:
         if not self.horizon.steps:
             return forecast(self._answered, series, self.fields)
-        roller, whole = Roller(series, self.horizon), copy(self)
-        fed = (o for o in series.outputs if o.name in roller.feeds.values())
+        runner, whole = RolloutRunner(series, self.horizon), copy(self)
+        fed = (o for o in series.outputs if o.name in runner.feeds.values())
         whole.outputs = list({o.name: o for o in (*fed, *self.outputs)}.values())
-        found = roller(whole._answered, whole.fields, self.fields)
-        self.scores = rollout_scores(roller, found)
+        found = runner(whole._answered, whole.fields, self.fields)
+        self.scores = rollout_scores(runner, found)
         return found
 
     def _answered(self, part: Dataset) -> dict[str, Rows]:

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import GdlError, print_notes
-from gdldsl.training.checkpoint import Pace, State
+from gdldsl.training.checkpoint import CheckpointTimer, State
 from gdldsl.training.held_out import Scores
 from gdldsl.training.loop import Trainer
 from gdldsl.training.metrics import describe
@@ -28,9 +28,14 @@ class Session:
     """Every process runs one. Only the main one's touches the `folder`, which it has claimed."""
 
     def __init__(
-        self, folder: RunFolder, team: Team, signals: StopSignals, pace: Pace, resumed: State | None
+        self,
+        folder: RunFolder,
+        team: Team,
+        signals: StopSignals,
+        timer: CheckpointTimer,
+        resumed: State | None,
     ) -> None:
-        self._folder, self._team, self._signals, self._pace = folder, team, signals, pace
+        self._folder, self._team, self._signals, self._timer = folder, team, signals, timer
         self._resumed = resumed
         self._done: list[State] = resumed["folds"] if resumed else []
         self._logs: Logs | None = None
@@ -106,7 +111,7 @@ class Session:
             with self._team.together():
                 if self._logs:
                     self._logs.add(len(self._done) + 1, epoch)
-        is_due = self._team.is_main and self._pace.is_due
+        is_due = self._team.is_main and self._timer.is_due
         caught, due = self._team.all_max(self._signals.caught, is_due)
         if caught or due:
             self._save(trainer, name)
@@ -137,7 +142,7 @@ class Session:
                 self.kept = place
                 self._logs.flush()
         self.kept = place
-        self._pace.written(began)
+        self._timer.written(began)
 
     def _draw(self) -> None:
         if self._logs and self._logs.history:

@@ -113,8 +113,8 @@ def product_on_hop(
     if own.factors is not None:
         entries = entries * tensor(own.factors)[targets]
     scale = 4 / bound
-    heard: Tensor = type(laplacian.matrix)(graph, entries * scale).times(x)
-    return (diagonal * scale - 2)[:, None] * x - heard
+    aggregated: Tensor = type(laplacian.matrix)(graph, entries * scale).times(x)
+    return (diagonal * scale - 2)[:, None] * x - aggregated
 
 
 def _graph_of(hop: Hop, graph: Any, senders: int, receivers: int) -> Any:

@@ -20,7 +20,7 @@ from gdldsl.training.sampling.pieces import Chosen, Neighbourhoods, Piece
 
 PIECE_ELEMENTS = 2**18  # rows and edges, times the labels or cells of each
 
-Run = Callable[[nn.Module, Piece], dict[str, Tensor]]
+RunPiece = Callable[[nn.Module, Piece], dict[str, Tensor]]
 """Gives the model a piece, and returns each output for the piece's targets."""
 
 _Step = tuple[str, int]  # a layer's path and 0, or a filter's and the products that follow
@@ -32,7 +32,12 @@ class _Due(Exception):
 
 class Layerwise:
     def __init__(
-        self, whole: Neighbourhoods, plan: Plan, targets: Chosen, run: Run, device: torch.device
+        self,
+        whole: Neighbourhoods,
+        plan: Plan,
+        targets: Chosen,
+        run: RunPiece,
+        device: torch.device,
     ) -> None:
         self._whole, self._targets, self._run, self._device = whole, targets, run, device
         self._layers = [layer for layer in plan.layers if layer.graphs or layer.filters]

@@ -17,24 +17,24 @@ from gdldsl.training.metrics import (
 )
 from gdldsl.training.series.forecasts import Forecast
 from gdldsl.training.series.last_value import OF_CHANCES
-from gdldsl.training.series.stepping import Roller
+from gdldsl.training.series.stepping import RolloutRunner
 
 RolloutScores = dict[str, dict[str, Metrics]]
 """Those of the `rollout`, and of the `last_value` at its start, each by output."""
 
 
-def rollout_scores(roller: Roller, found: Forecast) -> RolloutScores:
+def rollout_scores(runner: RolloutRunner, found: Forecast) -> RolloutScores:
     """Over all steps, with a trajectory as one sample. Empty unless the data has all of them."""
     scores: RolloutScores = {}
-    inputs, whole = {output: name for name, output in roller.feeds.items()}, found.series.whole
+    inputs, whole = {output: name for name, output in runner.feeds.items()}, found.series.whole
     for field in (field for field in found.fields if field.name in inputs):
         values = found.values[field.name]
-        data = whole.dense(inputs[field.name])[: len(values), roller.start :]
+        data = whole.dense(inputs[field.name])[: len(values), runner.start :]
         if data.shape[1] <= (steps := values.shape[1]):
             return {}
         truth = data[:, 1 : steps + 1].reshape(values.shape)
         owners = whole.sample_of[field.rows][: len(values)].repeat(steps)
-        last = _last_known(roller, inputs[field.name])[: len(values)]
+        last = _last_known(runner, inputs[field.name])[: len(values)]
         last = last.repeat(steps, 1).reshape(values.shape)
         for name, answer in (("rollout", values), ("last_value", last)):
             if metrics := _metrics(field, answer, truth, owners):
@@ -42,10 +42,10 @@ def rollout_scores(roller: Roller, found: Forecast) -> RolloutScores:
     return scores
 
 
-def _last_known(roller: Roller, name: str) -> Array:
+def _last_known(runner: RolloutRunner, name: str) -> Array:
     """[rows, 1, *frame]: each value of that input as it last was by the start."""
-    back = roller.series.known(name)[:, roller.start :: -1].argmax(1, keepdims=True)
-    return np.take_along_axis(roller.series.whole.dense(name), roller.start - back, 1)
+    back = runner.series.known(name)[:, runner.start :: -1].argmax(1, keepdims=True)
+    return np.take_along_axis(runner.series.whole.dense(name), runner.start - back, 1)
 
 
 def rollout_lines(scores: RolloutScores, steps: int | None) -> list[str]:

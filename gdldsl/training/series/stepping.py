@@ -44,7 +44,7 @@ class Horizon:
                 raise error(Code.ARGUMENT, f"`--{name}` is for a rollout", span, "add `--steps N`")
 
 
-class Roller:
+class RolloutRunner:
     """A rollout of all trajectories, on a copy of the series that it writes its steps to."""
 
     def __init__(self, series: Series, horizon: Horizon) -> None:

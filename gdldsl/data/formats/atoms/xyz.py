@@ -24,11 +24,11 @@ from gdldsl.data.formats.atoms.frames import (
 )
 from gdldsl.data.formats.atoms.stresses import check_stresses, derived_stresses, is_virial
 from gdldsl.data.formats.atoms.xyz_fields import (
+    absent_rows,
     canonical,
     declares,
     frame_annotation,
     frame_field,
-    left_out,
     spellings,
 )
 from gdldsl.data.formats.folders import files_in, plain_name
@@ -155,7 +155,7 @@ def _read(
         if field.is_target:
             weights[index] = frame_weight(frame, [*OF_VIRIALS, *words] if from_virial else words)
         if not weights[index]:
-            blocks.append(left_out(frame, field))
+            blocks.append(absent_rows(frame, field))
             continue
         values = frame_field(frame, field, [virials[index]] if stands_in else own)
         if from_virial or is_derived:

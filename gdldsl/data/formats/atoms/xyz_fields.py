@@ -51,7 +51,7 @@ def spellings(frames: Sequence[Frame], rows: str | None, name: str) -> list[str]
     return found
 
 
-def left_out(frame: Frame, field: Field) -> Array:
+def absent_rows(frame: Frame, field: Field) -> Array:
     """The frame's rows of a field that it does not give."""
     shape = (len(frame.atoms) if field.rows else 1, *field.shape)
     return np.full(shape, NO_CLASS, field.stored_type) if field.classes else np.full(shape, np.nan)
@@ -66,11 +66,11 @@ def frame_field(frame: Frame, field: Field, names: Sequence[str]) -> Array:
         message = f"this frame has no `{absent[0]}`, which the input `{field.name}` needs"
         raise frame.fault(Code.DATA_MISSING, message, f"add it; {ONLY_OPTIONAL} absent")
     if absent or not rows:
-        return left_out(frame, field)
+        return absent_rows(frame, field)
     read = _categories if field.classes else _finite
     values = np.hstack([read(frame, field, name, offered[name], rows) for name in names])
     if values.shape[1] == 1 and not field.classes and np.isnan(values).all():
-        return left_out(frame, field)
+        return absent_rows(frame, field)
     if values.shape[1] == 6 and field.shape == (3, 3) and field.channel_axis is None:
         values = values[:, VOIGT]
     if values.shape[1] != field.size:

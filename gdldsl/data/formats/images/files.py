@@ -98,7 +98,7 @@ def matched(
     return list(map(paths.get, range(len(samples)))), spare
 
 
-def told(files: Sequence[Path], root: Path, noun: str) -> str:
+def counted_files(files: Sequence[Path], root: Path, noun: str) -> str:
     """As in "2 files (`a/b` and `c`)"."""
     return f"{counted(len(files), noun)} ({listing(name_in(root, file) for file in files)})"
 

@@ -11,7 +11,13 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import ROLES, Dataset
 from gdldsl.data.fields import Field
 from gdldsl.data.formats.folders import LABEL_WORDS, files_in, tables_called
-from gdldsl.data.formats.images.files import Picture, is_picture, matched, pictures_in, told
+from gdldsl.data.formats.images.files import (
+    Picture,
+    counted_files,
+    is_picture,
+    matched,
+    pictures_in,
+)
 from gdldsl.data.formats.images.labels import (
     PictureIds,
     is_folder,
@@ -42,7 +48,7 @@ def read_images(
     arrays = {f.name: stacker.read(f, source, paths[f]) for f, source in pictured.items()}
     notes += stacker.notes
     for change, files in stacker.decoder.changes.items():
-        notes.append(f"{change}: {told(list(dict.fromkeys(files)), path, 'picture')}")
+        notes.append(f"{change}: {counted_files(list(dict.fromkeys(files)), path, 'picture')}")
     for field in (field for field in fields if is_folder(blueprint, field.name)):
         arrays[field.name], more = read_folders(samples, field, recorder)
         notes += more
@@ -67,7 +73,7 @@ def read_images(
         roles[output.name], more = read_split(stating, ids, output.name, roles[output.name])
         notes += more
     if skipped := [file for file in strays if file != labels and file not in stating]:
-        notes.append(f"reading skips {told(skipped, path, 'file')}")
+        notes.append(f"reading skips {counted_files(skipped, path, 'file')}")
     masks, more = as_masks(roles)
     return Dataset(
         str(path),
@@ -107,9 +113,13 @@ def _paired(
             remedy = f"give the pictures of one sample the same name up to the suffix{example}"
             raise error(Code.DATA_MISSING, message, Span(str(alone[0])), remedy)
         if alone:
-            notes.append(f"`{source.folder}` has nothing for {told(alone, root, 'picture')}")
+            notes.append(
+                f"`{source.folder}` has nothing for {counted_files(alone, root, 'picture')}"
+            )
         if spare:
-            notes.append(f"`{folders[0]}` has nothing for {told(spare, root, 'unused picture')}")
+            notes.append(
+                f"`{folders[0]}` has nothing for {counted_files(spare, root, 'unused picture')}"
+            )
     return samples, paths, notes, [file for _, strays in found.values() for file in strays]
 
 

@@ -13,10 +13,10 @@ from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.folders import at_most_one, files_in, is_csv
 from gdldsl.data.formats.molecules.graphs import Graphs
-from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.cells import TextCells, read_cells
 from gdldsl.data.formats.tables.columns import Columns, TableJob
 from gdldsl.data.formats.tables.header import check_titles, headed_by, header_by_names
+from gdldsl.data.formats.tables.notes import unused_rows
 from gdldsl.data.formats.tables.precedent import SAMPLES
 from gdldsl.data.formats.tables.role_columns import as_masks
 from gdldsl.data.formats.tables.table import named_columns

@@ -20,7 +20,7 @@ def is_archive(path: Path, blueprint: Blueprint) -> bool:
 
 
 @contextmanager
-def opened(
+def opened_archive(
     path: Path,
     blueprint: Blueprint,
     bound: Collection[str],

@@ -8,7 +8,7 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, in_blocks
 from gdldsl.data.fields import NO_CLASS, Field, all_fields
-from gdldsl.data.formats.npz.opening import is_archive, opened
+from gdldsl.data.formats.npz.opening import is_archive, opened_archive
 from gdldsl.data.probabilities import (
     declaration_of_numbers,
     has_class_columns,
@@ -55,7 +55,7 @@ def _numbers_held(
 ) -> set[int]:
     held: set[int] = set()
     for path in files:
-        with opened(path, blueprint, bound, targets=True) as archive:
+        with opened_archive(path, blueprint, bound, targets=True) as archive:
             names = archive.sources(field.name)
             if len(names) > 1 and has_class_columns(blueprint, field):
                 continue

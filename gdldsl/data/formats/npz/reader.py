@@ -16,7 +16,7 @@ from gdldsl.data.fields import Field
 from gdldsl.data.formats.npz.archive import Archive, indices, require
 from gdldsl.data.formats.npz.masks import read_masks
 from gdldsl.data.formats.npz.npz_fields import FieldReader
-from gdldsl.data.formats.npz.opening import opened
+from gdldsl.data.formats.npz.opening import opened_archive
 from gdldsl.data.formats.tables.annotation_values import annotation_values
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, Refusal, listing
@@ -38,7 +38,9 @@ def read_npz(
     options = [field.name for field in fields if field.is_annotation]
     fields = [field for field in fields if not field.is_annotation]
     is_format_1 = record is not None and not record.is_kept
-    with opened(path, blueprint, bound, targets and not is_format_1, options, record) as archive:
+    with opened_archive(
+        path, blueprint, bound, targets and not is_format_1, options, record
+    ) as archive:
         reader = reader_of(archive)
         # A category of cells is read last, once its grid has a size.
         in_order = sorted(fields, key=lambda field: bool(field.class_grid))

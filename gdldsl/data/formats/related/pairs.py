@@ -16,10 +16,10 @@ from gdldsl.data.formats.related.files import body_of, column_of, moved_keys, re
 from gdldsl.data.formats.related.keys import Elements, read_ends
 from gdldsl.data.formats.related.reader import tables_of
 from gdldsl.data.formats.related.table_file import job_of
-from gdldsl.data.formats.tables.accounts import in_file, unused_rows
 from gdldsl.data.formats.tables.cells import TextCells, read_bytes
 from gdldsl.data.formats.tables.formulas import without_apostrophe
 from gdldsl.data.formats.tables.header import check_titles, headed_by, header_by_names
+from gdldsl.data.formats.tables.notes import in_file, unused_rows
 from gdldsl.data.formats.tables.precedent import Precedent, checked_decimal_mark
 from gdldsl.data.formats.tables.table_fields import check_counts, read_fields
 from gdldsl.data.formats.tables.values import fold, shown

@@ -14,8 +14,8 @@ from gdldsl.data.formats.folders import plain_name
 from gdldsl.data.formats.related.files import find_file
 from gdldsl.data.formats.related.keys import EMPTY, Elements, read_ends
 from gdldsl.data.formats.related.table_file import TableFile
-from gdldsl.data.formats.tables.accounts import in_file
 from gdldsl.data.formats.tables.cells import TextCells
+from gdldsl.data.formats.tables.notes import in_file
 from gdldsl.data.formats.tables.role_columns import Roles, as_masks
 from gdldsl.data.record import Recorder
 from gdldsl.diagnostics import counted

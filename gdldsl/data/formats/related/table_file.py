@@ -11,8 +11,8 @@ from gdldsl.blueprint.sources import Table, stated_together
 from gdldsl.data.arrays import Rows
 from gdldsl.data.fields import Field, input_fields, sources
 from gdldsl.data.formats.related.files import body_of, column_of, moved_keys, read_table_cells
-from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.cells import TextCells
+from gdldsl.data.formats.tables.notes import unused_rows
 from gdldsl.data.formats.tables.precedent import Precedent
 from gdldsl.data.formats.tables.role_columns import RoleColumns, Roles
 from gdldsl.data.formats.tables.table import check_range, named_columns

@@ -13,7 +13,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, sources
 from gdldsl.data.formats.series.header import MOSTLY, SAMPLED_ROWS, moments_in, table_cells
 from gdldsl.data.formats.series.times import are_dates, is_regular, time_fault
-from gdldsl.data.formats.tables.accounts import unused_rows
+from gdldsl.data.formats.tables.notes import unused_rows
 from gdldsl.data.formats.tables.precedent import checked_decimal_mark
 from gdldsl.data.formats.tables.role_columns import RoleColumns
 from gdldsl.data.formats.tables.table import named_columns

@@ -17,7 +17,7 @@ from gdldsl.data.formats.series.files import file_of
 from gdldsl.data.formats.series.moment_table import MomentTable
 from gdldsl.data.formats.series.names import are_names, places_by_name
 from gdldsl.data.formats.series.text import read_characters
-from gdldsl.data.formats.tables.accounts import in_file
+from gdldsl.data.formats.tables.notes import in_file
 from gdldsl.data.record import Recorder
 from gdldsl.data.series.windows import TIMES, FrameWindow, windows_of
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error, listing

@@ -19,7 +19,7 @@ DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 
 
-class Fault(NamedTuple):
+class TimeFault(NamedTuple):
     moment: int
     cause: str
     remedy: str
@@ -35,7 +35,7 @@ def are_dates(words: Array) -> bool:
     return is_text and any(np.isnan(each).mean() < 0.5 for each in _readings(words))
 
 
-def time_fault(times: Array, regular: bool) -> Fault | None:
+def time_fault(times: Array, regular: bool) -> TimeFault | None:
     """Of numbers, dates or their spellings, [moments]. Any reading that has no fault will do.
 
     Only the steps matter, so it may stay open whether the day or the month comes first.
@@ -58,20 +58,20 @@ def time_fault(times: Array, regular: bool) -> Fault | None:
     kind, at = next((kind, int(each.argmax())) for kind, each in enumerate(faults) if each.any())
     now, before = shown(words[at]), shown(words[at - 1])
     if kind == 0:
-        return Fault(at, f"{now} is no time like the others", f"write numbers, or {ISO}")
+        return TimeFault(at, f"{now} is no time like the others", f"write numbers, or {ISO}")
     if kind == 1:
         remedy = "sort them, the earliest first; several series take a column each"
-        return Fault(at, f"the times are not in order: {now} follows {before}", remedy)
+        return TimeFault(at, f"the times are not in order: {now} follows {before}", remedy)
     if kind == 2:
         remedy = "keep one of them, or write times in UTC; several series take a column each"
-        return Fault(at, f"the time {now} is repeated", remedy)
+        return TimeFault(at, f"the time {now} is repeated", remedy)
     anyway = "to take the moments as they come, write `frames(..., regular=false)`"
     if steps[at] < 1:
         cause = f"the times are uneven: {now} follows {before} after {steps[at]:.2g} usual steps"
-        return Fault(at, cause, f"resample the series; {anyway}")
+        return TimeFault(at, cause, f"resample the series; {anyway}")
     cause = f"the series has a gap: {now} follows {before} after {steps[at]:.3g} usual steps"
     remedy = f"fill it in, or add empty moments and declare the inputs `missing=true`; {anyway}"
-    return Fault(at, cause, remedy)
+    return TimeFault(at, cause, remedy)
 
 
 def _readings(words: Array) -> Iterator[Array]:

@@ -8,9 +8,9 @@ import numpy as np
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field, all_fields, sources
-from gdldsl.data.formats.tables.accounts import in_file, start_of, unused_rows
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.header import below_header
+from gdldsl.data.formats.tables.notes import in_file, start_of, unused_rows
 from gdldsl.data.formats.tables.precedent import Precedent
 from gdldsl.data.formats.tables.role_columns import RoleColumns, Roles
 from gdldsl.data.formats.tables.spaced import spaced_cells

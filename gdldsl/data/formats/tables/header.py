@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from gdldsl.data.arrays import Array
-from gdldsl.data.formats.tables.accounts import start_of
 from gdldsl.data.formats.tables.cells import TextCells
 from gdldsl.data.formats.tables.counting import (
     counts_columns,
@@ -13,6 +12,7 @@ from gdldsl.data.formats.tables.counting import (
     in_doubt,
     is_likely_sample,
 )
+from gdldsl.data.formats.tables.notes import start_of
 from gdldsl.data.formats.tables.spelling import is_spelled, spells
 from gdldsl.data.formats.tables.table_fields import ColumnsOf
 from gdldsl.data.formats.tables.values import (

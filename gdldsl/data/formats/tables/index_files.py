@@ -7,10 +7,10 @@ import numpy as np
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.folders import at_most_one, name_words, plain_name, tables_called
-from gdldsl.data.formats.tables.accounts import in_file, unused_rows
 from gdldsl.data.formats.tables.cells import TextCells, read_text
 from gdldsl.data.formats.tables.header import ID_NAMES, below_header
 from gdldsl.data.formats.tables.ids import Ids
+from gdldsl.data.formats.tables.notes import in_file, unused_rows
 from gdldsl.data.formats.tables.role_columns import (
     ROLE_OF,
     ROLE_WORDS,

@@ -11,7 +11,6 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import Field, sources
-from gdldsl.data.formats.tables.accounts import unused_rows
 from gdldsl.data.formats.tables.cells import TextCells, cells_of, read_text
 from gdldsl.data.formats.tables.header import (
     check_titles,
@@ -20,6 +19,7 @@ from gdldsl.data.formats.tables.header import (
     header_by_names,
     header_with_all,
 )
+from gdldsl.data.formats.tables.notes import unused_rows
 from gdldsl.data.formats.tables.precedent import SAMPLES, Precedent
 from gdldsl.data.formats.tables.role_columns import RoleColumns, as_masks
 from gdldsl.data.formats.tables.table_fields import check_counts, read_fields

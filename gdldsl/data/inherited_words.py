@@ -7,7 +7,7 @@ from gdldsl.data.lexicon import commonest, is_value
 
 
 @dataclass(frozen=True)
-class Heritage:
+class InheritedWords:
     """`words` has those of each category, in the run's order. A frozen stage reads the `fixed`."""
 
     words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

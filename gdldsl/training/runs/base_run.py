@@ -15,7 +15,7 @@ from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.offsets import offset_kinds
 from gdldsl.check.orbits.seen import Seen
 from gdldsl.data.counterparts import Values, category_values, counterparts
-from gdldsl.data.heritage import Heritage
+from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.record import Record
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, counted, error, listing, suggest
 from gdldsl.lowering import lower
@@ -29,7 +29,7 @@ from gdldsl.training.scaling.offsets import offsets_name
 
 
 @dataclass(frozen=True)
-class Origin:
+class BaseRun:
     """`members` has the weights of the first of its `models`, which share one split.
 
     `lineage` has all that shaped them.
@@ -43,9 +43,9 @@ class Origin:
     lineage: Sequence[Seen]
 
     @classmethod
-    def open(cls, folder: Path, ensemble: int) -> "Origin":
+    def open(cls, folder: Path, ensemble: int) -> "BaseRun":
         """For a new `ensemble` of so many models. Raises GdlError."""
-        manifest, content = run.opened(folder)
+        manifest, content = run.read_run(folder)
         lineage = [Seen(str(folder))]
         if run.SEEN in manifest.get("checksums", ()) or (folder / run.SEEN).is_file():
             with run.reading(folder / run.SEEN) as path:
@@ -72,7 +72,7 @@ class Origin:
                 return replace(changed, text=program.text)
         return program
 
-    def heritage(self, program: ModelSource, freeze: Collection[str]) -> Heritage:
+    def inherited_words(self, program: ModelSource, freeze: Collection[str]) -> InheritedWords:
         """Its words, for the categories of `program` that a stage of the same name has."""
         blueprint = program.blueprint
         frozen = {stage for name in freeze for stage in program.stages_of(name)}
@@ -86,7 +86,7 @@ class Origin:
             words |= {name: values[other] for name, other in pairs.items()}
             if stage.name in frozen:
                 fixed.update(pairs)
-        return Heritage(words, fixed)
+        return InheritedWords(words, fixed)
 
     def warm_start(
         self,

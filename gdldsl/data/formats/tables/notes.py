@@ -37,7 +37,7 @@ def in_file(path: Path | str, notes: Iterable[str]) -> list[str]:
 def missing_targets(dataset: Dataset, added: Mapping[str | None, int]) -> list[str]:
     """`added` has, for a domain, the number of rows that reading made up, with no targets."""
     known = {name: int(targets.counts.sum()) for name, targets in dataset.targets.items()}
-    return left_out(target_counts(dataset, added), known)
+    return missing_target_notes(target_counts(dataset, added), known)
 
 
 def target_counts(dataset: Dataset, added: Mapping[str | None, int]) -> dict[str, int]:
@@ -48,7 +48,7 @@ def target_counts(dataset: Dataset, added: Mapping[str | None, int]) -> dict[str
     }
 
 
-def left_out(wanted: Mapping[str, int], known: Mapping[str, int]) -> list[str]:
+def missing_target_notes(wanted: Mapping[str, int], known: Mapping[str, int]) -> list[str]:
     return [
         f"`{name}` lacks {whole - known[name]:,} of its {counted(whole, 'target')}, left out of "
         "the loss and the scores"

@@ -9,13 +9,13 @@ from gdldsl.data.record import Record
 from gdldsl.data.splits.folds import Fold
 from gdldsl.training.checkpoint import State
 from gdldsl.training.reuse.warm_start import WarmStart
-from gdldsl.training.runs.origin import Origin
+from gdldsl.training.runs.base_run import BaseRun
 from gdldsl.training.runs.program import Blocks, ModelSource
 from gdldsl.training.runs.scores import UNCOMPARED
 
 
 @dataclass
-class Outset:
+class Initialization:
     """`lineage` has all that will shape the first model, and `remarks` are for metrics.json."""
 
     folds: list[Fold]
@@ -27,27 +27,27 @@ class Outset:
     @classmethod
     def of(
         cls,
-        origin: Origin | None,
+        base: BaseRun | None,
         program: ModelSource,
         blocks: Blocks | None,
         folds: Sequence[Fold],
         freeze: Collection[str],
-    ) -> "Outset":
+    ) -> "Initialization":
         """Raises GdlError."""
-        outset = cls(list(folds), [Seen.of(folds[0])])
-        if origin:
+        initial = cls(list(folds), [Seen.of(folds[0])])
+        if base:
             for fold in folds:
-                if not outset.warm_start(fold):  # folds differ only in their vocabularies
+                if not initial.warm_start(fold):  # folds differ only in their vocabularies
                     record = fold.train.dataset.record
                     starts = [
-                        origin.warm_start(member, program, blocks, record, freeze)
-                        for member in range(len(origin.members))
+                        base.warm_start(member, program, blocks, record, freeze)
+                        for member in range(len(base.members))
                     ]
-                    outset._starts.append((record, [warm for warm, _ in starts]))
-                    outset.notes = outset.notes or starts[0][1]
-            for seen in origin.lineage:
-                outset._inherit(seen)
-        return outset
+                    initial._starts.append((record, [warm for warm, _ in starts]))
+                    initial.notes = initial.notes or starts[0][1]
+            for seen in base.lineage:
+                initial._inherit(seen)
+        return initial
 
     def warm_start(self, fold: Fold, member: int = 0) -> WarmStart | None:
         """An ensemble's members take the earlier ones in turn."""

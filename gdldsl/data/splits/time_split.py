@@ -11,7 +11,7 @@ from gdldsl.data.splits.strata import Strata
 from gdldsl.diagnostics import Code, Span, counted, error
 
 
-class Stretches(Strata):
+class TimeSplit(Strata):
     """Holds out the last moments of all trajectories.
 
     A sample belongs to a stretch if its first target lies in it, and nothing that it holds lies
