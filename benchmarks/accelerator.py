@@ -20,6 +20,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from benchmarks.checkout import SPECS
 from benchmarks.report import machine, positive, print_table
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.settings import TrainOptions
@@ -40,7 +41,6 @@ from gdldsl.training.runs.session import Session
 from gdldsl.training.team import Team
 from gdldsl.verify import check_model
 
-SPECS = Path(__file__).parents[1] / "specs"
 SAMPLES = 12
 SETTINGS = {"batch_size": 4, "learning_rate": 0.001}
 KEPT_OPTIONS = {"optimizer", "weight_decay", "penalty", "weights"}  # which fit any data

@@ -7,7 +7,6 @@ all nodes. Times are CPU time on one thread.
 import argparse
 import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 import torch
 
 import gdldsl
+from benchmarks.checkout import RSS_BYTES
 from gdldsl.training.loop import Trainer
 from gdldsl.training.sampling.feeds import NeighbourFeed
 
@@ -56,8 +56,7 @@ def timed(owner, name, seconds):
 
 def peak_gigabytes():
     """The most that this process has had resident."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_BYTES / 1e9
 
 
 def main():

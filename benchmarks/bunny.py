@@ -1,8 +1,6 @@
 """Heat diffusion, learned on a coarse mesh alone and then asked of a fine one of the same shape."""
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -10,13 +8,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from benchmarks.checkout import SPECS, gdlc
 from benchmarks.report import positive, print_table
 from gdldsl.data.arrays import Array
 from gdldsl.data.formats.meshes.cotangents import cotangents
 from gdldsl.data.formats.meshes.polygons import triangles
 from gdldsl.data.formats.meshes.reader import read_mesh
 
-SURFACE = Path(__file__).parent.parent / "specs" / "surface.gdl"
+SURFACE = SPECS / "surface.gdl"
 # Eight hops of the coarse mesh reach well beyond the spread of the heat.
 MESSAGES = """model Messages {
   domain vertices = set()
@@ -71,11 +70,6 @@ def relative_error(predicted: Array, task: dict[str, Array]) -> str:
         for values in (predicted - task["filtered"], task["filtered"])
     )
     return f"{np.sqrt(wrong / whole):.1%}"
-
-
-def gdlc(*arguments: object) -> None:
-    command = [sys.executable, "-m", "gdldsl", *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """A rollout of Burgers' equation, beside neuraloperator's FNO at equal training time."""
 
 import argparse
-import math
+import itertools
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,10 +13,12 @@ from neuralop.models import FNO
 from torch import Tensor, nn
 
 import gdldsl
+from benchmarks.checkout import SPECS
 from benchmarks.fourier import FusedAdam
 from benchmarks.report import machine, positive, print_table
+from benchmarks.timing import rate_shares
 
-SPEC = Path(__file__).parent.parent / "specs" / "burgers.gdl"
+SPEC = SPECS / "burgers.gdl"
 ROLLOUT = 4  # as in the spec
 
 
@@ -50,16 +52,14 @@ def relative_error(step: Callable[[Tensor], Tensor], series: Tensor) -> float:
 def fit(model: Peer, series: Tensor, seconds: float, rate: float, batch: int) -> None:
     """Squared errors through `ROLLOUT` steps. The rate follows gdlc's schedule, by the clock."""
     windows = series.unfold(1, ROLLOUT + 1, 1).flatten(0, 1).mT
-    adam, start = FusedAdam(model, rate), time.process_time()
-    while True:
-        for chosen in torch.randperm(len(windows)).split(batch):
-            if (done := (time.process_time() - start) / seconds) >= 1:
-                return
-            share = min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
-            adam.optimizer.param_groups[0]["lr"] = rate * share
-            frames = windows[chosen]
-            errors = rolled_out(model, frames[:, :1], ROLLOUT) - frames[:, 1:]
-            adam.step((errors / model.change).square().mean())
+    adam = FusedAdam(model, rate)
+    epochs = (torch.randperm(len(windows)).split(batch) for _ in itertools.count())
+    batches = itertools.chain.from_iterable(epochs)
+    for share in rate_shares(seconds):
+        adam.optimizer.param_groups[0]["lr"] = rate * share
+        frames = windows[next(batches)]
+        errors = rolled_out(model, frames[:, :1], ROLLOUT) - frames[:, 1:]
+        adam.step((errors / model.change).square().mean())
 
 
 def main() -> None:

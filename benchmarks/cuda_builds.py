@@ -16,6 +16,7 @@ from unittest import mock
 import torch
 import triton
 
+from benchmarks.checkout import SPECS
 from benchmarks.report import print_table
 from gdldsl.check.harness.model_under_test import ModelUnderTest
 from gdldsl.check.samples import draws
@@ -24,8 +25,6 @@ from gdldsl.compiler import compile_file
 from gdldsl.kernels.cpu import launch as on_cpu
 from gdldsl.kernels.cuda.launch import kernel_of
 from gdldsl.kernels.programs.reference import evaluate
-
-SPECS = Path(__file__).parents[1] / "specs"
 
 
 def programs_of(path):

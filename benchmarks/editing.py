@@ -17,9 +17,8 @@ import torch
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
+from benchmarks.checkout import SPECS
 from benchmarks.report import machine, milliseconds, positive, print_table
-
-SPECS = Path(__file__).parent.parent / "specs"
 
 
 def edits(text: str, repeats: int) -> Iterator[tuple[str, bool]]:

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.checkout import SPECS
 from gdldsl.compiler import compile_file
 from gdldsl.diagnostics import Refusal
 from gdldsl.export.exporter import export_model
 from gdldsl.export.formats import FORMATS
 from gdldsl.export.signature import neighbour_lists
-
-SPECS = Path(__file__).parents[1] / "specs"
 
 
 def main(paths: list[Path]) -> bool:

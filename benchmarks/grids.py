@@ -2,20 +2,19 @@
 
 import importlib.util
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from benchmarks.checkout import SPECS
 from benchmarks.escnn_twin import EscnnStack, assert_agreement
 from benchmarks.grid_peers import PlainClassifier, PlainFlow, PlainSegment
 from benchmarks.report import Figure, machine, milliseconds, parser_for, positive, publish
 from benchmarks.timing import Step, interleaved_seconds, peak_bytes, seconds
 from gdldsl.compiler import compile_text
 
-SPECS = Path(__file__).parent.parent / "specs"
 STACK = """model Stack {
   domain pixels = grid(dims=2)
   symmetry shift(pixels)

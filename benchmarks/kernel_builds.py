@@ -14,14 +14,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.release import HERE
+from benchmarks.checkout import SPECS
 from benchmarks.report import machine, print_table
-from benchmarks.timing import seconds
+from benchmarks.timing import CPU, seconds
 from gdldsl.compiler import compile_text
 from gdldsl.export.trials import growing_trials
 from tests.kernels.support import class_of
-
-CPU = torch.device("cpu")
 
 
 def first_step(spec: Path) -> float:
@@ -44,7 +42,7 @@ def first_step(spec: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("specs", type=Path, nargs="*", default=sorted(HERE.glob("specs/*.gdl")))
+    parser.add_argument("specs", type=Path, nargs="*", default=sorted(SPECS.glob("*.gdl")))
     parser.add_argument("--here", action="store_true", help="one figure, in this process")
     args, rows = parser.parse_args(), []
     if args.here:

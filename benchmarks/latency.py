@@ -6,20 +6,19 @@ Each runs with its row-wise methods as kernels and as torch operations, beside a
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 import torch
 from torch import Tensor, nn
 
+from benchmarks.checkout import SPECS
 from benchmarks.report import Figure, machine, parser_for, positive, print_table, publish
-from benchmarks.timing import Step, interleaved_seconds, seconds
+from benchmarks.timing import CPU, Step, interleaved_seconds, seconds
 from gdldsl.check.samples.draws import ORDINARY, draw_batch
 from gdldsl.compiler import Compiled, compile_file
 from gdldsl.loading import model_class
 from tests.kernels.support import class_of
 
-CPU, SPECS = torch.device("cpu"), Path(__file__).parents[1] / "specs"
 MODELS = ("policy", "quadruped", "tictactoe", "poker", "deep_set", "chess")
 _TURNS = 15
 Inputs = dict[str, Tensor]

@@ -9,6 +9,7 @@ from statistics import median
 
 import torch
 
+from benchmarks.checkout import SPECS
 from benchmarks.pyg_proteins import Classifier
 from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import interleaved_seconds
@@ -16,7 +17,7 @@ from gdldsl.compiler import compile_file
 from gdldsl.data.reading import read_dataset
 from gdldsl.data.splits.folds import make_folds
 
-SPEC = Path(__file__).parents[1] / "specs" / "proteins.gdl"
+SPEC = SPECS / "proteins.gdl"
 
 
 def run(*arguments: object) -> None:

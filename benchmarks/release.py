@@ -5,8 +5,6 @@ Both get the same weights, and must agree. The other's module is timed twice, wh
 
 import argparse
 import functools
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,16 +15,16 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks import grids
+from benchmarks.checkout import HERE, gdlc
 from benchmarks.contenders import generated, spec_for
 from benchmarks.pyg_models import LAYERS
 from benchmarks.report import machine, milliseconds, positive, print_table
-from benchmarks.timing import Step, interleaved_seconds
+from benchmarks.timing import CPU, Step, interleaved_seconds
 from benchmarks.workloads import Batch, random_batch
 from gdldsl.compiler import compile_text
 from gdldsl.loading import model_class
 from gdldsl.training.compiling import compiled
 
-CPU, HERE = torch.device("cpu"), Path(__file__).parents[1]
 FORCES = """model Forces {{
   domain atoms = set()
   domain world = space(3)
@@ -73,17 +71,11 @@ def _graph_step(message: str, batches: list[Batch], model: nn.Module) -> Step:
     return generated(message, batches, model).step
 
 
-def gdlc(checkout: Path, *arguments: object) -> None:
-    """`python -m` takes the package from the folder that it runs in."""
-    command = [sys.executable, "-m", "gdldsl", *map(str, arguments)]
-    subprocess.run(command, cwd=checkout, check=True, capture_output=True)
-
-
 def class_from(checkout: Path, text: str, name: str) -> type[nn.Module]:
     """The model that `checkout` generates for the spec `text`."""
     with tempfile.TemporaryDirectory() as folder:
         (spec := Path(folder, "model.gdl")).write_text(text)
-        gdlc(checkout, "compile", spec, "--no-check", "-o", folder)
+        gdlc("compile", spec, "--no-check", "-o", folder, checkout=checkout)
         return model_class(spec.with_suffix(".py").read_text(), name)
 
 
@@ -125,12 +117,11 @@ def main() -> None:
         rows.append(row(work.name, steps, args.longer * work.repeats))
     if args.proteins:
         with tempfile.TemporaryDirectory() as folder:
-            command = "train", "specs/proteins.gdl", "--data", args.proteins.resolve()
+            data = "--data", args.proteins.resolve()
+            command = "train", "specs/proteins.gdl", *data, "--epochs", args.epochs
             places = {"ours": HERE, "theirs": args.checkout, "again": args.checkout}
             steps = {
-                name: functools.partial(
-                    gdlc, place, *command, "--epochs", args.epochs, "--out", Path(folder, name)
-                )
+                name: functools.partial(gdlc, *command, "--out", Path(folder, name), checkout=place)
                 for name, place in places.items()
             }
             rows.append(row(f"PROTEINS, {args.epochs} epochs, start to finish", steps, 1))

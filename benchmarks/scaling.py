@@ -1,11 +1,11 @@
 """The time and memory of a training step at one size, and at ten times that size."""
 
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 import torch
 
+from benchmarks.checkout import SPECS
 from benchmarks.contenders import generated
 from benchmarks.grids import STACK, training_step
 from benchmarks.pyg_models import LAYERS
@@ -14,7 +14,7 @@ from benchmarks.timing import Step, interleaved_seconds, peak_bytes
 from benchmarks.workloads import random_batch
 from gdldsl.compiler import compile_file, compile_text
 
-POTENTIAL = Path(__file__).parents[1] / "specs" / "potential.gdl"
+POTENTIAL = SPECS / "potential.gdl"
 VOLUME_OF_AN_ATOM = 20.0  # in cubic angstroms
 
 Work = Callable[[int, torch.device], Step]

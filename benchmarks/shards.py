@@ -1,23 +1,21 @@
 """The peak memory of `gdlc train` and `gdlc predict` as a folder of shards grows."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.checkout import usage_of_gdlc
 
 SPEC = "model Wide { input x: scalar[4096]  output y: scalar = linear(x) }"
 SAMPLES = 1024  # in a shard, which then takes 16 MiB
 
 
 def peak_mebibytes(*arguments):
-    process = subprocess.Popen([sys.executable, "-m", "gdldsl", *map(str, arguments)])
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
+    usage = usage_of_gdlc(*arguments)
+    assert usage.exit_code == 0
+    return usage.peak_bytes // 2**20
 
 
 def main():

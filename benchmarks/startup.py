@@ -7,15 +7,13 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from pathlib import Path
 from statistics import median
 
 import torch
 
+from benchmarks.checkout import SPECS
 from benchmarks.report import machine, milliseconds, positive, print_table
 from benchmarks.timing import interleaved_seconds
-
-SPECS = Path(__file__).parent.parent / "specs"
 
 
 def run(command: list[str]) -> None:

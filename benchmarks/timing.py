@@ -1,13 +1,15 @@
 """Time and memory of rival implementations, measured so that a noisy machine treats them alike."""
 
+import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 Step = Callable[[], object]
+CPU = torch.device("cpu")
 
 
 def seconds(step: Step, device: torch.device) -> float:
@@ -32,6 +34,13 @@ def interleaved_seconds(
         for name in names[::-1] if turn % 2 else names:
             times[name].append(seconds(steps[name], device))
     return times
+
+
+def rate_shares(budget: float) -> Iterator[float]:
+    """For each step in `budget` seconds of processor time: a linear rise, then half a cosine."""
+    start = time.process_time()
+    while (done := (time.process_time() - start) / budget) < 1:
+        yield min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
 
 
 def peak_bytes(step: Step, device: torch.device) -> int:

@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import math
-import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
@@ -14,10 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import gdldsl
+from benchmarks.checkout import SPECS
 from benchmarks.grid_peers import EscnnClassifier, PlainClassifier
 from benchmarks.report import machine, positive, print_table
+from benchmarks.timing import rate_shares
 
-SPEC = Path(__file__).parent.parent / "specs" / "turned_digits.gdl"
+SPEC = SPECS / "turned_digits.gdl"
 STAGES, WIDTH, BATCH = [[32], [64, 64], [128, 128]], 5, 32
 RATES = ["gdlc=0.006", "escnn=0.006", "plain=0.002"]  # the best with `--validate`
 
@@ -56,11 +57,10 @@ def split(labels: Tensor, validate: bool) -> tuple[Tensor, Tensor]:
 def train(
     model: nn.Module, batch: Callable[[], tuple[Tensor, Tensor]], rate: float, budget: float
 ) -> int:
-    """Adam for `budget` seconds of processor time: a linear rise, then half a cosine."""
+    """Adam for `budget` seconds of processor time. Returns the number of steps."""
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    start, steps = time.process_time(), 0
-    while (done := (time.process_time() - start) / budget) < 1:
-        share = min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
+    steps = 0
+    for share in rate_shares(budget):
         optimizer.param_groups[0]["lr"] = rate * share
         images, labels = batch()
         optimizer.zero_grad()

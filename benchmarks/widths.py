@@ -8,17 +8,17 @@ import argparse
 import copy
 from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks.checkout import SPECS
 from benchmarks.report import positive, print_table
 from gdldsl.compiler import compile_text, model_of
 
-POLICY = Path(__file__).parents[1] / "specs" / "policy.gdl"
+POLICY = SPECS / "policy.gdl"
 TABLE = """model Table {
   domain columns = labels(12)
   input x: scalar on columns
