@@ -6,6 +6,7 @@ from gdldsl.compiler import compile_text
 
 ROOT = Path(__file__).parents[1]
 SPECS = ROOT / "specs"
+CPU = torch.device("cpu")
 BUILT = sorted(path.stem for path in (ROOT / "generated").glob("*.py"))
 
 

@@ -13,7 +13,6 @@ from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
 from gdldsl.lowering.descriptions import stage_summary
 from gdldsl.training.feed import Feed
-from gdldsl.training.runs.session import Session
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.verify import check_model
 from tests.support import build, parameters, randn, spec
@@ -216,8 +215,7 @@ def test_a_sum_of_positive_terms_gets_no_offsets():
     assert not hasattr(build(f"{body} pool(softplus(local(p, width=4)), over=a)"), "_offsets_y")
 
 
-def test_the_logarithm_of_a_negative_number_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(Session, "_draw", lambda _: None)
+def test_the_logarithm_of_a_negative_number_is_refused(tmp_path):
     text = spec("input x: scalar  stage h = log(x)  output y: scalar = linear(h)")
     good, bad = (pd.DataFrame({"x": np.arange(20.0) - shift, "y": range(20)}) for shift in (0, 2))
     run = gdldsl.train(text, good, tmp_path / "run", epochs=1)

@@ -7,8 +7,7 @@ from gdldsl.compiler import compile_text
 from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.training.feed import Feed
 from gdldsl.training.sampling.feeds import LayerwiseFeed, NeighbourFeed
-
-CPU = torch.device("cpu")
+from tests.support import CPU
 
 
 def compiled(body, fanout='"all"'):

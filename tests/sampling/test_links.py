@@ -12,8 +12,7 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.sampling import layerwise
 from gdldsl.training.streaming import feed_of, training_feed
 from tests.links import graphs
-from tests.sampling.graphs import CPU
-from tests.support import spec
+from tests.support import CPU, spec
 
 OPTIONS = 'train { fanout = "all"  batch_size = 2 }'
 

@@ -7,7 +7,6 @@ from gdldsl import GdlError
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
 from gdldsl.training.loop import Trainer
-from gdldsl.training.runs.session import Session
 from gdldsl.training.sampling import layerwise
 from tests.links.graphs import watched
 
@@ -26,7 +25,6 @@ ROLES = np.stack([np.arange(60) % 3, np.arange(60) // 20])  # of two splits
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     monkeypatch.setenv("GDLC_KERNELS", "0")
-    monkeypatch.setattr(Session, "_draw", lambda _: None)
     random = np.random.default_rng(0)
     masks = {f"{role}_masks": k == ROLES for k, role in enumerate(["train", "val", "test"])}
     x, y = random.random((2, 60), np.float32)

@@ -1,13 +1,11 @@
 import numpy as np
-import torch
 
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.compiler import analyse_text
 from gdldsl.data.reading import read_dataset
 from gdldsl.training.streaming import feed_of
-from tests.support import spec
+from tests.support import CPU, spec
 
-CPU = torch.device("cpu")
 ONE = """input now: scalar[3]  output next: scalar[2] = linear(now)
 data { now = frames("u", [-2, -1, 0])  next = frames("u", [1, 2]) }"""
 ROADS = """domain sensors = set()  domain roads = edges(sensors)

@@ -7,8 +7,8 @@ import gdldsl
 from gdldsl import GdlError
 from gdldsl.training.streaming import feed_of
 from tests.editor.pages import gdlc
-from tests.series.support import CPU, ROADS, saved, split, text_spec
-from tests.support import spec
+from tests.series.support import ROADS, saved, split, text_spec
+from tests.support import CPU, spec
 
 RANDOM = np.random.default_rng(0)
 DRIVEN = """input now: scalar[2]  input force: scalar  output next: scalar = linear(now, force)

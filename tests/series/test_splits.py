@@ -4,7 +4,8 @@ import pytest
 from gdldsl import GdlError
 from gdldsl.check.orbits.splitter import split_data
 from gdldsl.training.streaming import training_feed
-from tests.series.support import CPU, ONE, everything, read, saved, split, text_spec
+from tests.series.support import ONE, everything, read, saved, split, text_spec
+from tests.support import CPU
 
 RANDOM = np.random.default_rng(0)
 COUNTING = text_spec("scalar", 8).replace('text("a.txt")', '"u"')

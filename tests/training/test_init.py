@@ -16,7 +16,6 @@ from gdldsl.training.loop import Trainer
 from gdldsl.training.reuse.matching import Side, match
 from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.runs.scores import score_lines
-from gdldsl.training.runs.session import Session
 from tests.support import ROOT
 from tests.training.cases import FORCES, molecules
 
@@ -24,7 +23,6 @@ from tests.training.cases import FORCES, molecules
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Session, "_draw", lambda _: None)
 
 
 def started(old_spec, new_spec):
@@ -121,9 +119,7 @@ def rows(seed, count=20, shift=0):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Session, "_draw", lambda _: None)
-        return gdldsl.train(TABLE, rows(0), tmp_path_factory.mktemp("first"), test=rows(1))
+    return gdldsl.train(TABLE, rows(0), tmp_path_factory.mktemp("first"), test=rows(1))
 
 
 def stage(run, name):

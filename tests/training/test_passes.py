@@ -19,8 +19,8 @@ from gdldsl.training.runs.prediction import predict_dataset
 from gdldsl.training.scaling import calibration
 from gdldsl.training.step import backpropagate
 from gdldsl.training.team import Team
+from tests.support import CPU
 
-CPU = torch.device("cpu")
 BLUEPRINT = analyse_text(
     "model M { domain g = grid(dims=1)  input x: scalar on g  output y: scalar on g }"
 )

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import gdldsl
-from gdldsl.training.runs.session import Session
 
 GRAPH = """model G {
   domain nodes = set()
@@ -22,11 +21,6 @@ GRAPH = """model G {
 NAMES = ["007", "-3", "=A1", *(f"n{i}" for i in range(27))]
 PAIRS = [(NAMES[(i + 1) % 30], NAMES[i]) for i in range(30)]
 X = np.random.default_rng(0).normal(size=30).round(3)
-
-
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setattr(Session, "_draw", lambda _: None)
 
 
 def read(path):

@@ -10,7 +10,6 @@ import torch
 
 import gdldsl
 from gdldsl.training.runs.scores import score_lines
-from gdldsl.training.runs.session import Session
 from tests.training.test_resuming import results
 
 SPEC = """model M {
@@ -25,9 +24,7 @@ TABLE = pd.DataFrame({"x": X, "y": X**2, "kind": (X > 1).astype(int), "w": np.ar
 
 
 @pytest.fixture
-def train(tmp_path, monkeypatch):
-    monkeypatch.setattr(Session, "_draw", lambda _: None)
-
+def train(tmp_path):
     def train(out="run", data=TABLE, spec=SPEC, **options):
         return gdldsl.train(spec, data, tmp_path / out, device="cpu", **options)
 
