@@ -30,7 +30,8 @@ def was_written_to(x: Tensor) -> bool:
 
 
 def storage_id(x: Tensor) -> int:
-    return x.untyped_storage()._cdata
+    """The same for all views of one block of memory. A sparse tensor stands for itself."""
+    return x.untyped_storage()._cdata if x.layout == torch.strided else id(x)
 
 
 def schema_of(operation: Any) -> torch.FunctionSchema:

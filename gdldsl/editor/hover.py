@@ -67,8 +67,7 @@ def _is_option(place: Place) -> bool:
 
 def _facts(program: Program, name: str) -> Iterator[str]:
     blueprint = program.blueprint
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    field = next((each for each in fields if each.name == name), None)
+    field = next((each for each in blueprint.fields if each.name == name), None)
     stage = next((each for each in blueprint.stages if each.name == name), None)
     if field:
         yield _field(program, field)

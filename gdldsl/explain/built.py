@@ -1,28 +1,19 @@
 """A spec with all that the compiler made of it: the lowering's records, the IR and the model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 
 from gdldsl import ir
 from gdldsl.blueprint.names import attribute
 from gdldsl.check.harness.weights import load
+from gdldsl.check.isolation import seeded
 from gdldsl.compiler import Compiled
 from gdldsl.diagnostics import Span
 from gdldsl.lowering.model import lower_program
 from gdldsl.lowering.program import Program
 from gdldsl.passes import optimized
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """The same spec gets the same explanation, and the caller's random numbers are left alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
 
 
 class Placeholder(nn.Module):
@@ -48,7 +39,7 @@ class Built:
         self.program = Program(self.blueprint)
         self.lowered = optimized(lower_program(self.program))
         self.stages = [stage for stage in self.blueprint.stages if stage.built]
-        with seeded():
+        with seeded(0):
             self.model = self._instance()
         children = dict(self.model.named_children())
         names = {attribute(stage.name): stage.name for stage in self.stages}

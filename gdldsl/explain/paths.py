@@ -10,8 +10,9 @@ from typing import Any
 
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.model import Stage
+from gdldsl.check.isolation import seeded
 from gdldsl.explain import samples
-from gdldsl.explain.built import Built, seeded
+from gdldsl.explain.built import Built
 from gdldsl.explain.sizes import NEIGHBOURS, Sizes, stated_sizes
 from gdldsl.kernels import paths
 
@@ -40,7 +41,7 @@ def paths_of(built: Built) -> Paths:
     sample = next((each for each in sizes if _is_affordable(built, each)), None)
     if sample is None:
         return Paths()
-    with seeded():
+    with seeded(0):
         arguments = samples.draw(built.blueprint, sample)
         built.model(**arguments)  # builds the kernels
         whole = _path_of_whole(built, arguments)

@@ -1,7 +1,7 @@
 """Finds the values that the eager model refuses. A graph cannot raise, so it gives NaN for them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -62,17 +62,19 @@ def _faults(blueprint: Blueprint, given: Arguments) -> Iterator[Tensor]:
         yield from (given[name] < 0, source != target)
     undirected = [name for name, edges in blueprint.edges.items() if edges.undirected]
     for name in (name for name in undirected if name not in blueprint.queries):
-        # Each element has the same neighbours on its edges in and out, by an irregular sum.
         nodes = given[batch_argument(blueprint.edges[name].source)].shape[0]
-        into, out = (
-            segment_sum((1 + far.square() % 1009).double(), Segments(near, nodes))
-            for far, near in (given[name].unbind(), given[name].unbind()[::-1])
-        )
+        into, out = _both_ways(given[name].unbind(), nodes)
         yield into != out
-    wired = (s.operation for s in blueprint.stages if s.built and isinstance(s.operation, Wired))
+    wired = (each for each in blueprint.built_operations if isinstance(each, Wired))
     context = blueprint.context()
     for where in dict.fromkeys(f for each in wired for f in each.wiring(context).filters):
         yield from _laplacian_faults(blueprint, given, where)
+
+
+def _both_ways(ends: Sequence[Tensor], nodes: int, weights: Tensor | int = 1) -> Iterator[Tensor]:
+    """W v and W^T v for one irregular v > 0, which tests whether the adjacency W is symmetric."""
+    for far, near in (ends, ends[::-1]):
+        yield segment_sum((1 + far.square() % 1009).double() * weights, Segments(near, nodes))
 
 
 def _ends_within(
@@ -83,18 +85,14 @@ def _ends_within(
 
 
 def _laplacian_faults(blueprint: Blueprint, given: Arguments, where: Filter) -> Iterator[Tensor]:
-    """Its weights W must be symmetric, which is tested as W v = W^T v for one irregular v > 0."""
     name, weighted, mass = where.spectrum.edges, where.spectrum.weights, where.spectrum.mass
     ends = list(_ends_within(blueprint, given, name, blueprint.edges[name].ends, where.rows))
     weights = (given[weighted].flatten() if weighted else torch.ones_like(ends[0])).double()
     nodes = given[batch_argument(where.rows)].shape[0]
-    into, out = (
-        segment_sum(weights * (1 + far.square() % 1009).double(), Segments(near, nodes))
-        for far, near in (ends, ends[::-1])
-    )
+    into, out = _both_ways(ends, nodes, weights)
     yield from (~(weights >= 0), ~((into - out).abs() <= 1e-5 * (into + out)))
     if mass:
-        (fine,) = (field.site.rows or "" for field in blueprint.inputs if field.name == mass)
+        fine = blueprint.input(mass).site.rows or ""
         parents = Segments(owners(blueprint, given, fine, where.rows), nodes)
         total = parent_mass(given[mass].flatten(), parents)
         yield ~((total > 0) & total.isfinite())

@@ -1,6 +1,5 @@
 """Exports a run folder to a file, or to a folder for LAMMPS."""
 
-import sys
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -12,7 +11,7 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import External
 from gdldsl.compiler import analyse_file
 from gdldsl.data.footprint import writer_beside
-from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, suggest
+from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error, print_notes, suggest
 from gdldsl.export.exporter import ITERATIONS, Exported, export_model
 from gdldsl.export.formats import FORMATS
 from gdldsl.extras import require_extra
@@ -95,6 +94,5 @@ def export_run(
     writer.write(path, exported.content)
     if (folds := len(stored.models)) > 1:
         first = "the first model" if blueprint.train.ensemble > 1 else "the first fold's model"
-        note = f"this is {first}; `gdlc predict` gives the mean of all {folds}"
-        print(f"{path}: note: {note}", file=sys.stderr)
+        print_notes(path, f"this is {first}; `gdlc predict` gives the mean of all {folds}")
     return blueprint, exported

@@ -47,11 +47,10 @@ class Orbit:
         self.is_one_shape = all(frame == frames[0] for frame in frames)
         blueprint = group.blueprint
         domains = [blueprint.sized(frame).lookup for frame in frames]
-        fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
         # For each field, from the users' layout of each copy to that of the tables.
         self.ways = {
             f.name: [inwards(each, f.site, f.typed, isinstance(f, Output)) for each in domains]
-            for f in fields
+            for f in blueprint.fields
         }
         self.inputs = {field.name: self._copying(field) for field in blueprint.inputs}
         self.outputs = {field.name: self._averaging(field) for field in blueprint.outputs}

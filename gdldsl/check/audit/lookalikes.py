@@ -45,10 +45,8 @@ def tells_orbits_apart(probe: Probe) -> Iterator[Check]:
 def weisfeiler_lehman(probe: Probe) -> Iterator[Check]:
     """Regular graphs of one size and degree, with the same fields everywhere."""
     blueprint = probe.blueprint
-    ring, triangles = (
-        _graph(6, lambda a, b: (a - b) % 6 in (1, 5)),
-        _graph(6, lambda a, b: a // 3 == b // 3),
-    )
+    ring = _graph(6, lambda a, b: (a - b) % 6 in (1, 5))
+    triangles = _graph(6, lambda a, b: a // 3 == b // 3)
     rooks = _graph(16, lambda a, b: a // 4 == b // 4 or a % 4 == b % 4)
     steps = {(0, 1), (0, 3), (1, 0), (3, 0), (1, 1), (3, 3)}
     shrikhande = _graph(16, lambda a, b: ((a // 4 - b // 4) % 4, (a - b) % 4) in steps)

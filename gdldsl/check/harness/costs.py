@@ -13,7 +13,7 @@ import torch
 from gdldsl.blueprint.localities import AllPairs, Nearest, Search
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.lookups import grid_names, input_named
+from gdldsl.check.samples.lookups import grid_names
 
 SECOND = 1.5e10  # the work that one core does in about that time, in float64
 WORK_A_NUMBER = 60  # to write one to memory
@@ -114,7 +114,7 @@ def count_pairs(batch: Batch) -> int:
 
 
 def _neighbours(batch: Batch, search: Search) -> int:
-    owners = batch.sample_of(input_named(batch.blueprint, search.points).site.rows)
+    owners = batch.sample_of(batch.blueprint.input(search.points).site.rows)
     sizes = torch.bincount(owners)
     if isinstance(search, AllPairs):
         return int((sizes * (sizes - 1)).sum())

@@ -50,7 +50,7 @@ class Meter(Watcher):
         self.operations += 1
         if func.is_view:
             return func(*args, **(kwargs or {}))
-        varies = any(_block(operand) in self.varying for operand in _tensors(args))
+        varies = any(storage_id(operand) in self.varying for operand in _tensors(args))
         usage = self.growing if varies else self.setup
         if func.overloadpacket in PRODUCTS:
             usage.multiplications += args[-2].numel() * args[-1].shape[-1]
@@ -70,7 +70,7 @@ class Meter(Watcher):
         for values in _tensors([result]):
             if values.layout == torch.strided:
                 self._count(usage, values.numel())
-            (self.varying.add if varies else self.varying.discard)(_block(values))
+            (self.varying.add if varies else self.varying.discard)(storage_id(values))
         return result
 
     def _count(self, usage: Usage, numbers: int, live: int = costs.LIVE_RESULTS) -> None:
@@ -102,10 +102,8 @@ def measure(model: ModelUnderTest, given: sizes.Sizes) -> None:
                     return
             else:
                 # So no trial runs under a watch, from which kernels would step aside.
-                model.is_promoted, model.needs_gradients = (
-                    called.is_promoted,
-                    called.needs_gradients,
-                )
+                model.is_promoted = called.is_promoted
+                model.needs_gradients = called.needs_gradients
                 model.is_watched = False
                 return
 
@@ -171,7 +169,3 @@ def _tensors(values: Iterable[object]) -> Iterator[Tensor]:
             yield value
         elif isinstance(value, list | tuple):
             yield from (leaf for leaf in value if isinstance(leaf, Tensor))
-
-
-def _block(values: Tensor) -> int:
-    return storage_id(values) if values.layout == torch.strided else id(values)

@@ -65,7 +65,7 @@ def commoner_than(most: float, keys: Array) -> Array:
 
 def hops(blueprint: Blueprint) -> int:
     """Rounds of colour refinement that see at least as far along edges as the layers do."""
-    operations = (stage.operation for stage in blueprint.stages)
+    operations = blueprint.operations.values()
     return ROUNDS + sum(each.depth for each in operations if isinstance(each, Local))
 
 

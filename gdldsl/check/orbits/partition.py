@@ -55,10 +55,8 @@ def orbits_of(samples: Samples, factors: Factors) -> OrbitPartition:
                 codes = heads * len(leader) + waiting
                 is_near = (np.abs(prints.numbers[heads] - prints.numbers[waiting]) <= 1).all(1)
                 chosen = is_near & ~np.isin(codes, tried)
-                pairs, tried = (
-                    np.stack([heads, waiting])[:, chosen],
-                    np.union1d(tried, codes[chosen]),
-                )
+                pairs = np.stack([heads, waiting])[:, chosen]
+                tried = np.union1d(tried, codes[chosen])
                 matches = match(samples, factors, *originals[pairs])
                 leader[pairs[1, matches.found]] = pairs[0, matches.found]
                 links.append(originals[pairs[:, matches.found]])

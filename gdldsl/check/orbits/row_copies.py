@@ -1,6 +1,6 @@
 """Which rows of one big sample, such as the nodes and edges of a graph, are copies of others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -41,17 +41,20 @@ def twin_groups(dataset: Dataset) -> Groups:
 
 
 def _groups(datasets: Sequence[Dataset], colours: Sequence[Colours]) -> list[Groups]:
-    keys = []
-    for dataset, own in zip(datasets, colours, strict=True):
-        for output in dataset.outputs:
-            if output.rows and (edges := dataset.blueprint.edges.get(output.rows)):
-                source, target = zip(edges.ends, dataset.dense(output.rows), strict=True)
-                keys.append(mixed(own[source[0]][source[1]]) + mixed(own[target[0]][target[1]]))
-            else:
-                keys.append(own[output.rows])
+    pairs = zip(datasets, colours, strict=True)
+    keys = [row_keys(data, y.rows, own.__getitem__) for data, own in pairs for y in data.outputs]
     ends = np.cumsum([len(each) for each in keys])
     numbers = iter(np.split(numbered(np.concatenate(keys)), ends[:-1]))
     return [{output.name: next(numbers) for output in dataset.outputs} for dataset in datasets]
+
+
+def row_keys(dataset: Dataset, rows: str | None, of_set: Callable[[str | None], Array]) -> Array:
+    """The colours of a set's elements. An edge has those of its two ends, in either order."""
+    if not (rows and (edges := dataset.blueprint.edges.get(rows))):
+        return of_set(rows)
+    ends = zip(edges.ends, dataset.dense(rows), strict=True)
+    source, target = (mixed(of_set(name)[places]) for name, places in ends)
+    return source + target
 
 
 def own_inputs(dataset: Dataset) -> Colours:

@@ -19,7 +19,6 @@ from gdldsl.check.orbits.translation import Incomparable, Translation
 from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import Values, category_values
 from gdldsl.data.dataset import Dataset, Selection, Subset
-from gdldsl.data.fields import Field
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, parts_of
 from gdldsl.data.splits.folds import Fold
@@ -148,14 +147,7 @@ class Seen:
             unknown = mixed("new", np.arange(len(dataset.sample_of[name])))
             return colours[translation.rows[name]] if name in translation.rows else unknown
 
-        def of_output(output: Field) -> Array:
-            if not (output.rows and (edges := dataset.blueprint.edges.get(output.rows))):
-                return of_set(output.rows)
-            ends = zip(edges.ends, dataset.dense(output.rows), strict=True)
-            source, target = (mixed(of_set(name)[places]) for name, places in ends)
-            return source + target
-
-        return {output.name: of_output(output) for output in dataset.outputs}
+        return {y.name: row_copies.row_keys(dataset, y.rows, of_set) for y in dataset.outputs}
 
 
 def without_seen(folds: Sequence[Fold], seen: Seen) -> list[Fold]:

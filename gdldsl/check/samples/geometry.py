@@ -11,7 +11,7 @@ from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint, Input
 from gdldsl.blueprint.moves import Translate
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.lookups import cell_inputs, input_named
+from gdldsl.check.samples.lookups import cell_inputs
 
 Arrangement = Literal["cloud", "crowd", "sparse", "lattice", "line", "pairs"]
 
@@ -56,7 +56,7 @@ def lattice_vectors(batch: Batch, field: Input, square: bool) -> Tensor:
         return torch.empty(samples, *shape, dtype=torch.float64).uniform_(low, high)
 
     # At a constant density, a point has about as many images near it in every sample.
-    owners = batch.sample_of(input_named(blueprint, cell_inputs(blueprint)[field.name]).site.rows)
+    owners = batch.sample_of(blueprint.input(cell_inputs(blueprint)[field.name]).site.rows)
     counts = torch.bincount(owners, minlength=samples).clamp(min=1).double()
     sides = (counts / POINTS_A_CELL).pow(1 / n).clamp(min=0.5)[:, None, None]
     sides = sides * max(_radii(blueprint, kind.space), default=2.0)
@@ -72,7 +72,7 @@ def lattice_vectors(batch: Batch, field: Input, square: bool) -> Tensor:
 
 def _radii(blueprint: Blueprint, space: str) -> list[float]:
     radii = (search for search in blueprint.searches if isinstance(search, Radius))
-    kinds = ((input_named(blueprint, radius.points).typed.type, radius.r) for radius in radii)
+    kinds = ((blueprint.input(radius.points).typed.type, radius.r) for radius in radii)
     return [r for kind, r in kinds if isinstance(kind, Point | Vector) and kind.space == space]
 
 

@@ -32,10 +32,6 @@ def rows_in_stage(context: Context, operation: Operation, name: str) -> str:
     return next((part.site.rows for part in parts if part.site.rows and name in part.finer), name)
 
 
-def input_named(blueprint: Blueprint, name: str) -> Input:
-    return next(field for field in blueprint.inputs if field.name == name)
-
-
 def mask_inputs(blueprint: Blueprint) -> set[str]:
     kinds = (output.typed.type for output in blueprint.outputs)
     return {kind.mask for kind in kinds if isinstance(kind, Category) and kind.mask}
@@ -43,7 +39,7 @@ def mask_inputs(blueprint: Blueprint) -> set[str]:
 
 def cell_inputs(blueprint: Blueprint) -> dict[str, str]:
     """Each input that holds lattice vectors, and the first points that it repeats."""
-    users = reversed([*blueprint.searches, *(stage.operation for stage in blueprint.stages)])
+    users = reversed([*blueprint.searches, *blueprint.operations.values()])
     return {u.cell: u.points for u in users if isinstance(u, Radius | Stress) and u.cell}
 
 

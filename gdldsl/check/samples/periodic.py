@@ -10,7 +10,6 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.lookups import input_named
 
 FARTHEST = 3  # cells that a point is moved by, along each axis
 
@@ -36,7 +35,7 @@ class Images:
         _, places = points.unique(dim=0, return_inverse=True)
         random = torch.Generator().manual_seed(self.seed)
         counts = torch.randint(-FARTHEST, FARTHEST + 1, points.shape, generator=random)[places]
-        owners = batch.sample_of(input_named(batch.blueprint, self.points).site.rows)
+        owners = batch.sample_of(batch.blueprint.input(self.points).site.rows)
         points = points + (counts[:, :, None] * vectors[owners]).sum(1)
         return batch.with_fields({self.points: points.reshape(values.shape)})
 
@@ -70,7 +69,7 @@ def redescriptions(blueprint: Blueprint) -> list[Redescription]:
     uses = {(s.points, s.cell if isinstance(s, Radius) else None) for s in searches}
     periodic = sorted((points, cell) for points, cell in uses if cell)
     differentiated = set()
-    for operation in (stage.operation for stage in blueprint.stages):
+    for operation in blueprint.operations.values():
         if isinstance(operation, Stress):
             uses.add((operation.points, operation.cell))
         elif isinstance(operation, Gradient):
@@ -87,7 +86,7 @@ def redescriptions(blueprint: Blueprint) -> list[Redescription]:
             continue
         if points not in read and not anchored:
             found.append(Images(points, cell, int(torch.randint(2**31, ()))))
-        size = input_named(blueprint, cell).typed.channels or 1
+        size = blueprint.input(cell).typed.channels or 1
         if cell not in read and size > 1:
             found.append(OtherBasis(cell, *torch.randperm(size)[:2].tolist()))
     return found

@@ -193,7 +193,7 @@ class SymmetryTrial:
             except stages.Undecided as reason:
                 return replace(failure, detail=failure.detail or str(reason))
         # Inner products miss a wrong sign or orientation, which only the output's type defines.
-        source = next(o.source for o in self.blueprint.outputs if o.name == failure.output)
+        source = self.blueprint.output(failure.output or "").source
         if stage is None and source in modules:
             detail = failure.detail or "no earlier stage is seen to break"
             return replace(failure, stage=source, detail=detail)

@@ -125,10 +125,8 @@ def _shades(influence: Tensor) -> Tensor:
 def _on_grid(
     built: Built, name: str, wanted: list[Wanted], small: Sizes
 ) -> Iterator[tuple[str, Picture]]:
-    grid, steps = (
-        built.program.group.grids[name],
-        [s for w in wanted for s in w.facts.receptive_field],
-    )
+    grid = built.program.group.grids[name]
+    steps = [s for w in wanted for s in w.facts.receptive_field]
     widest = max((max(s.amount) for s in steps if isinstance(s.amount, tuple)), default=16)
     shape = sides(built.blueprint, dict.fromkeys((1, 2, 3), min(widest + 6, CELLS)))[name]
     sizes = replace(small, grids={**small.grids, name: shape})

@@ -8,7 +8,8 @@ from torch import nn
 from gdldsl.blueprint.inputs import points_of
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Wired
-from gdldsl.explain.built import Built, seeded
+from gdldsl.check.isolation import seeded
+from gdldsl.explain.built import Built
 from gdldsl.explain.explanation import StageFacts
 from gdldsl.explain.pictures import curves, fields, weights
 from gdldsl.explain.pictures.drawing import Picture
@@ -32,7 +33,7 @@ class Gallery:
         self.left_out: Counter[str] = Counter()
         self.patterns: set[object] = set()
         stages, modules = list(zip(built.stages, shown, strict=False)), built.modules
-        with seeded():
+        with seeded(0):
             for stage in (stage for stage, _ in stages if stage.name in modules):
                 self._weights(stage.name, list(weights.tied_maps(built, stage.name)))
                 self._filters(stage, modules[stage.name])

@@ -106,8 +106,7 @@ def _roles(
 
 def _known_dimers(run: StoredRun, blueprint: Blueprint, fields: list[Field]) -> dict[str, Dataset]:
     """Two atoms of each element that the calculator takes, as it reads them."""
-    operations = [stage.operation for stage in blueprint.stages]
-    repulsions = [each for each in operations if isinstance(each, Repulsion)]
+    repulsions = [each for each in blueprint.operations.values() if isinstance(each, Repulsion)]
     symbols = SYMBOLS
     if repulsions:  # a spec without species may name its one element there
         numbers = repulsions[0].atomic_numbers(blueprint.context())

@@ -50,7 +50,7 @@ def upper_bound(
     if tape.escape:
         raise Unbounded(tape.escape)
 
-    bounds: dict[int, float | Unbounded] = {_block(packed): 1.0}
+    bounds: dict[int, float | Unbounded] = {storage_id(packed): 1.0}
 
     def operand(use: TensorUse) -> Bounded:
         if isinstance(bound := bounds[use.block], Unbounded):
@@ -85,17 +85,17 @@ class Tape(Watcher):
 
     def __init__(self, source: Tensor) -> None:
         super().__init__()
-        self.blocks = {_block(source): source}
+        self.blocks = {storage_id(source): source}
         self.steps: list[RecordedOp] = []
         self.escape: str | None = None
 
     def depends(self, value: object) -> bool:
-        return isinstance(value, Tensor) and _block(value) in self.blocks
+        return isinstance(value, Tensor) and storage_id(value) in self.blocks
 
     def use(self, values: Tensor) -> TensorUse | Tensor:
         if not self.depends(values):
             return values.detach().clone()
-        return TensorUse(_block(values), values.shape, _repeats(values))
+        return TensorUse(storage_id(values), values.shape, _repeats(values))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name, schema = kwargs or {}, func.overloadpacket.__name__, schema_of(func)
@@ -117,16 +117,16 @@ class Tape(Watcher):
                 self.escape = self.escape or BRANCHES
             elif is_writing or not self.depends(leaf):
                 written.append(leaf)
-            elif leaf.dtype != self.blocks[_block(leaf)].dtype:
+            elif leaf.dtype != self.blocks[storage_id(leaf)].dtype:
                 self.escape = self.escape or f"`{name}` reads a number's bits"
         if torch.Tag.dynamic_output_shape in func.tags and name != "index":
             self.escape = self.escape or f"the shape of `{name}` depends on the input"
         if name == "index" and any(map(self.depends, given["indices"])):
             self.escape = self.escape or "the input's values select elements"
         if written:
-            results = [(_block(t), _fills_block(t), t.dtype == torch.float64) for t in written]
+            results = [(storage_id(t), _fills_block(t), t.dtype == torch.float64) for t in written]
             self.steps.append(RecordedOp(name.removesuffix("_"), arguments, results))
-            self.blocks |= {_block(tensor): tensor for tensor in written}
+            self.blocks |= {storage_id(tensor): tensor for tensor in written}
         return result
 
 
@@ -148,10 +148,6 @@ def _mapped(function: Callable[[TensorUse], Bounded], value: Any) -> Any:
     if isinstance(value, TensorUse):
         return function(value)
     return [_mapped(function, each) for each in value] if isinstance(value, list | tuple) else value
-
-
-def _block(values: Tensor) -> int:
-    return storage_id(values) if values.layout == torch.strided else 0
 
 
 def _fills_block(values: Tensor) -> bool:

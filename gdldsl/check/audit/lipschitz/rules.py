@@ -75,9 +75,13 @@ def _varying(arguments: Arguments) -> list[str]:
     return [key for key, values in listed.items() if any(isinstance(v, Bounded) for v in values)]
 
 
+def _multiplies(name: str) -> Unbounded:
+    return Unbounded(f"`{name}` multiplies values that depend on the input")
+
+
 def _only(name: str, arguments: Arguments, key: str) -> float:
     if _varying(arguments) != [key]:
-        raise Unbounded(f"`{name}` multiplies values that depend on the input")
+        raise _multiplies(name)
     return float(arguments[key].bound)
 
 
@@ -145,7 +149,7 @@ def _product(name: str, arguments: Arguments) -> float:
     factors = [value for value in arguments.values() if isinstance(value, Bounded | Tensor)]
     *added, left, right = factors
     if isinstance(left, Bounded) and isinstance(right, Bounded):
-        raise Unbounded(f"`{name}` multiplies values that depend on the input")
+        raise _multiplies(name)
     bound = 0.0
     for matrix, operand in (left, right), (right, left):
         if isinstance(operand, Bounded):
@@ -194,7 +198,7 @@ def _scatter_reduce(name: str, arguments: Arguments) -> float:
     if arguments["reduce"] in ("sum", "mean"):
         return _positive(name, arguments, ("self", "src"))
     if arguments["reduce"] == "prod" or "index" in _varying(arguments):
-        raise Unbounded(f"`{name}` multiplies values that depend on the input")
+        raise _multiplies(name)
     return math.hypot(_bound(arguments["self"]), _bound(arguments["src"]))
 
 
@@ -247,7 +251,7 @@ def _log_softmax(name: str, arguments: Arguments) -> float:
 
 
 def _power(name: str, arguments: Arguments) -> float:
-    raise Unbounded(f"`{name}` multiplies values that depend on the input")
+    raise _multiplies(name)
 
 
 RULES: dict[str, Callable[[str, Arguments], float]] = {

@@ -13,7 +13,7 @@ from gdldsl.check.audit.locality.neighbours import hops
 from gdldsl.check.audit.probe import Probe
 from gdldsl.check.samples import draws, reach
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.lookups import cell_inputs, depth, input_named, two_way_edges
+from gdldsl.check.samples.lookups import cell_inputs, depth, two_way_edges
 
 WORK = 3e9  # of one sample on the wider grids
 SHARES = (1, 0.75, 0.5)  # of their sides: half leaves cells out of a corner's reach
@@ -88,7 +88,7 @@ def _strung(batch: Batch, search: Search) -> Tensor:
     blueprint, values = batch.blueprint, batch.fields[search.points]
     own = [each for each in blueprint.searches if each.points == search.points]
     radii = [each.r for each in own if isinstance(each, Radius)] or [1.0]
-    places, _ = _places(batch, input_named(blueprint, search.points).site.rows)
+    places, _ = _places(batch, blueprint.input(search.points).site.rows)
     along = places.double() * SPACING * min(radii)
     island = places > places.max() - ISLAND
     along += (

@@ -151,7 +151,7 @@ class Experiment:
         """The elements of a stage's part, or of an output, that changed by more than `least`."""
         if not isinstance(key, str):
             return self.masks.of_part(self.parts[key], self.gaps[key] > least)
-        output = next(output for output in self.blueprint.outputs if output.name == key)
+        output = self.blueprint.output(key)
         source = self.parts.get((output.source, output.site.canonical))
         return self.masks.of_field(
             output, self._gaps(key) > least, bool(source and source.by_element)
@@ -161,7 +161,7 @@ class Experiment:
         known = reach.through(known)
         if not isinstance(key, str):
             return known[key]
-        return reach.output(next(o for o in self.blueprint.outputs if o.name == key), known)
+        return reach.output(self.blueprint.output(key), known)
 
     def _compare(self, tally: Leaks, title: str, key: Key | str, allowed: Mask) -> None:
         def strays(least: float, allowed: Mask = allowed) -> int:

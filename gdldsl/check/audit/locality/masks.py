@@ -59,10 +59,8 @@ class Masks:
             return True
         if not (strides := reach.strides(self.blueprint, part, values.shape)):
             return False
-        known, shape = (
-            self.strides.setdefault((grid, part.scale), strides),
-            self.domains.grid(grid).shape,
-        )
+        known = self.strides.setdefault((grid, part.scale), strides)
+        shape = self.domains.grid(grid).shape
         return reach.subsampled(shape, known) == reach.subsampled(shape, strides)
 
     def of_field(self, field: Input | Output, entries: Tensor, by_element: bool = False) -> Mask:
