@@ -33,7 +33,7 @@ class ConvolvedGrid(NamedTuple):
     grid: Grid
     shifted: tuple[int, ...]  # the axes that shift
     causal: tuple[int, ...]  # those with a `past`, on which everything counts from the first cell
-    is_rough: bool  # it turns by angles that do not take cells to cells
+    turns_approximately: bool  # it turns by angles that do not take cells to cells
     periods: tuple[int, ...]  # a stride must divide that of its axis; 0 allows any
     cycle: int  # after so many cells, the moves joined to a shift repeat; 0 if there are none
     joined: int  # the axis of that shift
@@ -53,7 +53,7 @@ class ConvolvedGrid(NamedTuple):
         They turn a cell's directions by any angle. For scalars and vectors, a map keeps all of
         those if it keeps the quarter turn, so that is the generator which stands for them.
         """
-        return self.is_rough and isinstance(self.grid, Sphere)
+        return self.turns_approximately and isinstance(self.grid, Sphere)
 
     @property
     def is_partly_shifted(self) -> bool:
@@ -62,7 +62,7 @@ class ConvolvedGrid(NamedTuple):
     @property
     def is_placed(self) -> bool:
         """Whether weights can depend on a cell's position."""
-        return bool(self.grid.shape) and not self.is_shifted and not self.is_rough
+        return bool(self.grid.shape) and not self.is_shifted and not self.turns_approximately
 
     @property
     def is_homogeneous(self) -> bool:
@@ -132,21 +132,24 @@ def convolved_grids(blueprint: Blueprint) -> dict[str, ConvolvedGrid]:
     operations = blueprint.built_operations
     localities = (where for each in operations if isinstance(each, Wired) for where in each.within)
     windowed = {where.domain for where in localities if isinstance(where, Window | GridSpectrum)}
-    rough = [move for move in blueprint.moves if isinstance(move, Approx)]
+    approximate = [move for move in blueprint.moves if isinstance(move, Approx)]
     found = {}
     for name, grid in blueprint.domains.items():
         if isinstance(grid, Grid):
             shifts = (shift for line in blueprint.symmetries for shift in _shifts(line, name))
             shifted = tuple(sorted({a for shift in shifts for a in shift.axes(grid.dimensions)}))
-            own, causal = [m.move for m in rough if m.domain == name], blueprint.causal_axes(name)
+            own = [m.move for m in approximate if m.domain == name]
+            causal = blueprint.causal_axes(name)
             is_unlisted = (
                 isinstance(grid, Sphere) or not grid.shape or grid.size > limits.MOVED_ELEMENTS
             )
             is_local = name in windowed or causal or any(scales(blueprint, name))
             if is_unlisted or is_local or own or not all(grid.wraps[axis] for axis in shifted):
-                is_rough = not all(isinstance(move, Shift) for move in own)
+                turns_approximately = not all(isinstance(move, Shift) for move in own)
                 periods = _periods(blueprint, name, grid)
-                found[name] = ConvolvedGrid(name, grid, shifted, causal, is_rough, *periods)
+                found[name] = ConvolvedGrid(
+                    name, grid, shifted, causal, turns_approximately, *periods
+                )
     return found
 
 

@@ -89,13 +89,15 @@ def _grid_words(group: Group, grid: ConvolvedGrid) -> Iterator[str]:
         yield f"{rotation_words(group, grid.name)}, exact where it takes cells to cells"
         return
     blueprint = group.blueprint
-    rough = [m.move for m in blueprint.moves if isinstance(m, Approx) and m.domain == grid.name]
-    if grid.is_rough:
+    approximate = [
+        m.move for m in blueprint.moves if isinstance(m, Approx) and m.domain == grid.name
+    ]
+    if grid.turns_approximately:
         yield f"its turns of `{grid.name}` are exact only where they take cells to cells"
     along = f"shifts of `{grid.name}`"
     if grid.is_partly_shifted:
         along += f" along axis {' and '.join(map(str, grid.shifted))}"
-    if any(isinstance(move, Shift) for move in rough):
+    if any(isinstance(move, Shift) for move in approximate):
         yield f"{along}, exact by {shift_words(grid, common_stride(blueprint, grid))}"
     elif grid.is_shifted:
         step = f" by {shift_words(grid, grid.periods)}" if max(grid.periods) > 1 else ""

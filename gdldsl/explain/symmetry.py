@@ -91,7 +91,7 @@ def _on_grid(grid: ConvolvedGrid) -> Iterator[Factor]:
         if not all(grid.grid.wraps[axis] for axis in grid.shifted):
             means += " It holds for content that is a receptive field away from the border."
         yield Factor(f"shifts of `{grid.name}`", means)
-    if grid.is_rough:
+    if grid.turns_approximately:
         yield Factor(
             f"approximate turns of `{grid.name}`",
             "Kernels are band-limited, so they nearly turn where cells do not go to cells.",

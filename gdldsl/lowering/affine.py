@@ -156,7 +156,7 @@ class AffineStage(NetworkStage):
         for name in grids_of(source):
             grid = self.group.grids[name]
             if name in self.reach.windows and name in grids_of(target) and not grid.is_placed:
-                if grid.is_rough:
+                if grid.turns_approximately:
                     return True
                 taps.append(window_taps(self.reach.windows[name], self.group.turns(name)))
         for name in self.placed_across:  # a small box has every kind of orbit of its places

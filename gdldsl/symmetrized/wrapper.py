@@ -29,8 +29,8 @@ def _check_finite(group: Group) -> None:
         message = f"a network cannot be averaged over the continuous group of `{name}`"
         raise Refusal(Code.INFINITE_GROUP, message, "compile the spec, or give `rotate` an `order`")
     for name, grid in group.grids.items():
-        if grid.is_rough or grid.cycle:
-            move = "an approximate turn" if grid.is_rough else "a joined shift"
+        if grid.turns_approximately or grid.cycle:
+            move = "an approximate turn" if grid.turns_approximately else "a joined shift"
             message = f"a network cannot be averaged over {move} of `{name}`"
             raise Refusal(Code.BROKEN_SYMMETRY, message, "compile the spec, or remove that move")
         if grid.is_shifted:

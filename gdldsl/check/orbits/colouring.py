@@ -1,8 +1,8 @@
-"""Colour refinement: hashes of the things that a group moves, which every move preserves.
+"""Colour refinement: hashes of the vertices that a group permutes, which every move preserves.
 
-The things are the elements of sets and edges, and of the labels and grids in `Factors.axes`. An
-entry of a table is a fact about the things that it lies on or names. As in the Weisfeiler-Lehman
-test, a thing's colour takes in its facts, with the colours of their other things.
+The vertices are the elements of sets and edges, and of the labels and grids in `Factors.axes`. An
+entry of a table is a fact about the vertices that it lies on or names. As in the Weisfeiler-Lehman
+test, a vertex's colour takes in its facts, with the colours of their other vertices.
 """
 
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdldsl.check.orbits.factors import Factors, Tangle
+from gdldsl.check.orbits.factors import Factors, LabelGroup
 from gdldsl.check.orbits.hashing import bits, mixed, totals, uniform
 from gdldsl.check.orbits.samples import Samples
 from gdldsl.check.orbits.spaces import SpaceGroup
@@ -25,17 +25,17 @@ class Facts:
     """All arrays broadcast to the table's values, and have one component."""
 
     table: Table
-    places: list[Array | None]  # for the rows and each axis, the things there
-    named: Array | None  # the things that the values are; negative for other classes
+    places: list[Array | None]  # for the rows and each axis, the vertices there
+    named: Array | None  # the vertices that the values are; negative for other classes
     fixed: Array  # hashes of all that no move changes
     motions: SpaceGroup | None  # where flows move the values
 
     @property
-    def things(self) -> list[Array]:
-        return [things for things in (*self.places, self.named) if things is not None]
+    def vertices(self) -> list[Array]:
+        return [vertices for vertices in (*self.places, self.named) if vertices is not None]
 
     def hashes(self, colours: Array) -> Array:
-        hashes = mixed(self.fixed, *(colours[things] for things in self.things))
+        hashes = mixed(self.fixed, *(colours[vertices] for vertices in self.vertices))
         return np.broadcast_to(hashes, (*self.table.values.shape[:-1], 1))
 
     def invariants(self, references: dict[str | None, Array]) -> Array:
@@ -50,8 +50,8 @@ class Facts:
         return self.motions.invariants(values, table.rank, spread)
 
 
-class Things(Tables):
-    """Numbers the things of all samples in one row, domain after domain."""
+class Vertices(Tables):
+    """Numbers the vertices of all samples in one row, domain after domain."""
 
     def __init__(self, batch: Batch, samples: Samples, factors: Factors) -> None:
         super().__init__(batch, samples, factors)
@@ -74,28 +74,28 @@ class Things(Tables):
             self.of(name, colours)[:] += mixed(*phases).ravel()
         return colours
 
-    def of(self, name: str, by_thing: Array) -> Array:
+    def of(self, name: str, by_vertex: Array) -> Array:
         """A view [samples, elements] of the part for the labels or grid `name`."""
-        return by_thing[self.spans[name]].reshape(self.count, -1)
+        return by_vertex[self.spans[name]].reshape(self.count, -1)
 
-    def tangled(self, tangle: Tangle, by_thing: Array) -> Array:
-        return np.hstack([self.of(name, by_thing) for name in tangle.domains])
+    def on_labels(self, group: LabelGroup, by_vertex: Array) -> Array:
+        return np.hstack([self.of(name, by_vertex) for name in group.domains])
 
     def refine(self, colours: Array, facts: list[Facts]) -> None:
         """One round, in place."""
         for each in facts:
-            hashes = each.hashes(colours) if each.things else np.zeros(0)
-            for role, things in enumerate(each.things):
-                alike = tuple(axis for axis, size in enumerate(things.shape) if size == 1)
+            hashes = each.hashes(colours) if each.vertices else np.zeros(0)
+            for role, vertices in enumerate(each.vertices):
+                alike = tuple(axis for axis, size in enumerate(vertices.shape) if size == 1)
                 messages = mixed(role, hashes).sum(alike, keepdims=True)
-                np.add.at(colours, things.ravel(), messages.ravel())
+                np.add.at(colours, vertices.ravel(), messages.ravel())
         for name in self.factors.rings:
             ring = self.of(name, colours).reshape(self.count, *self.shape(name))
             for axis, distance in _doublings(self.shape(name)):
                 ring[:] = mixed(ring, np.roll(ring, distance, axis))
-        for tangle in self.factors.tangles:
-            messages = mixed(mixed(self.tangled(tangle, colours)) @ tangle.relations)
-            for name, start in tangle.starts.items():
+        for group in self.factors.label_groups:
+            messages = mixed(mixed(self.on_labels(group, colours)) @ group.relations)
+            for name, start in group.starts.items():
                 self.of(name, colours)[:] += messages[:, start : start + self.sizes[name]]
 
     def hashes(self, colours: Array, facts: list[Facts]) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdldsl.check.orbits.colouring import Facts, Things
+from gdldsl.check.orbits.colouring import Facts, Vertices
 from gdldsl.check.orbits.spaces import TensorPairs, turned
 from gdldsl.check.orbits.tables import shifted
 from gdldsl.data.arrays import Array
@@ -15,28 +15,28 @@ SHOWN_LABELS = 12
 
 @dataclass(frozen=True)
 class Attempt:
-    """One move for each pair of `things`, whose samples are all first ones and then all second."""
+    """One move for each pair of samples. `vertices` has all first ones, and then all second."""
 
-    things: Things
-    partners: Array  # of each thing of a first sample
+    vertices: Vertices
+    partners: Array  # of each vertex of a first sample
     turns: dict[str, Array]  # [pairs, n, n] for each space that flows
     errors: dict[str, Array]  # [pairs]: each table's largest, in tolerances; infinite for a class
     fits: Array  # [pairs]
 
     def describe(self, pair: int) -> list[str]:
         """The parts of one pair's move, in words."""
-        things, words = self.things, []
-        other = pair + things.count // 2
-        for name, span in things.spans.items():
-            images = self.partners[span][things.sample_of[span] == pair]
+        vertices, words = self.vertices, []
+        other = pair + vertices.count // 2
+        for name, span in vertices.spans.items():
+            images = self.partners[span][vertices.sample_of[span] == pair]
             images = images - images.min(initial=len(self.partners))
             if (images == np.arange(len(images))).all():
                 continue
-            if name in things.factors.rings:
-                by = np.unravel_index(images[0], things.shape(name))
+            if name in vertices.factors.rings:
+                by = np.unravel_index(images[0], vertices.shape(name))
                 words.append(f"a shift of {name} by {_vector(np.array(by))}")
-            elif name in things.sizes and len(images) <= SHOWN_LABELS:
-                labels = things.domains.axis(name).labels
+            elif name in vertices.sizes and len(images) <= SHOWN_LABELS:
+                labels = vertices.domains.axis(name).labels
                 moved = (f"{labels[a]} -> {labels[b]}" for a, b in enumerate(images) if a != b)
                 words.append(f"{name} {', '.join(moved)}")
             else:
@@ -44,18 +44,18 @@ class Attempt:
         for name, turns in self.turns.items():
             if not np.allclose(turns[pair], np.eye(turns.shape[-1]), atol=1e-4):
                 words.append(f"the matrix [{', '.join(map(_vector, turns[pair]))}] on {name}")
-        for name, origins in things.origins.items():
+        for name, origins in vertices.origins.items():
             start = self.turns[name][pair] @ origins[pair] if name in self.turns else origins[pair]
             if not np.allclose(origins[other], start, atol=1e-4):
                 words.append(f"a shift of {name} by {_vector(origins[other] - start)}")
         return words
 
 
-def attempt(things: Things, colours: Array, open_pairs: Array, with_targets: bool) -> Attempt:
-    """Pairs off things of equal colour in their order, and measures what is left between them."""
-    count = things.count // 2
-    partners, fits = _partners(things, colours), open_pairs.copy()
-    compared = [(facts, *_side_by_side(things, facts, partners)) for facts in things.facts]
+def attempt(vertices: Vertices, colours: Array, open_pairs: Array, with_targets: bool) -> Attempt:
+    """Pairs off vertices of equal colour in their order, and measures what is left between them."""
+    count = vertices.count // 2
+    partners, fits = _partners(vertices, colours), open_pairs.copy()
+    compared = [(facts, *_side_by_side(vertices, facts, partners)) for facts in vertices.facts]
     errors: dict[str, Array] = {}
 
     def measure(facts: Facts, first: Array, second: Array) -> None:
@@ -74,12 +74,12 @@ def attempt(things: Things, colours: Array, open_pairs: Array, with_targets: boo
     for facts, first, second in compared:
         if not facts.motions:
             measure(facts, first, second)
-    for tangle in things.factors.tangles:
-        images = things.tangled(tangle, partners).argsort(1).argsort(1)
+    for group in vertices.factors.label_groups:
+        images = vertices.on_labels(group, partners).argsort(1).argsort(1)
         for pair in np.flatnonzero(fits):
-            fits[pair] = tangle.has(images[pair])
+            fits[pair] = group.has(images[pair])
     turns = {}
-    for space, motions in things.factors.spaces.items():
+    for space, motions in vertices.factors.spaces.items():
         if continuous := [each for each in compared if each[0].motions is motions]:
             guides = (each for each in continuous if with_targets or not each[0].table.is_target)
             turns[space] = motions.align([_paired(*each, fits) for each in guides], count)
@@ -88,24 +88,24 @@ def attempt(things: Things, colours: Array, open_pairs: Array, with_targets: boo
                 matrices = turns[space][table.owners[: len(first)]]
                 matrices = np.expand_dims(matrices, tuple(range(1, first.ndim - 1)))
                 measure(facts, turned(first, matrices, table.rank), second)
-    return Attempt(things, partners, turns, errors, fits)
+    return Attempt(vertices, partners, turns, errors, fits)
 
 
-def _partners(things: Things, colours: Array) -> Array:
-    order = np.lexsort((colours, things.domain_of, things.sample_of))
+def _partners(vertices: Vertices, colours: Array) -> Array:
+    order = np.lexsort((colours, vertices.domain_of, vertices.sample_of))
     partners = np.arange(len(order))
     partners[order[: len(order) // 2]] = order[len(order) // 2 :]
-    for name in things.factors.rings:
+    for name in vertices.factors.rings:
         # The first cell's partner fixes the shift.
-        count, shape = things.count // 2, things.shape(name)
-        cells = things.of(name, partners)
-        starts = things.of(name, np.arange(len(order)))[count:, :1]
+        count, shape = vertices.count // 2, vertices.shape(name)
+        cells = vertices.of(name, partners)
+        starts = vertices.of(name, np.arange(len(order)))[count:, :1]
         by = np.stack(np.unravel_index(cells[:count, 0] - starts[:, 0], shape), 1)
         cells[:count] = starts + shifted(shape, by)
     return partners
 
 
-def _side_by_side(things: Things, facts: Facts, partners: Array) -> tuple[Array, Array]:
+def _side_by_side(vertices: Vertices, facts: Facts, partners: Array) -> tuple[Array, Array]:
     """The first samples' values, and the second samples' at the partners of their places."""
     table, half = facts.table, len(facts.table.values) // 2
     values = table.values if facts.named is None else facts.named
@@ -116,8 +116,8 @@ def _side_by_side(things: Things, facts: Facts, partners: Array) -> tuple[Array,
         zip((table.rows, *table.axes), facts.places, strict=True)
     ):
         if name and places is not None:
-            images = partners[places[:half]] - things.spans[name].start
-            along[axis] = images % things.sizes[name] if axis else images
+            images = partners[places[:half]] - vertices.spans[name].start
+            along[axis] = images % vertices.sizes[name] if axis else images
     if facts.named is not None:
         first = np.where(first < 0, first, partners[first.clip(0)])
     return first, values[tuple(along)]

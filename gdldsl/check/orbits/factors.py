@@ -23,13 +23,13 @@ from gdldsl.data.arrays import Array
 
 MOST_LISTED = 1024
 MOST_LISTED_ON_LABELS = 24
-MOST_TANGLED_LABELS = 512
+MOST_GROUP_LABELS = 512
 MOST_SIGNED_LABELS = 4  # under `permute` and `negate(at=)`, whose group has 2^n n! elements
 
 Steps = tuple[int, ...]  # along each axis; 0 where it does not shift
 
 
-class Tangle:
+class LabelGroup:
     """A large group of permutations of the labels of `domains`, laid end to end."""
 
     def __init__(self, sizes: dict[str, int], generators: Sequence[Action]) -> None:
@@ -74,7 +74,7 @@ class Factors:
         self.free: list[str] = []  # labels under every permutation
         self.rings: dict[str, Steps] = {}  # of the cyclic shifts
         self.slides: dict[str, Steps] = {}  # of those along open axes
-        self.tangles: list[Tangle] = []
+        self.label_groups: list[LabelGroup] = []
         self.unsearched: dict[Symmetry, str] = {}  # lines that are left out, and why
         spaces = (name for name, domain in blueprint.domains.items() if isinstance(domain, Space))
         self.spaces = {name: SpaceGroup(blueprint, lines, name) for name in spaces}
@@ -85,12 +85,12 @@ class Factors:
             if flip.axis and blueprint.symmetries[flip.line] in lines
         ]
         rest = [line for line in lines if not self._takes_whole(line, lines)]
-        self.listed = self._list(self._without_tangles(rest))
+        self.listed = self._list(self._without_label_groups(rest))
 
     @property
     def axes(self) -> list[str]:
         """The labels and grids whose elements are searched for their places."""
-        return [*self.free, *self.rings, *(name for t in self.tangles for name in t.domains)]
+        return [*self.free, *self.rings, *(name for g in self.label_groups for name in g.domains)]
 
     def elements(self, generators: Sequence[Action], most: int) -> list[Action] | None:
         return enumeration.elements(self.blueprint, generators, most, self.spaces)
@@ -134,7 +134,7 @@ class Factors:
             for a in exact_actions(self.blueprint, line)
         ]
 
-    def _without_tangles(self, lines: list[Symmetry]) -> list[Symmetry]:
+    def _without_label_groups(self, lines: list[Symmetry]) -> list[Symmetry]:
         """Takes out the lines that generate large groups on labels alone."""
         domains, joined = self.blueprint.domains, networkx.Graph()
         named = {line: [n for n in _named(line) if n not in self.free] for line in lines}
@@ -144,10 +144,10 @@ class Factors:
             own = [line for line in lines if set(named[line]) & set(names)]
             sizes = {n: d.size for n in names if isinstance(d := domains.get(n), Labels)}
             is_plain = len(sizes) == len(names) and all(a not in names for _, a in self._flips)
-            if is_plain and sum(sizes.values()) <= MOST_TANGLED_LABELS:
+            if is_plain and sum(sizes.values()) <= MOST_GROUP_LABELS:
                 generators = self._generators(own)
                 if self.elements(generators, MOST_LISTED_ON_LABELS) is None:
-                    self.tangles.append(Tangle(sizes, generators))
+                    self.label_groups.append(LabelGroup(sizes, generators))
                     lines = [line for line in lines if line not in own]
         return lines
 

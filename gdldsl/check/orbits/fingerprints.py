@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from gdldsl.check.orbits.colouring import Things
+from gdldsl.check.orbits.colouring import Vertices
 from gdldsl.check.orbits.factors import Factors
 from gdldsl.check.orbits.hashing import bits, mixed, totals, uniform
 from gdldsl.check.orbits.samples import Samples
@@ -36,12 +36,12 @@ def fingerprints(
     for places in samples.chunks(chosen):
         batch = samples.batch(chosen[places])
         for element in factors.listed:
-            things = Things(element.on_batch(batch), samples, factors)
-            colours = things.first_colours()
+            vertices = Vertices(element.on_batch(batch), samples, factors)
+            colours = vertices.first_colours()
             for _ in range(rounds or ROUNDS * (1 + bool(batch.edges))):
-                things.refine(colours, things.facts)
-            hashes[places] += things.hashes(colours, things.facts)
-            waves, slack = _waves(things, colours, count)
+                vertices.refine(colours, vertices.facts)
+            hashes[places] += vertices.hashes(colours, vertices.facts)
+            waves, slack = _waves(vertices, colours, count)
             numbers[places] += waves / len(factors.listed)
     return Fingerprints(hashes, numbers / (slack or 1))
 
@@ -88,11 +88,11 @@ def exact_hashes(samples: Samples, targets: bool = False) -> Array:
     return hashes
 
 
-def _waves(things: Things, colours: Array, count: int) -> tuple[Array, float]:
+def _waves(vertices: Vertices, colours: Array, count: int) -> tuple[Array, float]:
     """[samples, count], and how much they can differ between samples that count as equal."""
-    numbers, slack = np.zeros((things.count, count)), 0.0
-    references = things.references(colours)
-    for facts in things.facts:
+    numbers, slack = np.zeros((vertices.count, count)), 0.0
+    references = vertices.references(colours)
+    for facts in vertices.facts:
         table, scale = facts.table, facts.table.scale
         if scale is None or scale.is_discrete:
             continue
@@ -101,8 +101,8 @@ def _waves(things: Things, colours: Array, count: int) -> tuple[Array, float]:
         for index in range(count):
             slopes = 2 * uniform(mixed(table.name, index, np.arange(size))) - 1
             angles = values @ slopes[:, None] + 2 * np.pi * uniform(mixed(index, hashes))
-            sums = table.sums(np.cos(angles), things.count)
-            numbers[:, index] += (sums / table.counts(things.count).clip(1))[:, 0]
+            sums = table.sums(np.cos(angles), vertices.count)
+            numbers[:, index] += (sums / table.counts(vertices.count).clip(1))[:, 0]
         slope = size**0.5 * (QUADRATIC_SLOPE if facts.motions else 1)
         slack += slope * float((scale.tolerance / scale.spread).max())
     return numbers, slack

@@ -36,7 +36,7 @@ def totals(owners: Array, values: Array, count: int) -> Array:
     return sums
 
 
-def shades(owners: Array, values: Array) -> Array:
+def clusters(owners: Array, values: Array) -> Array:
     """Numbers each owner's `values`, alike where steps of at most 1 lead from one to the other.
 
     Unlike rounding, this never parts two values that are close.

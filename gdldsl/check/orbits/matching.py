@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gdldsl.check.orbits.colouring import Facts, Things
+from gdldsl.check.orbits.colouring import Facts, Vertices
 from gdldsl.check.orbits.comparison import Attempt, attempt
 from gdldsl.check.orbits.factors import Factors
-from gdldsl.check.orbits.hashing import mixed, shades
+from gdldsl.check.orbits.hashing import clusters, mixed
 from gdldsl.check.orbits.samples import Samples
 from gdldsl.check.orbits.spaces import QUADRATIC_SLOPE
 from gdldsl.check.samples.batches import concatenate
@@ -56,7 +56,7 @@ def match(
                     places = places[:0]
                     break
                 search = _Search(
-                    Things(concatenate([moved, wanted]), samples, factors), with_targets
+                    Vertices(concatenate([moved, wanted]), samples, factors), with_targets
                 )
                 for tried in search.attempts(budget):
                     _record(matches, places, tried)
@@ -82,26 +82,26 @@ def _record(matches: Matches, places: Array, tried: Attempt) -> None:
 class _Search:
     """Individualization and refinement, depth first, with all pairs in step.
 
-    Where colours tie, one thing of the first sample gets a colour of its own, and so does each of
+    Where colours tie, one vertex of the first sample gets a colour of its own, and so does each of
     its like in the second sample in turn.
     """
 
-    def __init__(self, things: Things, with_targets: bool) -> None:
-        self.things, self.with_targets, self.count = things, with_targets, things.count // 2
-        self.pair_of = things.sample_of % self.count
+    def __init__(self, vertices: Vertices, with_targets: bool) -> None:
+        self.vertices, self.with_targets, self.count = vertices, with_targets, vertices.count // 2
+        self.pair_of = vertices.sample_of % self.count
         self.is_open = np.ones(self.count, bool)
-        self.facts = [facts for facts in things.facts if self._can_colour(facts)]
+        self.facts = [facts for facts in vertices.facts if self._can_colour(facts)]
 
     def attempts(self, budget: int) -> Iterator[Attempt]:
-        things, pair_of = self.things, self.pair_of
-        colours = mixed(things.first_colours(), pair_of)
-        # For each pair, the colours before each choice, its thing, and the partners left to try.
+        vertices, pair_of = self.vertices, self.pair_of
+        colours = mixed(vertices.first_colours(), pair_of)
+        # For each pair, the colours before each choice, its vertex, and the partners left to try.
         paths: list[list[tuple[Array, int, list[int]]]] = [[] for _ in range(self.count)]
         members = np.split(np.argsort(pair_of, kind="stable"), np.bincount(pair_of).cumsum())
         for _ in range(budget):
             is_alike = self._refine(colours) & self.is_open
             if is_alike.any():
-                yield (tried := attempt(things, colours, is_alike, self.with_targets))
+                yield (tried := attempt(vertices, colours, is_alike, self.with_targets))
                 self.is_open &= ~tried.fits
             if not len(colours):
                 self.is_open[:] = False
@@ -112,8 +112,8 @@ class _Search:
                 while path and not path[-1][2]:
                     path.pop()
                 if path:
-                    colours[own], thing, partners = path[-1]
-                    chosen = [thing, partners.pop()]
+                    colours[own], vertex, partners = path[-1]
+                    chosen = [vertex, partners.pop()]
                     colours[chosen] = mixed(colours[chosen], "chosen")
                 self.is_open[pair] = bool(path)
             if not self.is_open.any():
@@ -130,42 +130,42 @@ class _Search:
 
     def _refine(self, colours: Array) -> Array:
         """Until no colour splits. Returns which pairs still look alike."""
-        things, before = self.things, 0
+        vertices, before = self.vertices, 0
         if not len(colours):
             return self.is_open.copy()
-        facts = self._shaded(self.facts, colours)
+        facts = self._clustered(self.facts, colours)
         while True:
-            things.refine(colours, facts)
-            hashes = things.hashes(colours, facts)
+            vertices.refine(colours, facts)
+            hashes = vertices.hashes(colours, facts)
             is_alike = hashes[: self.count] == hashes[self.count :]
             now = len(np.unique(colours[(is_alike & self.is_open)[self.pair_of]]))
             if now in (0, before):
                 return is_alike
             before = now
-            facts = [self._shaded([f], colours)[0] if f.motions else f for f in facts]
+            facts = [self._clustered([f], colours)[0] if f.motions else f for f in facts]
 
-    def _shaded(self, all_facts: list[Facts], colours: Array) -> list[Facts]:
+    def _clustered(self, all_facts: list[Facts], colours: Array) -> list[Facts]:
         """With hashes for their numbers, alike for those of a pair that may count as equal."""
-        references, shaded = self.things.references(colours), []
+        references, clustered = self.vertices.references(colours), []
         for facts in all_facts:
             table, scale = facts.table, facts.table.scale
-            if scale and not scale.is_discrete and facts.things:
+            if scale and not scale.is_discrete and facts.vertices:
                 tolerance = scale.tolerance / scale.spread
                 if facts.motions:
                     largest = np.abs(table.values / scale.spread).max(initial=1)
                     tolerance = tolerance * QUADRATIC_SLOPE * largest
-                pairs = table.spread(np.arange(self.things.count)[:, None]) % self.count
-                numbers = shades(pairs, facts.invariants(references) / tolerance.max())
+                pairs = table.spread(np.arange(self.vertices.count)[:, None]) % self.count
+                numbers = clusters(pairs, facts.invariants(references) / tolerance.max())
                 facts = replace(
                     facts, fixed=mixed(facts.fixed, *np.moveaxis(numbers, -1, 0)[..., None])
                 )
-            shaded.append(facts)
-        return shaded
+            clustered.append(facts)
+        return clustered
 
     def _tied(self, own: Array, colours: Array) -> list[int]:
-        """The largest class of one pair's things that is not yet a single match; edges last."""
+        """The largest class of one pair's vertices that is not yet a single match; edges last."""
         values, firsts, counts = np.unique(colours[own], return_index=True, return_counts=True)
-        names = list(self.things.spans)
-        is_edge = np.array([bool(self.things.domains.edges(name)) for name in names])
-        ranks = (counts > 2) * np.where(is_edge[self.things.domain_of[own[firsts]]], 1, counts)
+        names = list(self.vertices.spans)
+        is_edge = np.array([bool(self.vertices.domains.edges(name)) for name in names])
+        ranks = (counts > 2) * np.where(is_edge[self.vertices.domain_of[own[firsts]]], 1, counts)
         return own[colours[own] == values[ranks.argmax()]].tolist() if ranks.any() else []

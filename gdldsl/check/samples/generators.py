@@ -87,11 +87,13 @@ def line_actions(blueprint: Blueprint, line: Symmetry, power: int = 1) -> list[A
     signs = [move for move in line.moves if isinstance(move, Negate)]
     plain = (move for move in line.moves if not isinstance(move, Negate | Approx))
     choices = [family for move in plain if (family := _motions(blueprint, move))]
-    rough = [_rough_steps(blueprint, m, power) for m in line.moves if isinstance(m, Approx)]
+    approximate = [
+        _approximate_steps(blueprint, m, power) for m in line.moves if isinstance(m, Approx)
+    ]
     words = (
         (*(*signs, *motions) * power, *itertools.chain(*steps))
         for motions in itertools.product(*choices)
-        for steps in itertools.product(*rough)
+        for steps in itertools.product(*approximate)
     )
     return [Action(line_name(line), word) for word in words if word]
 
@@ -141,7 +143,7 @@ def _has_shift(line: Symmetry) -> bool:
     return any(isinstance(unwrapped(move), moves.Shift) for move in line.moves)
 
 
-def _rough_steps(blueprint: Blueprint, approx: Approx, power: int) -> list[list[Step]]:
+def _approximate_steps(blueprint: Blueprint, approx: Approx, power: int) -> list[list[Step]]:
     move = approx.move
     if isinstance(move, moves.Shift):
         longer = move.model_copy(update={"by": move.by * power})

@@ -148,7 +148,7 @@ class Report:
 
     def summary(self) -> str:
         """One line."""
-        measured = [rough.describe() for rough in self.approximations if self.passed]
+        measured = [each.describe() for each in self.approximations if self.passed]
         return "; ".join([self._verdict(), *measured])
 
     def coverage(self) -> list[str]:
@@ -192,7 +192,7 @@ class Report:
             lines.append(entry(f"{head}  {size}", each.title(), *details))
         lines += [entry("warning", each.title(), each.describe()) for each in self.warnings]
         lines += [entry("inconclusive", f"symmetry: {x.move}", x.reason) for x in self.inconclusive]
-        lines += [entry("measured", rough.describe()) for rough in self.approximations]
+        lines += [entry("measured", each.describe()) for each in self.approximations]
         for title, sizes in (("sizes", self.sizes), ("canvases", self.canvases)):
             lines += [f"  {title}: {', '.join(sizes)}"] if sizes else []
         lines += [f"  note: {note}" for note in self.notes]

@@ -50,6 +50,6 @@ def layer(update: Update, reach: Reach, dropout: Dropout) -> ir.Value:
 
 def _activated(update: Update, x: ir.Value) -> ir.Value:
     grids = update.scope.program.group.grids
-    is_rough = any(grids[name].is_rough for name in grids_of(update.layout))
+    turns_approximately = any(grids[name].turns_approximately for name in grids_of(update.layout))
     x = normalized(update.local.norm or "none", x, update.layout)
-    return update.activation(x, "silu" if is_rough else "leaky_relu")
+    return update.activation(x, "silu" if turns_approximately else "leaky_relu")

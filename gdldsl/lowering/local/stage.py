@@ -137,7 +137,7 @@ class LocalStage(NetworkStage):
         states = [Layout(layout.axes, 1) for layout in self.layouts.values()]
         alike = self.group.alike_cells(self.reach.convolved)
         for name in (n for n in self.group.grids if any(n in site.axes for site in self.sites)):
-            if self.group.grids[name].is_rough and name in self.reach.windows:
+            if self.group.grids[name].turns_approximately and name in self.reach.windows:
                 message = f"an average cannot turn the windows of `{name}` by an approximate move"
                 raise Refusal(Code.BROKEN_SYMMETRY, message, "use the default `method`")
             if name not in alike:

@@ -117,9 +117,9 @@ class Moves:
         domains = self.blueprint.lookup
         for name in self.factors.free:
             yield Motion(name, torch.from_numpy(random.permutation(domains.axis(name).size)))
-        for tangle in self.factors.tangles:
-            image = tangle.draw(int(random.integers(2**62)))
-            for name, start in tangle.starts.items():
+        for group in self.factors.label_groups:
+            image = group.draw(int(random.integers(2**62)))
+            for name, start in group.starts.items():
                 yield Motion(name, torch.tensor(image[start:][: domains.axis(name).size]) - start)
 
     def _shifts(self, random: np.random.Generator, slides: bool) -> Iterator[Step]:
