@@ -34,6 +34,19 @@ def _typeset(words: str) -> str:
     return words.replace("^2", "²").replace("^3", "³")
 
 
+def environment(*folders: Path) -> Environment:
+    """For the templates in the `folders`, which may use this page's head, style and figures."""
+    found = Environment(
+        loader=FileSystemLoader([*folders, Path(__file__).parent / "templates"]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    found.filters["prose"] = prose
+    return found
+
+
 def render_page(
     built: Built, explanation: Explanation, verdicts: Sequence[Desideratum] | None
 ) -> str:
@@ -46,15 +59,8 @@ def render_page(
         notes.append(f"to keep the page small, these pictures are left out: {', '.join(omitted)}")
     if more := len(explanation.stages) - len(stages):
         notes.append(f"the last {counted(more, 'stage')} stand in the table only")
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "prose": prose,
+    templates = environment()
+    templates.filters |= {
         "rounded": rounded,
         "saving": text.saving,
         "place": text.place,
@@ -63,7 +69,7 @@ def render_page(
         "reach": reach_words,
         "number": "{:,}".format,
     }
-    return environment.get_template("page.html.jinja").render(
+    return templates.get_template("page.html.jinja").render(
         e=explanation,
         stages=stages,
         pictures=gallery.pictures,

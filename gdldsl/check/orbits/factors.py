@@ -57,6 +57,13 @@ class LabelGroup:
         rank = random.Random(seed).randrange(int(self._group.order()))
         return list(self._group.coset_unrank(rank, af=True))
 
+    def least(self, keys: Array) -> Array:
+        """The element `g` for which `keys[g]` is the same for all images of distinct `keys`."""
+        image = np.arange(len(keys))
+        for cosets in self._group.basic_transversals:
+            image = image[cosets[min(cosets, key=keys[image].__getitem__)].array_form]
+        return image
+
     def has(self, image: Array) -> bool:
         return bool(self._group.contains(self._permutation(image.tolist())))
 
