@@ -29,10 +29,9 @@ ROUNDING = 1e-9  # of a composition's length
 def counted_kinds(blueprint: Blueprint) -> dict[str, Kinds]:
     """For the outputs with offsets, and for energies whose network has to learn them."""
     found = offset_kinds(blueprint)
-    outputs = {output.name: output for output in blueprint.outputs}
     points = {f.name: f.site.rows for f in blueprint.inputs if isinstance(f.typed.type, Point)}
     for each in derived_outputs(blueprint):
-        energy, rows = outputs[each.of], points.get(each.by)
+        energy, rows = blueprint.output(each.of), points.get(each.by)
         if rows and each.of not in found and not energy.site.domains:
             found[each.of] = kinds_of(blueprint, energy, rows)
     return found
@@ -67,7 +66,7 @@ def terms(blueprint: Blueprint, output: str, counts: Array) -> Array:
 
     An energy that is read out after the sum has a constant, and does not double for two molecules.
     """
-    operations = {stage.name: stage.operation for stage in blueprint.stages}
+    operations = blueprint.operations
 
     def is_sum(name: str) -> bool:
         operation = operations.get(name)
@@ -75,7 +74,7 @@ def terms(blueprint: Blueprint, output: str, counts: Array) -> Array:
             return not operation.constant and all(map(is_sum, operation.operands))
         return isinstance(operation, Pool) and operation.by == "sum"
 
-    (source,) = (each.source for each in blueprint.outputs if each.name == output)
+    source = blueprint.output(output).source
     return counts if is_sum(source) else np.pad(counts, [(0, 0), (0, 1)], constant_values=1)
 
 

@@ -126,7 +126,7 @@ class Dataset:
         blueprint = self.blueprint
         means = {name: len(rows) / self.num_samples for name, rows in self.sample_of.items()}
         elements = np.full(self.num_samples, max(means.values()))
-        for site in [*(i.site for i in blueprint.inputs), *(o.site for o in blueprint.outputs)]:
+        for site in (each.site for each in blueprint.fields):
             grid = blueprint.lookup.grid_of(site)
             cells = self.shapes[grid].prod(1) if grid and grid in self.shapes else 1
             elements = elements.clip(means[site.rows] * blueprint.lookup.elements(site) * cells)

@@ -115,7 +115,7 @@ def output_fields(blueprint: Blueprint) -> list[Field]:
 
 
 def all_fields(blueprint: Blueprint) -> list[Field]:
-    return input_fields(blueprint) + output_fields(blueprint)
+    return [_field(blueprint, declared) for declared in blueprint.fields]
 
 
 def sources(blueprint: Blueprint, name: str) -> tuple[Label, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdldsl.blueprint.domains import Grid
 from gdldsl.blueprint.field_types import Category
-from gdldsl.blueprint.model import Blueprint, Input, Output
+from gdldsl.blueprint.model import Blueprint
 from gdldsl.data.arrays import Array, first_true
 from gdldsl.data.dataset import Dataset
 from gdldsl.data.fields import NO_CLASS, Field, Shape, sources
@@ -56,7 +56,7 @@ def with_probabilities(dataset: Dataset, fields: Sequence[Field], spec: Blueprin
         field = field.sized({grid: tuple(shapes[0]) for grid, shapes in dataset.shapes.items()})
         values = arrays[field.name]
         if isinstance(values, np.ndarray) and has_logit_layout(values, field):
-            if any(o.name == field.name and o.site.rows in spec.queries for o in spec.outputs):
+            if spec.output(field.name).site.rows in spec.queries:
                 message = f"`{field.name}` is on queries, where a link has one class"
                 raise Refusal(Code.DATA_VALUE, message, "give the position of its class")
             values = _normalized(values.astype(np.float32), field, dataset.blueprint)
@@ -76,8 +76,7 @@ def one_hot(positions: Array, field: Field) -> Array:
 
 def declaration_of_numbers(blueprint: Blueprint, field: Field) -> str:
     """The start of a remedy: the type with a number for each class, which must move as they do."""
-    fields: list[Input | Output] = [*blueprint.inputs, *blueprint.outputs]
-    declared = next(f for f in fields if f.name == field.name)
+    declared = next(f for f in blueprint.fields if f.name == field.name)
     category, channels = declared.typed.type, declared.typed.channels
     assert isinstance(category, Category)
     grids = [name for name, domain in blueprint.domains.items() if isinstance(domain, Grid)]

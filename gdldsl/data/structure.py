@@ -23,7 +23,7 @@ def check_structure(dataset: Dataset) -> None:
     blueprint, context = dataset.blueprint, dataset.blueprint.context()
     for spectrum in blueprint.spectra:
         _check_spectrum(dataset, spectrum)
-    built = (stage.operation for stage in blueprint.stages if stage.built)
+    built = blueprint.built_operations
     filters = (f for each in built if isinstance(each, Wired) for f in each.wiring(context).filters)
     for where in dict.fromkeys(filters):
         _check_eigenvalues(dataset, where)

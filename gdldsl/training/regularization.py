@@ -87,7 +87,7 @@ def _droppable(blueprint: Blueprint) -> dict[str, int]:
     kinds = (output.typed.type for output in blueprint.outputs)
     exact = {kind.mask for kind in kinds if isinstance(kind, Category)}
     exact |= {output.source for output in blueprint.outputs}
-    for operation in (stage.operation for stage in blueprint.stages):
+    for operation in blueprint.operations.values():
         exact |= set() if isinstance(operation, Wired) else set(operation.operands)
     return {
         each.name: each.typed.channels

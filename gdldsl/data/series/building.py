@@ -26,8 +26,7 @@ def with_alphabets(blueprint: Blueprint, fields: Sequence[Field]) -> list[Field]
 
 def spelled_out(blueprint: Blueprint) -> set[str]:
     """The fields of a text whose classes the spec only counts."""
-    kinds = {i.name: i.typed.type for i in blueprint.inputs}
-    kinds |= {o.name: o.typed.type for o in blueprint.outputs}
+    kinds = {field.name: field.typed.type for field in blueprint.fields}
     return {
         name
         for name, source in blueprint.data.items()

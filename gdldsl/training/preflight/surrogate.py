@@ -69,7 +69,7 @@ class Surrogate:
     def __init__(
         self, blueprint: Blueprint, name: str, batches: Sequence[tuple[Arguments, int]]
     ) -> None:
-        (field,) = (field for field in blueprint.inputs if field.name == name)
+        field = blueprint.input(name)
         self._blueprint, self._name, self._rows = blueprint, name, field.site.rows
         values = torch.cat([self._values(batch) for batch, _ in batches])
         self._mean, self._spread = values.mean(0), values.std(0, correction=0)

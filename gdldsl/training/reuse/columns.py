@@ -37,7 +37,6 @@ class ColumnFlow:
         self.categories: dict[str, set[str]] = {}
         self._sources: dict[ir.Value, Columns] = {}
         self._module, self._domains = module, blueprint.lookup
-        self._stages = {stage.name: stage for stage in blueprint.stages}
         for field in blueprint.inputs:
             if x := module.values.get((field.name, field.part.site)):
                 self._sources[x] = (

@@ -22,7 +22,7 @@ class AtomEnergies:
     """
 
     def __init__(self, blueprint: Blueprint, energy: str) -> None:
-        (source,) = (output.source for output in blueprint.outputs if output.name == energy)
+        source = blueprint.output(energy).source
         self.pools = {attribute(n): c for n, c in _pools(blueprint, energy, source).items()}
         self.offsets = offsets_name(energy)
 

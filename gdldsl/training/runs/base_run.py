@@ -161,7 +161,7 @@ class BaseRun:
 
 
 def _unsized(blueprint: Blueprint) -> set[str]:
-    operations = ((stage.name, stage.operation) for stage in blueprint.stages)
+    operations = blueprint.operations.items()
     return {name for name, each in operations if isinstance(each, Wired) and each.width is None}
 
 

@@ -89,7 +89,7 @@ def program_of(compiled: "Compiled", job: Job, spec: Span) -> ModelSource:
     blueprint = compiled.blueprint
     check_blocks(blueprint, job.blocks, spec)
     job.hooks.check(blueprint)
-    if not any(stage.built and isinstance(stage.operation, Network) for stage in blueprint.stages):
+    if not any(isinstance(operation, Network) for operation in blueprint.built_operations):
         message = "this model has no weights to train"
         raise error(Code.TRAINING, message, spec, "compute an output with `local` or `linear`")
     if job.compile and blueprint.train.fanout:

@@ -56,7 +56,7 @@ class ModelSource:
 
 def check_blocks(blueprint: Blueprint, blocks: Blocks | None, span: Span) -> None:
     """Raises GdlError unless `blocks` are those that the spec names."""
-    operations = [stage.operation for stage in blueprint.stages]
+    operations = blueprint.operations.values()
     wanted = [operation.block for operation in operations if isinstance(operation, External)]
     if lacking := [b for b in wanted if not isinstance((blocks or {}).get(b), nn.Module)]:
         raise error(

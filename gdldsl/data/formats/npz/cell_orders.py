@@ -147,8 +147,7 @@ class OrderedArchive(PartedArchive):
                 raise Refusal(Code.DATA_VALUE, message, "interpolate it to the same longitudes")
 
     def _note(self, field: Field, grid: str, order: CellOrder) -> None:
-        kinds = [each.typed.type for each in self.blueprint.inputs]
-        kinds += [each.typed.type for each in self.blueprint.outputs]
+        kinds = (each.typed.type for each in self.blueprint.fields)
         if any(isinstance(kind, Category) and kind.domain == grid for kind in kinds):
             message = f"a `category({grid})` numbers the cells, and this file's would be reordered"
             raise Refusal(Code.DATA_VALUE, message, "store it with coordinates that increase")
