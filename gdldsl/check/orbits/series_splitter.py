@@ -12,11 +12,17 @@ from gdldsl.data.dataset import Dataset, Subset
 from gdldsl.data.inherited_words import InheritedWords
 from gdldsl.data.series.dataset import Series
 from gdldsl.data.splits.covered_splits import within_coverage
-from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
+from gdldsl.data.splits.folds import (
+    Fold,
+    group_sizes,
+    make_folds,
+    states,
+    total_counts,
+)
 from gdldsl.data.splits.options import check_options
 from gdldsl.data.splits.series_vocabularies import with_series_vocabularies
 from gdldsl.data.splits.stated_groups import with_stated_groups
-from gdldsl.data.splits.strata import Groups, Strata
+from gdldsl.data.splits.strata import Groups
 from gdldsl.data.splits.time_split import TimeSplit
 from gdldsl.diagnostics import Code, Span, counted, error
 
@@ -39,7 +45,7 @@ def split_series(
     draws_valid = valid is None and not states(data, "valid")
     groups, needed = _trajectory_groups(data), max(1 + draws_test + draws_valid, 2 * (folds or 0))
     is_timed = data.blueprint.train.order_by is not None and _is_simultaneous(data)
-    is_few = len(Strata(data, np.random.default_rng(0), groups).sizes(training_rows(data))) < needed
+    is_few = len(group_sizes(data, groups)) < needed
     in_time = is_timed or (is_few and not data.annotations)
     if in_time:
         _check_time_divides(data)
@@ -108,6 +114,6 @@ def _with_unseen(fold: Fold) -> Fold:
 
 
 def _repeats(folds: Sequence[Fold]) -> list[str]:
-    repeats, tested = (sum(fold.counts()[name] for fold in folds) for name in ("repeats", "tested"))
+    repeats, tested = total_counts(folds)
     note = f"{repeats:,} of the {tested:,} test samples repeat moments of training or validation"
     return [note] if repeats else []

@@ -18,12 +18,19 @@ from gdldsl.data.series.dataset import Series
 from gdldsl.data.shards import Shards, all_compositions
 from gdldsl.data.splits.covered_splits import within_coverage
 from gdldsl.data.splits.fold_vocabularies import with_own_vocabularies
-from gdldsl.data.splits.folds import Fold, make_folds, states, training_rows
+from gdldsl.data.splits.folds import (
+    Fold,
+    group_sizes,
+    make_folds,
+    states,
+    total_counts,
+    training_rows,
+)
 from gdldsl.data.splits.links import split_links
 from gdldsl.data.splits.listed_pairs import check_pairs_are_hidden
 from gdldsl.data.splits.options import check_options, in_time_order, rows_without_role
 from gdldsl.data.splits.stated_groups import with_stated_groups
-from gdldsl.data.splits.strata import Groups, Strata
+from gdldsl.data.splits.strata import Groups
 from gdldsl.diagnostics import counted
 
 FEW_GROUPS = 30
@@ -126,7 +133,7 @@ def _without_copies(data: Dataset) -> Groups:
 def _too_few(data: Dataset, groups: Groups, folds: int | None) -> int:
     """The number of groups, if holding some out would say nothing; else 0."""
     pool = training_rows(data)
-    sizes = Strata(data, np.random.default_rng(0), groups).sizes(pool)
+    sizes = group_sizes(data, groups)
     if len(sizes) == sizes.sum():
         return 0
     if len(sizes) < max(folds or 0, 3):
@@ -202,8 +209,7 @@ def _with_unseen(fold: Fold, groups_of: dict[int, Groups]) -> Fold:
 def _repeats(folds: Sequence[Fold]) -> list[str]:
     if not any(fold.unseen for fold in folds):
         return []
-    counts = [fold.counts() for fold in folds]
-    repeats, tested = (sum(each[name] for each in counts) for name in ("repeats", "tested"))
+    repeats, tested = total_counts(folds)
     noun = "samples" if folds[0].train.dataset.num_samples > 1 else "rows"
     grouped = (
         ", or share their `split_by`" if "split_by" in folds[0].test.dataset.annotations else ""

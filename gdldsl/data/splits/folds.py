@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from gdldsl.blueprint.field_types import Category
 from gdldsl.data.arrays import Array
 from gdldsl.data.dataset import Dataset, Selection, Subset
@@ -35,6 +37,12 @@ class Fold:
         subsets = {"tested": self.test, "repeats": Subset(self.test.dataset, repeats)}
         by_samples = self.train.dataset.num_samples > 1
         return {name: subset.size(by_samples=by_samples) for name, subset in subsets.items()}
+
+
+def total_counts(folds: Sequence[Fold]) -> tuple[int, int]:
+    """The repeats among the test data of all `folds`, and all that is tested."""
+    counts = [fold.counts() for fold in folds]
+    return sum(each["repeats"] for each in counts), sum(each["tested"] for each in counts)
 
 
 def datasets_of(folds: Sequence[Fold]) -> list[Dataset]:
@@ -126,6 +134,11 @@ def training_rows(data: Dataset) -> Selection:
         else rows & ~_masked(data, "valid", name) & ~_masked(data, "test", name)
         for name, rows in data.labelled.items()
     }
+
+
+def group_sizes(data: Dataset, groups: Groups) -> Array:
+    """Of those that have `training_rows`."""
+    return Strata(data, np.random.default_rng(0), groups).sizes(training_rows(data))
 
 
 def _subset(data: Dataset, selection: Selection) -> Subset:

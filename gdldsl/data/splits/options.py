@@ -6,8 +6,8 @@ import numpy as np
 
 from gdldsl.data.annotations import SAMPLE_TIMES
 from gdldsl.data.dataset import ROLES, Dataset, Subset
-from gdldsl.data.splits.folds import Fold, training_rows
-from gdldsl.data.splits.strata import Groups, Strata
+from gdldsl.data.splits.folds import Fold, group_sizes, training_rows
+from gdldsl.data.splits.strata import Groups
 from gdldsl.diagnostics import Code, Span, counted, error
 
 
@@ -34,7 +34,7 @@ def check_options(
     parts = 1 + draws_test + draws_valid
     pool = training_rows(data)
     if "split_by" in data.annotations:
-        count = len(Strata(data, np.random.default_rng(0), groups).sizes(pool))
+        count = len(group_sizes(data, groups))
         if count < max(parts, folds or 0):
             raise error(
                 Code.DATA_SPLIT,

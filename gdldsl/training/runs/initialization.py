@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gdldsl.check.orbits.seen import Seen, without_seen
 from gdldsl.check.orbits.translation import Incomparable
 from gdldsl.data.record import Record
-from gdldsl.data.splits.folds import Fold
+from gdldsl.data.splits.folds import Fold, total_counts
 from gdldsl.training.checkpoint import State
 from gdldsl.training.reuse.warm_start import WarmStart
 from gdldsl.training.runs.base_run import BaseRun
@@ -56,18 +56,16 @@ class Initialization:
 
     def _inherit(self, seen: Seen) -> None:
         self.lineage.append(seen)
-        before = self._count("repeats")
+        before, _ = total_counts(self.folds)
         try:
             self.folds = without_seen(self.folds, seen)
         except Incomparable as reason:
             self.remarks.setdefault(UNCOMPARED, []).append(seen.name)
             self.notes.append(f"the test data is not compared with that of `{seen.name}`: {reason}")
-        if repeats := self._count("repeats") - before:
+        after, tested = total_counts(self.folds)
+        if repeats := after - before:
             noun = "samples" if self.folds[0].train.dataset.num_samples > 1 else "rows"
             self.notes.append(
-                f"{repeats:,} of the {self._count('tested'):,} test {noun} repeat inputs that "
+                f"{repeats:,} of the {tested:,} test {noun} repeat inputs that "
                 f"`{seen.name}` trained or validated on"
             )
-
-    def _count(self, what: str) -> int:
-        return sum(fold.counts()[what] for fold in self.folds)
