@@ -57,6 +57,7 @@ class Code(Enum):
     UNUSED_INPUT = "W002"
     DILATED = "W003"
     NOT_CAUSAL = "W004"
+    FURTHER_SYMMETRY = "W005"
 
 
 @dataclass(frozen=True)

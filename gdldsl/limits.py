@@ -43,3 +43,5 @@ PREDICTED_STEPS = 1_000_000
 ROLLOUT_VALUES = 2**30
 FREE_INDICES = 8  # of one map in closed form, which has a term for each partition of them
 AVERAGED_ORDER = 3_000
+CANONICAL_POINTS = 128  # labels and signs under a group whose canonical form is taken
+ORIENTED_DIMENSIONS = 12  # of a space in which volumes are taken, each with 2^n minors

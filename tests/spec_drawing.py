@@ -530,6 +530,7 @@ class _Drawing:
         may_couple = options.get("degree") != 0 and self.reads_flowing(words)
         if own.random() < (0.4 if may_couple else 0.01 * self.is_reckless):
             words.append(f"bodies={own.choice([2, 3, 4, 4, 5])}")
+        words += [f"orient={own.choice(['true', 'false'])}"] * (own.random() < 0.05)
         return value._replace(code=f"local({', '.join(words)})")
 
     def reads_flowing(self, words):

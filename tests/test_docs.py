@@ -88,7 +88,9 @@ def test_the_stated_defaults_of_local_are_what_a_spec_gets_without_them():
     stated = {
         row[0].strip("`"): row[1].split(";")[0].strip("`") for row in rows("Options of `local`")
     }
-    literal = {name: value for name, value in stated.items() if re.fullmatch(r'\d+|"\w+"', value)}
+    literal = {
+        name: value for name, value in stated.items() if re.fullmatch(r'\d+|"\w+"|true', value)
+    }
     assert stated.keys() - literal.keys() == {"aggregate", "bodies", "degree", "lipschitz"}
     assert code("".join(f", {name}={value}" for name, value in literal.items())) == code()
     assert code(", depth=3") != code()

@@ -51,7 +51,7 @@ def kind_of(space: str, degree: int, vectors: Index, is_irreducible: bool) -> Ki
 
 
 @functools.lru_cache(maxsize=1024)
-def _maps(
+def invariant_maps(
     sources: tuple[Index, ...],
     targets: tuple[Index, ...],
     signs: tuple[int, ...] | None,
@@ -100,7 +100,7 @@ def has_continuous_maps(source: Layout, target: Layout) -> bool:
         count = max(len(index.matrices or index.signs) for index in indices)
         signs = tuple(math.prod(i.signs[g][0] for i in others if i.signs) for g in range(count))
     swaps = [*range(source.symmetric - 1), *(len(sources) + i for i in range(target.symmetric - 1))]
-    return len(_maps(sources, targets, signs, tuple(swaps))) > 0
+    return len(invariant_maps(sources, targets, signs, tuple(swaps))) > 0
 
 
 def only_map(source: Layout, target: Layout) -> tuple[float, ...]:
@@ -113,7 +113,7 @@ def only_map(source: Layout, target: Layout) -> tuple[float, ...]:
     is_continuous = indices and all(index.flows for index in indices)
     if source.axes or target.axes or not (is_small and is_continuous):
         return ()
-    found = _maps(source.fibre, target.fibre, None)
+    found = invariant_maps(source.fibre, target.fibre, None)
     if len(found) != 1 or not has_continuous_maps(source, target):
         return ()
     return tuple(map(lie.snapped, found.ravel().tolist()))
@@ -139,9 +139,9 @@ def couplings(left: Kind, right: Kind, result: Kind, odd: bool = False) -> list[
         return []
     else:
         signs = tuple(each if odd else 1 for each in kinds[0].orientations)
-        found = _maps((left.components, right.components), (result.components,), signs) * math.sqrt(
-            c
-        )
+        found = invariant_maps(
+            (left.components, right.components), (result.components,), signs
+        ) * math.sqrt(c)
     return [
         tuple(
             (int(i), int(j), int(k), lie.snapped(float(each[i, j, k])))

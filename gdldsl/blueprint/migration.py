@@ -21,8 +21,8 @@ def from_version_1(blueprint: "Blueprint") -> "Blueprint":
     return blueprint.model_copy(update={"stages": tuple(stages.values())})
 
 
-def with_usual_widths(blueprint: "Blueprint") -> "Blueprint":
-    """One that has no `widths` at all was written before any stage was narrowed for its cost."""
-    if "widths" in blueprint.model_fields_set:
-        return blueprint
-    return blueprint.model_copy(update={"widths": {}})
+def with_earlier_layers(blueprint: "Blueprint") -> "Blueprint":
+    """One without `widths` or `orients` was written before any stage was narrowed or oriented."""
+    earlier = {"widths": {}, "orients": False}
+    lacking = earlier.keys() - blueprint.model_fields_set
+    return blueprint.model_copy(update={key: earlier[key] for key in lacking})

@@ -12,7 +12,7 @@ from gdldsl.blueprint.derivatives import Derivative, Gradient, Stress
 from gdldsl.blueprint.domains import Domain, Edges, Grid, Queries, Set
 from gdldsl.blueprint.ends import Source, Target
 from gdldsl.blueprint.localities import Locality, Past, Search, Spectrum
-from gdldsl.blueprint.migration import from_version_1, with_usual_widths
+from gdldsl.blueprint.migration import from_version_1, with_earlier_layers
 from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Width, Wired
 from gdldsl.blueprint.operation import Context
@@ -112,6 +112,7 @@ class Blueprint(Node):
     """Stages stand in an order in which they can run.
 
     `widths` has the stages that were narrowed for their cost. It is None until they are chosen.
+    Unless it `orients`, no `local` does, whatever its `orient` says.
     """
 
     version: Literal[2] = 2
@@ -124,6 +125,7 @@ class Blueprint(Node):
     data: dict[Name, DataSource]
     train: TrainOptions
     widths: dict[Name, ChosenWidth] | None = None
+    orients: bool = True
 
     @property
     def lookup(self) -> Domains:
@@ -216,10 +218,10 @@ class Blueprint(Node):
         return stage.operation.width or (chosen.width if chosen else None)
 
     def with_widths_of(self, stored: "Blueprint") -> "Blueprint":
-        """If `stored` is of the same spec, its weights need the widths that were chosen for it."""
-        own = {"train": self.train, "data": self.data, "widths": self.widths}
-        is_same = stored.model_copy(update=own) == self
-        return self.model_copy(update={"widths": stored.widths}) if is_same else self
+        """If `stored` is of the same spec, its weights need the layers that were chosen for it."""
+        chosen = self.model_copy(update={"widths": stored.widths, "orients": stored.orients})
+        is_same = stored.model_copy(update={"train": self.train, "data": self.data}) == chosen
+        return chosen if is_same else self
 
     def sized(self, shapes: Mapping[str, Sequence[int]]) -> "Blueprint":
         """The same model with these shapes for its grids."""
@@ -249,5 +251,5 @@ class Blueprint(Node):
             )
         if version == 1:
             text = json.dumps(document | {"version": 2})
-        blueprint = with_usual_widths(cls.model_validate_json(text))
+        blueprint = with_earlier_layers(cls.model_validate_json(text))
         return from_version_1(blueprint) if version == 1 else blueprint

@@ -134,6 +134,9 @@ class Local(Wired):
 
     Under a continuous group, each layer couples up to `bodies` points: for 4, an element and three
     of its neighbours.
+
+    Where these layers would keep a larger group than was declared, it also reads the orientation of
+    what it holds, unless `orient` is false.
     """
 
     call: Literal["local"] = "local"
@@ -148,6 +151,7 @@ class Local(Wired):
     bodies: Annotated[int, Field(ge=2, le=limits.BODIES)] | None = None
     order: Annotated[int, Field(ge=1, le=2)] = 1
     lipschitz: Annotated[float, Field(gt=0)] | None = None
+    orient: bool = True
 
     def parts(self, context: Context) -> tuple[Part, ...]:
         if self.message == "attention" and self.aggregate:

@@ -96,6 +96,8 @@ def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
             arguments += ["order=2"]
         if operation.lipschitz:
             arguments += [f"lipschitz={operation.lipschitz}"]
+        if not operation.orient:
+            arguments += ["orient=false"]
     if isinstance(operation, AtEnd):
         arguments += [operation.edges]
     if isinstance(operation, Channels):

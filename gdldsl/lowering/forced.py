@@ -61,7 +61,9 @@ def _check(
     inputs = [without_cells(layout, alike) for layouts in read.values() for layout in layouts]
     layout = without_cells(program.group.layout(site, typed), alike)
     if has_continuous_action(*inputs):
-        return
+        if not program.blueprint.orients:  # a run of that age may have such an output
+            return
+        layout, *inputs = (_without_flows(program, each) for each in (layout, *inputs))
     if has_continuous_action(layout):
         if not any(invariants.has_maps(each, layout) for each in (Layout((), 1), *inputs)):
             message = (
@@ -85,3 +87,13 @@ def _check(
     if equal:
         message = f"the symmetry forces all logits of `{name}` to be equal: {move} permutes them"
         raise Refusal(Code.FORCED_ZERO, message, remedy, name)
+
+
+def _without_flows(program: Program, layout: Layout) -> Layout:
+    """A single move that leaves the vectors of a space as they are leaves all their products."""
+    group = program.group
+    fibre = (
+        group.components(group.kind_at(index).space)._replace(flows=()) if index.flows else index
+        for index in layout.fibre
+    )
+    return layout._replace(fibre=tuple(fibre))

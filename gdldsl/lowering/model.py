@@ -31,6 +31,7 @@ from gdldsl.lowering.scope import Scope
 from gdldsl.lowering.sums import combined
 from gdldsl.lowering.transport import TransportStage, anchored
 from gdldsl.lowering.unused import unused_ports
+from gdldsl.lowering.upstream import upstream_of
 
 
 def lower_program(program: Program) -> ir.Module:
@@ -40,6 +41,7 @@ def lower_program(program: Program) -> ir.Module:
         check_output(program, output)
     scope = Scope(program, module.model)
     for stage in (stage for stage in blueprint.stages if stage.built):
+        program.upstream[stage.name] = upstream_of(program.context, stage, program.upstream)
         try:
             _add_stage(scope, stage)
         except Refusal as refusal:

@@ -13,6 +13,7 @@ from gdldsl.blueprint.parts import Part, Site
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.ir.terms import apply
 from gdldsl.lowering.arguments import Arguments
+from gdldsl.lowering.upstream import Upstream
 from gdldsl.runtime.layouts import Index, Layout
 
 
@@ -36,6 +37,7 @@ class Program:
         self.module = ir.Module(blueprint.name, ir.Function(blueprint.name, ""))
         self.ignored = defaultdict[str, set[Port]](set)  # what each stage takes and does not use
         self.weights = 0
+        self.upstream: dict[str, Upstream] = {}  # of each stage so far
         self.positions: dict[ir.Value, Positions] = {}  # of the indicators of large categories
         for field in blueprint.inputs:
             self.module.contents[field.name, field.part.site] = (self.typed_content(field.part),)

@@ -13,9 +13,12 @@ from make_models import make_models, make_narrowed
 from make_runs import make_runs
 
 import gdldsl
+from gdldsl.compiler import analyse_text
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     make_models(Path(gdldsl.__file__).parents[1] / "specs", folder / "models")
+    jets = folder / "models" / "jets"  # its stages are others today
+    (jets / "blueprint.json").write_text(analyse_text((jets / "spec.gdl").read_text()).to_json())
     make_narrowed(Path(__file__).parents[2] / "specs" / "policy.gdl", folder / "policy")
     make_runs(folder / "archives")

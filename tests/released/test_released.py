@@ -16,7 +16,7 @@ import torch
 
 import gdldsl
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.compiler import compile_file, model_of
+from gdldsl.compiler import compile_file, compile_text, model_of
 from tests.editor.pages import gdlc
 from tests.kernels.support import class_of
 from tests.released.support import blocks_of, data_of, signature, stored_blocks
@@ -29,7 +29,16 @@ RUNS = sorted(path.name.removesuffix(".tar.xz") for path in (RELEASED / "archive
 
 @cache
 def compiled_model(name):
-    return compile_file(RELEASED / "models" / name / "spec.gdl")
+    path = RELEASED / "models" / name / "spec.gdl"
+    return compile_text(restored(path, "momentum")) if name == "jets" else compile_file(path)
+
+
+def restored(path, field):
+    """The spec with the changelog's lines in place of its outputs."""
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    (lines,) = re.findall(rf"```\n(stage features = local\({field}.*?)```", changelog, re.S)
+    declarations = re.sub(r"  output .*\n", "", path.read_text()).rstrip().removesuffix("}")
+    return f"{declarations}{lines}}}"
 
 
 def tensors(path, group):
@@ -53,14 +62,25 @@ def test_weights_of_a_narrowed_model_are_refused():
 
 
 def test_the_changelogs_lines_restore_a_narrowed_model():
-    (lines,) = re.findall(r"```\n(stage features.*?)```", (ROOT / "CHANGELOG.md").read_text(), re.S)
-    declarations, _ = (RELEASED / "policy" / "spec.gdl").read_text().split("  output", 1)
-    assert_computes_the_stored_outputs(gdldsl.load(f"{declarations}{lines}}}"), RELEASED / "policy")
+    text = restored(RELEASED / "policy" / "spec.gdl", "obs")
+    assert_computes_the_stored_outputs(gdldsl.load(text), RELEASED / "policy")
 
 
 def test_the_released_blueprint_of_a_narrowed_model_keeps_its_widths():
     blueprint = Blueprint.from_json((RELEASED / "policy" / "blueprint.json").read_text())
     assert_computes_the_stored_outputs(model_of(blueprint), RELEASED / "policy")
+
+
+def test_weights_of_a_model_with_more_symmetry_are_refused_and_its_blueprint_keeps_it():
+    folder = RELEASED / "models" / "jets"
+    with pytest.raises(RuntimeError, match=r"Missing key.*cones"):
+        gdldsl.load(folder / "spec.gdl")().load_state_dict(
+            tensors(folder / "tensors.npz", "weights")
+        )
+    stored = Blueprint.from_json((folder / "blueprint.json").read_text())
+    resumed = compile_file(folder / "spec.gdl", trained=stored)
+    for build in (model_of(stored), resumed.model_class()):
+        assert_computes_the_stored_outputs(build, folder)
 
 
 def assert_computes_the_stored_outputs(build, folder):

@@ -13,8 +13,10 @@ from gdldsl.blueprint.wiring import Relation
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.links import receive
 from gdldsl.lowering.local import heads, pairs, searches, streams
+from gdldsl.lowering.local.canonical import CanonicalForms
 from gdldsl.lowering.local.embedding import Embedding, Inputs
 from gdldsl.lowering.local.geometric_update import GeometricUpdate
+from gdldsl.lowering.local.orientation import Orientation
 from gdldsl.lowering.local.plain import pair_edges
 from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.local.update import Update
@@ -43,6 +45,7 @@ class GeometricRecipe:
             streams.kinds_up_to(self.group, self._degrees()),
         )
         self.streams: dict[Kind, dict[Site, ir.Value]] = {kind: {} for kind in self.kinds}
+        self.orientation = Orientation(stage, self.kinds)
         self.found: dict[Relation, searches.Found] = {}
         held = stage.program.module.states[stage.stage.name].layouts
         for site, layout in stage.layouts.items():
@@ -54,6 +57,8 @@ class GeometricRecipe:
             inputs = embedding.inputs(site)
             stage.hold(site, embedding.first_state(site, inputs))
             self._start_streams(site, inputs, {})
+        canonical = CanonicalForms(stage)
+        canonical.before_layers()
         for site in stage.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 self._edges(relation)
@@ -63,6 +68,7 @@ class GeometricRecipe:
         steps.append((stage.schedule[-1], {} if stage.on_edges else last))
         for (sites, kept), run in itertools.groupby(steps):
             self._layers(sites, kept, len(list(run)), "layer", stage.reach)
+        canonical.after_layers()
         for site in stage.on_edges:
             inputs = embedding.inputs(site)
             stage.hold(site, embedding.from_ends(site, inputs))
@@ -166,7 +172,7 @@ class GeometricRecipe:
             update = GeometricUpdate(scalars, self.streams if has_use else {}, self._edges)
             update.mix(reach)
             receive(update, self.wiring, site)
-            made = update.finish(wanted, layer.dropout)
+            made = update.finish(wanted, layer.dropout, self.orientation)
             after |= {(site, kind): value for kind, value in made.items()}
         held = {SCALARS: self.stage.states} | self.streams
         before = [held[kind].get(site) for site, kind in after]

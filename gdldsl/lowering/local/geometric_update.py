@@ -15,6 +15,7 @@ from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.ir.terms import apply
 from gdldsl.lowering.local import messages, mixing, pairs, past, searches, spectra, streams
 from gdldsl.lowering.local.many_body import ManyBody
+from gdldsl.lowering.local.orientation import Orientation
 from gdldsl.lowering.local.routes import Routes
 from gdldsl.lowering.local.update import OUT_GAIN, Update
 from gdldsl.lowering.maps.modules import Reach
@@ -89,13 +90,17 @@ class GeometricUpdate:
             left, right = ([pairs.from_ends(held[k], stem) for k in kinds] for stem, kinds in sides)
             self.scalars.add(compare(left, right), "state")
 
-    def finish(self, wanted: Sequence[Kind], dropout: Dropout) -> dict[Kind, ir.Value]:
+    def finish(
+        self, wanted: Sequence[Kind], dropout: Dropout, orientation: Orientation
+    ) -> dict[Kind, ir.Value]:
         """The new scalars, and those of the `wanted` kinds that the layer can make."""
         scalars = self.scalars
         if bodies := scalars.local.bodies:
             products = ManyBody(scalars, self.updates, self.keeps_lengths).products(bodies, wanted)
         else:
             products = self._products(wanted)
+        for kind, oriented in orientation.terms(scalars, self.updates, wanted).items():
+            products[kind] = ir.add(*filter(None, [products.get(kind), *oriented]))
         if invariants := products.get(SCALARS):
             scalars.add(invariants)
         hidden = scalars.let("hidden", scalars.hidden())

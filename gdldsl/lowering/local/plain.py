@@ -10,6 +10,7 @@ from gdldsl.blueprint.parts import Site
 from gdldsl.blueprint.wiring import Broadcast, Filter, Relation
 from gdldsl.lowering.links import receive
 from gdldsl.lowering.local import heads, messages, mixing, pairs, spectra, stack
+from gdldsl.lowering.local.canonical import CanonicalForms
 from gdldsl.lowering.local.embedding import Embedding
 from gdldsl.lowering.local.stage import LocalStage
 from gdldsl.lowering.local.update import Update
@@ -44,6 +45,8 @@ class PlainRecipe:
         stage, embedding = self.stage, self.embedding
         for site in stage.schedule[0]:
             stage.hold(site, self._first_state(site))
+        canonical = CanonicalForms(stage)
+        canonical.before_layers()
         for site in stage.schedule[1]:
             for relation in self.wiring.relations_into(site):
                 embedding.on_edges(relation)
@@ -52,6 +55,8 @@ class PlainRecipe:
             others = [site for site in sites if site not in self.stacked]
             self._layers(others, len(list(run)), "layers", stage.reach)
         self._layers(self.stacked, stage.local.depth - 1, "layers", stage.reach)
+        if stage.local.within:
+            canonical.after_layers()
         for site in stage.on_edges:
             stage.hold(site, embedding.from_ends(site, embedding.inputs(site)))
             self._layers([site], 1, "edge_layers", stage.reach.without_grids())

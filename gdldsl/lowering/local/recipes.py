@@ -4,6 +4,7 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local
 from gdldsl.diagnostics import Code, Refusal
 from gdldsl.lowering.local import streams, tangents
+from gdldsl.lowering.local.canonical import CanonicalForms
 from gdldsl.lowering.local.capped import CappedRecipe
 from gdldsl.lowering.local.geometric import GeometricRecipe
 from gdldsl.lowering.local.plain import PlainRecipe
@@ -32,4 +33,6 @@ def lower_local(scope: Scope, stage: Stage, local: Local) -> list[Result]:
         )
     if geometric:
         return geometric.lower()
+    if local.lipschitz:
+        CanonicalForms(built)  # which warns that a capped stage takes none
     return (CappedRecipe if local.lipschitz else PlainRecipe)(built).lower()

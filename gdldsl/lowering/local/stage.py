@@ -41,6 +41,8 @@ class LocalStage(NetworkStage):
         self.on_edges = [site for site in self.sites if self.wiring.ends(site)]
         self.sites, self.reach = [*self.schedule[0], *self.on_edges], Reach.of(self.wiring)
         self.layouts = {site: self.result_layout(site) for site in self.sites}
+        self.upstream = self.program.upstream[stage.name]
+        self.orients = local.orient and self.program.blueprint.orients
         self.states: dict[Site, ir.Value] = {}
         self.vectors: dict[Site, ir.Value] = {}  # learned from those on a sphere that rotates
         self.averaging: Averaging | None = None
@@ -87,6 +89,14 @@ class LocalStage(NetworkStage):
 
     def hold(self, site: Site, state: ir.Value) -> None:
         self.states[site] = self.scope.let(f"{self.prefix(site)}state", state)
+
+    def warn_of_symmetry(self, cause: str, remedy: str) -> None:
+        """The first stage that has a cause speaks for the others."""
+        warnings, name = self.program.module.warnings, self.stage.name
+        if not any(cause in str(each) for each in warnings):
+            message = f"`{name}` may have more symmetry than was declared: {cause}"
+            remedy += "; `orient=false` accepts it"
+            warnings.append(Refusal(Code.FURTHER_SYMMETRY, message, remedy, name))
 
     def new_layer(self, sites: Sequence[object], kind: str = "Layer") -> Layer:
         name = self.stage.name
