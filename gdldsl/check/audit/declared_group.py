@@ -1,5 +1,7 @@
 """Whether the declared moves may imply another one."""
 
+import itertools
+
 from sympy.combinatorics import Permutation, PermutationGroup
 
 from gdldsl.blueprint.domains import Grid, Labels, Space
@@ -26,16 +28,36 @@ class DeclaredGroup:
                 sizes[name] = domain.size
             elif isinstance(domain, Grid | Space):
                 sizes[name] = 2 * domain.dimensions if isinstance(domain, Grid) else 2
+        # Where signs change at single labels, each label of the field has a sign of its own.
+        self.signed: dict[str, tuple[str, Labels]] = {}
+        for field in blueprint.inputs:
+            axis, *others = {flip.axis for flip in field.typed.flips if flip.axis} or {""}
+            labels = blueprint.domains.get(axis)
+            if isinstance(labels, Labels) and axis in sizes and not others:
+                self.signed[field.name], sizes[field.name] = (axis, labels), 2 * labels.size
         for name, size in sizes.items():
             self.starts[name], self.size = self.size, self.size + size
         actions = (a for line in blueprint.symmetries for a in exact_actions(blueprint, line))
-        # A sign that changes at some labels may be completed to the whole field by other moves.
-        signs = (m for m in blueprint.moves if isinstance(m, Negate) and m.at)
-        whole = (Action("", (Negate(fields=(name,)),)) for move in signs for name in move.fields)
+        # Any other sign that changes at some labels may be completed to the whole field.
+        signs = (n for m in blueprint.moves if isinstance(m, Negate) and m.at for n in m.fields)
+        whole = (Action("", (Negate(fields=(name,)),)) for name in signs if name not in self.signed)
         self.group = PermutationGroup([self._image(a) for a in (Action("", ()), *actions, *whole)])
 
     def may_hold(self, action: Action) -> bool:
         return bool(self.group.contains(self._image(action)))
+
+    def pair_orbits(self, labels: str, size: int) -> list[list[tuple[int, int]]]:
+        """For each ordered pair of labels, the first one in its orbit."""
+        start, span = self.starts[labels], range(size)
+        moves = [[g(start + i) - start for i in span] for g in self.group.generators]
+        first: dict[tuple[int, int], tuple[int, int]] = {}
+        for pair in itertools.product(span, span):
+            found = [pair]
+            for i, j in found:
+                if (i, j) not in first:
+                    first[i, j] = pair
+                    found += [(move[i], move[j]) for move in moves]
+        return [[first[i, j] for j in span] for i in span]
 
     def _image(self, action: Action) -> Permutation:
         image = list(range(max(self.size, 1)))
@@ -47,7 +69,9 @@ class DeclaredGroup:
         for step in action.steps:
             if isinstance(step, Negate):
                 for name in step.fields:
-                    reorder(name, [1, 0])
+                    labels = self.signed[name][1].labels if name in self.signed else (None,)
+                    flips = [label is None or label in (step.at or labels) for label in labels]
+                    reorder(name, [point ^ flips[point // 2] for point in range(2 * len(labels))])
             elif isinstance(step, CellMotion):
                 sides = (
                     (old, side ^ (new in step.flips))
@@ -56,7 +80,9 @@ class DeclaredGroup:
                 )
                 reorder(step.domain, [2 * axis + side for axis, side in sides])
             elif isinstance(step, Motion) and step.source is not None:
-                reorder(step.domain, step.source.tolist())
+                reorder(step.domain, source := step.source.tolist())
+                for name in (n for n, (axis, _) in self.signed.items() if axis == step.domain):
+                    reorder(name, [2 * label + sign for label in source for sign in (0, 1)])
             elif isinstance(step, Motion) and step.matrix is not None and step.matrix.det() < 0:
                 reorder(step.domain, [1, 0])
         return Permutation(image)

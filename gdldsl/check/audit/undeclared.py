@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,12 +16,13 @@ from gdldsl.check import measures
 from gdldsl.check.audit import composition
 from gdldsl.check.audit.declared_group import MOST_LABELS, DeclaredGroup
 from gdldsl.check.audit.findings import Check
+from gdldsl.check.audit.larger_groups import further_moves
 from gdldsl.check.audit.probe import Probe, Untestable, largest_difference
 from gdldsl.check.harness.model_under_test import CallFailed, Outputs
 from gdldsl.check.samples import draws, reach
 from gdldsl.check.samples.actions import Action, CellMotion
 from gdldsl.check.samples.batches import Batch
-from gdldsl.check.samples.generators import line_actions, line_name
+from gdldsl.check.samples.generators import line_actions
 from gdldsl.check.samples.lookups import free_reals, grid_names, mask_inputs, two_way_edges
 from gdldsl.diagnostics import counted
 from gdldsl.wording import some
@@ -42,7 +44,7 @@ def no_further_symmetry(probe: Probe) -> Iterator[Check]:
         raise Untestable("the outputs are constant")
     found: list[str] = []
     tried: list[str] = []
-    for changed, expected in itertools.chain(_moves(batch), _values(batch)):
+    for changed, expected in itertools.chain(_moves(probe, batch), _values(batch)):
         if _is_same_input(batch, changed):
             continue
         try:
@@ -70,7 +72,9 @@ def no_further_symmetry(probe: Probe) -> Iterator[Check]:
 
 def _telling(probe: Probe) -> Batch:
     """Enough samples, and large enough ones, that none is symmetric by chance."""
-    style = draws.Style("a generic sample", sizes=(6, 8), degrees=(1, 3))
+    spaces = (d.dimensions for d in probe.blueprint.domains.values() if isinstance(d, Space))
+    least = 2 * max([3, *spaces])  # so that the neighbours of a point span its space
+    style = draws.Style("a generic sample", sizes=(least, least + 2), degrees=(1, 3))
     return draws.draw_batch(probe.blueprint, style, max(2, probe.samples**2 // 2))
 
 
@@ -88,28 +92,27 @@ def _is_same_input(batch: Batch, other: Batch) -> bool:
     return all(torch.equal(values, after[name]) for name, values in before.items())
 
 
-def _moves(batch: Batch) -> Iterator[Candidate]:
+def _moves(probe: Probe, batch: Batch) -> Iterator[Candidate]:
     blueprint = batch.blueprint
     group = DeclaredGroup(blueprint)
-    for move, is_finite in dict.fromkeys(_single_moves(blueprint)):
-        line = Symmetry(moves=(move,))
-        action = line_actions(blueprint, line)[0]
+
+    def image(action: Action, outputs: Outputs) -> Outputs:
+        return {o.name: action.on_field(blueprint, o, outputs[o.name]) for o in blueprint.outputs}
+
+    for move, is_finite in dict.fromkeys(_single_moves(blueprint, group)):
+        action = line_actions(blueprint, Symmetry(moves=(move,)))[0]
         if is_finite and group.may_hold(action):
             continue
-
-        def image(outputs: Outputs, action: Action = action) -> Outputs:
-            return {
-                o.name: action.on_field(blueprint, o, outputs[o.name]) for o in blueprint.outputs
-            }
-
-        expected: dict[str, Callable[[Outputs], Outputs]] = {line_name(line): image}
-        if isinstance(move, Negate):
+        expected: dict[str, Callable[[Outputs], Outputs]] = {action.name: partial(image, action)}
+        if isinstance(move, Negate) and not move.at:
             negated = ", ".join([*move.fields, *(output.name for output in blueprint.outputs)])
             expected[f"negate({negated})"] = _times(-1)
         yield Candidate(action.on_batch(batch), expected)
+    for action in further_moves(probe, group):
+        yield Candidate(action.on_batch(batch), {action.name: partial(image, action)})
 
 
-def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
+def _single_moves(blueprint: Blueprint, group: DeclaredGroup) -> Iterator[tuple[Move, bool]]:
     """Each with whether it is for `DeclaredGroup` to say if the spec implies it."""
     declared = list(map(unwrapped, blueprint.moves))
     for name, domain in blueprint.domains.items():
@@ -132,12 +135,12 @@ def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
                 if len(set(domain.shape[-2:])) == 1:
                     yield moves.Transpose(domain=name), True
         elif isinstance(domain, Space):
-            yield moves.Mirror(domain=name), True
+            flows = any(moves.is_continuous(move, blueprint.domains) for move in own)
+            if not flows:
+                yield moves.Mirror(domain=name), True
             if not any(isinstance(m, moves.Translate) and m.by is None for m in own):
                 yield moves.Translate(domain=name), False
-            if max(domain.plus, domain.minus) > 1 and not any(
-                moves.is_continuous(m, blueprint.domains) for m in own
-            ):
+            if max(domain.plus, domain.minus) > 1 and not flows:
                 yield moves.Rotate(domain=name), False
     scalars = [
         f
@@ -145,6 +148,8 @@ def _single_moves(blueprint: Blueprint) -> Iterator[tuple[Move, bool]]:
         if isinstance(f.typed.type, Scalar)
     ]
     yield from ((Negate(fields=(field.name,)), True) for field in scalars[:MOST_FIELDS])
+    for name, (_, signed) in group.signed.items():
+        yield Negate(fields=(name,), at=signed.labels[:1]), True
 
 
 def _times(factor: float) -> Callable[[Outputs], Outputs]:
