@@ -69,6 +69,7 @@ KERNELS = {
     "EdgeEmbedder.forward": "geometry.embedding:embed",
     "Interaction.forward": "geometry.interaction:interact",
     "Product.forward": "geometry.forms:multiply",
+    "Repulsion.forward": "geometry.repulsion:repel",
     "tracked_copy": "opaque:with_live_autograd",
     "gradients_of_sum": "opaque:with_live_autograd",
 }

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from gdldsl.runtime.dispatch import tuned
 from gdldsl.runtime.geometry.neighbourhood import Neighbourhood
 from gdldsl.runtime.layers import Exact
 from gdldsl.runtime.segments import gather, segment_sum
+
+SCREENING = (0.18175, 3.1998), (0.50986, 0.94229), (0.28022, 0.4029), (0.02817, 0.20162)
 
 
 class Repulsion(nn.Module):
@@ -26,6 +29,7 @@ class Repulsion(nn.Module):
         self.table = Exact(torch.tensor(rows, dtype=torch.float64, device="cpu"))
         self.mark = nn.Buffer(torch.zeros(0))  # so weights that were trained without it are refused
 
+    @tuned
     def forward(self, near: Neighbourhood, species: Tensor | None = None) -> Tensor:
         graph, table = near.graph, self.table(near.steps)
         own = table.expand(graph.target.total, -1) if species is None else table[species]
@@ -35,8 +39,7 @@ class Repulsion(nn.Module):
         fourth = near.steps.square().sum(1).square() * self.angstroms**4 + 1e-8
         s = fourth.sqrt().sqrt()
         x = s * (a[:, 1] + b[:, 1])
-        terms = (0.18175, 3.1998), (0.50986, 0.94229), (0.28022, 0.4029), (0.02817, 0.20162)
-        screening = sum(share * (-rate * x).exp() for share, rate in terms)
+        screening = sum(share * (-rate * x).exp() for share, rate in SCREENING)
         fade = (1 - fourth / reach**4).clamp(min=0).square().square()
         factor = self.half_coulomb * charges * (near.fade[:, 0] > 0)  # padding has none
         return segment_sum(factor * fade * screening / s, graph.target)[:, None]
