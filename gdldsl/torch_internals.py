@@ -15,6 +15,9 @@ aten = torch.ops.aten
 UNSAFE_VIEW, DETERMINANT = aten._unsafe_view.default, aten._linalg_det.default
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 add_each, multiply_each, copy_each = torch._foreach_add_, torch._foreach_mul_, torch._foreach_copy_
+norm_each = torch._foreach_norm
+# Takes the sizes, the strides and the dtype. It skips the dispatcher, which is most of the cost.
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 class Watcher(TorchDispatchMode):
@@ -65,15 +68,15 @@ def is_traced() -> bool:
     return mode_of(keys.PROXY) is not None or mode_of(keys.FAKE) is not None
 
 
-def is_transformed(x: Tensor) -> bool:
-    """Whether this call is within `torch.func`, or `x` is a batch of gradients."""
+def is_transformed(*xs: Tensor) -> bool:
+    """Whether this call is within `torch.func`, or one of `xs` is a batch of gradients."""
     is_active = torch._C._are_functorch_transforms_active()
-    return is_active or torch._C._functorch.is_legacy_batchedtensor(x)
+    return is_active or any(map(torch._C._functorch.is_legacy_batchedtensor, xs))
 
 
-def is_lazy(x: Tensor) -> bool:
-    """Whether it is one of autograd's zeros, which have no memory, or is yet to be negated."""
-    return x._is_zerotensor() or x.is_neg()
+def is_lazy(*xs: Tensor) -> bool:
+    """Whether any is one of autograd's zeros, which have no memory, or is yet to be negated."""
+    return any(map(Tensor._is_zerotensor, xs)) or any(map(Tensor.is_neg, xs))
 
 
 def is_watched() -> bool:

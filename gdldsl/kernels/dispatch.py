@@ -13,11 +13,14 @@ from gdldsl.torch_internals import (
     is_traced,
     is_transformed,
     is_watched,
+    registries,
 )
 
 Result = TypeVar("Result")
 # A kernel's first argument: the module's own plain definition of what it computes.
 Formula = Callable[..., Result]
+
+_ORDINARY = {Tensor, nn.Parameter}
 
 
 def is_eager_cpu(x: Tensor) -> bool:
@@ -27,17 +30,17 @@ def is_eager_cpu(x: Tensor) -> bool:
 
 def is_plain_memory(*xs: Tensor) -> bool:
     """Whether native code may read all `xs`, since nothing needs to see the operations on them."""
-    if _is_recorded() or is_watched():
+    if _is_recorded() or is_watched() or not _is_ordinary(*xs):
         return False
-    return all(_is_ordinary(x) and x.layout is torch.strided and not is_lazy(x) for x in xs)
+    return {x.layout for x in xs} <= {torch.strided} and not is_lazy(*xs)
 
 
 def _is_recorded() -> bool:
     return is_traced() or torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
-def _is_ordinary(x: Tensor) -> bool:
-    return type(x) in (Tensor, nn.Parameter) and not is_transformed(x)
+def _is_ordinary(*xs: Tensor) -> bool:
+    return _ORDINARY.issuperset(map(type, xs)) and not is_transformed(*xs)
 
 
 def is_tunable(x: Tensor) -> bool:
@@ -58,7 +61,8 @@ def is_bare(layer: nn.Module) -> bool:
 
 def is_hooked(layer: nn.Module) -> bool:
     """Whether it or a module within it has a hook, which a kernel in its place would skip."""
-    return any(map(has_hooks, layer.modules()))
+    children = registries(layer)[0].values()  # `modules()` would spell out their names
+    return has_hooks(layer) or any(is_hooked(each) for each in children if each is not None)
 
 
 def is_unaltered(layer: nn.Module, name: str) -> bool:

@@ -74,7 +74,7 @@ def run(program: Program, operands: Sequence[Tensor], rows: Rows) -> Sequence[Te
 
 def _launched(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
     rows.check(program, operands)
-    return launch(program, [x.contiguous() for x in operands], rows)
+    return launch(program, list(map(Tensor.contiguous, operands)), rows)
 
 
 def launch(program: Program, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:

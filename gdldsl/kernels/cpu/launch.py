@@ -1,5 +1,6 @@
 """Calls a program's machine code on tensors, on torch's own threads."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +13,10 @@ from gdldsl.kernels.cpu.kernel_code import kernel_text
 from gdldsl.kernels.cpu.pages import prefer_huge_pages
 from gdldsl.kernels.cpu.plan import ARRAYS, Needs
 from gdldsl.kernels.cpu.sorting import arranged
-from gdldsl.kernels.programs.program import Program
+from gdldsl.kernels.programs.program import SHARED, Array, Program
 from gdldsl.kernels.programs.rows import Rows
 from gdldsl.runtime.segments import Segments
-from gdldsl.torch_internals import parallel_for_address
+from gdldsl.torch_internals import empty_on_cpu, parallel_for_address
 
 _PARALLEL_FOR = parallel_for_address()
 # About what it costs to wake a thread and wait for it.
@@ -50,25 +51,34 @@ class Kernel:
             _built(program, set(results), owner, itemsize)
             for owner, results in sorted(program.results_by_owner().items())
         ]
+        self.layouts = [(x.shape, x.index, _strides(x)) for x in program.results]
         self.pack = struct.Struct(f"{ARRAYS + len(program.operands + program.results)}q").pack
 
     def __call__(self, operands: Sequence[Tensor], rows: Rows) -> list[Tensor]:
-        like, arrays = operands[0], self.program.results
-        # Sizes are parsed faster one by one than as a tuple.
-        results = [like.new_empty(*shape or [()]) for shape in map(rows.shape_of, arrays)]
+        dtype, leading = operands[0].dtype, rows.leading
+        results = [
+            empty_on_cpu(leading[index] + shape, strides, dtype)
+            for shape, index, strides in self.layouts
+        ]
         if rows.count > _FEW_ROWS:
             prefer_huge_pages(results)
         for number in self.unwritten:
-            results[number].fill_(arrays[number].start)
+            results[number].fill_(self.program.results[number].start)
         pointers = [*map(Tensor.data_ptr, operands), *map(Tensor.data_ptr, results)]
         for each in self.passes:
             parts = each.parts(rows.count)
-            scratch = like.new_empty(parts * each.needs.scratch)
+            scratch = empty_on_cpu((parts * each.needs.scratch,), (1,), dtype)
             owners = rows.indices[each.owner - 1].total if each.owner else 0
             indices = arranged(rows, each.owner).data_ptr() if self.program.has_indices else 0
             head = rows.count, parts, _PARALLEL_FOR, scratch.data_ptr(), owners, indices
             each.code.call(self.pack(*head, *pointers))
         return results
+
+
+def _strides(array: Array) -> tuple[int, ...]:
+    """Those of a contiguous tensor, which do not depend on its rows."""
+    axes = range(array.index == SHARED, len(array.shape) + 1)
+    return tuple(math.prod(array.shape[axis:]) for axis in axes)
 
 
 def _built(program: Program, results: set[int], owner: int, itemsize: int) -> Pass:

@@ -57,7 +57,9 @@ def table_of(radial: Any, weight: Tensor) -> Table | None:
     if copies is None or not all(map(_is_same, copies, weights)):
         with torch.inference_mode(False), torch.no_grad():
             copies, table = _KEPT[radial] = [x.clone() for x in weights], _tabulate(weights)
-    return table and Table(table.spline, _Kept.apply(table, *weights))
+    if table and torch.is_grad_enabled() and any(x.requires_grad for x in weights):
+        return Table(table.spline, _Kept.apply(table, *weights))
+    return table
 
 
 def _is_same(a: Tensor, b: Tensor) -> bool:
