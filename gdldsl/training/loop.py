@@ -185,7 +185,13 @@ class Trainer:
         with team.together(), reporting_failures(self._forward is not self.model):
             if own := list(batches):
                 loss += backpropagate(
-                    self._forward, own, self.objectives, self.options.weights, counts, team.autocast
+                    self._forward,
+                    own,
+                    self.objectives,
+                    self.options.weights,
+                    counts,
+                    team.autocast,
+                    self._weights,
                 )
         team.all_reduce([loss, *gradients_of(self._weights)])
         self._total += loss

@@ -25,13 +25,18 @@ def _factorable(matrices: Tensor) -> Tensor:
 
 
 class _Stack:
-    """Weights of one shape, as matrices [n, rows, columns] that are updated together."""
+    """Weights of one shape, as matrices [n, rows, columns] that are turned together.
 
-    def __init__(self, weights: list[Tensor]) -> None:
+    `memory` is [3, their numbers]. It holds the `mean` and `square` of the turned gradients, and
+    the `work`, which is by turns the gradient, its spread and the change.
+    """
+
+    def __init__(self, weights: list[Tensor], memory: Tensor) -> None:
         self.weights, first = weights, weights[0]
         columns = first.shape[-1] if first.dim() else 1
         self.shape = len(weights), first.numel() // columns, columns
-        self.mean, self.square = first.new_zeros(self.shape), first.new_zeros(self.shape)
+        self.mean, self.square, self.work = (row.view(self.shape) for row in memory)
+        self.by_weight = self.work.view(len(weights), *first.shape)
         turns = min(self.shape[1:]) > 1
         sides = [side for side in (1, 2) if turns and self.shape[side] <= LARGEST_SIDE]
         self.moments = {
@@ -40,11 +45,14 @@ class _Stack:
         self.bases: dict[int, Tensor] = {}
         self.is_steadied = first.dtype == torch.float64
 
-    def _turned(self, x: Tensor, back: bool = False) -> Tensor:
+    def turn(self, x: Tensor, back: bool = False) -> None:
+        """Into the bases or out of them, in place."""
+        turned = x
         for side, basis in self.bases.items():
             basis = basis.mT if back else basis
-            x = basis.mT @ x if side == 1 else x @ basis
-        return x
+            turned = basis.mT.bmm(turned) if side == 1 else turned.bmm(basis)
+        if self.bases:
+            x.copy_(turned)
 
     def _refresh(self) -> None:
         """One step of orthogonal iteration, which keeps each direction beside its second moment."""
@@ -59,39 +67,37 @@ class _Stack:
                 continue
             image = moment @ self.bases[side]
             order = (self.bases[side] * image).sum(1).argsort(1, descending=True)
-            self.square = self.square.take_along_dim(order.unsqueeze(3 - side), side)
+            self.square.copy_(self.square.take_along_dim(order.unsqueeze(3 - side), side))
             image = _factorable(image.take_along_dim(order[:, None], 2))
             self.bases[side] = torch.linalg.qr(image)[0].to(moment.device)
 
-    def changes(self, step: int) -> tuple[Tensor, ...]:
-        """For each weight, the direction to descend along at `step`, from 0."""
-        gradient = torch.stack([cast(Tensor, w.grad) for w in self.weights]).view(self.shape)
+    def take_gradients(self, refreshes: bool) -> None:
+        """Adds them to the moments, and leaves them turned in `work`."""
+        torch.stack([cast(Tensor, weight.grad) for weight in self.weights], out=self.by_weight)
         for side, moment in self.moments.items():
-            factor = gradient if side == 1 else gradient.mT
+            factor = self.work if side == 1 else self.work.mT
             moment.baddbmm_(factor, factor.mT, beta=DECAY, alpha=1 - DECAY)
-        if step % REFRESH == 0:
+        if refreshes:
+            self.turn(self.mean, back=True)
             self._refresh()
-        self.mean.lerp_(gradient, 1 - MOMENTUM)
-        self.square.lerp_(self._turned(gradient).square(), 1 - DECAY)
-        spread = (self.square / (1 - DECAY ** (step + 1))).sqrt() + 1e-8
-        if self.is_steadied:
-            spread = spread + LEAST_SPREAD * spread.amax((1, 2), keepdim=True)
-        # Just after a basis changes, a direction's second moment can be far too small.
-        change = (self._turned(self.mean) / (1 - MOMENTUM ** (step + 1)) / spread).clamp(-3, 3)
-        return self._turned(change, back=True).view(-1, *self.weights[0].shape).unbind()
+            self.turn(self.mean)
+        self.turn(self.work)
 
     def state(self) -> dict[str, Any]:
         moments, bases = list(self.moments.values()), [basis.mT for basis in self.bases.values()]
-        return {"mean": self.mean, "square": self.square, "moments": moments, "bases": bases}
+        return {"turned_mean": self.mean, "square": self.square, "moments": moments, "bases": bases}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.mean.copy_(state["mean"])
         self.square.copy_(state["square"])
         for moment, stored in zip(self.moments.values(), state["moments"], strict=True):
             moment.copy_(stored)
         # Column by column in memory, as they were: the order changes how products round.
         bases = [stored.to(self.mean.device).mT for stored in state["bases"]]
         self.bases = dict(zip(self.moments, bases, strict=False))  # none before the first step
+        if "turned_mean" in state:
+            self.mean.copy_(state["turned_mean"])
+        else:  # format 1 has it in the weights' own basis
+            self.turn(self.mean.copy_(state["mean"]))
 
 
 class Soap:
@@ -102,17 +108,38 @@ class Soap:
         for weight in weights:
             if weight.numel():
                 by_shape.setdefault(weight.shape, []).append(weight)
-        self.stacks, self.steps = list(map(_Stack, by_shape.values())), 0
-        self.weight_decay = weight_decay
+        sizes = [shape.numel() * len(alike) for shape, alike in by_shape.items()]
+        # One block for all stacks, since on small ones an operation costs more than its numbers.
+        self._memory = weights[0].new_zeros(3, sum(sizes))
+        self.stacks = list(map(_Stack, by_shape.values(), self._memory.split(sizes, 1)))
+        self._weights = [weight for stack in self.stacks for weight in stack.weights]
+        self._changes = [change for stack in self.stacks for change in stack.by_weight]
+        self.steps, self.weight_decay = 0, weight_decay
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Every weight must have a gradient."""
         for stack in self.stacks:
-            if self.weight_decay:
-                multiply_each(stack.weights, 1 - rate * self.weight_decay)
-            add_each(stack.weights, stack.changes(self.steps), alpha=-rate)
+            stack.take_gradients(refreshes=self.steps % REFRESH == 0)
         self.steps += 1
+        self._adam()
+        for stack in self.stacks:
+            stack.turn(stack.work, back=True)
+        if self.weight_decay:
+            multiply_each(self._weights, 1 - rate * self.weight_decay)
+        add_each(self._weights, self._changes, alpha=-rate)
+
+    def _adam(self) -> None:
+        """Replaces the turned gradients by the directions to descend along."""
+        mean, square, work = self._memory
+        mean.lerp_(work, 1 - MOMENTUM)
+        square.lerp_(work.square_(), 1 - DECAY)
+        torch.div(square, 1 - DECAY**self.steps, out=work).sqrt_().add_(1e-8)
+        for stack in self.stacks:
+            if stack.is_steadied:
+                stack.work.add_(stack.work.amax((1, 2), keepdim=True), alpha=LEAST_SPREAD)
+        # Just after a basis changes, a direction's second moment can be far too small.
+        torch.div(mean, work, out=work).div_(1 - MOMENTUM**self.steps).clamp_(-3, 3)
 
     def state(self) -> dict[str, Any]:
         return {"steps": self.steps, "stacks": [stack.state() for stack in self.stacks]}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.settings import TrainOptions
-from gdldsl.torch_internals import add_each
+from gdldsl.torch_internals import add_each, multiply_each, norm_each
 from gdldsl.training.adam import Adam
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.losses import target_count, total_loss
@@ -30,13 +30,15 @@ def backpropagate(
     weights: Mapping[str, float] | None = None,
     counts: Mapping[str, int] | None = None,
     autocast: Callable[[], AbstractContextManager[object]] = nullcontext,
+    parameters: Sequence[Tensor] = (),
 ) -> Tensor:
     """Adds the gradient of the loss of `batches` as if they were one, and returns that loss.
 
     Where they are only a part of the step, `counts` has each output's known targets in all of it.
+    `parameters` are the `trainable` ones, which take long to find.
     """
     shares: list[Tensor | float] = []
-    parameters = trainable(model)
+    parameters = parameters or trainable(model)
     for objective in objectives:
         weight = (weights or {}).get(name := objective.output.name, 1.0)
         if counts:
@@ -72,7 +74,9 @@ def optimizer_for(
 def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penalty: float) -> None:
     """Clips the gradients, adds that of the `penalty`, and takes the optimizer's step."""
     gradients = gradients_of(weights)
-    nn.utils.clip_grad_norm_(weights, GRADIENT_NORM)
+    # As `clip_grad_norm_`, which takes longer to sort them by device than to clip them.
+    norm = torch.stack(norm_each(gradients)).norm()
+    multiply_each(gradients, (GRADIENT_NORM / (norm + 1e-6)).clamp(max=1))
     if penalty:
         add_each(gradients, [weight.detach() for weight in weights], alpha=penalty)
     optimizer.step(rate)
