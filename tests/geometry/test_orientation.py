@@ -61,8 +61,8 @@ GROUPS = {
 
 
 def test_minors_are_determinants_with_finite_derivatives_at_zero():
-    x, minors = randn(5, 3, 5), Minors(5, 5)
-    torch.testing.assert_close(minors(list(x))[-1][:, 0], x.movedim(0, 1).det())
+    x, minors = randn(5, 5, 3), Minors(5, 5)
+    torch.testing.assert_close(minors(list(x))[-1][0], x.movedim(2, 0).det())
     zeros = torch.zeros(2, 2, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda a: Minors(2, 2)(list(a))[-1], zeros)
 

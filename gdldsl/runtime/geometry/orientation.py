@@ -1,6 +1,7 @@
 """Invariants of several vectors that no product of two gives: volumes, and the sheets of a cone.
 
 Each module takes [rows, n, ..., k * frames], which are so many frames of k vectors in n dimensions.
+Within, a vector is [n, M] with all frames on the last axis, along which each step is then fast.
 """
 
 import itertools
@@ -15,7 +16,7 @@ _Rows = Sequence[Sequence[float]]
 
 
 class Minors(nn.Module):
-    """Of k vectors [..., n], for each j up to k the minors [..., C(n, j)] of the first j.
+    """Of k vectors [n, M], for each j up to k the minors [C(n, j), M] of the first j.
 
     Laplace's expansion never divides, so all derivatives hold where the vectors are dependent.
     """
@@ -37,31 +38,36 @@ class Minors(nn.Module):
         minors, start = [vectors[0]], 0
         for v, count in zip(vectors[1:], self.counts, strict=True):
             faces, axes = self.terms[:, start : start + count].unbind()
-            terms = minors[-1].index_select(-1, faces) * torch.cat([v, -v], -1).index_select(
-                -1, axes
-            )
-            minors.append(terms.unflatten(-1, (-1, len(minors) + 1)).sum(-1))
+            terms = minors[-1].index_select(0, faces) * torch.cat([v, -v]).index_select(0, axes)
+            minors.append(terms.unflatten(0, (-1, len(minors) + 1)).sum(1))
             start += count
         return minors
 
 
 def _applied(matrix: Tensor, x: Tensor) -> Tensor:
     """Not by a matrix product, which mixed precision would round."""
-    return (matrix * x.unsqueeze(-2)).sum(-1)
+    return (matrix.unsqueeze(-1) * x).sum(1)
 
 
 def _orthonormal(x: Tensor, count: int, metric: Tensor, soft: float) -> tuple[list[Tensor], Tensor]:
-    """Gram-Schmidt with no length below `soft`: vectors [..., frames, n], and the volume lost."""
-    rest = x.movedim(1, -1).unflatten(-2, (count, -1)).movedim(-3, 0)
-    units, lengths = [], []
+    """Gram-Schmidt with no length below `soft`: the vectors, and the volume [M] that is lost."""
+    rest = x.unflatten(-1, (count, -1)).movedim((-2, 1), (0, 1)).flatten(2).contiguous()
+    units, volume = [], x.new_ones(())
     for _ in range(count):
-        lowered = _applied(metric, rest[0])
-        square = (lowered * rest[0]).sum(-1, keepdim=True)
+        first, rest = rest[0], rest[1:]
+        lowered = _applied(metric, first)
+        square = (lowered * first).sum(0)
         fourth = square.square() + soft**4
-        lengths.append(fourth**0.25)
-        units.append(rest[0] / lengths[-1])
-        rest = rest[1:] - (rest[1:] * lowered).sum(-1, keepdim=True) * (square / fourth * rest[0])
-    return units, torch.cat(lengths, -1).prod(-1, keepdim=True)
+        length = fourth.sqrt().sqrt()
+        units.append(first / length)
+        volume = volume * length
+        rest = rest - (rest * lowered).sum(1, keepdim=True) * (square / fourth * first)
+    return units, volume
+
+
+def _by_frame(y: Tensor, x: Tensor, count: int) -> Tensor:
+    """[c, M] -> [rows, ..., frames * c], for the frames of `x`."""
+    return y.T.reshape(x.shape[0], *x.shape[2:-1], x.shape[-1] // count * y.shape[0])
 
 
 class Volumes(nn.Module):
@@ -80,7 +86,7 @@ class Volumes(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         units, volume = _orthonormal(x, self.count, self.metric(x), self.soft)
         signs = _applied(self.forms(x), self.minors(units)[-1])
-        return torch.cat([signs, signs * volume.asinh()], -2).flatten(-2)
+        return torch.cat([_by_frame(y, x, self.count) for y in (signs, signs * volume.asinh())], -1)
 
 
 class Cones(nn.Module):
@@ -100,9 +106,9 @@ class Cones(nn.Module):
         signs = []
         for metric, axes in zip(self.metrics(x).unbind(), self.axes(x).unbind(), strict=True):
             units, _ = _orthonormal(x, self.count, metric, self.soft)
-            frame = torch.stack(units, -2)
+            frame = torch.stack(units)
             sign = self.minors([_applied(axes, u) for u in units])[-1].sign()
-            for minors in self.minors([_applied(frame, _applied(metric, u)) for u in units]):
-                sign = sign * minors[..., :1].relu() ** 3
+            for minors in self.minors([(frame * _applied(metric, u)).sum(1) for u in units]):
+                sign = sign * minors[:1].relu() ** 3
             signs.append(sign)
-        return torch.cat(signs, -1).flatten(-2)
+        return _by_frame(torch.cat(signs), x, self.count)
