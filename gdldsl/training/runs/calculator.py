@@ -103,8 +103,11 @@ class RunCalculator(Calculator):
         """ASE's table raises for a result that it does not know."""
         return Properties({key: x for key, x in self.results.items() if key in all_outputs})
 
-    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        """ASE compares only what it knows, and a spec may read any property."""
+    def check_state(self, atoms: Atoms, tol: float | None = None) -> list[str]:
+        """ASE compares only what it knows, and a spec may read any property.
+
+        Without a `tol` it compares exactly, which is quicker.
+        """
         changes: list[str] = super().check_state(atoms, tol)
         if changes or self._inputs is None or not self._reads_more(atoms, self._inputs):
             return changes
