@@ -20,7 +20,7 @@ from tests.kernels.drawn_programs import derivatives
 from tests.kernels.support import class_of, linked
 
 NAMES = "Interaction", "EdgeEmbedder", "Product", "Dense", "GraphCache", "ChebyshevFilter"
-NAMES += "mlp_messages", "attention_messages", "max_neighbours"
+NAMES += "mlp_messages", "attention_messages", "max_neighbours", "Repulsion"
 SCALE = Coupling((1, 2, 2), ((0, 0, 0, 1.0), (0, 1, 1, 1.0)))
 CROSS = Coupling((2, 2, 1), ((0, 1, 0, 1.0), (1, 0, 0, -1.0)))
 ROUTES = [(1, 1, 0, CROSS), (0, 1, 1, SCALE)]
@@ -48,6 +48,12 @@ def interaction(module, dtype):
 
     states = leaves(dtype, (4, 1, 3), (4, 2, 3))
     return interact, [near.steps.requires_grad_(), *states, *layer.parameters()]
+
+
+def repulsion(module, dtype):
+    layer, points = module.Repulsion([(8, 0.66)], 1.2, 1.0, 1.0), torch.rand(4, 2, dtype=dtype)
+    near = within_radius("at", points, Segments(torch.zeros(4, dtype=torch.int64), 1), 1.2)
+    return lambda steps: layer(near._replace(steps=steps)), [near.steps.requires_grad_()]
 
 
 def product(module, dtype):
@@ -93,6 +99,7 @@ def traced(module, dtype):
 
 CASES = {
     interaction: {"edge embedding", "interaction", "radial table"},
+    repulsion: {"repulsion"},
     product: {"product"},
     mlp: {"MLP messages"},
     attention: {"attention over edges"},
