@@ -150,6 +150,36 @@ class Run:
             predictor.keep_to_the_stages_rows()
         return predictor.table(data)
 
+    def relevance(
+        self,
+        data: Data,
+        *,
+        bind: Bindings = None,
+        outputs: Sequence[str] | None = None,
+        inputs: Sequence[str] | None = None,
+        samples: Sequence[int] | None = None,
+        rows: Sequence[int] | None = None,
+        queries: Data | None = None,
+        channels: bool = False,
+        restarts: int = 8,
+        seed: int = 0,
+        html: Place | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """`gdlc relevance`: for each input and list of edges, how much the prediction rests on each
+        element, edge, label or cell, from 0 to 1.
+
+        Each is laid out as by `predict`, with NaN for the samples that were not asked about.
+        """
+        from gdldsl.studies.relevance.files import as_tensors, explained
+        from gdldsl.studies.relevance.request import Request
+
+        request = Request(outputs, inputs, samples, rows, queries, channels, restarts, seed)
+        page = Path(html) if html else None
+        return as_tensors(
+            explained(self._stored, _assignments(bind), request, data, None, page, overwrite)
+        )
+
     def score_rollout(
         self, data: Data, steps: int, *, start: int | None = None, bind: Bindings = None
     ) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from gdldsl.cli.editing import fmt, lsp, new
 from gdldsl.cli.explain import explain
 from gdldsl.cli.export import export
 from gdldsl.cli.predict import predict
+from gdldsl.cli.relevance import relevance
 from gdldsl.cli.training import train
 from gdldsl.cli.transfer import transfer
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("compile")(compile_specs)
-for command in (check, explain, train, predict, export, transfer, ablate, new, fmt, lsp):
+for command in (check, explain, train, predict, relevance, export, transfer, ablate, new, fmt, lsp):
     app.command()(command)
 
 
