@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from gdldsl.blueprint.model import Blueprint
     from gdldsl.compiler import Compiled
+    from gdldsl.studies.discovery.results import Discovery
     from gdldsl.training.hooks import Transform
     from gdldsl.training.objectives import LossFunction
     from gdldsl.training.runs.run import StoredRun
@@ -262,6 +263,32 @@ def train(
     program = program_of(compiled, job, Span("<spec>" if _is_text(spec) else str(spec)))
     train_run(program, job, assemble(device and str(device), devices, precision))
     return open_run(out, blocks=blocks)
+
+
+def discover(
+    spec: Spec,
+    data: Data,
+    *,
+    test: Data | None = None,
+    effort: float = 1.0,
+    worth: bool = True,
+    seed: int = 0,
+    settings: Settings = None,
+    bind: Bindings = None,
+) -> Discovery:
+    """`gdlc discover`: which moves the labels of `data` follow. The result has the new `spec`."""
+    from gdldsl.studies.discovery import study
+
+    plan = study.Plan(
+        seed=seed,
+        effort=effort,
+        worth=worth,
+        settings=_assignments(settings),
+        bindings=_assignments(bind),
+        bound=set(bind or {}),
+    )
+    where, sources = Span("<spec>" if _is_text(spec) else str(spec)), {"data": data, "test": test}
+    return study.discover(_compiled(spec, settings, bind), where, sources, plan)
 
 
 def calculator(

@@ -63,12 +63,12 @@ def motions(symmetries: Sequence[Symmetry], domains: Domains, name: str) -> Moti
     ]
     moves = (m for line in symmetries for m in line.moves if is_continuous(m, domains.by_name))
     flows = [
-        a for move in moves if getattr(move, "domain", "") == name for a in _flows(move, space)
+        a for move in moves if getattr(move, "domain", "") == name for a in flows_of(move, space)
     ]
     return Motions(space, _closed(flows, turns) if flows else (), tuple(turns))
 
 
-def _flows(move: Move, space: Space) -> Iterator[Matrix]:
+def flows_of(move: Move, space: Space) -> Iterator[Matrix]:
     size, signs = space.dimensions, space.signs
     if isinstance(move, Flow):
         yield move.rows

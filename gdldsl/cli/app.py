@@ -9,6 +9,7 @@ import typer
 from gdldsl.cli.ablate import ablate
 from gdldsl.cli.check import check
 from gdldsl.cli.compile import compile_specs
+from gdldsl.cli.discover import discover
 from gdldsl.cli.editing import fmt, lsp, new
 from gdldsl.cli.explain import explain
 from gdldsl.cli.export import export
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("compile")(compile_specs)
+app.command()(discover)
 for command in (check, explain, train, predict, relevance, export, transfer, ablate, new, fmt, lsp):
     app.command()(command)
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -79,7 +79,13 @@ def generators_and_product(batch: Batch) -> list[Action]:
 
 
 def line_name(line: Symmetry) -> str:
-    return " & ".join(map(_spelling, line.moves))
+    """With long lists left out."""
+    return " & ".join(_spelling(move, _short_literal) for move in line.moves)
+
+
+def line_text(line: Symmetry) -> str:
+    """In full, as a spec can have it."""
+    return " & ".join(_spelling(move, _literal) for move in line.moves)
 
 
 def line_actions(blueprint: Blueprint, line: Symmetry, power: int = 1) -> list[Action]:
@@ -164,22 +170,30 @@ def _shuffle(batch: Batch, rows: str) -> Rows:
     return Rows({rows: order[batch.sample_of(rows)[order].argsort(stable=True)]})
 
 
-def _spelling(move: Move) -> str:
+def _spelling(move: Move, literal: Callable[[object], str]) -> str:
     """The move as a spec writes it."""
     if isinstance(move, Approx):
-        return f"approx({_spelling(move.move)})"
+        return f"approx({_spelling(move.move, literal)})"
     arguments: list[str] = []
     for key, value in move.model_dump(exclude={"call"}, exclude_defaults=True).items():
         if key in ("domain", "fields"):
             arguments += [value] if key == "domain" else value
         elif key in ("cycles", "rows"):
-            arguments += map(_literal, value if key == "cycles" else [value])
+            arguments += map(literal, value if key == "cycles" else [value])
         else:
-            arguments.append(f"{key}={_literal(value)}")
+            arguments.append(f"{key}={literal(value)}")
     return f"{move.call}({', '.join(arguments)})"
 
 
 def _literal(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+
+
+def _short_literal(value: object) -> str:
     text = json.dumps(value)
     return text if len(text) <= 40 else "[...]"
 

@@ -183,10 +183,15 @@ def _on_lattice(offset: Array, motions: SpaceGroup) -> Array:
     return np.round(np.linalg.lstsq(motions.steps.T, offset, rcond=None)[0]) @ motions.steps
 
 
-def _time(flow: Array, random: np.random.Generator) -> float:
-    """Anywhere in the period of a rotation, or a short way along any other flow."""
+def period_of(flow: Array) -> float:
+    """That of its slowest rotation; 0 for a flow that is no rotation."""
     rates = np.linalg.eigvals(flow)
     turning = np.abs(rates.imag)[np.abs(rates.imag) > 1e-6]
-    if len(turning) and np.abs(rates.real).max() < 1e-6:
-        return float(random.uniform(-np.pi, np.pi) / turning.min())
-    return float(random.normal(0, STRETCH))
+    is_rotation = len(turning) and np.abs(rates.real).max() < 1e-6
+    return float(2 * np.pi / turning.min()) if is_rotation else 0.0
+
+
+def _time(flow: Array, random: np.random.Generator) -> float:
+    """Anywhere in the period of a rotation, or a short way along any other flow."""
+    period = period_of(flow)
+    return random.uniform(-0.5, 0.5) * period if period else random.normal(0, STRETCH)

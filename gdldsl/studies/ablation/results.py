@@ -62,7 +62,7 @@ class Ablation:
         for output, metric in self.figures.items():
             for part, words in PARTS.items():
                 rows = [
-                    [v, *(_mean(self.values(v, n, part, output), metric) for n in self.sizes)]
+                    [v, *(figure(self.values(v, n, part, output), metric) for n in self.sizes)]
                     for v in VARIANTS
                 ]
                 blocks.append(_table(f"{metric} of `{output}` {words}", header, rows))
@@ -100,7 +100,7 @@ class Ablation:
         return _table(title, ["", "bound", "empirical", "KL", "gap (estimate)"], rows)
 
 
-def _mean(values: list[float], metric: str) -> str:
+def figure(values: list[float], metric: str) -> str:
     if not values or not all(map(math.isfinite, values)):
         return "diverged" if values else "-"
     forms = ("{:.1%}", " +- {:.1%}") if metric == "accuracy" else ("{:.4g}", " +- {:.2g}")

@@ -23,7 +23,7 @@ from gdldsl.studies.ablation.gap import symmetrization_gap
 from gdldsl.studies.ablation.moves import Moves
 from gdldsl.studies.ablation.results import VARIANTS, Ablation, Certificate, VariantRun
 from gdldsl.studies.ablation.splitting import Split, subset
-from gdldsl.studies.ablation.timed import Effort, train_for
+from gdldsl.studies.ablation.timed import Effort, fit_for
 from gdldsl.studies.ablation.twin import Twin
 from gdldsl.studies.ablation.variants import (
     EXACT_IN_TRAINING,
@@ -37,8 +37,6 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import describe
 from gdldsl.training.objectives import Objective
 from gdldsl.training.preflight.checks import check_masked_targets, check_sizes
-from gdldsl.training.scaling.calibration import calibrate
-from gdldsl.training.scaling.offsets import fit_offsets
 
 FEWEST_STEPS = 100
 
@@ -48,6 +46,7 @@ class StudyPlan:
     seconds: float
     seeds: Sequence[int]
     sizes: Sequence[int] = ()  # by default a few, up to all the training data
+    variants: Sequence[str] = VARIANTS
     copies: int = 16
     bounds: bool = True
     device: torch.device
@@ -106,7 +105,7 @@ class Study:
 
     @property
     def trainings(self) -> int:
-        return len(VARIANTS) * (len(self.sizes) * len(self.plan.seeds) + self.has_bounds)
+        return len(self.plan.variants) * (len(self.sizes) * len(self.plan.seeds) + self.has_bounds)
 
     @float32_arithmetic()
     def run(self, tell: Callable[[str], None]) -> Ablation:
@@ -114,7 +113,7 @@ class Study:
         runs = []
         for seed, whole in self.splits.items():
             for size in self.sizes:
-                for variant in VARIANTS:
+                for variant in self.plan.variants:
                     runs.append(run := self._run(variant, whole.sized(size), seed))
                     tell(f"{variant}, {size:,} samples, seed {seed}: valid {describe(run.valid)}")
         certificates = self._certificates(tell) if self.has_bounds else {}
@@ -154,18 +153,17 @@ class Study:
             check_sizes(network, Feed(whole, self.plan.device))
         for feed in (train, valid, Feed(subset(self.tests[variant], split.test), train.device)):
             check_masked_targets(network, feed)
+        moved = None
         if variant in ("augmented", "averaged"):
             # These two networks see moved data, which has a mean and a scale of its own.
             moved = self._moved(subset(self.data[variant], split.train), seed)
-            objectives = calibrate(network, moved, random)
             if variant == "augmented":
                 train = moved
             else:
                 model = Averaged(network, self.moves, self.plan.copies, seed)
-        else:
-            objectives = calibrate(network, train, random)
-        effort = train_for(self.plan.seconds, model, objectives, train, valid, random)
-        fit_offsets(network, train, train.dataset.outputs)
+        objectives, effort = fit_for(
+            self.plan.seconds, model, train, valid, random, network=network, scaled_by=moved
+        )
         return model, objectives, effort
 
     def _certificates(self, tell: Callable[[str], None]) -> dict[str, Certificate]:
@@ -175,7 +173,7 @@ class Study:
         seen, unseen = splitting.split_for_bound(split.train, self.orbit_of, random)
         if not len(unseen):
             self.notes.append("there is no bound, since all training samples share one orbit")
-        for variant in VARIANTS if len(unseen) else ():
+        for variant in self.plan.variants if len(unseen) else ():
             model, _, _ = self._trained(variant, Split(seen, split.valid, split.test), seed)
             gaussian, feed = Gaussian(model), self._feed(variant, unseen)
             bound = certify(gaussian, self._feed(variant, split.valid), feed, random)

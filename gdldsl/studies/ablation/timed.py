@@ -14,6 +14,8 @@ from gdldsl.training.evaluation import EpochChoice, evaluate
 from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Objective
 from gdldsl.training.regularization import Regularization
+from gdldsl.training.scaling.calibration import calibrate
+from gdldsl.training.scaling.offsets import fit_offsets
 from gdldsl.training.schedule import WARM_UP_SHARE, Schedule
 from gdldsl.training.step import backpropagate, optimizer_for, trainable, update
 
@@ -32,6 +34,24 @@ def clock(device: torch.device) -> float:
         return time.process_time()
     torch.get_device_module(device).synchronize()
     return time.perf_counter()
+
+
+def fit_for(
+    seconds: float,
+    model: nn.Module,
+    train: Feed,
+    valid: Feed,
+    random: np.random.Generator,
+    *,
+    network: nn.Module | None = None,
+    scaled_by: Feed | None = None,
+) -> tuple[list[Objective], Effort]:
+    """Fits the scalings, weights and offsets of a new `model`, or of the `network` in it."""
+    network = model if network is None else network
+    objectives = calibrate(network, scaled_by or train, random)
+    effort = train_for(seconds, model, objectives, train, valid, random)
+    fit_offsets(network, train, train.dataset.outputs)
+    return objectives, effort
 
 
 def train_for(

@@ -1,0 +1,257 @@
+"""What is known so far: the moves that were judged, the group of those that hold, and the probe."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from gdldsl.blueprint.domains import Space
+from gdldsl.blueprint.moves import (
+    Approx,
+    Flow,
+    Move,
+    Permute,
+    Rotate,
+    Symmetry,
+    Translate,
+    is_continuous,
+)
+from gdldsl.check.samples.actions import Action
+from gdldsl.check.samples.families import is_family
+from gdldsl.check.samples.generators import exact_actions, line_text
+from gdldsl.studies.discovery.candidates import Candidate, Candidates
+from gdldsl.studies.discovery.evidence import Baseline
+from gdldsl.studies.discovery.flat_probe import FlatProbe
+from gdldsl.studies.discovery.groups import FiniteGroup
+from gdldsl.studies.discovery.lookup import Lookup
+from gdldsl.studies.discovery.support import Support
+from gdldsl.studies.discovery.verdicts import FEWEST_SAMPLES, TOLERANCE, Judge, Judgement, by_gain
+
+MOST_REFITS, MOST_ATTEMPTS = 2, 3
+UNLEARNED = 0.3  # the share of a class that a probe misses
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`is_usual` for a move that is tried whatever the data, and so is listed whatever it gets."""
+
+    candidate: Candidate
+    judgement: Judgement
+    is_usual: bool
+    is_declared: bool = False
+
+    @property
+    def holds(self) -> bool:
+        return self.judgement.verdict == "holds"
+
+    @property
+    def is_kept(self) -> bool:
+        """The user may know what the data does not show."""
+        return self.holds or (self.is_declared and self.judgement.verdict != "fails")
+
+
+class Search:
+    def __init__(
+        self,
+        baseline: Baseline,
+        waves: Tensor | None,
+        effort: float,
+        random: np.random.Generator,
+        tell: Callable[[str], None],
+    ) -> None:
+        self.pool, self.opened, self.tell = baseline.pool, baseline.pool.opened, tell
+        self.judge, self.random = Judge(baseline, Support(self.pool)), random
+        self.candidates = Candidates(self.pool, random)
+        self.entries: dict[str, Entry] = {}
+        self.screened = 0  # moves that the search rows alone turned down
+        self._waves, self._effort, self._refits, self._fitted_with = waves, effort, 0, 0
+        self._attempts = 0
+        self._update()
+
+    @property
+    def baseline(self) -> Baseline:
+        return self.judge.baseline
+
+    @property
+    def kept(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.is_kept]
+
+    @property
+    def open(self) -> list[Entry]:
+        """Those for which only a better probe is lacking."""
+        return [entry for entry in self.listed if entry.judgement.is_open]
+
+    @property
+    def listed(self) -> list[Entry]:
+        """All but those that did not hold at first, and that the group has taken in since."""
+        return [
+            entry
+            for entry in self.entries.values()
+            if entry.is_kept
+            or entry.is_declared
+            or not ((line := entry.candidate.line) and self.is_known(line))
+        ]
+
+    @property
+    def lines(self) -> list[Symmetry]:
+        return [entry.candidate.line for entry in self.kept if entry.candidate.line]
+
+    def has(self, move: Move) -> bool:
+        return Symmetry(moves=(move,)) in self.lines
+
+    def is_known(self, line: Symmetry) -> bool:
+        """Whether the group so far has it."""
+        return self._is_implied(line, self.lines, self.group)
+
+    def _is_implied(self, line: Symmetry, others: list[Symmetry], group: FiniteGroup) -> bool:
+        """A continuous line is implied only by a family that has it, not by brackets."""
+        if line in others:
+            return True
+        blueprint, (first, *rest) = self.opened.blueprint, line.moves
+        is_turn = isinstance(first, Rotate) and isinstance(blueprint.domains[first.domain], Space)
+        if not rest and (is_turn or isinstance(first, Flow)):
+            if isinstance(first, Rotate) and first.order:
+                first = Rotate(domain=first.domain, plane=first.plane or (0, 1))
+            families = (
+                m
+                for m, *_ in (other.moves for other in others)
+                if is_continuous(m, blueprint.domains)
+            )
+            for family in families:
+                if getattr(family, "domain", "") == getattr(first, "domain", ""):
+                    own, wanted = (self.candidates.flows(each) for each in (family, first))
+                    both = np.concatenate([own, wanted]).reshape(len(own) + len(wanted), -1)
+                    if np.linalg.matrix_rank(both, 1e-9) == len(own):
+                        return True
+        actions = self._generators([line], whole=True)
+        return bool(actions) and all(action in group for action in actions)
+
+    def try_usual(self, *moves: Move) -> bool:
+        """Judges that line unless it is known or was judged. True if it is then in the group."""
+        line = Symmetry(moves=moves)
+        if not self.is_known(line) and line_text(line) not in self.entries:
+            self.consider(self.candidates.of_line(line), is_usual=True)
+        return self.is_known(line)
+
+    def consider(self, candidate: Candidate, *, is_usual: bool, is_declared: bool = False) -> Entry:
+        baseline = self.baseline
+        is_class = np.array([part.is_class for part in self.pool.parts])
+        if (is_class & (baseline.missed > UNLEARNED) & (baseline.counts >= FEWEST_SAMPLES)).any():
+            self.refit()
+        self.tell(f"judging {candidate.name}")
+        found = self.judge(candidate)
+        if candidate.line and any(isinstance(move, Approx) for move in candidate.line.moves):
+            found = replace(found, evidence=f"{found.evidence}; only its exact part was tried")
+        return self.enter(Entry(candidate, found, is_usual, is_declared))
+
+    def enter(self, entry: Entry) -> Entry:
+        self.entries[entry.candidate.name] = entry
+        match entry.candidate.line:
+            case Symmetry(moves=(Translate(domain=space, by=None),)):
+                self.candidates.translated -= {space}
+                if entry.holds or entry.judgement.is_open:
+                    self.candidates.translated |= {space}
+        if entry.is_kept or entry.is_declared:
+            self._update()
+        return entry
+
+    def refit(self) -> bool:
+        """With the moves that hold a probe learns more, and so may refute or confirm others."""
+        moves = self._moves()
+        is_new = len(moves) > self._fitted_with and self._refits < MOST_REFITS
+        if not (is_new and isinstance(self.baseline.probe, FlatProbe)):
+            return False
+        self._refits, self._fitted_with = self._refits + 1, len(moves)
+        self.judge.baseline = self._fitted(moves)
+        return True
+
+    def attempt(self) -> bool:
+        """Trains with an open move that all but holds. True if one then does."""
+        for entry in self.open if isinstance(self.baseline.probe, FlatProbe) else ():
+            is_near = (entry.judgement.bound or 1) <= 2 * TOLERANCE and self._is_compact(entry)
+            if is_near and self._attempts < MOST_ATTEMPTS:
+                self._attempts += 1
+                moves = [*self._moves(), *entry.candidate.actions]
+                baseline = self._fitted(moves)
+                if judgement := by_gain(entry.judgement, baseline, self.baseline):
+                    self.judge.baseline, self._fitted_with = baseline, len(moves)
+                    self.enter(replace(entry, judgement=judgement))
+                    return True
+        return False
+
+    def _fitted(self, moves: list[Action]) -> Baseline:
+        probe = FlatProbe(self.pool, self._waves, moves, self._effort, self.random, self.tell)
+        return Baseline(self.pool, probe)
+
+    def blame(self, family: Move, members: Iterable[Move]) -> None:
+        """A family fails with any member, whose defect the others may have thinned out."""
+        whole, *own = (
+            self.entries.get(line_text(Symmetry(moves=(m,)))) for m in (family, *members)
+        )
+        for entry in filter(None, own):
+            if whole and entry.judgement.verdict == "fails" != whole.judgement.verdict:
+                evidence = f"it has {entry.candidate.name}, which fails"
+                self.enter(whole := replace(whole, judgement=Judgement("fails", evidence)))
+
+    def drop_implied(self) -> None:
+        """Found lines that the others generate, the longest first."""
+        for entry in sorted(self.kept, key=lambda entry: -len(entry.candidate.name)):
+            if (line := entry.candidate.line) and not entry.is_declared:
+                others = [other for other in self.lines if other != line]
+                if self._is_spelled(line):  # a line that cannot be written implies none that can
+                    others = list(filter(self._is_spelled, others))
+                if self._is_implied(line, others, self._group_of(others)):
+                    del self.entries[entry.candidate.name]
+        self._update()
+
+    def check_products(self) -> None:
+        """Small defects may add up. The latest lines go until the products of the rest hold."""
+        while len(held := [e for e in self.kept if e.holds and self._is_compact(e)]) > 1:
+            moves, found = self._moves(), [e for e in held if not e.is_declared]
+            drawn = self.random.integers(len(moves), size=(len(self.pool.confirming), 9))
+            words = (word[: len(word) - number % 2] for number, word in enumerate(drawn))
+            products = [Action("", tuple(s for i in w for s in moves[i].steps)) for w in words]
+            judgement = self.judge(Candidate("", products))
+            if judgement.verdict != "fails" or not found:
+                return
+            evidence = (
+                f"it holds alone, but its products with the others fail: {judgement.evidence}"
+            )
+            rough = replace(found[-1].judgement, verdict="holds roughly", evidence=evidence)
+            self.entries[found[-1].candidate.name] = replace(found[-1], judgement=rough)
+            self._update()
+
+    def _is_spelled(self, line: Symmetry) -> bool:
+        return not self.opened.channels_in(line)
+
+    def _is_compact(self, entry: Entry) -> bool:
+        return not (entry.candidate.is_endless or entry.candidate.edit)
+
+    def _moves(self) -> list[Action]:
+        held = (entry for entry in self.kept if entry.holds and self._is_compact(entry))
+        return [action for entry in held for action in entry.candidate.actions]
+
+    def _generators(self, lines: Iterable[Symmetry], whole: bool = False) -> list[Action]:
+        """With the quarter turns among rotations, unless only `whole` lines count."""
+        blueprint, actions = self.opened.blueprint, []
+        for line in lines:
+            first = line.moves[0]
+            if not is_family(blueprint, first):
+                actions += exact_actions(blueprint, line)
+            elif isinstance(first, Rotate) and not whole:
+                for flow in self.candidates.flows(first):
+                    i, j = np.argwhere(flow < 0)[0].tolist()
+                    turn = Rotate(domain=first.domain, plane=(i, j), order=4)
+                    actions += exact_actions(blueprint, Symmetry(moves=(turn,)))
+        return actions
+
+    def _group_of(self, lines: list[Symmetry]) -> FiniteGroup:
+        moves = (line.moves[0] for line in lines if len(line.moves) == 1)
+        free = {move.domain for move in moves if isinstance(move, Permute)}
+        return FiniteGroup(self.opened, self._generators(lines), free)
+
+    def _update(self) -> None:
+        self.group = self._group_of(self.lines)
+        if isinstance(probe := self.baseline.probe, FlatProbe):
+            self.judge.look_up(Lookup(self.pool, probe.all, self._moves()))
