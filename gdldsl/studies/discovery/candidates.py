@@ -33,6 +33,7 @@ from gdldsl.studies.discovery.groups import is_finite
 from gdldsl.studies.discovery.pool import CHUNKS, Pool, Results
 
 STEP = 0.5  # of a translation, in spreads of the samples' centres
+LEAST_SPREAD = 0.3  # of those centres, in spreads of the points
 STRETCH = 0.4  # a boost's rapidity
 SLID_SHARE = 1 / 16  # of an open grid's side
 MOST_PERIODS = 4
@@ -149,13 +150,15 @@ class Candidates:
         return np.concatenate(points), np.concatenate(owners)
 
     def spread(self, space: str) -> float:
-        """Of the samples' centres along an axis; if they are alike, a little of the points'."""
+        """Of the samples' centres along an axis; if they are alike, a part of the points'."""
         points, owners = self.points(space)
         if not len(points):
             return 1.0
         owners = np.unique(owners, return_inverse=True)[1]
         centres = np.stack([np.bincount(owners, x) / np.bincount(owners) for x in points.T])
-        return float(max(centres.var(1).mean(), 0.0025 * points.var(0).mean()) ** 0.5) or 1.0
+        return (
+            float(max(centres.var(1).mean(), LEAST_SPREAD**2 * points.var(0).mean()) ** 0.5) or 1.0
+        )
 
     def _centred(self, action: Action) -> Action:
         """Where translations hold, a turn may as well be about the middle of the data."""

@@ -13,6 +13,7 @@ from gdldsl.check.samples.batches import Batch
 from gdldsl.data.arrays import Array
 from gdldsl.data.splits.folds import TEST_SHARE
 from gdldsl.studies.discovery.candidates import Candidate
+from gdldsl.studies.discovery.flat_probe import side_by_side
 from gdldsl.studies.discovery.lookup import Lookup
 from gdldsl.studies.discovery.pool import FOLDS, Pool, Results
 from gdldsl.studies.discovery.support import Support
@@ -103,8 +104,10 @@ def pairs(baseline: Baseline, lookup: Lookup, candidate: Candidate | None) -> Pa
             matches, labels = lookup(chunk, images)
             if (matches >= 0).any():
                 labels = candidate.back(number, images, labels) if candidate else labels
-                matched += matches >= 0
-                losses += pool.losses(chunk, labels) * (matches >= 0)[:, None]
+                lacks = [labels[name].isnan() & ~y.isnan() for name, y in chunk.targets.items()]
+                is_found = (matches >= 0) & ~side_by_side(lacks).any(1).numpy()
+                matched += is_found
+                losses += pool.losses(chunk, labels) * is_found[:, None]
         found.append(np.where(matched[:, None] > 0, losses / matched.clip(1)[:, None], np.nan))
     misses = baseline.misses
     return Pairs(np.where(misses > 0, np.concatenate(found) / misses.clip(1e-30), np.nan))

@@ -14,7 +14,7 @@ from gdldsl.check.samples.generators import line_text
 from gdldsl.studies.discovery import frames
 from gdldsl.studies.discovery.candidates import Candidate
 from gdldsl.studies.discovery.flat_probe import FlatProbe
-from gdldsl.studies.discovery.guesses import PROMISING, Guess, Scored, Screen, cycles_of
+from gdldsl.studies.discovery.guesses import PROMISING, Flip, Guess, Scored, Screen, cycles_of
 from gdldsl.studies.discovery.matching import MOST_NODES, Matching
 from gdldsl.studies.discovery.opening import MOST_LABELS
 from gdldsl.studies.discovery.search import Search
@@ -74,6 +74,7 @@ class FiniteSearch:
         self._is_flat = isinstance(self.screen.probe, FlatProbe)
         self._most, self._misses, self._doubtful = MOST_LISTED[not self._is_flat], 0, 0
         self._seen: set[str] = set()
+        self._negations: list[frozenset[Flip]] = []  # changes of sign that hold alone
         self._ignored = set(filter(self.screen.is_ignored, self.screen.flips))
         self.notes: list[str] = []
         own = [name for name in self.opened.alphabets if not search.has(Permute(domain=name))]
@@ -232,6 +233,10 @@ class FiniteSearch:
             if self._doubtful > MOST_DOUBTFUL:
                 return False
         polished = self._polished(scored)
+        for flips in self._negations:  # of its products with these, the shortest reads best
+            other = replace(polished.guess, flips=polished.guess.flips ^ flips)
+            if other.size < polished.guess.size:
+                polished = self.screen(other)
         versions = [polished, *([scored] if scored.defect <= 0 else [])]
         if (plain := self._without_ignored(polished.guess)) != polished.guess:
             versions = [] if self._is_known(plain) else [self.screen(plain), *versions]
@@ -243,6 +248,8 @@ class FiniteSearch:
                 and line_text(line) not in self.search.entries
             ):
                 if self.search.consider(self.search.candidates.of_line(line), is_usual=False).holds:
+                    if each.guess.size == len(each.guess.flips):
+                        self._negations.append(each.guess.flips)
                     return True
                 self._misses += each.defect <= 0
         return False

@@ -41,7 +41,7 @@ def search_flows(search: Search, name: str) -> None:
         if each and not search.try_usual(whole) and len(each) > 1 and size <= MOST_DIMENSIONS:
             for move in each:
                 search.try_usual(move)
-            search.blame(whole, each)
+            search.settle(whole, each)
     if size > MOST_DIMENSIONS or not (moments := _moments(search, name, size)):
         return
     units = np.eye((size + 1) ** 2)[: size * (size + 1)].reshape(-1, size + 1, size + 1)

@@ -165,7 +165,7 @@ class Screen:
                 for y in (own[name], moved[name])
             )
             total += a.flatten(1) @ b.flatten(1).T
-        return total.numpy() * self.pool.weight(name)
+        return total.nan_to_num(0, 0, 0).numpy() * self.pool.weight(name)
 
     def _completed(self, guess: Guess, results: list[Results]) -> Guess:
         opened, images, flips = self.opened, dict(guess.images), set(guess.flips)

@@ -58,7 +58,16 @@ class ModelProbe:
         arguments |= batch.edges | {batch_argument(n): x for n, x in batch.parents.items()}
         if batch.parents:
             arguments["num_samples"] = batch.count(None)
-        found = self._models[fold](**arguments)
+        try:
+            found = self._models[fold](**arguments)
+        except ValueError:  # how a model refuses its arguments, such as a negated mass
+            domains = batch.blueprint.lookup
+            found = [
+                torch.full(
+                    (batch.count(f.site.rows), *domains.shape(f.site, f.typed, True)), np.nan
+                )
+                for f in self.pool.outputs
+            ]
         pairs = zip(self.pool.outputs, [found] if isinstance(found, Tensor) else found, strict=True)
         return {
             field.name: y.detach().double().softmax(self.pool.class_axis(field))

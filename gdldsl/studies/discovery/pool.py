@@ -31,6 +31,7 @@ MOST_CONFIRMING, CONFIRMING_ELEMENTS = 3000, 2**20
 CHUNKS = 9  # at least; each is moved by its own element of a family
 CHUNK_ELEMENTS = 2**16
 FEWEST_SEARCHED = 16
+WORST = 100.0  # an error, in the targets' spreads
 RARE = 20  # a class with fewer samples has all of them among those that confirm
 
 Results = Mapping[str, Tensor]
@@ -168,7 +169,8 @@ class Pool:
         return {name: self._means[name].expand(y.shape) for name, y in chunk.targets.items()}
 
     def scaled(self, name: str, difference: Tensor) -> Tensor:
-        return difference.nan_to_num() * self._units[name].sqrt()
+        """A result that is no number is very wrong."""
+        return (difference * self._units[name].sqrt()).nan_to_num(WORST).clamp(-WORST, WORST)
 
     def weight(self, name: str) -> float:
         """The mean factor of an output's squared errors."""
@@ -181,7 +183,10 @@ class Pool:
 
     def losses(self, chunk: Chunk, results: Results) -> Array:
         """[samples, parts]: squared errors, which for probabilities are the Brier score."""
-        errors = {n: self.scaled(n, results[n] - y).square() for n, y in chunk.targets.items()}
+        errors = {
+            name: self.scaled(name, results[name] - y).square().masked_fill(y.isnan(), 0)
+            for name, y in chunk.targets.items()
+        }
         return self._by_part(chunk, errors)
 
     def misses(self, chunk: Chunk) -> Array:

@@ -1,6 +1,6 @@
 """What is known so far: the moves that were judged, the group of those that hold, and the probe."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -184,15 +184,17 @@ class Search:
         probe = FlatProbe(self.pool, self._waves, moves, self._effort, self.random, self.tell)
         return Baseline(self.pool, probe)
 
-    def blame(self, family: Move, members: Iterable[Move]) -> None:
-        """A family fails with any member, whose defect the others may have thinned out."""
-        whole, *own = (
-            self.entries.get(line_text(Symmetry(moves=(m,)))) for m in (family, *members)
-        )
-        for entry in filter(None, own):
-            if whole and entry.judgement.verdict == "fails" != whole.judgement.verdict:
-                evidence = f"it has {entry.candidate.name}, which fails"
-                self.enter(whole := replace(whole, judgement=Judgement("fails", evidence)))
+    def settle(self, family: Move, members: Sequence[Move]) -> None:
+        """A family fails with any member, whose defect the others thin out, and holds with all."""
+        names = (line_text(Symmetry(moves=(move,))) for move in (family, *members))
+        whole, *own = map(self.entries.get, names)
+        failing = [e.candidate.name for e in own if e and e.judgement.verdict == "fails"]
+        if whole and failing and whole.judgement.verdict != "fails":
+            self.enter(replace(whole, judgement=Judgement("fails", f"it has {failing[0]}")))
+        elif whole and whole.judgement.verdict == "cannot tell" and all(e and e.holds for e in own):
+            worst = max((e.judgement for e in own if e), key=lambda each: each.bound or 0)
+            evidence = f"it holds in each plane; in the worst, {worst.evidence}"
+            self.enter(replace(whole, judgement=replace(worst, evidence=evidence)))
 
     def drop_implied(self) -> None:
         """Found lines that the others generate, the longest first."""

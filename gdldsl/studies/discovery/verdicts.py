@@ -83,9 +83,13 @@ class Judge:
             return veto
         outside = trial.outside
         leaves = Judgement("cannot tell", f"{outside:.0%} of its images lie outside the data")
+        if (labelled := self._by_gradients(candidate)) and labelled.verdict == "fails":
+            return labelled
+        if labelled:
+            leaves = replace(leaves, evidence=f"{leaves.evidence}, though {labelled.evidence}")
         if outside > MOST_OUTSIDE_ENDLESS:
             return leaves
-        found = self._by_gradients(candidate) or self._by_probe(trial)
+        found = labelled or self._by_probe(trial)
         if matched and matched.counts.any():
             found = self._with_pairs(found, matched)
         if found.verdict == "fails":
@@ -95,7 +99,7 @@ class Judge:
             return leaves
         if not candidate.is_endless and (gone := self._leaving_classes(trial)):
             return Judgement("cannot tell", f"the images of {gone} lie outside the data")
-        if found.verdict == "holds" or found.is_open:
+        if not labelled and (found.verdict == "holds" or found.is_open):
             found = self._witnessed(trial, found, matched)
         return found
 
@@ -174,8 +178,7 @@ class Judge:
         defect, error = squares.mean() / usual, standard_error(squares) / usual
         bound = defect + SUSPECT * error
         evidence = (
-            f"the labelled gradient of {len(squares):,} samples has {defect:.1e} of the square "
-            "along it that a random one has"
+            f"by the labelled gradients of {len(squares):,} samples, its defect is {defect:.1e}"
         )
         # Noise in the labels is in this figure too, so a small one is left to the probe.
         if bound <= 2 * NEGLIGIBLE:

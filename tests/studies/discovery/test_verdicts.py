@@ -3,6 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from gdldsl.studies.discovery import model_probe
+
 SWAP = "cycle(L, [0, 1])"
 BODY = f"domain L = labels(3) symmetry {SWAP} input x: scalar on L output y: "
 
@@ -71,6 +73,18 @@ def test_a_move_of_what_the_labels_ignore_is_not_written(discover, random):
     found = discover("input x: scalar input z: scalar output y: scalar", x=x, z=z, y=np.exp(x / 2))
     (finding,) = (each for each in found.findings if each.move == "negate(z)")
     assert "trivially" in finding.evidence and not found.lines
+
+
+def test_a_model_that_gives_no_numbers_explains_nothing(discover, random, monkeypatch):
+    def diverge(seconds, model, *_):
+        for weight in model.parameters():
+            weight.data.fill_(np.nan)
+
+    monkeypatch.setattr(model_probe, "fit_for", diverge)
+    x = random.normal(size=(600, 2))
+    body = "domain a = set() input x: scalar on a output y: scalar = pool(local(x), over=a)"
+    found = discover(body, x=x.ravel(), a_batch=np.arange(1200) // 2, y=x.sum(1))
+    assert not found.lines and found.explained["y"] < 0
 
 
 def test_the_test_set_is_never_looked_at(discover, random):
