@@ -62,6 +62,10 @@ class Baseline:
         """The mean over the outputs."""
         return self.gain / max(len(self.unexplained), 1)
 
+    @property
+    def most_explained(self) -> float:
+        return max((1 - share for share, _ in self.unexplained.values()), default=0.0)
+
     @cached_property
     def missed(self) -> Array:
         """[parts]: about the share of each class that it gets wrong."""

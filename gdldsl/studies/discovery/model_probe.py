@@ -19,6 +19,7 @@ from gdldsl.studies.discovery.pool import Pool, Results
 from gdldsl.training.feed import Feed
 
 RATE = 0.005
+TARGETS, BATCH = 256, (8, 32)  # in a step, and the range of its samples
 
 
 class ModelProbe:
@@ -35,8 +36,12 @@ class ModelProbe:
         tell: Callable[[str], None],
     ) -> None:
         self.pool, self._models = pool, {}
-        rate = blueprint.train.learning_rate or (None if blueprint.has_derivatives else RATE)
-        options = blueprint.train.model_copy(update={"optimizer": "soap", "learning_rate": rate})
+        options, update = blueprint.train, dict[str, object](optimizer="soap")
+        if not blueprint.has_derivatives:  # whose defaults are already made for few, bold steps
+            targets = sum(each.counts.mean() for each in pool.dataset.targets.values())
+            batch_size = options.batch_size or int(np.clip(TARGETS / targets, *BATCH))
+            update |= {"learning_rate": options.learning_rate or RATE, "batch_size": batch_size}
+        options = options.model_copy(update=update)
         data = replace(pool.dataset, blueprint=blueprint.model_copy(update={"train": options}))
         self._wide = data.widened
         searched = pool.samples[np.concatenate([chunk.places for chunk in pool.searched])]

@@ -13,7 +13,7 @@ from gdldsl.studies.discovery.verdicts import NEARLY_ALL, by_model
 from gdldsl.studies.discovery.writing import SpecWriter
 
 SHORT, LONG = 5.0, 20.0  # seconds; a long training follows a short one that is the best so far
-PROMISING = 0.75  # the share that the short one must explain
+PROMISING = 0.75  # the share of some output that the short one must explain
 MOST_TRIALS = 6
 
 
@@ -26,7 +26,7 @@ def try_models(search: Search, writer: SpecWriter, effort: float) -> list[str]:
     dropped, notes = writer.dropped(search.lines), list[str]()
     found = [line for line in search.lines if line not in writer.declared]
     best = search.baseline.explained + (1 - search.baseline.explained) / 2
-    record = max(search.baseline.explained, PROMISING)
+    record = PROMISING
     is_flat = isinstance(search.baseline.probe, FlatProbe)
     for tried in list(dict.fromkeys(_ladder(entries)))[: 2 if is_flat else MOST_TRIALS]:
         lines = [*found, *(line for line in tried if line not in writer.declared)]
@@ -35,8 +35,9 @@ def try_models(search: Search, writer: SpecWriter, effort: float) -> list[str]:
             continue
         model = writer.compiled([line for line in lines if line not in obstacles], dropped)
         baseline = _trained(search, model, SHORT * effort)
-        if baseline.explained > record and not by_model(baseline, search.baseline):
-            record, baseline = baseline.explained, _trained(search, model, LONG * effort)
+        is_promising = baseline.most_explained > record and baseline.gain > search.baseline.gain
+        if is_promising and not by_model(baseline, search.baseline):
+            record, baseline = baseline.most_explained, _trained(search, model, LONG * effort)
         if judgement := by_model(baseline, search.baseline):
             for entry in own:
                 if any(entry is other for other in search.open):

@@ -291,15 +291,15 @@ def by_model(model: Baseline, plain: Baseline) -> Judgement | None:
     If f has it, then |g^-1 y(g x) - y(x)| is at most the sum of the errors of f at x and at g x.
     """
     shares, count = model.unexplained, len(model.losses)
-    bounds = [share + np.hypot(SUSPECT * error, 3 / count) for share, error in shares.values()]
-    is_lost = (model.missed > 0.25) & (model.counts >= FEWEST_SAMPLES / 2)
-    is_worse = any(
-        shares[name][0] > share for name, (share, _) in plain.unexplained.items() if name in shares
-    )
-    if not bounds or max(bounds) > 1 - NEARLY_ALL or is_lost.any() or is_worse:
+    bounds = {n: s + np.hypot(SUSPECT * error, 3 / count) for n, (s, error) in shares.items()}
+    known = [name for name, bound in bounds.items() if bound <= 1 - NEARLY_ALL]
+    is_asked = np.array([part.output in known for part in model.pool.parts])
+    is_lost = is_asked & (model.missed > 0.25) & (model.counts >= FEWEST_SAMPLES / 2)
+    # An output that the probe predicts better may owe that to breaking the symmetry.
+    rivals = ((n, s) for n, (s, _) in plain.unexplained.items() if s < 1 - LEAST_EXPLAINED)
+    if not known or is_lost.any() or any(shares.get(n, (0, 0))[0] > s for n, s in rivals):
         return None
-    worst = max(share for share, _ in shares.values())
-    evidence = (
-        f"a model with it explains {1 - worst:.1%} of the labels of {count:,} held-out samples"
-    )
-    return Judgement("holds", evidence, worst, 2 * max(bounds))
+    words = ", ".join(f"{max(1 - s, 0):.1%} of `{name}`" for name, (s, _) in shares.items())
+    evidence = f"a model with it explains {words} on {count:,} held-out samples"
+    worst = max(known, key=bounds.__getitem__)
+    return Judgement("holds", evidence, shares[worst][0], 2 * bounds[worst])
