@@ -16,11 +16,11 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator
 
 import gdldsl
+from benchmarks.checkout import SPECS
 from benchmarks.report import positive, print_table
 from gdldsl.export import export_run
 from gdldsl.export.lammps.structure import data_file
 
-SPECS = Path(__file__).parents[1] / "specs"
 BARS = 1.6021765e6  # in 1 eV/Å^3, as LAMMPS has it
 SET_UP = """clear
 units metal

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from benchmarks.release import HERE, class_from
+from benchmarks.checkout import HERE
+from benchmarks.release import class_from
 from benchmarks.report import Figure, machine, parser_for, positive, publish
 from benchmarks.timing import Step, interleaved_seconds, peak_bytes
 from gdldsl.compiler import compile_text

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from gdldsl.data.splits.folds import Fold
 from gdldsl.diagnostics import Code, Span, error
+from gdldsl.training.answers import Constant
 from gdldsl.training.checkpoint import State
 from gdldsl.training.evaluation import Answer, Evaluation, judge, monitored
 from gdldsl.training.feed import Feed
 from gdldsl.training.frame_errors import FrameErrors
 from gdldsl.training.metrics import Metrics
 from gdldsl.training.objectives import Objective
+from gdldsl.training.series.last_value import last_value_scores
 from gdldsl.training.streaming import feed_of
 from gdldsl.training.team import Team
 
@@ -83,6 +85,15 @@ class HeldOut:
             unseen = metrics(feed_of(subset, self._team.device, self._team.dtype), "test")
         valid, test = metrics(self.valid, "valid"), metrics(self.test, "test", bool(subset))
         return Scores(valid, test, unseen, frames)
+
+    def baselines(
+        self, objectives: Sequence[Objective], train: Feed
+    ) -> tuple[dict[str, Metrics], dict[str, Metrics]]:
+        """The test scores of the best constant answer, and of a series that stays as it was."""
+        with self._team.together():
+            constant = Constant(objectives, train)
+        judged = judge(constant, self.test, constant.objectives, self._team, channels=True)
+        return judged.metrics, last_value_scores(self.test, constant, self._team)
 
     def require_finite(self, tensors: Iterable[Tensor], what: str, feed: Feed) -> None:
         with self._team.together():

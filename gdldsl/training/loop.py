@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from gdldsl.data.arrays import Array
 from gdldsl.data.splits.folds import Fold
-from gdldsl.training.answers import Constant, mean_results
+from gdldsl.training.answers import mean_results
 from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.batching import Batching, LinkBatching
 from gdldsl.training.checkpoint import State, on_host
 from gdldsl.training.compiling import compiled, reporting_failures
 from gdldsl.training.devices import check_device
-from gdldsl.training.evaluation import EpochChoice, answer_of, judge
+from gdldsl.training.evaluation import EpochChoice, answer_of
 from gdldsl.training.feed import Feed
 from gdldsl.training.held_out import HeldOut, Scores
 from gdldsl.training.hooks import Hooks
@@ -36,7 +36,6 @@ from gdldsl.training.scaling.isolated import isolated_atoms
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_name
 from gdldsl.training.schedule import Schedule
 from gdldsl.training.self_training import SelfTraining
-from gdldsl.training.series.last_value import last_value_scores
 from gdldsl.training.step import backpropagate, gradients_of, optimizer_for, trainable, update
 from gdldsl.training.streaming import training_feed
 from gdldsl.training.team import Team
@@ -57,8 +56,6 @@ class Trained:
     weights: dict[str, Tensor]
     epoch: int  # the chosen one, from 1
     scores: Scores
-    baseline: dict[str, Metrics]  # the test scores of the best constant answer
-    last_value: dict[str, Metrics]  # and of a series that stays as it was
 
 
 class Trainer:
@@ -227,13 +224,8 @@ class Trainer:
         # A constant has no derivative, so training on forces leaves it the least settled.
         with self.team.together():
             fit_offsets(self.model, self.train, self.train.dataset.outputs, self._isolated)
-            constant = Constant(self.objectives, self.train)
-        test = self.held_out.test
-        baseline = judge(constant, test, constant.objectives, self.team, channels=True)
         scores = self.held_out.scores(answer_of(self.model), self.objectives)
-        weights = on_host(self.model.state_dict())
-        last = last_value_scores(test, constant, self.team)
-        return Trained(weights, self.choice.epoch, scores, baseline.metrics, last)
+        return Trained(on_host(self.model.state_dict()), self.choice.epoch, scores)
 
     def scores_of_mean(self, members: Sequence[dict[str, Tensor]]) -> Scores:
         """Those of an ensemble with these weights."""

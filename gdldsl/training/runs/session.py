@@ -99,7 +99,7 @@ class Session:
                         if status := self._advance(trainer, name):
                             bar.update(task, status=status)
                         bar.update(task, completed=done + trainer.step / trainer.schedule.steps)
-                self._done.append(_record(trainer))
+                self._done.append(_record(trainer, is_first=done % members == 0))
                 if members > 1 and len(self._done) % members == 0:
                     scores = trainer.scores_of_mean([m["weights"] for m in self._done[-members:]])
                     self._done[-1][MEAN] = _by_role(scores, trainer.fold)
@@ -152,12 +152,15 @@ class Session:
             draw_curves(self._logs.folder, self._logs.history, chosen, self._noun, self._monitor)
 
 
-def _record(trainer: Trainer) -> State:
-    result = trainer.finish()
+def _record(trainer: Trainer, is_first: bool) -> State:
+    """The baselines are a fold's, and stand with the first member of its ensemble."""
+    result, baselines = trainer.finish(), State()
+    if is_first:
+        constant, last = trainer.held_out.baselines(trainer.objectives, trainer.train)
+        baselines = {"baseline": constant} | ({LAST_VALUE: last} if last else {})
     return {
         **_by_role(result.scores, trainer.fold),
-        "baseline": result.baseline,
-        **({LAST_VALUE: result.last_value} if result.last_value else {}),
+        **baselines,
         "epoch": result.epoch,
         "epochs": trainer.epoch,
         "batch_size": trainer.schedule.batch_size,
