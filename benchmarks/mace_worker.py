@@ -49,7 +49,7 @@ def endless(loader: Any) -> Iterator[Any]:
 
 
 def train(args: argparse.Namespace) -> dict[str, Any]:
-    """With the defaults of `mace_run_train`, but for a rate that ends at 0 when the time does."""
+    """With the defaults of `mace_run_train`, but for the rate, which is 0 when the time ends."""
     options = ["--name=peer", f"--num_channels={args.channels}", f"--max_L={args.degree}"]
     options += [f"--r_max={args.cutoff}", f"--lr={args.rate}", f"--max_ell={args.harmonics}"]
     settings, _ = tools.check_args(tools.build_default_arg_parser().parse_args(options))
@@ -109,7 +109,7 @@ def main() -> None:
     trainer.add_argument("--degree", type=int, default=1, help="of the features")
     trainer.add_argument("--harmonics", type=int, default=3, help="their highest degree")
     trainer.add_argument("--cutoff", type=float, default=5.0)
-    trainer.add_argument("--rate", type=float, default=0.01)
+    trainer.add_argument("--rate", type=float, default=0.04, help="its own default is 0.01")
     trainer.add_argument("--batch", type=int, default=5)
     timer.set_defaults(job=step_seconds)
     timer.add_argument("frames", type=Path)

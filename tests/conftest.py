@@ -35,6 +35,7 @@ WITH_KERNELS = (
     "tests/check/symmetry/test_agreement.py",
     "tests/explain/test_paths.py",
     "tests/training/test_potentials.py",
+    "tests/training/test_spacing.py",
     "tests/training/test_processes.py",
     "tests/training/test_resuming.py",
 )

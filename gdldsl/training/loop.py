@@ -185,7 +185,7 @@ class Trainer:
                     self._forward,
                     own,
                     self.objectives,
-                    self.options.weights,
+                    self._loss_weights(),
                     counts,
                     team.autocast,
                     self._weights,
@@ -193,6 +193,14 @@ class Trainer:
         team.all_reduce([loss, *gradients_of(self._weights)])
         self._total += loss
         update(self._optimizer, self._weights, rate, self._regularization.penalty)
+
+    def _loss_weights(self) -> dict[str, float]:
+        weights, progress = dict(self.options.weights), (self.step + 1) / self.schedule.steps
+        for objective in self.objectives:
+            if (name := objective.output.name) in self._isolated:
+                factor = self._isolated[name].loss_factor(objective, progress)
+                weights[name] = factor * weights.get(name, 1.0)
+        return weights
 
     def _transformed(
         self, batches: Iterable[DeviceBatch]

@@ -1,7 +1,7 @@
 """SOAP: Adam in the eigenbasis of each weight matrix's gradient statistics (Vyas et al., 2024)."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -9,14 +9,21 @@ from torch import Tensor
 from gdldsl.torch_internals import add_each, multiply_each
 from gdldsl.training.devices import WITHOUT_FLOAT64
 
-MOMENTUM, DECAY = 0.95, 0.99
+DECAY = 0.99
 REFRESH = 20  # steps between two searches for the bases
-LARGEST_SIDE = 512  # a longer side of a matrix keeps its own basis
 
 # Where the gradients have not yet spanned a matrix's side, rounding would choose the eigenvectors,
 # and then the steps. float64 is for runs that can be repeated, so there a fixed ramp on the
 # diagonal chooses them, and a direction with next to no gradient takes next to no step.
 RAMP, LEAST_SPREAD = 1e-4, 1e-3  # beside the trace, and the largest spread
+
+
+class SoapSettings(NamedTuple):
+    momentum: float = 0.95
+    largest_side: int = 512  # a longer side of a matrix keeps its own basis
+
+
+USUAL_SOAP = SoapSettings()
 
 
 def _factorable(matrices: Tensor) -> Tensor:
@@ -31,14 +38,14 @@ class _Stack:
     the `work`, which is by turns the gradient, its spread and the change.
     """
 
-    def __init__(self, weights: list[Tensor], memory: Tensor) -> None:
+    def __init__(self, weights: list[Tensor], memory: Tensor, largest_side: int) -> None:
         self.weights, first = weights, weights[0]
         columns = first.shape[-1] if first.dim() else 1
         self.shape = len(weights), first.numel() // columns, columns
         self.mean, self.square, self.work = (row.view(self.shape) for row in memory)
         self.by_weight = self.work.view(len(weights), *first.shape)
         turns = min(self.shape[1:]) > 1
-        sides = [side for side in (1, 2) if turns and self.shape[side] <= LARGEST_SIDE]
+        sides = [side for side in (1, 2) if turns and self.shape[side] <= largest_side]
         self.moments = {
             side: first.new_zeros(len(weights), *[self.shape[side]] * 2) for side in sides
         }
@@ -103,7 +110,12 @@ class _Stack:
 class Soap:
     """On small networks that are fitted very closely, it needs several times fewer steps."""
 
-    def __init__(self, weights: Sequence[Tensor], weight_decay: float = 0.0) -> None:
+    def __init__(
+        self,
+        weights: Sequence[Tensor],
+        weight_decay: float = 0.0,
+        settings: SoapSettings = USUAL_SOAP,
+    ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for weight in weights:
             if weight.numel():
@@ -111,10 +123,11 @@ class Soap:
         sizes = [shape.numel() * len(alike) for shape, alike in by_shape.items()]
         # One block for all stacks, since on small ones an operation costs more than its numbers.
         self._memory = weights[0].new_zeros(3, sum(sizes))
-        self.stacks = list(map(_Stack, by_shape.values(), self._memory.split(sizes, 1)))
+        parts = zip(by_shape.values(), self._memory.split(sizes, 1), strict=True)
+        self.stacks = [_Stack(alike, memory, settings.largest_side) for alike, memory in parts]
         self._weights = [weight for stack in self.stacks for weight in stack.weights]
         self._changes = [change for stack in self.stacks for change in stack.by_weight]
-        self.steps, self.weight_decay = 0, weight_decay
+        self.steps, self.weight_decay, self.momentum = 0, weight_decay, settings.momentum
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -132,14 +145,14 @@ class Soap:
     def _adam(self) -> None:
         """Replaces the turned gradients by the directions to descend along."""
         mean, square, work = self._memory
-        mean.lerp_(work, 1 - MOMENTUM)
+        mean.lerp_(work, 1 - self.momentum)
         square.lerp_(work.square_(), 1 - DECAY)
         torch.div(square, 1 - DECAY**self.steps, out=work).sqrt_().add_(1e-8)
         for stack in self.stacks:
             if stack.is_steadied:
                 stack.work.add_(stack.work.amax((1, 2), keepdim=True), alpha=LEAST_SPREAD)
         # Just after a basis changes, a direction's second moment can be far too small.
-        torch.div(mean, work, out=work).div_(1 - MOMENTUM**self.steps).clamp_(-3, 3)
+        torch.div(mean, work, out=work).div_(1 - self.momentum**self.steps).clamp_(-3, 3)
 
     def state(self) -> dict[str, Any]:
         return {"steps": self.steps, "stacks": [stack.state() for stack in self.stacks]}

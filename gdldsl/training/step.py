@@ -68,7 +68,9 @@ def _widened(values: Tensor) -> Tensor:
 def optimizer_for(
     weights: Sequence[Tensor], schedule: Schedule, options: TrainOptions
 ) -> Adam | Soap:
-    return (Soap if schedule.optimizer == "soap" else Adam)(weights, options.weight_decay)
+    if schedule.optimizer == "soap":
+        return Soap(weights, options.weight_decay, schedule.soap)
+    return Adam(weights, options.weight_decay)
 
 
 def update(optimizer: Adam | Soap, weights: Sequence[Tensor], rate: float, penalty: float) -> None:

@@ -11,6 +11,7 @@ from gdldsl.compiler import compile_text
 from gdldsl.data.dataset import Subset
 from gdldsl.data.reading import read_dataset
 from gdldsl.training.feed import Feed
+from gdldsl.training.objectives import Distance
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.isolated import isolated_atoms
 from tests.faults.support import train
@@ -133,3 +134,14 @@ def test_the_scale_fits_what_the_repulsion_leaves_and_reaches_the_bonds():
     close = frame("HO", [0, 0.2], sum(ALONE.values()) + energy.item(), forces[0, 0].item())
     assert scale([*dimers(), close]) == pytest.approx(scale(dimers()), rel=0.05)
     assert scale(dimers(depth=400) + alone()) > 20 > 100 * scale(dimers(depth=400))
+
+
+@pytest.mark.parametrize(("jitter", "early"), [(0, 0.05), (3, 1)])
+def test_the_energy_counts_less_at_first_only_where_it_varies_little(jitter, early):
+    frames = dimers()
+    for number, atoms in enumerate(frames):
+        atoms.calc.results["energy"] += jitter * (-1) ** number
+    _, feed, isolated = calibrated(frames + alone())
+    objective = Distance(feed.dataset.outputs[0], torch.ones(1, 1))
+    factors = [isolated["energy"].loss_factor(objective, x) for x in (0, 0.7, 0.85, 1)]
+    assert factors == pytest.approx([early, early, early**0.5, 1])

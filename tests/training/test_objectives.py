@@ -10,7 +10,7 @@ from gdldsl.training.batch import Owners
 from gdldsl.training.evaluation import EpochChoice
 from gdldsl.training.metrics import class_metrics, class_sums, number_metrics, number_sums
 from gdldsl.training.objectives import Classification, Regression
-from gdldsl.training.schedule import Schedule
+from gdldsl.training.schedule import WITH_DERIVATIVES, Schedule
 
 
 def output(declaration):
@@ -95,13 +95,14 @@ def test_a_later_epoch_wins_unless_it_is_measurably_worse(copies, epoch):
     assert choice.epoch == choice.weights["bias"].item() == epoch
 
 
-def test_the_rate_rises_then_falls_and_is_never_zero():
-    schedule = Schedule(epochs=10, batch_size=1, steps_per_epoch=20)
+@pytest.mark.parametrize(("falls_linearly", "late"), [(False, 0.146), (True, 0.25)])
+def test_the_rate_rises_then_falls_and_is_never_zero(falls_linearly, late):
+    schedule = Schedule(epochs=10, batch_size=1, steps_per_epoch=20, falls_linearly=falls_linearly)
     rates = [schedule.rate(step) for step in range(200)]
     peak = rates.index(1)
     assert rates[:peak] == sorted(rates[:peak]) and 0 < peak < 20
     assert rates[peak:] == sorted(rates[peak:], reverse=True)
-    assert 0 < rates[-1] < 0.001
+    assert rates[152] == pytest.approx(late, abs=0.002) and 0 < rates[-1] < 0.01
     assert Schedule(epochs=1, batch_size=1, steps_per_epoch=1).rate(0) == 1
 
 
@@ -112,6 +113,15 @@ def test_the_plan_follows_the_size_of_the_data_unless_told():
     told = Schedule.plan(TrainOptions(epochs=3, batch_size=7), 50, 10**6)
     assert (told.epochs, told.batch_size, told.steps_per_epoch) == (3, 7, 8)
     assert told.elements_at_once // 10**6 == 7
+
+
+def test_small_molecules_share_a_step_while_epochs_stay_long():
+    def plan(samples, atoms, **options):
+        return Schedule.plan(TrainOptions(**options), samples, atoms, defaults=WITH_DERIVATIVES)
+
+    sizes = [plan(*each).batch_size for each in [(1000, 10), (1000, 100), (400, 10), (100, 10)]]
+    assert sizes == [16, 4, 8, 4]
+    assert [plan(1000, 10, epochs=n).soap.momentum for n in (1, 100)] == [0.95, 0.98]
 
 
 def test_large_images_with_one_label_share_a_step_but_not_the_memory():

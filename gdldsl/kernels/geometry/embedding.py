@@ -22,10 +22,13 @@ def embed(
         reason = "a coupling has hooks"
     if not is_generated("edge embedding", reason):
         return formula(self, near)
-    edges = edges_of(near.graph)
-    (totals,) = run(_totals_program(), [near.fade], edges)
-    program = _program(near.steps.shape[1], self.scale, self.ladder)
-    operands = near.steps, near.fade, totals**-self.temper
+    edges, dims, fade = edges_of(near.graph), near.steps.shape[1], near.fade
+    if self.spacing:
+        fade, totals = run(_falloff_program(dims, self.spacing), [near.steps, fade], edges)
+    else:
+        (totals,) = run(_totals_program(), [fade], edges)
+    program = _program(dims, self.scale, self.ladder)
+    operands = near.steps, fade, totals**-self.temper
     lengths, directions, *harmonics = run(program, operands, edges)
     return EdgeEmbedding(near.graph, near.block, lengths, directions, harmonics)
 
@@ -35,6 +38,18 @@ def _totals_program() -> Program:
     """1 + the sum of the fades into each point."""
     builder = Builder()
     builder.write(builder.read(1), TARGET, start=1)
+    return builder.finish()
+
+
+@functools.cache
+def _falloff_program(dims: int, spacing: float) -> Program:
+    """Each fade times (8 / (5 + 3 (s / spacing)^2))^2, and 1 + the sum of these into each point."""
+    builder = Builder()
+    square = total_of(x * x for x in read_feature(builder, (dims,)))
+    root = 8 / (square * (3 / spacing**2) + 5)
+    fade = builder.read(1) * root * root
+    builder.write(fade)
+    builder.write(fade, TARGET, start=1)
     return builder.finish()
 
 

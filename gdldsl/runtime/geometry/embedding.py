@@ -1,7 +1,7 @@
 """Embeds the distance and direction of each neighbour, and weighs messages by its fade."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -39,20 +39,30 @@ class EdgeEmbedder(nn.Module):
     """Embeds steps, in units of `scale`. All is smooth where two points coincide.
 
     Each of `ladder` makes the next harmonic from the one before and the direction. A point's
-    weights are divided by 1 + their sum, to the power `temper`.
+    weights are divided by 1 + their sum, to the power `temper`. `gdlc train` may fit a `spacing`
+    d, and then a step of length s first has its weight multiplied by (8 / (5 + 3 (s / d)^2))^2.
     """
 
     def __init__(self, scale: float, ladder: Sequence[Coupling] = (), temper: float = 0.5) -> None:
         super().__init__()
         self.scale, self.ladder, self.temper = scale, tuple(ladder), temper
         self.couplings = nn.ModuleList(Exact(each.dense().flatten(0, 1)) for each in ladder)
+        self.spacing = 0.0
+        self.register_buffer("fitted", None)
+        self.register_load_state_dict_pre_hook(EdgeEmbedder._make_room)
+
+    def _make_room(self, state: Mapping[str, Tensor], prefix: str, *_: object) -> None:
+        fitted = state.get(f"{prefix}fitted")
+        self.fitted, self.spacing = (None, 0) if fitted is None else (fitted.clone(), float(fitted))
 
     @tuned
     def forward(self, near: Neighbourhood) -> EdgeEmbedding:
-        steps, target = near.steps / self.scale, near.graph.target
+        steps, fade, target = near.steps / self.scale, near.fade, near.graph.target
+        if self.spacing:
+            fade = fade * (8 / (5 + 3 * (near.steps / self.spacing).square().sum(1, True))) ** 2
         length = (steps.square().sum(-1, keepdim=True) + 0.01).sqrt()
         directions = steps * (math.sqrt(steps.shape[1]) / length)
-        weights = near.fade * gather((1 + segment_sum(near.fade, target)) ** -self.temper, target)
+        weights = fade * gather((1 + segment_sum(fade, target)) ** -self.temper, target)
         harmonics = [weights, weights * directions]
         for coupling in self.couplings:
             products = harmonics[-1][:, :, None] * directions[:, None]

@@ -17,6 +17,7 @@ from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import NEW, Values, counterparts, value_places
 from gdldsl.data.lexicon import is_value
 from gdldsl.diagnostics import listing
+from gdldsl.ir.terms import Apply, Name
 from gdldsl.lowering import lower
 from gdldsl.runtime.layouts import Index
 from gdldsl.training.reuse.columns import ColumnFlow, Columns, FieldSlice
@@ -59,7 +60,7 @@ class Side:
             held.get(path, {})[key.removeprefix(path)] = weight
         self.layers: dict[str, dict[str, Layer]] = {}
         for path, member in members.items():
-            if held[path]:
+            if held[path] or _is_embedder(member):  # which holds a spacing only once it is fitted
                 name, _, rest = path.partition(".")
                 self.layers.setdefault(name, {})[rest] = self._layer(member, held[path])
         for output, kinds in offset_kinds(blueprint).items():
@@ -202,6 +203,11 @@ def _check_shape(key: str, values: Tensor, fresh: Tensor, places: Mapping[int, A
     shape = [len(places[axis]) if axis in places else n for axis, n in enumerate(values.shape)]
     if not nn.parameter.is_lazy(fresh) and shape != list(fresh.shape):
         raise Misfit(f"`{key}` is {list(fresh.shape)}, and {list(values.shape)} in the run")
+
+
+def _is_embedder(member: ir.Member) -> bool:
+    call = member.constructor
+    return isinstance(call, Apply) and call.function == Name("EdgeEmbedder")
 
 
 def _is_scaling(layer: Layer) -> bool:

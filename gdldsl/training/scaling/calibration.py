@@ -27,6 +27,7 @@ from gdldsl.training.pretrained import unscaled
 from gdldsl.training.scaling.isolated import IsolatedAtoms
 from gdldsl.training.scaling.offsets import error_per_element, fit_offsets, keep_float64, offsets_of
 from gdldsl.training.scaling.output_scales import fit_output
+from gdldsl.training.scaling.spacing import fit_spacings
 from gdldsl.training.scaling.spreads import as_entries, fit_standardize
 from gdldsl.training.scaling.terms import sources_of
 from gdldsl.training.weighting import fit_weighting, objectives_of, weighted
@@ -80,12 +81,13 @@ def calibrate(
     random: np.random.Generator,
     isolated: Mapping[str, IsolatedAtoms] | None = None,
 ) -> list[Objective]:
-    """Sets the model's `Standardize`, `Rescale` and `Offsets`; returns each output's objective."""
+    """Sets the model's spacings, scalings and offsets; returns each output's objective."""
     model.eval()
     keep_float64(model)
     inputs = _Sample(feed, feed.samples, random)
     blueprint, outputs = feed.dataset.blueprint, {o.name: o for o in feed.dataset.outputs}
     derived, kept = derived_outputs(blueprint), unscaled(model, blueprint)
+    fit_spacings(model, blueprint, inputs.collect, kept)
     _fit_inputs(model, inputs, kept)
     units = {each.name: _target_size(feed, outputs[each.name], random) for each in derived}
     for output in _in_running_order(blueprint, feed.dataset.outputs):

@@ -3,6 +3,7 @@
 Their offsets are then no free constants: each is the atom's target, less what the network gives it.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -23,15 +24,27 @@ from gdldsl.runtime.geometry.search import within_periodic_radius
 from gdldsl.runtime.segments import Segments
 from gdldsl.training.batch import DeviceBatch, samples_of
 from gdldsl.training.feed import EVALUATED_ELEMENTS, Feed
+from gdldsl.training.objectives import Objective, Regression
 from gdldsl.training.scaling.offsets import offsets_name
 
 Arguments = Mapping[str, Any]
 
+LEAST_FACTOR, LATE_SHARE = 0.05, 0.3
+FULL_SPREAD = 0.3  # in units; energies that vary so much tell what no force does
+MOST_SAMPLES = 2048
+
 
 class IsolatedAtoms:
-    """A training sample for each kind of atom that is found alone, with its target of `output`."""
+    """A training sample for each kind of atom that is found alone, with its target of `output`.
 
-    def __init__(self, blueprint: Blueprint, output: str, kinds: Kinds, batch: DeviceBatch) -> None:
+    `spread` is how far that of the other samples lies from its best offsets, for each atom.
+    """
+
+    def __init__(
+        self, blueprint: Blueprint, output: str, kinds: Kinds, batch: DeviceBatch, spread: float
+    ) -> None:
+        self._spread = spread
+        self._early: float | None = None
         self.output, self._blueprint, self._kinds, self._batch = output, blueprint, kinds, batch
         counts = self._counts(batch.arguments)
         inverse = torch.linalg.pinv(counts.cpu())
@@ -63,6 +76,18 @@ class IsolatedAtoms:
 
         return replace(batch, run=run)
 
+    def loss_factor(self, objective: Objective, progress: float) -> float:
+        """On the loss of `output`: small where that varies little, and 1 when training ends.
+
+        The network then carries the level of the energy, which swings while the learning rate is
+        high. At full weight, the gradient of those swings would drown that of the forces.
+        """
+        assert isinstance(objective, Regression)
+        if self._early is None:  # once, since it may wait for a device
+            share = self._spread / float(objective.unit.mean()) / FULL_SPREAD
+            self._early = min(max(share, LEAST_FACTOR), 1.0)
+        return math.pow(self._early, min((1 - progress) / LATE_SHARE, 1))
+
     def _change(self, energies: Tensor) -> Tensor:
         errors = self._batch.targets[self.output] - energies
         return self._inverse @ errors.reshape(len(errors), -1)
@@ -88,8 +113,23 @@ def isolated_atoms(feed: Feed) -> dict[str, IsolatedAtoms]:
             singles = samples[sizes(kinds, counts[samples]) == 1]
             if chosen := _references(feed, name, singles, counts):
                 batch = feed.batch(np.array(chosen))
-                found[name] = IsolatedAtoms(blueprint, name, kinds, batch)
+                spread = _spread(feed, name, np.setdiff1d(samples, singles), kinds, counts)
+                found[name] = IsolatedAtoms(blueprint, name, kinds, batch, spread)
     return found
+
+
+def _spread(feed: Feed, output: str, samples: Array, kinds: Kinds, counts: Array) -> float:
+    """The mean size of what least squares on the `counts` leaves of the targets, for each atom."""
+    if not len(samples := samples[:: len(samples) // MOST_SAMPLES + 1]):
+        return math.inf
+    batches = map(feed.batch, feed.passes(samples, EVALUATED_ELEMENTS))
+    found = [(each.samples[output], each.targets[output].cpu().numpy()) for each in batches]
+    samples, targets = map(np.concatenate, zip(*found, strict=True))
+    targets = targets.reshape(len(targets), -1)
+    known = ~np.isnan(targets).any(1)
+    own, targets = counts[samples[known]], targets[known]
+    errors = targets - own @ np.linalg.lstsq(own, targets, rcond=None)[0]
+    return float(np.abs(errors).sum() / max(sizes(kinds, own).sum() * targets.shape[1], 1))
 
 
 def _references(feed: Feed, output: str, singles: Array, counts: Array) -> list[int]:
