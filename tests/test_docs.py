@@ -147,6 +147,8 @@ def test_every_error_code_has_a_page_and_the_indexes_list_all_pages():
         assert f"| [{page.stem}](errors/{page.name}) | {title}. |" in index
     index = (ROOT / "docs" / "gallery.md").read_text()
     assert sorted(re.findall(r"\(gallery/(.*?)\)", index)) == [page.name for page in GALLERY]
+    listed = re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs" / "README.md").read_text())
+    assert sorted(listed) == sorted(page.name for page in PAGES if page.name != "README.md")
 
 
 def reported(text, names):
@@ -172,6 +174,7 @@ def test_an_errors_example_gives_just_its_code_and_the_fix_none(page, tmp_path, 
 def test_the_gallery_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = re.sub(r"--epochs \d+", "--epochs 1", page.read_text())
+    text = text.replace("gdlc relevance run", "gdlc relevance run --restarts 2")
     # The repository has a `generated` of its own.
     text = re.sub(r"from generated\.(\w+) import .*", r"exec(open('generated/\1.py').read())", text)
     assert reported(text, {"__name__": __name__}) == (0, [])
