@@ -108,7 +108,7 @@ GRAPH = "domain a = set()  domain e = edges(a)  input x: scalar on a  output y: 
         (r"a stage \| `depth` (\d+)", lambda n: f"{SCALAR} = local(x, depth={n})"),
         (r"`width` ([\d,]+);", lambda n: f"{SCALAR} = local(x, width={n})"),
         (r"or cells \| (\S+)", lambda n: f"input x: category({n})  output y: scalar"),
-        (r"(\d+) dimensions", lambda n: f"domain s = space({n})  {SCALAR}"),
+        (r"(\d+) dimensions;", lambda n: f"domain s = space({n})  {SCALAR}"),
         (r"rank (\d+)", lambda n: f"domain s = space(2)  input t: tensor(s, {n})  {SCALAR}"),
         (r"`degree` (\d+); 256", lambda n: f"{POINTS} = local(p, degree={n})"),
         (r"`bodies` (\d+)", lambda n: f"{POINTS} = local(p, bodies={n})"),
