@@ -105,9 +105,9 @@ def test_a_layer_of_a_potential_sends_interacts_and_updates():
     statements, is_marked = found["EnvironmentLayer_2.forward"]
     assert not is_marked
     assert statements == [
-        "sent = self.send(state, vectors, degree_2)",
+        "sent = self.send(state, vectors, degree_2, degree_3)",
         "summed = self.interact(sent, edges)",
-        "return self.update(state, vectors, degree_2, *summed)",
+        "return self.update(state, vectors, degree_2, degree_3, *summed)",
     ]
     assert found["EnvironmentLayer_2.send"][1] and found["EnvironmentLayer_2.update"][1]
     assert "EnvironmentLayer.send" not in found  # one map

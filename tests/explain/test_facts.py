@@ -26,7 +26,8 @@ DOMAINS = """domain a = set()
         (
             "potential",
             "environment",
-            "32 invariants + 32 x vector (3) + 32 x degree-2 harmonic (5)",
+            "32 invariants + 32 x vector (3) + 32 x degree-2 harmonic (5)"
+            " + 32 x degree-3 harmonic (7)",
         ),
     ],
 )

@@ -100,7 +100,7 @@ def random():
     return np.random.default_rng(0)
 
 
-# Each swap of two labels negates `y`, and of such a function a network has next to nothing.
+# Each swap of two labels negates `y`, so it is zero where two of them have one value.
 ODD = """model Odd {
   domain l = labels(7)
   symmetry cycle(l, [0, 1]) %s
@@ -111,7 +111,7 @@ ODD = """model Odd {
 
 
 def test_an_output_that_is_zero_but_for_rounding_is_not_trained(random):
-    np.savez("data.npz", x=random.normal(size=(20, 7)), y=random.normal(size=20))
+    np.savez("data.npz", x=random.normal(size=(20, 6))[:, [0, *range(6)]], y=random.normal(size=20))
     text = refusal(train, ODD % "& negate(y)", "data.npz")
     assert "`y` is the same for all training samples" in text
     assert not Path("run/weights.safetensors").exists()

@@ -136,8 +136,12 @@ def test_released_weights_of_an_example_need_the_changelogs_line(name):
     text, folder = (SPECS / f"{name}.gdl").read_text(), RELEASED / "models" / name
     with pytest.raises(RuntimeError, match=r"Missing key.*core"):
         gdldsl.load(text)().load_state_dict(tensors(folder / "tensors.npz", "weights"))
-    (line,) = re.findall(r"`(output energy: .*?)`", (ROOT / "CHANGELOG.md").read_text())
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    (line,) = re.findall(r"`(output energy: .*?)`", changelog)
     text = re.sub(r"(?s)stage core.*?output energy.*?\n", f"{line}\n", text)
+    if name == "potential":
+        (line,) = re.findall(r"`(stage environment = .*?)`", changelog)
+        text = re.sub(r"stage environment.*", line, text)
     assert_computes_the_stored_outputs(gdldsl.load(text), folder)
 
 

@@ -86,7 +86,7 @@ def test_one_file_of_the_package_has_all_private_names_of_torch():
 def test_examples_are_short(examples):
     lengths = {name: compiled.code.count("\n") for name, compiled in examples.items()}
     assert statistics.median(lengths.values()) <= 520, lengths
-    assert max(lengths.values()) <= 1000, lengths
+    assert max(lengths.values()) <= 1020, lengths
 
 
 def test_examples_give_the_released_outputs_with_torch_alone(examples, tmp_path):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from gdldsl.blueprint.derived import derived_outputs
@@ -31,7 +30,7 @@ def fit_spacings(
         if len(distances := distances[(distances > 0) & distances.isfinite()]):
             fraction, exponent = math.frexp(float(distances.median()))
             spacing = math.ldexp(round(fraction * 2**SIGNIFICANT_BITS), exponent - SIGNIFICANT_BITS)
-            embedder.load_state_dict({"fitted": torch.tensor(spacing)})
+            embedder.load_state_dict({"fitted": next(model.parameters()).new_tensor(spacing)})
 
 
 def _nearest_distances(model: nn.Module, embedder: nn.Module, batch: DeviceBatch) -> Tensor:
