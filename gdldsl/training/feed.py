@@ -107,9 +107,9 @@ class Feed:
         return counts
 
     @property
-    def targets_per_sample(self) -> float:
-        """Of the output that has the fewest, among the samples that have any."""
-        return min(counts.sum() / np.count_nonzero(counts) for counts in self._counts.values())
+    def targets_per_sample(self) -> list[float]:
+        """Of each output, among the samples that have any."""
+        return [counts.sum() / np.count_nonzero(counts) for counts in self._counts.values()]
 
     @property
     def elements_per_sample(self) -> float:

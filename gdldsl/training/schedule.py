@@ -27,8 +27,8 @@ class Defaults:
     steps_before_growing: int = 128  # the batch grows once an epoch would take more than these
     learning_rate: float = 0.002
     optimizer: str = "adam"
-    # A step on fewer elements is mostly fixed cost. So the batch grows to them, if epochs are long.
-    fewest_elements: int = 0
+    # A step on fewer targets is mostly fixed cost. So the batch grows to them, if epochs are long.
+    filling_targets: int = 0
     falls_linearly: bool = False
     soap: SoapSettings = USUAL_SOAP
 
@@ -37,7 +37,7 @@ PLAIN = Defaults()
 # Each sample gives many exact targets, so many small and bold steps go furthest.
 DERIVATIVES_IN_FORMAT_1 = Defaults(200, 100_000, 4, 32, 1024, 0.01, "soap")
 WITH_DERIVATIVES = replace(
-    DERIVATIVES_IN_FORMAT_1, fewest_elements=160, falls_linearly=True, soap=SoapSettings(0.98, 1024)
+    DERIVATIVES_IN_FORMAT_1, filling_targets=480, falls_linearly=True, soap=SoapSettings(0.98, 1024)
 )
 # A batch counts targets, whose neighbourhoods overlap the more, the more there are.
 WITH_FANOUT = Defaults(smallest_batch=512, largest_batch=512)
@@ -67,9 +67,9 @@ class Schedule:
     def of(cls, feed: Feed) -> "Schedule":
         """For training on `feed`, as its spec says."""
         blueprint = feed.dataset.blueprint
-        sizes = len(feed.samples), feed.elements_per_sample, feed.targets_per_sample
+        sizes, targets = (len(feed.samples), feed.elements_per_sample), feed.targets_per_sample
         defaults = defaults_of(blueprint, is_format_1=not feed.dataset.record.is_kept)
-        return cls.plan(blueprint.train, *sizes, defaults)
+        return cls.plan(blueprint.train, *sizes, min(targets), max(targets), defaults)
 
     @classmethod
     def plan(
@@ -78,10 +78,14 @@ class Schedule:
         samples: int,
         elements: float,
         targets: float = math.inf,
+        most_targets: float = math.inf,
         defaults: Defaults = PLAIN,
     ) -> "Schedule":
-        """Fills in what `options` leaves open. `elements` and `targets` are those of a sample."""
-        filling = min(int(defaults.fewest_elements / elements), samples // LONG_EPOCH)
+        """Fills in what `options` leaves open.
+
+        `elements` are a sample's, and so are the `targets` and `most_targets` of any output.
+        """
+        filling = min(int(defaults.filling_targets / most_targets), samples // LONG_EPOCH)
         by_count = max(samples // defaults.steps_before_growing, defaults.smallest_batch, filling)
         by_memory = max(int(BATCH_ELEMENTS / elements), math.ceil(FEWEST_TARGETS / targets), 1)
         batch_size = options.batch_size or min(by_count, defaults.largest_batch, by_memory)

@@ -117,7 +117,8 @@ def test_the_plan_follows_the_size_of_the_data_unless_told():
 
 def test_small_molecules_share_a_step_while_epochs_stay_long():
     def plan(samples, atoms, **options):
-        return Schedule.plan(TrainOptions(**options), samples, atoms, defaults=WITH_DERIVATIVES)
+        sizes = samples, 65 * atoms, 1, 3 * atoms
+        return Schedule.plan(TrainOptions(**options), *sizes, WITH_DERIVATIVES)
 
     sizes = [plan(*each).batch_size for each in [(1000, 10), (1000, 100), (400, 10), (100, 10)]]
     assert sizes == [16, 4, 8, 4]

@@ -32,9 +32,8 @@ def test_soap_goes_on_from_a_momentum_in_the_weights_own_basis():
     count = 2 * soap.REFRESH + 3
     state, later = on_host(stepped(range(count))[0].state()), range(count, count + 3)
     expected = stepped(later, state)[1]
-    shares = (1 - soap.USUAL_SOAP.momentum) * soap.USUAL_SOAP.momentum ** torch.arange(count).flip(
-        0
-    )
+    momentum = soap.USUAL_SOAP.momentum
+    shares = (1 - momentum) * momentum ** torch.arange(count).flip(0)
     means = [
         torch.stack(each, -1) @ shares
         for each in zip(*map(gradients_at, range(count)), strict=True)
