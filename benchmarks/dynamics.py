@@ -10,7 +10,7 @@ from ase import Atoms, units
 from ase.calculators.calculator import Calculator
 from ase.data import covalent_radii
 from ase.md.langevin import Langevin
-from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
+from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 
 import gdldsl
@@ -85,7 +85,7 @@ def main() -> None:
     atoms.calc = gdldsl.calculator(args.run)
     if args.dimers:
         dimers(atoms.calc, sorted(set(atoms.symbols)))
-    MaxwellBoltzmannDistribution(atoms, temperature_K=args.kelvin, rng=np.random.default_rng(0))
+    thermalize_momenta(atoms, args.kelvin, rng=np.random.default_rng(0))
     if args.hot_steps:
         heat(atoms, args.hot_steps, step, args.kelvin)
     conserve(atoms, args.steps, step)

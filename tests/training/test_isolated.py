@@ -14,6 +14,7 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.objectives import Distance
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.isolated import isolated_atoms
+from gdldsl.training.schedule import Schedule
 from tests.faults.support import train
 from tests.faults.test_potentials import saved
 

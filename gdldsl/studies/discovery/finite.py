@@ -295,7 +295,7 @@ class FiniteSearch:
             if axis and (places := sorted(place for own, place in self._ignored if own == name)):
                 labels = some([repr(self.opened.domains.axis(axis).labels[p]) for p in places], 8)
                 self.notes.append(
-                    f"the labels hardly depend on `{name}` at {labels}; a move of those alone "
+                    f"the targets hardly depend on `{name}` at {labels}; a move of those alone "
                     "would hold trivially, and is not listed"
                 )
 

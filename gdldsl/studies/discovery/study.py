@@ -284,6 +284,6 @@ def _statement(search: Search, group: str, generators: int, findings: Sequence[F
     if len(held) > written:
         words.append(f"found {counted(len(held) - written, 'move')} that this spec cannot have")
     if not (words or search.judge.has_skill):
-        return "cannot tell, since no probe predicts the labels; more data or `--effort` may help"
+        return "cannot tell, since no probe predicts the targets; more data or `--effort` may help"
     is_declared = any(each.declared for each in findings)
     return "; ".join(words) or f"found no {'further ' if is_declared else ''}symmetry"

@@ -139,7 +139,7 @@ class Judge:
         return Judgement(
             "fails",
             f"of {matched.samples(objects):,} samples of {self._names(objects)} whose images "
-            f"are in the data, the labels differ by {share:.0%}; those of repeats differ by "
+            f"are in the data, the targets differ by {share:.0%}; those of repeats differ by "
             f"{noise.sum() / counts.sum():.1%}",
         )
 
@@ -148,7 +148,7 @@ class Judge:
         share = matched.conflicts.sum() / matched.counts.sum()
         words = f"{count:,} samples have images in the data"
         if share < 1e-6:
-            agree = f"{words}, and all their labels agree"
+            agree = f"{words}, and all their targets agree"
             if found.verdict == "holds" and count >= FEWEST_SAMPLES:
                 return replace(found, evidence=f"{agree}; {found.evidence}")
             is_unsure = found.is_open or (found.verdict == "cannot tell" and found.defect is None)
@@ -157,7 +157,7 @@ class Judge:
             if count >= FEWEST_PAIRS and (is_unsure or is_whole):
                 return Judgement("holds", agree, 0.0, 3 / count)
             return found
-        differ = f"{words}, and their labels differ by {share:.1%}"
+        differ = f"{words}, and their targets differ by {share:.1%}"
         repeats, noise = self._repeats.counts.sum(), self._repeats.conflicts.sum()
         if found.verdict == "holds":
             lost = (matched.conflicts >= 2) & (matched.conflicts > matched.counts / 2)
@@ -177,9 +177,7 @@ class Judge:
         squares, usual = np.square(slopes[0]).sum(1), slopes[1].sum(1).mean()
         defect, error = squares.mean() / usual, standard_error(squares) / usual
         bound = defect + SUSPECT * error
-        evidence = (
-            f"by the labelled gradients of {len(squares):,} samples, its defect is {defect:.1e}"
-        )
+        evidence = f"by the given gradients of {len(squares):,} samples, its defect is {defect:.1e}"
         # Noise in the labels is in this figure too, so a small one is left to the probe.
         if bound <= 2 * NEGLIGIBLE:
             return Judgement("holds", evidence, defect, bound)
@@ -191,7 +189,7 @@ class Judge:
         baseline, (own, images) = self.baseline, trial.strange
         kept = trial.changed & ~own & ~images
         if not self.has_skill:
-            return Judgement("cannot tell", "the probe cannot predict the labels", is_open=True)
+            return Judgement("cannot tell", "the probe cannot predict the targets", is_open=True)
         if kept.sum() < FEWEST_SAMPLES:
             return Judgement("cannot tell", f"it changes only {trial.changed.sum()} samples")
         excess, stakes = trial.excess[kept].sum(1), trial.stakes[kept]
@@ -220,11 +218,11 @@ class Judge:
             return Judgement("cannot tell", "the probe has learned too little", is_open=True)
         if not matters:
             evidence = (
-                "the labels seem not to depend on what it changes, so it would hold trivially"
+                "the targets seem not to depend on what it changes, so it would hold trivially"
             )
             return Judgement("cannot tell", evidence)
         if trial.is_built_in and max(s for s, _ in baseline.unexplained.values()) > 1 - NEARLY_ALL:
-            evidence = "the spec's model has it built in, and leaves some of the labels unexplained"
+            evidence = "the spec's model has it built in, and explains only part of the targets"
             return Judgement("cannot tell", evidence, is_open=True)
         if beyond > SUSPECT * error or bound > TOLERANCE:
             return replace(found, verdict="cannot tell", is_open=beyond <= SUSPECT * error)
