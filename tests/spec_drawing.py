@@ -191,7 +191,7 @@ def wild_spec(rng: random.Random, parts=ALL_PARTS) -> str:
     """A spec that parses, and may be refused."""
     drawing = _Drawing(rng, parts, is_reckless=rng.random() < 0.2)
     drawing.anything()
-    drawing.repulsion()
+    drawing.priors()
     drawing.all_pairs()
     drawing.absences()
     drawing.tables()
@@ -242,7 +242,7 @@ class _Drawing:
         if (edges := [name for name in EDGES if name in self.rows]) and self.chance(0.3):
             self.queries(self.rng.choice(edges))
 
-    def repulsion(self):
+    def priors(self):
         """It has a generator of its own, so that a seed keeps the rest of its model."""
         rng = random.Random("".join(self.lines))
         if not (self.spaces and self.rows and self.can_search) or rng.random() < 0.7:
@@ -251,9 +251,9 @@ class _Drawing:
         species = rng.choice(["element", '"C"'])
         energy = rng.choice(["eV", "meV", "hartree", "rydberg", "kcal/mol", "kJ/mol"])
         length = rng.choice(["angstrom", "bohr", "nm"])
-        core = (
-            f'repulsion({species}, within={near}, energy_unit="{energy}", length_unit="{length}")'
-        )
+        given = f'({species}, within={near}, energy_unit="{energy}", length_unit="{length}")'
+        calls = rng.choice([["repulsion"], ["binding"], ["repulsion", "binding"]])
+        core = " + ".join(call + given for call in calls)
         self.lines += [
             f"input element: category({rng.choice([[1, 8], ['H', 'Si']])}) on a".replace("'", '"'),
             f"output repelled: scalar on a = local(element, depth=1, width=4) + {core}",

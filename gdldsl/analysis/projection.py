@@ -12,7 +12,7 @@ from gdldsl.blueprint.networks import External, Linear, Local, Network, Readout,
 from gdldsl.blueprint.operation import Operation
 from gdldsl.blueprint.origins import follows, origins
 from gdldsl.blueprint.parts import Part, Site, Typed, as_linear, contents_in_words
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Anchor, Pool, Transport
 from gdldsl.blueprint.sums import Combination, Term
 from gdldsl.diagnostics import Code, GdlError, Refusal, Span, error
@@ -155,7 +155,7 @@ class OutputProjection:
         if isinstance(kind, Tensor):
             symmetric = kind.model_copy(update={"symmetric": True})
             fitting.append(target.typed.model_copy(update={"type": symmetric}))
-        is_computed = self._follows(name, Arithmetic) or self._follows(name, Repulsion)
+        is_computed = self._follows(name, Arithmetic) or self._follows(name, Prior)
         if (target.typed.channels or 1) == 1 and is_computed:
             fitting = [
                 each.model_copy(update={"channels": n}) for each in fitting for n in (None, 1)
@@ -179,7 +179,7 @@ class OutputProjection:
             projected = self.read_out(name, target._replace(site=coarser), span)
             return self.builder.refined(projected, target.site, span)
         parts = self.context.parts[name]
-        is_exact = self._follows(name, Function) or self._follows(name, Repulsion)
+        is_exact = self._follows(name, Function) or self._follows(name, Prior)
         if is_exact and not self.context.is_learned(name):
             raise self._unmapped(parts, target).at(span)
         if self.context.domains.edges(target.site.rows) and target.site not in (
@@ -202,7 +202,7 @@ class OutputProjection:
             message = f"a symmetry acts differently on this and on `{target.name}`"
         return Refusal(
             Code.MISMATCH,
-            f"{message}: no weights follow a function or a repulsion unless the spec says so",
+            f"{message}: no weights follow a function or a prior unless the spec says so",
             "write the function in the output's own expression, or map it with `linear(...)`",
         )
 

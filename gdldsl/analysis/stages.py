@@ -17,7 +17,7 @@ from gdldsl.blueprint.networks import External, Network, Readout, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Refine
 from gdldsl.blueprint.sums import Combination, Term
 from gdldsl.diagnostics import Code, Span, error
@@ -82,7 +82,11 @@ class StageBuilder:
         if isinstance(expression, tree.Name):
             self.scope.resolve(expression, ("input", "stage", "output"), "a field or stage")
             return defined(self.meaning, expression.text)
-        if self.is_product(expression) or calls(expression, Function) or self._repels(expression):
+        if (
+            self.is_product(expression)
+            or calls(expression, Function)
+            or self._adds_prior(expression)
+        ):
             return self.factors(expression)
         if isinstance(expression, tree.Binary):
             return self.combine(expression, self.build)
@@ -91,12 +95,12 @@ class StageBuilder:
             raise error(Code.WRONG_KIND, "expected a field or stage", expression.span, remedy)
         return self.add(self.binder.bind(expression, "operation"))
 
-    def _repels(self, expression: tree.Expression) -> bool:
-        """Whether it is a sum with a repulsion among its terms, so that all are energies."""
+    def _adds_prior(self, expression: tree.Expression) -> bool:
+        """Whether it is a sum with a prior among its terms, so that all are energies."""
         terms = [term for _, term in self.terms(expression)] if self.is_sum(expression) else []
         named = (self.meaning.get(term.text, "") for term in terms if isinstance(term, tree.Name))
-        return any(calls(term, Repulsion) for term in terms) or any(
-            follows(self.stages.values(), name, Repulsion) for name in named
+        return any(calls(term, Prior) for term in terms) or any(
+            follows(self.stages.values(), name, Prior) for name in named
         )
 
     def derive(self, operation: AnyOperation, span: Span, target: Target | None = None) -> str:

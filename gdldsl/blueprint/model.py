@@ -17,7 +17,7 @@ from gdldsl.blueprint.moves import Move, Symmetry, translated_spaces
 from gdldsl.blueprint.networks import External, Linear, Local, Readout, Width, Wired
 from gdldsl.blueprint.operation import Context
 from gdldsl.blueprint.parts import Domains, Part, Site, Typed
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Binding, Prior, Repulsion
 from gdldsl.blueprint.scales import Anchor, Coarsen, Pool, Refine
 from gdldsl.blueprint.settings import TrainOptions
 from gdldsl.blueprint.sources import DataSource
@@ -49,7 +49,8 @@ AnyOperation = Annotated[
     | arithmetic.Logits
     | Gradient
     | Stress
-    | Repulsion,
+    | Repulsion
+    | Binding,
     Field(discriminator="call"),
 ]
 
@@ -176,7 +177,7 @@ class Blueprint(Node):
 
     @property
     def localities(self) -> list[Locality]:
-        wired = (each for each in self.operations.values() if isinstance(each, Wired | Repulsion))
+        wired = (each for each in self.operations.values() if isinstance(each, Wired | Prior))
         return list(dict.fromkeys(where for each in wired for where in each.within))
 
     @property

@@ -10,7 +10,7 @@ from gdldsl.blueprint.base import Label
 from gdldsl.blueprint.field_types import Category, Point
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.parts import Site
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Pool
 from gdldsl.blueprint.signs import is_invariant
 from gdldsl.blueprint.sums import Combination
@@ -106,14 +106,22 @@ def _is_of_functions(blueprint: "Blueprint", name: str) -> bool:
 
 
 def _pool_of(blueprint: "Blueprint", name: str) -> Pool | None:
-    """The sum that the field is, apart from any repulsion that is pooled by itself."""
+    """The sum that the field is, apart from any prior that is pooled by itself."""
     operations = blueprint.operations
     operation = operations.get(name)
     if isinstance(operation, Combination) and not operation.constant:
         pools = [_pool_of(blueprint, term) for term in operation.operands]
-        others = [p for p in pools if not (p and isinstance(operations.get(p.x), Repulsion))]
+        others = [p for p in pools if not (p and _is_prior(blueprint, p.x))]
         return others[0] if len(others) == 1 < len(pools) else None
     return operation if isinstance(operation, Pool) and operation.by == "sum" else None
+
+
+def _is_prior(blueprint: "Blueprint", name: str) -> bool:
+    """Or a sum of such."""
+    operation = blueprint.operations.get(name)
+    if isinstance(operation, Combination):
+        return all(_is_prior(blueprint, term) for term in operation.operands)
+    return isinstance(operation, Prior)
 
 
 def _summed(blueprint: "Blueprint", output: "Output") -> tuple[Pool, str] | None:

@@ -7,14 +7,14 @@ from gdldsl.blueprint import arithmetic
 from gdldsl.blueprint.derivatives import Derivative
 from gdldsl.blueprint.networks import Network
 from gdldsl.blueprint.operation import Operation
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Transport
 from gdldsl.blueprint.sums import Combination
 
 if TYPE_CHECKING:
     from gdldsl.blueprint.model import Stage
 
-POSITIVE = arithmetic.Exp, arithmetic.Softplus, arithmetic.Sigmoid, arithmetic.Norm, Repulsion
+POSITIVE = arithmetic.Exp, arithmetic.Softplus, arithmetic.Sigmoid, arithmetic.Norm, Prior
 
 
 def origins(stages: Iterable["Stage"], name: str) -> Iterator[Operation]:

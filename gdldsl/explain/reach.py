@@ -22,7 +22,7 @@ from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Local, Wired, working_site
 from gdldsl.blueprint.operation import Context, Port
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Pool, Transport
 from gdldsl.blueprint.stencils import spans
 from gdldsl.blueprint.sums import Combination
@@ -100,7 +100,7 @@ class Reaches:
         own: Steps = Counter()
         if isinstance(operation, Wired):
             own = _wired(self.context, operation, part)
-        elif isinstance(operation, Repulsion):
+        elif isinstance(operation, Prior):
             own = Counter({("distance", (operation.radius.points,)): operation.radius.r})
         elif isinstance(operation, Derivative):
             read = list(self._summands(read[0]))

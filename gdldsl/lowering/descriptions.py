@@ -21,7 +21,7 @@ from gdldsl.blueprint.model import ChosenWidth, Input, Output, Stage
 from gdldsl.blueprint.names import batch_argument
 from gdldsl.blueprint.networks import Local, Wired
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Coarsen, Pool
 from gdldsl.lowering.boundary import at_any_size
 from gdldsl.lowering.program import Program, features_of
@@ -79,9 +79,9 @@ def _locality(where: Locality) -> str:
 def stage_summary(stage: Stage, chosen: ChosenWidth | None = None) -> str:
     operation = stage.operation
     arguments = list(operation.operands)
-    if isinstance(operation, Repulsion) and not arguments:
+    if isinstance(operation, Prior) and not arguments:
         arguments += map(str, operation.species)  # analysis has found it among the elements
-    if isinstance(operation, Wired | Repulsion):
+    if isinstance(operation, Wired | Prior):
         arguments += map(_locality, operation.within)
     if chosen:
         arguments += [f"width={chosen.width} in place of {chosen.usual}"]

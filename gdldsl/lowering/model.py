@@ -10,7 +10,7 @@ from gdldsl.blueprint.field_types import Category
 from gdldsl.blueprint.model import Stage
 from gdldsl.blueprint.networks import Affine, External, Local
 from gdldsl.blueprint.parts import Part
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Anchor, Transport
 from gdldsl.blueprint.sums import Combination
 from gdldsl.diagnostics import Refusal
@@ -24,8 +24,8 @@ from gdldsl.lowering.forced import check_output, check_projection
 from gdldsl.lowering.local.recipes import lower_local
 from gdldsl.lowering.maps.lookups import drop_unread_indicators
 from gdldsl.lowering.network import Result
+from gdldsl.lowering.priors import lower_prior
 from gdldsl.lowering.program import Program, class_stem, site_name
-from gdldsl.lowering.repulsion import repelled
 from gdldsl.lowering.results import returned
 from gdldsl.lowering.scope import Scope
 from gdldsl.lowering.sums import combined
@@ -73,8 +73,8 @@ def _lowered(scope: Scope, stage: Stage) -> list[Result]:
             return [computed(scope, operation, part) for part in stage.built_parts]
         case AtEnd():
             return [at_end(scope, operation, part) for part in stage.built_parts]
-        case Repulsion():
-            return [repelled(scope, operation, stage.parts[0])]
+        case Prior():
+            return [lower_prior(scope, operation, stage.parts[0])]
         case Transport():
             return TransportStage(scope, stage, operation).lower()
     raise NotImplementedError(f"nothing lowers `{operation.call}`")

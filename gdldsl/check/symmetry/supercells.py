@@ -9,7 +9,7 @@ from gdldsl.blueprint.derivatives import Gradient, Stress
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.networks import Network
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check import measures
 from gdldsl.check.samples import periodic
@@ -62,7 +62,7 @@ def _powers(blueprint: Blueprint, atoms: str) -> dict[str, int | None]:
     for stage in blueprint.stages:
         operation, power = stage.operation, None
         operands = [powers.get(name) for name in operation.operands]
-        if isinstance(operation, Network | Arithmetic | Repulsion) and set(operands) <= {0}:
+        if isinstance(operation, Network | Arithmetic | Prior) and set(operands) <= {0}:
             power = 0
         elif isinstance(operation, Pool) and operands == [0]:
             is_sum = operation.by == "sum" and atoms in operation.over

@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.data import atomic_masses, chemical_symbols
 
 from gdldsl.blueprint.model import Blueprint
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.data.arrays import values_of
 from gdldsl.data.compositions import compositions
 from gdldsl.data.coverage import unseen
@@ -75,7 +75,7 @@ def _potential(blueprint: Blueprint) -> Potential:
         message = f"LAMMPS needs forces, and no output is the gradient of `{energy}`"
         raise Refusal(Code.EXPORT, message, remedy, energy)
     for stage in blueprint.stages:
-        if isinstance(stage.operation, Repulsion):
+        if isinstance(stage.operation, Prior):
             units = stage.operation.energy_unit, stage.operation.length_unit
             if units != ("eV", "angstrom"):
                 message = f"the run is in {' and '.join(units)}, and LAMMPS gets eV and angstroms"
@@ -106,10 +106,10 @@ def _roles(
 
 def _known_dimers(run: StoredRun, blueprint: Blueprint, fields: list[Field]) -> dict[str, Dataset]:
     """Two atoms of each element that the calculator takes, as it reads them."""
-    repulsions = [each for each in blueprint.operations.values() if isinstance(each, Repulsion)]
+    priors = [each for each in blueprint.operations.values() if isinstance(each, Prior)]
     symbols = SYMBOLS
-    if repulsions:  # a spec without species may name its one element there
-        numbers = repulsions[0].atomic_numbers(blueprint.context())
+    if priors:  # a spec without species may name its one element there
+        numbers = priors[0].atomic_numbers(blueprint.context())
         symbols = [chemical_symbols[number] for number in sorted(set(numbers))]
     dimers = {}
     for symbol in symbols:

@@ -12,7 +12,7 @@ from gdldsl.blueprint.domains import Labels
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.offsets import offset_kinds
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.data.arrays import Array
 from gdldsl.data.counterparts import NEW, Values, counterparts, value_places
 from gdldsl.data.lexicon import is_value
@@ -22,6 +22,7 @@ from gdldsl.lowering import lower
 from gdldsl.runtime.layouts import Index
 from gdldsl.training.reuse.columns import ColumnFlow, Columns, FieldSlice
 from gdldsl.training.reuse.warm_start import Taken, load_taken
+from gdldsl.training.scaling.binding import bindings
 from gdldsl.training.scaling.offsets import offsets_name
 
 
@@ -104,10 +105,12 @@ class Match:
 def match(new: Side, old: Side, model: nn.Module) -> Match:
     """`model` is one of `new`, on which the weights are tried."""
     found = Match()
-    learning = (s for s in new.blueprint.stages if not isinstance(s.operation, Repulsion))
+    learning = (s for s in new.blueprint.stages if not isinstance(s.operation, Prior))
     stages = {attribute(stage.name): stage.name for stage in learning}
     offsets = map(offsets_name, offset_kinds(new.blueprint))
-    for name in (name for name in (*stages, *offsets) if name in new.layers):
+    for name in (
+        name for name in (*stages, *offsets, *bindings(new.blueprint)) if name in new.layers
+    ):
         pairing = _Pairing(new, old)
         try:
             if name not in old.layers:

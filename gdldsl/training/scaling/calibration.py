@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from gdldsl.blueprint.field_types import Point
 from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.origins import follows
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Binding, Prior
 from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.areas import drawn_by_area, operand_by_area
@@ -24,6 +25,7 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import by_channel
 from gdldsl.training.objectives import Objective
 from gdldsl.training.pretrained import unscaled
+from gdldsl.training.scaling.binding import fit_depths
 from gdldsl.training.scaling.isolated import IsolatedAtoms
 from gdldsl.training.scaling.offsets import error_per_element, fit_offsets, keep_float64, offsets_of
 from gdldsl.training.scaling.output_scales import fit_output
@@ -56,6 +58,10 @@ class _Sample:
     def first(self) -> DeviceBatch:
         return self._kept[0] if self._kept else self.feed.batch(self._passes[0])
 
+    def whole(self, read: Callable[[DeviceBatch], Tensor]) -> Tensor:
+        """Joins all the rows that `read` gives, which are the same ones at each call."""
+        return torch.cat([*map(read, self._kept or map(self.feed.batch, self._passes))])
+
     def collect(self, read: Callable[[DeviceBatch], Tensor]) -> Tensor:
         """Joins the rows [rows, ...] that `read` gives for each pass, thinned out evenly."""
         parts = []
@@ -81,7 +87,7 @@ def calibrate(
     random: np.random.Generator,
     isolated: Mapping[str, IsolatedAtoms] | None = None,
 ) -> list[Objective]:
-    """Sets the model's spacings, scalings and offsets; returns each output's objective."""
+    """Sets the model's spacings, depths, scalings and offsets; returns each output's objective."""
     model.eval()
     keep_float64(model)
     inputs = _Sample(feed, feed.samples, random)
@@ -97,6 +103,14 @@ def calibrate(
         rescales = [source.rescale for source in sources if not source.function]
         gradients = [d for d in derived if d.of == output.name and d.operation.call == "gradient"]
         has_offsets = offsets_of(model, output) is not None
+        if _follows(blueprint, output, Binding):
+            scales = [rescale.scale.clone() for rescale in rescales]
+            for rescale in rescales:
+                rescale.scale.zero_()  # untrained weights would be noise in the fit
+            errors = partial(_energy_errors, model, inputs, output, gradients, isolated)
+            fit_depths(model, blueprint, errors, kept)
+            for rescale, scale in zip(rescales, scales, strict=True):
+                rescale.scale.copy_(scale)
         if not (gradients and has_offsets):
             if has_offsets:
                 for rescale in rescales:
@@ -110,9 +124,9 @@ def calibrate(
         if gradients:
             slope = units[gradients[0].name]
             units[output.name] = _scale_by_slope(inputs, gradients[0], slope)
-            if rescales and _repels(blueprint, output):
+            if rescales and _follows(blueprint, output, Prior):
                 for rescale in rescales:
-                    rescale.scale.zero_()  # the scale is to fit what the repulsion leaves
+                    rescale.scale.zero_()  # the scale is to fit what the priors leave
                 slope = _target_size(feed, outputs[gradients[0].name], random, less=model)
             for rescale in rescales:
                 rescale.scale.copy_(_scale_by_slope(inputs, gradients[0], slope))
@@ -131,9 +145,28 @@ def calibrate(
     return weighted(objectives, fit_weighting(objectives, feed), feed)
 
 
-def _repels(blueprint: Blueprint, output: Field) -> bool:
+def _follows(blueprint: Blueprint, output: Field, kind: type[Prior]) -> bool:
     (source,) = (each.source for each in blueprint.outputs if each.name == output.name)
-    return follows(blueprint.stages, source, Repulsion)
+    return follows(blueprint.stages, source, kind)
+
+
+def _energy_errors(
+    model: nn.Module,
+    sample: _Sample,
+    output: Field,
+    gradients: Sequence[Derived],
+    isolated: Mapping[str, IsolatedAtoms] | None,
+) -> list[Tensor]:
+    """Those that offsets leave for each atom, and those of each gradient over a usual step."""
+
+    def read(name: str, batch: DeviceBatch) -> Tensor:
+        return (batch.targets[name] - batch.results(model)[name]).cpu()
+
+    found = fit_offsets(model, sample.feed, [output], isolated)
+    for each in gradients:
+        step = _scale_by_slope(sample, each, torch.ones(1, 1)).item()
+        found.append(step * sample.whole(partial(read, each.name)))
+    return found
 
 
 def _target_size(

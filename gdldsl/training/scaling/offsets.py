@@ -37,12 +37,14 @@ def fit_offsets(
     feed: Feed,
     outputs: Sequence[Field],
     isolated: Mapping[str, "IsolatedAtoms"] | None = None,
-) -> None:
+) -> list[Tensor]:
     """Moves the offsets by least squares, to take up what they can of the model's errors.
 
-    Those that the `isolated` atoms of an output settle make these exact instead.
+    Those that the `isolated` atoms of an output settle make these exact instead. Returns the
+    errors that are left for each element, as [samples] for each channel that was fitted.
     """
     model.eval()
+    left = []
     for output in outputs:
         offsets = offsets_of(model, output)
         if offsets is not None and not getattr(offsets, "is_frozen", False):
@@ -57,6 +59,8 @@ def fit_offsets(
                 least = 1e-10 * float(counts[known].norm())
                 change = torch.linalg.pinv(free[known], atol=least) @ error[known]
                 table[:, channel] += change.to(table.device)
+                left.append((error - free @ change) / counts.sum(1))
+    return left
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gdldsl.blueprint.names import attribute
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.check.audit.findings import Check
 from gdldsl.check.audit.lipschitz import caps, slopes
 from gdldsl.check.audit.lipschitz.bounds import upper_bound
@@ -38,7 +38,7 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
         yield Check("lower bound", "holds", figure, tried, size)
         return
     steps = probe.steps(STEPS // 2 if probe.declared.searches else STEPS)
-    with _without_repulsion(probe) as apart:
+    with _without_priors(probe) as apart:
         found = slopes.steepest(slopes.of_model(probe, batch), steps)
         least, sample = float(found.max()), batch.sample(int(found.argmax()))
         is_steep = least > STEEP * max(float(probe.each([sample])[0].norm()), 1.0)
@@ -57,15 +57,15 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
 
 
 @contextmanager
-def _without_repulsion(probe: Probe) -> Iterator[str]:
-    """It is meant to be steep, and has no weights, so it would hide the network. Yields a note."""
-    stages = (s.name for s in probe.declared.stages if isinstance(s.operation, Repulsion))
+def _without_priors(probe: Probe) -> Iterator[str]:
+    """They are steep by design, and have no weights, so they would hide the network. Yields a note."""
+    stages = (s for s in probe.declared.stages if isinstance(s.operation, Prior))
     children = dict(probe.module.named_children())
-    modules = [children[name] for name in map(attribute, stages) if name in children]
+    calls = {name: s.operation.call for s in stages if (name := attribute(s.name)) in children}
     with ExitStack() as hooks:
-        for module in modules:
-            hooks.enter_context(module.register_forward_hook(lambda _, __, y: 0 * y))
-        yield ", without the repulsion" if modules else ""
+        for name in calls:
+            hooks.enter_context(children[name].register_forward_hook(lambda _, __, y: 0 * y))
+        yield f", without the {' and '.join(dict.fromkeys(calls.values()))}" if calls else ""
 
 
 def model_bound(probe: Probe, sample: Batch) -> float:
@@ -114,7 +114,7 @@ def weights_steer(probe: Probe) -> Iterator[Check]:
 
 def _constant(probe: Probe, batch: Batch) -> tuple[float, str]:
     if free_reals(batch.blueprint):
-        with _without_repulsion(probe) as apart:
+        with _without_priors(probe) as apart:
             found = slopes.steepest(slopes.of_model(probe, batch), QUICK_STEPS, climbs=False)
         return float(found.max()), f"{QUICK_STEPS} steps of power iteration{apart}"
     tried = f"one change in each of {counted(batch.count(None), 'sample')}"

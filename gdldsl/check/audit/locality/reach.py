@@ -12,7 +12,7 @@ from gdldsl.blueprint.model import Output, Stage
 from gdldsl.blueprint.networks import Affine, Local, Wired, working_site
 from gdldsl.blueprint.operation import Operation
 from gdldsl.blueprint.parts import Part, Site
-from gdldsl.blueprint.repulsion import Repulsion
+from gdldsl.blueprint.priors import Prior
 from gdldsl.blueprint.scales import Combination, Pool
 from gdldsl.check.audit.composition import ancestors, type_inputs
 from gdldsl.check.audit.locality.masks import Known, Mask, Masks, ScaledSite, place_of
@@ -55,8 +55,8 @@ class DeclaredReach:
             found = self._wired(stage, operation, parts, known)
         elif isinstance(operation, Derivative):
             found = [self._derivative(operation, parts[0], known)]
-        elif isinstance(operation, Repulsion):
-            found = [self._repelled(operation, parts[0], known)]
+        elif isinstance(operation, Prior):
+            found = [self._of_prior(operation, parts[0], known)]
         elif isinstance(operation, AtEnd):
             found = [self._at_end(operation, part, known) for part in parts]
         else:
@@ -85,7 +85,7 @@ class DeclaredReach:
             mask = masks.carried(masks.carried(mask, place.on(None)), place)
         return masks.mixed(mask, whole)
 
-    def _repelled(self, operation: Repulsion, part: Part, known: Known) -> Mask:
+    def _of_prior(self, operation: Prior, part: Part, known: Known) -> Mask:
         """An atom reads the species and the points of itself and its neighbours."""
         own = self._declared(operation, part, known)
         sources, targets = found_edges(self.batches, operation.radius, part.site.rows)
@@ -117,7 +117,7 @@ class DeclaredReach:
         networks = [stages[each] for each in ancestors(masks.blueprint)[name] if each in stages]
         networks += [stages[name]] if name in stages else []
         localities = {where for s in networks for where in getattr(s.operation, "within", ())}
-        links = Wired | Repulsion | Combination
+        links = Wired | Prior | Combination
         is_chain = all(isinstance(s.operation, links) and s.built == (part.site,) for s in networks)
         if not (isinstance(operation, Gradient) and networks and is_chain and len(localities) < 2):
             return masks.carried(masks.union(terms, ScaledSite(Site())), place)

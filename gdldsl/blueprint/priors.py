@@ -1,4 +1,4 @@
-"""The repulsion of atomic nuclei at short range."""
+"""Energies that physics gives a potential where data seldom goes: close up, and far apart."""
 
 from collections.abc import Collection
 from typing import Annotated, Literal
@@ -27,15 +27,9 @@ IN_EV: dict[EnergyUnit, float] = {
 IN_ANGSTROMS: dict[LengthUnit, float] = {"angstrom": 1.0, "bohr": 0.529177210903, "nm": 10.0}
 
 
-class Repulsion(Operation):
-    """Each atom's half of the ZBL energy of its pairs. It has no weights, and no fitted scale.
+class Prior(Operation):
+    """An energy for each atom, from the elements and distances of its neighbours."""
 
-    `species` is a category of chemical symbols or atomic numbers, or one symbol for all atoms.
-    A pair fades out at the sum of its covalent radii, or at the `radius` of `within` if that is
-    less. `energy_unit` and `length_unit` are those of the data.
-    """
-
-    call: Literal["repulsion"] = "repulsion"
     species: Annotated[Name | tuple[Label], Takes(("declared field",), uniform=True)]
     within: Annotated[tuple[Locality, ...], Takes(("locality",), many=True)]
     energy_unit: EnergyUnit = "eV"
@@ -49,7 +43,7 @@ class Repulsion(Operation):
     def radius(self) -> Radius:
         """Raises Refusal."""
         if len(self.within) != 1 or not isinstance(self.within[0], Radius):
-            message = "`repulsion` takes the pairs within one `radius`, which both atoms share"
+            message = f"`{self.call}` takes the pairs within one `radius`, which both atoms share"
             remedy = "write `within=radius(POINTS, r)`"
             raise Refusal(Code.BAD_LOCALITY, message, remedy, "within")
         return self.within[0]
@@ -89,7 +83,28 @@ class Repulsion(Operation):
         if not isinstance(kind.classes, tuple):
             message = (
                 f"`{self.species}` must list its elements and never be absent, so that each atom "
-                "has a known charge"
+                "has a known element"
             )
             raise Refusal(Code.MISMATCH, message, remedy, "species")
         return kind.classes
+
+
+class Repulsion(Prior):
+    """Each atom's half of the ZBL energy of its pairs. It has no weights, and no fitted scale.
+
+    `species` is a category of chemical symbols or atomic numbers, or one symbol for all atoms.
+    A pair fades out at the sum of its covalent radii, or at the `radius` of `within` if that is
+    less. `energy_unit` and `length_unit` are those of the data.
+    """
+
+    call: Literal["repulsion"] = "repulsion"
+
+
+class Binding(Prior):
+    """What it costs each atom to lose its last neighbour: 0 while it has a bond of usual length.
+
+    It rises to a depth that training fits, or to 3 eV where the data does not tell. `species` and
+    the units are as for `repulsion`.
+    """
+
+    call: Literal["binding"] = "binding"
