@@ -218,7 +218,7 @@ def test_validation_rejects_what_belongs_to_another_function():
 def test_the_dump_defines_each_value_once_before_it_is_read():
     text = dump(passes.optimized(lower(analyse_text((SPECS / "potential.gdl").read_text()))))
     functions = text.split("\nfunction ")[1:]
-    assert len(functions) == 11
+    assert len(functions) == 12
     for function in functions:
         defined = set()
         for line in function.splitlines():

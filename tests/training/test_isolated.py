@@ -150,6 +150,7 @@ def test_the_energy_counts_less_at_first_only_where_it_varies_little(jitter, ear
 
 @pytest.mark.parametrize(("copies", "batch_size"), [(1, 4), (25, 8), (150, 32)])
 def test_a_step_takes_more_dimers_as_far_as_an_epoch_stays_long(copies, batch_size):
-    data = read_dataset(Path(saved(copies * dimers())), compile_text(SPEC).blueprint)
+    blueprint = compile_text(SPEC.replace("batch_size = 8", "")).blueprint
+    data = read_dataset(Path(saved(copies * dimers())), blueprint)
     feed = Feed(Subset(data, data.labelled), torch.device("cpu"), torch.float64)
     assert Schedule.of(feed).batch_size == batch_size

@@ -107,10 +107,8 @@ def match(new: Side, old: Side, model: nn.Module) -> Match:
     found = Match()
     learning = (s for s in new.blueprint.stages if not isinstance(s.operation, Prior))
     stages = {attribute(stage.name): stage.name for stage in learning}
-    offsets = map(offsets_name, offset_kinds(new.blueprint))
-    for name in (
-        name for name in (*stages, *offsets, *bindings(new.blueprint)) if name in new.layers
-    ):
+    fitted = *map(offsets_name, offset_kinds(new.blueprint)), *bindings(new.blueprint)
+    for name in (name for name in (*stages, *fitted) if name in new.layers):
         pairing = _Pairing(new, old)
         try:
             if name not in old.layers:

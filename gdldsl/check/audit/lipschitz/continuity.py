@@ -58,7 +58,7 @@ def lipschitz_constant(probe: Probe) -> Iterator[Check]:
 
 @contextmanager
 def _without_priors(probe: Probe) -> Iterator[str]:
-    """They are steep by design, and have no weights, so they would hide the network. Yields a note."""
+    """They are steep by design and have no weights, so would hide the network. Yields a note."""
     stages = (s for s in probe.declared.stages if isinstance(s.operation, Prior))
     children = dict(probe.module.named_children())
     calls = {name: s.operation.call for s in stages if (name := attribute(s.name)) in children}
