@@ -30,6 +30,7 @@ IN_ANGSTROMS: dict[LengthUnit, float] = {"angstrom": 1.0, "bohr": 0.529177210903
 class Prior(Operation):
     """An energy for each atom, from the elements and distances of its neighbours."""
 
+    call: Literal["repulsion", "binding"]
     species: Annotated[Name | tuple[Label], Takes(("declared field",), uniform=True)]
     within: Annotated[tuple[Locality, ...], Takes(("locality",), many=True)]
     energy_unit: EnergyUnit = "eV"

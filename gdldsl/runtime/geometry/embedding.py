@@ -43,6 +43,8 @@ class EdgeEmbedder(nn.Module):
     d, and then a step of length s first has its weight multiplied by (8 / (5 + 3 (s / d)^2))^2.
     """
 
+    fitted: Tensor | None
+
     def __init__(self, scale: float, ladder: Sequence[Coupling] = (), temper: float = 0.5) -> None:
         super().__init__()
         self.scale, self.ladder, self.temper = scale, tuple(ladder), temper
