@@ -104,8 +104,8 @@ class Repulsion(Prior):
 class Binding(Prior):
     """What it costs each atom to lose its last neighbour: 0 while it has a bond of usual length.
 
-    It rises to a depth that training fits, or to 3 eV where the data does not tell. `species` and
-    the units are as for `repulsion`.
+    It rises to a depth that training fits for each species, or to 3 eV where the data does not
+    tell. `species` and the units are as for `repulsion`.
     """
 
     call: Literal["binding"] = "binding"

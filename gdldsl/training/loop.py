@@ -31,6 +31,7 @@ from gdldsl.training.pretrained import note_pretrained, start_training
 from gdldsl.training.rare_values import RareValues
 from gdldsl.training.regularization import Regularization
 from gdldsl.training.reuse.warm_start import WarmStart
+from gdldsl.training.scaling.binding import fit_depths
 from gdldsl.training.scaling.calibration import calibrate
 from gdldsl.training.scaling.isolated import isolated_atoms
 from gdldsl.training.scaling.offsets import fit_offsets, keep_float64, offsets_name
@@ -231,6 +232,8 @@ class Trainer:
         self.model.load_state_dict(self.choice.weights)
         # A constant has no derivative, so training on forces leaves it the least settled.
         with self.team.together():
+            if self._isolated:  # which hold the offsets, so that depths take their place
+                fit_depths(self.model, self.train, self._isolated)
             fit_offsets(self.model, self.train, self.train.dataset.outputs, self._isolated)
         scores = self.held_out.scores(answer_of(self.model), self.objectives)
         return Trained(on_host(self.model.state_dict()), self.choice.epoch, scores)

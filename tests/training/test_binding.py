@@ -5,7 +5,7 @@ from ase import data, units
 
 from gdldsl.blueprint.offsets import offset_kinds
 from gdldsl.compiler import analyse_text
-from tests.faults.support import refusal, train
+from tests.faults.support import train
 from tests.geometry.test_repulsion import ATOMS, EACH, KIND, on_a_line
 from tests.support import build, spec
 from tests.training import test_isolated
@@ -33,8 +33,8 @@ def springs(level):
     return [frame("HO", [0, r], level + (r - 1) ** 2, 2 * (r - 1)) for r in lengths]
 
 
-def depth_of(model):
-    return model.energy_binding.bind.depth.item()
+def depths_of(model):
+    return model.energy_binding.bind.depths.flatten().tolist()
 
 
 @pytest.mark.parametrize("stretch", [0.5, 1.19, 1.5, 1.9, 2.5])
@@ -70,7 +70,14 @@ def test_priors_that_are_pooled_by_themselves_leave_the_offsets():
 
 @pytest.mark.parametrize(("lone", "depth"), [([], 3), (alone(), 4.5), (alone()[:1], 3)])
 def test_the_depth_is_the_binding_energy_of_an_atom_where_the_data_has_that(lone, depth):
-    assert depth_of(calibrated(springs(-9) + lone, SPEC)[0]) == pytest.approx(depth, abs=0.01)
+    model = calibrated(springs(-9) + lone, SPEC)[0]
+    assert depths_of(model) == pytest.approx([depth] * 2, abs=0.01)
+
+
+def test_each_species_has_its_own():
+    others = [frame("HH", [0, 0.7], 2 * ALONE["H"] - 4), frame("OO", [0, 1.3], 2 * ALONE["O"] - 14)]
+    model = calibrated(springs(-9) + 8 * others + alone(), SPEC)[0]
+    assert depths_of(model) == pytest.approx([2, 7], abs=0.03)
 
 
 @pytest.mark.parametrize("depth", [0, 0.4, -1])
@@ -81,12 +88,16 @@ def test_weakly_bound_atoms_set_the_depth_by_their_forces(depth):
     lengths = np.linspace(1.3, 1.8, 16)
     pulls = [(energy(r + 1e-6) - energy(r - 1e-6)) / 2e-6 for r in lengths]
     frames = [frame("HO", [0, r], energy(r), f) for r, f in zip(lengths, pulls, strict=True)]
-    assert depth_of(calibrated(frames, SPEC)[0]) == pytest.approx(max(depth, 0), abs=0.01)
+    expected = [max(depth, 0)] * 2
+    assert depths_of(calibrated(frames, SPEC)[0]) == pytest.approx(expected, abs=0.01)
 
 
-def test_fine_tuning_keeps_the_depth_but_needs_more_than_that():
+def test_atoms_that_never_bond_get_no_well():
+    frames = [frame("HO", [0, r], sum(ALONE.values()) - 0.01) for r in np.linspace(2.2, 2.9, 16)]
+    assert depths_of(calibrated(frames + alone(), SPEC)[0]) == [0, 0]
+
+
+def test_short_fine_tuning_reaches_another_binding_energy():
     first = train(SPEC, springs(-9) + alone())
-    tuned = train(SPEC, springs(-9), "tuned", init=first.folder)
-    assert depth_of(tuned.model) == depth_of(first.model) > 4
-    other = SPEC.replace("width=4", "width=6")
-    assert "no stage of the spec" in refusal(train, other, springs(-9), "no", init=first.folder)
+    tuned = train(SPEC, springs(-4) + alone(), "tuned", init=first.folder)
+    assert tuned.metrics["test"]["energy"]["mae"] < 0.05

@@ -16,7 +16,7 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.loop import Trainer
 from gdldsl.training.objectives import Regression
 from gdldsl.training.runs.prediction import predict_dataset
-from gdldsl.training.scaling import calibration
+from gdldsl.training.scaling import calibration, sample
 from gdldsl.training.step import backpropagate
 from gdldsl.training.team import Team
 from tests.support import CPU
@@ -79,8 +79,8 @@ def test_an_epoch_has_each_sample_once_and_few_changes_of_length():
 
 @pytest.mark.parametrize(("kept", "tolerance"), [(2**20, 1e-5), (1000, 0.1)])
 def test_scalings_come_from_all_lengths(monkeypatch, kept, tolerance):
-    monkeypatch.setattr(calibration, "KEPT_ELEMENTS", kept)
-    monkeypatch.setattr(calibration, "SAMPLED_ELEMENTS", 50)  # less than one sample
+    monkeypatch.setattr(sample, "KEPT_ELEMENTS", kept)
+    monkeypatch.setattr(sample, "SAMPLED_ELEMENTS", 50)  # less than one sample
     dataset, model = signals([100, 200, 300] * 8), Line()
     (objective,) = calibration.calibrate(model, feed_of(dataset), np.random.default_rng(0))
     x, y = dataset.arrays["x"].values, dataset.arrays["y"].values

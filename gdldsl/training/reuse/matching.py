@@ -22,7 +22,6 @@ from gdldsl.lowering import lower
 from gdldsl.runtime.layouts import Index
 from gdldsl.training.reuse.columns import ColumnFlow, Columns, FieldSlice
 from gdldsl.training.reuse.warm_start import Taken, load_taken
-from gdldsl.training.scaling.binding import bindings
 from gdldsl.training.scaling.offsets import offsets_name
 
 
@@ -107,8 +106,8 @@ def match(new: Side, old: Side, model: nn.Module) -> Match:
     found = Match()
     learning = (s for s in new.blueprint.stages if not isinstance(s.operation, Prior))
     stages = {attribute(stage.name): stage.name for stage in learning}
-    fitted = *map(offsets_name, offset_kinds(new.blueprint)), *bindings(new.blueprint)
-    for name in (name for name in (*stages, *fitted) if name in new.layers):
+    offsets = map(offsets_name, offset_kinds(new.blueprint))
+    for name in (name for name in (*stages, *offsets) if name in new.layers):
         pairing = _Pairing(new, old)
         try:
             if name not in old.layers:

@@ -13,7 +13,6 @@ from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.names import attribute
 from gdldsl.blueprint.networks import Wired
 from gdldsl.blueprint.offsets import offset_kinds
-from gdldsl.blueprint.priors import Prior
 from gdldsl.check.orbits.seen import Seen
 from gdldsl.data.counterparts import Values, category_values, counterparts
 from gdldsl.data.inherited_words import InheritedWords
@@ -102,8 +101,7 @@ class BaseRun:
         new = Side(blueprint, category_values(blueprint, record), model.state_dict())
         old = Side(self.blueprint, self._values(new.values), self.members[member])
         found = match(new, old, model)
-        learning = (s for s in blueprint.stages if not isinstance(s.operation, Prior))
-        taken = [s.name for s in learning if attribute(s.name) in found.weights]
+        taken = [s.name for s in blueprint.stages if attribute(s.name) in found.weights]
         if not taken:
             raise self._nothing_fits(found)
         frozen = [name for each in freeze for name in _frozen(each, program, found)]

@@ -33,7 +33,6 @@ def draw_parity(folder: Path, folds: Sequence[Mapping[str, State]]) -> None:
         axes.scatter(points[0], points[1], s=8, c=shades, alpha=0.6, linewidths=0, zorder=3)
         remark = " per atom, less a fit by species" if parts[0]["is_per_atom"] else ""
         axes.set_title(name + remark, fontsize="medium")
-        axes.set_box_aspect(1)
         axes.locator_params(nbins=5)
         axes.grid(alpha=0.3)
     if len(counts) > 1:

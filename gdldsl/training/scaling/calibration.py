@@ -1,9 +1,8 @@
 """Fitting a model's fixed scalings to the training data, before any weight is trained."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +16,6 @@ from gdldsl.blueprint.localities import Radius
 from gdldsl.blueprint.model import Blueprint
 from gdldsl.blueprint.origins import follows
 from gdldsl.blueprint.priors import Binding, Prior
-from gdldsl.data.arrays import Array
 from gdldsl.data.fields import Field
 from gdldsl.training.areas import drawn_by_area, operand_by_area
 from gdldsl.training.batch import DeviceBatch, samples_of
@@ -25,55 +23,19 @@ from gdldsl.training.feed import Feed
 from gdldsl.training.metrics import by_channel
 from gdldsl.training.objectives import Objective
 from gdldsl.training.pretrained import unscaled
-from gdldsl.training.scaling.binding import fit_depths
+from gdldsl.training.scaling.binding import fit_depths, release_unbound
 from gdldsl.training.scaling.isolated import IsolatedAtoms
 from gdldsl.training.scaling.offsets import error_per_element, fit_offsets, keep_float64, offsets_of
 from gdldsl.training.scaling.output_scales import fit_output
+from gdldsl.training.scaling.sample import Sample
 from gdldsl.training.scaling.spacing import fit_spacings
 from gdldsl.training.scaling.spreads import as_entries, fit_standardize
 from gdldsl.training.scaling.terms import sources_of
 from gdldsl.training.weighting import fit_weighting, objectives_of, weighted
 
-SAMPLED_ELEMENTS = 2**17
-FEWEST_SAMPLES = 32  # however large they are; one image says little about the next
-MOST_SAMPLES = 4096
-KEPT_ELEMENTS = 2**20  # of all those samples together
 BLUR = 1e-4  # in an output's units; rounding an input to float32 may move it by so much
 CUTOFF_IN_LENGTHS = 5  # a potential changes over about this part of its cutoff
 BINDING_IN_SCALES = 8  # a network soon learns to lower a bound atom by so much
-
-
-class _Sample:
-    """Some of the training data, in passes that the model and the memory can take."""
-
-    def __init__(self, feed: Feed, samples: Array, random: np.random.Generator) -> None:
-        count = np.clip(SAMPLED_ELEMENTS / feed.elements_per_sample, FEWEST_SAMPLES, MOST_SAMPLES)
-        chosen = random.permutation(samples)[: int(count)]
-        self.feed, self._random = feed, random
-        self._passes = feed.passes(chosen, SAMPLED_ELEMENTS)
-        self._elements = feed.dataset.elements[feed.samples_of(chosen)].sum()
-        # Gathering again would read every shard again.
-        self._kept = list(map(feed.batch, self._passes)) if len(self._passes) <= 2 else None
-
-    def first(self) -> DeviceBatch:
-        return self._kept[0] if self._kept else self.feed.batch(self._passes[0])
-
-    def whole(self, read: Callable[[DeviceBatch], Tensor]) -> Tensor:
-        """Joins all the rows that `read` gives, which are the same ones at each call."""
-        return torch.cat([*map(read, self._kept or map(self.feed.batch, self._passes))])
-
-    def collect(self, read: Callable[[DeviceBatch], Tensor]) -> Tensor:
-        """Joins the rows [rows, ...] that `read` gives for each pass, thinned out evenly."""
-        parts = []
-        batches = self._kept or map(self.feed.batch, self._passes)
-        for samples, batch in zip(self._passes, batches, strict=True):
-            entries = read(batch)
-            share = self.feed.dataset.elements[self.feed.samples_of(samples)].sum() / self._elements
-            share /= entries.shape[-1] if entries.dim() > 2 else 1
-            if len(entries) > (most := int(KEPT_ELEMENTS * share) + 1):
-                entries = entries[self._random.choice(len(entries), most, replace=False)]
-            parts.append(entries)
-        return torch.cat(parts)
 
 
 class _Reached(Exception):
@@ -90,7 +52,7 @@ def calibrate(
     """Sets the model's spacings, depths, scalings and offsets; returns each output's objective."""
     model.eval()
     keep_float64(model)
-    inputs = _Sample(feed, feed.samples, random)
+    inputs = Sample(feed, feed.samples, random)
     blueprint, outputs = feed.dataset.blueprint, {o.name: o for o in feed.dataset.outputs}
     derived, kept = derived_outputs(blueprint), unscaled(model, blueprint)
     fit_spacings(model, blueprint, inputs.collect, kept)
@@ -104,19 +66,15 @@ def calibrate(
         gradients = [d for d in derived if d.of == output.name and d.operation.call == "gradient"]
         has_offsets = offsets_of(model, output) is not None
         if _follows(blueprint, output, Binding):
-            scales = [rescale.scale.clone() for rescale in rescales]
-            for rescale in rescales:
-                rescale.scale.zero_()  # untrained weights would be noise in the fit
-            errors = partial(_energy_errors, model, inputs, output, gradients, isolated)
-            fit_depths(model, blueprint, errors, kept)
-            for rescale, scale in zip(rescales, scales, strict=True):
-                rescale.scale.copy_(scale)
+            with _silenced(rescales):  # untrained weights would be noise in the fit
+                release_unbound(model, feed)
+                fit_depths(model, feed, isolated or {})
         if not (gradients and has_offsets):
             if has_offsets:
                 for rescale in rescales:
                     rescale.scale.zero_()  # the scale is to fit what the offsets leave
                 fit_offsets(model, feed, [output])
-            sample = _Sample(feed, feed.labelled(output.name), random)
+            sample = Sample(feed, feed.labelled(output.name), random)
             by_orbit = all(each.of != output.name for each in derived)
             units[output.name] = fit_output(
                 model, blueprint, sample.collect, output, sources, by_orbit
@@ -150,30 +108,21 @@ def _follows(blueprint: Blueprint, output: Field, kind: type[Prior]) -> bool:
     return follows(blueprint.stages, source, kind)
 
 
-def _energy_errors(
-    model: nn.Module,
-    sample: _Sample,
-    output: Field,
-    gradients: Sequence[Derived],
-    isolated: Mapping[str, IsolatedAtoms] | None,
-) -> list[Tensor]:
-    """Those that offsets leave for each atom, and those of each gradient over a usual step."""
-
-    def read(name: str, batch: DeviceBatch) -> Tensor:
-        return (batch.targets[name] - batch.results(model)[name]).cpu()
-
-    found = fit_offsets(model, sample.feed, [output], isolated)
-    for each in gradients:
-        step = _scale_by_slope(sample, each, torch.ones(1, 1)).item()
-        found.append(step * sample.whole(partial(read, each.name)))
-    return found
+@contextmanager
+def _silenced(rescales: Sequence[Any]) -> Iterator[None]:
+    scales = [rescale.scale.clone() for rescale in rescales]
+    for rescale in rescales:
+        rescale.scale.zero_()
+    yield
+    for rescale, scale in zip(rescales, scales, strict=True):
+        rescale.scale.copy_(scale)
 
 
 def _target_size(
     feed: Feed, output: Field, random: np.random.Generator, less: nn.Module | None = None
 ) -> Tensor:
     """The root mean square of the training targets, `less` a model's results: [channels, 1]."""
-    sample = _Sample(feed, feed.labelled(output.name), random)
+    sample = Sample(feed, feed.labelled(output.name), random)
 
     def read(batch: DeviceBatch) -> Tensor:
         target = batch.targets[output.name]
@@ -183,14 +132,14 @@ def _target_size(
     return _unit(sample.collect(read).T)
 
 
-def _scale_by_slope(sample: _Sample, derived: Derived, slope: Tensor) -> Tensor:
+def _scale_by_slope(sample: Sample, derived: Derived, slope: Tensor) -> Tensor:
     """How much a scalar changes whose gradient has the size `slope`: [1, 1]."""
     assert isinstance(derived.operation, Gradient)
     length = _length(sample, derived.operation.input)
     return slope.mean(0, keepdim=True) * length / abs(derived.factor)
 
 
-def _length(sample: _Sample, name: str) -> float:
+def _length(sample: Sample, name: str) -> float:
     """A step in the input `name` that makes a difference, in the data's units."""
     blueprint = sample.feed.dataset.blueprint
     radii = [s.r for s in blueprint.searches if isinstance(s, Radius) and s.points == name]
@@ -215,7 +164,7 @@ def _in_running_order(blueprint: Blueprint, outputs: Sequence[Field]) -> list[Fi
     return sorted(outputs, key=lambda output: place.get(output.name, len(blueprint.stages)))
 
 
-def _fit_inputs(model: nn.Module, sample: _Sample, kept: Collection[nn.Module]) -> None:
+def _fit_inputs(model: nn.Module, sample: Sample, kept: Collection[nn.Module]) -> None:
     """Fits the modules in the order in which they run, so later ones see scaled features."""
     # A generated module has its own copy of the class, and a user's block may have its name.
     own = (m for m in model.modules() if type(m).__module__ == type(model).__module__)

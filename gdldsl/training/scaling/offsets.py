@@ -1,12 +1,13 @@
 """Fitting the constant that each kind of element adds to a sum, such as an atom's own energy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from gdldsl.data.fields import Field
+from gdldsl.training.batch import DeviceBatch
 from gdldsl.training.feed import Feed
 
 if TYPE_CHECKING:
@@ -37,40 +38,54 @@ def fit_offsets(
     feed: Feed,
     outputs: Sequence[Field],
     isolated: Mapping[str, "IsolatedAtoms"] | None = None,
-) -> list[Tensor]:
+) -> None:
     """Moves the offsets by least squares, to take up what they can of the model's errors.
 
-    Those that the `isolated` atoms of an output settle make these exact instead. Returns the
-    errors that are left for each element, as [samples] for each channel that was fitted.
+    Those that the `isolated` atoms of an output settle make these exact instead.
     """
     model.eval()
-    left = []
     for output in outputs:
         offsets = offsets_of(model, output)
         if offsets is not None and not getattr(offsets, "is_frozen", False):
-            table, atoms = offsets.bits.view(torch.float64), (isolated or {}).get(output.name)
-            if atoms:
-                atoms.pin(model)
-            counts, errors = _measure(model, feed, output)
-            free = counts @ atoms.freedom if atoms else counts
-            for channel, error in enumerate(errors.T):
-                known = ~error.isnan()
-                # Where the counts cannot tell the kinds apart, this is the smallest change.
-                least = 1e-10 * float(counts[known].norm())
-                change = torch.linalg.pinv(free[known], atol=least) @ error[known]
-                table[:, channel] += change.to(table.device)
-                left.append((error - free @ change) / counts.sum(1))
-    return left
+            atoms = (isolated or {}).get(output.name)
+            changes, _ = _least_squares(model, feed.in_order(), output, atoms)
+            offsets.bits.view(torch.float64).add_(changes.to(offsets.bits.device))
+
+
+def errors_beyond_offsets(
+    model: nn.Module, batches: Iterable[DeviceBatch], output: Field, atoms: "IsolatedAtoms | None"
+) -> Tensor:
+    """What the best offsets would leave of the errors, for each element: [samples * channels]."""
+    return _least_squares(model, batches, output, atoms)[1].flatten()
+
+
+def _least_squares(
+    model: nn.Module, batches: Iterable[DeviceBatch], output: Field, atoms: "IsolatedAtoms | None"
+) -> tuple[Tensor, Tensor]:
+    """Pins the `atoms`. Returns the offsets' best further change, and the errors after it."""
+    if atoms:
+        atoms.pin(model)
+    counts, errors = _measure(model, batches, output)
+    free, changes = counts @ atoms.freedom if atoms else counts, []
+    for error in errors.T:
+        known = ~error.isnan()
+        # Where the counts cannot tell the kinds apart, this is the smallest change.
+        least = 1e-10 * float(counts[known].norm())
+        changes.append(torch.linalg.pinv(free[known], atol=least) @ error[known])
+    change = torch.stack(changes, 1)
+    return change, (errors - free @ change) / counts.sum(1, keepdim=True)
 
 
 @torch.no_grad()
 def error_per_element(model: nn.Module, feed: Feed, output: Field) -> Tensor:
     """The mean size of what the model lacks for each element of the sum: [channels, 1]."""
-    counts, errors = _measure(model, feed, output)
+    counts, errors = _measure(model, feed.in_order(), output)
     return (errors.abs() / counts.sum(1, keepdim=True)).nanmean(0)[:, None].nan_to_num(posinf=0)
 
 
-def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tensor]:
+def _measure(
+    model: nn.Module, batches: Iterable[DeviceBatch], output: Field
+) -> tuple[Tensor, Tensor]:
     """The count of each kind [samples, classes], and the errors [samples, channels].
 
     Both are multiplied by the root of the sample's weight.
@@ -85,7 +100,7 @@ def _measure(model: nn.Module, feed: Feed, output: Field) -> tuple[Tensor, Tenso
         counts.append(flat.view(-1, classes).cpu())
 
     with offsets_of(model, output).register_forward_pre_hook(count):
-        for batch in feed.in_order():
+        for batch in batches:
             error = batch.targets[output.name] - batch.results(model)[output.name]
             errors.append(error.reshape(len(error), -1).cpu())
             weights.append(batch.weighed(output.name, torch.ones(len(error), 1).double()))
