@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -163,9 +163,19 @@ class Trial:
     def outside(self) -> float:
         """The share of the changed samples whose images leave the data.
 
-        The test set takes an input with all its repeats, and those images do not count.
+        The test set takes an input with all its repeats, and those images do not count. A step
+        must also stay inside by itself: its multiples, or steps along other axes, would hide that.
         """
-        own, images = (strange[self.changed].mean() for strange in self.strange)
+        candidate = self.candidate
+        if not candidate.is_endless or candidate.flows or len(candidate.actions) == 1:
+            return self._outside
+        step = replace(candidate, actions=candidate.actions[:1])
+        return max(self._outside, Trial(self.baseline, self._support, self._lookup, step).outside)
+
+    @property
+    def _outside(self) -> float:
+        changed = self.changed
+        own, images = (strange[changed].sum() / max(changed.sum(), 1) for strange in self.strange)
         tested = self.pool.dataset.blueprint.train.test_share or TEST_SHARE
         usual = min(own + tested * (self._lookup.repeated if self._lookup else 0), 0.9)
         return float((images - usual) / (1 - usual))

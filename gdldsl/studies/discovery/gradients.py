@@ -1,15 +1,32 @@
 """Labels that are a gradient, as forces are, show at each sample which flows change nothing."""
 
+import itertools
+
 import numpy as np
 import torch
 
 from gdldsl.blueprint.derivatives import Gradient
 from gdldsl.blueprint.derived import derived_outputs
 from gdldsl.blueprint.domains import Space
-from gdldsl.blueprint.field_types import Point, Vector
+from gdldsl.blueprint.field_types import Point, Scalar, Vector
+from gdldsl.blueprint.model import Blueprint
+from gdldsl.blueprint.parts import Site
 from gdldsl.data.arrays import Array
 from gdldsl.studies.discovery.opening import frame_of
 from gdldsl.studies.discovery.pool import Chunk, Pool
+
+
+def possible_gradients(blueprint: Blueprint) -> list[str]:
+    """Advice for each output that has the form of forces, in a spec that derives none."""
+    outputs = () if blueprint.has_derivatives else blueprint.outputs
+    scalars = [f for f in outputs if f.typed.type == Scalar() and f.site == Site()]
+    return [
+        f"if `{field.name}` is a gradient, declare it, as in `= -gradient({scalar.name}, "
+        f"{points.name})`: its targets then show the flows, with no probe"
+        for field, points, scalar in itertools.product(outputs, blueprint.inputs, scalars[:1])
+        if isinstance(field.typed.type, Vector) and isinstance(points.typed.type, Point)
+        if (field.site, frame_of(field)) == (points.site, frame_of(points))
+    ]
 
 
 def labelled_slopes(

@@ -20,6 +20,7 @@ from gdldsl.blueprint.moves import (
 from gdldsl.check.samples.actions import Action
 from gdldsl.check.samples.families import is_family
 from gdldsl.check.samples.generators import exact_actions, line_text
+from gdldsl.data.arrays import Array
 from gdldsl.studies.discovery.candidates import Candidate, Candidates
 from gdldsl.studies.discovery.evidence import Baseline
 from gdldsl.studies.discovery.flat_probe import FlatProbe
@@ -61,7 +62,7 @@ class Search:
         tell: Callable[[str], None],
     ) -> None:
         self.pool, self.opened, self.tell = baseline.pool, baseline.pool.opened, tell
-        self.judge, self.random = Judge(baseline, Support(self.pool)), random
+        self.judge, self.random = Judge(baseline, Support(self.pool, waves)), random
         self.candidates = Candidates(self.pool, random)
         self.entries: dict[str, Entry] = {}
         self.screened = 0  # moves that the search rows alone turned down
@@ -105,7 +106,10 @@ class Search:
         return self._is_implied(line, self.lines, self.group)
 
     def _is_implied(self, line: Symmetry, others: list[Symmetry], group: FiniteGroup) -> bool:
-        """A continuous line is implied only by a family that has it, not by brackets."""
+        """A continuous line is implied by a family that has it, not by brackets.
+
+        A `flow` may also be a sum of those of several families.
+        """
         if line in others:
             return True
         blueprint, (first, *rest) = self.opened.blueprint, line.moves
@@ -113,17 +117,16 @@ class Search:
         if not rest and (is_turn or isinstance(first, Flow)):
             if isinstance(first, Rotate) and first.order:
                 first = Rotate(domain=first.domain, plane=first.plane or (0, 1))
-            families = (
-                m
+            families = [
+                self.candidates.flows(m)
                 for m, *_ in (other.moves for other in others)
                 if is_continuous(m, blueprint.domains)
-            )
-            for family in families:
-                if getattr(family, "domain", "") == getattr(first, "domain", ""):
-                    own, wanted = (self.candidates.flows(each) for each in (family, first))
-                    both = np.concatenate([own, wanted]).reshape(len(own) + len(wanted), -1)
-                    if np.linalg.matrix_rank(both, 1e-9) == len(own):
-                        return True
+                and getattr(m, "domain", "") == getattr(first, "domain", "")
+            ]
+            if families and isinstance(first, Flow):
+                families = [np.concatenate(families)]
+            if any(_spans(own, self.candidates.flows(first)) for own in families):
+                return True
         actions = self._generators([line], whole=True)
         return bool(actions) and all(action in group for action in actions)
 
@@ -257,3 +260,10 @@ class Search:
         self.group = self._group_of(self.lines)
         if isinstance(probe := self.baseline.probe, FlatProbe):
             self.judge.look_up(Lookup(self.pool, probe.all, self._moves()))
+
+
+def _spans(flows: Array, others: Array) -> bool:
+    both = np.concatenate([flows, others]).reshape(len(flows) + len(others), -1)
+    return bool(
+        np.linalg.matrix_rank(both, 1e-9) == np.linalg.matrix_rank(both[: len(flows)], 1e-9)
+    )

@@ -25,6 +25,7 @@ from gdldsl.studies.discovery.evidence import Baseline
 from gdldsl.studies.discovery.finite import FiniteSearch, usual_moves
 from gdldsl.studies.discovery.flat_probe import FlatProbe, flat_inputs, is_flat
 from gdldsl.studies.discovery.flows import search_flows
+from gdldsl.studies.discovery.gradients import possible_gradients
 from gdldsl.studies.discovery.model_probe import ModelProbe
 from gdldsl.studies.discovery.opening import Opened
 from gdldsl.studies.discovery.periods import Waves, find_waves, phases, search_periods
@@ -162,6 +163,8 @@ class _Discoverer:
                     search.consider(entry.candidate, is_usual=True, is_declared=True)
             self._search(search, waves)
         self.notes += try_models(search, self.writer, self.plan.effort)
+        if any(entry.candidate.flows for entry in search.open):
+            self.notes += possible_gradients(self.spec.blueprint)
         search.check_products()
         search.drop_implied()
         return search
@@ -212,7 +215,7 @@ class _Discoverer:
                 generators += domain.dimensions * (Translate(domain=name) in blueprint.moves)
         return Discovery(
             blueprint.name,
-            _statement(search, new.group, generators, findings),
+            _statement(search, new, generators, findings),
             new.text,
             new.group,
             tuple(map(line_text, lines)),
@@ -272,7 +275,8 @@ class _Discoverer:
             return ()
 
 
-def _statement(search: Search, group: str, generators: int, findings: Sequence[Finding]) -> str:
+def _statement(search: Search, new: Compiled, generators: int, findings: Sequence[Finding]) -> str:
+    lines = [line for line in new.blueprint.symmetries if len(line.moves) == 1]
     words, held = [], [each for each in findings if each.verdict == "holds" and not each.declared]
     if refuted := [each.move for each in findings if each.declared and each.verdict == "fails"]:
         words.append(f"the data refutes {some(refuted)}")
@@ -280,7 +284,10 @@ def _statement(search: Search, group: str, generators: int, findings: Sequence[F
         is_own = not any(entry.is_declared and entry.candidate.actions for entry in search.kept)
         flows = f", with {counted(generators, 'continuous generator')}" if generators else ""
         before = "" if is_own else f"{counted(written, 'more line')}, so the spec has "
-        words.append(f"found {before}{group}{flows}")
+        steps = (m.by for line in lines for m in line.moves if isinstance(m, Translate) and m.by)
+        sizes = [f"{by[0]:g}" if len(by) == 1 else str([*by]) for by in steps]
+        periods = f", with the period{'s' * (len(sizes) > 1)} {some(sizes)}" if sizes else ""
+        words.append(f"found {before}{new.group}{flows}{periods}")
     if len(held) > written:
         words.append(f"found {counted(len(held) - written, 'move')} that this spec cannot have")
     if not (words or search.judge.has_skill):

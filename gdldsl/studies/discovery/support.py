@@ -13,11 +13,13 @@ from gdldsl.blueprint.model import Input
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.layout import first_component
 from gdldsl.data.arrays import Array
+from gdldsl.studies.discovery.flat_probe import flat_inputs
 from gdldsl.studies.discovery.opening import dense
 from gdldsl.studies.discovery.pool import Pool
 
 USUAL = 0.99  # the share of the data that a measure of strangeness lets pass
 LEAST_TOLD = 0.03
+PHASE_GAP = 0.2  # radians that a probe may bridge
 POOLED_SIDES = {1: 128, 2: 16, 3: 6}
 MOST_CLASSES, MOST_FEATURES, RANDOM_FEATURES = 256, 384, 96
 MOST_REFERENCES = 1200
@@ -32,9 +34,12 @@ class Support:
     They are its distance from its nearest neighbour; from the range of each number; and the scores
     of a linear and of a nonlinear classifier of data against images, fitted on other samples.
     So a region with less data is within the support, and one with none is not.
+
+    A probe that reads `waves` adds a fifth, the distance in their phases: of a period of 3, whole
+    numbers have only three.
     """
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, waves: Tensor | None) -> None:
         self._chunks, self._ramps = pool.confirming, dict[str | None, Ramps]()
         self._any_size = set(pool.dataset.shapes) if np.ptp(pool.dataset.size_of) else set()
         own = torch.cat([self._summary(chunk.batch) for chunk in pool.confirming])
@@ -50,12 +55,9 @@ class Support:
         self._bent = _bent(self._own, self._ramps[None])
         groups = torch.from_numpy(pool.groups[np.concatenate([c.places for c in pool.confirming])])
         self._halves = torch.rand(int(groups.max()) + 1)[groups] < 0.5
-        references = torch.randperm(len(own))[:MOST_REFERENCES]
-        self._references, self._is_own = (
-            self._own[references],
-            groups[:, None] == groups[references],
-        )
-        self._distances = self._nearest(self._own)
+        self._references, self._waves = torch.randperm(len(own))[:MOST_REFERENCES], waves
+        self._is_own = groups[:, None] == groups[self._references]
+        self._distances = self._nearest(self._own, self._own)
 
     def __call__(self, images: Sequence[Batch], translated: Collection[str]) -> tuple[Array, Array]:
         """bool [samples]: which of the confirming samples are strange, and which of their images.
@@ -69,7 +71,7 @@ class Support:
         moved = self._scaled(torch.cat(list(map(self._summary, images))))
         bent = _bent(moved, self._ramps[None])
         measures = [
-            torch.stack([self._distances, self._nearest(moved)]),
+            torch.stack([self._distances, self._nearest(moved, self._own)]),
             *torch.zeros(3, 2, len(moved)),
         ]
         for half in (self._halves, ~self._halves):
@@ -82,6 +84,12 @@ class Support:
         flags = [x > x[0].quantile(USUAL) + 1e-2 for x in measures]
         # A classifier that tells nothing apart would still single out one tail of the data.
         flags[2:] = (each for each in flags[2:] if each[1].double().mean() > LEAST_TOLD)
+        if self._waves is not None:
+            own, phases = (
+                _phases(x, self._waves) for x in ([c.batch for c in self._chunks], images)
+            )
+            gaps = torch.stack([self._nearest(x, own) for x in (own, phases)])
+            flags.append(gaps > gaps[0].quantile(USUAL) + PHASE_GAP)
         strange = torch.stack(flags).any(0).numpy()
         return strange[0], strange[1]
 
@@ -89,8 +97,8 @@ class Support:
         x = ((summary - self._mean) / self._spread).float()
         return x if self._basis is None else x @ self._basis
 
-    def _nearest(self, x: Tensor) -> Tensor:
-        return torch.cdist(x, self._references).masked_fill_(self._is_own, math.inf).amin(1)
+    def _nearest(self, x: Tensor, own: Tensor) -> Tensor:
+        return torch.cdist(x, own[self._references]).masked_fill_(self._is_own, math.inf).amin(1)
 
     def _summary(self, batch: Batch) -> Tensor:
         """[samples, numbers]: its own fields, and means over its elements of random features."""
@@ -131,6 +139,11 @@ class Support:
         if isinstance(kind, Point) and rows:
             return torch.cat([x, x - _means(batch, rows, x)[batch.sample_of(rows)]], 1)
         return x
+
+
+def _phases(batches: Sequence[Batch], waves: Tensor) -> Tensor:
+    angles = torch.cat(list(map(flat_inputs, batches))).nan_to_num() @ waves
+    return torch.cat([angles.cos(), angles.sin()], 1).float()
 
 
 def _put_back(images: Batch, batch: Batch, space: str) -> Batch:

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from gdldsl.blueprint.moves import Rotate, Symmetry, Translate
+from gdldsl.check.isolation import CPU
 from gdldsl.compiler import Compiled
+from gdldsl.studies.ablation import timed
 from gdldsl.studies.discovery.evidence import Baseline
 from gdldsl.studies.discovery.flat_probe import FlatProbe
 from gdldsl.studies.discovery.model_probe import ModelProbe
@@ -14,7 +18,7 @@ from gdldsl.studies.discovery.writing import SpecWriter
 
 SHORT, LONG = 5.0, 20.0  # seconds; a long training follows a short one that is the best so far
 PROMISING = 0.75  # the share of some output that the short one must explain
-MOST_TRIALS = 6
+MOST_TRIALS, MOST_SECONDS = 6, 100.0  # after that time, with all overheads, no more begin
 
 
 def try_models(search: Search, writer: SpecWriter, effort: float) -> list[str]:
@@ -26,9 +30,11 @@ def try_models(search: Search, writer: SpecWriter, effort: float) -> list[str]:
     dropped, notes = writer.dropped(search.lines), list[str]()
     found = [line for line in search.lines if line not in writer.declared]
     best = search.baseline.explained + (1 - search.baseline.explained) / 2
-    record = PROMISING
+    record, deadline = PROMISING, timed.clock(CPU) + MOST_SECONDS * max(effort, 1.0)
     is_flat = isinstance(search.baseline.probe, FlatProbe)
     for tried in list(dict.fromkeys(_ladder(entries)))[: 2 if is_flat else MOST_TRIALS]:
+        if timed.clock(CPU) > deadline:
+            return [*notes, "time ran out for models with fewer moves; `--effort` gives more"]
         lines = [*found, *(line for line in tried if line not in writer.declared)]
         obstacles = writer.obstacles(lines, dropped)
         if not (own := [entries[line] for line in tried if line not in obstacles]):
@@ -50,11 +56,19 @@ def try_models(search: Search, writer: SpecWriter, effort: float) -> list[str]:
 
 
 def _ladder(entries: dict[Symmetry, Entry]) -> Iterator[tuple[Symmetry, ...]]:
-    """All; the families alone; translations with the turns in one plane; translations alone."""
+    """All; the families; translations with the flows that keep an axis, or a plane's, or alone."""
     families = [line for line, e in entries.items() if e.candidate.flows or e.is_declared]
     slides = [line for line in families if isinstance(line.moves[0], Translate)]
     planes = [line for line in families if isinstance(m := line.moves[0], Rotate) and m.plane]
-    rungs = [entries, families, *([*slides, plane] for plane in planes), slides]
+    keeping: dict[tuple[int, str], list[Symmetry]] = {}
+    for line, entry in entries.items():
+        if entry.candidate.flows and len(entry.candidate.flows[1]) == 1 and line not in slides:
+            space, (flow,) = entry.candidate.flows
+            for axis in np.flatnonzero(~flow[:-1].any(1)).tolist():
+                keeping.setdefault((axis, space), []).append(line)
+    # A beam, or gravity, is mostly along the last axis.
+    subgroups = [*(keeping[key] for key in sorted(keeping, reverse=True)), *([p] for p in planes)]
+    rungs = [entries, families, *([*slides, *lines] for lines in subgroups), slides]
     return (tuple(rung) for rung in rungs if rung)
 
 

@@ -72,11 +72,7 @@ class SpecWriter:
         found = {}
         for line in lines:
             if channels := self._opened.channels_in(line):
-                name, size = self._opened.channels[channels[0]], self._opened.size(channels[0])
-                found[line] = (
-                    f"no line moves channels; declare `domain {channels[0]} = labels({size})`, and "
-                    f"put `{name}` on that in place of its `[{size}]`"
-                )
+                found[line] = "no line moves channels; " + "; ".join(map(self._advice, channels))
         wanted = [line for line in lines if line not in found]
         try:
             self.compiled(wanted, dropped)
@@ -89,6 +85,13 @@ class SpecWriter:
                 except GdlError as failure:
                     found[line] = f"the spec would not compile: {failure.diagnostics[0].message}"
         return found
+
+    def _advice(self, channels: str) -> str:
+        name, size = self._opened.channels[channels], self._opened.size(channels)
+        return (
+            f"declare `domain {channels} = labels({size})`, and put `{name}` on that in place of "
+            f"its `[{size}]`"
+        )
 
     @property
     def _localities(self) -> list[str]:

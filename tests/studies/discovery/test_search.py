@@ -5,6 +5,9 @@ import pytest
 import torch
 
 import gdldsl
+from gdldsl.blueprint.moves import Flow
+from gdldsl.studies.discovery import study, trials
+from gdldsl.studies.discovery.flows import search_flows
 
 
 def test_a_signed_swap_of_many_labels_with_the_outputs(discover, random):
@@ -90,3 +93,40 @@ def test_what_the_language_cannot_spell_is_reported_and_not_written(discover, ra
     assert held.keys() == {"permute(x_channels)", "the exchange of `a` and `b`"}
     assert all(held.values()) and not found.lines and found.group == "none"
     assert "labels(2)" in found.spec and "2 moves that this spec cannot have" in found.statement
+
+
+def test_whole_numbers_say_nothing_of_half_a_step(discover):
+    x = np.arange(400.0)[:, None]
+    y = (x[:, 0] % 3 > 1).astype(int)
+    found = discover("domain s = space(1) input x: point(s) output y: category(2)", x=x, y=y)
+    assert found.lines == ("translate(s, by=[3])",) and "the period 3" in found.statement
+
+
+def test_a_flow_that_the_families_span_together_is_not_added(discover, random, monkeypatch):
+    def fit_early(search, name):
+        mixed = Flow(domain=name, rows=((0, 0.1, 0), (0.1, 0, -1), (0, 1, 0)))
+        assert search.try_usual(mixed)
+        search_flows(search, name)
+
+    monkeypatch.setattr(study, "search_flows", fit_early)
+    p = random.normal(size=(1200, 3))
+    y = np.tanh(p**2 @ [0.4, -0.4, -0.4])
+    found = discover("domain s = space(1, 2) input p: vector(s) output y: scalar", 0.5, p=p, y=y)
+    assert found.generators == 3 and not any("flow" in line for line in found.lines)
+
+
+def test_models_with_fewer_moves_keep_each_axis_in_turn(discover, random, monkeypatch):
+    ladders, ladder = [], trials._ladder
+    monkeypatch.setattr(trials, "_ladder", lambda entries: ladders.extend(ladder(entries)) or ())
+    p, y = random.normal(size=(800, 4)), random.normal(size=800)
+    discover("domain s = space(1, 3) input p: vector(s) output y: scalar", 0.05, p=p, y=y)
+    turn, *boosts = (line.moves[0] for line in ladders[2])
+    assert turn.plane == (1, 2) and [any(each.rows[3]) for each in boosts] == [False, False]
+
+
+def test_trials_end_in_time_and_forces_are_pointed_out(discover, random, monkeypatch):
+    monkeypatch.setattr(trials, "MOST_SECONDS", 0)
+    x, f = random.normal(size=(2, 800, 2))
+    body = "domain s = space(2) input x: point(s) output e: scalar output f: vector(s)"
+    notes = " ".join(discover(body, 0.05, x=x, f=f, e=random.normal(size=800)).notes)
+    assert "time ran out" in notes and "`= -gradient(e, x)`" in notes
