@@ -103,3 +103,11 @@ def test_too_little_data_and_nothing_to_try_are_said_plainly(discover, random):
     body = "domain a = set() output y: scalar = pool(local(within=everywhere(a)), over=a)"
     bare = discover(body, a_batch=np.arange(400) // 2, y=random.random(200))
     assert "nothing to try" in bare.statement and not bare.findings
+
+
+def test_shifts_of_centred_images_are_neither_confirmed_nor_refuted(discover, random):
+    x = random.normal(size=(600, 5, 5))
+    x[:, 2, 2] += 4
+    body = "domain b = grid(5, 5) symmetry shift(b) input x: scalar on b output y: scalar"
+    found = discover(body + " locality near = window(b, 3)", x=x, y=x.sum((1, 2)))
+    assert verdicts(found)["shift(b)"] == "cannot tell"
