@@ -62,6 +62,13 @@ class Candidate:
         steps = (step for action in self.actions for step in action.steps)
         return {step.domain for step in steps if isinstance(step, Motion | CellMotion)}
 
+    @property
+    def is_oblique(self) -> bool:
+        """Whether it takes an axis of a space off the axes, and so corners out of a box."""
+        steps = (step for action in self.actions for step in action.steps)
+        matrices = (s.matrix for s in steps if isinstance(s, Motion) and s.matrix is not None)
+        return any(bool(((matrix.abs() > 1e-9).sum(0) > 1).any()) for matrix in matrices)
+
     def moved(self, number: int, batch: Batch) -> Batch:
         """By that one of its elements, which take turns."""
         batch = self.actions[number % len(self.actions)].on_batch(batch)

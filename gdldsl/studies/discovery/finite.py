@@ -146,7 +146,7 @@ class FiniteSearch:
                 yield Guess((), images, frozenset(itertools.compress(flips, chosen)))
 
     def _simple(self) -> Iterator[Guess]:
-        """All signs, or a field's; the turns and mirrors of a ring of labels; one swap or sign."""
+        """All signs, or a field's; the turns and mirrors of a ring of labels; a swap; two signs."""
         flips = self.screen.flips
         yield Guess(flips=frozenset(flips))
         for name in self.opened.signs:
@@ -157,6 +157,7 @@ class FiniteSearch:
                 if sign < 0 or (by and size % by == 0):
                     yield Guess(images={name: tuple((by + sign * i) % size for i in range(size))})
         yield from self.screen.neighbours(Guess(), self._movable)
+        yield from (Guess(flips=frozenset(pair)) for pair in itertools.combinations(flips, 2))
 
     def _match(self, outer: list[frames.Frame]) -> bool:
         """A field has one matched axis at a time. False if there are too many labels for that."""

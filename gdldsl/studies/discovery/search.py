@@ -30,6 +30,8 @@ from gdldsl.studies.discovery.support import Support
 from gdldsl.studies.discovery.verdicts import FEWEST_SAMPLES, TOLERANCE, Judge, Judgement, by_gain
 
 MOST_REFITS, MOST_ATTEMPTS = 2, 3
+LONGER = 3  # times the training, for a probe that has all but decided
+FITTED_ERROR = 0.1  # a fitted flow lies so near to the true one, relative to its size
 UNLEARNED = 0.3  # the share of a class that a probe misses
 
 
@@ -67,7 +69,7 @@ class Search:
         self.entries: dict[str, Entry] = {}
         self.screened = 0  # moves that the search rows alone turned down
         self._waves, self._effort, self._refits, self._fitted_with = waves, effort, 0, 0
-        self._attempts = 0
+        self._attempts, self._has_persisted = 0, False
         self._update()
 
     @property
@@ -172,8 +174,7 @@ class Search:
     def attempt(self) -> bool:
         """Trains with an open move that all but holds. True if one then does."""
         for entry in self.open if isinstance(self.baseline.probe, FlatProbe) else ():
-            is_near = (entry.judgement.bound or 1) <= 2 * TOLERANCE and self._is_compact(entry)
-            if is_near and self._attempts < MOST_ATTEMPTS:
+            if _is_near(entry) and self._is_compact(entry) and self._attempts < MOST_ATTEMPTS:
                 self._attempts += 1
                 moves = [*self._moves(), *entry.candidate.actions]
                 baseline = self._fitted(moves)
@@ -182,6 +183,15 @@ class Search:
                     self.enter(replace(entry, judgement=judgement))
                     return True
         return False
+
+    def persist(self) -> bool:
+        """Trains a longer probe, once, if a move all but holds."""
+        is_flat = isinstance(self.baseline.probe, FlatProbe)
+        if self._has_persisted or not (is_flat and any(map(_is_near, self.open))):
+            return False
+        self._has_persisted, self._effort = True, LONGER * self._effort
+        self.judge.baseline = self._fitted(self._moves())
+        return True
 
     def _fitted(self, moves: list[Action]) -> Baseline:
         probe = FlatProbe(self.pool, self._waves, moves, self._effort, self.random, self.tell)
@@ -208,7 +218,20 @@ class Search:
                     others = list(filter(self._is_spelled, others))
                 if self._is_implied(line, others, self._group_of(others)):
                     del self.entries[entry.candidate.name]
+        for entry in self.kept:
+            if entry.candidate.flows and not entry.candidate.line and self._is_near_lines(entry):
+                del self.entries[entry.candidate.name]
         self._update()
+
+    def _is_near_lines(self, entry: Entry) -> bool:
+        """Whether a fitted flow is one of the lines', but for the errors of its fit."""
+        assert entry.candidate.flows
+        space, (flow, *_) = entry.candidate.flows
+        written = (e.candidate.flows for e in self.kept if e.candidate.line and e.candidate.flows)
+        known = [each.ravel() for own, flows in written if own == space for each in flows]
+        basis = np.reshape(known, (len(known), flow.size)).T
+        rest = flow.ravel() - basis @ np.linalg.lstsq(basis, flow.ravel(), rcond=None)[0]
+        return bool(np.linalg.norm(rest) < FITTED_ERROR * np.linalg.norm(flow))
 
     def check_products(self) -> None:
         """Small defects may add up. The latest lines go until the products of the rest hold."""
@@ -260,6 +283,10 @@ class Search:
         self.group = self._group_of(self.lines)
         if isinstance(probe := self.baseline.probe, FlatProbe):
             self.judge.look_up(Lookup(self.pool, probe.all, self._moves()))
+
+
+def _is_near(entry: Entry) -> bool:
+    return (entry.judgement.bound or 1) <= 2 * TOLERANCE
 
 
 def _spans(flows: Array, others: Array) -> bool:

@@ -156,7 +156,7 @@ class _Discoverer:
             else:
                 search.consider(candidate, is_usual=True, is_declared=True)
         self._search(search, waves)
-        while search.open and (search.refit() or search.attempt()):
+        while search.open and (search.refit() or search.attempt() or search.persist()):
             for entry in search.open:
                 del search.entries[entry.candidate.name]
                 if entry.is_declared:

@@ -94,7 +94,7 @@ class Judge:
             found = self._with_pairs(found, matched)
         if found.verdict == "fails":
             return found
-        most = MOST_OUTSIDE_TURNING if candidate.flows else MOST_OUTSIDE
+        most = MOST_OUTSIDE_TURNING if candidate.is_oblique else MOST_OUTSIDE
         if outside > most and not candidate.is_endless:
             return leaves
         if not candidate.is_endless and (gone := self._leaving_classes(trial)):
