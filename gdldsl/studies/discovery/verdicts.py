@@ -25,7 +25,7 @@ Verdict = Literal["holds", "holds roughly", "fails", "cannot tell"]
 TOLERANCE, ROUGH = 0.05, 0.15  # the largest defects that hold, and hold roughly
 NEGLIGIBLE = 5e-4  # a defect that counts as none, however sure
 SURE, SUSPECT = 3.0, 2.5  # standard errors
-UNSURENESS = 4  # times the networks' added disagreement is put down to the probe
+UNSURENESS = 1.5  # times the networks' added disagreement is put down to the probe
 LEAST_EXPLAINED, NEARLY_ALL = 0.15, 0.95
 # Of a move's images: turns cut off the corners of a box, and steps leave at the border.
 MOST_OUTSIDE, MOST_OUTSIDE_TURNING, MOST_OUTSIDE_ENDLESS = 0.25, 0.35, 0.5
