@@ -8,6 +8,8 @@ import gdldsl
 from gdldsl.blueprint.moves import Flow
 from gdldsl.studies.discovery import study, trials
 from gdldsl.studies.discovery.flows import search_flows
+from gdldsl.studies.discovery.search import Entry
+from gdldsl.studies.discovery.verdicts import Judgement
 
 
 def test_a_signed_swap_of_many_labels_with_the_outputs(discover, random):
@@ -130,3 +132,27 @@ def test_trials_end_in_time_and_forces_are_pointed_out(discover, random, monkeyp
     body = "domain s = space(2) input x: point(s) output e: scalar output f: vector(s)"
     notes = " ".join(discover(body, 0.05, x=x, f=f, e=random.normal(size=800)).notes)
     assert "time ran out" in notes and "`= -gradient(e, x)`" in notes
+
+
+def test_a_third_of_a_turn_may_cut_off_the_corners_of_a_box(discover, random):
+    x = random.uniform(-1, 1, (1500, 2, 2))
+    p, q = (x @ [1, 1j]).T
+    y = (p**3).real + (p * p * q).imag + (p * q.conj()).imag + np.abs(q) + (p**3).imag / 2
+    found = discover("domain s = space(2) input x: vector(s)[2] output y: scalar", 1, x=x, y=y)
+    assert found.group == "C3, of order 3"
+
+
+def test_a_fitted_flow_is_dropped_where_the_lines_all_but_have_it(discover, random, monkeypatch):
+    def fit_early(search, name):
+        for error in (0.02, 0.5):
+            flow = np.array([[[error, -1, 0], [1, 0, 0], [0, 0, 0]]])
+            candidate = search.candidates.of_flows(name, flow, f"off by {error}")
+            search.enter(Entry(candidate, Judgement("holds", ""), False))
+        search_flows(search, name)
+
+    monkeypatch.setattr(study, "search_flows", fit_early)
+    p = random.normal(size=(700, 2))
+    found = discover(
+        "domain s = space(2) input p: vector(s) output y: scalar", p=p, y=np.hypot(*p.T)
+    )
+    assert [each.move for each in found.findings if "off by" in each.move] == ["off by 0.5"]
