@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gdldsl.blueprint.domains import Grid
-from gdldsl.blueprint.moves import Negate, Permute, Rotate, Shift
+from gdldsl.blueprint.moves import Mirror, Negate, Permute, Rotate, Shift, Transpose
 from gdldsl.check.samples.batches import Batch
 from gdldsl.check.samples.generators import line_text
 from gdldsl.studies.discovery import frames
@@ -38,6 +38,10 @@ def usual_moves(search: Search) -> None:
                 search.try_usual(Rotate(domain=name))
         for mirror in frames.mirrors(name, size)[:4]:
             search.try_usual(mirror)
+        if isinstance(grid, Grid) and size == 2 and not opened.domains.sphere(name):
+            search.try_usual(*(Mirror(domain=name, axis=axis) for axis in (0, 1)))  # a half turn
+            if frames.alike_axes(search.pool, name):
+                search.try_usual(Transpose(domain=name))
     for name in opened.alphabets:
         if name not in opened.values and opened.size(name) > 2:
             search.try_usual(Shift(domain=name))

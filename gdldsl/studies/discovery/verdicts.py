@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from gdldsl.data.arrays import Array
+from gdldsl.diagnostics import counted
 from gdldsl.studies.discovery.candidates import Candidate
 from gdldsl.studies.discovery.evidence import Baseline, Pairs, Trial, pairs, standard_error
 from gdldsl.studies.discovery.gradients import labelled_slopes
@@ -146,7 +147,7 @@ class Judge:
     def _with_pairs(self, found: Judgement, matched: Pairs) -> Judgement:
         count = matched.samples()
         share = matched.conflicts.sum() / matched.counts.sum()
-        words = f"{count:,} samples have images in the data"
+        words = f"the data has images of {counted(count, 'sample')}"
         if share < 1e-6:
             agree = f"{words}, and all their targets agree"
             if found.verdict == "holds" and count >= FEWEST_SAMPLES:

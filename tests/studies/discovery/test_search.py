@@ -156,3 +156,9 @@ def test_a_fitted_flow_is_dropped_where_the_lines_all_but_have_it(discover, rand
         "domain s = space(2) input p: vector(s) output y: scalar", p=p, y=np.hypot(*p.T)
     )
     assert [each.move for each in found.findings if "off by" in each.move] == ["off by 0.5"]
+
+
+def test_a_half_turn_gets_a_verdict_whatever_the_probe_has_learned(discover, random):
+    x, y = random.normal(size=(300, 2, 3)), random.normal(size=300)
+    found = discover("domain b = grid(2, 3) input x: scalar on b output y: scalar", 0.02, x=x, y=y)
+    assert "mirror(b, axis=0) & mirror(b, axis=1)" in [each.move for each in found.findings]
