@@ -26,7 +26,9 @@ Verdict = Literal["holds", "holds roughly", "fails", "cannot tell"]
 TOLERANCE, ROUGH = 0.05, 0.15  # the largest defects that hold, and hold roughly
 NEGLIGIBLE = 5e-4  # a defect that counts as none, however sure
 SURE, SUSPECT = 3.0, 2.5  # standard errors
-UNSURENESS = 1.5  # times the networks' added disagreement is put down to the probe
+# So many times the networks' added disagreement is put down to the probe. An endless move always
+# leads to where the data is thinner, and there they also share errors.
+UNSURENESS, UNSURENESS_ENDLESS = 1.5, 4
 LEAST_EXPLAINED, NEARLY_ALL = 0.15, 0.95
 # Of a move's images: turns cut off the corners of a box, and steps leave at the border.
 MOST_OUTSIDE, MOST_OUTSIDE_TURNING, MOST_OUTSIDE_ENDLESS = 0.25, 0.35, 0.5
@@ -201,7 +203,8 @@ class Judge:
         beyond = mean - NEGLIGIBLE * (stake if matters else baseline.gain)
         is_plain = mean > 3 * ROUGH * stake and images.mean() - own.mean() < MOST_OUTSIDE / 5
         if beyond > SUSPECT * error and not is_plain:
-            beyond -= UNSURENESS * trial.unsureness(kept)
+            times = UNSURENESS_ENDLESS if trial.candidate.is_endless else UNSURENESS
+            beyond -= times * trial.unsureness(kept)
         defect = max(mean, 0.0) / stake
         # Three samples in n may differ with none of them drawn.
         bound = defect + float(np.hypot(SUSPECT * error / stake, 3 / kept.sum()))
