@@ -102,7 +102,8 @@ def description(text):
         if domain.call == "space":
             turns = motions(blueprint.symmetries, blueprint.lookup, name).turns
             facts |= {name for turn in turns if np.linalg.det(turn) < 0}
-    facts |= {round(abs(move.by[0]), 9) for move in blueprint.moves if move.call == "translate"}
+    steps = (move.by for move in blueprint.moves if move.call == "translate")
+    facts |= {by and round(abs(by[0]), 9) for by in steps}
     return compiled.group, frozenset(facts)
 
 

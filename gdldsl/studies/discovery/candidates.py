@@ -32,7 +32,7 @@ from gdldsl.studies.ablation.moves import FLOW_ROUNDS, inverse, period_of
 from gdldsl.studies.discovery.groups import is_finite
 from gdldsl.studies.discovery.pool import CHUNKS, Pool, Results
 
-STEP = 0.5  # of a translation, in spreads of the samples' centres
+STEP = 0.5  # of a translation on average, in spreads of the samples' centres
 LEAST_SPREAD = 0.3  # of those centres, in spreads of the points
 STRETCH = 0.4  # a boost's rapidity
 SLID_SHARE = 1 / 16  # of an open grid's side
@@ -135,7 +135,10 @@ class Candidates:
                 )
                 flow = np.tensordot(weights, flows, 1)
                 rate = np.linalg.norm(flow[:-1, :-1], 2) / STRETCH
-                matrix = expm(flow / (rate or np.linalg.norm(flow) / (STEP * self.spread(space))))
+                if not rate:  # steps of one length could be a period
+                    length = STEP * self.spread(space) * self.random.uniform(0.5, 1.5)
+                    rate = np.linalg.norm(flow) / length
+                matrix = expm(flow / rate)
             actions.append(self._centred(affine(space, matrix)))
         translated = self.translated if flows[:, :-1, :-1].any() else frozenset()
         return Candidate(

@@ -7,6 +7,7 @@ import torch
 import gdldsl
 from gdldsl.blueprint.moves import Flow
 from gdldsl.studies.discovery import study, trials
+from gdldsl.studies.discovery.candidates import STEP
 from gdldsl.studies.discovery.flows import search_flows
 from gdldsl.studies.discovery.search import Entry
 from gdldsl.studies.discovery.verdicts import Judgement
@@ -162,3 +163,10 @@ def test_a_half_turn_gets_a_verdict_whatever_the_probe_has_learned(discover, ran
     x, y = random.normal(size=(300, 2, 3)), random.normal(size=300)
     found = discover("domain b = grid(2, 3) input x: scalar on b output y: scalar", 0.02, x=x, y=y)
     assert "mirror(b, axis=0) & mirror(b, axis=1)" in [each.move for each in found.findings]
+
+
+def test_a_period_as_long_as_the_usual_step_is_no_translation(discover, random):
+    x = random.uniform(-10, 10, (1500, 1))
+    y = np.cos(2 * np.pi * x[:, 0] / (STEP * x.std()))
+    found = discover("domain s = space(1) input x: point(s) output y: scalar", x=x, y=y)
+    assert {each.move: each.verdict for each in found.findings}["translate(s)"] == "fails"
