@@ -163,7 +163,7 @@ class Action:
 
 def reshaped(blueprint: Blueprint, step: Step) -> Blueprint:
     """The sizes after `step`: a quarter turn of 8 x 9 gives 9 x 8."""
-    if not isinstance(step, CellMotion):
+    if not isinstance(step, CellMotion) or blueprint.lookup.is_any_size(step.domain):
         return blueprint
     before = blueprint.lookup.grid(step.domain).shape
     after = tuple(before[axis] for axis in step.order)

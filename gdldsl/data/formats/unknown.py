@@ -18,6 +18,7 @@ _KINDS = {
     "saved array": ("npy pt pth pkl pickle h5 hdf5 mat", _PACK),
     "spreadsheet": ("xlsx xls ods", "save the sheet as CSV"),
     "binary table": ("parquet feather arrow", "save it as CSV"),
+    "ARFF table": ("arff", "save it as CSV"),
     "structure file": ("cif pdb sdf mol2 traj", "convert to extended XYZ, as `ase convert` does"),
     "STL or glTF mesh": ("stl glb gltf", "export as OFF, OBJ or PLY"),
     "archive": ("zip tar tgz 7z bz2 xz", "unpack it first"),

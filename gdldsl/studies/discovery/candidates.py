@@ -45,7 +45,8 @@ class Candidate:
 
     `edit` does to the inputs what no action can. `flows` are the affine generators of a family
     on its space, [count, n + 1, n + 1]. A candidate `is_endless` if repeating it leaves any data.
-    In the spaces that are `translated`, it does not matter where an image lies.
+    In the spaces that are `translated`, it does not matter where an image lies. `far` are longer
+    shifts of an open grid.
     """
 
     name: str
@@ -56,6 +57,7 @@ class Candidate:
     flows: tuple[str, Array] | None = None
     is_endless: bool = False
     translated: frozenset[str] = frozenset()
+    far: Sequence[Action] = ()
 
     @property
     def domains(self) -> set[str]:
@@ -95,8 +97,7 @@ class Candidates:
             if isinstance(first, Permute):
                 return Candidate(name, self._permutations(first.domain), line)
             if isinstance(first, Shift) and isinstance(grid := domains[first.domain], Grid):
-                is_open = not all(grid.wraps[axis] for axis in first.axes(grid.dimensions))
-                return Candidate(name, self._shifts(first, grid), line, is_endless=is_open)
+                return self._shifts(line, first, grid)
         actions = exact_actions(self.blueprint, line)
         steps = [m for m in line.moves if isinstance(m, Translate) and m.by]
         if steps:
@@ -138,6 +139,8 @@ class Candidates:
                 if not rate:  # steps of one length could be a period
                     length = STEP * self.spread(space) * self.random.uniform(0.5, 1.5)
                     rate = np.linalg.norm(flow) / length
+                elif len(flows) == 1 and np.linalg.eigvals(flow).imag.any():  # and so could turns
+                    rate /= self.random.uniform(0.25, 1.5)
                 matrix = expm(flow / rate)
             actions.append(self._centred(affine(space, matrix)))
         translated = self.translated if flows[:, :-1, :-1].any() else frozenset()
@@ -187,18 +190,23 @@ class Candidates:
         own = (order for order in orders if (order != torch.arange(size)).any())
         return [Action("", (Motion(labels, order),)) for order in own][: 1 if size == 2 else CHUNKS]
 
-    def _shifts(self, shift: Shift, grid: Grid) -> list[Action]:
+    def _shifts(self, line: Symmetry, shift: Shift, grid: Grid) -> Candidate:
         """Along an open axis they are short, and what leaves at one side enters at the other."""
-        shapes = self.pool.dataset.shapes
+        shapes, axes = self.pool.dataset.shapes, tuple(range(grid.dimensions))
         sides = shapes[shift.domain].min(0) if shift.domain in shapes else grid.shape
-        actions = []
-        for _, axis in zip(range(CHUNKS), itertools.cycle(shift.axes(grid.dimensions))):
+
+        def along(axis: int, steps: int) -> Action:
+            by = tuple(steps * shift.by * (each == axis) for each in axes)
+            return Action("", (CellMotion(shift.domain, axes, by=by),))
+
+        near, far = [], []
+        for number, axis in zip(range(CHUNKS), itertools.cycle(shift.axes(grid.dimensions))):
             most = int(sides[axis] * (1 / 2 if grid.wraps[axis] else SLID_SHARE) / shift.by)
-            by = shift.by * self.random.integers(1, max(most, 1) + 1)
-            axes = tuple(range(grid.dimensions))
-            step = CellMotion(shift.domain, axes, by=tuple(int(by) * (a == axis) for a in axes))
-            actions.append(Action("", (step,)))
-        return actions
+            near.append(along(axis, int(self.random.integers(1, max(most, 1) + 1))))
+            if not grid.wraps[axis]:
+                share = (1 + number / CHUNKS) / 4
+                far.append(along(axis, math.ceil(sides[axis] * share / shift.by)))
+        return Candidate(line_text(line), near, line, is_endless=bool(far), far=far)
 
     def _powers(self, action: Action) -> list[Action]:
         """A fine turn changes little, and its powers more."""

@@ -208,6 +208,8 @@ class _Discoverer:
         notes = [f"the probe, {kind}, explains {shares or 'nothing'} on held-out samples"]
         if search.screened:
             notes.append(f"the search also screened {counted(search.screened, 'guess', 'guesses')}")
+        if search.open and search.judge.has_skill:
+            notes.append("more data or a higher `--effort` may settle some of what it cannot tell")
         generators, blueprint = 0, new.blueprint
         for name, domain in blueprint.domains.items():
             if isinstance(domain, Space):
@@ -293,4 +295,7 @@ def _statement(search: Search, new: Compiled, generators: int, findings: Sequenc
     if not (words or search.judge.has_skill):
         return "cannot tell, since no probe predicts the targets; more data or `--effort` may help"
     is_declared = any(each.declared for each in findings)
-    return "; ".join(words) or f"found no {'further ' if is_declared else ''}symmetry"
+    none = f"found no {'further ' if is_declared else ''}symmetry"
+    if unsure := sum(each.verdict == "cannot tell" and not each.declared for each in findings):
+        none += f", and cannot tell for {counted(unsure, 'move')}"
+    return "; ".join(words) or none

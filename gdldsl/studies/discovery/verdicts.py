@@ -7,6 +7,7 @@ changes. "Holds" needs an upper bound on that: it is never a mere failure to rej
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -15,15 +16,25 @@ from scipy.special import bdtrc
 from gdldsl.data.arrays import Array
 from gdldsl.diagnostics import counted
 from gdldsl.studies.discovery.candidates import Candidate
-from gdldsl.studies.discovery.evidence import Baseline, Pairs, Trial, pairs, standard_error
+from gdldsl.studies.discovery.evidence import (
+    FEW_REPEATS,
+    Baseline,
+    Pairs,
+    Trial,
+    pairs,
+    standard_error,
+)
 from gdldsl.studies.discovery.gradients import labelled_slopes
 from gdldsl.studies.discovery.lookup import Lookup
+from gdldsl.studies.discovery.neighbours import sharpened
 from gdldsl.studies.discovery.support import Support
 from gdldsl.wording import some
 
 Verdict = Literal["holds", "holds roughly", "fails", "cannot tell"]
 
 TOLERANCE, ROUGH = 0.05, 0.15  # the largest defects that hold, and hold roughly
+# A far shift of an open grid cuts the content in two, which may add a defect of its own.
+FAR_TOLERANCE, FAR_FAILURE = 0.25, 0.5
 NEGLIGIBLE = 5e-4  # a defect that counts as none, however sure
 SURE, SUSPECT = 3.0, 2.5  # standard errors
 # So many times the networks' added disagreement is put down to the probe. An endless move always
@@ -60,6 +71,7 @@ class Judge:
         self._lookup: Lookup | None = None
         self._repeats = Pairs(np.zeros((0, len(self.pool.parts))))
         self._witnesses: dict[str, set[int]] = defaultdict(set)
+        self._sharpened = lru_cache(maxsize=1)(sharpened)
 
     def look_up(self, lookup: Lookup) -> None:
         """The first one knows no moves, and each later one those that hold."""
@@ -68,8 +80,7 @@ class Judge:
 
     @property
     def has_skill(self) -> bool:
-        shares = self.baseline.unexplained.values()
-        return any(1 - share - SUSPECT * error > LEAST_EXPLAINED for share, error in shares)
+        return len(_unlearned(self.baseline)) < len(self.baseline.unexplained)
 
     def __call__(self, candidate: Candidate) -> Judgement:
         if not candidate.actions:
@@ -93,6 +104,8 @@ class Judge:
         if outside > MOST_OUTSIDE_ENDLESS:
             return leaves
         found = labelled or self._by_probe(trial)
+        if not labelled and (found.verdict in ("holds", "holds roughly") or found.is_open):
+            found = self._by_far_shifts(candidate) or self._by_neighbours(candidate) or found
         if matched and matched.counts.any():
             found = self._with_pairs(found, matched)
         if found.verdict == "fails":
@@ -188,8 +201,33 @@ class Judge:
             Judgement("fails", evidence, defect, bound) if defect > ROUGH + SURE * error else None
         )
 
+    def _by_far_shifts(self, candidate: Candidate) -> Judgement | None:
+        """Short shifts change few targets that depend on a position, but the line has them all."""
+        if not (candidate.far and self.has_skill):
+            return None
+        far = replace(candidate, actions=candidate.far)
+        trial = Trial(self.baseline, self._support, self._exact, far)
+        if trial.outside > MOST_OUTSIDE_ENDLESS:
+            return None
+        found = self._by_probe(trial)
+        if found.verdict != "fails" or (defect := found.defect or 0) <= FAR_TOLERANCE:
+            return None
+        verdict: Verdict = "fails" if defect > FAR_FAILURE else "cannot tell"
+        evidence = f"by a quarter to a half of the side, {found.evidence}"
+        return replace(found, verdict=verdict, evidence=evidence)
+
+    def _by_neighbours(self, candidate: Candidate) -> Judgement | None:
+        """An objection that the network missed. Repeats would favour a sample over its image."""
+        is_repeated = not self._exact or self._exact.repeated >= FEW_REPEATS
+        if is_repeated or not (sharp := self._sharpened(self.baseline)):
+            return None
+        found = self._by_probe(Trial(sharp, self._support, self._exact, candidate))
+        evidence = f"{found.evidence}, for a probe that also reads the nearest samples"
+        objects = found.verdict in ("fails", "holds roughly")
+        return replace(found, evidence=evidence) if objects else None
+
     def _by_probe(self, trial: Trial) -> Judgement:
-        baseline, (own, images) = self.baseline, trial.strange
+        baseline, (own, images) = trial.baseline, trial.strange
         kept = trial.changed & ~own & ~images
         if not self.has_skill:
             return Judgement("cannot tell", "the probe cannot predict the targets", is_open=True)
@@ -269,12 +307,21 @@ class Judge:
                 names = self._names(silent)
                 evidence = f"{names} alone refuted a like move, and cannot vouch for this one"
                 return Judgement("cannot tell", evidence, found.defect, found.bound)
+        unpaired = {part.output for part in itertools.compress(self.pool.parts, ~is_paired)}
+        if blind := [f"`{name}`" for name in _unlearned(baseline) if name in unpaired]:
+            return Judgement("cannot tell", f"the probe cannot predict {some(blind)}", is_open=True)
         unknown = ~is_known & ~is_paired & (baseline.constant.mean(0) > 1e-6)
         if found.verdict == "holds" and unknown.any():
             return replace(
                 found, evidence=f"{found.evidence}; little is known of {self._names(unknown)}"
             )
         return found
+
+
+def _unlearned(baseline: Baseline) -> list[str]:
+    """The outputs of which a probe knows too little to say what they follow."""
+    shares = baseline.unexplained.items()
+    return [name for name, (s, error) in shares if 1 - s - SUSPECT * error <= LEAST_EXPLAINED]
 
 
 def by_gain(found: Judgement, moved: Baseline, plain: Baseline) -> Judgement | None:
@@ -299,7 +346,8 @@ def by_model(model: Baseline, plain: Baseline) -> Judgement | None:
     is_lost = is_asked & (model.missed > 0.25) & (model.counts >= FEWEST_SAMPLES / 2)
     # An output that the probe predicts better may owe that to breaking the symmetry.
     rivals = ((n, s) for n, (s, _) in plain.unexplained.items() if s < 1 - LEAST_EXPLAINED)
-    if not known or is_lost.any() or any(shares.get(n, (0, 0))[0] > s for n, s in rivals):
+    is_beaten = any(shares.get(name, (0, 0))[0] > share for name, share in rivals)
+    if not known or is_lost.any() or is_beaten or _unlearned(model):
         return None
     words = ", ".join(f"{max(1 - s, 0):.1%} of `{name}`" for name, (s, _) in shares.items())
     evidence = f"a model with it explains {words} on {count:,} held-out samples"

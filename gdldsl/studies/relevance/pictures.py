@@ -66,7 +66,7 @@ def _graph(sample: Explained, units: Sequence[Input], inputs: Mapping[str, Field
         for (i, j), shade in zip(batch.edges[name].T.tolist(), shades[name], strict=True):
             known = graph.get_edge_data((source, i), (target, j), {"shade": 0})["shade"]
             graph.add_edge((source, i), (target, j), shade=max(shade, known))
-    caption = f"The largest of {listing(own.name for own in units)}."
+    caption = f"Shaded by the highest relevance in {listing(own.name for own in units)}."
     if len(graph) > ELEMENTS:
         caption += f" These are the {ELEMENTS} most relevant of {len(graph):,} elements."
         most = {

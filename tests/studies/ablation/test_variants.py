@@ -31,6 +31,11 @@ CASES = {
         input x: scalar on g output y: vector(g) on g = local(x, within=window(g, 3), width=8)""",
         {"x": RANDOM.normal(size=(16, 4, 4)), "y": np.ones((16, 2, 4, 4))},
     ),
+    "any size": (
+        """domain g = grid(dims=2) symmetry rotate(g)
+        input x: scalar on g output y: scalar on g = local(x, within=window(g, 3), width=8)""",
+        {"x": np.random.default_rng(1).normal(size=(16, 4, 4)), "y": np.ones((16, 4, 4))},
+    ),
     "signs": (
         """domain d = labels(6) symmetry shift(d) symmetry negate(x, y, at=[0])
         input x: scalar on d output y: scalar on d = linear(x)""",

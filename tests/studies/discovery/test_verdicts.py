@@ -111,3 +111,30 @@ def test_shifts_of_centred_images_are_neither_confirmed_nor_refuted(discover, ra
     body = "domain b = grid(5, 5) symmetry shift(b) input x: scalar on b output y: scalar"
     found = discover(body + " locality near = window(b, 3)", x=x, y=x.sum((1, 2)))
     assert verdicts(found)["shift(b)"] == "cannot tell"
+
+
+@pytest.mark.parametrize(("by_place", "verdict"), [(False, "holds"), (True, "fails")])
+def test_a_shift_must_hold_over_the_whole_grid(discover, random, by_place, verdict):
+    """A step of one cell hardly changes a slow wave of the peak's place."""
+    x, places = np.zeros((1500, 24)), random.integers(24, size=1500)
+    x[np.arange(1500), places] = heights = random.uniform(1, 2, 1500)
+    body = "domain g = grid(24) symmetry shift(g) input x: scalar on g output y: scalar"
+    y = heights + by_place * np.cos(2 * np.pi * places / 24)
+    found = discover(body + " locality near = window(g, 3)", x=x, y=y)
+    assert verdicts(found)["shift(g)"] == verdict
+
+
+def test_an_output_that_no_probe_learns_leaves_a_move_open(discover, random):
+    x = random.normal(size=(700, 3))
+    z = np.sin(29 * x[:, 0]) * np.sin(37 * x[:, 2])
+    found = discover(BODY + "scalar output z: scalar", 0.1, x=x, y=symmetric(x), z=z)
+    assert verdicts(found)[SWAP] == "cannot tell" and "holds" not in verdicts(found).values()
+
+
+def test_detail_that_a_network_smooths_over_still_objects(discover, random):
+    """A ripple of 18 waves around a cone."""
+    p = random.uniform(-1, 1, (3000, 2))
+    p = p[np.hypot(*p.T) < 1]
+    y = np.hypot(*p.T) + 0.15 * np.cos(18 * np.arctan2(*p.T))
+    found = discover("domain s = space(2) input p: point(s) output y: scalar", 0.1, p=p, y=y)
+    assert verdicts(found)["rotate(s)"] != "holds" and not found.generators
