@@ -33,6 +33,7 @@ from gdldsl.wording import some
 Verdict = Literal["holds", "holds roughly", "fails", "cannot tell"]
 
 TOLERANCE, ROUGH = 0.05, 0.15  # the largest defects that hold, and hold roughly
+MOST_MEASURED = TOLERANCE / 2  # the largest estimate that holds, whatever speaks for the move
 # A far shift of an open grid cuts the content in two, which may add a defect of its own.
 FAR_TOLERANCE, FAR_FAILURE = 0.25, 0.5
 NEGLIGIBLE = 5e-4  # a defect that counts as none, however sure
@@ -266,7 +267,7 @@ class Judge:
         if trial.is_built_in and max(s for s, _ in baseline.unexplained.values()) > 1 - NEARLY_ALL:
             evidence = "the spec's model has it built in, and explains only part of the targets"
             return Judgement("cannot tell", evidence, is_open=True)
-        if beyond > SUSPECT * error or bound > TOLERANCE:
+        if beyond > SUSPECT * error or bound > TOLERANCE or defect > MOST_MEASURED:
             return replace(found, verdict="cannot tell", is_open=beyond <= SUSPECT * error)
         return found
 
@@ -327,7 +328,7 @@ def _unlearned(baseline: Baseline) -> list[str]:
 def by_gain(found: Judgement, moved: Baseline, plain: Baseline) -> Judgement | None:
     """Twice the tolerance will do for a move with which a probe learns far better."""
     gains = (plain.losses - moved.losses).sum(1)
-    if gains.mean() <= SURE * standard_error(gains):
+    if gains.mean() <= SURE * standard_error(gains) or (found.defect or 0) > MOST_MEASURED:
         return None
     share = gains.sum() / plain.losses.sum()
     evidence = f"{found.evidence}; a probe that is trained with it errs {share:.0%} less"
