@@ -26,9 +26,10 @@ SPACING = 4.6  # in angstroms, between the molecules of liquid ethanol
 
 def split(data: Path, out: Path) -> tuple[Path, Path, Path]:
     """The files of training, validation and test. The second has the last frames of `train.xyz`."""
-    frames = ase.io.read(data / "train.xyz", ":")
+    frames, atoms = (ase.io.read(data / f"{name}.xyz", ":") for name in ("train", "isolated_atoms"))
+    atoms = [each for each in atoms if each.symbols[0] in frames[0].symbols]
     out.mkdir(parents=True, exist_ok=True)
-    ase.io.write(out / "train.xyz", frames[:-VALID_FRAMES])
+    ase.io.write(out / "train.xyz", atoms + frames[:-VALID_FRAMES])
     ase.io.write(out / "valid.xyz", frames[-VALID_FRAMES:])
     return out / "train.xyz", out / "valid.xyz", data / "test_MD.xyz"
 
@@ -97,7 +98,7 @@ def step(args: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with train.xyz and test_MD.xyz")
+    parser.add_argument("data", type=Path, help="it has train, test_MD and isolated_atoms, as XYZ")
     parser.add_argument("--mace-python", type=Path, required=True)
     jobs = parser.add_subparsers(required=True)
     trainer, timer = jobs.add_parser("train"), jobs.add_parser("step", help=step.__doc__)

@@ -25,7 +25,8 @@ WARM_UP_SHARE = 0.02
 
 
 def samples(path: Path, elements: Any, cutoff: float) -> list[Any]:
-    frames = ase.io.read(path, ":")
+    """Isolated atoms are no samples, as in `mace_run_train`."""
+    frames = [frame for frame in ase.io.read(path, ":") if len(frame) > 1]
     for frame in frames:
         frame.info["REF_energy"] = frame.get_potential_energy()
         frame.arrays["REF_forces"] = frame.get_forces()
@@ -57,8 +58,8 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
     torch.manual_seed(0)
     frames = ase.io.read(args.train, ":")
     elements = tools.get_atomic_number_table_from_zs(z for f in frames for z in f.numbers)
-    counts = np.array([[(f.numbers == z).sum() for z in elements.zs] for f in frames])
-    offsets = np.linalg.lstsq(counts, [f.get_potential_energy() for f in frames])[0]
+    alone = {f.numbers[0]: f.get_potential_energy() for f in frames if len(f) == 1}
+    offsets = np.array([alone[z] for z in elements.zs])
     training = samples(args.train, elements, args.cutoff)
     loader = DataLoader(training, batch_size=args.batch, shuffle=True, drop_last=True)
     settings.avg_num_neighbors = modules.compute_avg_num_neighbors(loader)
