@@ -19,6 +19,7 @@ from gdldsl.studies.discovery.pool import FOLDS, Pool, Results
 from gdldsl.studies.discovery.support import Support
 
 FEW_REPEATS = 0.02  # as a share of the samples
+SURE, SUSPECT = 3.0, 2.5  # standard errors
 
 
 class Probe(Protocol):
@@ -253,3 +254,7 @@ def _differ(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 
 def standard_error(values: Array) -> float:
     return float(values.std() / max(len(values) - 1, 1) ** 0.5)
+
+
+def is_sure_gain(gains: Array) -> bool:
+    return bool(gains.mean() > SURE * standard_error(gains))

@@ -6,13 +6,12 @@ from scipy.spatial import KDTree
 
 from gdldsl.check.samples.batches import Batch
 from gdldsl.data.arrays import Array
-from gdldsl.studies.discovery.evidence import Baseline, standard_error
+from gdldsl.studies.discovery.evidence import Baseline, is_sure_gain
 from gdldsl.studies.discovery.flat_probe import FlatProbe, apart, flat_inputs, side_by_side
 from gdldsl.studies.discovery.pool import FOLDS, Results
 
 MOST_NUMBERS = 8  # in more dimensions, no sample has near neighbours
 NEIGHBOURS = 3
-SURE = 3.0  # standard errors
 
 
 class NeighbourProbe:
@@ -48,7 +47,6 @@ def sharpened(baseline: Baseline) -> Baseline | None:
     sharp = Baseline(pool, NeighbourProbe(probe))
     for field in pool.outputs:
         own = [part.output == field.name for part in pool.parts]
-        gains = (baseline.losses - sharp.losses)[:, own].sum(1)
-        if gains.mean() > SURE * standard_error(gains):
+        if is_sure_gain((baseline.losses - sharp.losses)[:, own].sum(1)):
             return sharp
     return None

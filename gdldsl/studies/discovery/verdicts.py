@@ -18,9 +18,12 @@ from gdldsl.diagnostics import counted
 from gdldsl.studies.discovery.candidates import Candidate
 from gdldsl.studies.discovery.evidence import (
     FEW_REPEATS,
+    SURE,
+    SUSPECT,
     Baseline,
     Pairs,
     Trial,
+    is_sure_gain,
     pairs,
     standard_error,
 )
@@ -37,7 +40,6 @@ MOST_MEASURED = TOLERANCE / 2  # the largest estimate that holds, whatever speak
 # A far shift of an open grid cuts the content in two, which may add a defect of its own.
 FAR_TOLERANCE, FAR_FAILURE = 0.25, 0.5
 NEGLIGIBLE = 5e-4  # a defect that counts as none, however sure
-SURE, SUSPECT = 3.0, 2.5  # standard errors
 # So many times the networks' added disagreement is put down to the probe. An endless move always
 # leads to where the data is thinner, and there they also share errors.
 UNSURENESS, UNSURENESS_ENDLESS = 1.5, 4
@@ -328,7 +330,7 @@ def _unlearned(baseline: Baseline) -> list[str]:
 def by_gain(found: Judgement, moved: Baseline, plain: Baseline) -> Judgement | None:
     """Twice the tolerance will do for a move with which a probe learns far better."""
     gains = (plain.losses - moved.losses).sum(1)
-    if gains.mean() <= SURE * standard_error(gains) or (found.defect or 0) > MOST_MEASURED:
+    if not is_sure_gain(gains) or (found.defect or 0) > MOST_MEASURED:
         return None
     share = gains.sum() / plain.losses.sum()
     evidence = f"{found.evidence}; a probe that is trained with it errs {share:.0%} less"
